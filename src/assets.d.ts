@@ -1,0 +1,5 @@
+/** The bundler embeds these files as text. */
+declare module "*.jsonc" {
+  const text: string;
+  export default text;
+}

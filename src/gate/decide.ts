@@ -1,0 +1,37 @@
+import { LAYERS, type Layer, type Objection, type Risk } from "../trust/effects.ts";
+import type { Case, Finding } from "./case.ts";
+import { modeLayer } from "./layer-mode.ts";
+import { policyLayer } from "./layer-policy.ts";
+import { postureLayer } from "./layer-posture.ts";
+import { scopeLayer } from "./layer-scope.ts";
+import { type Score, score } from "./risk.ts";
+
+export interface Decision {
+  risk: Risk | "unjudged";
+  /** One from each layer that has any, in the layers' order. */
+  objections: Objection[];
+  /** The objection that names the verdict. Absent when the call is allowed. */
+  objection: Objection | undefined;
+}
+
+const CHECKS: Record<Layer, (c: Case, score: Score) => Finding | undefined> = {
+  scope: scopeLayer,
+  policy: policyLayer,
+  mode: modeLayer,
+  posture: postureLayer,
+};
+
+/** The first layer to deny names the verdict, and a denial by any layer wins over an ask by any other. */
+export const deciding = (objections: readonly Objection[]): Objection | undefined =>
+  objections.find(({ decision }) => decision === "deny") ?? objections[0];
+
+/** The gate's whole decision. It is pure: no I/O, no clock and no state. */
+export function decide(c: Case): Decision {
+  const scored = score(c.facts);
+  const objections = LAYERS.flatMap((layer) => {
+    const finding = CHECKS[layer](c, scored);
+    return finding ? [{ ...finding, layer }] : [];
+  });
+  const risk = scored.unjudged && scored.risk === "R1" ? "unjudged" : scored.risk;
+  return { risk, objections, objection: deciding(objections) };
+}

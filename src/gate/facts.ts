@@ -1,0 +1,97 @@
+// Looks up everything that the pure decision needs.
+import { isAbsolute } from "node:path";
+import type { ConfigFile } from "../home/config.ts";
+import type { Effect, Judgement, Objection, Standing } from "../trust/effects.ts";
+import { NO_POWERS, type Powers } from "../trust/grant.ts";
+import { listsHost, reach } from "../trust/hosts.ts";
+import { covers, PUBLIC, taints } from "../trust/labels.ts";
+import { type Caller, clearanceOf, type Scope, scopeOf } from "../trust/scope.ts";
+import type { Case, Fact } from "./case.ts";
+import type { Postures } from "./posture.ts";
+import type { Tool } from "./tool.ts";
+
+/** What the gate is handed. */
+export interface World {
+  home: string;
+  config: ConfigFile;
+  postures: Postures;
+  /** The present grant of a pinned key. */
+  grantOf(root: string): Powers | undefined;
+  /** Follows the links in an absolute path. */
+  resolve(path: string): string;
+  /** Device time. */
+  now(): number;
+}
+
+/** What a caller may do now, or undefined if its grant is gone or any link of its chain has expired. */
+export function liveScope(world: World, caller: Caller): Scope | undefined {
+  const grant = world.grantOf(caller.root);
+  const scope = grant && scopeOf(grant, caller.narrowed, world.resolve);
+  return scope?.expires !== undefined && scope.expires <= world.now() ? undefined : scope;
+}
+
+const EMPTY: Scope = scopeOf(NO_POWERS, [], (path) => path);
+
+export function standingOf(world: World, caller: Caller, scope: Scope | undefined): Standing {
+  const { label, untrusted } = world.postures.of(caller.root);
+  return { scope: scope ?? EMPTY, seen: label, tainted: taints(label, world.config.current.policy.taintAt), untrusted };
+}
+
+/** The effect with its path made absolute and real. `..` is left to the file system, which knows about links. */
+export function resolved(world: World, effect: Effect, scope: Scope | undefined): Effect {
+  if (effect.kind !== "read" && effect.kind !== "write") return effect;
+  return {
+    ...effect,
+    path: world.resolve(isAbsolute(effect.path) ? effect.path : `${scope?.start ?? ""}/${effect.path}`),
+  };
+}
+
+export function factOf({ config }: World, effect: Effect): Fact {
+  if (effect.kind === "read" || effect.kind === "write") return { ...effect, label: config.labels.of(effect.path) };
+  if (effect.kind !== "model") return effect;
+  const { models } = config.current;
+  const model = Object.hasOwn(models, effect.name) ? models[effect.name] : undefined;
+  return { ...effect, clearance: model && clearanceOf(model) };
+}
+
+export function caseOf(
+  world: World,
+  caller: Caller,
+  scope: Scope | undefined,
+  tool: Pick<Tool, "name" | "comesWith">,
+  facts: readonly Fact[],
+): Case {
+  return {
+    caller: caller.name,
+    tool: tool.name,
+    comesWith: tool.comesWith,
+    facts,
+    scope: scope ?? EMPTY,
+    lapsed: !scope,
+    policy: world.config.current.policy,
+    posture: world.postures.of(caller.root),
+    home: world.home,
+  };
+}
+
+/** What an effect is about, in a few words. */
+export function subjectOf(effect: Effect): string {
+  if ("path" in effect) return effect.path;
+  if (effect.kind === "connect") return effect.url ?? `${effect.host}:${effect.port}`;
+  return effect.kind === "run" ? effect.command : "name" in effect ? effect.name : effect.what;
+}
+
+export function judgementOf({ scope, policy, posture }: Case, fact: Fact, denial: Objection | undefined): Judgement {
+  const label = fact.label ?? PUBLIC;
+  const untrusted =
+    fact.kind === "connect" &&
+    (listsHost(policy.untrustedHosts, fact.host) ||
+      (policy.untrustedHosts.includes("*") && scope.hosts.some((list) => reach(list, fact) === "*")));
+  return {
+    what: fact.kind === "connect" ? fact.host : subjectOf(fact),
+    label,
+    untrusted,
+    denial,
+    taints: taints(label, policy.taintAt) && !covers(posture.label, label),
+  };
+}

@@ -1,0 +1,55 @@
+import { covers, INTERNAL, PUBLIC, showLabel, taints } from "../trust/labels.ts";
+import { ask, type Case, deny, type Fact, type Finding, firstFinding } from "./case.ts";
+import type { Reading } from "./posture.ts";
+import type { Score } from "./risk.ts";
+
+const leavesDevice = (fact: Fact): boolean =>
+  fact.kind === "connect" || fact.kind === "peer" || (fact.kind === "act" && fact.reaches === true);
+
+function because(reading: Reading | undefined): string {
+  if (!reading) return "because of what you have read";
+  const why = reading.untrusted ? "untrusted" : showLabel(reading.label);
+  return `because you read ${reading.what} (${why})${reading.call ? ` in call ${reading.call}` : ""}`;
+}
+
+/** The fourth layer: what follows from what the caller has seen. */
+export function postureLayer(c: Case, { risk }: Score): Finding | undefined {
+  const { posture, policy, caller, facts } = c;
+  const reopen = `The operator can reopen it with: postern posture reset ${caller}`;
+  const closed = taints(posture.label, policy.taintAt) && firstFinding(facts, (fact) => checkTainted(c, fact, reopen));
+  if (closed) return closed;
+  if (!posture.untrusted) return undefined;
+  const cause = because(posture.readings.find(({ untrusted }) => untrusted));
+  if (facts.some(leavesDevice)) {
+    return deny(
+      "network_closed",
+      `the network is closed ${cause}.`,
+      `Files, commands and models still work. ${reopen}`,
+    );
+  }
+  if (risk < "R2") return undefined;
+  const next = `The operator can end that with: postern posture reset ${caller}`;
+  return ask("untrusted_content", `R2 and above needs approval ${cause}.`, next);
+}
+
+function checkTainted({ posture, policy }: Case, fact: Fact, reopen: string): Finding | undefined {
+  const beyond = (limit = PUBLIC): string =>
+    because(posture.readings.find(({ label }) => taints(label, policy.taintAt) && !covers(limit, label)));
+  if (leavesDevice(fact)) {
+    const next = `Reading and read-only commands still work. ${reopen}`;
+    return deny("network_closed", `the network is closed ${beyond()}.`, next);
+  }
+  if (fact.kind === "model" && fact.clearance && !covers(fact.clearance, posture.label)) {
+    const next = `A model that is cleared for ${showLabel(posture.label)} still works. ${reopen}`;
+    return deny("model_not_cleared", `the model ${fact.name} is closed ${beyond(fact.clearance)}.`, next);
+  }
+  if (fact.kind === "write" && !covers(fact.label ?? INTERNAL, posture.label)) {
+    const reason = `${fact.path} (${showLabel(fact.label ?? INTERNAL)}) is closed to writing ${beyond(fact.label)}.`;
+    return deny(
+      "write_down",
+      reason,
+      `You may still write where files are labelled ${showLabel(posture.label)}. ${reopen}`,
+    );
+  }
+  return undefined;
+}

@@ -1,0 +1,113 @@
+import { dirname } from "node:path";
+import { listed } from "../trust/grant.ts";
+import { reach, ruleFor } from "../trust/hosts.ts";
+import { covers, INTERNAL, type Label, rank, showLabel } from "../trust/labels.ts";
+import { within, withinAny } from "../trust/paths.ts";
+import { clearanceOf, type Scope } from "../trust/scope.ts";
+import { quoted } from "../trust/text.ts";
+import { type Case, deny, type Fact, type Finding, firstFinding, widen } from "./case.ts";
+
+export const holdsTool = (scope: Scope, tool: string, comesWith?: string): boolean =>
+  comesWith === "*" || listed(scope.tools, tool) || (comesWith !== undefined && listed(scope.tools, comesWith));
+
+export const toolNotHeld = (caller: string, tool: string): Finding =>
+  deny(
+    "tool_not_granted",
+    `you hold no tool named ${tool}.`,
+    `whoami lists your tools. ${widen(caller, `--tools ${quoted(tool)}`)}`,
+  );
+
+/** The first layer: is it within the grant? */
+export function scopeLayer(c: Case): Finding | undefined {
+  if (c.lapsed) {
+    const next = `The operator can sign another with: postern grant ${c.caller} FLAGS`;
+    return deny("grant_missing", "your grant has expired or was revoked.", next);
+  }
+  if (!holdsTool(c.scope, c.tool, c.comesWith)) return toolNotHeld(c.caller, c.comesWith ?? c.tool);
+  return c.invalid ?? firstFinding(c.facts, (fact) => checkFact(c, fact));
+}
+
+function checkFact(c: Case, fact: Fact): Finding | undefined {
+  switch (fact.kind) {
+    case "read":
+    case "write":
+      return checkFolder(c, fact.kind, fact.path) ?? checkClearance(c, fact.path, fact.label ?? INTERNAL);
+    case "see":
+      return checkClearance(c, fact.what, fact.label);
+    case "connect":
+      return checkHost(c, fact);
+    case "run":
+      return checkPrograms(c, fact.programs);
+    case "model":
+      return checkName(c, "model", fact.name) ?? checkModel(fact);
+    case "peer":
+    case "unit":
+      return checkName(c, fact.kind, fact.name);
+    case "act":
+      return undefined;
+  }
+}
+
+function checkFolder({ scope, caller, home }: Case, kind: "read" | "write", path: string): Finding | undefined {
+  if (within(home, path)) return deny("path_outside", `${path} is in postern's own home.`, "No grant opens that.");
+  if (withinAny(scope[kind], path)) return undefined;
+  const folders = `${kind === "read" ? "readable" : "writable"} folders (${scope[kind].join(", ") || "none"})`;
+  const folder = scope.read.find((granted) => within(granted, path)) ?? dirname(path);
+  return deny("path_outside", `${path} is outside your ${folders}.`, widen(caller, `--${kind} ${quoted(folder)}`));
+}
+
+function checkClearance({ scope, caller }: Case, what: string, label: Label): Finding | undefined {
+  if (covers(clearanceOf(scope), label)) return undefined;
+  const lacking = label.compartments.filter((name) => !scope.compartments.includes(name));
+  const flags = [
+    ...(rank(label.level) > rank(scope.clearance) ? [`--clearance ${label.level}`] : []),
+    ...(lacking.length > 0 ? [`--compartments ${lacking.join(",")}`] : []),
+  ];
+  const reason = `${what} is labelled ${showLabel(label)}, and your clearance is ${showLabel(clearanceOf(scope))}.`;
+  return deny("not_cleared", reason, widen(caller, flags.join(" ")));
+}
+
+function checkHost({ scope, caller }: Case, fact: Extract<Fact, { kind: "connect" }>): Finding | undefined {
+  const ways = scope.hosts.map((list) => reach(list, fact));
+  const rule = ruleFor(fact.host, fact.port);
+  if (ways.includes("unlisted") || (fact.via === "command" && ways.includes("*"))) {
+    const star = ways.includes("unlisted") ? "" : " (* counts for web_fetch only)";
+    return deny(
+      "host_not_granted",
+      `${rule} is not one of your hosts${star}.`,
+      widen(caller, `--hosts ${quoted(rule)}`),
+    );
+  }
+  if (!ways.includes("private")) return undefined;
+  const address = ruleFor(fact.address ?? fact.host, fact.port);
+  const reason = `${rule} leads to ${address}, a private address that your grant does not list.`;
+  return deny("address_private", reason, widen(caller, `--hosts ${quoted(address)}`));
+}
+
+function checkPrograms({ scope: { commands }, caller }: Case, programs: string[] | undefined): Finding | undefined {
+  if (!commands) return undefined;
+  const yours = `your commands (${commands.join(", ") || "none"})`;
+  if (!programs) {
+    const next = "Write each program's name out, without variables or substitutions in its place.";
+    return deny("command_not_granted", `the line cannot be checked against ${yours}.`, next);
+  }
+  const others = programs.filter((program) => !listed(commands, program)).join(",");
+  if (!others) return undefined;
+  return deny("command_not_granted", `${others} is not among ${yours}.`, widen(caller, `--commands ${quoted(others)}`));
+}
+
+function checkName({ scope, caller }: Case, kind: "model" | "peer" | "unit", name: string): Finding | undefined {
+  const granted = scope[`${kind}s`];
+  if (listed(granted, name)) return undefined;
+  const reason = `${name} is not one of your ${kind}s (${granted.join(", ") || "none"}).`;
+  return deny(`${kind}_not_granted`, reason, widen(caller, `--${kind}s ${quoted(name)}`));
+}
+
+function checkModel({ name, label, clearance }: Fact & { name: string }): Finding | undefined {
+  if (!clearance) {
+    return deny("model_unknown", `no model is named ${name}.`, 'The operator can add it under "models" in the config.');
+  }
+  if (!label || covers(clearance, label)) return undefined;
+  const reason = `it is labelled ${showLabel(label)}, and the model ${name} is cleared for ${showLabel(clearance)}.`;
+  return deny("model_not_cleared", reason, `Use a model that is cleared for it.`);
+}

@@ -1,0 +1,29 @@
+import { higherRisk, RISKS, type Risk } from "../trust/effects.ts";
+import { rank } from "../trust/labels.ts";
+import type { Fact } from "./case.ts";
+
+export const MEANING: Record<Risk, string> = {
+  R0: "it reads",
+  R1: "it changes your folders",
+  R2: "it destroys, or acts outside the device",
+  R3: "it acts on the host itself",
+};
+
+/** A call with an unjudged part counts as R1, or as its riskiest other part. */
+export interface Score {
+  risk: Risk;
+  unjudged: boolean;
+}
+
+const LEAST: Partial<Record<Fact["kind"], Risk>> = { write: "R1", act: "R1", peer: "R2" };
+
+function riskOf(fact: Fact): Risk {
+  const risk = higherRisk(fact.risk ?? "R0", fact.unjudged ? "R1" : (LEAST[fact.kind] ?? "R0"));
+  const changesConfidential = fact.kind === "write" && fact.label && rank(fact.label.level) >= rank("confidential");
+  return changesConfidential ? (RISKS[RISKS.indexOf(risk) + 1] ?? "R3") : risk;
+}
+
+export const score = (facts: readonly Fact[]): Score => ({
+  risk: facts.map(riskOf).reduce(higherRisk, "R0"),
+  unjudged: facts.some(({ unjudged }) => unjudged),
+});

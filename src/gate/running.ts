@@ -1,0 +1,117 @@
+import type { Journal } from "../journal/journal.ts";
+import type { Effect, Judgement, Objection, Source, Standing } from "../trust/effects.ts";
+import { join, type Label, PUBLIC } from "../trust/labels.ts";
+import type { Caller, Scope } from "../trust/scope.ts";
+import type { Fact } from "./case.ts";
+import { decide } from "./decide.ts";
+import { caseOf, factOf, judgementOf, resolved, standingOf, subjectOf, type World } from "./facts.ts";
+import type { Call, CallOptions, Outcome, Tool } from "./tool.ts";
+
+/** A command that retries a refused connection must not fill the journal. */
+const MOST_DENIALS_JOURNALED = 50;
+
+/** What a running call needs of the gate. */
+export interface Gatehouse {
+  world: World;
+  journal: Journal;
+  scopeOf(caller: Caller): Scope | undefined;
+  call(caller: Caller, tool: string, args: unknown, options: CallOptions, parent: RunningCall): Promise<Outcome>;
+  raise(call: RunningCall, source: Source): Promise<void>;
+}
+
+/** A call that the gate has allowed, as its tool and the mechanisms see it. */
+export class RunningCall implements Call {
+  readonly notes: Call["notes"] = {};
+  readonly emit: Call["emit"];
+  /** The label of all that it has read. */
+  label: Label = PUBLIC;
+  /** Why the gate ended it. */
+  stopped: Objection | undefined;
+  readonly #gate: Gatehouse;
+  readonly #outer: AbortSignal | undefined;
+  #abort: AbortController | undefined;
+  #denials = 0;
+
+  constructor(
+    gate: Gatehouse,
+    readonly id: string,
+    readonly caller: Caller,
+    readonly tool: Tool,
+    readonly facts: readonly Fact[],
+    options: CallOptions,
+  ) {
+    this.#gate = gate;
+    this.#outer = options.signal;
+    this.emit = options.emit;
+  }
+
+  /** Made on first use: most calls are over before anything could stop them. */
+  get signal(): AbortSignal {
+    if (!this.#abort) {
+      this.#abort = new AbortController();
+      if (this.stopped || this.#outer?.aborted) this.#abort.abort();
+      else this.#outer?.addEventListener("abort", this.#cancel);
+    }
+    return this.#abort.signal;
+  }
+
+  readonly #cancel = (): void => this.#abort?.abort();
+
+  get cancelled(): boolean {
+    return this.#abort?.signal.aborted === true;
+  }
+
+  stop(why: Objection): void {
+    this.stopped ??= why;
+    this.#cancel();
+  }
+
+  /** From here on the caller's signal means nothing, so a late cancel cannot end a job. */
+  returned(): void {
+    if (this.#abort) this.#outer?.removeEventListener("abort", this.#cancel);
+    else this.#abort = new AbortController();
+  }
+
+  standing(): Standing {
+    return standingOf(this.#gate.world, this.caller, this.#gate.scopeOf(this.caller));
+  }
+
+  peek(effect: Effect): Judgement {
+    const { world } = this.#gate;
+    const fact = factOf(world, effect);
+    const c = caseOf(world, this.caller, this.#gate.scopeOf(this.caller), this.tool, [fact]);
+    const { objection } = decide(c);
+    // What the verdict covered needs no second approval, and neither does a read. Nothing else can wait for one.
+    const covered = (): boolean =>
+      (fact.kind !== "write" && fact.kind !== "peer" && fact.kind !== "act" && (fact.risk ?? "R0") === "R0") ||
+      this.facts.some((known) => known.kind === fact.kind && subjectOf(known) === subjectOf(fact));
+    const denied = objection && (objection.decision === "deny" || !covered());
+    return judgementOf(c, fact, denied ? { ...objection, decision: "deny" } : undefined);
+  }
+
+  async judge(given: Effect): Promise<Judgement> {
+    const { world, journal } = this.#gate;
+    const effect = resolved(world, given, this.#gate.scopeOf(this.caller));
+    const judgement = this.peek(effect);
+    const entry = { kind: "effect", id: this.id, caller: this.caller.name, effect } as const;
+    if (judgement.denial) {
+      if (this.#denials++ < MOST_DENIALS_JOURNALED) journal.note({ ...entry, denial: judgement.denial });
+      return judgement;
+    }
+    if (effect.kind !== "connect") return judgement;
+    await journal.append(entry);
+    // The caller may have become tainted while the record was written.
+    return this.peek(effect);
+  }
+
+  saw(source: Source): Promise<void> {
+    this.label = join(this.label, source.label);
+    return this.#gate.raise(this, source);
+  }
+
+  async dispatch(tool: string, args: unknown, options: CallOptions = {}): Promise<Outcome> {
+    const outcome = await this.#gate.call(this.caller, tool, args, { signal: this.signal, ...options }, this);
+    this.label = join(this.label, outcome.label);
+    return outcome;
+  }
+}

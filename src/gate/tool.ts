@@ -1,0 +1,73 @@
+// The contract between the gate and a tool.
+import type { CallToolResult } from "@modelcontextprotocol/server";
+import type * as z from "zod";
+import type { Acting, Effect, Layer, Risk, Standing } from "../trust/effects.ts";
+import type { Label } from "../trust/labels.ts";
+import type { Caller } from "../trust/scope.ts";
+
+export type ToolResult = Pick<CallToolResult, "content" | "isError" | "structuredContent" | "_meta">;
+
+export interface Verdict {
+  id: string;
+  decision: "allow" | "deny" | "ask";
+  layer?: Layer;
+  code?: string;
+  risk: Risk | "unjudged";
+}
+
+/** What comes back through a door. The result's `_meta` carries the verdict too. */
+export interface Outcome {
+  verdict: Verdict;
+  result: ToolResult;
+  /** The label of all that the call read. */
+  label: Label;
+}
+
+/** A line of progress for a person, or a piece of a streamed answer. */
+export type Emitted = { message: string; progress?: number; total?: number } | { chunk: unknown };
+
+export interface CallOptions {
+  signal?: AbortSignal;
+  /** Present only if the caller asked for progress or a stream. Awaiting it gives back-pressure. */
+  emit?: (event: Emitted) => void | Promise<void>;
+}
+
+/** What a tool holds while it runs. */
+export interface Call extends Acting, Pick<CallOptions, "emit"> {
+  /** Calls another tool as the same caller, through the gate. */
+  dispatch(tool: string, args: unknown, options?: CallOptions): Promise<Outcome>;
+  /** Goes into the outcome's record: an exit code, tokens used. Never content. */
+  readonly notes: Record<string, number | string>;
+}
+
+/** What a tool may consult to say what a call would do. */
+export interface Context extends Standing {
+  caller: Caller;
+}
+
+export interface Tool<Input = unknown> {
+  name: string;
+  description: string;
+  input: z.ZodType<Input>;
+  /** Left out of `tools/list`, because it is for programs. */
+  unlisted?: boolean;
+  /** Held by whoever holds that other tool, or with `*` by every caller. */
+  comesWith?: string;
+  /** A hint for editors. The gate does not use it. */
+  readOnly?: boolean;
+  /** Why the tool cannot work on this machine, with the remedy. Such a tool is not offered. */
+  unavailable?(): string | undefined | Promise<string | undefined>;
+  /** What this call would do. Paths may be relative, and are resolved by the gate. It must not act. */
+  effects(args: Input, context: Context): Effect[] | Promise<Effect[]>;
+  /** Throws a Failure for a fault that the caller can act on, and a Denied for a denial on the way. */
+  run(args: Input, call: Call): Promise<ToolResult>;
+}
+
+export const defineTool = <Input>(tool: Tool<Input>): Tool => tool;
+
+export const text = (message: string): ToolResult => ({ content: [{ type: "text", text: message }] });
+
+export const failed = (message: string): ToolResult => ({ ...text(message), isError: true });
+
+export const textOf = ({ content }: ToolResult): string =>
+  content.flatMap((part) => (part.type === "text" ? [part.text] : [])).join("\n");

@@ -1,0 +1,55 @@
+import fs from "node:fs";
+import { Failure, messageOf } from "../trust/errors.ts";
+import { compileLabels, type Labels } from "../trust/labels.ts";
+import { type Config, configSchema } from "./config-schema.ts";
+import { readText, realPath } from "./files.ts";
+import { expandTilde, type Home } from "./home.ts";
+import { parseJsonc } from "./jsonc.ts";
+
+/** The config as last saved without a fault. */
+export class ConfigFile {
+  readonly file: string;
+  current: Config;
+  labels: Labels;
+  /** Why the file as it is now was not taken up. */
+  fault: string | undefined;
+  /** Called after each change to the file, good or broken. */
+  onChange: () => void = () => {};
+  #stamp: string;
+
+  constructor(home: Home) {
+    this.file = home.config("postern.jsonc");
+    this.#stamp = stampOf(this.file);
+    this.current = parseJsonc(this.file, readText(this.file) ?? "", configSchema);
+    this.labels = labelsOf(this.current);
+  }
+
+  /** Takes up a change to the file. One `stat` before each call is cheap, and unlike a watcher it is never late. */
+  refresh(): void {
+    const stamp = stampOf(this.file);
+    if (stamp === this.#stamp) return;
+    this.#stamp = stamp;
+    try {
+      const text = readText(this.file);
+      // An editor empties or removes the file for a moment as it saves. That must not drop the labels.
+      if (!text?.trim())
+        throw new Failure("config_invalid", `${this.file} is empty or missing. For defaults, write {}.`);
+      const config = parseJsonc(this.file, text, configSchema);
+      [this.current, this.labels, this.fault] = [config, labelsOf(config), undefined];
+    } catch (error) {
+      this.fault = messageOf(error);
+    }
+    this.onChange();
+  }
+}
+
+function stampOf(file: string): string {
+  const stat = fs.statSync(file, { throwIfNoEntry: false });
+  return `${stat?.ino} ${stat?.size} ${stat?.ctimeMs}`;
+}
+
+const labelsOf = ({ labels }: Config): Labels =>
+  compileLabels(
+    labels.map((rule) => ({ ...rule, path: expandTilde(rule.path) })),
+    realPath,
+  );

@@ -1,0 +1,113 @@
+// The home's lock is a listening socket, which the kernel gives up when its process dies, however it dies.
+// The service's lock is also its control socket.
+import { once } from "node:events";
+import fs from "node:fs";
+import net from "node:net";
+import path from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { codeOf, Failure } from "../trust/errors.ts";
+import { randomId, sha256 } from "../trust/keys.ts";
+import { makeFolder, namesIn } from "./files.ts";
+import type { Home } from "./home.ts";
+
+const PATIENCE_MS = 30_000;
+
+export interface Lock {
+  /** Makes this process the home's service: others now get a connection to it instead of waiting for the lock. */
+  serve(onConnection: (socket: net.Socket) => void): void;
+  release(): void;
+}
+
+/** Takes the lock, or connects to the service that holds it. Waits while another command holds it. */
+export async function lockOrConnect(home: Home): Promise<{ lock: Lock } | { service: net.Socket }> {
+  const folder = home.state("lock");
+  makeFolder(folder);
+  const deadline = performance.now() + PATIENCE_MS;
+  while (performance.now() < deadline) {
+    const holder = await findHolder(folder);
+    if (holder && (await greeted(holder))) return { service: holder };
+    if (!holder) {
+      // Announce first and look second: of two that race, at least one sees the other.
+      const name = `${randomId()}.sock`;
+      const lock = await announce(folder, name);
+      const rival = lock && process.platform !== "win32" ? await findHolder(folder, name) : undefined;
+      if (lock && !rival) return { lock };
+      rival?.destroy();
+      lock?.release();
+    }
+    await sleep(10 + Math.random() * 40);
+  }
+  throw new Failure("home_locked", `Another postern command has held ${home.dir} for too long. End it and try again.`);
+}
+
+/** A connection to the running service, if there is one. Takes no lock. */
+export async function connectToService(home: Home): Promise<net.Socket | undefined> {
+  const holder = await findHolder(home.state("lock"));
+  return holder && (await greeted(holder)) ? holder : undefined;
+}
+
+/** A socket's address holds about 100 bytes, so it is given from inside its folder. Windows has named pipes. */
+function withAddress<T>(folder: string, name: string, use: (address: string) => T): T {
+  if (process.platform === "win32") return use(`\\\\.\\pipe\\postern-${sha256(folder)}`);
+  if (Buffer.byteLength(folder) < 80) return use(path.join(folder, name));
+  const before = process.cwd();
+  process.chdir(folder);
+  try {
+    return use(name);
+  } finally {
+    process.chdir(before);
+  }
+}
+
+async function announce(folder: string, name: string): Promise<Lock | undefined> {
+  let onConnection = (socket: net.Socket): void => void socket.destroy();
+  const server = net.createServer((socket) => onConnection(socket.on("error", () => {})));
+  const [draft, file] = [`${name}.new`, path.join(folder, name)];
+  try {
+    await once(
+      withAddress(folder, draft, (address) => server.listen(address)),
+      "listening",
+    );
+  } catch (error) {
+    if (codeOf(error) === "EADDRINUSE") return undefined;
+    throw error;
+  }
+  if (process.platform !== "win32") {
+    // It gets its name only once it listens, so a named socket that refuses is a dead one.
+    fs.chmodSync(path.join(folder, draft), 0o600);
+    fs.renameSync(path.join(folder, draft), file);
+  }
+  return {
+    serve(handler) {
+      onConnection = (socket) => {
+        socket.write("\n");
+        handler(socket);
+      };
+    },
+    release() {
+      fs.rmSync(file, { force: true });
+      server.close();
+    },
+  };
+}
+
+async function findHolder(folder: string, own?: string): Promise<net.Socket | undefined> {
+  const names = process.platform === "win32" ? ["pipe"] : namesIn(folder).filter((name) => name.endsWith(".sock"));
+  for (const name of names.filter((name) => name !== own)) {
+    const socket = withAddress(folder, name, (address) => net.connect(address));
+    try {
+      await once(socket, "connect");
+      return socket.on("error", () => {});
+    } catch (error) {
+      if (codeOf(error) === "ECONNREFUSED") fs.rmSync(path.join(folder, name), { force: true });
+      else if (codeOf(error) !== "ENOENT" && codeOf(error) !== "ECONNRESET") throw error;
+    }
+  }
+  return undefined;
+}
+
+/** A service greets with one byte. A command that holds the lock hangs up. */
+const greeted = (socket: net.Socket): Promise<boolean> =>
+  new Promise((resolve) => {
+    socket.once("data", () => resolve(true)).once("close", () => resolve(false));
+  });

@@ -1,0 +1,79 @@
+import { Failure } from "../trust/errors.ts";
+import { namesIn, readText, removeFile, writeAtomic } from "./files.ts";
+import { checkedName, type Home, NAME } from "./home.ts";
+
+/** Anything shorter turns up in ordinary text, which redacting it would wreck. */
+export const SHORTEST_REDACTED = 6;
+
+/** The stored secrets: one private file each, holding the bare value. */
+export class Secrets {
+  readonly #home: Home;
+  readonly #values = new Map<string, string>();
+  /** Each spelling of a secret, longest first, with its name. */
+  #spellings: [string, string][] = [];
+
+  constructor(home: Home) {
+    this.#home = home;
+    for (const name of namesIn(home.certs("secrets")).filter((name) => NAME.test(name))) {
+      this.#values.set(name, readText(home.certs("secrets", name)) ?? "");
+    }
+    this.#spell();
+  }
+
+  names(): string[] {
+    return [...this.#values.keys()];
+  }
+
+  get(name: string): string {
+    const value = this.#values.get(name);
+    if (value !== undefined) return value;
+    throw new Failure(
+      "secret_missing",
+      `There is no secret "${name}". The operator stores it with: postern secret set ${name}`,
+    );
+  }
+
+  set(name: string, value: string): void {
+    writeAtomic(this.#home.certs("secrets", checkedName("secret", name)), value);
+    this.#values.set(name, value);
+    this.#spell();
+  }
+
+  remove(name: string): void {
+    this.get(name);
+    removeFile(this.#home.certs("secrets", name));
+    this.#values.delete(name);
+    this.#spell();
+  }
+
+  redact(text: string): string {
+    return this.#spellings.reduce((rest, [spelling, name]) => rest.replaceAll(spelling, `[secret ${name}]`), text);
+  }
+
+  /** A JSON value with every string in it redacted. */
+  redactJson<T>(value: T): T {
+    if (this.#spellings.length === 0) return value;
+    const text = JSON.stringify(value);
+    if (!this.#spellings.some(([spelling]) => text.includes(JSON.stringify(spelling).slice(1, -1)))) return value;
+    return JSON.parse(text, (_, inner) => (typeof inner === "string" ? this.redact(inner) : inner));
+  }
+
+  /** How many characters at the end of a text could be the start of a secret. A stream holds those back. */
+  openEnd(text: string): number {
+    for (let length = Math.min(text.length, (this.#spellings[0]?.[0].length ?? 0) - 1); length > 0; length--) {
+      const end = text.slice(-length);
+      if (this.#spellings.some(([spelling]) => spelling.length > length && spelling.startsWith(end))) return length;
+    }
+    return 0;
+  }
+
+  #spell(): void {
+    this.#spellings = [...this.#values]
+      .filter(([, value]) => value.length >= SHORTEST_REDACTED)
+      .flatMap(([name, value]) => {
+        const spellings = new Set([value, encodeURIComponent(value), JSON.stringify(value).slice(1, -1)]);
+        return [...spellings].map((spelling): [string, string] => [spelling, name]);
+      })
+      .sort(([a], [b]) => b.length - a.length);
+  }
+}

@@ -1,0 +1,31 @@
+// JSON files that postern writes for itself. Each carries the version of its format.
+import type * as z from "zod";
+import { Failure, messageOf } from "../trust/errors.ts";
+import { complaints } from "../trust/json.ts";
+import { readText, writeAtomic } from "./files.ts";
+
+const VERSION = 1;
+
+export const writeStored = (file: string, value: object): void =>
+  writeAtomic(file, `${JSON.stringify({ version: VERSION, ...value }, null, 2)}\n`);
+
+/** Undefined if there is no such file. Fails with `file_damaged` or `file_newer`. */
+export function readStored<T>(file: string, schema: z.ZodType<T>): T | undefined {
+  const text = readText(file);
+  if (text === undefined) return undefined;
+  const damaged = (why: string): Failure =>
+    new Failure("file_damaged", `${file} is damaged (${why}). Restore it from a backup, or remove it.`, 2);
+  let version: unknown;
+  let value: unknown;
+  try {
+    ({ version, ...value } = JSON.parse(text));
+  } catch (error) {
+    throw damaged(messageOf(error));
+  }
+  if (typeof version === "number" && version > VERSION) {
+    throw new Failure("file_newer", `${file} was written by a newer postern. Upgrade this one.`, 2);
+  }
+  const parsed = schema.safeParse(value);
+  if (!parsed.success) throw damaged(complaints(parsed.error));
+  return parsed.data;
+}

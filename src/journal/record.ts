@@ -1,0 +1,78 @@
+import type { Effect, Objection, Risk } from "../trust/effects.ts";
+import { sha256 } from "../trust/keys.ts";
+import type { Label } from "../trust/labels.ts";
+import type { Caller } from "../trust/scope.ts";
+
+/** What happened. An entry never holds content or a stored secret. */
+export type Entry =
+  /** A verdict, written before the tool runs. `objections` has one for each layer that had any. */
+  | {
+      kind: "call";
+      id: string;
+      /** The call that dispatched this one. */
+      parent?: string;
+      caller: string;
+      /** The caller's chain of keys. */
+      keys: string;
+      tool: string;
+      /** The SHA-256 of the arguments as JSON. */
+      arguments: string;
+      effects: Effect[];
+      risk: Risk | "unjudged";
+      decision: "allow" | "deny" | "ask";
+      objections?: Objection[];
+      /** The approval or the rule that answered the objections. */
+      approval?: string;
+      proof?: Caller["proof"];
+      /** The caller holds a token, and signs nothing. */
+      unsigned?: true;
+    }
+  /** A connection or a denial that turned up while the call ran. */
+  | { kind: "effect"; id: string; caller: string; effect?: Effect; denial?: Objection }
+  | {
+      kind: "outcome";
+      id: string;
+      caller: string;
+      status: "ok" | "error" | "denied" | "cancelled";
+      bytes: number;
+      ms: number;
+      /** Counts that the tool reported, such as an exit code or tokens. */
+      notes?: Record<string, number | string>;
+    }
+  | { kind: "posture"; id: string; caller: string; what: string; label: Label; untrusted?: boolean }
+  /** A change that the operator made. */
+  | { kind: "operator"; action: string; detail: Record<string, unknown> }
+  | { kind: "service"; event: string; detail?: Record<string, unknown> };
+
+export type JournalRecord = { v: 1; seq: number; time: string } & Entry & { hash: string };
+
+/** The end of the chain so far. */
+export interface Link {
+  seq: number;
+  hash: string;
+}
+
+export const GENESIS: Link = { seq: 0, hash: "" };
+
+/** The length of `,"hash":"…"}`, which ends each line. */
+const SEAL_LENGTH = 54;
+
+/** A record's hash covers the hash before it and its own line, byte for byte, up to the hash. */
+export function seal(before: Link, time: string, entry: Entry): Link & { line: string } {
+  const seq = before.seq + 1;
+  const body = JSON.stringify({ v: 1, seq, time, ...entry }).slice(0, -1);
+  const hash = sha256(before.hash + body);
+  return { seq, hash, line: `${body},"hash":"${hash}"}\n` };
+}
+
+export const follows = (before: Link, line: string): boolean =>
+  line.endsWith(`,"hash":"${sha256(before.hash + line.slice(0, -SEAL_LENGTH))}"}`);
+
+export function parseRecord(line: string): JournalRecord | undefined {
+  try {
+    const record = JSON.parse(line);
+    return Number.isInteger(record.seq) && typeof record.hash === "string" ? record : undefined;
+  } catch {
+    return undefined;
+  }
+}

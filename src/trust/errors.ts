@@ -1,0 +1,19 @@
+/** An expected failure. Its message names the cause and the next step, and its code is stable. */
+export class Failure extends Error {
+  readonly code: string;
+  /** The exit code of a command that ends on it: 1 failed, 2 wrong usage or config, 3 peer not reached. */
+  readonly exit: 1 | 2 | 3;
+
+  constructor(code: string, message: string, exit: 1 | 2 | 3 = 1) {
+    super(message);
+    this.code = code;
+    this.exit = exit;
+  }
+}
+
+export const usage = (message: string): Failure => new Failure("usage", message, 2);
+
+export const messageOf = (error: unknown): string => (error instanceof Error ? error.message : String(error));
+
+/** The `code` of a Failure or of a system error, such as ENOENT. */
+export const codeOf = (error: unknown): string | undefined => (error as { code?: string } | undefined)?.code;

@@ -1,0 +1,89 @@
+import * as z from "zod";
+import type { Identity, PublicJwk } from "./keys.ts";
+import { LEVELS } from "./labels.ts";
+import { documentHolds, type Signed, signDocument } from "./signed.ts";
+
+/** From the least trust to the most. */
+export const MODES = ["plan", "ask", "accept-edits", "auto"] as const;
+export type Mode = (typeof MODES)[number];
+
+/** The limits that a grant can change. The first four are for each command. */
+export const DEFAULT_LIMITS = {
+  time_s: 3600,
+  output_mb: 64,
+  memory_mb: 4096,
+  file_mb: 4096,
+  tokens_per_day: Number.POSITIVE_INFINITY,
+};
+export const LIMIT_NAMES = Object.keys(DEFAULT_LIMITS) as (keyof typeof DEFAULT_LIMITS)[];
+
+const list = z.array(z.string());
+
+export const powersSchema = z.strictObject({
+  tools: list,
+  read: list,
+  write: list,
+  hosts: list,
+  models: list,
+  peers: list,
+  /** Absent: any program. */
+  commands: list.optional(),
+  units: list,
+  devices: list,
+  /** Read-only folders of programs, which commands see and file tools do not. */
+  toolFolders: list,
+  env: z.record(z.string(), z.string()),
+  limits: z.partialRecord(z.enum(LIMIT_NAMES), z.number().positive()),
+  clearance: z.enum(LEVELS),
+  compartments: list,
+  mode: z.enum(MODES),
+  /** Device time, in milliseconds since 1970. */
+  expires: z.number().optional(),
+});
+
+/** What a caller may do. */
+export type Powers = z.infer<typeof powersSchema>;
+
+export const NO_POWERS: Powers = {
+  tools: [],
+  read: [],
+  write: [],
+  hosts: [],
+  models: [],
+  peers: [],
+  units: [],
+  devices: [],
+  toolFolders: [],
+  env: {},
+  limits: {},
+  clearance: "internal",
+  compartments: [],
+  mode: "accept-edits",
+};
+
+const READER = ["file_read", "file_list", "file_search", "file_get"];
+const WRITER = ["file_write", "file_edit", "file_put"];
+const CODER = [...READER, ...WRITER, "shell_exec", "job_*", "web_fetch", "model_query", "coding_*", "grant_request"];
+
+export const ROLES: Record<string, Partial<Powers>> = {
+  reader: { tools: READER },
+  coder: { tools: CODER },
+  maintainer: { tools: [...CODER, "host_*"] },
+  approver: { tools: ["approval_*"] },
+};
+
+/** Powers that a device gave to the key `subject`. */
+export type Grant = Signed<{ version: 1; subject: string; issued: number; powers: Powers }>;
+
+export const signGrant = (device: Identity, subject: string, powers: Powers, issued: number): Grant =>
+  signDocument(device, "grant", { version: 1 as const, subject, issued, powers });
+
+export const grantHolds = (device: PublicJwk, subject: string, grant: Grant): boolean =>
+  grant.subject === subject && documentHolds(device, "grant", grant);
+
+/** Whether a name, or a prefix followed by `*`, covers another. */
+export const nameCovers = (pattern: string, name: string): boolean =>
+  pattern.endsWith("*") ? name.startsWith(pattern.slice(0, -1)) : pattern === name;
+
+export const listed = (patterns: readonly string[], name: string): boolean =>
+  patterns.some((pattern) => nameCovers(pattern, name));

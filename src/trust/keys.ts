@@ -1,0 +1,78 @@
+import crypto, { type KeyObject } from "node:crypto";
+import * as ed from "@noble/ed25519";
+import { Failure } from "./errors.ts";
+
+ed.hashes.sha512 = (message) => new Uint8Array(crypto.createHash("sha512").update(message).digest());
+
+/** An Ed25519 public key. `kid` is its RFC 7638 thumbprint. */
+export interface PublicJwk {
+  kty: "OKP";
+  crv: "Ed25519";
+  x: string;
+  kid: string;
+}
+
+export interface Identity {
+  jwk: PublicJwk;
+  privateKey: KeyObject;
+}
+
+export const sha256 = (data: string | Uint8Array): string => crypto.hash("sha256", data, "base64url");
+
+export const randomToken = (bytes = 16): string => crypto.randomBytes(bytes).toString("base64url");
+
+/** An id that a person can read out, and that never looks like a flag. */
+export const randomId = (): string => crypto.randomUUID().slice(-12);
+
+export const jwkOf = (x: string): PublicJwk => ({
+  kty: "OKP",
+  crv: "Ed25519",
+  x,
+  kid: sha256(JSON.stringify({ crv: "Ed25519", kty: "OKP", x })),
+});
+
+export const newKeyPem = (): string =>
+  crypto.generateKeyPairSync("ed25519").privateKey.export({ type: "pkcs8", format: "pem" }).toString();
+
+export function identityOf(pem: string): Identity {
+  const privateKey = crypto.createPrivateKey(pem);
+  if (privateKey.asymmetricKeyType !== "ed25519") throw new Failure("key_invalid", "it is not an Ed25519 key", 2);
+  return { privateKey, jwk: jwkOf(String(privateKey.export({ format: "jwk" }).x)) };
+}
+
+export const publicKeyOf = ({ kty, crv, x }: PublicJwk): KeyObject =>
+  crypto.createPublicKey({ key: { kty, crv, x }, format: "jwk" });
+
+/** Checks a key that someone offers for pinning. */
+export function checkedJwk(value: unknown): PublicJwk {
+  const refuse = (why: string): Failure =>
+    new Failure("key_invalid", `That key cannot be pinned: ${why}. Use what \`postern id\` prints on the peer.`, 2);
+  const { kty, crv, x, d, kid } = (value ?? {}) as Record<string, unknown>;
+  if (kty !== "OKP" || crv !== "Ed25519" || typeof x !== "string") throw refuse("it is not an Ed25519 JWK");
+  if (d !== undefined) throw refuse("it holds the private half, which must never leave its device");
+  const bytes = Buffer.from(x, "base64url");
+  if (bytes.toString("base64url") !== x || !isStrongPoint(bytes)) throw refuse("it is damaged or weak");
+  const jwk = jwkOf(x);
+  if (kid !== undefined && kid !== jwk.kid) throw refuse("its kid is not its thumbprint, so it may be damaged");
+  return jwk;
+}
+
+/** node:crypto accepts signatures that anyone can make under a small-order key. */
+function isStrongPoint(bytes: Uint8Array): boolean {
+  try {
+    return !ed.Point.fromBytes(bytes, false).isSmallOrder();
+  } catch {
+    return false;
+  }
+}
+
+/** Signs what is stored or published. Messages have their own, faster path in signature.ts. */
+export function signText({ privateKey }: Identity, text: string): string {
+  const seed = Buffer.from(String(privateKey.export({ format: "jwk" }).d), "base64url");
+  return Buffer.from(ed.sign(Buffer.from(text), seed)).toString("base64url");
+}
+
+export function verifyText({ x }: PublicJwk, text: string, signature: string): boolean {
+  const [bytes, key] = [Buffer.from(signature, "base64url"), Buffer.from(x, "base64url")];
+  return bytes.length === 64 && key.length === 32 && ed.verify(bytes, Buffer.from(text), key, { zip215: false });
+}

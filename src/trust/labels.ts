@@ -1,0 +1,79 @@
+import picomatch from "picomatch";
+import * as z from "zod";
+import { within } from "./paths.ts";
+
+export const LEVELS = ["public", "internal", "confidential", "secret"] as const;
+export type Level = (typeof LEVELS)[number];
+
+export const compartmentSchema = z.string().regex(/^[\p{L}\p{N}_.-]{1,64}$/u, "use letters, digits, _ . and -");
+export const labelSchema = z.object({ level: z.enum(LEVELS), compartments: z.array(z.string()) });
+
+/** Also the shape of a clearance, where the compartment `*` stands for all. */
+export type Label = z.infer<typeof labelSchema>;
+
+export const PUBLIC: Label = { level: "public", compartments: [] };
+export const INTERNAL: Label = { level: "internal", compartments: [] };
+const SECRET: Label = { level: "secret", compartments: [] };
+
+export const rank = (level: Level): number => LEVELS.indexOf(level);
+
+export const covers = (clearance: Label, label: Label): boolean =>
+  rank(clearance.level) >= rank(label.level) &&
+  (clearance.compartments.includes("*") || label.compartments.every((name) => clearance.compartments.includes(name)));
+
+/** The label of data made from both. */
+export const join = (a: Label, b: Label): Label => ({
+  level: rank(a.level) >= rank(b.level) ? a.level : b.level,
+  compartments: [...new Set([...a.compartments, ...b.compartments])].sort(),
+});
+
+export const taints = (label: Label, taintAt: Level): boolean =>
+  rank(label.level) >= rank(taintAt) || label.compartments.length > 0;
+
+export const showLabel = ({ level, compartments }: Label): string =>
+  compartments.length > 0 ? `${level}, ${compartments.join(", ")}` : level;
+
+export interface LabelRule extends Label {
+  path: string;
+}
+
+/** The label of each real path. */
+export interface Labels {
+  of(path: string): Label;
+  /** The label that everything in a folder has at least, by the operator's rules. Undefined if no rule covers it all. */
+  ofAllIn(folder: string): Label | undefined;
+}
+
+const SECRET_NAME = /^\.env(\..*)?$|^id_(rsa|dsa|ecdsa|ed25519)(_sk)?$|\.(key|p12|pfx|ppk)$|(key|private).*\.pem$/is;
+const EXAMPLE_NAME = /(^|[._-])(example|sample|template|dist)([._-]|$)|public|pubkey/i;
+const DEPENDENCY_FOLDER = /\/(node_modules|site-packages|dist-packages|vendor|\.venv)\//;
+
+function builtIn(path: string): Label {
+  const name = path.slice(path.lastIndexOf("/") + 1);
+  return SECRET_NAME.test(name) && !EXAMPLE_NAME.test(name) && !DEPENDENCY_FOLDER.test(path) ? SECRET : INTERNAL;
+}
+
+/**
+ * A rule covers what it matches and everything below that. Where several cover a path, it has all their labels.
+ * `resolve` makes the part before the first wildcard real, because paths are judged after links are followed.
+ */
+export function compileLabels(rules: readonly LabelRule[], resolve: (path: string) => string): Labels {
+  const compiled = rules.map(({ path, level, compartments }) => {
+    const parts = path.split("/").filter(Boolean);
+    while (parts.at(-1) === "**") parts.pop();
+    const wild = parts.findIndex((part) => /[*?[{]/.test(part));
+    const base = resolve(`/${(wild < 0 ? parts : parts.slice(0, wild)).join("/")}`);
+    const glob = parts.slice(wild).join("/").replace(/[()|]/g, "\\$&");
+    // "s" lets a wildcard match a line break in a name.
+    const rest = wild < 0 ? undefined : picomatch([glob, `${glob}/**`], { dot: true, nonegate: true, flags: "s" });
+    const matches = (real: string): boolean =>
+      within(base, real) && (!rest || rest(real.slice(base === "/" ? 1 : base.length + 1)));
+    return { matches, label: { level, compartments } };
+  });
+  const ruled = (path: string): Label | undefined => {
+    let found: Label | undefined;
+    for (const { matches, label } of compiled) if (matches(path)) found = found ? join(found, label) : label;
+    return found;
+  };
+  return { of: (path) => ruled(path) ?? builtIn(path), ofAllIn: ruled };
+}

@@ -1,0 +1,16 @@
+const KIB = 1024;
+const MIB = 1024 * KIB;
+
+/** The limits of the protocol. A mechanism keeps its own beside its code. */
+export const LIMITS = {
+  bodyBytes: 8 * MIB,
+  jsonDepth: 64,
+  /** What a tool's reply aims for. Editors cut longer ones, and not always at the end. */
+  replyBytes: 12_000,
+  epochMs: 60_000,
+  /** How long after sending a client may sign again on `epoch_stale`. Past that the nonce may be forgotten. */
+  resignMs: 30_000,
+  /** Messages that one pinned key, with its sub-grants, may send in one epoch. */
+  noncesPerEpoch: 500_000,
+  subgrantDepth: 4,
+} as const;

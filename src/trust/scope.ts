@@ -1,0 +1,88 @@
+import { DEFAULT_LIMITS, LIMIT_NAMES, MODES, nameCovers, type Powers } from "./grant.ts";
+import { type Label, LEVELS } from "./labels.ts";
+import { within } from "./paths.ts";
+
+/** Who is behind a request. */
+export interface Caller {
+  /** The name of the pinned peer or the token, or `operator`. */
+  name: string;
+  /** The pinned key's id. Posture and rate limits belong to it. */
+  root: string;
+  /** The chain of keys from the pinned one to the signer. Leases, jobs, tasks and approvals belong to it. */
+  id: string;
+  /** What narrows the pinned key's grant, outermost first. What a link leaves out, it inherits. */
+  narrowed: readonly Partial<Powers>[];
+  /** The signed text and the signature that admitted the request. Absent for a caller that does not sign. */
+  proof?: { base: string; signature: string };
+}
+
+export const OPERATOR: Caller = { name: "operator", root: "operator", id: "operator", narrowed: [] };
+
+/** What a caller may do at this moment: the intersection of its chain, with real folders. */
+export interface Scope extends Omit<Powers, "hosts" | "limits"> {
+  limits: typeof DEFAULT_LIMITS;
+  /** A list for each link of the chain. A host must pass them all. */
+  hosts: string[][];
+  /** Where relative paths and commands start. `read` includes `write`. */
+  start: string | undefined;
+}
+
+export const clearanceOf = ({ clearance, compartments }: Pick<Powers, "clearance" | "compartments">): Label => ({
+  level: clearance,
+  compartments,
+});
+
+/** The intersection of two lists whose entries either nest or do not overlap. It keeps the order of `inner`. */
+function meet(outer: string[], inner: string[] | undefined, holds = nameCovers): string[] {
+  if (!inner) return outer;
+  const shared = inner.flatMap((a) => outer.flatMap((b) => (holds(b, a) ? [a] : holds(a, b) ? [b] : [])));
+  return [...new Set(shared)];
+}
+
+const lower = <T>(order: readonly T[], a: T, b: T = a): T => (order.indexOf(a) <= order.indexOf(b) ? a : b);
+
+const least = (a: number | undefined, b: number | undefined): number | undefined =>
+  a === undefined || b === undefined ? (a ?? b) : Math.min(a, b);
+
+/**
+ * `real` follows links. A grant's own folders were real when it was signed, so one that has become a link since
+ * counts for nothing: otherwise whoever can write beside it could point it anywhere.
+ */
+export function scopeOf(grant: Powers, narrowed: Caller["narrowed"], real: (path: string) => string): Scope {
+  const write = grant.write.filter((folder) => real(folder) === folder);
+  const read = [...new Set([...write, ...grant.read.filter((folder) => real(folder) === folder)])];
+  const scope = narrowed.reduce((outer: Scope, link) => narrow(outer, link, real), {
+    ...grant,
+    read,
+    write,
+    hosts: [grant.hosts],
+    limits: { ...DEFAULT_LIMITS, ...grant.limits },
+    start: undefined,
+  });
+  scope.start = scope.write[0] ?? scope.read[0];
+  return scope;
+}
+
+function narrow(outer: Scope, link: Partial<Powers>, real: (path: string) => string): Scope {
+  const namesFolders = link.read !== undefined || link.write !== undefined;
+  const write = namesFolders ? (link.write ?? []).map(real) : undefined;
+  const read = write && [...write, ...(link.read ?? []).map(real)];
+  const limits = LIMIT_NAMES.map((name) => [name, least(outer.limits[name], link.limits?.[name])]);
+  return {
+    ...outer,
+    tools: meet(outer.tools, link.tools),
+    read: meet(outer.read, read, within),
+    write: meet(outer.write, write, within),
+    hosts: link.hosts ? [...outer.hosts, link.hosts] : outer.hosts,
+    models: meet(outer.models, link.models),
+    peers: meet(outer.peers, link.peers),
+    commands: outer.commands ? meet(outer.commands, link.commands) : link.commands,
+    units: meet(outer.units, link.units),
+    devices: meet(outer.devices, link.devices),
+    limits: Object.fromEntries(limits),
+    clearance: lower(LEVELS, outer.clearance, link.clearance),
+    compartments: meet(outer.compartments, link.compartments),
+    mode: lower(MODES, outer.mode, link.mode),
+    expires: least(outer.expires, link.expires),
+  };
+}

@@ -1,0 +1,19 @@
+import canonicalize from "canonicalize";
+import { type Identity, type PublicJwk, signText, verifyText } from "./keys.ts";
+
+/** A JSON object with a signature over the RFC 8785 form of its other members. */
+export type Signed<T> = T & { signature: string };
+
+/** RFC 8785. */
+export const canonical = (value: unknown): string => canonicalize(value) ?? "";
+
+/** The purpose is signed too, so that a signature on one kind of document is worthless on another. */
+const input = (purpose: string, body: object): string => `postern ${purpose}\n${canonical(body)}`;
+
+export const signDocument = <T extends object>(signer: Identity, purpose: string, body: T): Signed<T> => ({
+  ...body,
+  signature: signText(signer, input(purpose, body)),
+});
+
+export const documentHolds = (signer: PublicJwk, purpose: string, { signature, ...body }: Signed<object>): boolean =>
+  typeof signature === "string" && verifyText(signer, input(purpose, body), signature);

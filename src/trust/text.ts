@@ -1,0 +1,39 @@
+/** Controls, format characters (bidi, zero width, tags), line separators and other code points that draw nothing. */
+const HIDDEN = /[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]/gu;
+const NAMED: Record<string, string> = { "\n": "\\n", "\r": "\\r", "\t": "\\t" };
+
+const escaped = (character: string): string => NAMED[character] ?? `\\u{${character.codePointAt(0)?.toString(16)}}`;
+
+/** Someone else's text as one line, with everything that could steer a terminal or hide from a reader spelled out. */
+export const oneLine = (text: string): string => text.replace(HIDDEN, escaped);
+
+/** As `oneLine`, but line breaks and tabs stay. Show it behind a margin, so that it cannot forge a line. */
+export const visible = (text: string): string =>
+  text.replace(HIDDEN, (character) => (character === "\n" || character === "\t" ? character : escaped(character)));
+
+export const clip = (text: string, most: number): string =>
+  text.length > most ? `${text.slice(0, most)}… (${text.length - most} more characters)` : text;
+
+/** One shell word, for commands that a message tells the reader to run. */
+export const quoted = (word: string): string =>
+  /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
+
+/** The candidate with the smallest edit distance to `word`, ignoring case. */
+export function nearest(word: string, candidates: readonly string[]): string | undefined {
+  const typed = word.slice(0, 64).toLowerCase();
+  return candidates
+    .map((candidate) => ({ candidate, cost: distance(typed, candidate.toLowerCase()) }))
+    .sort((a, b) => a.cost - b.cost)[0]?.candidate;
+}
+
+function distance(a: string, b: string): number {
+  let row = Array.from({ length: b.length + 1 }, (_, index) => index);
+  for (let i = 0; i < a.length; i++) {
+    const next = [i + 1];
+    for (let j = 0; j < b.length; j++) {
+      next.push(Math.min((next[j] ?? 0) + 1, (row[j + 1] ?? 0) + 1, (row[j] ?? 0) + (a[i] === b[j] ? 0 : 1)));
+    }
+    row = next;
+  }
+  return row[b.length] ?? 0;
+}
