@@ -104,7 +104,10 @@ export class Gate implements Gatehouse {
     const name = clip(asked, 64);
     const { tool, args, facts, risk, objection, objections } = await this.hear(caller, name, given);
     // It is running from here, so that a change while the record is written still stops it.
-    const call = tool && !objection ? new RunningCall(this, id, caller, tool, facts, options) : undefined;
+    const call =
+      tool && !objection
+        ? new RunningCall(this, { id, decision: "allow", risk }, caller, tool, facts, options)
+        : undefined;
     if (call) this.#running.add(call);
     try {
       await this.journal.append({
@@ -121,7 +124,7 @@ export class Gate implements Gatehouse {
         objections: objection && objections,
         proof: parent ? undefined : caller.proof,
       });
-      return call ? await this.#run(call, args, risk) : refused(id, risk, objection as Objection);
+      return call ? await this.#run(call, args) : refused(id, risk, objection as Objection);
     } catch (error) {
       const [code, reason] = [codeOf(error) ?? "journal_failed", messageOf(error)];
       return refused(id, risk, { layer: "policy", ...deny(code, reason, "Try again after that.") });
@@ -130,9 +133,9 @@ export class Gate implements Gatehouse {
     }
   }
 
-  async #run(call: RunningCall, args: unknown, risk: Verdict["risk"]): Promise<Outcome> {
+  async #run(call: RunningCall, args: unknown): Promise<Outcome> {
     const started = performance.now();
-    const { id, tool, notes } = call;
+    const { id, tool, notes, verdict } = call;
     let result: ToolResult = failed("The call was cancelled.");
     let denial: Objection | undefined;
     try {
@@ -154,7 +157,7 @@ export class Gate implements Gatehouse {
       ms: Math.round(performance.now() - started),
       notes: Object.keys(notes).length > 0 ? notes : undefined,
     });
-    return denial ? refused(id, risk, denial) : outcome({ id, decision: "allow", risk }, result, call.label);
+    return denial ? refused(id, verdict.risk, denial) : outcome(verdict, result, call.label);
   }
 
   async raise(call: RunningCall, source: Source): Promise<void> {

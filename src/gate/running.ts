@@ -5,7 +5,7 @@ import type { Caller, Scope } from "../trust/scope.ts";
 import type { Fact } from "./case.ts";
 import { decide } from "./decide.ts";
 import { caseOf, factOf, judgementOf, resolved, standingOf, subjectOf, type World } from "./facts.ts";
-import type { Call, CallOptions, Outcome, Tool } from "./tool.ts";
+import type { Call, CallOptions, Outcome, Tool, Verdict } from "./tool.ts";
 
 /** A command that retries a refused connection must not fill the journal. */
 const MOST_DENIALS_JOURNALED = 50;
@@ -21,6 +21,7 @@ export interface Gatehouse {
 
 /** A call that the gate has allowed, as its tool and the mechanisms see it. */
 export class RunningCall implements Call {
+  readonly id: string;
   readonly notes: Call["notes"] = {};
   readonly emit: Call["emit"];
   /** The label of all that it has read. */
@@ -34,12 +35,13 @@ export class RunningCall implements Call {
 
   constructor(
     gate: Gatehouse,
-    readonly id: string,
+    readonly verdict: Verdict,
     readonly caller: Caller,
     readonly tool: Tool,
     readonly facts: readonly Fact[],
     options: CallOptions,
   ) {
+    this.id = verdict.id;
     this.#gate = gate;
     this.#outer = options.signal;
     this.emit = options.emit;

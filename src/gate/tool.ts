@@ -34,6 +34,7 @@ export interface CallOptions {
 
 /** What a tool holds while it runs. */
 export interface Call extends Acting, Pick<CallOptions, "emit"> {
+  readonly verdict: Verdict;
   /** Calls another tool as the same caller, through the gate. */
   dispatch(tool: string, args: unknown, options?: CallOptions): Promise<Outcome>;
   /** Goes into the outcome's record: an exit code, tokens used. Never content. */

@@ -1,13 +1,9 @@
 import * as z from "zod";
 import { RISKS } from "../trust/effects.ts";
-import { parseHostRule } from "../trust/hosts.ts";
 import { compartmentSchema, LEVELS } from "../trust/labels.ts";
+import { flagsSchema, hostRule, toolPattern } from "./grant-flags.ts";
 
 export const httpUrl = z.url({ protocol: /^https?$/, error: "expected a URL that starts with http:// or https://" });
-export const toolPattern = z.string().regex(/^([a-z][a-z0-9_]{0,39})?\*?$/, "expected a tool name, which may end in *");
-export const hostRule = z
-  .string()
-  .refine(parseHostRule, "expected a name, *.name, *, an address or a range, with an optional :port");
 
 const level = z.enum(LEVELS);
 const compartments = z.array(compartmentSchema).default([]);
@@ -48,6 +44,7 @@ export const configSchema = z.strictObject({
   publicUrl: httpUrl.optional(),
   policy: policy.prefault({}),
   labels: z.array(labelRule).default([]),
+  roles: z.record(z.string(), flagsSchema).default({}),
   models: z.record(z.string(), model).default({}),
 });
 

@@ -44,12 +44,14 @@ export interface Labels {
   ofAllIn(folder: string): Label | undefined;
 }
 
-const SECRET_NAME = /^\.env(\..*)?$|^id_(rsa|dsa|ecdsa|ed25519)(_sk)?$|\.(key|p12|pfx|ppk)$|(key|private).*\.pem$/is;
+const SECRET_NAME =
+  /^\.env(\..*)?$|^id_(rsa|dsa|ecdsa|ed25519)(_sk)?$|^ssh_host_.*_key$|\.(key|p12|pfx|ppk)$|(key|private).*\.pem$/is;
 const EXAMPLE_NAME = /(^|[._-])(example|sample|template|dist)([._-]|$)|public|pubkey/i;
 const DEPENDENCY_FOLDER = /\/(node_modules|site-packages|dist-packages|vendor|\.venv)\//;
 
 function builtIn(path: string): Label {
   const name = path.slice(path.lastIndexOf("/") + 1);
+  if (/^\/etc\/g?shadow-?$/.test(path)) return SECRET;
   return SECRET_NAME.test(name) && !EXAMPLE_NAME.test(name) && !DEPENDENCY_FOLDER.test(path) ? SECRET : INTERNAL;
 }
 

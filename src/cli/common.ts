@@ -1,0 +1,67 @@
+// What the command groups share.
+import type { Command } from "commander";
+import type { operate as operateOn } from "../device/operate.ts";
+import { type Home, homeAt } from "../home/home.ts";
+import type { ActionName, InputOf, OutputOf } from "../operator/actions.ts";
+import { oneLine, visible } from "../trust/text.ts";
+
+let homeFlag: string | undefined;
+
+export const setHome = (flag: string | undefined): void => {
+  homeFlag = flag;
+};
+
+export const home = (): Home => homeAt(homeFlag);
+
+/** Performs an operator's action on the home. */
+export async function operate<Name extends ActionName>(
+  action: Name,
+  input: InputOf<Name>,
+  emit?: Parameters<typeof operateOn>[3],
+): Promise<OutputOf<Name>> {
+  return (await import("../device/operate.ts")).operate(home(), action, input, emit);
+}
+
+/** Adds a subcommand, with the example that ends its help. */
+export const command = (parent: Command, syntax: string, description: string, example: string): Command =>
+  parent.command(syntax).description(description).addHelpText("after", `\nExample:\n  ${example}`);
+
+export const JSON_FLAG = ["--json", "print JSON"] as const;
+
+/** Prints lines. Nothing in them can steer the terminal or start a line of its own. */
+export const print = (...lines: string[]): void =>
+  void process.stdout.write(lines.map((line) => `${oneLine(line)}\n`).join(""));
+
+export const warn = (message: string): void => void process.stderr.write(`${visible(message)}\n`);
+
+/** Writes someone else's content: exactly for a pipe, and with escapes spelled out for a terminal. */
+export const printContent = (text: string): void =>
+  void process.stdout.write(process.stdout.isTTY ? visible(text.replaceAll("\r\n", "\n")) : text);
+
+/** JSON in which every hidden character is escaped, so that it is as safe to look at as to parse. */
+export const jsonText = (value: unknown, indent?: number): string =>
+  JSON.stringify(value ?? null, null, indent).replace(/[^\n -~]/gu, (character) =>
+    oneLine(character) === character
+      ? character
+      : character.replace(/[\s\S]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`),
+  );
+
+/** Prints a value as JSON if that was asked for, and else as lines. */
+export function show<T>(options: { json?: boolean }, value: T, lines: (value: T) => string[]): void {
+  if (options.json) process.stdout.write(`${jsonText(value, 2)}\n`);
+  else print(...lines(value));
+}
+
+/** Rows as lines, in aligned columns. */
+export function table(rows: string[][]): string[] {
+  const widths = (rows[0] ?? []).map((_, column) => Math.max(...rows.map((row) => row[column]?.length ?? 0)));
+  return rows.map((row) =>
+    row
+      .map((cell, column) => cell.padEnd(widths[column] ?? 0))
+      .join("  ")
+      .trimEnd(),
+  );
+}
+
+/** For a flag that may be given more than once. */
+export const repeated = (value: string, before: string[] = []): string[] => [...before, value];

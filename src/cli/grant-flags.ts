@@ -1,0 +1,94 @@
+import type { Command } from "commander";
+import type { GrantFlags } from "../home/grant-flags.ts";
+import { typedPath } from "../home/home.ts";
+import { usage } from "../trust/errors.ts";
+import { LIMIT_NAMES, MODES, type Powers } from "../trust/grant.ts";
+import { LEVELS } from "../trust/labels.ts";
+import { repeated, table } from "./common.ts";
+
+export const commaList = (value: string, before: string[] = []): string[] => [
+  ...before,
+  ...value
+    .split(",")
+    .map((item) => item.trim())
+    .filter(Boolean),
+];
+
+function pair(text: string): [string, string] {
+  const at = text.indexOf("=");
+  if (at < 1) throw usage(`"${text}" needs the form NAME=VALUE.`);
+  return [text.slice(0, at), text.slice(at + 1)];
+}
+
+const limits = (value: string, before: object = {}): object => ({
+  ...before,
+  ...Object.fromEntries(
+    commaList(value)
+      .map(pair)
+      .map(([name, amount]) => [name, Number(amount)]),
+  ),
+});
+
+const variable = (value: string, before: object = {}): object => ({ ...before, ...Object.fromEntries([pair(value)]) });
+
+/** The flags that can narrow a grant. `folder` reads a path: one on a peer is not resolved here. */
+export const withNarrowingFlags = (command: Command, folder: (typed: string) => string = String): Command =>
+  command
+    .option("--role <role>", "reader, coder, maintainer, approver, or one from the config")
+    .option("--tools <list>", "tool names, which may end in *", commaList)
+    .option("--read <dir>", "a readable folder (repeatable)", (dir, before?: string[]) => repeated(folder(dir), before))
+    .option("--write <dir>", "a writable folder (repeatable)", (dir, before?: string[]) =>
+      repeated(folder(dir), before),
+    )
+    .option("--hosts <list>", "names, *.names, *, addresses or ranges, each with an optional :port", commaList)
+    .option("--models <list>", "models from the config", commaList)
+    .option("--peers <list>", "peers that it may hand work to", commaList)
+    .option("--commands <list>", "the only programs that commands may start", commaList)
+    .option("--units <list>", "systemd units that it may read or restart", commaList)
+    .option("--devices <list>", "device nodes that commands may open", commaList)
+    .option("--limits <list>", `NAME=NUMBER, of ${LIMIT_NAMES.join(", ")}`, limits)
+    .option("--clearance <level>", LEVELS.join(", "))
+    .option("--compartments <list>", "compartments that it is cleared for", commaList)
+    .option("--mode <mode>", MODES.join(", "))
+    .option("--expires <time>", "how long it lasts, such as 8h");
+
+/** The flags of a grant on this device. */
+export const withGrantFlags = (command: Command): Command =>
+  withNarrowingFlags(command, typedPath)
+    .option("--tool-folders <list>", "read-only folders of programs, for commands", (list, before?: string[]) =>
+      commaList(list, before).map(typedPath),
+    )
+    .option("--env <name=value>", "a variable for commands (repeatable)", variable);
+
+const KEYS = [
+  "role",
+  "tools",
+  "read",
+  "write",
+  "hosts",
+  "models",
+  "peers",
+  "commands",
+  "units",
+  "devices",
+  "limits",
+  "clearance",
+  "compartments",
+  "mode",
+  "expires",
+  "toolFolders",
+  "env",
+] satisfies (keyof GrantFlags)[];
+
+/** Picks a grant's flags out of a command's options. */
+export const grantFlagsOf = (options: GrantFlags): GrantFlags =>
+  Object.fromEntries(KEYS.filter((key) => options[key] !== undefined).map((key) => [key, options[key]]));
+
+export function powersLines(powers: Partial<Powers>): string[] {
+  const rows = Object.entries(powers).map(([key, value]) => {
+    if (key === "expires") return [key, new Date(Number(value)).toISOString()];
+    if (typeof value !== "object") return [key, String(value ?? "")];
+    return [key, (Array.isArray(value) ? value : Object.entries(value).map((entry) => entry.join("="))).join(", ")];
+  });
+  return table(rows.filter(([, value]) => value).map(([key, value = ""]) => [`  ${key}`, value]));
+}

@@ -1,0 +1,82 @@
+import { buffer } from "node:stream/consumers";
+import type { Command } from "commander";
+import { decodeText, readText } from "../home/files.ts";
+import type { GrantFlags } from "../home/grant-flags.ts";
+import { typedPath } from "../home/home.ts";
+import { usage } from "../trust/errors.ts";
+import { command, JSON_FLAG, operate, print, show, table, warn } from "./common.ts";
+import { grantFlagsOf, powersLines, withGrantFlags } from "./grant-flags.ts";
+
+/** A JWK as `postern id` prints it, or the key set that a device publishes. */
+export async function readKeyFile(file: string): Promise<unknown> {
+  const text = file === "-" ? decodeText(await buffer(process.stdin)) : readText(typedPath(file));
+  const make = "Make it on the peer with: postern id > FILE";
+  if (text === undefined) throw usage(`There is no file ${file}. ${make}`);
+  try {
+    const value = JSON.parse(text);
+    return value.keys?.length === 1 ? value.keys[0] : value;
+  } catch {
+    throw usage(`${file} is not a JWK: it is not valid JSON. ${make}`);
+  }
+}
+
+export function peerCommands(program: Command): void {
+  const peer = command(program, "peer", "Pin, list and remove other devices' keys.", "postern peer list");
+
+  command(peer, "add <name>", "Pin a key. That alone grants nothing.", "postern peer add laptop --key laptop.jwk")
+    .requiredOption("--key <file>", "the peer's `postern id`, or - for stdin")
+    .option("--url <url>", "where the peer serves, if this device will call it")
+    .action(async (name: string, options: { key: string; url?: string }) => {
+      const { kid, url } = await operate("peerAdd", { name, key: await readKeyFile(options.key), url: options.url });
+      const next = url ? `postern call ${name} whoami` : `postern grant ${name} --role reader --read DIR`;
+      print(`Pinned ${name} as ${kid}.`, `Next: ${next}`);
+    });
+
+  command(peer, "list", "List the pinned peers.", "postern peer list --json")
+    .option(...JSON_FLAG)
+    .action(async (options) =>
+      show(options, await operate("peerList", {}), (peers) =>
+        peers.length === 0
+          ? ["No peer is pinned. Pin one with: postern peer add NAME --key FILE"]
+          : table([
+              ["NAME", "KEY", "GRANT", "ADDRESS"],
+              ...peers.map(({ name, kid, grant, expired, url }) => [
+                name,
+                kid,
+                expired ? "expired" : (grant?.mode ?? "none"),
+                url ?? "",
+              ]),
+            ]),
+      ),
+    );
+
+  command(peer, "remove <name>", "Forget a peer and its grant.", "postern peer remove laptop").action(
+    async (name: string) => {
+      await operate("peerRemove", { name });
+      print(`Removed ${name}.`);
+    },
+  );
+
+  withGrantFlags(
+    command(
+      program,
+      "grant <name>",
+      "Sign a peer's grant, in place of its last one.",
+      "postern grant laptop --role coder --write ~/app --hosts docs.example.com",
+    ),
+  )
+    .option("--add", "add to the present grant")
+    .option(...JSON_FLAG)
+    .action(async (name: string, options: GrantFlags & { add?: boolean; json?: boolean }) => {
+      const { powers, warnings } = await operate("grant", { name, add: options.add, flags: grantFlagsOf(options) });
+      show(options, powers, () => [`${name} now holds:`, ...powersLines(powers)]);
+      for (const warning of warnings) warn(`Warning: ${warning}`);
+    });
+
+  command(program, "revoke <name>", "Withdraw a peer's grant. Its key stays pinned.", "postern revoke laptop").action(
+    async (name: string) => {
+      await operate("revoke", { name });
+      print(`${name} holds nothing now.`);
+    },
+  );
+}

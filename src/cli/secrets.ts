@@ -1,0 +1,43 @@
+import { buffer } from "node:stream/consumers";
+import type { Command } from "commander";
+import { decodeText } from "../home/files.ts";
+import { SHORTEST_REDACTED } from "../home/secrets.ts";
+import { command, JSON_FLAG, operate, print, show, warn } from "./common.ts";
+import { promptHidden } from "./prompt.ts";
+
+export function secretCommands(program: Command): void {
+  const secret = command(
+    program,
+    "secret",
+    "Store keys that callers use and never see.",
+    "postern secret set cloud-key < key.txt",
+  );
+
+  command(
+    secret,
+    "set <name>",
+    "Store a secret read from stdin, less one final line break.",
+    "postern secret set cloud-key < key.txt",
+  ).action(async (name: string) => {
+    const typed = process.stdin.isTTY
+      ? await promptHidden(`Value of ${name}: `)
+      : decodeText(await buffer(process.stdin));
+    const value = typed.replace(/(\r\n|\n|\r)$/, "");
+    await operate("secretSet", { name, value });
+    print(`Stored ${name}.`);
+    if (value !== value.trim()) warn("Warning: it starts or ends with white space, which was kept.");
+    if (value.length < SHORTEST_REDACTED)
+      warn(`Warning: it is under ${SHORTEST_REDACTED} characters, too short to redact.`);
+  });
+
+  command(secret, "list", "List the secrets' names.", "postern secret list")
+    .option(...JSON_FLAG)
+    .action(async (options) => show(options, await operate("secretList", {}), (names) => names));
+
+  command(secret, "remove <name>", "Delete a secret.", "postern secret remove cloud-key").action(
+    async (name: string) => {
+      await operate("secretRemove", { name });
+      print(`Removed ${name}.`);
+    },
+  );
+}

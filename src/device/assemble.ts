@@ -1,0 +1,55 @@
+// Builds a device's parts around one gate. The caller holds the home's lock.
+import { Gate } from "../gate/gate.ts";
+import { Postures } from "../gate/posture.ts";
+import { Clock } from "../home/clock.ts";
+import { ConfigFile } from "../home/config.ts";
+import { realPath } from "../home/files.ts";
+import { type Home, loadIdentity } from "../home/home.ts";
+import { Pins } from "../home/pins.ts";
+import { Secrets } from "../home/secrets.ts";
+import { Journal } from "../journal/journal.ts";
+import type { Parts } from "../operator/parts.ts";
+import { NO_POWERS, type Powers } from "../trust/grant.ts";
+import { OPERATOR } from "../trust/scope.ts";
+import { equip } from "./equip.ts";
+
+/** `postern ask` on the device may attach any file outside the home. The model's clearance still filters. */
+const OPERATOR_POWERS: Powers = {
+  ...NO_POWERS,
+  tools: ["model_query"],
+  read: ["/"],
+  models: ["*"],
+  clearance: "secret",
+  compartments: ["*"],
+};
+
+export interface Device extends Parts {
+  /** Ends all that runs, and closes the journal. */
+  close(): Promise<void>;
+}
+
+export function assemble(home: Home): Device {
+  const identity = loadIdentity(home);
+  const config = new ConfigFile(home);
+  const clock = new Clock();
+  const secrets = new Secrets(home);
+  const pins = new Pins(home, identity.jwk);
+  const postures = new Postures(home);
+  const journal = new Journal(home, clock, (entry) => secrets.redactJson(entry));
+  const grantOf = (root: string): Powers | undefined => (root === OPERATOR.root ? OPERATOR_POWERS : pins.powers(root));
+  const gate = new Gate(
+    { home: home.dir, config, postures, grantOf, resolve: realPath, now: () => clock.now() },
+    journal,
+  );
+
+  const core = { home, identity, config, clock, secrets, pins, postures, journal, gate };
+  const { stop, ...equipment } = equip(core);
+  return {
+    ...core,
+    ...equipment,
+    async close() {
+      await stop();
+      await journal.close();
+    },
+  };
+}

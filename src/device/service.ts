@@ -1,0 +1,84 @@
+// Starts, reloads and stops the service.
+import { once } from "node:events";
+import type { Server } from "node:http";
+import { serveControl } from "../doors/control.ts";
+import { listen } from "../doors/listen.ts";
+import type { Home } from "../home/home.ts";
+import { lockOrConnect } from "../home/lock.ts";
+import { log } from "../home/log.ts";
+import type { Parts } from "../operator/parts.ts";
+import { Failure, messageOf } from "../trust/errors.ts";
+import { VERSION } from "../trust/version.ts";
+import { assemble, type Device } from "./assemble.ts";
+
+const DRAIN_MS = 5000;
+/** How often the config is looked at, and running work is checked for an expired grant, when no call prompts it. */
+const REVIEW_MS = 2000;
+
+export interface Service {
+  parts: Parts;
+  /** Takes no new request, gives those under way a moment to finish, and ends the rest. */
+  stop(): Promise<void>;
+}
+
+/** Either the whole service starts, or nothing of it is left. */
+export async function startService(home: Home, flags: { host?: string; port?: number }): Promise<Service> {
+  const holder = await lockOrConnect(home);
+  if ("service" in holder) {
+    holder.service.destroy();
+    throw new Failure(
+      "home_locked",
+      `postern is already serving ${home.dir}. Stop that one, or use another --home.`,
+      2,
+    );
+  }
+  let device: Device | undefined;
+  const close = async (): Promise<void> => {
+    try {
+      await device?.close();
+    } finally {
+      holder.lock.release();
+    }
+  };
+  try {
+    const parts = assemble(home);
+    device = parts;
+    const server = await listen(parts, { ...parts.config.current.listen, ...flags });
+    holder.lock.serve((socket) => serveControl(parts, socket));
+    parts.journal.note({ kind: "service", event: "start", detail: { version: VERSION, url: parts.url } });
+    const watching = watch(parts);
+    return {
+      parts,
+      async stop() {
+        clearInterval(watching);
+        await drain(server);
+        parts.journal.note({ kind: "service", event: "stop" });
+        await close();
+      },
+    };
+  } catch (error) {
+    await close();
+    throw error;
+  }
+}
+
+function watch({ config, gate, journal }: Parts): NodeJS.Timeout {
+  const review = (): void => void gate.review().catch((error) => log("error", messageOf(error)));
+  config.onChange = () => {
+    if (config.fault) log("warn", `The last good config stays in force. ${config.fault}`);
+    else log("info", "Reloaded the config.");
+    journal.note({ kind: "service", event: config.fault ? "config refused" : "config reloaded" });
+    review();
+  };
+  return setInterval(() => {
+    config.refresh();
+    review();
+  }, REVIEW_MS);
+}
+
+async function drain(server: Server): Promise<void> {
+  const sweep = setInterval(() => server.closeIdleConnections(), 20);
+  await once(server.close(), "close", { signal: AbortSignal.timeout(DRAIN_MS) }).catch(() => {});
+  clearInterval(sweep);
+  server.closeAllConnections();
+}

@@ -1,0 +1,104 @@
+// Who is calling? Verifies each message, and signs its answer.
+import type { KeyObject } from "node:crypto";
+import type { Context } from "hono";
+import type { Parts } from "../operator/parts.ts";
+import { Failure } from "../trust/errors.ts";
+import { parseJson } from "../trust/json.ts";
+import type { Caller } from "../trust/scope.ts";
+import { type Claim, claimOf, type RequestHead, signResponse, verifyClaim, verifyDigest } from "../trust/signature.ts";
+import { HOW_TO_GET_IN } from "./card.ts";
+import type { Freshness } from "./freshness.ts";
+import { problem } from "./problem.ts";
+
+/** A request that was let in. */
+export interface Admitted {
+  caller: Caller;
+  request: Request;
+  /** Fails with `json_invalid` or `json_too_deep`, which each door words in its own protocol. */
+  json(): unknown;
+}
+
+/** A door turns a request into calls of the gate. */
+export type Door = (admitted: Admitted) => Response | Promise<Response>;
+
+const utf8 = new TextDecoder();
+
+export class Admission {
+  constructor(
+    private readonly parts: Parts,
+    private readonly freshness: Freshness,
+  ) {}
+
+  /** The route handler that puts a door behind admission. */
+  guard(door: Door): (c: Context) => Promise<Response> {
+    return async (c) => {
+      const head: RequestHead = { method: c.req.method, url: new URL(c.req.url), headers: c.req.header() };
+      let signed: { caller: Caller; claim: Claim; body: Uint8Array };
+      try {
+        signed = await this.#verify(head, c.req.raw);
+      } catch (error) {
+        if (!(error instanceof Failure)) throw error;
+        const detail = error.code === "signature_invalid" ? error.message : `${error.message} ${HOW_TO_GET_IN}`;
+        return problem(401, error.code, detail);
+      }
+      const { caller, claim, body } = signed;
+      const json = (): unknown => parseJson(utf8.decode(body));
+      return this.#sign(head, this.#refusal(head, caller, claim) ?? (await door({ caller, request: c.req.raw, json })));
+    };
+  }
+
+  /** The body is read only once the head is known to come from a pinned key. */
+  async #verify(head: RequestHead, request: Request): Promise<{ caller: Caller; claim: Claim; body: Uint8Array }> {
+    const claim = claimOf(head);
+    const { caller, key } = this.#identify(claim.keyid);
+    verifyClaim(claim, key);
+    const body = new Uint8Array(await request.arrayBuffer());
+    verifyDigest(head.headers, body);
+    return {
+      caller: { ...caller, proof: { base: claim.base, signature: claim.signature.toString("base64") } },
+      claim,
+      body,
+    };
+  }
+
+  #identify(keyid: string): { caller: Caller; key: KeyObject } {
+    const { pins } = this.parts;
+    const [peer, key] = [pins.withKid(keyid), pins.publicKey(keyid)];
+    if (!peer || !key) throw new Failure("key_unknown", "Your key is not pinned on this device.");
+    return { caller: { name: peer.name, root: keyid, id: keyid, narrowed: [] }, key };
+  }
+
+  #refusal({ headers }: RequestHead, caller: Caller, { keyid, nonce }: Claim): Response | undefined {
+    const { kid } = this.parts.identity.jwk;
+    if (headers["postern-audience"] !== kid) {
+      return problem(401, "audience_wrong", `The message is for another device. This one's key is ${kid}.`);
+    }
+    switch (this.freshness.spend(caller.root, headers["postern-epoch"] ?? "", `${keyid} ${nonce}`)) {
+      case "epoch_stale":
+        return problem(401, "epoch_stale", "Sign again with the same nonce and this answer's Postern-Epoch.");
+      case "replayed":
+        return problem(401, "replayed", "This nonce was used before. Each message needs a new one.");
+      case "full": {
+        const wait = String(this.freshness.secondsLeft);
+        return problem(429, "too_many_messages", `Your key has sent its share for now. Wait ${wait} s.`, {
+          "retry-after": wait,
+        });
+      }
+    }
+    if (this.parts.gate.scopeOf(caller)) return undefined;
+    const next = `The operator can sign one with: postern grant ${caller.name} --role reader --read DIR`;
+    return problem(403, "grant_missing", `Your key is pinned, but its grant is missing, revoked or expired. ${next}`);
+  }
+
+  async #sign(request: RequestHead, response: Response): Promise<Response> {
+    const { status } = response;
+    const headers: Record<string, string> = {
+      ...Object.fromEntries(response.headers),
+      "postern-epoch": this.freshness.epoch,
+    };
+    const streamed = headers["content-type"]?.startsWith("text/event-stream");
+    const body = streamed ? undefined : new Uint8Array(await response.arrayBuffer());
+    signResponse(this.parts.identity, { status, headers, request }, body);
+    return new Response(body ? (body.length > 0 ? body : null) : response.body, { status, headers });
+  }
+}

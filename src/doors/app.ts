@@ -1,0 +1,68 @@
+// The device's routes, as a function from Request to Response.
+import os from "node:os";
+import { Hono } from "hono";
+import { log } from "../home/log.ts";
+import type { Parts } from "../operator/parts.ts";
+import { codeOf } from "../trust/errors.ts";
+import { Admission, type Door } from "./admit.ts";
+import { HOW_TO_GET_IN, signedCard } from "./card.ts";
+import { Freshness } from "./freshness.ts";
+import { chatDoor, modelsDoor } from "./openai.ts";
+import { ownHostOnly, smallBodyOnly } from "./perimeter.ts";
+import { problem } from "./problem.ts";
+
+/** A door whose SDK is loaded by the first request, so that a device pays only for those that it uses. */
+function onFirstUse(open: () => Promise<Door>): Door {
+  let door: Promise<Door> | undefined;
+  return async (admitted) => {
+    door ??= open();
+    return (await door)(admitted);
+  };
+}
+
+export function createApp(parts: Parts, tls: boolean): Hono {
+  const { config, identity } = parts;
+  const freshness = new Freshness();
+  const admission = new Admission(parts, freshness);
+
+  let signed: { of: unknown; card: object } | undefined;
+  const card = (): object => {
+    config.refresh();
+    const { name = os.hostname(), publicUrl = parts.url ?? "" } = config.current;
+    if (signed?.of !== config.current)
+      signed = { of: config.current, card: signedCard(identity, name, publicUrl.replace(/\/+$/, "")) };
+    return signed.card;
+  };
+
+  const app = new Hono();
+  app.use(async (c, next) => {
+    await next();
+    if (!c.res.headers.has("postern-epoch")) c.res.headers.set("postern-epoch", freshness.epoch);
+  });
+  app.use(
+    ownHostOnly(tls, () => config.current.publicUrl),
+    smallBodyOnly,
+  );
+
+  app.get("/", (c) =>
+    c.text(`${HOW_TO_GET_IN.replace(/\. /g, ".\n")}\nThe agent card is at /.well-known/agent-card.json.\n`),
+  );
+  app.get("/healthz", (c) => c.text("ok\n"));
+  app.get("/.well-known/agent-card.json", (c) => c.json(card()));
+  app.get("/.well-known/jwks.json", (c) => c.json({ keys: [identity.jwk] }));
+
+  app.all("/mcp", admission.guard(onFirstUse(async () => (await import("./mcp.ts")).mcpDoor(parts))));
+  app.post("/a2a", admission.guard(onFirstUse(async () => (await import("./a2a.ts")).a2aDoor(parts, card))));
+  app.post("/v1/chat/completions", admission.guard(chatDoor(parts)));
+  app.get("/v1/models", admission.guard(modelsDoor(parts)));
+
+  const notFound = (): Response =>
+    problem(404, "not_found", "There is nothing here for that method. GET / says what there is.");
+  for (const guarded of ["/a2a", "/v1/*"]) app.all(guarded, admission.guard(notFound));
+  app.notFound(notFound);
+  app.onError((error) => {
+    if (codeOf(error) !== "ECONNRESET") log("error", `A request failed: ${error.stack}`);
+    return problem(500, "internal", "The device failed to answer. Its log has the cause.");
+  });
+  return app;
+}

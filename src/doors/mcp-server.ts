@@ -1,0 +1,58 @@
+// What an MCP server of this device answers. It only translates: the gate judges each call.
+import { type Tool as McpTool, Server, type ServerContext } from "@modelcontextprotocol/server";
+import * as z from "zod";
+import type { Gate } from "../gate/gate.ts";
+import type { CallOptions, Tool } from "../gate/tool.ts";
+import type { Caller } from "../trust/scope.ts";
+import { VERSION } from "../trust/version.ts";
+
+/** One request's caller. The SDK carries it from the door to the handler as `authInfo.extra`. */
+export type Exchange = { caller: Caller };
+
+const exchangeOf = (context: ServerContext): Exchange => context.http?.authInfo?.extra as Exchange;
+
+const definitions = new WeakMap<Tool, McpTool>();
+
+export function definitionOf(tool: Tool): McpTool {
+  let definition = definitions.get(tool);
+  if (!definition) {
+    const { $schema: _, ...schema } = z.toJSONSchema(tool.input, { io: "input" });
+    const { name, description, readOnly = false } = tool;
+    definition = {
+      name,
+      description,
+      inputSchema: schema as McpTool["inputSchema"],
+      annotations: { readOnlyHint: readOnly },
+    };
+    definitions.set(tool, definition);
+  }
+  return definition;
+}
+
+function optionsOf({ mcpReq: { signal, notify, _meta } }: ServerContext): CallOptions {
+  const progressToken = _meta?.progressToken;
+  if (progressToken === undefined) return { signal };
+  let count = 0;
+  return {
+    signal,
+    async emit(event) {
+      if ("chunk" in event) return;
+      const params = { progressToken, ...event, progress: event.progress ?? ++count };
+      await notify({ method: "notifications/progress", params }).catch(() => {});
+    },
+  };
+}
+
+/** The low-level Server, because McpServer would answer unknown tools and bad arguments before the gate saw them. */
+export function mcpServer(gate: Gate, instructions?: string): Server {
+  const server = new Server({ name: "postern", version: VERSION }, { capabilities: { tools: {} }, instructions });
+  server.setRequestHandler("tools/list", async (_, context) => {
+    const held = await gate.held(exchangeOf(context).caller);
+    return { tools: held.filter(({ unlisted }) => !unlisted).map(definitionOf) };
+  });
+  server.setRequestHandler("tools/call", async ({ params }, context) => {
+    const { result } = await gate.call(exchangeOf(context).caller, params.name, params.arguments, optionsOf(context));
+    return result;
+  });
+  return server;
+}

@@ -1,0 +1,54 @@
+// A grant's flags, as the operator types them or writes them in a role.
+import * as z from "zod";
+import { usage } from "../trust/errors.ts";
+import { LIMIT_NAMES, MODES } from "../trust/grant.ts";
+import { parseHostRule } from "../trust/hosts.ts";
+import { compartmentSchema, LEVELS } from "../trust/labels.ts";
+
+const UNITS: Record<string, number> = { s: 1e3, m: 60e3, h: 3600e3, d: 86_400e3, w: 604_800e3 };
+const DURATION = /^(\d{1,6}(?:\.\d+)?) ?([smhdw])$/;
+
+export const duration = z.string().regex(DURATION, "expected a time such as 90s, 30m, 8h or 7d");
+
+export function milliseconds(text: string): number {
+  const [, count, unit = ""] = DURATION.exec(text) ?? [];
+  if (!count) throw usage(`"${text}" is not a length of time. Write it like 90s, 30m, 8h or 7d.`);
+  return Number(count) * (UNITS[unit] ?? 0);
+}
+
+export const toolPattern = z
+  .string()
+  .regex(/^(\*|[a-z][a-z0-9_]{0,39}\*?)$/, "expected a tool name, which may end in *");
+
+export const hostRule = z
+  .string()
+  .refine(
+    parseHostRule,
+    "expected a name, *.name, *, an address or a range, with an optional :port and no scheme or path",
+  );
+
+const names = z.array(z.string().min(1));
+const paths = z.array(z.string().regex(/^(\/|~(\/|$))/, "expected a path that starts with / or ~/"));
+
+export const flagsSchema = z
+  .strictObject({
+    tools: z.array(toolPattern),
+    read: paths,
+    write: paths,
+    hosts: z.array(hostRule),
+    models: names,
+    peers: names,
+    commands: names,
+    units: names,
+    devices: z.array(z.string().startsWith("/dev/")),
+    toolFolders: paths,
+    env: z.record(z.string().regex(/^[A-Za-z_]\w*$/), z.string()),
+    limits: z.partialRecord(z.enum(LIMIT_NAMES), z.number().positive()),
+    clearance: z.enum(LEVELS),
+    compartments: z.array(compartmentSchema),
+    mode: z.enum(MODES),
+    expires: duration,
+  })
+  .partial();
+
+export type GrantFlags = z.infer<typeof flagsSchema> & { role?: string };

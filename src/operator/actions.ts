@@ -1,0 +1,27 @@
+// Everything that the operator can do to a device. Input and output are JSON, to pass through the control socket.
+import { usage } from "../trust/errors.ts";
+import * as ask from "./ask.ts";
+import * as grants from "./grants.ts";
+import type { Channel, Parts } from "./parts.ts";
+import * as peers from "./peers.ts";
+import * as posture from "./posture.ts";
+import * as secrets from "./secrets.ts";
+
+const ACTIONS = {
+  ...ask.actions,
+  ...grants.actions,
+  ...peers.actions,
+  ...posture.actions,
+  ...secrets.actions,
+};
+
+export type ActionName = keyof typeof ACTIONS;
+export type InputOf<Name extends ActionName> = Parameters<(typeof ACTIONS)[Name]>[1];
+export type OutputOf<Name extends ActionName> = Awaited<ReturnType<(typeof ACTIONS)[Name]>>;
+
+export async function perform(parts: Parts, name: string, input: unknown, channel: Channel): Promise<unknown> {
+  if (!Object.hasOwn(ACTIONS, name)) throw usage("The running service is older than this command. Restart it.");
+  parts.config.refresh();
+  const action = ACTIONS[name as ActionName] as (parts: Parts, input: unknown, channel: Channel) => unknown;
+  return action(parts, input, channel);
+}

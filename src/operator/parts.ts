@@ -1,0 +1,47 @@
+import type { Gate } from "../gate/gate.ts";
+import type { Postures } from "../gate/posture.ts";
+import type { Clock } from "../home/clock.ts";
+import type { ConfigFile } from "../home/config.ts";
+import type { Home } from "../home/home.ts";
+import type { Pins } from "../home/pins.ts";
+import type { Secrets } from "../home/secrets.ts";
+import type { Journal } from "../journal/journal.ts";
+import type { Tasks } from "../tasks/tasks.ts";
+import type { Identity } from "../trust/keys.ts";
+
+/** The gate, and what it stands on. */
+export interface Core {
+  home: Home;
+  identity: Identity;
+  config: ConfigFile;
+  clock: Clock;
+  pins: Pins;
+  secrets: Secrets;
+  journal: Journal;
+  postures: Postures;
+  gate: Gate;
+}
+
+/** The mechanisms and the long work behind the gate. */
+export interface Equipment {
+  tasks: Tasks;
+}
+
+/** An assembled device, as the operator's actions and the doors see it. */
+export interface Parts extends Core, Equipment {
+  /** Where the service listens. Absent while a command holds the home without one. */
+  url?: string;
+}
+
+/** How a long action talks to whoever started it. */
+export interface Channel {
+  emit(event: unknown): void;
+  signal: AbortSignal;
+}
+
+/** Ends an action that changed something: once this resolves, the change holds for running work and is on record. */
+export async function changed(parts: Parts, action: string, detail: Record<string, unknown>): Promise<void> {
+  await parts.gate.review();
+  // The journal logs its own failure. A full disk must not keep the operator from shutting someone out.
+  await parts.journal.append({ kind: "operator", action, detail }).catch(() => {});
+}

@@ -1,0 +1,55 @@
+import { httpUrl } from "../home/config-schema.ts";
+import { checkedName } from "../home/home.ts";
+import type { Peer } from "../home/pins.ts";
+import { usage } from "../trust/errors.ts";
+import type { Powers } from "../trust/grant.ts";
+import { checkedJwk, type PublicJwk } from "../trust/keys.ts";
+import { changed, type Parts } from "./parts.ts";
+
+export interface PeerSummary {
+  name: string;
+  kid: string;
+  url?: string;
+  grant?: Powers;
+  expired: boolean;
+}
+
+function summary({ pins, clock }: Parts, { name, key, url }: Peer): PeerSummary {
+  const grant = pins.powers(key.kid);
+  return { name, kid: key.kid, url, grant, expired: (grant?.expires ?? Infinity) <= clock.now() };
+}
+
+/** Refuses a pin that would replace a key, or give one key two names. */
+export function checkPin({ pins }: Parts, name: string, key: PublicJwk): void {
+  if (["operator", "all"].includes(checkedName("peer", name)))
+    throw usage(`The name "${name}" is reserved. Pick another.`);
+  const [sameName, sameKey] = [pins.find(name), pins.withKid(key.kid)];
+  if (sameName && sameName !== sameKey) {
+    throw usage(`${name} is pinned to another key. If it was really replaced, first run: postern peer remove ${name}`);
+  }
+  if (sameKey && sameName !== sameKey) throw usage(`That key is already pinned as ${sameKey.name}.`);
+}
+
+export const actions = {
+  /** Pinning the same key again changes only the address. */
+  async peerAdd(parts: Parts, input: { name: string; key: unknown; url?: string }): Promise<PeerSummary> {
+    const [name, key] = [input.name, checkedJwk(input.key)];
+    checkPin(parts, name, key);
+    if (input.url !== undefined && !httpUrl.safeParse(input.url).success) {
+      throw usage(`"${input.url}" is not an address. Give one like http://127.0.0.1:7717.`);
+    }
+    const before = parts.pins.find(name);
+    const peer = { ...before, name, key, url: input.url ? new URL(input.url).origin : before?.url };
+    parts.pins.save(peer);
+    await changed(parts, "peer add", { name, key: key.x, url: peer.url });
+    return summary(parts, peer);
+  },
+
+  peerList: (parts: Parts, _: object): PeerSummary[] => parts.pins.all().map((peer) => summary(parts, peer)),
+
+  /** The posture stays, so that removing and pinning a key again does not wash it. */
+  async peerRemove(parts: Parts, { name }: { name: string }): Promise<void> {
+    parts.pins.remove(parts.pins.named(name).name);
+    await changed(parts, "peer remove", { name });
+  },
+};

@@ -1,0 +1,13 @@
+import type { Posture } from "../gate/posture.ts";
+import { changed, type Parts } from "./parts.ts";
+
+export const actions = {
+  /** Returns the posture as it was. */
+  async postureReset(parts: Parts, { name }: { name: string }): Promise<Posture> {
+    const root = parts.pins.named(name).key.kid;
+    const before = parts.postures.of(root);
+    parts.postures.reset(root);
+    await changed(parts, "posture reset", { name, label: before.label, untrusted: before.untrusted });
+    return before;
+  },
+};

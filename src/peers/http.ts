@@ -1,0 +1,50 @@
+import { once } from "node:events";
+import http from "node:http";
+import https from "node:https";
+import { Readable } from "node:stream";
+import type { Fields } from "../trust/signature.ts";
+
+export interface Outgoing {
+  method: string;
+  url: URL;
+  headers: Fields;
+  body: Uint8Array;
+  signal?: AbortSignal | null;
+  agent?: http.Agent;
+}
+
+/** One HTTP exchange. Node's own `fetch` takes no agent, so it can neither pin a key nor use a proxy. */
+export async function exchange({ url, body, signal, ...options }: Outgoing): Promise<http.IncomingMessage> {
+  const request = (url.protocol === "https:" ? https : http).request(url, { ...options, signal: signal ?? undefined });
+  const [response] = await once(request.end(body), "response");
+  request.on("error", (error) => response.destroy(error));
+  return response;
+}
+
+export const fieldsOf = ({ headers }: http.IncomingMessage): Fields =>
+  Object.fromEntries(Object.entries(headers).map(([name, value = ""]) => [name, [value].flat().join(", ")]));
+
+export function responseOf(incoming: http.IncomingMessage, body?: Uint8Array): Response {
+  const status = incoming.statusCode ?? 502;
+  const content = [204, 205, 304].includes(status) ? null : (body ?? (Readable.toWeb(incoming) as ReadableStream));
+  return new Response(content, { status, headers: fieldsOf(incoming) });
+}
+
+export async function outgoingOf(input: string | URL | Request, init?: RequestInit): Promise<Outgoing> {
+  const request = new Request(input, { ...init, signal: null });
+  return {
+    method: request.method,
+    url: new URL(request.url),
+    headers: Object.fromEntries(request.headers),
+    body: typeof init?.body === "string" ? Buffer.from(init.body) : new Uint8Array(await request.arrayBuffer()),
+    signal: init?.signal ?? (input instanceof Request ? input.signal : undefined),
+  };
+}
+
+/** A `fetch` through an agent. It follows no redirect. */
+export const fetchThrough =
+  (agentFor: (url: URL) => http.Agent | undefined | Promise<http.Agent | undefined>): typeof fetch =>
+  async (input, init) => {
+    const outgoing = await outgoingOf(input, init);
+    return responseOf(await exchange({ ...outgoing, agent: await agentFor(outgoing.url) }));
+  };
