@@ -2,15 +2,20 @@
 import { Models } from "../models/models.ts";
 import type { Core, Equipment } from "../operator/parts.ts";
 import { fetchThrough } from "../peers/http.ts";
+import { Jobs } from "../sandbox/jobs.ts";
+import { Sandbox } from "../sandbox/sandbox.ts";
 import { Tasks } from "../tasks/tasks.ts";
 import { fileRead } from "../tools/file-read.ts";
 import { fileWrite } from "../tools/file-write.ts";
+import { jobCancel } from "../tools/job-cancel.ts";
+import { jobRead } from "../tools/job-read.ts";
 import { modelChat } from "../tools/model-chat.ts";
 import { modelQuery } from "../tools/model-query.ts";
+import { shellExec } from "../tools/shell-exec.ts";
 import { whoami } from "../tools/whoami.ts";
 import { Workspace } from "../workspace/workspace.ts";
 
-export function equip({ gate, config, secrets }: Core): Equipment & { stop(): Promise<void> } {
+export function equip({ home, clock, gate, config, secrets }: Core): Equipment & { stop(): Promise<void> } {
   const { registry } = gate;
   registry.set("gate", [whoami(gate)]);
 
@@ -28,11 +33,21 @@ export function equip({ gate, config, secrets }: Core): Equipment & { stop(): Pr
   };
   registry.set("models", [modelQuery(relay), modelChat(relay)]);
 
+  const closed = (socket: { destroy(): unknown }): void => void socket.destroy();
+  const sandbox = new Sandbox(home, () => config.labels, { accept: closed, forward: closed });
+  const jobs = new Jobs(home, sandbox, () => clock.now());
+  gate.onReview(() => sandbox.review());
+  registry.set("commands", [shellExec(jobs), jobRead(jobs), jobCancel(jobs)]);
+
   const tasks = new Tasks(gate);
   registry.set("tasks", [tasks.tool()]);
 
   return {
+    sandbox,
+    jobs,
     tasks,
-    async stop() {},
+    async stop() {
+      await sandbox.close();
+    },
   };
 }

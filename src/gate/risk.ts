@@ -1,5 +1,6 @@
 import { higherRisk, RISKS, type Risk } from "../trust/effects.ts";
 import { rank } from "../trust/labels.ts";
+import { isProtected } from "../trust/protected.ts";
 import type { Fact } from "./case.ts";
 
 export const MEANING: Record<Risk, string> = {
@@ -18,6 +19,7 @@ export interface Score {
 const LEAST: Partial<Record<Fact["kind"], Risk>> = { write: "R1", act: "R1", peer: "R2" };
 
 function riskOf(fact: Fact): Risk {
+  if (fact.kind === "write" && isProtected(fact.path)) return "R3";
   const risk = higherRisk(fact.risk ?? "R0", fact.unjudged ? "R1" : (LEAST[fact.kind] ?? "R0"));
   const changesConfidential = fact.kind === "write" && fact.label && rank(fact.label.level) >= rank("confidential");
   return changesConfidential ? (RISKS[RISKS.indexOf(risk) + 1] ?? "R3") : risk;

@@ -6,6 +6,8 @@ import type { Home } from "../home/home.ts";
 import type { Pins } from "../home/pins.ts";
 import type { Secrets } from "../home/secrets.ts";
 import type { Journal } from "../journal/journal.ts";
+import type { Jobs } from "../sandbox/jobs.ts";
+import type { Sandbox } from "../sandbox/sandbox.ts";
 import type { Tasks } from "../tasks/tasks.ts";
 import type { Identity } from "../trust/keys.ts";
 
@@ -24,6 +26,8 @@ export interface Core {
 
 /** The mechanisms and the long work behind the gate. */
 export interface Equipment {
+  sandbox: Sandbox;
+  jobs: Jobs;
   tasks: Tasks;
 }
 

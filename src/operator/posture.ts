@@ -6,7 +6,10 @@ export const actions = {
   async postureReset(parts: Parts, { name }: { name: string }): Promise<Posture> {
     const root = parts.pins.named(name).key.kid;
     const before = parts.postures.of(root);
+    // What commands stored under the old posture goes before any command can start under the new one.
+    const emptied = parts.sandbox.reset(root);
     parts.postures.reset(root);
+    await emptied;
     await changed(parts, "posture reset", { name, label: before.label, untrusted: before.untrusted });
     return before;
   },

@@ -42,6 +42,8 @@ export interface Labels {
   of(path: string): Label;
   /** The label that everything in a folder has at least, by the operator's rules. Undefined if no rule covers it all. */
   ofAllIn(folder: string): Label | undefined;
+  /** Where the operator's rules begin: of each, the real path before its first wildcard. */
+  bases: string[];
 }
 
 const SECRET_NAME =
@@ -70,12 +72,12 @@ export function compileLabels(rules: readonly LabelRule[], resolve: (path: strin
     const rest = wild < 0 ? undefined : picomatch([glob, `${glob}/**`], { dot: true, nonegate: true, flags: "s" });
     const matches = (real: string): boolean =>
       within(base, real) && (!rest || rest(real.slice(base === "/" ? 1 : base.length + 1)));
-    return { matches, label: { level, compartments } };
+    return { base, matches, label: { level, compartments } };
   });
   const ruled = (path: string): Label | undefined => {
     let found: Label | undefined;
     for (const { matches, label } of compiled) if (matches(path)) found = found ? join(found, label) : label;
     return found;
   };
-  return { of: (path) => ruled(path) ?? builtIn(path), ofAllIn: ruled };
+  return { of: (path) => ruled(path) ?? builtIn(path), ofAllIn: ruled, bases: compiled.map(({ base }) => base) };
 }

@@ -1,0 +1,97 @@
+import type { Readable, Writable } from "node:stream";
+import type { Acting, Effect } from "../trust/effects.ts";
+import { randomId } from "../trust/keys.ts";
+import type { Label } from "../trust/labels.ts";
+import type { Dialler } from "./network.ts";
+import type { Found } from "./survey.ts";
+import type { View } from "./view.ts";
+
+const MOST_REFUSALS = 5;
+/** How long a command has to tidy up after SIGTERM. */
+const GRACE_MS = 1000;
+
+/** Why commands end when the service does. */
+export const SERVICE_STOPPED = "the service stopped";
+
+/** What to run. */
+export interface Program {
+  argv: readonly string[];
+  /** What the gate allowed. It is asked again at each review. */
+  effect: Effect;
+  /** Added to the grant's variables. They appear in no process's arguments. */
+  env?: Record<string, string>;
+  /** One more read-only folder, which may lie in postern's home. Choose `at` under /run. */
+  folder?: { from: string; at: string };
+  /** Gives it an input, and keeps its error output apart. */
+  piped?: boolean;
+}
+
+export interface Ending {
+  /** 128 plus the signal's number, if a signal ended it. */
+  code?: number;
+  /** Why postern ended it, in words that follow "because". */
+  stopped?: string;
+  /** The service is stopping. */
+  interrupted?: boolean;
+}
+
+/** What a command runs in. */
+export interface Setting {
+  view: View;
+  masks: readonly Found[];
+  /** The label of all that it can read. */
+  label: Label;
+}
+
+/** A program that runs in a lease. Its output must be read, or it will wait. */
+export class Command implements Dialler {
+  readonly token = randomId();
+  /** Connections that the gate refused it. */
+  readonly refusals = new Set<string>();
+  /** Resolves when its first process has exited. What that left in the background goes on. */
+  readonly ended: Promise<Ending>;
+  running = true;
+  #finish: (ending: Ending) => void = () => {};
+  #stopped: string | undefined;
+  #exited: () => void = () => {};
+
+  constructor(
+    readonly call: Acting,
+    readonly effect: Effect,
+    readonly setting: Setting,
+    readonly streams: { output: Readable; errors?: Readable; input?: Writable },
+    readonly tree: { terminate(): void; kill(): Promise<void> },
+  ) {
+    this.ended = new Promise((resolve) => {
+      this.#finish = (ending) => {
+        this.running = false;
+        resolve(ending);
+      };
+    });
+  }
+
+  readonly refused = (text: string): void => {
+    if (this.refusals.size < MOST_REFUSALS) this.refusals.add(text);
+  };
+
+  /** For the lease to call. */
+  exited(ending: Ending): void {
+    if (this.#stopped) this.#exited();
+    else this.#finish(ending);
+  }
+
+  /** Ends it and every process that it started. Resolves when they are gone. */
+  async stop(why: string): Promise<void> {
+    if (this.running && !this.#stopped) {
+      this.#stopped = why;
+      this.tree.terminate();
+      await new Promise<void>((resolve) => {
+        this.#exited = resolve;
+        setTimeout(resolve, GRACE_MS).unref();
+      });
+      await this.tree.kill();
+      this.#finish({ stopped: why });
+    }
+    await this.ended;
+  }
+}

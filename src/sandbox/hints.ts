@@ -1,0 +1,47 @@
+// A program reports a mask or a limit as a plain failure. These lines give the cause.
+import path from "node:path";
+import { showLabel } from "../trust/labels.ts";
+import { oneLine } from "../trust/text.ts";
+import type { Setting } from "./command.ts";
+import type { Found } from "./survey.ts";
+
+const MOST_MASKS_NAMED = 3;
+const SIGXFSZ = 128 + 25;
+
+const WHY: Partial<Record<Found["why"], string>> = {
+  closed: "it cannot be checked for labelled files",
+  socket: "it is a socket (keep your own in /tmp)",
+  pipe: "it is a named pipe",
+};
+
+const SHUT = {
+  taint: "You have read data that taints, so commands have read-only folders and no network. whoami says more.",
+  plan: "In plan mode, commands have read-only folders and no network.",
+};
+
+/** `said` is the command line with some of its output. */
+export function hintsAbout({ view, masks }: Setting, said: string, code: number | undefined): string[] {
+  const words = new Set(said.split(/[\s/'"‘’`:;,=<>|&()]+/));
+  const hints = masks
+    .filter((mask) => words.has(path.basename(mask.path)))
+    .slice(0, MOST_MASKS_NAMED)
+    .map(({ path, label, why }) => {
+      const reason = label ? `it is labelled ${showLabel(label)}. file_read says what would open it` : WHY[why];
+      return `${oneLine(path)} is masked for commands: ${reason}.`;
+    });
+  const readOnly = /read-only file system|resource busy/i.test(said);
+  if (view.shut && (readOnly || /resolve|connect|unreachable/i.test(said)) && code !== 0) hints.push(SHUT[view.shut]);
+  else if (readOnly && code !== 0) {
+    const where = [...view.write, "$HOME", "/tmp"].join(", ");
+    hints.push(
+      `Commands can write in ${where}, but not git hooks and config, editors' settings, masks or the names of folders above masks.`,
+    );
+  }
+  if (code === SIGXFSZ || (code !== 0 && /file size limit|file too large/i.test(said))) {
+    hints.push(`Your limit for one file is ${view.limits.file_mb} MB.`);
+  }
+  if (code !== 0 && /out of memory|MemoryError|bad_alloc|cannot allocate|memory exhausted/i.test(said)) {
+    hints.push(`Your limit for one process is ${view.limits.memory_mb} MB of memory.`);
+  }
+  return hints;
+}

@@ -1,0 +1,110 @@
+import fs from "node:fs";
+import { namesIn } from "../home/files.ts";
+import type { Home } from "../home/home.ts";
+import { log } from "../home/log.ts";
+import { readStored } from "../home/stored.ts";
+import type { Acting } from "../trust/effects.ts";
+import { Failure, messageOf } from "../trust/errors.ts";
+import type { Caller } from "../trust/scope.ts";
+import { clip, oneLine } from "../trust/text.ts";
+import type { Program } from "./command.ts";
+import { Job, type JobRecord, jobSchema } from "./job.ts";
+import type { Sandbox } from "./sandbox.ts";
+
+/** Finished jobs beyond any of these are removed, the oldest first. */
+const MOST_JOBS_EACH = 50;
+const MOST_JOBS = 500;
+const MOST_BYTES = 512 * 1024 * 1024;
+
+const MOST_COMMAND_KEPT = 2000;
+
+/** Commands with their output. One that outlasts its call, or prints more than a reply holds, is kept in state/jobs. */
+export class Jobs {
+  #loaded: Map<string, Job> | undefined;
+
+  constructor(
+    readonly home: Home,
+    readonly sandbox: Sandbox,
+    readonly now: () => number,
+  ) {}
+
+  /** In the order in which they began. */
+  get #jobs(): Map<string, Job> {
+    this.#loaded ??= new Map(
+      namesIn(this.home.state("jobs"))
+        .flatMap((name) => (name.endsWith(".json") ? load(this.home.state("jobs", name.slice(0, -5))) : []))
+        .sort((a, b) => a.record.started - b.record.started)
+        .map((job) => [job.record.id, job]),
+    );
+    return this.#loaded;
+  }
+
+  /** The job has its call's id, so the journal tells of it under the same one. */
+  async start(call: Acting, program: Program, line: string, timeout_s = Number.POSITIVE_INFINITY): Promise<Job> {
+    const { id, caller } = call;
+    const jobs = this.#jobs;
+    const command = await this.sandbox.start(call, program);
+    const record: JobRecord = {
+      ...{ id, owner: caller.id, caller: caller.name, command: clip(line, MOST_COMMAND_KEPT), started: this.now() },
+      ...{ label: command.setting.label, state: "running", notes: [] },
+    };
+    const job = new Job(record, this.home.state("jobs", id));
+    const { time_s, output_mb } = call.standing().scope.limits;
+    const reason = timeout_s < time_s ? `its timeout of ${timeout_s} s passed` : `it reached your limit of ${time_s} s`;
+    job.follow(command, { time_s: Math.min(time_s, timeout_s), output_mb }, reason);
+    jobs.set(id, job);
+    void job.ended.then(() => (job.kept ? this.#prune(job) : jobs.delete(id)));
+    return job;
+  }
+
+  /** Every caller's, for the operator. */
+  all(): Job[] {
+    return [...this.#jobs.values()];
+  }
+
+  of(caller: Caller): Job[] {
+    return this.all().filter(({ record }) => record.owner === caller.id);
+  }
+
+  /** Another caller's job is answered like one that does not exist. Without a caller, it is the operator who asks. */
+  find(id: string, caller?: Caller): Job {
+    const job = this.#jobs.get(id);
+    if (job && (!caller || job.record.owner === caller.id)) return job;
+    const next = "job_read without an id lists those that are kept.";
+    throw new Failure("job_unknown", `You have no job ${oneLine(clip(id, 40))}. ${next}`);
+  }
+
+  #prune(spared: Job): void {
+    const counts = new Map<string, number>();
+    let [count, bytes] = [0, 0];
+    for (const job of [
+      spared,
+      ...this.all()
+        .filter((each) => each !== spared && !each.running)
+        .reverse(),
+    ]) {
+      // Counted by name, since one pinned key can make any number of sub-grants.
+      const own = (counts.get(job.record.caller) ?? 0) + 1;
+      if (job === spared || (own <= MOST_JOBS_EACH && count < MOST_JOBS && bytes + job.bytes <= MOST_BYTES)) {
+        counts.set(job.record.caller, own);
+        [count, bytes] = [count + 1, bytes + job.bytes];
+      } else {
+        this.#jobs.delete(job.record.id);
+        for (const ending of ["log", "json"]) fs.rm(`${job.base}.${ending}`, () => {});
+      }
+    }
+  }
+}
+
+function load(base: string): Job[] {
+  try {
+    const record = readStored(`${base}.json`, jobSchema);
+    if (!record) return [];
+    const job = new Job(record.state === "running" ? { ...record, state: "interrupted" } : record, base);
+    job.bytes = fs.statSync(`${base}.log`, { throwIfNoEntry: false })?.size ?? 0;
+    return [job];
+  } catch (error) {
+    log("warn", `A job is left out. ${messageOf(error)}`);
+    return [];
+  }
+}

@@ -1,0 +1,169 @@
+import fs from "node:fs";
+import os from "node:os";
+import { makeFolder } from "../home/files.ts";
+import type { Acting } from "../trust/effects.ts";
+import { Failure } from "../trust/errors.ts";
+import type { Bubblewrap } from "./bubblewrap.ts";
+import { Command, type Ending, type Program, SERVICE_STOPPED, type Setting } from "./command.ts";
+import { gitSettings } from "./git.ts";
+import type { Layout } from "./layout.ts";
+import { type Mount, misplaced, mountTable } from "./mounts.ts";
+import { type Broker, Network } from "./network.ts";
+import { Pipes } from "./pipes.ts";
+import { Shell } from "./shell.ts";
+import { FIRST_ID, order } from "./supervisor.ts";
+import { INSIDE, SYSTEM_PATH } from "./system.ts";
+import type { View } from "./view.ts";
+import { caughtUp } from "./watch.ts";
+
+/** A finished command is remembered for what it left running, which still connects in its name. */
+const MOST_REMEMBERED = 64;
+/** If a command's processes are not gone by then, the whole lease goes. */
+const KILL_MS = 10_000;
+
+export interface LeasePlan extends Setting {
+  bubblewrap: Bubblewrap;
+  broker: Broker;
+  layout: Layout;
+  /** A folder that does not exist yet, for the lease's own files. */
+  folder: string;
+  author: string;
+}
+
+/** One running sandbox. Its commands share their files, processes and loopback. */
+export class Lease {
+  readonly commands = new Map<number, Command>();
+  /** Resolves when its processes and files are gone. */
+  readonly gone: Promise<void>;
+  /** Why it is ending. */
+  ending: string | undefined;
+  readonly #shell: Shell;
+  readonly #pipes: Pipes;
+  readonly #network: Network | undefined;
+  readonly #killing = new Map<number, () => void>();
+  #next = FIRST_ID;
+  #pid = 0;
+  #table = "";
+
+  constructor(readonly plan: LeasePlan) {
+    const { folder, view, layout } = plan;
+    makeFolder(folder);
+    const hosts: [string, string] = ["hosts", `127.0.0.1 localhost ${os.hostname()}\n::1 localhost\n`];
+    for (const [name, content] of [hosts, ...gitSettings(plan.author, layout.folders, plan.masks)]) {
+      fs.writeFileSync(`${folder}/${name}`, content);
+    }
+    const mounts: Mount[] = [
+      { kind: "read", at: INSIDE.lease, from: folder },
+      ...["hosts", "gitconfig"].map(
+        (name): Mount => ({ kind: "link", at: `/etc/${name}`, to: `${INSIDE.lease}/${name}` }),
+      ),
+      ...layout.mounts,
+    ];
+    const all = (): Command[] => [...this.commands.values()];
+    const byToken = (token: string | undefined) => all().find((command) => command.token === token);
+    const latest = () => all().findLast(({ running }) => running) ?? all().at(-1);
+    this.#pipes = new Pipes(folder);
+    this.#network = view.shut ? undefined : new Network(plan.broker, byToken, latest);
+    this.#shell = new Shell(plan.bubblewrap, mounts, view, this.#network, (id, status) => {
+      if (status === "gone") this.#killing.get(id)?.();
+      else void this.#exited(id, { code: Number(status) || 0 });
+    });
+    this.gone = this.#shell.gone.then(() => this.#release());
+  }
+
+  /** Waits until it takes commands, and checks that its mounts are those of the plan. */
+  async start(): Promise<void> {
+    this.#pid = await this.#shell.ready;
+    this.#table = mountTable(this.#pid);
+    const { checked, folders } = this.plan.layout;
+    const path = misplaced(checked, folders, this.#table, mountTable("self"));
+    if (path) throw new Failure("sandbox_failed", `${path} changed while the sandbox was starting. Try again.`);
+  }
+
+  /** Whether it still runs with the mounts that it started with. A mask falls off when the host replaces its file. */
+  get intact(): boolean {
+    try {
+      return !this.ending && mountTable(this.#pid) === this.#table;
+    } catch {
+      return false;
+    }
+  }
+
+  get running(): number {
+    return [...this.commands.values()].filter(({ running }) => running).length;
+  }
+
+  /** Does all the waiting that `run` would need, so that nothing can change between the last check and the start. */
+  prepare({ piped }: Program): Promise<void> {
+    return this.#pipes.reserve(piped ? 3 : 1);
+  }
+
+  run(call: Acting, { argv, effect, env, piped }: Program, setting: Setting): Command {
+    const id = this.#next++;
+    const { view } = this.plan;
+    const output = this.#pipes.open("out");
+    const [input, errors] = piped ? [this.#pipes.open("in"), this.#pipes.open("out")] : [];
+    const streams = { output: output.stream, errors: errors?.stream, input: input?.stream };
+    const command = new Command(call, effect, setting, streams, {
+      terminate: () => this.#shell.send(order("signal", id, "TERM")),
+      kill: () => this.#kill(id),
+    });
+    const oldest = [...this.commands].find(([, { running }]) => !running);
+    if (oldest && this.commands.size >= MOST_REMEMBERED) this.commands.delete(oldest[0]);
+    this.commands.set(id, command);
+    const proxy = this.#network?.variables(command.token, view.loopback);
+    const variables = Object.entries({ ...variablesOf(view), ...proxy, ...view.env, ...env });
+    const files = [input?.inside ?? "/dev/null", output.inside, (errors ?? output).inside];
+    const words = [...files, view.start ?? INSIDE.home, INSIDE.home, ...variables.map((pair) => pair.join("="))];
+    this.#shell.send(order("run", id, ...words, "--", ...argv));
+    // The pipe outlasts the report of the exit, unless the command has killed the process that reports.
+    output.stream.on("end", () => caughtUp().then(() => this.#exited(id, { code: 137 })));
+    return command;
+  }
+
+  /** Resolves when every process in it is gone. */
+  async end(why: string): Promise<void> {
+    this.ending ??= why;
+    this.#network?.close();
+    await this.#shell.kill();
+    await this.gone;
+  }
+
+  async #exited(id: number, ending: Ending): Promise<void> {
+    // All that it wrote is in the pipe by now, and is read in these turns of the event loop.
+    await caughtUp();
+    if (!this.ending) this.commands.get(id)?.exited(ending);
+  }
+
+  async #kill(id: number): Promise<void> {
+    const timer = setTimeout(() => this.end("a command in the same sandbox would not end"), KILL_MS);
+    this.#shell.send(order("end", id));
+    await Promise.race([this.gone, new Promise<void>((resolve) => this.#killing.set(id, resolve))]);
+    this.#killing.delete(id);
+    clearTimeout(timer);
+  }
+
+  async #release(): Promise<void> {
+    this.ending ??= "its sandbox ended";
+    this.#network?.close();
+    await caughtUp();
+    for (const command of this.commands.values())
+      command.exited({ stopped: this.ending, interrupted: this.ending === SERVICE_STOPPED });
+    this.#pipes.close();
+    await fs.promises.rm(this.plan.folder, { recursive: true, force: true }).catch(() => {});
+  }
+}
+
+function variablesOf({ toolFolders }: View): Record<string, string> {
+  const programs = toolFolders.flatMap((folder) => [`${folder}/bin`, folder]);
+  return {
+    PATH: [...programs, `${INSIDE.home}/.local/bin`, ...SYSTEM_PATH].join(":"),
+    HOME: INSIDE.home,
+    LANG: "C.UTF-8",
+    TERM: "dumb",
+    GIT_CONFIG_SYSTEM: `${INSIDE.lease}/gitconfig`,
+    GIT_TERMINAL_PROMPT: "0",
+    // Python holds back what it prints into a pipe, so a job would seem silent.
+    PYTHONUNBUFFERED: "1",
+  };
+}

@@ -1,0 +1,116 @@
+import type { Home } from "../home/home.ts";
+import type { Acting } from "../trust/effects.ts";
+import { Failure } from "../trust/errors.ts";
+import { covers, type Label, type Labels, type Level, taints } from "../trust/labels.ts";
+import { probe } from "./bubblewrap.ts";
+import { type Command, type Program, SERVICE_STOPPED } from "./command.ts";
+import { refuseTracked } from "./git.ts";
+import type { Broker } from "./network.ts";
+import { Scratch } from "./scratch.ts";
+import { Survey } from "./survey.ts";
+import { type Landlord, Tenant } from "./tenant.ts";
+import { outermost } from "./view.ts";
+
+const MOST_TENANTS = 64;
+/** After a failed probe, the operator may apply the remedy without a restart. */
+const REPROBE_MS = 5000;
+
+/** Runs programs for callers, each in its caller's lease. */
+export class Sandbox {
+  readonly #tenants = new Map<string, Tenant>();
+  readonly #landlord: Landlord;
+  readonly #home: Home;
+  #scratchMade: Scratch | undefined;
+  #probed: ReturnType<typeof probe> | undefined;
+  #closed = false;
+
+  constructor(home: Home, labels: () => Labels, broker: Broker) {
+    this.#home = home;
+    const callers = () => [...this.#tenants.values()].map(({ caller }) => caller);
+    this.#landlord = {
+      hidden: home.dir,
+      broker,
+      labels,
+      ownMounts: (caller, shown) => this.#scratch.mountsFor(caller, shown, callers()),
+      leaseFolder: () => this.#scratch.forLease(),
+    };
+  }
+
+  get #scratch(): Scratch {
+    this.#scratchMade ??= new Scratch(this.#home.state("sandbox"));
+    return this.#scratchMade;
+  }
+
+  #probe(): ReturnType<typeof probe> {
+    this.#probed ??= probe().then((result) => {
+      if (result.fault) setTimeout(() => (this.#probed = undefined), REPROBE_MS).unref();
+      return result;
+    });
+    return this.#probed;
+  }
+
+  /** Why no command can run on this machine, with the remedy. */
+  async unavailable(): Promise<string | undefined> {
+    return (await this.#probe()).fault;
+  }
+
+  /** Starts a program with the folders, hosts and variables of `call.standing()`, in the lease of `call.caller.id`. */
+  async start(call: Acting, program: Program): Promise<Command> {
+    const probed = await this.#probe();
+    if (probed.fault !== undefined) throw new Failure("sandbox_unavailable", probed.fault);
+    if (this.#closed) throw new Failure("sandbox_unavailable", "The service is stopping. Try again once it is back.");
+    if (
+      [...program.argv, ...Object.entries({ ...call.standing().scope.env, ...program.env }).flat()]
+        .join()
+        .includes("\0")
+    ) {
+      throw new Failure("command_invalid", "A command or a variable cannot hold a NUL character. Take it out.");
+    }
+    const key = JSON.stringify([call.caller.id, program.folder]);
+    const tenant = this.#tenants.get(key) ?? new Tenant(this.#landlord, probed.bubblewrap, call);
+    // The map is kept in the order of use.
+    this.#tenants.delete(key);
+    if (this.#tenants.size >= MOST_TENANTS) this.#makeRoom();
+    this.#tenants.set(key, tenant);
+    return tenant.start(call, program);
+  }
+
+  /** Resolves once the leases that are no longer allowed are gone. Idle ones end here too. */
+  async review(): Promise<void> {
+    for (const [key, tenant] of this.#tenants) if (tenant.idle) this.#evict(key, tenant);
+    await Promise.all([...this.#tenants.values()].map((tenant) => tenant.review()));
+  }
+
+  /** Ends the leases of a pinned key and its sub-grants, and empties their homes and temp folders at once. */
+  reset(root: string): Promise<void> {
+    const theirs = [...this.#tenants.values()].filter(({ caller }) => caller.root === root);
+    const ended = Promise.all(theirs.map((tenant) => tenant.end("your posture was reset")));
+    return this.#scratch.empty(root, ended);
+  }
+
+  /** Fails as the first command of such a grant would, if one of its repositories tracks a masked path. */
+  async checkFolders(granted: readonly string[], clearance: Label, taintAt: Level): Promise<void> {
+    const probed = await this.#probe();
+    if (probed.fault !== undefined) return;
+    const hides = (label: Label): boolean => !covers(clearance, label) || taints(label, taintAt);
+    const survey = new Survey(outermost(granted), { labels: this.#landlord.labels(), hides });
+    const found = await survey.look().finally(() => survey.close());
+    await refuseTracked(probed.bubblewrap, survey.roots, found);
+  }
+
+  async close(): Promise<void> {
+    this.#closed = true;
+    await Promise.all([...this.#tenants.values()].map((tenant) => tenant.end(SERVICE_STOPPED)));
+  }
+
+  #makeRoom(): void {
+    const spare = [...this.#tenants].find(([, { busy }]) => !busy);
+    if (!spare) throw new Failure("leases_too_many", `${MOST_TENANTS} callers have commands running. Try again later.`);
+    this.#evict(...spare);
+  }
+
+  #evict(key: string, tenant: Tenant): void {
+    this.#tenants.delete(key);
+    void tenant.end("it was idle");
+  }
+}

@@ -1,0 +1,97 @@
+import { execFile } from "node:child_process";
+import { createHash } from "node:crypto";
+import fs from "node:fs";
+import path from "node:path";
+import { makeFolder, namesIn } from "../home/files.ts";
+import { log } from "../home/log.ts";
+import { randomId } from "../trust/keys.ts";
+import { within } from "../trust/paths.ts";
+import type { Caller } from "../trust/scope.ts";
+import { between } from "./layout.ts";
+import type { Mount } from "./mounts.ts";
+import { INSIDE } from "./system.ts";
+
+/** For one pinned key, which can make any number of sub-grants. */
+const MOST_HOMES = 32;
+
+const nameOf = (id: string): string => createHash("sha256").update(id).digest("hex").slice(0, 24);
+
+/** The folders of sandboxes on the host. Homes last; what is under `run/` is removed at the next start. */
+export class Scratch {
+  readonly #run: string;
+
+  constructor(readonly folder: string) {
+    const earlier = namesIn(`${folder}/run`);
+    this.#run = `${folder}/run/${randomId()}`;
+    for (const name of earlier) void remove(`${folder}/run/${name}`);
+  }
+
+  forLease(): string {
+    return `${this.#run}/lease-${randomId()}`;
+  }
+
+  /** A caller's home and temp folder. `shown` will be mounted after them, and `inUse` have leases. */
+  mountsFor(caller: Caller, shown: readonly string[], inUse: readonly Caller[]): Mount[] {
+    const [home, temp] = this.#foldersOf(caller.root).map((folder) => `${folder}/${nameOf(caller.id)}`) as [
+      string,
+      string,
+    ];
+    if (!fs.existsSync(home)) this.#makeRoom(caller.root, inUse);
+    for (const folder of [home, temp]) {
+      makeFolder(folder);
+      fs.chmodSync(folder, 0o700);
+      fs.utimesSync(folder, new Date(), new Date());
+    }
+    // A granted folder under /tmp is mounted inside the temp folder, where a command may have left a link in its way.
+    for (const folder of shown.filter((each) => within("/tmp", each))) {
+      for (const step of [...between("/tmp", folder), folder].map((each) => temp + each.slice("/tmp".length))) {
+        if (fs.lstatSync(step, { throwIfNoEntry: false })?.isSymbolicLink()) fs.unlinkSync(step);
+      }
+    }
+    return [
+      { kind: "write", at: INSIDE.home, from: home },
+      { kind: "write", at: "/tmp", from: temp },
+    ];
+  }
+
+  /** Empties the homes and temp folders of a pinned key and its sub-grants. */
+  empty(root: string, unused: Promise<unknown>): Promise<void> {
+    return Promise.all([unused, ...this.#foldersOf(root).map((folder) => this.#discard(folder, unused))]).then(
+      () => {},
+    );
+  }
+
+  #foldersOf(root: string): [string, string] {
+    return [`${this.folder}/homes/${nameOf(root)}`, `${this.#run}/temp/${nameOf(root)}`];
+  }
+
+  #makeRoom(root: string, inUse: readonly Caller[]): void {
+    const [homes, temps] = this.#foldersOf(root);
+    const kept = [root, ...inUse.map(({ id }) => id)].map(nameOf);
+    const age = (name: string): number => fs.statSync(`${homes}/${name}`).mtimeMs;
+    const others = namesIn(homes).filter((name) => !kept.includes(name));
+    for (const name of others.sort((a, b) => age(b) - age(a)).slice(MOST_HOMES - 1)) {
+      for (const folder of [homes, temps]) void this.#discard(`${folder}/${name}`);
+    }
+  }
+
+  /** The rename comes first, so that no later command finds any of it. */
+  #discard(folder: string, unused: Promise<unknown> = Promise.resolve()): Promise<void> | undefined {
+    if (!fs.existsSync(folder)) return undefined;
+    const aside = `${this.#run}/discarded-${randomId()}`;
+    makeFolder(path.dirname(aside));
+    fs.renameSync(folder, aside);
+    return unused.then(() => remove(aside));
+  }
+}
+
+/** Commands leave folders without write permission, and trees deeper than a path can name. */
+function remove(folder: string): Promise<void> {
+  const argv = ["-c", 'chmod -R u+rwX "$0"; rm -rf "$0"', folder];
+  return new Promise((resolve) =>
+    execFile("/bin/sh", argv, { env: { PATH: "/usr/bin:/bin" } }, (error) => {
+      if (error) log("warn", `Cannot remove ${folder}: ${error.message}`);
+      resolve();
+    }),
+  );
+}

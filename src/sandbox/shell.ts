@@ -1,0 +1,85 @@
+import type { ChildProcess } from "node:child_process";
+import type net from "node:net";
+import type { Readable } from "node:stream";
+import { json } from "node:stream/consumers";
+import { Failure } from "../trust/errors.ts";
+import type { Target } from "../trust/hosts.ts";
+import { type Bubblewrap, launch } from "./bubblewrap.ts";
+import type { Mount } from "./mounts.ts";
+import { listenCommand, type Network } from "./network.ts";
+import { preamble } from "./supervisor.ts";
+import type { View } from "./view.ts";
+
+const START_MS = 60_000;
+const MOST_LINE = 1000;
+
+/** A sandbox with the supervisor in it, seen from outside. */
+export class Shell {
+  /** Resolves when no process is left in it. */
+  readonly gone: Promise<void>;
+  /** Gives the supervisor's process id, once it takes orders. */
+  readonly ready: Promise<number>;
+  readonly #child: ChildProcess;
+  readonly #pid: Promise<number | undefined>;
+
+  constructor(
+    bubblewrap: Bubblewrap,
+    mounts: readonly Mount[],
+    view: View,
+    network: Network | undefined,
+    answered: (id: number, status: string) => void,
+  ) {
+    const child = launch(bubblewrap, mounts, ["bash", "--norc", "-s"], network && "ipc");
+    this.#child = child;
+    let said = "";
+    this.gone = new Promise((resolve) => child.on("exit", () => resolve()).on("error", () => child.pid ?? resolve()));
+    this.#pid = json(child.stdio[3] as Readable).then(
+      (info) => (info as Record<string, number>)["child-pid"],
+      () => undefined,
+    );
+    child.stderr?.on("data", (chunk) => (said = `${said}${chunk}`.slice(0, MOST_LINE)));
+    child.on("message", ({ target }: { target?: Target }, server) => {
+      network?.adopt(server as net.Server, target);
+      if (!target) child.send("done");
+    });
+    const timer = setTimeout(() => this.kill(), START_MS);
+    this.ready = new Promise<number>((resolve, reject) => {
+      eachLine(child.stdout, (line) => {
+        const [id, status = ""] = line.split(" ");
+        if (status !== "ready") return answered(Number(id), status);
+        // The channel closes before the first command, so the service never parses what a command sends.
+        if (child.connected) child.disconnect();
+        void this.#pid.then((pid) => pid && resolve(pid));
+      });
+      child.stderr?.on("close", () =>
+        this.gone.then(() => reject(new Failure("sandbox_failed", `The sandbox did not start: ${said.trim()}`))),
+      );
+    }).finally(() => clearTimeout(timer));
+    this.send(preamble(view.limits, network && listenCommand(view.loopback)));
+  }
+
+  send(orders: string): void {
+    this.#child.stdin?.write(orders);
+  }
+
+  /** When a namespace's first process dies, the kernel ends all the others before bubblewrap hears of it. */
+  async kill(): Promise<void> {
+    const pid = await this.#pid;
+    try {
+      if (pid && this.#child.exitCode === null && this.#child.signalCode === null) process.kill(pid, "SIGKILL");
+    } catch {
+      // It has just ended by itself.
+    }
+    await this.gone;
+  }
+}
+
+/** Unlike readline, this holds no more than one short line, whatever comes. */
+function eachLine(stream: Readable | null, take: (line: string) => void): void {
+  let rest = "";
+  stream?.on("data", (chunk) => {
+    const lines = `${rest}${chunk}`.split("\n");
+    rest = (lines.pop() ?? "").slice(0, MOST_LINE);
+    lines.forEach(take);
+  });
+}

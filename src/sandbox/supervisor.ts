@@ -1,0 +1,64 @@
+// The first process of a lease: a bash that reads orders on its input, and answers with lines of `ID STATUS`.
+import { quoted } from "../trust/text.ts";
+import type { View } from "./view.ts";
+
+/**
+ * A command's processes are known by their limit on file locks, which is set to its id. Linux does not enforce that
+ * limit, and unlike a process group, a session or the environment, it stays with a daemon that detaches itself.
+ *
+ * `set -m` gives each command a process group, and keeps bash from having background work ignore SIGINT.
+ */
+const FUNCTIONS = String.raw`
+set -m
+run() {
+  (
+    exec 7<"$2" 8>"$3" 9>"$4"
+    set -m
+    (
+      exec <&7 >&8 2>&9 7<&- 8>&- 9>&-
+      ulimit -x "$1"
+      cd -- "$5" 2>/dev/null || cd -- "$6"
+      shift 6
+      while [ "$1" != -- ]; do export -- "$1"; shift; done
+      shift
+      exec -- "$@"
+    ) &
+    set +m
+    wait $!
+    echo "$1 $?"
+  ) &
+  disown
+}
+signal() {
+  local process limits missed=1
+  for process in /proc/[0-9]*; do
+    limits=
+    read -rd '' limits <"$process/limits"
+    [[ $limits =~ locks\ +$1\  ]] && kill "-$2" "${"$"}{process#/proc/}" && missed=0
+  done
+  return $missed
+}
+end() {
+  (while signal "$1" KILL; do :; done; echo "$1 gone") &
+  disown
+}
+`;
+
+/** Well above what any program would ask for, if it should ever read the limit. */
+export const FIRST_ID = 1_000_000;
+
+export const order = (...words: (string | number)[]): string => `${words.map((word) => quoted(`${word}`)).join(" ")}\n`;
+
+/** `listen` is a program to run first, which alone may use descriptor 5. The answer is `0 ready`. */
+export function preamble({ memory_mb, file_mb }: View["limits"], listen: string[] | undefined): string {
+  return [
+    listen ? order(...listen) : "",
+    "exec 2>/dev/null 3>&- 4>&- 5>&-",
+    "unset NODE_CHANNEL_FD NODE_CHANNEL_SERIALIZATION_MODE",
+    // When the device runs out of memory, commands go before the services that it is there for.
+    "echo 1000 >/proc/self/oom_score_adj",
+    `ulimit -c 0; ulimit -f ${Math.ceil(file_mb * 1024)}; ulimit -d ${Math.ceil(memory_mb * 1024)}`,
+    FUNCTIONS,
+    "echo 0 ready\n",
+  ].join("\n");
+}

@@ -1,0 +1,59 @@
+// What every sandbox shows of the host: programs and libraries, and no data.
+import fs from "node:fs";
+import path from "node:path";
+import { namesIn, realPath } from "../home/files.ts";
+import { withinAny } from "../trust/paths.ts";
+import type { Mount } from "./mounts.ts";
+
+/** Places inside a sandbox. No grant can name /run, so none covers them. */
+export const INSIDE = {
+  home: "/run/home",
+  /** The lease's own folder, read-only: pipes and generated settings. */
+  lease: "/run/postern/lease",
+  bin: "/run/postern/bin",
+  anchors: "/run/postern/anchors",
+};
+
+export const SYSTEM_PATH = [INSIDE.bin, "/usr/local/bin", "/usr/bin", "/bin", "/usr/local/sbin", "/usr/sbin", "/sbin"];
+
+const PROGRAM_FOLDERS = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
+
+/** Where applications keep their settings and data under /usr. */
+const DATA_FOLDERS = ["/usr/etc", "/usr/local/etc", "/usr/local/var", "/usr/src"];
+
+/** /etc holds passwords and keys, not all of them closed to other users. So only what programs need is shown. */
+const ETC_NAMES =
+  /^(ld\.so\..*|ld-musl.*|alternatives|passwd|group|nsswitch\.conf|localtime|timezone|os-release|debian_version|protocols|services|mime\.types|magic|terminfo|fonts|perl|python[\d.]*|java.*|R|OpenCL|vulkan|nv_tegra_release|crypto-policies|ca-certificates)$/;
+const ETC_PATHS = ["ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "pki/ca-trust", "pki/tls/certs", "pki/tls/cert.pem"];
+
+const exists = (file: string): boolean => fs.existsSync(file);
+
+const shown = (at: string): Mount => ({ kind: "read", at, from: realPath(at) });
+
+/** The service's own Node and npm. Of a version manager's folder, only the parts that they need are shown. */
+function nodeMounts(): Mount[] {
+  const prefix = path.dirname(path.dirname(process.execPath));
+  const parts = [process.execPath, `${prefix}/lib`, `${prefix}/include/node`];
+  const programs = { node: process.execPath, npm: `${prefix}/bin/npm`, npx: `${prefix}/bin/npx` };
+  return [
+    ...parts.filter((part) => exists(part) && !withinAny(PROGRAM_FOLDERS, part)).map(shown),
+    ...Object.entries(programs)
+      .filter(([, file]) => exists(file))
+      .map(([name, file]): Mount => ({ kind: "link", at: `${INSIDE.bin}/${name}`, to: realPath(file) })),
+  ];
+}
+
+export function systemMounts(): Mount[] {
+  const etc = [...namesIn("/etc").filter((name) => ETC_NAMES.test(name)), ...ETC_PATHS].map((name) => `/etc/${name}`);
+  return [
+    ...PROGRAM_FOLDERS.filter(exists).map(
+      (at): Mount => (realPath(at) === at ? shown(at) : { kind: "link", at, to: realPath(at) }),
+    ),
+    ...etc.filter(exists).map(shown),
+    ...nodeMounts(),
+  ];
+}
+
+/** The data folders that have something in them to hide. */
+export const dataFolders = (): string[] =>
+  DATA_FOLDERS.filter((folder) => exists(folder) && realPath(folder) === folder);

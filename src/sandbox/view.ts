@@ -1,0 +1,84 @@
+// What a caller's commands may see and reach, as it follows from where the caller stands.
+import fs from "node:fs";
+import path from "node:path";
+import { namesIn, realPath } from "../home/files.ts";
+import type { Standing } from "../trust/effects.ts";
+import { listed, nameCovers } from "../trust/grant.ts";
+import { parseHostRule, reach, type Target } from "../trust/hosts.ts";
+import { covers, type Label, PUBLIC } from "../trust/labels.ts";
+import { within, withinAny } from "../trust/paths.ts";
+import { clearanceOf, type Scope } from "../trust/scope.ts";
+
+export interface View {
+  /** Includes `write`. */
+  read: string[];
+  write: string[];
+  toolFolders: string[];
+  devices: string[];
+  /** Why it has no writable folder, network or device. */
+  shut: "taint" | "plan" | undefined;
+  /** The granted ports of the device's own loopback. */
+  loopback: Target[];
+  clearance: Label;
+  /** The label that has tainted the caller. */
+  taint: Label;
+  env: Record<string, string>;
+  limits: Pick<Scope["limits"], "memory_mb" | "file_mb">;
+  start: string | undefined;
+}
+
+const present = (folders: readonly string[]): string[] => folders.filter((folder) => fs.existsSync(folder));
+
+/** The folders that lie in no other. */
+export const outermost = (folders: readonly string[]): string[] =>
+  [...new Set(folders)].filter((folder) => !folders.some((other) => other !== folder && within(other, folder)));
+
+export function viewOf({ scope, seen, tainted }: Standing): View {
+  const shut = tainted ? "taint" : scope.mode === "plan" ? "plan" : undefined;
+  return {
+    read: present(scope.read),
+    write: shut ? [] : present(scope.write),
+    // As with a granted folder, one that has become a link counts for nothing.
+    toolFolders: present(scope.toolFolders).filter((folder) => realPath(folder) === folder),
+    devices: shut ? [] : present(scope.devices.flatMap(nodesOf)),
+    shut,
+    loopback: shut ? [] : loopbackOf(scope.hosts),
+    clearance: clearanceOf(scope),
+    taint: tainted ? seen : PUBLIC,
+    env: scope.env,
+    limits: { memory_mb: scope.limits.memory_mb, file_mb: scope.limits.file_mb },
+    start: scope.start,
+  };
+}
+
+/** A device's name may end in `*`, as in /dev/nvidia*. */
+function nodesOf(device: string): string[] {
+  if (!device.endsWith("*")) return [device];
+  const folder = path.dirname(device);
+  return namesIn(folder)
+    .map((name) => `${folder}/${name}`)
+    .filter((node) => nameCovers(device, node));
+}
+
+function loopbackOf(hosts: Scope["hosts"]): Target[] {
+  const ports = new Set(hosts.flat().flatMap((rule) => parseHostRule(rule)?.ports ?? []));
+  return [...ports]
+    .flatMap((port) => ["127.0.0.1", "[::1]"].map((host) => ({ host, port })))
+    .filter((target) => hosts.every((list) => reach(list, target) === "name"));
+}
+
+/** Why a sandbox with this view must end, if it must. Whatever only widens leaves it running. */
+export function withdrawn(view: View, { scope, seen, tainted }: Standing): string | undefined {
+  const taint = tainted ? seen : PUBLIC;
+  if (!covers(view.taint, taint) || (tainted && view.shut !== "taint")) return "you read data that taints";
+  if (!covers(taint, view.taint)) return "your posture was reset";
+  const stands =
+    (view.shut !== undefined || scope.mode !== "plan") &&
+    view.read.every((folder) => withinAny(scope.read, folder)) &&
+    view.write.every((folder) => withinAny(scope.write, folder)) &&
+    view.toolFolders.every((folder) => withinAny([...scope.toolFolders, ...scope.read], folder)) &&
+    view.devices.every((device) => listed(scope.devices, device)) &&
+    Object.keys(view.env).every((name) => name in scope.env) &&
+    covers(clearanceOf(scope), view.clearance);
+  return stands ? undefined : "your grant was narrowed";
+}

@@ -1,0 +1,49 @@
+// One watch a folder. A recursive watch costs ten times the memory, and misses saves by rename.
+import fs from "node:fs";
+import { setImmediate as turn } from "node:timers/promises";
+
+const MOST_WATCHES = 30_000;
+
+/** The kernel's queue overflows in silence, by default at 16,384 events. This many at once count as an overflow. */
+const BURST = 2000;
+
+/** NFS, SMB, CIFS, SMB2, FUSE, 9P and Ceph, which do not report what other machines change. */
+const REMOTE = new Set([0x6969, 0x517b, 0xff534d42, 0xfe534d42, 0x65735546, 0x01021997, 0x00c36400]);
+
+// All the watches of a process share one queue, so these are counted for the process.
+let watches = 0;
+let events = 0;
+let overflows = 0;
+
+function count(): void {
+  if (events++ === 0) setImmediate(() => (events = 0));
+  if (events === BURST) overflows++;
+}
+
+/** Resolves once all that happened before has been reported. The number changes whenever reports may have been lost. */
+export async function caughtUp(): Promise<number> {
+  await turn();
+  await turn();
+  return overflows;
+}
+
+/** Reports each name that comes to or goes from a folder. Returns how to stop, or undefined if it cannot be watched. */
+export function watchNames(folder: string, changed: (name: string) => void): (() => void) | undefined {
+  try {
+    if (watches >= MOST_WATCHES || REMOTE.has(fs.statfsSync(folder).type >>> 0)) return undefined;
+    const watcher = fs.watch(folder, { persistent: false }, (event, name) => {
+      count();
+      if (event === "rename") changed(name ?? "");
+    });
+    watcher.on("error", () => overflows++);
+    watches++;
+    return () => {
+      // The end of a watch takes a place in the queue too.
+      count();
+      watches--;
+      watcher.close();
+    };
+  } catch {
+    return undefined;
+  }
+}

@@ -1,0 +1,57 @@
+// What the command tools share: waiting for a job, and telling of it.
+import * as z from "zod";
+import { type Call, failed, type ToolResult, text } from "../gate/tool.ts";
+import type { Job } from "../sandbox/job.ts";
+import { clip, oneLine } from "../trust/text.ts";
+
+/** Editors give up on a call after 30 to 60 s. */
+export const WAIT_S = 25;
+const PROGRESS_MS = 2000;
+
+export const waitSchema = z.number().min(0);
+
+/** Waits for the job's end, a cancel or the time, and with `quietMs` for new output that then pauses that long. */
+export function waitFor(job: Job, call: Call, seconds: number, quietMs?: number): Promise<void> {
+  if (!job.running || call.signal.aborted) return Promise.resolve();
+  return new Promise((resolve) => {
+    const done = (): void => {
+      for (const timer of [deadline, progress, quiet]) clearTimeout(timer);
+      job.off("end", done).off("output", heard);
+      call.signal.removeEventListener("abort", done);
+      resolve();
+    };
+    const heard = (): void => {
+      if (quietMs !== undefined) quiet = quiet?.refresh() ?? setTimeout(done, quietMs);
+    };
+    let quiet: NodeJS.Timeout | undefined;
+    const deadline = setTimeout(done, Math.min(seconds, WAIT_S) * 1000);
+    const progress = call.emit && setInterval(() => tell(job, call).catch(() => {}), PROGRESS_MS);
+    job.on("end", done).on("output", heard);
+    call.signal.addEventListener("abort", done);
+    if (job.bytes > job.shown) heard();
+  });
+}
+
+async function tell(job: Job, call: Call): Promise<void> {
+  const last = String(job.read(Math.max(0, job.bytes - 200), job.bytes))
+    .trimEnd()
+    .split(/[\r\n]/)
+    .at(-1);
+  await call.emit?.({
+    message: `Running for ${job.seconds} s${last ? `: ${oneLine(last)}` : ""}`,
+    progress: job.seconds,
+  });
+}
+
+export function statusOf({ record: { id, state, code, reason }, seconds }: Job): string {
+  if (state === "exited") return `Exit code ${code}${seconds && seconds >= 1 ? `, after ${seconds} s` : ""}.`;
+  if (state === "stopped") return `Ended after ${seconds} s, because ${reason}.`;
+  if (state === "interrupted") return "Interrupted: the service stopped while it ran. Run it again if you need to.";
+  return `Still running after ${seconds} s, as job ${id}. job_read {"id":"${id}"} waits for more, and job_cancel ends it.`;
+}
+
+/** How it stands comes first, since editors cut a long reply. */
+export function report(job: Job, output: string, isError = !job.running && job.record.code !== 0): ToolResult {
+  const notes = job.notes.map((note) => `[postern] ${clip(note, 500)}`);
+  return (isError ? failed : text)([statusOf(job), ...notes, ...(output ? [output] : [])].join("\n"));
+}

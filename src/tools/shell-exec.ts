@@ -1,0 +1,47 @@
+import * as z from "zod";
+import { defineTool, type Tool } from "../gate/tool.ts";
+import type { Jobs } from "../sandbox/jobs.ts";
+import { headAndTail } from "../sandbox/output.ts";
+import type { Effect } from "../trust/effects.ts";
+import { report, WAIT_S, waitFor, waitSchema } from "./job-report.ts";
+
+/** Linux takes 128 KiB in one argument. */
+const MOST_COMMAND_BYTES = 100_000;
+
+const effectOf = (command: string): Effect => ({ kind: "run", command, unjudged: true });
+
+export const shellExec = (jobs: Jobs): Tool =>
+  defineTool({
+    name: "shell_exec",
+    description:
+      "Run a bash command line in your sandbox, starting in your first folder, with no input. Gives the exit code, " +
+      `then the output (head and tail if long). After ${WAIT_S} s it goes on as a job, for job_read. ` +
+      "$HOME, /tmp and background processes last between commands; the directory and variables do not.",
+    input: z.strictObject({
+      command: z
+        .string()
+        .min(1)
+        .refine((line) => Buffer.byteLength(line) <= MOST_COMMAND_BYTES, "too long: write it to a file, and run that"),
+      timeout_s: z.number().positive().optional().describe("End it after this many seconds."),
+      wait_s: waitSchema.optional().describe(`Make it a job after this many seconds, at most ${WAIT_S}.`),
+    }),
+    unavailable: () => jobs.sandbox.unavailable(),
+    effects: ({ command }) => [effectOf(command)],
+    async run({ command, timeout_s, wait_s = WAIT_S }, call) {
+      const began = performance.now();
+      const program = { argv: ["bash", "-c", "--", command], effect: effectOf(command) };
+      const job = await jobs.start(call, program, command, timeout_s);
+      try {
+        await call.saw({ what: "a command's output", label: job.record.label });
+        await waitFor(job, call, Math.max(0, wait_s - (performance.now() - began) / 1000));
+        if (call.signal.aborted) await job.stop("it was cancelled");
+        if (job.running) job.keep();
+      } catch (error) {
+        await job.stop("it could not be recorded");
+        throw error;
+      }
+      call.notes[job.record.state === "exited" ? "exit" : "job"] = job.record.code ?? job.record.state;
+      job.shown = job.bytes;
+      return report(job, headAndTail(job, 0));
+    },
+  });

@@ -1,0 +1,31 @@
+// Files that the operator's own git or editor acts on unasked. This guards against accidents, and is no boundary.
+
+const GIT = /\/\.git\/((modules|worktrees)\/.+\/)?(hooks(\/.*)?|config|config\.worktree)$/s;
+
+const EDITOR_FILES = [
+  ".mcp.json",
+  ".claude/settings.json",
+  ".claude/settings.local.json",
+  ".codex/config.toml",
+  ".cursor/hooks.json",
+  ".cursor/mcp.json",
+  ".gemini/settings.json",
+  ".vscode/launch.json",
+  ".vscode/mcp.json",
+  ".vscode/settings.json",
+  ".vscode/tasks.json",
+  ".zed/settings.json",
+  ".zed/tasks.json",
+  "opencode.json",
+  "opencode.jsonc",
+].map((name) => `/${name}`);
+
+/** Packages ship such files by mistake. No editor reads them there, and their installer must be able to remove them. */
+const DEPENDENCY = /\/(node_modules|site-packages)\//;
+
+/** A submodule's branch may be named `config` or `hooks/…`. */
+const BRANCH = /\/\.git\/.*\/refs\//s;
+
+/** Whether a real path is a git hook or config, or an editor's task or MCP file. */
+export const isProtected = (path: string): boolean =>
+  (GIT.test(path) ? !BRANCH.test(path) : EDITOR_FILES.some((name) => path.endsWith(name))) && !DEPENDENCY.test(path);
