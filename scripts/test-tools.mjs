@@ -2,7 +2,14 @@
 import { spawnSync } from "node:child_process";
 
 /** Program, and the package that holds it. */
-const PACKAGES = { bwrap: "bubblewrap", curl: "curl", git: "git", make: "make", python3: "python3" };
+const PACKAGES = {
+  openssl: "openssl",
+  bwrap: "bubblewrap",
+  curl: "curl",
+  git: "git",
+  make: "make",
+  python3: "python3",
+};
 const INSTALLERS = {
   "apt-get": "apt-get update -qq && apt-get install -y -qq",
   dnf: "dnf install -y",

@@ -1,0 +1,104 @@
+import OpenAI from "openai";
+import { expect, test } from "vitest";
+import { Device, expectDenied, folder, scriptedModel, server } from "../rig/index.js";
+
+const KEY = "provider-key-0123456789";
+const work = folder({ "notes.txt": "a plain note", ".env": "TOKEN=hidden", "customers/q3.csv": "a customer row" });
+const outside = folder({ "other.txt": "outside the grant" });
+const [cloud, local] = [await scriptedModel("the cloud answers"), await scriptedModel("the local one answers")];
+const echo = await server((response, { headers }) => response.writeHead(401).end(`bad key: ${headers.authorization}`));
+const device = await Device.create({
+  labels: [{ path: `${work}/customers/**`, level: "confidential" }],
+  models: {
+    cloud: { url: `${cloud.url}/v1`, model: "big-1", secret: "cloud-key" },
+    local: { url: `${local.url}/v1`, clearance: "secret" },
+    echo: { url: echo.url, secret: "cloud-key" },
+  },
+});
+await device.run(["secret", "set", "cloud-key"], { input: `${KEY}\r\n` });
+await device.serve();
+
+const GRANT = ["--tools", "model_query", "--read", work, "--models", "cloud,local,echo", "--clearance", "confidential"];
+const attachments = ["notes.txt", "customers/q3.csv", ".env", `${outside}/other.txt`];
+const messages = [{ role: "user", content: "Summarise." }];
+const openai = (caller) =>
+  new OpenAI({ baseURL: `${device.url}/v1`, apiKey: "unused", fetch: caller.fetch, maxRetries: 0 });
+
+function expectOnlyTheNoteSent() {
+  const { body, headers } = cloud.seen.at(-1);
+  expect(body).toContain("a plain note");
+  expect(body).not.toMatch(/customer row|hidden|outside the grant|attachments/);
+  expect([JSON.parse(body).model, headers.authorization]).toEqual(["big-1", `Bearer ${KEY}`]);
+}
+
+test("an attachment goes only if caller and model are both cleared, and a withheld one moves nothing", async () => {
+  const caller = await device.caller(...GRANT);
+  const answer = await caller.ok("model_query", { prompt: "Summarise.", model: "cloud", attachments });
+  expect(answer).toContain("the cloud answers");
+  expect(answer).toMatch(/q3\.csv: .*the model cloud is cleared for internal/);
+  expect(answer).toMatch(/\.env: .*your clearance is confidential/);
+  expect(answer).toMatch(/other\.txt: .*outside your readable folders/);
+  expectOnlyTheNoteSent();
+  expect(await caller.ok("whoami")).toContain("Posture: clean");
+});
+
+test("an answer carries the label of what went into it", async () => {
+  const caller = await device.caller(...GRANT);
+  await caller.ok("model_query", { prompt: "Summarise.", model: "local", attachments: ["customers/q3.csv"] });
+  expect(local.seen.at(-1).body).toContain("a customer row");
+  expectDenied(await caller.call("model_query", { prompt: "Again.", model: "cloud" }), "posture", "model_not_cleared");
+  expect(await caller.ok("model_query", { prompt: "Again." })).toContain("the local one answers");
+});
+
+test("the official OpenAI client works, streamed or not", async () => {
+  const client = openai(await device.caller(...GRANT));
+  expect((await client.models.list()).data.map(({ id }) => id)).toEqual(["cloud", "local", "echo"]);
+  const completion = await client.chat.completions.create({ model: "cloud", messages, attachments });
+  expect(completion.choices[0].message.content).toBe("the cloud answers");
+  expect(completion.postern.withheld.map(({ path }) => path)).toEqual(attachments.slice(1));
+
+  const chunks = [];
+  for await (const chunk of await client.chat.completions.create({
+    model: "cloud",
+    messages,
+    attachments,
+    stream: true,
+  }))
+    chunks.push(chunk);
+  expect(chunks.map(({ choices }) => choices[0].delta.content ?? "").join("")).toBe("the cloud answers");
+  expect(chunks.map(({ postern }) => postern?.verdict.decision).filter(Boolean)).toEqual(["allow"]);
+  expectOnlyTheNoteSent();
+});
+
+test("a model that is not granted is a 403, and is never called", async () => {
+  const client = openai(await device.caller("--tools", "model_query", "--models", "local"));
+  const before = cloud.seen.length;
+  await expect(client.chat.completions.create({ model: "cloud", messages })).rejects.toMatchObject({
+    status: 403,
+    code: "model_not_granted",
+  });
+  expect(cloud.seen).toHaveLength(before);
+});
+
+test("ask works on the device, where it keeps no posture, and through a peer", async () => {
+  await device.ok("ask", "Summarise.", "--model", "local", "--attach", `${work}/customers/q3.csv`);
+  const files = [`${work}/notes.txt`, `${work}/customers/q3.csv`, `${device.home}/config/postern.jsonc`].flatMap(
+    (file) => ["--attach", file],
+  );
+  const laptop = await device.paired("laptop", ...GRANT);
+  for (const [who, flags] of [
+    [device, []],
+    [laptop, ["--peer", "gateway"]],
+  ]) {
+    const { code, stdout, stderr } = await who.run(["ask", "Summarise.", "--model", "cloud", ...files, ...flags]);
+    expect([code, stdout]).toEqual([0, "the cloud answers\n"]);
+    expect(stderr).toMatch(/Withheld .*q3\.csv.*\nWithheld .*postern's own home/);
+    expectOnlyTheNoteSent();
+  }
+});
+
+test("the provider's key appears nowhere, even when the provider echoes it", async () => {
+  const result = await (await device.caller(...GRANT)).call("model_query", { prompt: "Hello.", model: "echo" });
+  expect([result.isError, result.text]).toEqual([true, expect.stringContaining("401")]);
+  expect(JSON.stringify([result, await device.journal(), device.log])).not.toContain(KEY);
+});

@@ -1,0 +1,65 @@
+import fs from "node:fs";
+import path from "node:path";
+import { expect, test } from "vitest";
+import { Device, expectDenied, folder } from "../rig/index.js";
+
+const work = folder({ "a.txt": "first", ".ssh/config": "", "sub/b.txt": "second" });
+const device = await Device.serving({ roles: { tester: { tools: ["shell_exec"], commands: ["npm"], mode: "auto" } } });
+const caller = await device.caller("--role", "reader");
+const grant = (...flags) => device.json("grant", caller.name, ...flags);
+fs.symlinkSync(device.home, `${work}/to-home`);
+
+test.each([
+  [["--read", "/"], /whole machine/],
+  [["--read", "/proc"], /sockets, processes or devices/],
+  [["--write", "/sys/class"], /changes the kernel/],
+  [["--read", device.env.HOME], /whole home folder/],
+  [["--read", `${work}/.ssh`], /folder of keys/],
+  [["--read", path.dirname(device.home)], /postern's own home/],
+  [["--read", `${work}/to-home/state`], /postern's own home/],
+  [["--read", `${work}/absent`], /does not exist/],
+  [["--read", `${work}/a.txt`], /not a folder/],
+  [["--hosts", "https://docs.example.com"], /--hosts .*no scheme/],
+  [["--mode", "yolo"], /--mode .*accept-edits/],
+  [["--expires", "soon"], /--expires .*8h/],
+  [["--role", "boss"], /no role "boss".*tester/],
+])("%j is refused", async (flags, cause) => {
+  expect(await device.run(["grant", caller.name, ...flags])).toMatchObject({
+    code: 2,
+    stderr: expect.stringMatching(cause),
+  });
+});
+
+test("a flag replaces its role's default, and --add keeps what was there", async () => {
+  expect(await grant("--role", "tester", "--mode", "ask")).toMatchObject({
+    tools: ["shell_exec"],
+    commands: ["npm"],
+    mode: "ask",
+  });
+  expect(await grant("--add", "--commands", "git, make")).toMatchObject({
+    commands: ["npm", "git", "make"],
+    mode: "ask",
+  });
+  expect(await grant("--role", "reader", "--tools", "file_read")).toMatchObject({
+    tools: ["file_read"],
+    mode: "accept-edits",
+  });
+  expect((await device.run(["grant", caller.name, "--tools", "file_raed"])).stderr).toContain(
+    "Did you mean file_read?",
+  );
+});
+
+test("following a denial's advice allows the call", async () => {
+  await grant("--role", "reader", "--read", `${work}/sub`);
+  const denied = await caller.call("file_read", { path: "../a.txt" });
+  expectDenied(denied, "scope", "path_outside");
+  await device.ok(...denied.text.split("with: postern ")[1].split(" "));
+  expect(await caller.ok("file_read", { path: "../a.txt" })).toContain("first");
+});
+
+test("a granted folder that is later replaced by a link grants nothing", async () => {
+  await grant("--role", "reader", "--read", `${work}/sub`);
+  fs.rmSync(`${work}/sub`, { recursive: true });
+  fs.symlinkSync(folder({ "b.txt": "elsewhere" }), `${work}/sub`);
+  expectDenied(await caller.call("file_read", { path: `${work}/sub/b.txt` }), "scope", "path_outside");
+});
