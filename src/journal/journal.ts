@@ -5,8 +5,8 @@ import { makeFolder, syncFolder } from "../home/files.ts";
 import type { Home } from "../home/home.ts";
 import { log } from "../home/log.ts";
 import { Failure, messageOf } from "../trust/errors.ts";
-import { fileFor, filesOf, lastLine } from "./read.ts";
-import { type Entry, GENESIS, type Link, parseRecord, seal } from "./record.ts";
+import { blocksBefore, fileFor, filesOf, linesIn } from "./lines.ts";
+import { type Entry, GENESIS, type JournalRecord, type Link, parseRecord, seal } from "./record.ts";
 
 const fdatasync = promisify(fs.fdatasync);
 
@@ -21,6 +21,7 @@ export class Journal {
   readonly #clock: Clock;
   readonly #scrub: (entry: Entry) => Entry;
   readonly #fd: number;
+  readonly #listeners = new Set<(record: JournalRecord) => void>();
   #end: Link = GENESIS;
   #size: number;
   #queue: Waiting[] = [];
@@ -35,7 +36,8 @@ export class Journal {
     makeFolder(folder);
     this.#fd = fs.openSync(file, "a+", 0o600);
     syncFolder(folder);
-    const { line, end } = lastLine(this.#fd);
+    const [block] = blocksBefore(folder);
+    const { text: line = "", end = 0 } = (block && linesIn(block).findLast(({ whole }) => whole)) ?? {};
     const last = parseRecord(line);
     if (end > 0 && !last) throw new Failure("journal_broken", `The last record in ${file} is damaged.`);
     if (last) {
@@ -54,6 +56,12 @@ export class Journal {
   /** Writes an entry that nothing waits for. It reaches the disk with the next sync. */
   note(entry: Entry): void {
     this.#enqueue({ entry });
+  }
+
+  /** Tells a listener of each record once it is written. Returns the function that ends this. */
+  subscribe(listener: (record: JournalRecord) => void): () => void {
+    this.#listeners.add(listener);
+    return () => void this.#listeners.delete(listener);
   }
 
   async close(): Promise<void> {
@@ -102,5 +110,6 @@ export class Journal {
     }
     this.#end = end;
     this.#size += bytes.length;
+    for (const listener of this.#listeners) for (const line of lines) listener(JSON.parse(line));
   }
 }

@@ -42,7 +42,31 @@ export type Entry =
   | { kind: "posture"; id: string; caller: string; what: string; label: Label; untrusted?: boolean }
   /** A change that the operator made. */
   | { kind: "operator"; action: string; detail: Record<string, unknown> }
-  | { kind: "service"; event: string; detail?: Record<string, unknown> };
+  | { kind: "service"; event: string; detail?: Record<string, unknown> }
+  /** The requests that admission refused in one period: all of them by code, and the signed ones by caller too. */
+  | { kind: "refusals"; codes: Counts; callers: Record<string, Counts> }
+  /** The JWK `x` of a key whose signatures follow in this file. */
+  | { kind: "key"; key: string }
+  | Checkpoint;
+
+export type Counts = Record<string, number>;
+
+/** The device's signature on all that came before. */
+export type Checkpoint = {
+  kind: "checkpoint";
+  /** The checkpoint before this one. */
+  after: Link;
+  /** The hash of the record just before this one. */
+  upTo: string;
+  /** The mark of each record between the two. */
+  marks: string;
+  /** The oldest record that the size cap has left. */
+  first: number;
+  signature: string;
+};
+
+/** Records that serve verification, and tell a reader nothing. */
+export const isBookkeeping = ({ kind }: Entry): boolean => kind === "checkpoint" || kind === "key";
 
 export type JournalRecord = { v: 1; seq: number; time: string } & Entry & { hash: string };
 

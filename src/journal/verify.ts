@@ -1,11 +1,11 @@
 import { Failure } from "../trust/errors.ts";
-import { linesOf } from "./read.ts";
+import { blocksFrom, linesIn } from "./lines.ts";
 import { follows, GENESIS, type Link, parseRecord } from "./record.ts";
 
 /** Walks the chain, and fails at the first record that does not follow from the one before. */
 export async function verifyJournal(folder: string): Promise<Link> {
   let before = GENESIS;
-  for await (const line of linesOf(folder)) {
+  for (const { text: line } of [...blocksFrom(folder)].flatMap(linesIn)) {
     const record = parseRecord(line);
     const seq = before.seq + 1;
     if (record && record.seq !== seq) throw new Failure("journal_broken", `Record ${seq} was removed or moved.`);

@@ -1,0 +1,118 @@
+// The journal's files as lines, in either direction and in bounded memory.
+import fs from "node:fs";
+import path from "node:path";
+import { namesIn } from "../home/files.ts";
+import { codeOf } from "../trust/errors.ts";
+
+const BLOCK_BYTES = 65_536;
+const NEWLINE = 10;
+
+/** A file is named for the number of its first record. */
+export const fileFor = (folder: string, seq: number): string =>
+  path.join(folder, `${String(seq).padStart(12, "0")}.jsonl`);
+
+export const numberOf = (file: string): number => Number.parseInt(path.basename(file), 10);
+
+export const filesOf = (folder: string): string[] =>
+  namesIn(folder)
+    .filter((name) => /^\d{12}\.jsonl$/.test(name))
+    .map((name) => path.join(folder, name));
+
+/** A byte in the journal: the number of a file, and an offset in it. */
+export interface Place {
+  file: number;
+  offset: number;
+}
+
+/** Whole lines that start at a place. Only a file's last block can end without a line break. */
+export interface Block extends Place {
+  bytes: Buffer;
+}
+
+export interface Line extends Place {
+  text: string;
+  /** Where the next line starts. */
+  end: number;
+  /** It has its line break. If not, it is being written, or was torn. */
+  whole: boolean;
+}
+
+/** Undefined for a file that the size cap has removed since it was listed. */
+export function openIfThere(file: string): number | undefined {
+  try {
+    return fs.openSync(file, "r");
+  } catch (error) {
+    if (codeOf(error) === "ENOENT") return undefined;
+    throw error;
+  }
+}
+
+function read(fd: number, from: number, to: number): Buffer {
+  const bytes = Buffer.allocUnsafe(to - from);
+  return bytes.subarray(0, fs.readSync(fd, bytes, 0, bytes.length, from));
+}
+
+export function linesIn({ file, offset, bytes }: Block): Line[] {
+  const lines: Line[] = [];
+  for (let start = 0; start < bytes.length; ) {
+    const stop = bytes.indexOf(NEWLINE, start);
+    const whole = stop >= 0;
+    const end = whole ? stop + 1 : bytes.length;
+    const text = bytes.toString("utf8", start, whole ? stop : end);
+    lines.push({ file, offset: offset + start, end: offset + end, text, whole });
+    start = end;
+  }
+  return lines;
+}
+
+/** The blocks of one open file, from a place up to `size`. */
+export function* blocksOf(fd: number, { file, offset }: Place, size: number): Generator<Block> {
+  for (let span = BLOCK_BYTES; offset < size; ) {
+    const bytes = read(fd, offset, Math.min(size, offset + span));
+    const isLast = bytes.length < span;
+    const length = isLast ? bytes.length : bytes.lastIndexOf(NEWLINE) + 1;
+    if (length > 0) yield { file, offset, bytes: bytes.subarray(0, length) };
+    if (isLast) return;
+    offset += length;
+    span = length > 0 ? BLOCK_BYTES : span * 2;
+  }
+}
+
+/** The blocks from a place on, oldest first. */
+export function* blocksFrom(folder: string, from: Place = { file: 0, offset: 0 }): Generator<Block> {
+  for (const name of filesOf(folder)) {
+    const file = numberOf(name);
+    const fd = file < from.file ? undefined : openIfThere(name);
+    if (fd === undefined) continue;
+    try {
+      yield* blocksOf(fd, { file, offset: file === from.file ? from.offset : 0 }, fs.fstatSync(fd).size);
+    } finally {
+      fs.closeSync(fd);
+    }
+  }
+}
+
+/** The blocks before a place, newest first. */
+export function* blocksBefore(folder: string, before?: Place): Generator<Block> {
+  for (const name of filesOf(folder).reverse()) {
+    const file = numberOf(name);
+    const fd = before && file > before.file ? undefined : openIfThere(name);
+    if (fd === undefined) continue;
+    try {
+      let end = Math.min(fs.fstatSync(fd).size, file === before?.file ? before.offset : Infinity);
+      for (let span = BLOCK_BYTES; end > 0; ) {
+        const from = Math.max(0, end - span);
+        const bytes = read(fd, from, end);
+        const start = from === 0 ? 0 : bytes.subarray(0, -1).indexOf(NEWLINE) + 1;
+        if (from > 0 && start === 0) {
+          span *= 2;
+          continue;
+        }
+        [end, span] = [from + start, BLOCK_BYTES];
+        yield { file, offset: end, bytes: bytes.subarray(start) };
+      }
+    } finally {
+      fs.closeSync(fd);
+    }
+  }
+}
