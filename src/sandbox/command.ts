@@ -41,6 +41,8 @@ export interface Setting {
   masks: readonly Found[];
   /** The label of all that it can read. */
   label: Label;
+  /** It is the first in a lease that has replaced one with processes in it. */
+  parted?: boolean;
 }
 
 /** A program that runs in a lease. Its output must be read, or it will wait. */

@@ -18,6 +18,10 @@ const MOST_BYTES = 512 * 1024 * 1024;
 
 const MOST_COMMAND_KEPT = 2000;
 
+const PARTED =
+  "Your grant or a masked or protected file changed, so this ran in a new sandbox. " +
+  "Earlier jobs go on in the old one, with a localhost of their own. Other background processes end with it.";
+
 /** Commands with their output. One that outlasts its call, or prints more than a reply holds, is kept in state/jobs. */
 export class Jobs {
   #loaded: Map<string, Job> | undefined;
@@ -46,7 +50,7 @@ export class Jobs {
     const command = await this.sandbox.start(call, program);
     const record: JobRecord = {
       ...{ id, owner: caller.id, caller: caller.name, command: clip(line, MOST_COMMAND_KEPT), started: this.now() },
-      ...{ label: command.setting.label, state: "running", notes: [] },
+      ...{ label: command.setting.label, state: "running", notes: command.setting.parted ? [PARTED] : [] },
     };
     const job = new Job(record, this.home.state("jobs", id));
     const { time_s, output_mb } = call.standing().scope.limits;

@@ -89,6 +89,15 @@ export class Lease {
     }
   }
 
+  /** Whether any process is in it beside the supervisor. */
+  get inhabited(): boolean {
+    try {
+      return fs.readdirSync(`/proc/${this.#pid}/root/proc`).filter(Number).length > 1;
+    } catch {
+      return false;
+    }
+  }
+
   get running(): number {
     return [...this.commands.values()].filter(({ running }) => running).length;
   }

@@ -40,6 +40,7 @@ export class Tenant {
   #untracked: string | undefined;
   #queue: Promise<unknown> = Promise.resolve();
   #waiting = 0;
+  #parted = false;
   #used = performance.now();
 
   constructor(
@@ -59,7 +60,10 @@ export class Tenant {
   }
 
   get idle(): boolean {
-    return !this.busy && performance.now() - this.#used > IDLE_MS;
+    const unused = performance.now() - this.#used;
+    if (this.busy || unused < IDLE_MS) return false;
+    // What a command left in the background gets as long as the command itself could have taken.
+    return !this.#present?.lease.inhabited || unused > this.#call.standing().scope.limits.time_s * 1000;
   }
 
   /** Starts go one at a time, so that calls which come together share a lease. */
@@ -108,7 +112,8 @@ export class Tenant {
         "Your folders or your grant changed while the sandbox was starting. Try again.",
       );
     }
-    const command = lease.run(call, program, setting);
+    const command = lease.run(call, program, { ...setting, parted: this.#parted });
+    this.#parted = false;
     this.#used = performance.now();
     void command.ended.then(() => {
       this.#used = performance.now();
@@ -142,6 +147,7 @@ export class Tenant {
     // Protected files are left out: a repository that a command has just made is its own to configure or remove.
     const key = JSON.stringify([view, masks]);
     if (this.#present?.key === key && this.#present.lease.intact) return this.#present.lease;
+    this.#parted ||= this.#present?.lease.inhabited === true;
     this.#present = undefined;
     await this.#drain();
     const { landlord, bubblewrap, caller } = this;

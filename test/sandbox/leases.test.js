@@ -1,0 +1,106 @@
+import { execFileSync } from "node:child_process";
+import fs from "node:fs";
+import { beforeAll, expect, test } from "vitest";
+import { Device, folder, until } from "../rig/index.js";
+import { coderOn, sleeper, waitFor } from "./commands.js";
+
+const CONFIG = { labels: [{ path: "/**/customers/**", level: "confidential" }] };
+const SALES = { "customers/q3.csv": "ROW" };
+let device;
+beforeAll(async () => {
+  device = await Device.serving(CONFIG);
+});
+
+test("a job goes on when the grant is widened, and the next command has the wider one", async () => {
+  const coder = await coderOn(device, {});
+  const left = sleeper();
+  const id = await coder.job(`${left.line} & ${waitFor("go")}; echo finished`);
+  const more = folder({ "more.txt": "more" });
+  await device.ok("grant", coder.name, "--add", "--write", more, "--clearance", "secret", "--hosts", "127.0.0.1:9");
+  expect((await coder.sh(`cat ${more}/more.txt; touch go`)).text).toMatch(/new sandbox.*\nmore$/);
+  expect((await coder.result(id)).text).toMatch(/^Exit code 0.*\nfinished/);
+  await until(() => left.count() === 0);
+});
+
+const regrant =
+  (...flags) =>
+  ({ name, work }) =>
+    device.ok("grant", name, "--role", "coder", ...flags.map((flag) => (flag === "WORK" ? work : flag)));
+
+test.each([
+  ["a taint", (coder) => coder.ok("file_read", { path: "customers/q3.csv" }), /data that taints/],
+  ["losing the right to write", regrant("--read", "WORK", "--clearance", "confidential"), /narrowed/],
+  ["a lower clearance", regrant("--write", "WORK"), /narrowed/],
+  ["plan mode", ({ name }) => device.ok("grant", name, "--add", "--mode", "plan"), /plan mode/],
+  ["losing the tool", regrant("--write", "WORK", "--clearance", "confidential", "--tools", "job_read"), /no tool/],
+  ["a posture reset", ({ name }) => device.ok("posture", "reset", name), /posture was reset/],
+])("%s ends running commands before it is answered", async (_, change, reason) => {
+  const coder = await coderOn(device, SALES, "--clearance", "confidential");
+  const { line, count } = sleeper();
+  await coder.out(`setsid ${line} &`);
+  const id = await coder.job(line);
+  await until(() => count() === 2);
+  await change(coder);
+  expect(count()).toBe(0);
+  expect((await coder.result(id)).text).toMatch(reason);
+});
+
+test("revoking, and denying the tool in the policy, end what runs in the background", async () => {
+  const [revoked, denied] = [await coderOn(device, {}), await coderOn(device, {})];
+  const { line, count } = sleeper();
+  for (const { out } of [revoked, denied]) await out(`${line} &`);
+  await until(() => count() === 2);
+  await device.ok("revoke", revoked.name);
+  expect(count()).toBe(1);
+  device.configure({ ...CONFIG, policy: { deny: ["shell_exec"] } });
+  await until(() => count() === 0);
+  device.configure(CONFIG);
+});
+
+test("a tainted caller has read-only folders and no network or device, until a reset empties its home", async () => {
+  const coder = await coderOn(device, SALES, "--clearance", "confidential", "--devices", "/dev/zero");
+  await coder.ok("file_read", { path: "customers/q3.csv" });
+  expect((await coder.sh("cp customers/q3.csv copy")).text).toMatch(/data that taints.*Read-only/s);
+  expect(await coder.out("env | grep -ci proxy; grep -c ' /dev/zero ' /proc/self/mountinfo")).toBe("0\n1");
+  await coder.out("for d in ~ /tmp; do mkdir $d/d; cp customers/q3.csv $d/d; chmod 500 $d/d; done");
+  await device.ok("posture", "reset", coder.name);
+  expect(await coder.out("touch writable; ls -d ~/d /tmp/d 2>/dev/null; :")).toBe("");
+  expect(execFileSync("find", [`${device.home}/state/sandbox`, "-name", "q3.csv"], { encoding: "utf8" })).toBe("");
+});
+
+/** A device whose bubblewrap holds up the start of a lease until the test lets it go on. */
+async function withPausedStart() {
+  const real = execFileSync("sh", ["-c", "command -v bwrap"], { encoding: "utf8" }).trim();
+  const bin = folder();
+  const pause = `[ -e ${bin}/go ] || { : >${bin}/waiting; PATH=/usr/bin:/bin; ${waitFor(`${bin}/go`)}; }`;
+  fs.writeFileSync(`${bin}/bwrap`, `#!/bin/sh\ncase "$*" in *--norc*) ${pause};; esac\nexec ${real} "$@"\n`, { mode: 0o755 });
+  return {
+    paused: await Device.serving(CONFIG, { PATH: `${bin}:${process.env.PATH}` }),
+    waiting: () => until(() => fs.existsSync(`${bin}/waiting`)),
+    go: () => fs.writeFileSync(`${bin}/go`, ""),
+  };
+}
+
+test("a taint that comes while a lease starts holds for its command", async () => {
+  const { paused, waiting, go } = await withPausedStart();
+  const coder = await coderOn(paused, SALES, "--clearance", "confidential");
+  const command = coder.sh("touch made");
+  await waiting();
+  const read = coder.ok("file_read", { path: "customers/q3.csv" });
+  await until(async () => (await paused.journal()).some(({ kind }) => kind === "posture"));
+  go();
+  await read;
+  expect((await command).text).toMatch(/Read-only/);
+  expect(fs.existsSync(`${coder.work}/made`)).toBe(false);
+});
+
+test("a granted folder that is swapped for a link while it is mounted leads nowhere", async () => {
+  const { paused, waiting, go } = await withPausedStart();
+  const coder = await coderOn(paused, {});
+  const command = coder.sh(`cat ${coder.work}/other.txt`);
+  await waiting();
+  fs.renameSync(coder.work, `${coder.work}.real`);
+  fs.symlinkSync(folder({ "other.txt": "OUTSIDE" }), coder.work);
+  go();
+  expect((await command).text).not.toMatch(/OUTSIDE/);
+});
