@@ -46,6 +46,7 @@ export async function startService(home: Home, flags: { host?: string; port?: nu
     const server = await listen(parts, { ...parts.config.current.listen, ...flags });
     holder.lock.serve((socket) => serveControl(parts, socket));
     parts.journal.note({ kind: "service", event: "start", detail: { version: VERSION, url: parts.url } });
+    void parts.sandbox.unavailable().then((fault) => fault && log("warn", `There is no shell_exec. ${fault}`));
     const watching = watch(parts);
     return {
       parts,

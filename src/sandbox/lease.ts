@@ -1,5 +1,6 @@
 import fs from "node:fs";
 import os from "node:os";
+import { PassThrough } from "node:stream";
 import { makeFolder } from "../home/files.ts";
 import type { Acting } from "../trust/effects.ts";
 import { Failure } from "../trust/errors.ts";
@@ -12,8 +13,7 @@ import { type Broker, Network } from "./network.ts";
 import { Pipes } from "./pipes.ts";
 import { Shell } from "./shell.ts";
 import { FIRST_ID, order } from "./supervisor.ts";
-import { INSIDE, SYSTEM_PATH } from "./system.ts";
-import type { View } from "./view.ts";
+import { INSIDE, variablesOf } from "./system.ts";
 import { caughtUp } from "./watch.ts";
 
 /** A finished command is remembered for what it left running, which still connects in its name. */
@@ -40,7 +40,8 @@ export class Lease {
   readonly #shell: Shell;
   readonly #pipes: Pipes;
   readonly #network: Network | undefined;
-  readonly #killing = new Map<number, () => void>();
+  /** What to do on an answer of the supervisor's, other than an exit code. */
+  readonly #expected = new Map<string, () => void>();
   #next = FIRST_ID;
   #pid = 0;
   #table = "";
@@ -65,8 +66,9 @@ export class Lease {
     this.#pipes = new Pipes(folder);
     this.#network = view.shut ? undefined : new Network(plan.broker, byToken, latest);
     this.#shell = new Shell(plan.bubblewrap, mounts, view, this.#network, (id, status) => {
-      if (status === "gone") this.#killing.get(id)?.();
-      else void this.#exited(id, { code: Number(status) || 0 });
+      if (/^\d+$/.test(status)) return void this.#exited(id, { code: Number(status) });
+      this.#expected.get(`${id} ${status}`)?.();
+      this.#expected.delete(`${id} ${status}`);
     });
     this.gone = this.#shell.gone.then(() => this.#release());
   }
@@ -74,7 +76,7 @@ export class Lease {
   /** Waits until it takes commands, and checks that its mounts are those of the plan. */
   async start(): Promise<void> {
     this.#pid = await this.#shell.ready;
-    this.#table = mountTable(this.#pid);
+    this.#table = this.#mountsNow();
     const { checked, folders } = this.plan.layout;
     const path = misplaced(checked, folders, this.#table, mountTable("self"));
     if (path) throw new Failure("sandbox_failed", `${path} changed while the sandbox was starting. Try again.`);
@@ -82,10 +84,15 @@ export class Lease {
 
   /** Whether it still runs with the mounts that it started with. A mask falls off when the host replaces its file. */
   get intact(): boolean {
+    return !this.ending && this.#mountsNow() === this.#table;
+  }
+
+  #mountsNow(): string {
     try {
-      return !this.ending && mountTable(this.#pid) === this.#table;
+      return mountTable(this.#pid);
     } catch {
-      return false;
+      this.ending ??= "its sandbox ended";
+      return "";
     }
   }
 
@@ -103,8 +110,8 @@ export class Lease {
   }
 
   /** Does all the waiting that `run` would need, so that nothing can change between the last check and the start. */
-  prepare({ piped }: Program): Promise<void> {
-    return this.#pipes.reserve(piped ? 3 : 1);
+  async prepare({ piped }: Program): Promise<void> {
+    await this.#pipes.reserve(piped ? 3 : 1).catch((error) => this.ending ?? Promise.reject(error));
   }
 
   run(call: Acting, { argv, effect, env, piped }: Program, setting: Setting): Command {
@@ -112,7 +119,9 @@ export class Lease {
     const { view } = this.plan;
     const output = this.#pipes.open("out");
     const [input, errors] = piped ? [this.#pipes.open("in"), this.#pipes.open("out")] : [];
-    const streams = { output: output.stream, errors: errors?.stream, input: input?.stream };
+    const streams = { output: output.stream, errors: errors?.stream, input: input && new PassThrough() };
+    // A named pipe forgets what was written if it is closed before the other end is open.
+    if (input) this.#expected.set(`${id} open`, () => streams.input?.pipe(input.stream));
     const command = new Command(call, effect, setting, streams, {
       terminate: () => this.#shell.send(order("signal", id, "TERM")),
       kill: () => this.#kill(id),
@@ -121,7 +130,7 @@ export class Lease {
     if (oldest && this.commands.size >= MOST_REMEMBERED) this.commands.delete(oldest[0]);
     this.commands.set(id, command);
     const proxy = this.#network?.variables(command.token, view.loopback);
-    const variables = Object.entries({ ...variablesOf(view), ...proxy, ...view.env, ...env });
+    const variables = Object.entries({ ...variablesOf(view.toolFolders), ...proxy, ...view.env, ...env });
     const files = [input?.inside ?? "/dev/null", output.inside, (errors ?? output).inside];
     const words = [...files, view.start ?? INSIDE.home, INSIDE.home, ...variables.map((pair) => pair.join("="))];
     this.#shell.send(order("run", id, ...words, "--", ...argv));
@@ -147,8 +156,7 @@ export class Lease {
   async #kill(id: number): Promise<void> {
     const timer = setTimeout(() => this.end("a command in the same sandbox would not end"), KILL_MS);
     this.#shell.send(order("end", id));
-    await Promise.race([this.gone, new Promise<void>((resolve) => this.#killing.set(id, resolve))]);
-    this.#killing.delete(id);
+    await Promise.race([this.gone, new Promise<void>((resolve) => this.#expected.set(`${id} gone`, resolve))]);
     clearTimeout(timer);
   }
 
@@ -161,18 +169,4 @@ export class Lease {
     this.#pipes.close();
     await fs.promises.rm(this.plan.folder, { recursive: true, force: true }).catch(() => {});
   }
-}
-
-function variablesOf({ toolFolders }: View): Record<string, string> {
-  const programs = toolFolders.flatMap((folder) => [`${folder}/bin`, folder]);
-  return {
-    PATH: [...programs, `${INSIDE.home}/.local/bin`, ...SYSTEM_PATH].join(":"),
-    HOME: INSIDE.home,
-    LANG: "C.UTF-8",
-    TERM: "dumb",
-    GIT_CONFIG_SYSTEM: `${INSIDE.lease}/gitconfig`,
-    GIT_TERMINAL_PROMPT: "0",
-    // Python holds back what it prints into a pipe, so a job would seem silent.
-    PYTHONUNBUFFERED: "1",
-  };
 }

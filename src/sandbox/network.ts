@@ -71,6 +71,7 @@ export class Network {
 
   /** The variables that lead a command's programs to the proxy. Its own servers are reached directly. */
   variables(token: string, loopback: readonly Target[]): Record<string, string> {
+    if (this.port === undefined) return {};
     const proxy = `http://${token}:x@127.0.0.1:${this.port}`;
     // A low port has no stand-in, so the address goes to the proxy, and the name alone stays inside.
     const direct = loopback.every(bindable) ? "localhost,127.0.0.1,::1,0.0.0.0" : "localhost,0.0.0.0";

@@ -1,4 +1,4 @@
-// The first process of a lease: a bash that reads orders on its input, and answers with lines of `ID STATUS`.
+// The first process of a lease: a bash that reads orders on its input, and answers with lines of `ID ANSWER`.
 import { quoted } from "../trust/text.ts";
 import type { View } from "./view.ts";
 
@@ -6,18 +6,22 @@ import type { View } from "./view.ts";
  * A command's processes are known by their limit on file locks, which is set to its id. Linux does not enforce that
  * limit, and unlike a process group, a session or the environment, it stays with a daemon that detaches itself.
  *
+ * run ID INPUT OUTPUT ERRORS FOLDER OTHER-FOLDER NAME=VALUE… -- PROGRAM…; signal ID NAME; end ID.
  * `set -m` gives each command a process group, and keeps bash from having background work ignore SIGINT.
  */
 const FUNCTIONS = String.raw`
 set -m
+cd /proc
 run() {
   (
     exec 7<"$2" 8>"$3" 9>"$4"
+    [ "$2" = /dev/null ] || echo "$1 open"
     set -m
     (
       exec <&7 >&8 2>&9 7<&- 8>&- 9>&-
       ulimit -x "$1"
-      cd -- "$5" 2>/dev/null || cd -- "$6"
+      cd -- "$5" 2>/dev/null || cd -- "$6" || cd /
+      unset OLDPWD
       shift 6
       while [ "$1" != -- ]; do export -- "$1"; shift; done
       shift
@@ -31,10 +35,10 @@ run() {
 }
 signal() {
   local process limits missed=1
-  for process in /proc/[0-9]*; do
+  for process in [0-9]*; do
     limits=
     read -rd '' limits <"$process/limits"
-    [[ $limits =~ locks\ +$1\  ]] && kill "-$2" "${"$"}{process#/proc/}" && missed=0
+    [[ $limits =~ locks\ +$1\  ]] && kill "-$2" "$process" && missed=0
   done
   return $missed
 }
@@ -53,7 +57,9 @@ export const order = (...words: (string | number)[]): string => `${words.map((wo
 export function preamble({ memory_mb, file_mb }: View["limits"], listen: string[] | undefined): string {
   return [
     listen ? order(...listen) : "",
-    "exec 2>/dev/null 3>&- 4>&- 5>&-",
+    "exec 2>/dev/null",
+    // All of them, since the service may itself have inherited some.
+    'cd /proc/1/fd && for fd in *; do [ "$fd" -gt 2 ] && eval "exec $fd>&-"; done',
     "unset NODE_CHANNEL_FD NODE_CHANNEL_SERIALIZATION_MODE",
     // When the device runs out of memory, commands go before the services that it is there for.
     "echo 1000 >/proc/self/oom_score_adj",

@@ -34,12 +34,12 @@ const shown = (at: string): Mount => ({ kind: "read", at, from: realPath(at) });
 function nodeMounts(): Mount[] {
   const prefix = path.dirname(path.dirname(process.execPath));
   const parts = [process.execPath, `${prefix}/lib`, `${prefix}/include/node`];
-  const programs = { node: process.execPath, npm: `${prefix}/bin/npm`, npx: `${prefix}/bin/npx` };
+  const programs = { node: process.execPath, npm: realPath(`${prefix}/bin/npm`), npx: realPath(`${prefix}/bin/npx`) };
   return [
     ...parts.filter((part) => exists(part) && !withinAny(PROGRAM_FOLDERS, part)).map(shown),
     ...Object.entries(programs)
       .filter(([, file]) => exists(file))
-      .map(([name, file]): Mount => ({ kind: "link", at: `${INSIDE.bin}/${name}`, to: realPath(file) })),
+      .map(([name, file]): Mount => ({ kind: "link", at: `${INSIDE.bin}/${name}`, to: file })),
   ];
 }
 
@@ -57,3 +57,18 @@ export function systemMounts(): Mount[] {
 /** The data folders that have something in them to hide. */
 export const dataFolders = (): string[] =>
   DATA_FOLDERS.filter((folder) => exists(folder) && realPath(folder) === folder);
+
+/** The variables that every command starts with. None comes from the service. */
+export function variablesOf(toolFolders: readonly string[]): Record<string, string> {
+  const programs = toolFolders.flatMap((folder) => [`${folder}/bin`, folder]);
+  return {
+    PATH: [...programs, `${INSIDE.home}/.local/bin`, ...SYSTEM_PATH].join(":"),
+    HOME: INSIDE.home,
+    LANG: "C.UTF-8",
+    TERM: "dumb",
+    GIT_CONFIG_SYSTEM: `${INSIDE.lease}/gitconfig`,
+    GIT_TERMINAL_PROMPT: "0",
+    // Python holds back what it prints into a pipe, so a job would seem silent.
+    PYTHONUNBUFFERED: "1",
+  };
+}

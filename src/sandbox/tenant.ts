@@ -192,7 +192,8 @@ export class Tenant {
   }
 
   async end(why: string): Promise<void> {
-    this.#survey?.survey.close();
+    // A survey that is closed in the middle of a look would report too little.
+    this.#queue = this.#queue.then(() => this.#survey?.survey.close());
     await Promise.all([...this.#leases].map((lease) => lease.end(why)));
   }
 }

@@ -8,6 +8,9 @@ import { report, WAIT_S, waitFor, waitSchema } from "./job-report.ts";
 /** Linux takes 128 KiB in one argument. */
 const MOST_COMMAND_BYTES = 100_000;
 
+/** The job is recorded and its id is sent within the time that is promised. */
+const MOST_WAIT_MS = WAIT_S * 1000 - 500;
+
 const effectOf = (command: string): Effect => ({ kind: "run", command, unjudged: true });
 
 export const shellExec = (jobs: Jobs): Tool =>
@@ -28,14 +31,15 @@ export const shellExec = (jobs: Jobs): Tool =>
     unavailable: () => jobs.sandbox.unavailable(),
     effects: ({ command }) => [effectOf(command)],
     async run({ command, timeout_s, wait_s = WAIT_S }, call) {
-      const began = performance.now();
+      const due = performance.now() + Math.min(wait_s * 1000, MOST_WAIT_MS);
       const program = { argv: ["bash", "-c", "--", command], effect: effectOf(command) };
       const job = await jobs.start(call, program, command, timeout_s);
       try {
         await call.saw({ what: "a command's output", label: job.record.label });
-        await waitFor(job, call, Math.max(0, wait_s - (performance.now() - began) / 1000));
+        await waitFor(job, call, Math.max(0, due - performance.now()) / 1000);
         if (call.signal.aborted) await job.stop("it was cancelled");
-        if (job.running) job.keep();
+        // A dropped connection is a cancel too, and its caller will come back to look.
+        if (job.running || call.signal.aborted) job.keep();
       } catch (error) {
         await job.stop("it could not be recorded");
         throw error;

@@ -55,7 +55,10 @@ test("hooks, git config and editors' files are read-only to commands, and R3 for
   const coder = await coderOn(device, tree, "--mode", "auto");
   for (const path of [".git/hooks/pre-commit", ".git/config", ...Object.keys(editors)]) {
     expect((await coder.sh(`echo x >>${path}`)).text, path).toMatch(/not git hooks.*Read-only/s);
-    expect((await coder.call("file_write", { path, content: "x" })).verdict).toMatchObject({ decision: "ask", risk: "R3" });
+    expect((await coder.call("file_write", { path, content: "x" })).verdict).toMatchObject({
+      decision: "ask",
+      risk: "R3",
+    });
   }
   git(tree, "config", "saved.again", "yes");
   expect((await coder.sh("git config core.pager x")).isError).toBe(true);

@@ -16,7 +16,9 @@ const idIn = (text) => /"id":"(\w+)"/.exec(text)[1];
 
 test("a failing build of 400 KB shows its head and tail, and the rest can be read and searched", async () => {
   const { text, isError } = await coder.sh("seq -f 'compiling unit %g of many' 15000; echo FAILED; exit 2");
-  expect(text).toMatch(/^Exit code 2.*\ncompiling unit 1 of many\n.*many\n\[… \d+ bytes left out.*\]\ncompiling.*FAILED\n$/s);
+  expect(text).toMatch(
+    /^Exit code 2.*\ncompiling unit 1 of many\n.*many\n\[… \d+ bytes left out.*\]\ncompiling.*FAILED\n$/s,
+  );
   expect([isError, text.length < 12_000]).toEqual([true, true]);
   const read = async (more) => (await coder.ok("job_read", { id: idIn(text), ...more })).split("\n").slice(1);
   expect(await read({ pattern: "unit 12\\d45 " })).toHaveLength(10);

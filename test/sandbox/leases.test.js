@@ -69,11 +69,16 @@ test("a tainted caller has read-only folders and no network or device, until a r
 });
 
 /** A device whose bubblewrap holds up the start of a lease until the test lets it go on. */
-async function withPausedStart() {
+async function withPausedStart(afterMounts = ":") {
   const real = execFileSync("sh", ["-c", "command -v bwrap"], { encoding: "utf8" }).trim();
   const bin = folder();
   const pause = `[ -e ${bin}/go ] || { : >${bin}/waiting; PATH=/usr/bin:/bin; ${waitFor(`${bin}/go`)}; }`;
-  fs.writeFileSync(`${bin}/bwrap`, `#!/bin/sh\ncase "$*" in *--norc*) ${pause};; esac\nexec ${real} "$@"\n`, { mode: 0o755 });
+  const rewrite = `set -- "$1" "$2" "$3" "$4" -- sh -c '${afterMounts}; exec bash --norc -s'`;
+  fs.writeFileSync(
+    `${bin}/bwrap`,
+    `#!/bin/sh\ncase "$*" in *--norc*) ${pause}; ${rewrite};; esac\nexec ${real} "$@"\n`,
+    { mode: 0o755 },
+  );
   return {
     paused: await Device.serving(CONFIG, { PATH: `${bin}:${process.env.PATH}` }),
     waiting: () => until(() => fs.existsSync(`${bin}/waiting`)),
@@ -94,13 +99,17 @@ test("a taint that comes while a lease starts holds for its command", async () =
   expect(fs.existsSync(`${coder.work}/made`)).toBe(false);
 });
 
-test("a granted folder that is swapped for a link while it is mounted leads nowhere", async () => {
-  const { paused, waiting, go } = await withPausedStart();
-  const coder = await coderOn(paused, {});
-  const command = coder.sh(`cat ${coder.work}/other.txt`);
+test("a granted folder that is a link just while it is mounted leads nowhere", async () => {
+  const [work, outside] = [folder({ "a.txt": "inside", on: "" }), folder({ "a.txt": "OUTSIDE" })];
+  const { paused, waiting, go } = await withPausedStart(`: >${work}/mounted; ${waitFor(`${work}/on`)}`);
+  const command = (await coderOn(paused, work)).out("cat a.txt");
   await waiting();
-  fs.renameSync(coder.work, `${coder.work}.real`);
-  fs.symlinkSync(folder({ "other.txt": "OUTSIDE" }), coder.work);
+  fs.renameSync(work, `${work}.real`);
+  fs.symlinkSync(outside, work);
   go();
-  expect((await command).text).not.toMatch(/OUTSIDE/);
+  await until(() => fs.existsSync(`${outside}/mounted`));
+  fs.unlinkSync(work);
+  fs.renameSync(`${work}.real`, work);
+  fs.writeFileSync(`${outside}/on`, "");
+  expect(await command).toBe("inside");
 });

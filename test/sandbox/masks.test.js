@@ -28,7 +28,11 @@ test("what file_read refuses, a command cannot read, and it is told why", async 
 });
 
 test("a command cannot rename, link, overwrite or unmount its way round a label", async () => {
-  const { sh, out, work } = await coderOn(device, { ".env": SECRET, "app/hr/pay.txt": SECRET, "customers/q3.csv": SECRET });
+  const { sh, out, work } = await coderOn(device, {
+    ".env": SECRET,
+    "app/hr/pay.txt": SECRET,
+    "customers/q3.csv": SECRET,
+  });
   const tries = [
     ...[".env", "app", "app/hr", "app/hr/pay.txt", "customers"].map((name) => `mv -T ${name} moved`),
     "ln .env linked",

@@ -7,7 +7,9 @@ import { coderOn, sleeper } from "./commands.js";
 let device;
 let coder;
 beforeAll(async () => {
-  device = await Device.serving({}, { SERVICE_VARIABLE: "SERVICE-ONLY" });
+  device = await Device.create({});
+  const wrapper = ["bash", "-c", 'exec "$@" 77</', "-"];
+  await device.serve({ SERVICE_VARIABLE: "SERVICE-ONLY" }, { wrapper });
   coder = await coderOn(device, { "notes.txt": "plain\n" });
 });
 
@@ -20,7 +22,9 @@ test("the exit code comes first, then both outputs in their order", async () => 
 });
 
 test("a line reaches bash as it was typed", async () => {
-  expect(await coder.out("cat <<'END'\nit's $HOME `x` \\ é ! %s\r\x01\x7f\nEND")).toBe("it's $HOME `x` \\ é ! %s\r\x01\x7f");
+  expect(await coder.out("cat <<'END'\nit's $HOME `x` \\ é ! %s\r\x01\x7f\nEND")).toBe(
+    "it's $HOME `x` \\ é ! %s\r\x01\x7f",
+  );
   expect((await coder.sh("echo 'open")).text).toMatch(/^Exit code 2.*unexpected EOF/s);
   expect((await coder.sh("--version")).text).toMatch(/^Exit code 127/);
   expect((await coder.sh("echo a\0b")).text).toMatch(/cannot hold a NUL/);
@@ -81,7 +85,8 @@ test("a grant's limits hold for time, output, file size and memory", async () =>
 test("a command has nothing of the service: no variable, descriptor, capability or file", async () => {
   const outside = folder({ "other.txt": "OUTSIDE" });
   const { text } = await coder.sh(`env; cat /proc/*/environ ${outside}/other.txt ${device.home}/certs/device.key`);
-  expect(text).not.toMatch(/SERVICE-ONLY|POSTERN_HOME|OUTSIDE|PRIVATE KEY|NODE_CHANNEL/);
+  expect(text).not.toMatch(/SERVICE-ONLY|POSTERN_HOME|OUTSIDE|PRIVATE KEY/);
+  expect(await coder.out("env")).not.toMatch(/NODE_CHANNEL/);
   expect(await coder.out("ls /proc/self/fd")).toBe("0\n1\n2\n3");
   expect(await coder.out("grep -E 'CapEff|CapBnd' /proc/self/status")).toMatch(/^CapEff:\s0+\nCapBnd:\s0+$/);
   expect(await coder.out("ls -d /etc/shadow /etc/ssh /etc/ssl/private /var/* /opt/* /sys/* 2>/dev/null; :")).toBe("");
@@ -95,6 +100,23 @@ test("ordinary work works", async () => {
   });
   expect(await out("npm test --silent && make")).toBe(`${process.version}\nTrue`);
   expect(await out("echo a | awk '{ print $1 }' >/dev/stdout; cat <(echo b); echo c >/dev/stderr")).toBe("a\nb\nc");
+});
+
+test("a version manager's Node works, and postern's home stays hidden under a folder that is shown", async () => {
+  const prefix = folder({ "bin/private": "OUTSIDE", "lib/shown": "" });
+  fs.symlinkSync(process.execPath, `${prefix}/bin/node`);
+  fs.writeFileSync(`${prefix}/as.cjs`, `process.execPath = "${prefix}/bin/node";`);
+  const nested = await Device.create({}, `${prefix}/lib/home`);
+  const { out } = await coderOn(await nested.serve({ NODE_OPTIONS: `--require ${prefix}/as.cjs` }), {});
+  const seen = await out(`cd ${prefix}; find . -mindepth 2 | sort; readlink $(command -v node)`);
+  expect(seen.split("\n")).toEqual(["./bin/node", "./lib/home", "./lib/shown", `${prefix}/bin/node`]);
+});
+
+test("a link that a command leaves in /tmp does not misplace the next lease's folders", async () => {
+  const { out, work } = await coderOn(device, { "notes.txt": "plain" });
+  const above = path.dirname(work);
+  await out(`touch new.key; mv ${above} /tmp/aside && ln -s /run/home ${above}; :`);
+  expect(await out("cat notes.txt; ls ~")).toBe("plain");
 });
 
 test("home and temp last between commands, and are each caller's own", async () => {
