@@ -1,9 +1,11 @@
 import type { Command } from "commander";
 import { type ToolResult, textOf } from "../gate/tool.ts";
+import { type GrantFlags, parseNarrowing } from "../home/grant-flags.ts";
 import { remoteNamed } from "../peers/remote.ts";
 import { usage } from "../trust/errors.ts";
 import { parseJson } from "../trust/json.ts";
 import { command, home, JSON_FLAG, printContent, show, warn } from "./common.ts";
+import { grantFlagsOf, withNarrowingFlags } from "./grant-flags.ts";
 
 export function argumentsOf(json = "{}"): Record<string, unknown> {
   const value = parseJson(json);
@@ -26,19 +28,22 @@ export function callCommands(program: Command): void {
   )
     .option(...JSON_FLAG)
     .action(async (peer: string, name: string, json: string | undefined, options: { json?: boolean }) => {
-      const params = { name, arguments: argumentsOf(json) };
-      const { connectMcp, PATIENT } = await import("../peers/mcp-client.ts");
-      const client = await connectMcp(remoteNamed(home(), peer));
-      const result = await client.request({ method: "tools/call", params }, PATIENT).finally(() => client.close());
+      const [remote, args] = [remoteNamed(home(), peer), argumentsOf(json)];
+      const result = await (await import("../peers/mcp-client.ts")).callOnce(remote, name, args);
       if (options.json) show(options, result, () => []);
       else printResult(result);
       process.exitCode = result.isError ? 1 : 0;
     });
 
-  command(
-    program,
-    "mcp <peer>",
-    "Speak MCP on stdio to an editor, and sign each message to the peer.",
-    "postern mcp gateway",
-  ).action(async (peer: string) => (await import("../peers/bridge.ts")).serveBridge(remoteNamed(home(), peer)));
+  withNarrowingFlags(
+    command(
+      program,
+      "mcp <peer>",
+      "Speak MCP on stdio to an editor, and sign each message to the peer. Flags narrow this editor's grant.",
+      "postern mcp gateway --tools file_read,file_search --read src",
+    ),
+  ).action(async (peer: string, options: GrantFlags) => {
+    const remote = remoteNamed(home(), peer, parseNarrowing(grantFlagsOf(options)));
+    (await import("../peers/bridge.ts")).serveBridge(remote);
+  });
 }

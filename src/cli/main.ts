@@ -1,9 +1,11 @@
 import { Command, CommanderError } from "commander";
 import { codeOf, Failure, messageOf } from "../trust/errors.ts";
 import { VERSION } from "../trust/version.ts";
+import { approvalCommands } from "./approvals.ts";
 import { askCommand } from "./ask.ts";
 import { callCommands } from "./call.ts";
 import { setHome, warn } from "./common.ts";
+import { explainCommands } from "./explain.ts";
 import { identityCommands } from "./identity.ts";
 import { journalCommands } from "./journal.ts";
 import { peerCommands } from "./peers.ts";
@@ -11,6 +13,8 @@ import { postureCommands } from "./posture.ts";
 import { secretCommands } from "./secrets.ts";
 import { sendCommand } from "./send.ts";
 import { serveCommand } from "./serve.ts";
+import { subgrantCommand } from "./subgrant.ts";
+import { switchCommand } from "./switch.ts";
 
 const GROUPS = [
   identityCommands,
@@ -19,7 +23,11 @@ const GROUPS = [
   callCommands,
   sendCommand,
   askCommand,
+  subgrantCommand,
+  approvalCommands,
   journalCommands,
+  explainCommands,
+  switchCommand,
   postureCommands,
   secretCommands,
 ];

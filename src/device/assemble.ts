@@ -1,17 +1,26 @@
 // Builds a device's parts around one gate. The caller holds the home's lock.
+
+import type { World } from "../gate/facts.ts";
 import { Gate } from "../gate/gate.ts";
 import { Postures } from "../gate/posture.ts";
+import { Rates } from "../gate/rates.ts";
+import { Switches } from "../gate/switches.ts";
+import { Usage } from "../gate/usage.ts";
 import { Clock } from "../home/clock.ts";
 import { ConfigFile } from "../home/config.ts";
 import { realPath } from "../home/files.ts";
+import type { GrantFlags } from "../home/grant-flags.ts";
 import { type Home, loadIdentity } from "../home/home.ts";
 import { Pins } from "../home/pins.ts";
 import { Secrets } from "../home/secrets.ts";
 import { Journal } from "../journal/journal.ts";
+import { actions as grants } from "../operator/grants.ts";
 import type { Parts } from "../operator/parts.ts";
+import { grantRequest } from "../tools/grant-request.ts";
 import { NO_POWERS, type Powers } from "../trust/grant.ts";
 import { OPERATOR } from "../trust/scope.ts";
 import { equip } from "./equip.ts";
+import { hooksOf } from "./hooks.ts";
 
 /** `postern ask` on the device may attach any file outside the home. The model's clearance still filters. */
 const OPERATOR_POWERS: Powers = {
@@ -37,19 +46,29 @@ export function assemble(home: Home): Device {
   const postures = new Postures(home);
   const journal = new Journal(home, clock, (entry) => secrets.redactJson(entry));
   const grantOf = (root: string): Powers | undefined => (root === OPERATOR.root ? OPERATOR_POWERS : pins.powers(root));
-  const gate = new Gate(
-    { home: home.dir, config, postures, grantOf, resolve: realPath, now: () => clock.now() },
-    journal,
-  );
+  const [switches, rates, usage] = [new Switches(home), new Rates(home), new Usage(home)];
+  const world: World = {
+    ...{ home: home.dir, config, postures, switches, rates, usage, grantOf },
+    hooks: hooksOf(config, secrets),
+    redact: (text) => secrets.redact(text),
+    resolve: realPath,
+    now: () => clock.now(),
+  };
+  const gate = new Gate(home, world, journal);
 
   const core = { home, identity, config, clock, secrets, pins, postures, journal, gate };
   const { stop, ...equipment } = equip(core);
-  return {
+  const device: Device = {
     ...core,
     ...equipment,
     async close() {
       await stop();
+      rates.flush(clock.now());
+      usage.flush();
       await journal.close();
     },
   };
+  const widen = (name: string, flags: GrantFlags): Promise<unknown> => grants.grant(device, { name, add: true, flags });
+  gate.registry.set("operator", [grantRequest(widen)]);
+  return device;
 }

@@ -5,6 +5,8 @@ import { fetchThrough } from "../peers/http.ts";
 import { Jobs } from "../sandbox/jobs.ts";
 import { Sandbox } from "../sandbox/sandbox.ts";
 import { Tasks } from "../tasks/tasks.ts";
+import { approvalAnswer, approvalList } from "../tools/approvals.ts";
+import { toolCall, toolSearch } from "../tools/dispatcher.ts";
 import { fileRead } from "../tools/file-read.ts";
 import { fileWrite } from "../tools/file-write.ts";
 import { jobCancel } from "../tools/job-cancel.ts";
@@ -15,9 +17,10 @@ import { shellExec } from "../tools/shell-exec.ts";
 import { whoami } from "../tools/whoami.ts";
 import { Workspace } from "../workspace/workspace.ts";
 
-export function equip({ home, clock, gate, config, secrets }: Core): Equipment & { stop(): Promise<void> } {
+export function equip(core: Core): Equipment & { stop(): Promise<void> } {
+  const { home, clock, gate, config, secrets } = core;
   const { registry } = gate;
-  registry.set("gate", [whoami(gate)]);
+  registry.set("gate", [whoami(gate), toolSearch(gate), toolCall, approvalList(gate), approvalAnswer(gate)]);
 
   const workspace = new Workspace();
   registry.set("files", [fileRead(workspace), fileWrite(workspace)]);

@@ -73,6 +73,7 @@ function watch({ config, gate, journal }: Parts): NodeJS.Timeout {
   };
   return setInterval(() => {
     config.refresh();
+    gate.approvals.expire();
     review();
   }, REVIEW_MS);
 }

@@ -1,5 +1,4 @@
 // Who is calling? Verifies each message, and signs its answer.
-import type { KeyObject } from "node:crypto";
 import type { Context } from "hono";
 import type { Parts } from "../operator/parts.ts";
 import { Failure } from "../trust/errors.ts";
@@ -9,6 +8,7 @@ import { type Claim, claimOf, type RequestHead, signResponse, verifyClaim, verif
 import { HOW_TO_GET_IN } from "./card.ts";
 import type { Freshness } from "./freshness.ts";
 import { problem } from "./problem.ts";
+import { Signers } from "./signers.ts";
 
 /** A request that was let in. */
 export interface Admitted {
@@ -24,10 +24,14 @@ export type Door = (admitted: Admitted) => Response | Promise<Response>;
 const utf8 = new TextDecoder();
 
 export class Admission {
+  readonly #signers: Signers;
+
   constructor(
     private readonly parts: Parts,
     private readonly freshness: Freshness,
-  ) {}
+  ) {
+    this.#signers = new Signers(parts.pins, parts.identity.jwk);
+  }
 
   /** The route handler that puts a door behind admission. */
   guard(door: Door): (c: Context) => Promise<Response> {
@@ -50,22 +54,15 @@ export class Admission {
   /** The body is read only once the head is known to come from a pinned key. */
   async #verify(head: RequestHead, request: Request): Promise<{ caller: Caller; claim: Claim; body: Uint8Array }> {
     const claim = claimOf(head);
-    const { caller, key } = this.#identify(claim.keyid);
+    const { caller, key, x } = this.#signers.of(claim.keyid, head.headers["postern-grant"]);
     verifyClaim(claim, key);
     const body = new Uint8Array(await request.arrayBuffer());
     verifyDigest(head.headers, body);
     return {
-      caller: { ...caller, proof: { base: claim.base, signature: claim.signature.toString("base64") } },
+      caller: { ...caller, proof: { base: claim.base, signature: claim.signature.toString("base64"), key: x } },
       claim,
       body,
     };
-  }
-
-  #identify(keyid: string): { caller: Caller; key: KeyObject } {
-    const { pins } = this.parts;
-    const [peer, key] = [pins.withKid(keyid), pins.publicKey(keyid)];
-    if (!peer || !key) throw new Failure("key_unknown", "Your key is not pinned on this device.");
-    return { caller: { name: peer.name, root: keyid, id: keyid, narrowed: [] }, key };
   }
 
   #refusal({ headers }: RequestHead, caller: Caller, { keyid, nonce }: Claim): Response | undefined {
@@ -86,6 +83,9 @@ export class Admission {
       }
     }
     if (this.parts.gate.scopeOf(caller)) return undefined;
+    if (this.parts.gate.scopeOf({ ...caller, narrowed: [] })) {
+      return problem(403, "grant_missing", "Your sub-grant has expired. Whoever signed it can sign another.");
+    }
     const next = `The operator can sign one with: postern grant ${caller.name} --role reader --read DIR`;
     return problem(403, "grant_missing", `Your key is pinned, but its grant is missing, revoked or expired. ${next}`);
   }

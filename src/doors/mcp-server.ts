@@ -1,6 +1,6 @@
 // What an MCP server of this device answers. It only translates: the gate judges each call.
 import { type Tool as McpTool, Server, type ServerContext } from "@modelcontextprotocol/server";
-import * as z from "zod";
+import { advertised, inputSchemaOf } from "../gate/catalog.ts";
 import type { Gate } from "../gate/gate.ts";
 import type { CallOptions, Tool } from "../gate/tool.ts";
 import type { Caller } from "../trust/scope.ts";
@@ -11,23 +11,12 @@ export type Exchange = { caller: Caller };
 
 const exchangeOf = (context: ServerContext): Exchange => context.http?.authInfo?.extra as Exchange;
 
-const definitions = new WeakMap<Tool, McpTool>();
-
-export function definitionOf(tool: Tool): McpTool {
-  let definition = definitions.get(tool);
-  if (!definition) {
-    const { $schema: _, ...schema } = z.toJSONSchema(tool.input, { io: "input" });
-    const { name, description, readOnly = false } = tool;
-    definition = {
-      name,
-      description,
-      inputSchema: schema as McpTool["inputSchema"],
-      annotations: { readOnlyHint: readOnly },
-    };
-    definitions.set(tool, definition);
-  }
-  return definition;
-}
+const definitionOf = (tool: Tool): McpTool => ({
+  name: tool.name,
+  description: tool.description,
+  inputSchema: inputSchemaOf(tool) as McpTool["inputSchema"],
+  annotations: { readOnlyHint: tool.readOnly ?? false },
+});
 
 function optionsOf({ mcpReq: { signal, notify, _meta } }: ServerContext): CallOptions {
   const progressToken = _meta?.progressToken;
@@ -48,7 +37,7 @@ export function mcpServer(gate: Gate, instructions?: string): Server {
   const server = new Server({ name: "postern", version: VERSION }, { capabilities: { tools: {} }, instructions });
   server.setRequestHandler("tools/list", async (_, context) => {
     const held = await gate.held(exchangeOf(context).caller);
-    return { tools: held.filter(({ unlisted }) => !unlisted).map(definitionOf) };
+    return { tools: advertised(held).map(definitionOf) };
   });
   server.setRequestHandler("tools/call", async ({ params }, context) => {
     const { result } = await gate.call(exchangeOf(context).caller, params.name, params.arguments, optionsOf(context));

@@ -2,6 +2,7 @@
 import { RISKS } from "../trust/effects.ts";
 import { showLabel } from "../trust/labels.ts";
 import { type Caller, clearanceOf } from "../trust/scope.ts";
+import { advertised } from "./catalog.ts";
 import { standingOf } from "./facts.ts";
 import type { Gate } from "./gate.ts";
 import { RUNS_UP_TO } from "./layer-mode.ts";
@@ -47,7 +48,7 @@ export function briefing(gate: Gate, caller: Caller): string[] {
 export async function fullBriefing(gate: Gate, caller: Caller): Promise<string[]> {
   const { scope } = standingOf(gate.world, caller, gate.scopeOf(caller));
   const { policy } = gate.world.config.current;
-  const tools = (await gate.held(caller)).filter(({ unlisted }) => !unlisted).map(({ name }) => name);
+  const tools = advertised(await gate.held(caller)).map(({ name }) => name);
   const { time_s, output_mb, memory_mb, file_mb, tokens_per_day } = scope.limits;
   const unjudged = { R1: "counts as R1", ask: "waits for approval", deny: "is denied" }[
     whenUnjudged(policy, "shell_exec")

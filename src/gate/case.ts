@@ -1,8 +1,9 @@
-import type { Policy } from "../home/config-schema.ts";
+import type { Policy, RateLimit } from "../home/config-schema.ts";
 import type { Effect, Objection } from "../trust/effects.ts";
-import type { Label } from "../trust/labels.ts";
+import type { Label, Labels } from "../trust/labels.ts";
 import type { Scope } from "../trust/scope.ts";
 import type { Posture } from "./posture.ts";
+import type { ToolName } from "./tool.ts";
 
 /** An effect, with what the gate looked up about it. A path is real. */
 export type Fact = Effect & {
@@ -16,8 +17,7 @@ export type Fact = Effect & {
 export interface Case {
   /** The name that the operator knows the caller by. */
   caller: string;
-  tool: string;
-  comesWith?: string;
+  tool: ToolName;
   facts: readonly Fact[];
   scope: Scope;
   /** The grant was revoked or has expired. `scope` is then empty. */
@@ -28,6 +28,13 @@ export interface Case {
   home: string;
   /** A fault of the request itself: no such tool, or bad arguments. */
   invalid?: Finding;
+  /** The kill switch that is off. */
+  off?: string;
+  overLimit?: RateLimit & { waitMs: number };
+  /** A before-hook's denial. */
+  veto?: Finding;
+  /** The operator's label rules, to say where a tainted caller may still write. */
+  labelRules: Labels["rules"];
 }
 
 /** An objection, before it is put under its layer. */

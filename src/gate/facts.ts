@@ -6,15 +6,42 @@ import { NO_POWERS, type Powers } from "../trust/grant.ts";
 import { listsHost, reach } from "../trust/hosts.ts";
 import { covers, PUBLIC, taints } from "../trust/labels.ts";
 import { type Caller, clearanceOf, type Scope, scopeOf } from "../trust/scope.ts";
-import type { Case, Fact } from "./case.ts";
+import type { Case, Fact, Finding } from "./case.ts";
 import type { Postures } from "./posture.ts";
-import type { Tool } from "./tool.ts";
+import type { Rates } from "./rates.ts";
+import type { Switches } from "./switches.ts";
+import type { Outcome, ToolName } from "./tool.ts";
+import type { Usage } from "./usage.ts";
+
+/** What a hook is told about a call. */
+export type CallEvent = {
+  id: string;
+  caller: string;
+  tool: string;
+  arguments: unknown;
+  effects: Effect[];
+  risk: string;
+};
+
+/** The operator's hooks. */
+export interface Hooks {
+  has(on: "before", tool: string): boolean;
+  /** A denial, or nothing: a hook cannot allow. */
+  before(event: CallEvent): Promise<Finding | undefined>;
+  after(event: CallEvent, outcome: Outcome): void;
+}
 
 /** What the gate is handed. */
 export interface World {
   home: string;
   config: ConfigFile;
   postures: Postures;
+  switches: Switches;
+  rates: Rates;
+  usage: Usage;
+  hooks: Hooks;
+  /** Takes stored secrets out of a text. */
+  redact(text: string): string;
   /** The present grant of a pinned key. */
   grantOf(root: string): Powers | undefined;
   /** Follows the links in an absolute path. */
@@ -58,13 +85,14 @@ export function caseOf(
   world: World,
   caller: Caller,
   scope: Scope | undefined,
-  tool: Pick<Tool, "name" | "comesWith">,
+  tool: ToolName,
   facts: readonly Fact[],
 ): Case {
   return {
     caller: caller.name,
-    tool: tool.name,
-    comesWith: tool.comesWith,
+    tool,
+    off: world.switches.ofCall(caller.name, tool),
+    labelRules: world.config.labels.rules,
     facts,
     scope: scope ?? EMPTY,
     lapsed: !scope,

@@ -1,31 +1,34 @@
-import { log } from "../home/log.ts";
+import type { Home } from "../home/home.ts";
 import type { Journal } from "../journal/journal.ts";
-import { Denied, explain, type Objection, type Source } from "../trust/effects.ts";
-import { codeOf, Failure, messageOf } from "../trust/errors.ts";
-import { complaints } from "../trust/json.ts";
+import type { Objection, Source } from "../trust/effects.ts";
+import { codeOf, messageOf } from "../trust/errors.ts";
 import { randomId, sha256 } from "../trust/keys.ts";
-import { type Label, PUBLIC, taints } from "../trust/labels.ts";
+import { taints } from "../trust/labels.ts";
 import { type Caller, OPERATOR, type Scope } from "../trust/scope.ts";
 import { clip } from "../trust/text.ts";
-import { deny, type Fact, type Finding } from "./case.ts";
+import { type Approval, idOf } from "./approval.ts";
+import { Approvals } from "./approvals.ts";
+import { type Answer, consult, howToApprove, previewOf } from "./asking.ts";
+import { deny } from "./case.ts";
 import { type Decision, decide } from "./decide.ts";
-import { caseOf, factOf, liveScope, resolved, standingOf, type World } from "./facts.ts";
+import { caseOf, liveScope, type World } from "./facts.ts";
+import { type Hearing, hear, rule } from "./hearing.ts";
 import { policyRefusal } from "./layer-policy.ts";
-import { holdsTool, toolNotHeld } from "./layer-scope.ts";
+import { holdsTool } from "./layer-scope.ts";
+import { refused } from "./outcome.ts";
 import { Registry } from "./registry.ts";
+import { Rules } from "./rules.ts";
 import { type Gatehouse, RunningCall } from "./running.ts";
-import { type CallOptions, failed, type Outcome, type Tool, type ToolResult, type Verdict } from "./tool.ts";
+import { type CallOptions, namesOf, type Outcome, type Tool } from "./tool.ts";
 
-/** A call as the gate understands it, with its decision. */
-interface Hearing extends Decision {
-  tool: Tool | undefined;
-  args: unknown;
-  facts: Fact[];
-}
+/** How long a call waits for an answer while someone is watching. Editors give up at about 30 s. */
+const WAIT_FOR_ANSWER_MS = 25_000;
 
 /** The one way to run a tool. */
 export class Gate implements Gatehouse {
   readonly registry = new Registry();
+  readonly approvals: Approvals;
+  readonly rules: Rules;
   readonly #running = new Set<RunningCall>();
   readonly #reviewers = new Set<() => void | Promise<void>>();
   /** Scopes, kept until the event loop turns, since a listing asks about each of its entries. */
@@ -34,9 +37,13 @@ export class Gate implements Gatehouse {
   readonly #closing = new Map<string, Promise<void>>();
 
   constructor(
+    home: Home,
     readonly world: World,
     readonly journal: Journal,
-  ) {}
+  ) {
+    this.approvals = new Approvals(home, world, journal);
+    this.rules = new Rules(home);
+  }
 
   /** What a caller may do now. Undefined if it has no live grant. */
   scopeOf(caller: Caller): Scope | undefined {
@@ -49,121 +56,134 @@ export class Gate implements Gatehouse {
 
   /** The tools that a caller holds, that policy leaves and that work on this machine. */
   async held(caller: Caller): Promise<Tool[]> {
-    this.world.config.refresh();
+    const { config, switches } = this.world;
+    config.refresh();
     const scope = this.scopeOf(caller);
-    const { policy } = this.world.config.current;
     const permitted = this.registry
       .all()
       .filter(
-        ({ name, comesWith }) => scope && holdsTool(scope, name, comesWith) && !policyRefusal(policy, name, comesWith),
+        (tool) =>
+          scope && holdsTool(scope, tool) && !policyRefusal(config.current.policy, tool) && !switches.ofTool(tool),
       );
     const faults = await Promise.all(permitted.map((tool) => tool.unavailable?.()));
     return permitted.filter((_, index) => !faults[index]);
   }
 
-  /** Decides a call without making it. */
-  async hear(caller: Caller, name: string, given: unknown): Promise<Hearing> {
-    const { world } = this;
-    world.config.refresh();
-    const tool = this.registry.get(name);
-    const scope = this.scopeOf(caller);
-    let invalid: Finding | undefined = tool ? undefined : toolNotHeld(caller.name, name);
-    let args: unknown;
-    let facts: Fact[] = [];
-    if (tool && scope && holdsTool(scope, name, tool.comesWith)) {
-      const fault = await tool.unavailable?.();
-      const parsed = tool.input.safeParse(given ?? {});
-      if (fault) invalid = deny("tool_unavailable", `${name} does not work on this device.`, fault);
-      else if (!parsed.success) invalid = badArguments(name, complaints(parsed.error));
-      else {
-        args = parsed.data;
-        try {
-          const effects = await tool.effects(args, { caller, ...standingOf(world, caller, scope) });
-          facts = effects.map((effect) => factOf(world, resolved(world, effect, scope)));
-        } catch (error) {
-          invalid = error instanceof Denied ? error.denial : badArguments(name, messageOf(error));
-        }
-      }
-    }
-    return {
-      tool,
-      args,
-      facts,
-      ...decide({ ...caseOf(world, caller, this.scopeOf(caller), tool ?? { name }, facts), invalid }),
-    };
+  /** Decides a call without making it. No hook runs, and nothing is counted or journaled. */
+  async check(caller: Caller, name: string, given: unknown): Promise<Hearing & Decision> {
+    const hearing = await this.#hear(caller, name, given);
+    return { ...hearing, ...this.#rule(hearing) };
   }
 
   async call(
     caller: Caller,
-    asked: string,
+    name: string,
     given: unknown,
     options: CallOptions = {},
     parent?: RunningCall,
   ): Promise<Outcome> {
+    const watched = this.approvals.watched;
+    const outcome = await this.#attempt(caller, name, given, options, parent);
+    if (outcome.approval === undefined || outcome.forwarded || !watched) return outcome;
+    await options.emit?.({ message: `Waiting for approval ${outcome.approval}.` });
+    const patience = AbortSignal.any([
+      AbortSignal.timeout(WAIT_FOR_ANSWER_MS),
+      ...(options.signal ? [options.signal] : []),
+    ]);
+    const answered = await this.approvals.answered(outcome.approval, patience);
+    return answered ? this.#attempt(caller, name, given, options, parent) : outcome;
+  }
+
+  async #attempt(
+    caller: Caller,
+    name: string,
+    given: unknown,
+    options: CallOptions,
+    parent?: RunningCall,
+  ): Promise<Outcome> {
+    const { world } = this;
     const id = randomId();
-    const name = clip(asked, 64);
-    const { tool, args, facts, risk, objection, objections } = await this.hear(caller, name, given);
-    // It is running from here, so that a change while the record is written still stops it.
-    const call =
-      tool && !objection
-        ? new RunningCall(this, { id, decision: "allow", risk }, caller, tool, facts, options)
-        : undefined;
-    if (call) this.#running.add(call);
+    const hearing = await this.#hear(caller, name, given);
+    const { tool, facts, args } = hearing;
+    let decision = this.#rule(hearing);
+    const event = { id, caller: caller.name, tool: hearing.name, arguments: args, effects: facts, risk: decision.risk };
+    if (decision.objection?.decision !== "deny" && world.hooks.has("before", hearing.name)) {
+      hearing.veto = await world.hooks.before(event);
+      decision = this.#rule(hearing);
+    }
+    const preview = decision.objection?.decision === "ask" ? await previewOf(this, id, hearing, decision) : undefined;
+
+    // From this ruling until the call is counted as running nothing awaits, so no change can slip between.
+    if (preview) decision = this.#rule(hearing);
+    const { risk, objections } = decision;
+    let call: RunningCall | undefined;
     try {
+      const asks = preview && decision.objection?.decision === "ask";
+      const answer: Answer = asks ? consult(this, id, hearing, decision, preview) : {};
+      const objection = answer.approval ? undefined : (answer.denial ?? decision.objection);
+      this.#count(hearing, objection);
+      if (tool && !objection) {
+        call = new RunningCall(this, { id, decision: "allow", risk }, caller, tool, facts, options);
+        this.#running.add(call);
+      }
       await this.journal.append({
         kind: "call",
         id,
         parent: parent?.id,
         caller: caller.name,
         keys: caller.id,
-        tool: name,
+        tool: hearing.name,
         arguments: sha256(JSON.stringify(given ?? {})),
         effects: facts,
         risk,
         decision: objection?.decision ?? "allow",
-        objections: objection && objections,
+        objections: objections.length > 0 ? objections.concat(answer.denial ?? []) : undefined,
+        approval: answer.approval ?? (answer.waiting && idOf(answer.waiting)),
         proof: parent ? undefined : caller.proof,
       });
-      return call ? await this.#run(call, args) : refused(id, risk, objection as Objection);
+      const outcome = call ? await call.run(args) : this.#refuse(id, risk, objection as Objection, answer.waiting);
+      world.hooks.after(event, outcome);
+      return outcome;
     } catch (error) {
-      const [code, reason] = [codeOf(error) ?? "journal_failed", messageOf(error)];
-      return refused(id, risk, { layer: "policy", ...deny(code, reason, "Try again after that.") });
+      const cause = deny(
+        codeOf(error) === "journal_failed" ? "journal_failed" : "state_failed",
+        messageOf(error),
+        "Nothing was run.",
+      );
+      return refused(id, risk, { layer: "policy", ...cause });
     } finally {
       if (call) this.#running.delete(call);
     }
   }
 
-  async #run(call: RunningCall, args: unknown): Promise<Outcome> {
-    const started = performance.now();
-    const { id, tool, notes, verdict } = call;
-    let result: ToolResult = failed("The call was cancelled.");
-    let denial: Objection | undefined;
-    try {
-      if (!call.stopped) result = await tool.run(args, call);
-    } catch (error) {
-      if (error instanceof Denied) denial = error.denial;
-      else if (!call.cancelled) result = failed(failureText(tool, error));
-    }
-    call.returned();
-    denial = call.stopped ?? denial;
-    const caller = call.caller.name;
-    if (denial) this.journal.note({ kind: "effect", id, caller, denial });
-    this.journal.note({
-      kind: "outcome",
-      id,
-      caller,
-      status: denial ? "denied" : call.cancelled ? "cancelled" : result.isError ? "error" : "ok",
-      bytes: denial ? 0 : sizeOf(result),
-      ms: Math.round(performance.now() - started),
-      notes: Object.keys(notes).length > 0 ? notes : undefined,
-    });
-    return denial ? refused(id, verdict.risk, denial) : outcome(verdict, result, call.label);
+  #hear(caller: Caller, name: string, given: unknown): Promise<Hearing> {
+    this.world.config.refresh();
+    return hear(this.world, caller, this.scopeOf(caller), clip(name, 64), this.registry.get(name), given);
+  }
+
+  #rule(hearing: Hearing): Decision {
+    return rule(this.world, this.scopeOf(hearing.caller), hearing);
+  }
+
+  #count({ caller, tool, facts }: Hearing, objection: Objection | undefined): void {
+    const { usage, rates, config } = this.world;
+    const now = this.world.now();
+    usage.called(caller.root, now, objection?.decision === "deny");
+    if (!tool || objection?.decision === "deny") return;
+    rates.count(config.current.policy.rateLimits, caller, namesOf(tool), now);
+    usage.used(caller.root, this.world.grantOf(caller.root), namesOf(tool), facts);
+  }
+
+  #refuse(id: string, risk: Decision["risk"], objection: Objection, waiting: Approval | undefined): Outcome {
+    if (!waiting) return refused(id, risk, objection);
+    return { ...refused(id, risk, { ...objection, next: howToApprove(this.world, waiting) }), approval: idOf(waiting) };
   }
 
   async raise(call: RunningCall, source: Source): Promise<void> {
     const { postures, config } = this.world;
     const { root, name } = call.caller;
-    if (root === OPERATOR.root) return;
+    // What a preview reads goes to the approver, not to the caller.
+    if (root === OPERATOR.root || call.verdict.decision === "ask") return;
     if (postures.wouldRaise(root, source)) {
       const reading = { what: source.what, label: source.label, untrusted: source.untrusted || undefined };
       try {
@@ -205,27 +225,3 @@ export class Gate implements Gatehouse {
     await Promise.all([...this.#reviewers].map((reviewer) => reviewer()));
   }
 }
-
-const badArguments = (tool: string, why: string): Finding =>
-  deny("arguments_invalid", `the arguments do not fit ${tool}: ${clip(why, 500)}`, "Correct them and call again.");
-
-const outcome = (verdict: Verdict, result: ToolResult, label: Label): Outcome => ({
-  verdict,
-  result: { ...result, _meta: { ...result._meta, "postern/verdict": verdict } },
-  label,
-});
-
-function refused(id: string, risk: Verdict["risk"], objection: Objection): Outcome {
-  const { decision, layer, code } = objection;
-  const waits = decision === "ask" ? "\nNothing was run." : "";
-  return outcome({ id, decision, layer, code, risk }, failed(explain(objection) + waits), PUBLIC);
-}
-
-function failureText(tool: Tool, error: unknown): string {
-  if (error instanceof Failure) return error.message;
-  if (!codeOf(error)) log("error", `${tool.name} failed: ${error instanceof Error ? error.stack : error}`);
-  return `${tool.name} failed: ${messageOf(error)}`;
-}
-
-const sizeOf = ({ content }: ToolResult): number =>
-  content.reduce((sum, part) => sum + Buffer.byteLength(part.type === "text" ? part.text : JSON.stringify(part)), 0);

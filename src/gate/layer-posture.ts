@@ -1,4 +1,6 @@
 import { covers, INTERNAL, PUBLIC, showLabel, taints } from "../trust/labels.ts";
+import { within } from "../trust/paths.ts";
+import { clearanceOf } from "../trust/scope.ts";
 import { ask, type Case, deny, type Fact, type Finding, firstFinding } from "./case.ts";
 import type { Reading } from "./posture.ts";
 import type { Score } from "./risk.ts";
@@ -32,7 +34,19 @@ export function postureLayer(c: Case, { risk }: Score): Finding | undefined {
   return ask("untrusted_content", `R2 and above needs approval ${cause}.`, next);
 }
 
-function checkTainted({ posture, policy }: Case, fact: Fact, reopen: string): Finding | undefined {
+/** The label rules under which the caller's writable folders can hold what it has read. */
+function stillWritable({ labelRules, scope, posture }: Case): string {
+  const overlaps = (base: string): boolean =>
+    scope.write.some((folder) => within(folder, base) || within(base, folder));
+  const open = labelRules.filter(
+    (rule) => covers(rule, posture.label) && covers(clearanceOf(scope), rule) && overlaps(rule.base),
+  );
+  if (open.length > 0) return `You may still write in ${open.map(({ path }) => path).join(", ")}.`;
+  return `None of your writable folders is labelled ${showLabel(posture.label)}, so you cannot write for now.`;
+}
+
+function checkTainted(c: Case, fact: Fact, reopen: string): Finding | undefined {
+  const { posture, policy } = c;
   const beyond = (limit = PUBLIC): string =>
     because(posture.readings.find(({ label }) => taints(label, policy.taintAt) && !covers(limit, label)));
   if (leavesDevice(fact)) {
@@ -45,11 +59,7 @@ function checkTainted({ posture, policy }: Case, fact: Fact, reopen: string): Fi
   }
   if (fact.kind === "write" && !covers(fact.label ?? INTERNAL, posture.label)) {
     const reason = `${fact.path} (${showLabel(fact.label ?? INTERNAL)}) is closed to writing ${beyond(fact.label)}.`;
-    return deny(
-      "write_down",
-      reason,
-      `You may still write where files are labelled ${showLabel(posture.label)}. ${reopen}`,
-    );
+    return deny("write_down", reason, `${stillWritable(c)} ${reopen}`);
   }
   return undefined;
 }

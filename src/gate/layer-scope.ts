@@ -6,9 +6,10 @@ import { within, withinAny } from "../trust/paths.ts";
 import { clearanceOf, type Scope } from "../trust/scope.ts";
 import { quoted } from "../trust/text.ts";
 import { type Case, deny, type Fact, type Finding, firstFinding, widen } from "./case.ts";
+import { namesOf, type ToolName } from "./tool.ts";
 
-export const holdsTool = (scope: Scope, tool: string, comesWith?: string): boolean =>
-  comesWith === "*" || listed(scope.tools, tool) || (comesWith !== undefined && listed(scope.tools, comesWith));
+export const holdsTool = (scope: Scope, tool: ToolName): boolean =>
+  tool.comesWith === "*" || namesOf(tool).some((name) => listed(scope.tools, name));
 
 export const toolNotHeld = (caller: string, tool: string): Finding =>
   deny(
@@ -23,7 +24,7 @@ export function scopeLayer(c: Case): Finding | undefined {
     const next = `The operator can sign another with: postern grant ${c.caller} FLAGS`;
     return deny("grant_missing", "your grant has expired or was revoked.", next);
   }
-  if (!holdsTool(c.scope, c.tool, c.comesWith)) return toolNotHeld(c.caller, c.comesWith ?? c.tool);
+  if (!holdsTool(c.scope, c.tool)) return toolNotHeld(c.caller, c.tool.comesWith ?? c.tool.name);
   return c.invalid ?? firstFinding(c.facts, (fact) => checkFact(c, fact));
 }
 

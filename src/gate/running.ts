@@ -1,11 +1,14 @@
+import { log } from "../home/log.ts";
 import type { Journal } from "../journal/journal.ts";
-import type { Effect, Judgement, Objection, Source, Standing } from "../trust/effects.ts";
+import { Denied, type Effect, type Judgement, type Objection, type Source, type Standing } from "../trust/effects.ts";
+import { codeOf, Failure, messageOf } from "../trust/errors.ts";
 import { join, type Label, PUBLIC } from "../trust/labels.ts";
 import type { Caller, Scope } from "../trust/scope.ts";
 import type { Fact } from "./case.ts";
 import { decide } from "./decide.ts";
 import { caseOf, factOf, judgementOf, resolved, standingOf, subjectOf, type World } from "./facts.ts";
-import type { Call, CallOptions, Outcome, Tool, Verdict } from "./tool.ts";
+import { outcomeOf, refused } from "./outcome.ts";
+import { type Call, type CallOptions, failed, type Outcome, type Tool, type ToolResult, type Verdict } from "./tool.ts";
 
 /** A command that retries a refused connection must not fill the journal. */
 const MOST_DENIALS_JOURNALED = 50;
@@ -27,9 +30,10 @@ export class RunningCall implements Call {
   /** The label of all that it has read. */
   label: Label = PUBLIC;
   /** Why the gate ended it. */
-  stopped: Objection | undefined;
+  #stopped: Objection | undefined;
+  #dispatched: Outcome | undefined;
   readonly #gate: Gatehouse;
-  readonly #outer: AbortSignal | undefined;
+  #outer: AbortSignal | undefined;
   #abort: AbortController | undefined;
   #denials = 0;
 
@@ -51,7 +55,7 @@ export class RunningCall implements Call {
   get signal(): AbortSignal {
     if (!this.#abort) {
       this.#abort = new AbortController();
-      if (this.stopped || this.#outer?.aborted) this.#abort.abort();
+      if (this.#stopped || this.#outer?.aborted) this.#abort.abort();
       else this.#outer?.addEventListener("abort", this.#cancel);
     }
     return this.#abort.signal;
@@ -59,19 +63,43 @@ export class RunningCall implements Call {
 
   readonly #cancel = (): void => this.#abort?.abort();
 
-  get cancelled(): boolean {
-    return this.#abort?.signal.aborted === true;
-  }
-
   stop(why: Objection): void {
-    this.stopped ??= why;
+    this.#stopped ??= why;
     this.#cancel();
   }
 
-  /** From here on the caller's signal means nothing, so a late cancel cannot end a job. */
-  returned(): void {
+  /** Runs the tool, and journals how that ended. */
+  async run(args: unknown): Promise<Outcome> {
+    const started = performance.now();
+    const { id, tool, notes, verdict } = this;
+    let result: ToolResult = failed("The call was cancelled.");
+    let denial: Objection | undefined;
+    try {
+      if (!this.#stopped) result = await tool.run(args, this);
+    } catch (error) {
+      if (error instanceof Denied) denial = error.denial;
+      else if (!this.#abort?.signal.aborted) result = failed(failureText(tool, error));
+    }
+    // From here on the caller's signal means nothing, so a late cancel cannot end a job.
     if (this.#abort) this.#outer?.removeEventListener("abort", this.#cancel);
-    else this.#abort = new AbortController();
+    this.#outer = undefined;
+    denial = this.#stopped ?? denial;
+    const { journal } = this.#gate;
+    const caller = this.caller.name;
+    if (denial) journal.note({ kind: "effect", id, caller, denial });
+    journal.note({
+      kind: "outcome",
+      id,
+      caller,
+      status: denial ? "denied" : this.#abort?.signal.aborted ? "cancelled" : result.isError ? "error" : "ok",
+      bytes: denial ? 0 : sizeOf(result),
+      ms: Math.round(performance.now() - started),
+      notes: Object.keys(notes).length > 0 ? notes : undefined,
+    });
+    if (denial) return refused(id, verdict.risk, denial);
+    // A tool that returns another call's result as it is passes that call's verdict on too.
+    if (result === this.#dispatched?.result) return { ...this.#dispatched, forwarded: true };
+    return outcomeOf(verdict, result, this.label);
   }
 
   standing(): Standing {
@@ -101,6 +129,7 @@ export class RunningCall implements Call {
       return judgement;
     }
     if (effect.kind !== "connect") return judgement;
+    world.usage.used(this.caller.root, world.grantOf(this.caller.root), [], [effect]);
     await journal.append(entry);
     // The caller may have become tainted while the record was written.
     return this.peek(effect);
@@ -114,6 +143,16 @@ export class RunningCall implements Call {
   async dispatch(tool: string, args: unknown, options: CallOptions = {}): Promise<Outcome> {
     const outcome = await this.#gate.call(this.caller, tool, args, { signal: this.signal, ...options }, this);
     this.label = join(this.label, outcome.label);
+    this.#dispatched = outcome;
     return outcome;
   }
 }
+
+function failureText(tool: Tool, error: unknown): string {
+  if (error instanceof Failure) return error.message;
+  if (!codeOf(error)) log("error", `${tool.name} failed: ${error instanceof Error ? error.stack : error}`);
+  return `${tool.name} failed: ${messageOf(error)}`;
+}
+
+const sizeOf = ({ content }: ToolResult): number =>
+  content.reduce((sum, part) => sum + Buffer.byteLength(part.type === "text" ? part.text : JSON.stringify(part)), 0);

@@ -21,6 +21,10 @@ export interface Outcome {
   result: ToolResult;
   /** The label of all that the call read. */
   label: Label;
+  /** The approval that the call waits for. */
+  approval?: string;
+  /** It is the outcome of a call that this one dispatched. */
+  forwarded?: true;
 }
 
 /** A line of progress for a person, or a piece of a streamed answer. */
@@ -54,15 +58,28 @@ export interface Tool<Input = unknown> {
   unlisted?: boolean;
   /** Held by whoever holds that other tool, or with `*` by every caller. */
   comesWith?: string;
+  /** Where it comes from, if it is not built in: `connector:NAME` or `pack:NAME`. */
+  source?: string;
+  /** It only reaches other calls or answers them, so it is never itself held for approval. */
+  neverAsks?: boolean;
   /** A hint for editors. The gate does not use it. */
   readOnly?: boolean;
   /** Why the tool cannot work on this machine, with the remedy. Such a tool is not offered. */
   unavailable?(): string | undefined | Promise<string | undefined>;
   /** What this call would do. Paths may be relative, and are resolved by the gate. It must not act. */
   effects(args: Input, context: Context): Effect[] | Promise<Effect[]>;
+  /** What an approver is shown. It must not act. If `state` has changed by the time of the call, it asks again. */
+  preview?(args: Input, call: Acting): Promise<{ text: string; state?: string }>;
   /** Throws a Failure for a fault that the caller can act on, and a Denied for a denial on the way. */
   run(args: Input, call: Call): Promise<ToolResult>;
 }
+
+/** What the decision knows of a tool. */
+export type ToolName = Pick<Tool, "name" | "comesWith" | "source" | "neverAsks">;
+
+/** The names that a grant or a policy can mean a tool by. */
+export const namesOf = ({ name, comesWith }: ToolName): string[] =>
+  comesWith && comesWith !== "*" ? [name, comesWith] : [name];
 
 export const defineTool = <Input>(tool: Tool<Input>): Tool => tool;
 

@@ -1,7 +1,7 @@
 import * as z from "zod";
 import { RISKS } from "../trust/effects.ts";
 import { compartmentSchema, LEVELS } from "../trust/labels.ts";
-import { flagsSchema, hostRule, toolPattern } from "./grant-flags.ts";
+import { duration, flagsSchema, hostRule, toolPattern } from "./grant-flags.ts";
 
 export const httpUrl = z.url({ protocol: /^https?$/, error: "expected a URL that starts with http:// or https://" });
 
@@ -14,6 +14,24 @@ const listen = z.strictObject({
   tls: z.strictObject({ cert: z.string(), key: z.string() }).optional(),
 });
 
+const rateLimit = z.strictObject({
+  tools: z.array(toolPattern).default(["*"]),
+  callers: z.array(z.string()).default(["*"]),
+  calls: z.int().positive(),
+  per: duration,
+});
+
+const quorum = z
+  .strictObject({ needs: z.int().positive(), of: z.array(z.string()).optional(), at: z.enum(RISKS).default("R0") })
+  .refine(({ needs, of }) => !of || new Set(of).size >= needs, 'it needs more approvers than "of" names');
+
+const hook = z.strictObject({
+  on: z.enum(["before", "after", "denied", "waiting"]),
+  command: z.union([z.string().min(1), z.array(z.string()).min(1)]),
+  tools: z.array(toolPattern).default(["*"]),
+  timeout: duration.default("5s"),
+});
+
 const policy = z.strictObject({
   allow: z.array(toolPattern).optional(),
   deny: z.array(toolPattern).default([]),
@@ -21,6 +39,9 @@ const policy = z.strictObject({
   untrustedHosts: z.array(hostRule).default(["*"]),
   approveAt: z.enum(RISKS).default("R3"),
   unjudged: z.record(toolPattern, z.enum(["deny", "ask", "R1"])).default({}),
+  rateLimits: z.array(rateLimit).default([]),
+  quorum: quorum.optional(),
+  approvalsExpire: duration.default("1h"),
 });
 
 const labelRule = z.strictObject({
@@ -44,10 +65,13 @@ export const configSchema = z.strictObject({
   publicUrl: httpUrl.optional(),
   policy: policy.prefault({}),
   labels: z.array(labelRule).default([]),
+  hooks: z.array(hook).default([]),
   roles: z.record(z.string(), flagsSchema).default({}),
   models: z.record(z.string(), model).default({}),
 });
 
 export type Config = z.infer<typeof configSchema>;
 export type Policy = Config["policy"];
+export type RateLimit = z.infer<typeof rateLimit>;
+export type HookConfig = z.infer<typeof hook>;
 export type ModelConfig = z.infer<typeof model>;

@@ -1,7 +1,7 @@
 // A grant's flags, as the operator types them or writes them in a role.
 import * as z from "zod";
 import { usage } from "../trust/errors.ts";
-import { LIMIT_NAMES, MODES } from "../trust/grant.ts";
+import { LIMIT_NAMES, MODES, type Powers, ROLES } from "../trust/grant.ts";
 import { parseHostRule } from "../trust/hosts.ts";
 import { compartmentSchema, LEVELS } from "../trust/labels.ts";
 
@@ -52,3 +52,28 @@ export const flagsSchema = z
   .partial();
 
 export type GrantFlags = z.infer<typeof flagsSchema> & { role?: string };
+
+/** Checks flags and lays them over their role. Folders are as typed, and the expiry counts from `now`. */
+export function parseFlags(
+  { role, ...typed }: GrantFlags,
+  now: number,
+  ownRoles: Record<string, GrantFlags>,
+  schema = flagsSchema,
+): Partial<Powers> {
+  const roles = new Map(Object.entries({ ...ROLES, ...ownRoles }));
+  if (role !== undefined && !roles.has(role))
+    throw usage(`There is no role "${role}". Use ${[...roles.keys()].join(", ")}.`);
+  const given = Object.fromEntries(Object.entries(typed).filter(([, value]) => value !== undefined));
+  const parsed = schema.safeParse({ ...roles.get(role ?? ""), ...given }, { reportInput: true });
+  if (!parsed.success) {
+    const { path = [], input, message } = parsed.error.issues[0] ?? {};
+    const flag = String(path[0]).replace(/[A-Z]/, "-$&").toLowerCase();
+    throw usage(`--${flag} ${JSON.stringify(input)}: ${message}.`);
+  }
+  const { expires, ...powers } = parsed.data;
+  return expires ? { ...powers, expires: now + milliseconds(expires) } : powers;
+}
+
+/** A sub-grant's folders are on the peer, where a relative one counts from the grant's first folder. */
+export const parseNarrowing = (flags: GrantFlags): Partial<Powers> =>
+  parseFlags(flags, Date.now(), {}, flagsSchema.extend({ read: names.optional(), write: names.optional() }));

@@ -14,11 +14,14 @@ export interface Peer {
   key: PublicJwk;
   url?: string;
   grant?: Grant;
+  /** What admits this device there, if its own key is not pinned. */
+  subgrant?: string;
 }
 
 const peerSchema = z.object({
   key: z.object({ x: z.string().length(43) }).transform(({ x }) => jwkOf(x)),
   url: z.string().optional(),
+  subgrant: z.string().optional(),
   grant: z
     .object({
       version: z.literal(1),

@@ -40,6 +40,8 @@ export type Entry =
       notes?: Record<string, number | string>;
     }
   | { kind: "posture"; id: string; caller: string; what: string; label: Label; untrusted?: boolean }
+  /** One approver's answer. */
+  | { kind: "approval"; id: string; caller: string; allow: boolean; by: string }
   /** A change that the operator made. */
   | { kind: "operator"; action: string; detail: Record<string, unknown> }
   | { kind: "service"; event: string; detail?: Record<string, unknown> }

@@ -1,14 +1,22 @@
 // Everything that the operator can do to a device. Input and output are JSON, to pass through the control socket.
 import { usage } from "../trust/errors.ts";
+import * as approvals from "./approvals.ts";
 import * as ask from "./ask.ts";
+import * as explain from "./explain.ts";
 import * as grants from "./grants.ts";
 import type { Channel, Parts } from "./parts.ts";
 import * as peers from "./peers.ts";
 import * as posture from "./posture.ts";
+import * as roster from "./roster.ts";
 import * as secrets from "./secrets.ts";
+import * as switches from "./switches.ts";
 
 const ACTIONS = {
   ...ask.actions,
+  ...approvals.actions,
+  ...explain.actions,
+  ...roster.actions,
+  ...switches.actions,
   ...grants.actions,
   ...peers.actions,
   ...posture.actions,

@@ -44,7 +44,7 @@ export interface Channel {
 }
 
 /** Ends an action that changed something: once this resolves, the change holds for running work and is on record. */
-export async function changed(parts: Parts, action: string, detail: Record<string, unknown>): Promise<void> {
+export async function changed(parts: Core, action: string, detail: Record<string, unknown>): Promise<void> {
   await parts.gate.review();
   // The journal logs its own failure. A full disk must not keep the operator from shutting someone out.
   await parts.journal.append({ kind: "operator", action, detail }).catch(() => {});

@@ -4,6 +4,7 @@ import type { Peer } from "../home/pins.ts";
 import { usage } from "../trust/errors.ts";
 import type { Powers } from "../trust/grant.ts";
 import { checkedJwk, type PublicJwk } from "../trust/keys.ts";
+import { decodeChain } from "../trust/subgrant.ts";
 import { changed, type Parts } from "./parts.ts";
 
 export interface PeerSummary {
@@ -31,15 +32,21 @@ export function checkPin({ pins }: Parts, name: string, key: PublicJwk): void {
 }
 
 export const actions = {
-  /** Pinning the same key again changes only the address. */
+  /** Pinning the same key again changes only the address and the sub-grant. */
   async peerAdd(parts: Parts, input: { name: string; key: unknown; url?: string }): Promise<PeerSummary> {
     const [name, key] = [input.name, checkedJwk(input.key)];
     checkPin(parts, name, key);
+    // What `postern subgrant` prints is the peer's key, with its address and the chain.
+    const { subgrant, url } = input.key as { subgrant?: string; url?: string };
+    if (subgrant !== undefined && decodeChain(subgrant).links.at(-1)?.subject !== parts.identity.jwk.x) {
+      throw usage("That sub-grant was signed for another key. Give its signer what `postern id` prints here.");
+    }
+    input.url ??= url;
     if (input.url !== undefined && !httpUrl.safeParse(input.url).success) {
       throw usage(`"${input.url}" is not an address. Give one like http://127.0.0.1:7717.`);
     }
     const before = parts.pins.find(name);
-    const peer = { ...before, name, key, url: input.url ? new URL(input.url).origin : before?.url };
+    const peer = { ...before, name, key, subgrant, url: input.url ? new URL(input.url).origin : before?.url };
     parts.pins.save(peer);
     await changed(parts, "peer add", { name, key: key.x, url: peer.url });
     return summary(parts, peer);

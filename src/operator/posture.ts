@@ -1,10 +1,11 @@
 import type { Posture } from "../gate/posture.ts";
+import { callerNamed } from "./callers.ts";
 import { changed, type Parts } from "./parts.ts";
 
 export const actions = {
   /** Returns the posture as it was. */
   async postureReset(parts: Parts, { name }: { name: string }): Promise<Posture> {
-    const root = parts.pins.named(name).key.kid;
+    const root = callerNamed(parts, name).root;
     const before = parts.postures.of(root);
     // What commands stored under the old posture goes before any command can start under the new one.
     const emptied = parts.sandbox.reset(root);

@@ -1,34 +1,13 @@
 // Turns a grant's flags into powers.
-import { flagsSchema, type GrantFlags, milliseconds } from "../home/grant-flags.ts";
+import { type GrantFlags, parseFlags } from "../home/grant-flags.ts";
 import { typedPath } from "../home/home.ts";
-import { usage } from "../trust/errors.ts";
-import { listed, NO_POWERS, nameCovers, type Powers, ROLES } from "../trust/grant.ts";
+import { listed, NO_POWERS, nameCovers, type Powers } from "../trust/grant.ts";
 import { nearest } from "../trust/text.ts";
 import { grantableFolder } from "./folders.ts";
-import type { Parts } from "./parts.ts";
-
-/** Checks flags and lays them over their role. Folders are as typed, and the expiry counts from `now`. */
-export function parseFlags(
-  { role, ...typed }: GrantFlags,
-  now: number,
-  ownRoles: Record<string, GrantFlags> = {},
-): Partial<Powers> {
-  const roles = new Map(Object.entries({ ...ROLES, ...ownRoles }));
-  if (role !== undefined && !roles.has(role))
-    throw usage(`There is no role "${role}". Use ${[...roles.keys()].join(", ")}.`);
-  const given = Object.fromEntries(Object.entries(typed).filter(([, value]) => value !== undefined));
-  const parsed = flagsSchema.safeParse({ ...roles.get(role ?? ""), ...given }, { reportInput: true });
-  if (!parsed.success) {
-    const { path = [], input, message } = parsed.error.issues[0] ?? {};
-    const flag = String(path[0]).replace(/[A-Z]/, "-$&").toLowerCase();
-    throw usage(`--${flag} ${JSON.stringify(input)}: ${message}.`);
-  }
-  const { expires, ...powers } = parsed.data;
-  return expires ? { ...powers, expires: now + milliseconds(expires) } : powers;
-}
+import type { Core } from "./parts.ts";
 
 /** The powers that flags describe, added to `base` if there is one. */
-export function powersOf({ home, clock, config }: Parts, flags: GrantFlags, base?: Powers): Powers {
+export function powersOf({ home, clock, config }: Core, flags: GrantFlags, base?: Powers): Powers {
   const given = parseFlags(flags, clock.now(), config.current.roles);
   for (const key of ["read", "write", "toolFolders"] as const) {
     const folders = given[key]?.map((folder) => grantableFolder(home, typedPath(folder), key === "write"));
@@ -46,7 +25,7 @@ export function powersOf({ home, clock, config }: Parts, flags: GrantFlags, base
 }
 
 /** What is allowed in a grant but probably not meant. */
-export function warningsAbout({ gate, config, clock }: Parts, flags: GrantFlags, powers: Powers): string[] {
+export function warningsAbout({ gate, config, clock }: Core, flags: GrantFlags, powers: Powers): string[] {
   const tools = gate.registry.all().map(({ name }) => name);
   const unknownTools = (flags.tools ?? []).filter((pattern) => !tools.some((name) => nameCovers(pattern, name)));
   const unknownModels = powers.models.filter(

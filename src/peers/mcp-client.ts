@@ -1,4 +1,4 @@
-import { Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
+import { type CallToolResult, Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
 import { Failure } from "../trust/errors.ts";
 import { VERSION } from "../trust/version.ts";
 import type { Remote } from "./remote.ts";
@@ -25,4 +25,12 @@ export async function connectMcp(remote: Remote): Promise<Client> {
     throw refusal ?? error;
   }
   return client;
+}
+
+/** One call, on a connection of its own. */
+export async function callOnce(remote: Remote, name: string, args: Record<string, unknown>): Promise<CallToolResult> {
+  const client = await connectMcp(remote);
+  return client
+    .request({ method: "tools/call", params: { name, arguments: args } }, PATIENT)
+    .finally(() => client.close());
 }

@@ -24,6 +24,7 @@ export function signingFetch(self: Identity, peer: Peer, options: SigningOptions
     const headers = {
       ...message.headers,
       ...options.headers,
+      ...(peer.subgrant && { "postern-grant": peer.subgrant }),
       "postern-audience": peer.key.kid,
       "postern-epoch": epoch,
     };

@@ -27,6 +27,8 @@ export type Effect = (
   risk?: Risk;
   /** Some of it cannot be scored. */
   unjudged?: boolean;
+  /** It waits in every mode, for the operator in person or for several approvers. */
+  demands?: "operator" | "quorum";
 };
 
 export const LAYERS = ["scope", "policy", "mode", "posture"] as const;

@@ -63,7 +63,17 @@ export const NO_POWERS: Powers = {
 
 const READER = ["file_read", "file_list", "file_search", "file_get"];
 const WRITER = ["file_write", "file_edit", "file_put"];
-const CODER = [...READER, ...WRITER, "shell_exec", "job_*", "web_fetch", "model_query", "coding_*", "grant_request"];
+const CODER = [
+  ...READER,
+  ...WRITER,
+  "shell_exec",
+  "job_*",
+  "web_fetch",
+  "model_query",
+  "coding_*",
+  "tool_*",
+  "grant_request",
+];
 
 export const ROLES: Record<string, Partial<Powers>> = {
   reader: { tools: READER },

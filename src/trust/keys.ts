@@ -40,6 +40,17 @@ export function identityOf(pem: string): Identity {
   return { privateKey, jwk: jwkOf(String(privateKey.export({ format: "jwk" }).x)) };
 }
 
+/** Another key, which only the holder of this one can work out. */
+export function derivedIdentity({ privateKey }: Identity, purpose: string): Identity {
+  const seed = Buffer.from(crypto.hkdfSync("sha256", seedOf(privateKey), "postern derived key", sha256(purpose), 32));
+  const x = Buffer.from(ed.getPublicKey(seed)).toString("base64url");
+  const key = { kty: "OKP", crv: "Ed25519", x, d: seed.toString("base64url") };
+  return { jwk: jwkOf(x), privateKey: crypto.createPrivateKey({ key, format: "jwk" }) };
+}
+
+const seedOf = (privateKey: KeyObject): Buffer =>
+  Buffer.from(String(privateKey.export({ format: "jwk" }).d), "base64url");
+
 export const publicKeyOf = ({ kty, crv, x }: PublicJwk): KeyObject =>
   crypto.createPublicKey({ key: { kty, crv, x }, format: "jwk" });
 
@@ -68,11 +79,12 @@ function isStrongPoint(bytes: Uint8Array): boolean {
 
 /** Signs what is stored or published. Messages have their own, faster path in signature.ts. */
 export function signText({ privateKey }: Identity, text: string): string {
-  const seed = Buffer.from(String(privateKey.export({ format: "jwk" }).d), "base64url");
-  return Buffer.from(ed.sign(Buffer.from(text), seed)).toString("base64url");
+  return Buffer.from(ed.sign(Buffer.from(text), seedOf(privateKey))).toString("base64url");
 }
 
-export function verifyText({ x }: PublicJwk, text: string, signature: string): boolean {
-  const [bytes, key] = [Buffer.from(signature, "base64url"), Buffer.from(x, "base64url")];
-  return bytes.length === 64 && key.length === 32 && ed.verify(bytes, Buffer.from(text), key, { zip215: false });
+export function verifyText(signer: PublicJwk, text: string, signature: string): boolean {
+  const [bytes, key] = [Buffer.from(signature, "base64url"), Buffer.from(signer.x, "base64url")];
+  // The quick check comes first, so that a forgery costs little. The strict one decides.
+  if (key.length !== 32 || !crypto.verify(null, Buffer.from(text), publicKeyOf(signer), bytes)) return false;
+  return ed.verify(bytes, Buffer.from(text), key, { zip215: false });
 }

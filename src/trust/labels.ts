@@ -42,7 +42,8 @@ export interface Labels {
   of(path: string): Label;
   /** The label that everything in a folder has at least, by the operator's rules. Undefined if no rule covers it all. */
   ofAllIn(folder: string): Label | undefined;
-  /** Where the operator's rules begin: of each, the real path before its first wildcard. */
+  /** The operator's rules. `base` is the real path before the first wildcard. */
+  rules: (LabelRule & { base: string })[];
   bases: string[];
 }
 
@@ -72,12 +73,17 @@ export function compileLabels(rules: readonly LabelRule[], resolve: (path: strin
     const rest = wild < 0 ? undefined : picomatch([glob, `${glob}/**`], { dot: true, nonegate: true, flags: "s" });
     const matches = (real: string): boolean =>
       within(base, real) && (!rest || rest(real.slice(base === "/" ? 1 : base.length + 1)));
-    return { base, matches, label: { level, compartments } };
+    return { path, base, matches, label: { level, compartments } };
   });
   const ruled = (path: string): Label | undefined => {
     let found: Label | undefined;
     for (const { matches, label } of compiled) if (matches(path)) found = found ? join(found, label) : label;
     return found;
   };
-  return { of: (path) => ruled(path) ?? builtIn(path), ofAllIn: ruled, bases: compiled.map(({ base }) => base) };
+  return {
+    of: (path) => ruled(path) ?? builtIn(path),
+    ofAllIn: ruled,
+    bases: compiled.map(({ base }) => base),
+    rules: compiled.map(({ path, base, label }) => ({ path, base, ...label })),
+  };
 }

@@ -13,7 +13,7 @@ export interface Caller {
   /** What narrows the pinned key's grant, outermost first. What a link leaves out, it inherits. */
   narrowed: readonly Partial<Powers>[];
   /** The signed text and the signature that admitted the request. Absent for a caller that does not sign. */
-  proof?: { base: string; signature: string };
+  proof?: { base: string; signature: string; key?: string };
 }
 
 export const OPERATOR: Caller = { name: "operator", root: "operator", id: "operator", narrowed: [] };
@@ -41,6 +41,8 @@ function meet(outer: string[], inner: string[] | undefined, holds = nameCovers):
 
 const lower = <T>(order: readonly T[], a: T, b: T = a): T => (order.indexOf(a) <= order.indexOf(b) ? a : b);
 
+const startOf = ({ write, read }: Scope): string | undefined => write[0] ?? read[0];
+
 const least = (a: number | undefined, b: number | undefined): number | undefined =>
   a === undefined || b === undefined ? (a ?? b) : Math.min(a, b);
 
@@ -59,14 +61,16 @@ export function scopeOf(grant: Powers, narrowed: Caller["narrowed"], real: (path
     limits: { ...DEFAULT_LIMITS, ...grant.limits },
     start: undefined,
   });
-  scope.start = scope.write[0] ?? scope.read[0];
+  scope.start = startOf(scope);
   return scope;
 }
 
 function narrow(outer: Scope, link: Partial<Powers>, real: (path: string) => string): Scope {
   const namesFolders = link.read !== undefined || link.write !== undefined;
-  const write = namesFolders ? (link.write ?? []).map(real) : undefined;
-  const read = write && [...write, ...(link.read ?? []).map(real)];
+  const located = (folder: string): string =>
+    real(folder.startsWith("/") ? folder : `${startOf(outer) ?? ""}/${folder}`);
+  const write = namesFolders ? (link.write ?? []).map(located) : undefined;
+  const read = write && [...write, ...(link.read ?? []).map(located)];
   const limits = LIMIT_NAMES.map((name) => [name, least(outer.limits[name], link.limits?.[name])]);
   return {
     ...outer,

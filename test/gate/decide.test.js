@@ -24,10 +24,11 @@ const TAINTED = { label: label("confidential") };
 const UNTRUSTED = { untrusted: true };
 const CLEARED = { clearance: "confidential" };
 
-function verdict(fact, { grant, policy, posture, ...more } = {}) {
+function verdict(fact, { grant, policy, posture, tool = "t", comesWith, neverAsks, ...more } = {}) {
   const { objection, risk } = decide({
     caller: "laptop",
-    tool: "t",
+    tool: { name: tool, comesWith, neverAsks },
+    labelRules: [],
     home: "/w/home",
     facts: [fact].flat(),
     scope: scopeOf({ ...GRANT, ...grant }, [], (path) => path),
@@ -77,6 +78,10 @@ test.each([
   ["another unjudged call", run({ unjudged: true }), {}, "ask policy unjudged"],
   ["unjudged, denied by pattern", run({ unjudged: true }), { tool: "shell_exec", policy: { unjudged: { "*": "deny" } } }, "deny policy unjudged"],
   ["unjudged beside a judged R2", run({ unjudged: true, risk: "R2" }), { tool: "shell_exec" }, "ask mode approval_required"],
+  ["a kill switch", [], { off: "all" }, "deny policy switched_off"],
+  ["a rate limit", [], { overLimit: { tools: ["*"], calls: 1, per: "1m", waitMs: 1 } }, "deny policy rate_limited"],
+  ["a call that demands the operator", { kind: "act", what: "x", risk: "R0", demands: "operator" }, { grant: { mode: "auto" } }, "ask policy operator_required"],
+  ["a tool that never asks", [], { neverAsks: true, policy: { approveAt: "R0" } }, "allow R0"],
 
   ["plan reads", read("/r/a"), { grant: { mode: "plan" } }, "allow R0"],
   ["plan does not write", write("/w/a"), { grant: { mode: "plan" } }, "deny mode plan_only"],

@@ -2,3 +2,4 @@ export * from "./caller.js";
 export * from "./device.js";
 export * from "./scratch.js";
 export * from "./signer.js";
+export * from "./subgrant.js";

@@ -1,0 +1,55 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Waiting } from "../gate/approval.ts";
+import { waitingLines } from "../gate/approval-text.ts";
+import { codeOf, messageOf } from "../trust/errors.ts";
+import { jsonText, print, warn } from "./common.ts";
+import type { Desk } from "./desk.ts";
+import { promptLine } from "./prompt.ts";
+
+const RETRY_MS = 3000;
+
+export const howToAnswer = ({ peer }: Desk, id: string): string => {
+  const where = peer ? ` --peer ${peer}` : "";
+  return `Answer with: postern approve ${id}${where}, or: postern deny ${id}${where}`;
+};
+
+async function present(desk: Desk, waiting: Waiting): Promise<void> {
+  print("", ...(desk.peer ? [`On ${desk.peer}:`] : []), ...waitingLines(waiting));
+  if (!process.stdin.isTTY) return print(howToAnswer(desk, waiting.id));
+  const typed = (await promptLine(`Allow ${waiting.id}? yes, no${desk.peer ? "" : ", always"}, or Enter to leave it: `))
+    .trim()
+    .toLowerCase();
+  const choice = ["yes", "no", "always"].find((word) => typed !== "" && word.startsWith(typed));
+  if (!choice) return print(howToAnswer(desk, waiting.id));
+  await desk.answer(waiting.id, choice !== "no", choice === "always").then(print, (error) => warn(messageOf(error)));
+}
+
+/** Shows each waiting call once, one at a time. At a terminal it asks for the answer. */
+export async function watchDesks(desks: Desk[], json: boolean): Promise<void> {
+  let turn = Promise.resolve();
+  warn(
+    `Watching ${desks.map(({ peer }) => peer ?? "this device").join(", ")} for calls that need approval. Ctrl-C stops.`,
+  );
+  await Promise.all(
+    desks.map(async (desk) => {
+      let open = new Set<string>();
+      let lost = false;
+      const onWaiting = (all: Waiting[]): void => {
+        const before = open;
+        [open, lost] = [new Set(all.map(({ id }) => id)), false];
+        for (const waiting of all.filter(({ id }) => !before.has(id))) {
+          if (json) print(jsonText({ ...waiting, peer: desk.peer }));
+          else turn = turn.then(() => (open.has(waiting.id) ? present(desk, waiting) : undefined));
+        }
+      };
+      for (;;) {
+        await desk.watch(onWaiting).catch((error) => {
+          if (codeOf(error) !== "peer_unreachable") throw error;
+          if (!lost) warn(`${messageOf(error)} Still trying.`);
+          lost = true;
+        });
+        await sleep(RETRY_MS);
+      }
+    }),
+  );
+}

@@ -1,0 +1,44 @@
+// Where waiting calls are listed and answered: on this device, or on a peer for which this key is an approver.
+import type { Waiting } from "../gate/approval.ts";
+import { type ToolResult, textOf } from "../gate/tool.ts";
+import type { Remote } from "../peers/remote.ts";
+import { Failure, usage } from "../trust/errors.ts";
+import { operate } from "./common.ts";
+
+export interface Desk {
+  /** The peer's name. Absent for this device. */
+  peer?: string;
+  list(): Promise<Waiting[]>;
+  /** Reports the waiting calls now and after each change, for as long as the device answers. */
+  watch(onWaiting: (waiting: Waiting[]) => void): Promise<void>;
+  /** Returns what to tell the approver. */
+  answer(id: string, allow: boolean, always?: boolean): Promise<string>;
+}
+
+export const localDesk: Desk = {
+  list: () => operate("approvals", {}),
+  watch: (onWaiting) => operate("approvalsWatch", {}, (event) => onWaiting(event as Waiting[])),
+  answer: (id, allow, always) => operate("answer", { id, allow, always }),
+};
+
+export function remoteDesk(remote: Remote): Desk {
+  async function call(name: string, args: Record<string, unknown>): Promise<ToolResult> {
+    const result = await (await import("../peers/mcp-client.ts")).callOnce(remote, name, args);
+    if (result.isError) throw new Failure("approval_failed", textOf(result));
+    return result;
+  }
+  const list = async (args = {}): Promise<Waiting[]> =>
+    ((await call("approval_list", args)).structuredContent as { waiting: Waiting[] }).waiting;
+  return {
+    peer: remote.name,
+    list,
+    async watch(onWaiting) {
+      for (let waiting = await list(); ; waiting = await list({ wait_s: 25, known: waiting.map(({ id }) => id) }))
+        onWaiting(waiting);
+    },
+    async answer(id, allow, always) {
+      if (always) throw usage("Only the operator, on the device, can approve with --always.");
+      return textOf(await call("approval_answer", { id, allow }));
+    },
+  };
+}

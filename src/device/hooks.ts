@@ -1,0 +1,60 @@
+// Runs the operator's hooks: commands that get a call's event as JSON on stdin.
+import path from "node:path";
+import { deny } from "../gate/case.ts";
+import type { CallEvent, Hooks } from "../gate/facts.ts";
+import type { ConfigFile } from "../home/config.ts";
+import type { HookConfig } from "../home/config-schema.ts";
+import { milliseconds } from "../home/grant-flags.ts";
+import { log } from "../home/log.ts";
+import type { Secrets } from "../home/secrets.ts";
+import { type Ran, runProgram } from "../host/program.ts";
+import { listed } from "../trust/grant.ts";
+import { clip } from "../trust/text.ts";
+
+/** For each event, so that slow after-hooks never make a before-hook deny. */
+const MOST_AT_ONCE = 32;
+
+export function hooksOf(config: ConfigFile, secrets: Secrets): Hooks {
+  const running = { before: 0, after: 0, denied: 0, waiting: 0 };
+  const hooksOn = (on: HookConfig["on"], tool: string): HookConfig[] =>
+    config.current.hooks.filter((hook) => hook.on === on && listed(hook.tools, tool));
+
+  async function run({ on, command, timeout }: HookConfig, event: CallEvent): Promise<Ran> {
+    if (running[on] >= MOST_AT_ONCE) return { fault: `${MOST_AT_ONCE} are running already`, stdout: "", stderr: "" };
+    const input = `${JSON.stringify(secrets.redactJson({ event: on, ...event }))}\n`;
+    const argv = typeof command === "string" ? ["/bin/sh", "-c", command] : command;
+    running[on]++;
+    try {
+      return await runProgram(argv, { input, cwd: path.dirname(config.file), timeoutMs: milliseconds(timeout) });
+    } catch (error) {
+      return { fault: String(error), stdout: "", stderr: "" };
+    } finally {
+      running[on]--;
+    }
+  }
+
+  return {
+    has: (on, tool) => hooksOn(on, tool).length > 0,
+
+    async before(event) {
+      for (const hook of hooksOn("before", event.tool)) {
+        const { fault, stdout, stderr } = await run(hook, event);
+        if (!fault) continue;
+        const said = clip(secrets.redact(stdout.trim() || stderr.trim()), 500);
+        const reason = `the operator's hook refused it (${fault})${said ? `: ${said}` : "."}`;
+        return deny("hook_denied", reason, 'The operator can change "hooks" in the config.');
+      }
+      return undefined;
+    },
+
+    after(event, { verdict, result, approval }) {
+      const on = ({ allow: "after", deny: "denied", ask: "waiting" } as const)[verdict.decision];
+      for (const hook of hooksOn(on, event.tool)) {
+        const told = { ...event, verdict, approval, failed: result.isError === true };
+        run(hook, told).then(
+          ({ fault }) => fault && log("warn", `A hook on "${on}" failed for call ${event.id}: ${fault}`),
+        );
+      }
+    },
+  };
+}

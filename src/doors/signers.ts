@@ -1,0 +1,65 @@
+import type { KeyObject } from "node:crypto";
+import type { Pins } from "../home/pins.ts";
+import { Failure } from "../trust/errors.ts";
+import { type PublicJwk, publicKeyOf } from "../trust/keys.ts";
+import type { Caller } from "../trust/scope.ts";
+import { type Chain, decodeChain, verifyChain } from "../trust/subgrant.ts";
+
+const MOST_CHAINS_REMEMBERED = 256;
+
+export interface Signer {
+  caller: Caller;
+  key: KeyObject;
+  /** The key's `x`, if it is not a pinned one. */
+  x?: string;
+}
+
+interface Verified {
+  chain: Chain;
+  keys: PublicJwk[];
+  key: KeyObject;
+}
+
+/** Tells whose key a signature claims: a pinned one, or the last of a sub-grant chain that starts at one. */
+export class Signers {
+  /** Checking a chain takes milliseconds. Only its signatures are remembered: the pin and the grant are looked up each time. */
+  readonly #verified = new Map<string, Verified>();
+
+  constructor(
+    private readonly pins: Pins,
+    private readonly device: PublicJwk,
+  ) {}
+
+  of(keyid: string, subgrant: string | undefined): Signer {
+    if (subgrant === undefined) {
+      const { name, key } = this.#pinned(keyid);
+      return { caller: { name, root: keyid, id: keyid, narrowed: [] }, key };
+    }
+    const { chain, keys, key } = this.#verified.get(subgrant) ?? this.#verify(subgrant);
+    const { name } = this.#pinned(chain.root);
+    const holder = keys.at(-1);
+    if (holder?.kid !== keyid)
+      throw new Failure("key_unknown", "The sub-grant is for another key than the one that signed.");
+    const id = [chain.root, ...keys.map(({ kid }) => kid)].join(">");
+    return {
+      caller: { name, root: chain.root, id, narrowed: chain.links.map(({ powers }) => powers) },
+      key,
+      x: holder.x,
+    };
+  }
+
+  #pinned(kid: string): { name: string; jwk: PublicJwk; key: KeyObject } {
+    const [peer, key] = [this.pins.withKid(kid), this.pins.publicKey(kid)];
+    if (!peer || !key) throw new Failure("key_unknown", "Your key is not pinned on this device.");
+    return { name: peer.name, jwk: peer.key, key };
+  }
+
+  #verify(subgrant: string): Verified {
+    const chain = decodeChain(subgrant);
+    const keys = verifyChain(chain, this.#pinned(chain.root).jwk, this.device.kid);
+    const verified = { chain, keys, key: publicKeyOf(keys.at(-1) as PublicJwk) };
+    if (this.#verified.size >= MOST_CHAINS_REMEMBERED) this.#verified.delete(this.#verified.keys().next().value ?? "");
+    this.#verified.set(subgrant, verified);
+    return verified;
+  }
+}

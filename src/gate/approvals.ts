@@ -1,0 +1,166 @@
+import { EventEmitter, once } from "node:events";
+import { rm } from "node:fs/promises";
+import { namesIn, removeFile } from "../home/files.ts";
+import { milliseconds } from "../home/grant-flags.ts";
+import type { Home } from "../home/home.ts";
+import { log } from "../home/log.ts";
+import { readStored, writeStored } from "../home/stored.ts";
+import type { Journal } from "../journal/journal.ts";
+import { Failure, messageOf } from "../trust/errors.ts";
+import { listed } from "../trust/grant.ts";
+import { type Caller, OPERATOR } from "../trust/scope.ts";
+import { type Approval, approvalSchema, approversNeeded, barred, idOf, type Waiting } from "./approval.ts";
+import { liveScope, type World } from "./facts.ts";
+
+export const MOST_WAITING_FOR_A_KEY = 20;
+const MOST_IDS = 20;
+
+type Approver = Pick<Caller, "name" | "root">;
+
+/** The calls that wait, and the answers not yet used. They are on disk, and they expire. */
+export class Approvals {
+  readonly #open = new Map<string, Approval>();
+  readonly #events = new EventEmitter().setMaxListeners(0);
+  #watchers = 0;
+
+  constructor(
+    private readonly home: Home,
+    private readonly world: World,
+    private readonly journal: Journal,
+  ) {
+    for (const name of namesIn(home.state("approvals")).filter((name) => name.endsWith(".json"))) {
+      try {
+        const approval = readStored(home.state("approvals", name), approvalSchema);
+        if (approval) this.#open.set(idOf(approval), approval);
+      } catch (error) {
+        log("warn", `An approval is ignored, so its call will ask again. ${messageOf(error)}`);
+      }
+    }
+  }
+
+  /** Whoever waits on an approval hears that it has expired. */
+  expire(): void {
+    for (const approval of this.#open.values()) {
+      if (approval.expires > this.world.now()) continue;
+      this.#open.delete(idOf(approval));
+      this.#events.emit("change");
+      rm(this.#file(approval), { force: true }).catch(() => {});
+    }
+  }
+
+  /** Those that have not expired, oldest first. */
+  all(): Approval[] {
+    this.expire();
+    return [...this.#open.values()].sort((a, b) => a.created - b.created);
+  }
+
+  /** Those whose caller could still make the call. */
+  waiting(): Approval[] {
+    return this.all().filter((approval) => !this.isAnswered(approval) && this.world.grantOf(approval.caller.root));
+  }
+
+  named(id: string): Approval {
+    const approval = this.all().find(({ ids }) => ids.includes(id));
+    if (approval) return approval;
+    throw new Failure(
+      "approval_unknown",
+      `No call is waiting as ${id}. It may have run or expired. See: postern approvals`,
+    );
+  }
+
+  shown(approval: Approval): Waiting {
+    const { caller, tool, risk, reasons, subjects, preview, label, expires } = approval;
+    return {
+      ...{ id: idOf(approval), caller: caller.id === caller.root ? caller.name : `${caller.name} (a sub-grant)` },
+      ...{ tool, risk, reasons, subjects, preview, label },
+      approvedBy: this.#counted(approval).map(({ name }) => name),
+      needs: approversNeeded(this.world.config.current.policy, approval),
+      expires: new Date(expires).toISOString(),
+    };
+  }
+
+  /** Counted afresh each time, since an approver may have been revoked or the quorum raised. */
+  isApproved(approval: Approval): boolean {
+    const needs = approversNeeded(this.world.config.current.policy, approval);
+    return approval.deniedBy === undefined && this.#counted(approval).length >= needs;
+  }
+
+  isAnswered(approval: Approval): boolean {
+    return approval.deniedBy !== undefined || this.isApproved(approval);
+  }
+
+  /** Saves a new or changed approval, and starts its time again. */
+  keep(approval: Omit<Approval, "expires">): Approval {
+    const expires = this.world.now() + milliseconds(this.world.config.current.policy.approvalsExpire);
+    const kept = { ...approval, ids: approval.ids.toSpliced(1, Math.max(0, approval.ids.length - MOST_IDS)), expires };
+    writeStored(this.#file(kept), kept);
+    this.#open.set(idOf(kept), kept);
+    this.#events.emit("change");
+    return kept;
+  }
+
+  drop(approval: Approval): void {
+    removeFile(this.#file(approval));
+    this.#open.delete(idOf(approval));
+    this.#events.emit("change");
+  }
+
+  /** Gives one approver's answer. One refusal settles it, and the operator may always refuse. */
+  async answer(id: string, { name, root }: Approver, allow: boolean): Promise<Approval> {
+    const check = (): Approval => {
+      const approval = this.named(id);
+      const why =
+        allow || root !== OPERATOR.root
+          ? barred(this.world.config.current.policy, approval, { name, root })
+          : undefined;
+      if (why) throw new Failure("approver_barred", why);
+      if (approval.deniedBy === undefined) return approval;
+      throw new Failure("approval_denied", `${approval.deniedBy} has already denied ${id}.`);
+    };
+    const asked = check();
+    await this.journal.append({ kind: "approval", id: idOf(asked), caller: asked.caller.name, allow, by: name });
+    const approval = check();
+    const approvers = [...approval.approvers.filter((other) => other.root !== root), { name, root }];
+    return this.keep(allow ? { ...approval, approvers } : { ...approval, deniedBy: name });
+  }
+
+  /** Whether anyone would see a call that starts to wait now. */
+  get watched(): boolean {
+    return this.#watchers > 0;
+  }
+
+  /** Resolves at the next change, or when the signal aborts. Meanwhile this counts as watching. */
+  async watch(signal: AbortSignal): Promise<void> {
+    this.#watchers++;
+    await this.#change(signal);
+    // A watcher that is about to look again has not left.
+    setTimeout(() => this.#watchers--, signal.aborted ? 0 : 1000).unref();
+  }
+
+  /** Resolves with true once the approval is answered, and with false if it goes first or the signal aborts. */
+  async answered(id: string, signal: AbortSignal): Promise<boolean> {
+    while (!signal.aborted) {
+      const approval = this.#open.get(id);
+      if (!approval || this.isAnswered(approval)) return approval !== undefined;
+      await this.#change(signal);
+    }
+    return false;
+  }
+
+  #file(approval: Approval): string {
+    return this.home.state("approvals", `${idOf(approval)}.json`);
+  }
+
+  async #change(signal: AbortSignal): Promise<void> {
+    await once(this.#events, "change", { signal }).catch(() => {});
+  }
+
+  #counted(approval: Approval): Approver[] {
+    const mayAnswer = ({ name, root }: Approver): boolean =>
+      root === OPERATOR.root ||
+      listed(liveScope(this.world, { name, root, id: root, narrowed: [] })?.tools ?? [], "approval_answer");
+    return approval.approvers.filter(
+      (who) => mayAnswer(who) && !barred(this.world.config.current.policy, approval, who),
+    );
+  }
+}

@@ -1,0 +1,27 @@
+// How tools are shown to a caller.
+import * as z from "zod";
+import type { Tool } from "./tool.ts";
+
+/** Editors slow down, or drop tools, somewhere past this. */
+export const MOST_ADVERTISED = 40;
+
+const schemas = new WeakMap<Tool, object>();
+
+export function inputSchemaOf(tool: Tool): object {
+  if (!schemas.has(tool)) {
+    const { $schema: _, ...schema } = z.toJSONSchema(tool.input, { io: "input" });
+    schemas.set(tool, schema);
+  }
+  return schemas.get(tool) as object;
+}
+
+/** For a caller with the dispatcher, the largest connectors and packs are left out until the list is short. */
+export function advertised(held: Tool[]): Tool[] {
+  let shown = held.filter(({ unlisted }) => !unlisted);
+  if (!["tool_search", "tool_call"].every((name) => held.some((tool) => tool.name === name))) return shown;
+  const sizeOf = (source: string): number => shown.filter((tool) => tool.source === source).length;
+  const sources = [...new Set(shown.flatMap(({ source }) => source ?? []))].sort((a, b) => sizeOf(b) - sizeOf(a));
+  for (const source of sources)
+    if (shown.length > MOST_ADVERTISED) shown = shown.filter((tool) => tool.source !== source);
+  return shown;
+}

@@ -1,0 +1,71 @@
+// Works out what a call would do, and puts that to the decision.
+import { Denied } from "../trust/effects.ts";
+import { messageOf } from "../trust/errors.ts";
+import { complaints } from "../trust/json.ts";
+import type { Caller, Scope } from "../trust/scope.ts";
+import { clip } from "../trust/text.ts";
+import { deny, type Fact, type Finding } from "./case.ts";
+import { type Decision, decide } from "./decide.ts";
+import { caseOf, factOf, liveScope, resolved, standingOf, type World } from "./facts.ts";
+import { holdsTool, scopeLayer, toolNotHeld } from "./layer-scope.ts";
+import { namesOf, type Tool } from "./tool.ts";
+
+/** A call as the gate understands it. */
+export interface Hearing {
+  caller: Caller;
+  name: string;
+  /** Absent if there is no such tool. */
+  tool: Tool | undefined;
+  args: unknown;
+  facts: Fact[];
+  /** A fault of the request itself. */
+  invalid?: Finding;
+  /** A before-hook's denial. */
+  veto?: Finding;
+}
+
+export const badArguments = (tool: string, why: string): Finding =>
+  deny("arguments_invalid", `the arguments do not fit ${tool}: ${clip(why, 500)}`, "Correct them and call again.");
+
+/** A tool's own code runs only for a caller that holds it. */
+export async function hear(
+  world: World,
+  caller: Caller,
+  scope: Scope | undefined,
+  name: string,
+  tool: Tool | undefined,
+  given: unknown,
+): Promise<Hearing> {
+  const hearing: Hearing = { caller, name, tool, args: undefined, facts: [] };
+  if (!tool || !scope || !holdsTool(scope, tool)) return { ...hearing, invalid: toolNotHeld(caller.name, name) };
+  const fault = await tool.unavailable?.();
+  if (fault) return { ...hearing, invalid: deny("tool_unavailable", `${name} does not work on this device.`, fault) };
+  const { data: args, error } = tool.input.safeParse(given ?? {});
+  if (error) return { ...hearing, invalid: badArguments(name, complaints(error)) };
+  try {
+    const effects = await tool.effects(args, { caller, ...standingOf(world, caller, scope) });
+    return { ...hearing, args, facts: effects.map((effect) => factOf(world, resolved(world, effect, scope))) };
+  } catch (error) {
+    return { ...hearing, invalid: error instanceof Denied ? error.denial : badArguments(name, messageOf(error)) };
+  }
+}
+
+export function rule(
+  world: World,
+  scope: Scope | undefined,
+  { caller, name, tool, facts, invalid, veto }: Hearing,
+): Decision {
+  const named = tool ?? { name };
+  const limits = world.config.current.policy.rateLimits;
+  const overLimit = limits.length > 0 ? world.rates.exceeded(limits, caller, namesOf(named), world.now()) : undefined;
+  const c = { ...caseOf(world, caller, scope, named, facts), invalid, veto, overLimit };
+  const decision = decide(c);
+  if (decision.objection?.layer !== "scope" || caller.narrowed.length === 0) return decision;
+  // Advice to widen the grant would mislead if it is a sub-grant that stands in the way.
+  const whole = liveScope(world, { ...caller, narrowed: [] });
+  const held = tool !== undefined && scope !== undefined && holdsTool(scope, tool);
+  if (tool && whole && !scopeLayer({ ...c, scope: whole, lapsed: false, invalid: held ? invalid : undefined })) {
+    decision.objection.next = "Your sub-grant is what narrows this. Whoever signed it can sign a wider one.";
+  }
+  return decision;
+}

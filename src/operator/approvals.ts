@@ -1,0 +1,47 @@
+import type { Waiting } from "../gate/approval.ts";
+import type { Rule } from "../gate/rules.ts";
+import { answerText } from "../tools/approvals.ts";
+import { usage } from "../trust/errors.ts";
+import { OPERATOR } from "../trust/scope.ts";
+import { type Channel, changed, type Parts } from "./parts.ts";
+
+const waiting = ({ gate: { approvals } }: Parts): Waiting[] => approvals.waiting().map((one) => approvals.shown(one));
+
+export const actions = {
+  approvals: (parts: Parts, _: object): Waiting[] => waiting(parts),
+
+  /** Emits the waiting calls now and after each change. Meanwhile a new call waits for its answer. */
+  async approvalsWatch(parts: Parts, _: object, { emit, signal }: Channel): Promise<void> {
+    if (!parts.url) throw usage("No service is running, so no call can arrive. Start it with: postern serve");
+    while (!signal.aborted) {
+      emit(waiting(parts));
+      await parts.gate.approvals.watch(signal);
+    }
+  },
+
+  /** Returns what to tell the operator. */
+  async answer(parts: Parts, { id, allow, always }: { id: string; allow: boolean; always?: boolean }): Promise<string> {
+    const { approvals, rules } = parts.gate;
+    const asked = approvals.named(id);
+    if (always && (asked.demands || approvals.shown(asked).needs > 1)) {
+      throw usage("This call needs an answer each time, so --always does not apply.");
+    }
+    const { id: first, approvedBy, needs } = approvals.shown(await approvals.answer(id, OPERATOR, allow));
+    if (!always) return answerText(id, allow, approvedBy.length, needs);
+    rules.add(asked);
+    await changed(parts, "approve always", {
+      name: asked.caller.name,
+      id: first,
+      tool: asked.tool,
+      subjects: asked.subjects,
+    });
+    return `Approved ${id}, and exactly this from now on. Undo that with: postern approvals forget ${first}`;
+  },
+
+  ruleList: ({ gate }: Parts, _: object): Omit<Rule, "key">[] => gate.rules.all.map(({ key: _key, ...rule }) => rule),
+
+  async ruleRemove(parts: Parts, { id }: { id: string }): Promise<void> {
+    parts.gate.rules.remove(id);
+    await changed(parts, "approvals forget", { id });
+  },
+};

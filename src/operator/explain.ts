@@ -1,0 +1,61 @@
+// Walks the four layers, for a past call or for one not yet made.
+import { deciding } from "../gate/decide.ts";
+import { subjectOf } from "../gate/facts.ts";
+import type { Verdict } from "../gate/tool.ts";
+import { recordsOfCall } from "../journal/read.ts";
+import type { JournalRecord } from "../journal/record.ts";
+import { type Effect, LAYERS, type Layer, type Objection } from "../trust/effects.ts";
+import { Failure } from "../trust/errors.ts";
+import { callerNamed } from "./callers.ts";
+import type { Parts } from "./parts.ts";
+
+export interface Explanation extends Omit<Verdict, "id"> {
+  caller: string;
+  tool: string;
+  effects: string[];
+  /** Each layer in order. One with no objection lets the call pass. */
+  layers: { layer: Layer; decision: Verdict["decision"]; code?: string; reason?: string; next?: string }[];
+  /** For a past call: its own record, and what followed. */
+  records?: JournalRecord[];
+}
+
+interface Subject {
+  caller: string;
+  tool: string;
+  risk: Verdict["risk"];
+  effects: readonly Effect[];
+}
+
+function explanation({ caller, tool, risk, effects }: Subject, objections: Objection[], approved = false): Explanation {
+  const objection = deciding(objections.filter(({ decision }) => decision === "deny" || !approved));
+  return {
+    ...{ caller, tool, risk, decision: objection?.decision ?? "allow", layer: objection?.layer, code: objection?.code },
+    effects: effects.map((effect) => `${effect.kind} ${subjectOf(effect)}`),
+    layers: LAYERS.map(
+      (layer) => deciding(objections.filter((one) => one.layer === layer)) ?? { layer, decision: "allow" },
+    ),
+  };
+}
+
+export const actions = {
+  async why({ home }: Parts, { id }: { id: string }): Promise<Explanation> {
+    const records = await recordsOfCall(home.state("journal"), id);
+    const call = records.find((record) => record.kind === "call" && record.id === id);
+    if (call?.kind !== "call")
+      throw new Failure("call_unknown", `The journal has no call ${id}. Find its id with: postern journal`);
+    const own = records.filter((record) => "id" in record && record.id === id);
+    // A denial on the way that ended the call is its verdict. The gate journals that one last.
+    const ended = own.some((record) => record.kind === "outcome" && record.status === "denied");
+    const late = own.flatMap((record) => (ended && record.kind === "effect" && record.denial) || []).slice(-1);
+    return { ...explanation(call, [...(call.objections ?? []), ...late], call.decision === "allow"), records };
+  },
+
+  async check(parts: Parts, input: { name: string; tool: string; args: unknown }): Promise<Explanation> {
+    const { name, facts, risk, objections } = await parts.gate.check(
+      callerNamed(parts, input.name),
+      input.tool,
+      input.args,
+    );
+    return explanation({ caller: input.name, tool: name, risk, effects: facts }, objections);
+  },
+};

@@ -1,0 +1,20 @@
+import type { Peer } from "../home/pins.ts";
+import type { Powers } from "../trust/grant.ts";
+import { derivedIdentity, type Identity, type PublicJwk } from "../trust/keys.ts";
+import { canonical } from "../trust/signed.ts";
+import { decodeChain, encodeChain, extendChain } from "../trust/subgrant.ts";
+
+/** Signs a sub-grant of what this key holds at a peer. The peer is not asked. */
+export function subgrantAt(self: Identity, peer: Peer, subject: PublicJwk, powers: Partial<Powers>): string {
+  const held = peer.subgrant === undefined ? undefined : decodeChain(peer.subgrant);
+  return encodeChain(extendChain(self, peer.key.kid, held, subject, powers));
+}
+
+/**
+ * A key of its own for a narrowed client. The same narrowing gives the same key, so an editor that restarts finds its
+ * jobs again, and one with other powers never sees them.
+ */
+export function narrowed(self: Identity, peer: Peer, powers: Partial<Powers>): [Identity, Peer] {
+  const identity = derivedIdentity(self, canonical([peer.key.kid, { ...powers, expires: undefined }]));
+  return [identity, { ...peer, subgrant: subgrantAt(self, peer, identity.jwk, powers) }];
+}

@@ -1,0 +1,71 @@
+// How a peer with the approver role answers from another device.
+import * as z from "zod";
+import { barred, type Waiting } from "../gate/approval.ts";
+import { waitingLines } from "../gate/approval-text.ts";
+import type { Gate } from "../gate/gate.ts";
+import { type Call, defineTool, type Tool, text } from "../gate/tool.ts";
+import { allowed } from "../trust/effects.ts";
+import { Failure } from "../trust/errors.ts";
+import { showLabel } from "../trust/labels.ts";
+
+const MOST_LISTED = 20;
+
+const seeing = ({ id, label }: Waiting) => ({ kind: "see", what: `the preview of ${id}`, label }) as const;
+
+/** A preview carries the label of what went into it. */
+async function forApprover(call: Call, waiting: Waiting): Promise<Waiting> {
+  const judgement = call.peek(seeing(waiting));
+  if (!judgement.denial) return call.saw(judgement).then(() => waiting);
+  const preview = `Withheld: this is labelled ${showLabel(waiting.label)}, above your clearance, so you cannot answer it.`;
+  return { ...waiting, subjects: [], reasons: [], preview };
+}
+
+export const approvalList = ({ approvals, world }: Gate): Tool =>
+  defineTool({
+    name: "approval_list",
+    description: "List other callers' calls that wait for your approval, each with exactly what it would do.",
+    input: z.strictObject({
+      wait_s: z.number().min(0).max(25).optional().describe("Wait this long for a call that is not in `known`."),
+      known: z.array(z.string()).max(MOST_LISTED).optional(),
+    }),
+    readOnly: true,
+    neverAsks: true,
+    effects: () => [],
+    async run({ wait_s = 0, known = [] }, call) {
+      const mine = (): Waiting[] =>
+        approvals
+          .waiting()
+          .filter((approval) => !barred(world.config.current.policy, approval, call.caller))
+          .slice(0, MOST_LISTED)
+          .map((approval) => approvals.shown(approval));
+      const patience = AbortSignal.any([call.signal, AbortSignal.timeout(wait_s * 1000)]);
+      while (wait_s > 0 && !patience.aborted && mine().every(({ id }) => known.includes(id)))
+        await approvals.watch(patience);
+      const waiting = await Promise.all(mine().map((one) => forApprover(call, one)));
+      const lines = waiting.map((one) => waitingLines(one).join("\n"));
+      return { ...text(lines.join("\n\n") || "No call is waiting."), structuredContent: { waiting } };
+    },
+  });
+
+export const approvalAnswer = ({ approvals }: Gate): Tool =>
+  defineTool({
+    name: "approval_answer",
+    description: "Approve or deny another caller's waiting call.",
+    input: z.strictObject({ id: z.string(), allow: z.boolean() }),
+    neverAsks: true,
+    effects: () => [],
+    async run({ id, allow }, call) {
+      if (!call.caller.proof)
+        throw new Failure("approver_barred", "An answer needs a signature, and a token has none.");
+      allowed(await call.judge(seeing(approvals.shown(approvals.named(id)))));
+      const { approvedBy, needs } = approvals.shown(await approvals.answer(id, call.caller, allow));
+      return text(answerText(id, allow, approvedBy.length, needs));
+    },
+  });
+
+export function answerText(id: string, allow: boolean, approvers: number, needs: number): string {
+  if (!allow) return `Denied ${id}.`;
+  return approvers >= needs
+    ? `Approved ${id}. That call may now run, once.`
+    : `${id} has ${approvers} of ${needs} approvals.`;
+}

@@ -1,0 +1,34 @@
+import * as z from "zod";
+import { defineTool, type Tool, text } from "../gate/tool.ts";
+import { flagsSchema, type GrantFlags } from "../home/grant-flags.ts";
+import { quoted } from "../trust/text.ts";
+
+const wanted = flagsSchema.omit({ env: true, toolFolders: true, limits: true, expires: true });
+
+const asFlags = (flags: GrantFlags): string =>
+  Object.entries(flags)
+    .flatMap(([name, value]) => {
+      const values = name === "read" || name === "write" ? (value as string[]) : [String(value)];
+      return values.map((one) => `--${name} ${quoted(one)}`);
+    })
+    .join(" ");
+
+/** `widen` is the operator's `grant --add`. */
+export const grantRequest = (widen: (name: string, flags: GrantFlags) => Promise<unknown>): Tool =>
+  defineTool({
+    name: "grant_request",
+    description: "Ask the operator to add to your grant, and say why. Once that is approved, make the same call again.",
+    input: z.strictObject({ reason: z.string().min(1).max(2000), ...wanted.shape }),
+    effects({ reason: _, ...flags }, { caller }) {
+      if (caller.narrowed.length > 0) throw new Error("you hold a sub-grant, so ask whoever signed it");
+      if (Object.keys(flags).length === 0) throw new Error("name what you need, such as hosts or write");
+      return [
+        { kind: "act", what: `postern grant ${caller.name} --add ${asFlags(flags)}`, risk: "R0", demands: "operator" },
+      ];
+    },
+    preview: async ({ reason }) => ({ text: `Its reason: ${reason}` }),
+    async run({ reason: _, ...flags }, { caller }) {
+      await widen(caller.name, flags);
+      return text(`Your grant now also has: ${asFlags(flags)}`);
+    },
+  });

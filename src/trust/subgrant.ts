@@ -1,0 +1,76 @@
+// A sub-grant is a chain of links. The pinned key signs the first, and each holder may sign the next.
+import * as z from "zod";
+import { Failure } from "./errors.ts";
+import { type Powers, powersSchema } from "./grant.ts";
+import { checkedJwk, type Identity, type PublicJwk } from "./keys.ts";
+import { LIMITS } from "./limits.ts";
+import { documentHolds, signDocument } from "./signed.ts";
+
+const linkSchema = z.strictObject({
+  /** The `x` of the key that it is for. */
+  subject: z.string(),
+  powers: powersSchema.omit({ env: true, toolFolders: true }).partial(),
+  signature: z.string(),
+});
+
+const chainSchema = z.strictObject({
+  version: z.literal(1),
+  /** The id of the pinned key. */
+  root: z.string(),
+  links: z.array(linkSchema).min(1).max(LIMITS.subgrantDepth),
+});
+
+export type Chain = z.infer<typeof chainSchema>;
+
+const invalid = (why: string): Failure => new Failure("signature_invalid", `The sub-grant does not hold: ${why}.`, 3);
+
+/** A link is bound to one device and to the links before it, so it cannot be moved under a wider parent. */
+const purposeOf = (device: string, { root, links }: Chain, index: number): string =>
+  `sub-grant at ${device} under ${links[index - 1]?.signature ?? root}`;
+
+/** The text that `Postern-Grant` carries. */
+export const encodeChain = (chain: Chain): string => Buffer.from(JSON.stringify(chain)).toString("base64url");
+
+export function decodeChain(text: string): Chain {
+  try {
+    return chainSchema.parse(JSON.parse(Buffer.from(text, "base64url").toString()));
+  } catch {
+    throw invalid(`it is damaged, or has more than ${LIMITS.subgrantDepth} links`);
+  }
+}
+
+/** `held` is the signer's own sub-grant, unless its key is the pinned one. */
+export function extendChain(
+  signer: Identity,
+  device: string,
+  held: Chain | undefined,
+  subject: PublicJwk,
+  powers: Partial<Powers>,
+): Chain {
+  const chain = held ?? { version: 1, root: signer.jwk.kid, links: [] };
+  if (chain.links.length >= LIMITS.subgrantDepth) {
+    throw new Failure(
+      "chain_too_long",
+      `A chain has at most ${LIMITS.subgrantDepth} sub-grants. Have an earlier holder sign this one.`,
+      2,
+    );
+  }
+  const link = signDocument(signer, purposeOf(device, chain, chain.links.length), { subject: subject.x, powers });
+  return { ...chain, links: [...chain.links, link] };
+}
+
+/** Checks every link, and returns the keys after the pinned one. */
+export function verifyChain(chain: Chain, pinned: PublicJwk, device: string): PublicJwk[] {
+  const keys: PublicJwk[] = [];
+  for (const [index, link] of chain.links.entries()) {
+    if (!documentHolds(keys.at(-1) ?? pinned, purposeOf(device, chain, index), link)) {
+      throw invalid(`link ${index + 1} was not signed for this device by the holder before it`);
+    }
+    try {
+      keys.push(checkedJwk({ kty: "OKP", crv: "Ed25519", x: link.subject }));
+    } catch {
+      throw invalid(`link ${index + 1} is for a damaged or weak key`);
+    }
+  }
+  return keys;
+}
