@@ -1,0 +1,21 @@
+import { applyEdits, modify } from "jsonc-parser";
+import { configSchema } from "./config-schema.ts";
+import { readText, realPath, writeAtomic } from "./files.ts";
+import type { Home } from "./home.ts";
+import { parseJsonc } from "./jsonc.ts";
+
+/** The keys that lead to a value, and the new value. Undefined removes it. */
+export type ConfigEdit = [path: (string | number)[], value: unknown];
+
+/** Changes values in the operator's config, and keeps its comments. A file that is or would be invalid is left alone. */
+export function editConfig(home: Home, ...edits: ConfigEdit[]): void {
+  const file = home.config("postern.jsonc");
+  let text = readText(file) ?? "";
+  parseJsonc(file, text, configSchema);
+  for (const [path, value] of edits) {
+    text = applyEdits(text, modify(text, path, value, { formattingOptions: { insertSpaces: true, tabSize: 2 } }));
+  }
+  parseJsonc(file, text, configSchema);
+  // The file may be a link into the operator's own repository.
+  writeAtomic(realPath(file), text);
+}
