@@ -1,4 +1,5 @@
 // Builds the one file that postern ships as.
+import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
 
@@ -18,18 +19,31 @@ const lightValidator = {
   },
 };
 
+const common = { absWorkingDir: root, bundle: true, platform: "node", target: "node20.19", minify: true };
+
+/** `import source from "worker:./FILE"` gives that file, bundled by itself, as text for `new Worker`. */
+const embeddedWorkers = {
+  name: "embedded-workers",
+  setup(bundler) {
+    bundler.onResolve({ filter: /^worker:/ }, ({ path, resolveDir }) => ({
+      path: join(resolveDir, path.slice("worker:".length)),
+      namespace: "worker",
+    }));
+    bundler.onLoad({ filter: /./, namespace: "worker" }, async ({ path }) => {
+      const { outputFiles } = await build({ ...common, entryPoints: [path], format: "cjs", write: false });
+      return { contents: outputFiles[0].text, loader: "text" };
+    });
+  },
+};
+
 await build({
-  absWorkingDir: root,
+  ...common,
   entryPoints: ["src/cli/main.ts"],
   outfile: "build/postern.mjs",
-  bundle: true,
-  platform: "node",
-  target: "node20.19",
   format: "esm",
-  minify: true,
   mainFields: ["module", "main"],
   loader: { ".jsonc": "text" },
-  plugins: [lightValidator],
+  plugins: [embeddedWorkers, lightValidator],
   // The CommonJS libraries in the bundle call require() for Node's own modules.
   banner: {
     js: '#!/usr/bin/env node\nimport { createRequire as __createRequire } from "node:module"; const require = __createRequire(import.meta.url);',

@@ -3,3 +3,8 @@ declare module "*.jsonc" {
   const text: string;
   export default text;
 }
+
+declare module "worker:*" {
+  const source: string;
+  export default source;
+}

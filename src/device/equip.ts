@@ -1,4 +1,7 @@
 // Builds each tool around its mechanisms, and fills the registry.
+import { Broker } from "../egress/broker.ts";
+import { Egress } from "../egress/egress.ts";
+import { proxyFor } from "../home/proxy.ts";
 import { Models } from "../models/models.ts";
 import type { Core, Equipment } from "../operator/parts.ts";
 import { fetchThrough } from "../peers/http.ts";
@@ -14,6 +17,7 @@ import { jobRead } from "../tools/job-read.ts";
 import { modelChat } from "../tools/model-chat.ts";
 import { modelQuery } from "../tools/model-query.ts";
 import { shellExec } from "../tools/shell-exec.ts";
+import { webFetch } from "../tools/web-fetch.ts";
 import { whoami } from "../tools/whoami.ts";
 import { Workspace } from "../workspace/workspace.ts";
 
@@ -36,8 +40,11 @@ export function equip(core: Core): Equipment & { stop(): Promise<void> } {
   };
   registry.set("models", [modelQuery(relay), modelChat(relay)]);
 
-  const closed = (socket: { destroy(): unknown }): void => void socket.destroy();
-  const sandbox = new Sandbox(home, () => config.labels, { accept: closed, forward: closed });
+  const egress = new Egress({ proxyFor });
+  gate.onReview(() => egress.review());
+  registry.set("web", [webFetch({ egress, secrets, hostSecrets: () => config.current.hostSecrets })]);
+
+  const sandbox = new Sandbox(home, () => config.labels, new Broker(egress));
   const jobs = new Jobs(home, sandbox, () => clock.now());
   gate.onReview(() => sandbox.review());
   registry.set("commands", [shellExec(jobs), jobRead(jobs), jobCancel(jobs)]);
@@ -46,10 +53,12 @@ export function equip(core: Core): Equipment & { stop(): Promise<void> } {
   registry.set("tasks", [tasks.tool()]);
 
   return {
+    egress,
     sandbox,
     jobs,
     tasks,
     async stop() {
+      egress.stop();
       await sandbox.close();
     },
   };

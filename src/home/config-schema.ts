@@ -58,6 +58,18 @@ const model = z.strictObject({
   compartments,
 });
 
+const hostSecret = z.strictObject({
+  url: httpUrl.regex(
+    /^\w+:\/\/[^/?#@*]+\/?$/,
+    "expected only a scheme, a host and a port, as in https://api.example.com",
+  ),
+  secret: z.string(),
+  header: z
+    .string()
+    .regex(/^[\w-]+$/, "expected a header's name, such as X-Api-Key")
+    .optional(),
+});
+
 export const configSchema = z.strictObject({
   $schema: z.string().optional(),
   name: z.string().min(1).optional(),
@@ -67,6 +79,7 @@ export const configSchema = z.strictObject({
   labels: z.array(labelRule).default([]),
   hooks: z.array(hook).default([]),
   roles: z.record(z.string(), flagsSchema).default({}),
+  hostSecrets: z.array(hostSecret).default([]),
   models: z.record(z.string(), model).default({}),
 });
 

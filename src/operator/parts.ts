@@ -1,3 +1,4 @@
+import type { Egress } from "../egress/egress.ts";
 import type { Gate } from "../gate/gate.ts";
 import type { Postures } from "../gate/posture.ts";
 import type { Clock } from "../home/clock.ts";
@@ -26,6 +27,7 @@ export interface Core {
 
 /** The mechanisms and the long work behind the gate. */
 export interface Equipment {
+  egress: Egress;
   sandbox: Sandbox;
   jobs: Jobs;
   tasks: Tasks;

@@ -30,6 +30,9 @@ export function parseHostRule(text: string): HostRule | undefined {
   if (port !== undefined && (Number(port) < 1 || Number(port) > 65535)) return undefined;
   const ports = port === undefined ? [80, 443] : [Number(port)];
   const host = written.replace(/[[\]]/g, "");
+  // `8080` and `010.0.0.1` are addresses too, but hardly the ones that were meant.
+  const [base = ""] = host.split("/");
+  if (ipaddr.IPv4.isValid(base) && !ipaddr.IPv4.isValidFourPartDecimal(base)) return undefined;
   if (ipaddr.isValidCIDR(host)) return { ranges: [ipaddr.parseCIDR(host)], ports };
   const address = addressOf(host);
   if (address) return { ranges: [[address, address.kind() === "ipv4" ? 32 : 128]], ports };
@@ -42,6 +45,13 @@ export function parseHostRule(text: string): HostRule | undefined {
 
 export function isLoopback(host: string): boolean {
   return bare(host).toLowerCase() === "localhost" || addressOf(bare(host))?.range() === "loopback";
+}
+
+/** Whether dialling `address` stays on the machine whose interfaces have the addresses `own`. */
+export function isOwn(own: readonly string[], address: string): boolean {
+  const parsed = addressOf(address.replace(/%.*/, ""));
+  const same = (other: string): boolean => addressOf(other)?.toString() === parsed?.toString();
+  return !parsed || parsed.range() === "loopback" || parsed.range() === "unspecified" || own.some(same);
 }
 
 function isPublic(address: Address): boolean {

@@ -1,0 +1,143 @@
+// One GET, with its redirects.
+import type { IncomingMessage } from "node:http";
+import { pipeline, type Readable } from "node:stream";
+import type { Config } from "../home/config-schema.ts";
+import type { Secrets } from "../home/secrets.ts";
+import { type Acting, Denied, type Judgement } from "../trust/effects.ts";
+import { codeOf, Failure } from "../trust/errors.ts";
+import { reach, ruleFor } from "../trust/hosts.ts";
+import { type Connect, portOf } from "./connection.ts";
+import { type Egress, unreachable } from "./egress.ts";
+import { exchange } from "./request.ts";
+
+/** After decompression. */
+export const MOST_BYTES = 5 * 1024 * 1024;
+export const MOST_URL_LENGTH = 4096;
+const MOST_REDIRECTS = 10;
+const REDIRECTS = [301, 302, 303, 307, 308];
+const HEADERS = {
+  "user-agent": "postern",
+  accept: "text/markdown, text/html;q=0.9, */*;q=0.8",
+  "accept-encoding": "gzip, br",
+};
+
+/** What a download needs of the device. */
+export interface Web {
+  egress: Egress;
+  secrets: Secrets;
+  hostSecrets(): Config["hostSecrets"];
+}
+
+/** A request that was answered. */
+export interface Hop {
+  effect: Connect;
+  judgement: Judgement;
+}
+
+export interface Download {
+  /** After redirects. */
+  url: URL;
+  hops: Hop[];
+  status: number;
+  type: string | undefined;
+  body: Buffer;
+  /** The body went on past MOST_BYTES. */
+  cut: boolean;
+}
+
+export const fetchEffect = (url: URL): Connect => ({
+  kind: "connect",
+  via: "fetch",
+  host: url.hostname,
+  port: portOf(url),
+  url: url.href,
+});
+
+/** The URL to request, or what is wrong with it. */
+export function webUrl(text: string, base?: URL): URL | string {
+  const url = URL.parse(text, base?.href);
+  if (url?.protocol !== "http:" && url?.protocol !== "https:")
+    return "is not a URL that starts with http:// or https://";
+  if (url.username || url.password) return "holds a user name or password; the operator can bind a secret to the host";
+  url.hash = "";
+  return url.href.length > MOST_URL_LENGTH ? `is longer than ${MOST_URL_LENGTH} characters` : url;
+}
+
+export async function download(web: Web, call: Acting, first: URL, signal: AbortSignal): Promise<Download> {
+  const hops: Hop[] = [];
+  for (let url = first; hops.length <= MOST_REDIRECTS; ) {
+    signal.throwIfAborted();
+    const connection = web.egress.begin(call, fetchEffect(url));
+    const stop = (): void => connection.close(signal.reason);
+    signal.addEventListener("abort", stop);
+    try {
+      const opened = await web.egress.open(connection, url.protocol === "https:" ? "https:" : "http:");
+      const headers = { ...HEADERS, ...boundSecret(web, call, url) };
+      const response = await exchange(connection, opened, { url, headers });
+      hops.push({ effect: connection.effect, judgement: opened.judgement });
+      const { statusCode: status = 0, headers: answer } = response;
+      if (REDIRECTS.includes(status) && answer.location) url = redirected(web, url, answer.location);
+      else {
+        const body = await bodyOf(response);
+        // A body that ends with its connection looks whole when that is cut.
+        connection.signal.throwIfAborted();
+        return { url, hops, status, type: answer["content-type"], ...body };
+      }
+    } catch (error) {
+      const fault = unreachable(connection.effect, connection.signal.reason ?? error);
+      if (url === first || !(fault instanceof Denied)) throw fault;
+      throw new Denied({ ...fault.denial, reason: `${first.host} redirects, and ${fault.denial.reason}` });
+    } finally {
+      signal.removeEventListener("abort", stop);
+      connection.close();
+    }
+  }
+  const advice = "The page may need cookies, which web_fetch does not keep.";
+  throw new Failure("too_many_redirects", `${first.host} redirects more than ${MOST_REDIRECTS} times. ${advice}`);
+}
+
+/** Chosen afresh for each request, so that no redirect carries it. `*` in a grant does not unlock it. */
+function boundSecret({ secrets, hostSecrets }: Web, call: Acting, url: URL): Record<string, string> {
+  const bound = hostSecrets().find((entry) => new URL(entry.url).origin === url.origin);
+  if (!bound || call.standing().scope.hosts.some((list) => reach(list, fetchEffect(url)) !== "name")) return {};
+  const value = secrets.get(bound.secret);
+  if (/[^ -~]/.test(value)) {
+    const next = `The operator can store it again with: postern secret set ${bound.secret}`;
+    throw new Failure("secret_invalid", `The secret ${bound.secret} is not one line of ASCII, as a header is. ${next}`);
+  }
+  return bound.header ? { [bound.header.toLowerCase()]: value } : { authorization: `Bearer ${value}` };
+}
+
+function redirected({ secrets }: Web, from: URL, header: string): URL {
+  // Node reads a header as Latin-1, and browsers read this one as UTF-8.
+  const location = Buffer.from(header, "latin1").toString();
+  const refusal = (why: string): Failure =>
+    new Failure("redirect_refused", `${ruleFor(from.hostname, portOf(from))} redirects to an address that ${why}.`);
+  const url = webUrl(location, from);
+  if (typeof url === "string") throw refusal(url);
+  if (url.origin !== from.origin && secrets.redact(location) !== location) throw refusal("holds a stored secret");
+  return url;
+}
+
+async function bodyOf(response: IncomingMessage): Promise<Pick<Download, "body" | "cut">> {
+  const chunks: Buffer[] = [];
+  let size = 0;
+  try {
+    for await (const chunk of await decompressed(response)) {
+      chunks.push(chunk);
+      size += chunk.length;
+      if (size > MOST_BYTES) break;
+    }
+  } catch (error) {
+    if (!/^Z_|^ERR__?(BROTLI|ERROR)/.test(codeOf(error) ?? "")) throw error;
+    throw new Failure("page_damaged", "The server's compressed answer is damaged. Try again.");
+  }
+  return { body: Buffer.concat(chunks, Math.min(size, MOST_BYTES)), cut: size > MOST_BYTES };
+}
+
+async function decompressed(response: IncomingMessage): Promise<Readable> {
+  const coding = response.headers["content-encoding"]?.toLowerCase() ?? "";
+  if (!/^(br|(x-)?gzip|deflate)$/.test(coding) || response.headers["content-length"] === "0") return response;
+  const zlib = await import("node:zlib");
+  return pipeline(response, coding === "br" ? zlib.createBrotliDecompress() : zlib.createUnzip(), () => {});
+}

@@ -1,0 +1,66 @@
+// From a download's bytes to text that an agent can read. Loaded on first use.
+import converter from "worker:./markdown.worker.ts";
+import { once } from "node:events";
+import { MIMEType } from "node:util";
+import { Worker } from "node:worker_threads";
+import { decodeBuffer } from "encoding-sniffer";
+import type { Secrets } from "../home/secrets.ts";
+import { Failure } from "../trust/errors.ts";
+import { type Download, MOST_BYTES } from "./download.ts";
+
+const CONVERTER_MB = 256;
+const HTML = /^(text\/html|application\/xhtml\+xml)$/;
+const BINARY = /^(image\/(?!svg)|audio\/|video\/|font\/|application\/pdf$)/;
+
+export interface Text {
+  text: string;
+  cut: boolean;
+}
+
+function typeOf(header = ""): MIMEType {
+  try {
+    return new MIMEType(header);
+  } catch {
+    return new MIMEType("text/plain");
+  }
+}
+
+export async function readable(download: Download, raw: boolean, secrets: Secrets, signal: AbortSignal): Promise<Text> {
+  const { essence, params } = typeOf(download.type);
+  const transportLayerEncodingLabel = params.get("charset") ?? undefined;
+  const decoded = decodeBuffer(download.body, { transportLayerEncodingLabel, defaultEncoding: "utf-8" });
+  if (BINARY.test(essence) || (!HTML.test(essence) && decoded.slice(0, 8192).includes("\0"))) {
+    const what = BINARY.exec(essence)?.[0].replace(/^application|\//g, "") ?? "binary";
+    const next = "Download it with curl in shell_exec, if your grant names the host.";
+    throw new Failure("not_text", `The answer (status ${download.status}) is ${what} data, not text. ${next}`);
+  }
+  // Both before and after: Markdown may escape a part of a secret, and HTML may have.
+  const clean = ({ text, cut }: Text): Text => ({
+    text: secrets.redact(cut ? text.slice(0, text.length - secrets.openEnd(text)) : text),
+    cut,
+  });
+  const source = clean({ text: decoded, cut: download.cut });
+  return HTML.test(essence) && !raw ? clean(await markdown(source, download.url, signal)) : source;
+}
+
+/** In a worker, because some HTML takes minutes or gigabytes to convert, and that must stall nobody else. */
+async function markdown({ text: html, cut }: Text, url: URL, signal: AbortSignal): Promise<Text> {
+  signal.throwIfAborted();
+  const worker = new Worker(converter, {
+    eval: true,
+    execArgv: [],
+    workerData: { html, origin: url.href, most: MOST_BYTES },
+    resourceLimits: { maxOldGenerationSizeMb: CONVERTER_MB },
+  });
+  try {
+    const [text] = (await once(worker, "message", { signal })) as [string];
+    return { text: text.slice(0, MOST_BYTES), cut: cut || text.length > MOST_BYTES };
+  } catch {
+    throw new Failure(
+      "page_too_complex",
+      "The page's HTML takes too long or too much memory to convert. Try raw: true.",
+    );
+  } finally {
+    await worker.on("error", () => {}).terminate();
+  }
+}
