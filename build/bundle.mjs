@@ -42,7 +42,7 @@ await build({
   outfile: "build/postern.mjs",
   format: "esm",
   mainFields: ["module", "main"],
-  loader: { ".jsonc": "text" },
+  loader: { ".jsonc": "text", ".service": "text" },
   plugins: [embeddedWorkers, lightValidator],
   // The CommonJS libraries in the bundle call require() for Node's own modules.
   banner: {

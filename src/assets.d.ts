@@ -8,3 +8,8 @@ declare module "worker:*" {
   const source: string;
   export default source;
 }
+
+declare module "*.service" {
+  const text: string;
+  export default text;
+}

@@ -13,12 +13,14 @@ import { postureCommands } from "./posture.ts";
 import { secretCommands } from "./secrets.ts";
 import { sendCommand } from "./send.ts";
 import { serveCommand } from "./serve.ts";
+import { serviceCommands } from "./service.ts";
 import { subgrantCommand } from "./subgrant.ts";
 import { switchCommand } from "./switch.ts";
 
 const GROUPS = [
   identityCommands,
   serveCommand,
+  serviceCommands,
   peerCommands,
   callCommands,
   sendCommand,

@@ -14,6 +14,8 @@ export interface RunOptions {
   timeoutMs: number;
   input?: string;
   cwd?: string;
+  uid?: number;
+  gid?: number;
   env?: NodeJS.ProcessEnv;
   signal?: AbortSignal;
 }
