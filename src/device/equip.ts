@@ -10,7 +10,11 @@ import { Sandbox } from "../sandbox/sandbox.ts";
 import { Tasks } from "../tasks/tasks.ts";
 import { approvalAnswer, approvalList } from "../tools/approvals.ts";
 import { toolCall, toolSearch } from "../tools/dispatcher.ts";
+import { fileEdit } from "../tools/file-edit.ts";
+import { fileList } from "../tools/file-list.ts";
 import { fileRead } from "../tools/file-read.ts";
+import { fileResource, fileResources } from "../tools/file-resources.ts";
+import { fileSearch } from "../tools/file-search.ts";
 import { fileWrite } from "../tools/file-write.ts";
 import { jobCancel } from "../tools/job-cancel.ts";
 import { jobRead } from "../tools/job-read.ts";
@@ -26,8 +30,12 @@ export function equip(core: Core): Equipment & { stop(): Promise<void> } {
   const { registry } = gate;
   registry.set("gate", [whoami(gate), toolSearch(gate), toolCall, approvalList(gate), approvalAnswer(gate)]);
 
-  const workspace = new Workspace();
-  registry.set("files", [fileRead(workspace), fileWrite(workspace)]);
+  const workspace = new Workspace(home.state("backups"));
+  const fileTools = [fileRead, fileWrite, fileEdit, fileList, fileSearch, fileResource, fileResources];
+  registry.set(
+    "files",
+    fileTools.map((tool) => tool(workspace)),
+  );
 
   const relay = {
     config,

@@ -5,6 +5,7 @@ import type { Gate } from "../gate/gate.ts";
 import type { CallOptions, Tool } from "../gate/tool.ts";
 import type { Caller } from "../trust/scope.ts";
 import { VERSION } from "../trust/version.ts";
+import { serveResources } from "./mcp-resources.ts";
 
 /** One request's caller. The SDK carries it from the door to the handler as `authInfo.extra`. */
 export type Exchange = { caller: Caller };
@@ -34,7 +35,10 @@ function optionsOf({ mcpReq: { signal, notify, _meta } }: ServerContext): CallOp
 
 /** The low-level Server, because McpServer would answer unknown tools and bad arguments before the gate saw them. */
 export function mcpServer(gate: Gate, instructions?: string): Server {
-  const server = new Server({ name: "postern", version: VERSION }, { capabilities: { tools: {} }, instructions });
+  const server = new Server(
+    { name: "postern", version: VERSION },
+    { capabilities: { tools: {}, resources: {} }, instructions },
+  );
   server.setRequestHandler("tools/list", async (_, context) => {
     const held = await gate.held(exchangeOf(context).caller);
     return { tools: advertised(held).map(definitionOf) };
@@ -43,5 +47,6 @@ export function mcpServer(gate: Gate, instructions?: string): Server {
     const { result } = await gate.call(exchangeOf(context).caller, params.name, params.arguments, optionsOf(context));
     return result;
   });
+  serveResources(server, gate, (context) => exchangeOf(context).caller);
   return server;
 }

@@ -21,7 +21,7 @@ export function serveBridge(remote: Remote): void {
     const instructions = await upstream().then((client) => client.getInstructions(), messageOf);
     const server = new Server(
       { name: `postern-${remote.name}`, version: VERSION },
-      { capabilities: { tools: {} }, instructions },
+      { capabilities: { tools: {}, resources: {} }, instructions },
     );
     server.setRequestHandler("tools/list", async () => {
       const { tools } = await (await upstream()).request({ method: "tools/list" });
@@ -34,6 +34,21 @@ export function serveBridge(remote: Remote): void {
       } catch (error) {
         return { isError: true, content: [{ type: "text", text: messageOf(error) }] };
       }
+    });
+    server.setRequestHandler("resources/list", async () => {
+      const { resources } = await (await upstream()).request({ method: "resources/list" });
+      return { resources };
+    });
+    server.setRequestHandler("resources/templates/list", async () => {
+      const { resourceTemplates } = await (await upstream()).request({ method: "resources/templates/list" });
+      return { resourceTemplates };
+    });
+    server.setRequestHandler("resources/read", async ({ params: { uri } }, { mcpReq: { signal } }) => {
+      const { contents, _meta } = await (await upstream()).request(
+        { method: "resources/read", params: { uri } },
+        { signal },
+      );
+      return { contents, _meta };
     });
     return server;
   });

@@ -1,15 +1,21 @@
 import * as z from "zod";
 import { defineTool, type Tool, text } from "../gate/tool.ts";
-import type { Workspace } from "../workspace/workspace.ts";
+import { type Workspace, writing } from "../workspace/workspace.ts";
+import { encoding, path } from "./file-arguments.ts";
 
 export const fileWrite = (workspace: Workspace): Tool =>
   defineTool({
     name: "file_write",
-    description: "Create or replace a text file in one of your writable folders.",
-    input: z.strictObject({ path: z.string(), content: z.string() }),
+    description:
+      "Create or replace a text file, atomically, making any missing folders. " +
+      "A replaced file keeps its mode, owner, byte-order mark and line endings. To change part of one, use file_edit.",
+    input: z.strictObject({
+      path,
+      content: z.string(),
+      encoding: encoding.describe("Write in this encoding, such as latin1"),
+    }),
     effects: ({ path }) => [{ kind: "write", path }],
-    async run({ path, content }, call) {
-      const bytes = await workspace.write(call, path, content);
-      return text(`Wrote ${bytes} bytes to ${path}.`);
-    },
+    preview: ({ path, content, encoding }, call) => workspace.preview(call, path, writing(content, encoding)),
+    run: async ({ path, content, encoding }, call) =>
+      text(await workspace.change(call, path, writing(content, encoding), { diff: false })),
   });

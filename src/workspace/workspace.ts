@@ -1,59 +1,187 @@
+import { createHash } from "node:crypto";
 import fs from "node:fs";
-import path from "node:path";
-import { decodeText } from "../home/files.ts";
-import { type Acting, allowed, type Judgement } from "../trust/effects.ts";
+import type { Acting, Judgement } from "../trust/effects.ts";
 import { codeOf, Failure } from "../trust/errors.ts";
-import { randomId } from "../trust/keys.ts";
+import { oneLine } from "../trust/text.ts";
+import { chunks } from "./bytes.ts";
+import type { Change } from "./change.ts";
+import { explained, hold, judged, moved, type Opened, openRegular } from "./confine.ts";
+import { type Edit, planEdit } from "./edit.ts";
+import { type Listing, list } from "./list.ts";
+import { type Range, type Reader, type Reading, read } from "./read.ts";
+import { type Content, replace } from "./replace.ts";
+import type { Query } from "./search.ts";
+import { textFile } from "./text-file.ts";
+import { Turns } from "./turns.ts";
+import { type Entry, LeftOut, walk } from "./walk.ts";
+import { withNotes } from "./words.ts";
+import { planWrite } from "./write.ts";
 
-const { O_RDONLY, O_NONBLOCK, O_NOCTTY, O_DIRECTORY } = fs.constants;
+const EDIT_DIFF_BYTES = 4000;
+const PREVIEW_DIFF_BYTES = 64 * 1024;
 
-const opened = (fd: number): string => `/proc/self/fd/${fd}`;
+/** Says what would become of the file at a real path. `old` is absent if there is none yet. */
+export type Plan = (call: Acting, real: string, old: Opened | undefined) => Promise<Change>;
 
-/** The caller's files. Each is judged again once it is open, so a link that is swapped in leads nowhere. */
+export const writing =
+  (content: string, encoding?: string): Plan =>
+  (call, real, old) =>
+    planWrite(real, old && textFile(call, old, encoding), content, encoding);
+
+export const editing =
+  (edit: Edit): Plan =>
+  async (call, real, old) => {
+    if (!old) throw new Failure("not_found", `${oneLine(real)} does not exist. file_write creates a file.`);
+    // The diff shows content, and so does the news that some text is or is not there.
+    await call.saw(old.judgement);
+    return planEdit(textFile(call, old, edit.encoding), edit);
+  };
+
+/** The caller's files. */
 export class Workspace {
-  /** The first `most` bytes of a file, as text. `admit` may throw to refuse it before it counts as read. */
-  async readText(
+  readonly #turns = new Turns();
+
+  /** `backups` holds a file's old content while it is written in place. */
+  constructor(readonly backups: string) {}
+
+  /** Lends out an open regular file, which counts as read. `admit` may throw to refuse it before that. */
+  async open<T>(
+    call: Acting,
+    given: string,
+    use: (file: Opened) => Promise<T>,
+    admit?: (file: Judgement) => Promise<void>,
+  ): Promise<T> {
+    const file = await judged(call, "read", given, openRegular);
+    return closing(file.judgement.what, file, async () => {
+      await admit?.(file.judgement);
+      await call.saw(file.judgement);
+      return use(file);
+    });
+  }
+
+  /** The first `most` bytes of a file, as text. */
+  readText(
     call: Acting,
     given: string,
     most: number,
-    admit: (file: Judgement) => Promise<void> = async () => {},
+    admit?: (file: Judgement) => Promise<void>,
   ): Promise<{ text: string; size: number }> {
-    const fd = open(allowed(await call.judge({ kind: "read", path: given })).what, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+    const start = async (file: Opened): Promise<{ text: string; size: number }> => {
+      const { bytes, format } = textFile(call, file);
+      const { size } = file.stat;
+      const part = await bytes.read(format.start, most - format.start);
+      return { text: format.decoder(false).decode(part, { stream: size > most }), size };
+    };
+    return this.open(call, given, start, admit);
+  }
+
+  async read(call: Reader, given: string, range: Range): Promise<Reading> {
+    const started = performance.now();
+    const reading = await this.open(call, given, (file) => read(call, file, range));
+    if (reading) return reading;
+    const follow_s = Math.max(0, Math.round((range.follow_s ?? 0) - (performance.now() - started) / 1000));
+    const anew = { byte: 0, follow_s, limit: range.limit, encoding: range.encoding };
+    const again = await this.open(call, given, (file) => read(call, file, anew));
+    if (!again) throw moved(given);
+    return "text" in again
+      ? { text: `[The file was replaced or emptied. This is its new start.]\n${again.text}` }
+      : again;
+  }
+
+  list(call: Acting, given: string, listing: Listing): Promise<string> {
+    return inspecting(call, given, (root, stat) => list(call, root, stat, listing));
+  }
+
+  async search(call: Acting, given: string, query: Query): Promise<{ text: string; failed: boolean }> {
+    const { search } = await import("./search.ts");
+    return inspecting(call, given, (root, stat) => search(call, root, stat, query));
+  }
+
+  /** The regular files in and below a folder that the caller may read. None counts as read; `left` counts the rest. */
+  async *files(call: Acting, given: string, left = new LeftOut()): AsyncGenerator<Entry> {
+    const { what } = await inspecting(call, given, async (root) => root);
     try {
-      const file = allowed(await call.judge({ kind: "read", path: fs.readlinkSync(opened(fd)) }));
-      const stat = fs.fstatSync(fd);
-      if (!stat.isFile()) throw new Failure("not_a_file", `${file.what} is not a regular file.`);
-      await admit(file);
-      await call.saw(file);
-      const bytes = Buffer.alloc(Math.min(stat.size, most));
-      return { text: decodeText(bytes.subarray(0, fs.readSync(fd, bytes))), size: stat.size };
-    } finally {
-      fs.closeSync(fd);
+      for await (const entry of walk(call, what, left)) if (entry.kind === "file") yield entry;
+    } catch (error) {
+      throw explained(error, what);
     }
   }
 
-  /** Creates or replaces a file in an existing folder, whole or not at all. Returns its size. */
-  async write(call: Acting, given: string, content: string): Promise<number> {
-    const { what } = allowed(await call.judge({ kind: "write", path: given }));
-    const folder = open(path.dirname(what), O_RDONLY | O_DIRECTORY);
-    const [target, draft] = [`${opened(folder)}/${path.basename(what)}`, `${opened(folder)}/.${randomId()}.tmp`];
-    try {
-      allowed(call.peek({ kind: "write", path: path.join(fs.readlinkSync(opened(folder)), path.basename(what)) }));
-      const mode = fs.lstatSync(target, { throwIfNoEntry: false })?.mode;
-      fs.writeFileSync(draft, content, { flag: "wx", mode, flush: true });
-      fs.renameSync(draft, target);
-      return Buffer.byteLength(content);
-    } finally {
-      fs.rmSync(draft, { force: true });
-      fs.closeSync(folder);
-    }
+  /** Creates or replaces a file, whole or not at all. Writers of one file take turns, so none loses another's work. */
+  async replace<T extends { content(): Content }>(
+    call: Acting,
+    given: string,
+    plan: (call: Acting, real: string, old: Opened | undefined) => Promise<T>,
+  ): Promise<T> {
+    if (given.endsWith("/")) throw new Failure("not_a_file", `${oneLine(given)} names a folder. Add the file's name.`);
+    const real = await judged(call, "write", given, ({ what }) => what);
+    return this.#turns.take(real, async () => {
+      const old = await judged(call, "write", real, (file) => {
+        if (file.what !== real) throw moved(real);
+        return openIfThere(file, "r+");
+      });
+      return closing(real, old, async () => {
+        const planned = await plan(call, real, old);
+        await replace(call, real, old, planned.content, this.backups);
+        return planned;
+      });
+    });
+  }
+
+  /** Makes a change and says what it did. */
+  async change(call: Acting, given: string, plan: Plan, { diff }: { diff: boolean }): Promise<string> {
+    const { said } = await this.replace(call, given, async (_, real, old) => {
+      const change = await plan(call, real, old);
+      const lines = diff ? [change.summary, await change.diff(EDIT_DIFF_BYTES)] : [change.summary];
+      const linked = old && old.stat.nlink > 1 && "It had other hard links, which may keep the old content.";
+      return { content: change.content, said: withNotes(lines, [linked]) };
+    });
+    return said;
+  }
+
+  /** The diff of a change, without making it. `state` differs once the file does. */
+  async preview(call: Acting, given: string, plan: Plan): Promise<{ text: string; state: string }> {
+    const [real, old] = await judged(call, "read", given, (file) => [file.what, openIfThere(file, "r")] as const);
+    return closing(real, old, async () => {
+      const digest = createHash("sha256");
+      if (old) {
+        await call.saw(old.judgement);
+        for await (const chunk of chunks(textFile(call, old).bytes)) digest.update(chunk);
+      }
+      const text = await (await plan(call, real, old)).diff(PREVIEW_DIFF_BYTES);
+      return { text, state: old ? digest.digest("base64url") : "absent" };
+    });
   }
 }
 
-function open(file: string, flags: number): number {
+function openIfThere(judgement: Judgement, flags: "r" | "r+"): Opened | undefined {
   try {
-    return fs.openSync(file, flags);
+    return openRegular(judgement, flags);
   } catch (error) {
-    throw codeOf(error) === "ENOENT" ? new Failure("not_found", `${file} does not exist.`) : error;
+    if (codeOf(error) === "ENOENT") return undefined;
+    // A running program cannot be opened for writing, but it can be replaced.
+    if (codeOf(error) === "ETXTBSY") return openRegular(judgement);
+    throw error;
   }
+}
+
+async function closing<T>(real: string, file: Opened | undefined, work: () => Promise<T>): Promise<T> {
+  try {
+    return await work();
+  } catch (error) {
+    throw explained(error, real);
+  } finally {
+    if (file) fs.closeSync(file.fd);
+  }
+}
+
+/** For a path that may be a file or a folder. */
+async function inspecting<T>(
+  call: Acting,
+  given: string,
+  work: (root: Judgement, stat: fs.Stats) => Promise<T>,
+): Promise<T> {
+  const [root, { stat, release }] = await judged(call, "read", given, (file) => [file, hold(file.what)] as const);
+  release();
+  return closing(root.what, undefined, () => work(root, stat));
 }

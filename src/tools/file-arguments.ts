@@ -1,0 +1,21 @@
+// Arguments that several file tools take.
+import * as z from "zod";
+import { isEncoding } from "../workspace/format.ts";
+import { GLOB } from "../workspace/glob.ts";
+
+export const path = z.string().min(1).max(4096).describe("Absolute, or relative to your first folder");
+
+export const count = z.int().min(1).optional();
+
+export const encoding = z
+  .string()
+  .refine(isEncoding, "not an encoding that postern knows; try utf-8, latin1, windows-1251, utf-16le or shift_jis")
+  .optional()
+  .describe("For a file that is not UTF-8 and has no byte-order mark, such as latin1");
+
+export const glob = z
+  .string()
+  .max(200)
+  .refine((given) => GLOB.test(given), "a glob may use *, ?, ** and one {a,b}")
+  .optional()
+  .describe("Only names that match, such as *.log or src/**/*.{c,h}");

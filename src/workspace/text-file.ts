@@ -1,0 +1,42 @@
+import type { Acting } from "../trust/effects.ts";
+import { Failure } from "../trust/errors.ts";
+import { oneLine } from "../trust/text.ts";
+import { type Bytes, chunks, fileBytes, gunzipped, isGzip } from "./bytes.ts";
+import type { Opened } from "./confine.ts";
+import { Format, NAME_ENCODING } from "./format.ts";
+
+export interface TextFile {
+  /** Its real path, fit to show. */
+  name: string;
+  bytes: Bytes;
+  format: Format;
+}
+
+/** The signal is made on first use, so it is asked for only once a file proves long. */
+const checking = (call: Acting) => (): void => call.signal.throwIfAborted();
+
+export function textFile(call: Acting, { fd, stat, judgement }: Opened, encoding?: string): TextFile {
+  const bytes = fileBytes(fd, stat.size, checking(call));
+  return { name: oneLine(judgement.what), bytes, format: new Format(bytes.head, encoding) };
+}
+
+/** The text inside a gzip file, or the file itself. */
+export async function unpacked(call: Acting, file: TextFile, encoding?: string): Promise<TextFile> {
+  if (!isGzip(file.bytes)) return file;
+  const bytes = await gunzipped(file.bytes, checking(call));
+  return { ...file, bytes, format: new Format(bytes.head, encoding) };
+}
+
+/** Refuses to look for, or put, UTF-8 beyond ASCII in a file that is evidently something else. */
+export async function refuseMixing({ name, bytes, format }: TextFile, text: string): Promise<void> {
+  if (!format.assumed || Buffer.byteLength(text) === text.length) return;
+  const decoder = format.decoder(true);
+  try {
+    for await (const chunk of chunks(bytes)) decoder.decode(chunk, { stream: true });
+    decoder.decode();
+  } catch (error) {
+    if (!(error instanceof TypeError)) throw error;
+    const why = `${name} is not UTF-8 and your text goes beyond ASCII, so nothing was changed.`;
+    throw new Failure("encoding_needed", `${why} ${NAME_ENCODING} With "utf-8" it is written all the same.`);
+  }
+}
