@@ -44,7 +44,7 @@ export function assemble(home: Home): Device {
   const secrets = new Secrets(home);
   const pins = new Pins(home, identity.jwk);
   const postures = new Postures(home);
-  const journal = new Journal(home, clock, (entry) => secrets.redactJson(entry));
+  const journal = new Journal({ home, identity, clock, secrets, cap: () => config.current.journal.maxMiB * 2 ** 20 });
   const grantOf = (root: string): Powers | undefined => (root === OPERATOR.root ? OPERATOR_POWERS : pins.powers(root));
   const [switches, rates, usage] = [new Switches(home), new Rates(home), new Usage(home)];
   const world: World = {

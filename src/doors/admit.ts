@@ -43,7 +43,7 @@ export class Admission {
       } catch (error) {
         if (!(error instanceof Failure)) throw error;
         const detail = error.code === "signature_invalid" ? error.message : `${error.message} ${HOW_TO_GET_IN}`;
-        return problem(401, error.code, detail);
+        return this.#refuse(undefined, 401, error.code, detail);
       }
       const { caller, claim, body } = signed;
       const json = (): unknown => parseJson(utf8.decode(body));
@@ -68,26 +68,52 @@ export class Admission {
   #refusal({ headers }: RequestHead, caller: Caller, { keyid, nonce }: Claim): Response | undefined {
     const { kid } = this.parts.identity.jwk;
     if (headers["postern-audience"] !== kid) {
-      return problem(401, "audience_wrong", `The message is for another device. This one's key is ${kid}.`);
+      return this.#refuse(
+        caller,
+        401,
+        "audience_wrong",
+        `The message is for another device. This one's key is ${kid}.`,
+      );
     }
     switch (this.freshness.spend(caller.root, headers["postern-epoch"] ?? "", `${keyid} ${nonce}`)) {
       case "epoch_stale":
-        return problem(401, "epoch_stale", "Sign again with the same nonce and this answer's Postern-Epoch.");
+        return this.#refuse(
+          caller,
+          401,
+          "epoch_stale",
+          "Sign again with the same nonce and this answer's Postern-Epoch.",
+        );
       case "replayed":
-        return problem(401, "replayed", "This nonce was used before. Each message needs a new one.");
+        return this.#refuse(caller, 401, "replayed", "This nonce was used before. Each message needs a new one.");
       case "full": {
         const wait = String(this.freshness.secondsLeft);
-        return problem(429, "too_many_messages", `Your key has sent its share for now. Wait ${wait} s.`, {
+        return this.#refuse(caller, 429, "too_many_messages", `Your key has sent its share for now. Wait ${wait} s.`, {
           "retry-after": wait,
         });
       }
     }
     if (this.parts.gate.scopeOf(caller)) return undefined;
     if (this.parts.gate.scopeOf({ ...caller, narrowed: [] })) {
-      return problem(403, "grant_missing", "Your sub-grant has expired. Whoever signed it can sign another.");
+      return this.#refuse(
+        caller,
+        403,
+        "grant_missing",
+        "Your sub-grant has expired. Whoever signed it can sign another.",
+      );
     }
     const next = `The operator can sign one with: postern grant ${caller.name} --role reader --read DIR`;
-    return problem(403, "grant_missing", `Your key is pinned, but its grant is missing, revoked or expired. ${next}`);
+    return this.#refuse(
+      caller,
+      403,
+      "grant_missing",
+      `Your key is pinned, but its grant is missing, revoked or expired. ${next}`,
+    );
+  }
+
+  /** A refusal is counted, not recorded by itself: anyone can cause a flood of them. */
+  #refuse(caller: Caller | undefined, ...refusal: Parameters<typeof problem>): Response {
+    this.parts.journal.refusals.count(refusal[1], caller?.name);
+    return problem(...refusal);
   }
 
   async #sign(request: RequestHead, response: Response): Promise<Response> {

@@ -10,8 +10,8 @@ const MOST_CHAINS_REMEMBERED = 256;
 export interface Signer {
   caller: Caller;
   key: KeyObject;
-  /** The key's `x`, if it is not a pinned one. */
-  x?: string;
+  /** The key's `x`, for the journal. */
+  x: string;
 }
 
 interface Verified {
@@ -32,8 +32,8 @@ export class Signers {
 
   of(keyid: string, subgrant: string | undefined): Signer {
     if (subgrant === undefined) {
-      const { name, key } = this.#pinned(keyid);
-      return { caller: { name, root: keyid, id: keyid, narrowed: [] }, key };
+      const { name, jwk, key } = this.#pinned(keyid);
+      return { caller: { name, root: keyid, id: keyid, narrowed: [] }, key, x: jwk.x };
     }
     const { chain, keys, key } = this.#verified.get(subgrant) ?? this.#verify(subgrant);
     const { name } = this.#pinned(chain.root);

@@ -76,6 +76,7 @@ export const configSchema = z.strictObject({
   listen: listen.prefault({}),
   publicUrl: httpUrl.optional(),
   policy: policy.prefault({}),
+  journal: z.strictObject({ maxMiB: z.number().min(1).default(256) }).prefault({}),
   labels: z.array(labelRule).default([]),
   hooks: z.array(hook).default([]),
   roles: z.record(z.string(), flagsSchema).default({}),

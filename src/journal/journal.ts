@@ -1,14 +1,18 @@
-import fs from "node:fs";
-import { promisify } from "node:util";
-import type { Clock } from "../home/clock.ts";
-import { makeFolder, syncFolder } from "../home/files.ts";
-import type { Home } from "../home/home.ts";
 import { log } from "../home/log.ts";
+import type { Secrets } from "../home/secrets.ts";
 import { Failure, messageOf } from "../trust/errors.ts";
-import { blocksBefore, fileFor, filesOf, linesIn } from "./lines.ts";
-import { type Entry, GENESIS, type JournalRecord, type Link, parseRecord, seal } from "./record.ts";
+import type { Identity } from "../trust/keys.ts";
+import { type Head, MOST_UNSIGNED } from "./checkpoint.ts";
+import { type Entry, EVENTS, isBookkeeping, type JournalRecord } from "./record.ts";
+import { Refusals } from "./refusals.ts";
+import { scrubbed } from "./scrub.ts";
+import { type Setting, Writer } from "./writer.ts";
 
-const fdatasync = promisify(fs.fdatasync);
+/** How long a record stays unsigned. Each checkpoint costs two syncs, which wear a card. */
+const CHECKPOINT_MS = 5000;
+const COMPLAIN_EVERY_MS = 60_000;
+/** Entries that wait for a disk that has stalled. More are refused. */
+const MOST_WAITING = 50_000;
 
 interface Waiting {
   entry: Entry;
@@ -16,100 +20,154 @@ interface Waiting {
   done?: { resolve(): void; reject(error: Failure): void };
 }
 
-/** The writer of the hash chain. Only the holder of the home's lock opens it. */
-export class Journal {
-  readonly #clock: Clock;
-  readonly #scrub: (entry: Entry) => Entry;
-  readonly #fd: number;
-  readonly #listeners = new Set<(record: JournalRecord) => void>();
-  #end: Link = GENESIS;
-  #size: number;
-  #queue: Waiting[] = [];
-  #writing: Promise<void> | undefined;
+const failure = (why: string): Failure =>
+  new Failure(
+    "journal_failed",
+    `The journal cannot be written (${why}), so nothing runs. The operator must free or mend the disk.`,
+  );
 
-  /** Also sets the clock to go on from the last record. */
-  constructor(home: Home, clock: Clock, scrub: (entry: Entry) => Entry) {
-    this.#clock = clock;
-    this.#scrub = scrub;
-    const folder = home.state("journal");
-    const file = filesOf(folder).at(-1) ?? fileFor(folder, 1);
-    makeFolder(folder);
-    this.#fd = fs.openSync(file, "a+", 0o600);
-    syncFolder(folder);
-    const [block] = blocksBefore(folder);
-    const { text: line = "", end = 0 } = (block && linesIn(block).findLast(({ whole }) => whole)) ?? {};
-    const last = parseRecord(line);
-    if (end > 0 && !last) throw new Failure("journal_broken", `The last record in ${file} is damaged.`);
-    if (last) {
-      this.#end = last;
-      clock.set(Date.parse(last.time));
-    }
-    this.#size = end;
-    fs.ftruncateSync(this.#fd, end);
+/** The record of all that happens. Only the holder of the home's lock opens it. */
+export class Journal {
+  readonly refusals = new Refusals((entry) => this.note(entry));
+  /** Why the last write failed, until one succeeds. */
+  fault: Failure | undefined;
+  readonly #writer: Writer;
+  readonly #secrets: Secrets;
+  readonly #listeners = new Set<(record: JournalRecord) => void>();
+  readonly #queue: Waiting[] = [];
+  #writing: Promise<void> | undefined;
+  #settling: Promise<void> = Promise.resolve();
+  #timer: NodeJS.Timeout | undefined;
+  /** Those who wait for the next checkpoint. */
+  readonly #signing: (() => void)[] = [];
+  /** Counts the entries that were not written, for the record that says so. */
+  #outage: { entries: number; cause: string } | undefined;
+  #complained = Number.NEGATIVE_INFINITY;
+  #closed = false;
+
+  /** Also sets the clock to go on from the last record. Damage never keeps it from opening. */
+  constructor(setting: Setting & { secrets: Secrets }) {
+    this.#writer = new Writer(setting);
+    this.#secrets = setting.secrets;
   }
 
   /** Resolves once the entry is on disk. If it rejects, the chain has not advanced. */
   append(entry: Entry): Promise<void> {
-    return new Promise((resolve, reject) => this.#enqueue({ entry, done: { resolve, reject } }));
+    return new Promise((resolve, reject) => this.#enqueue(entry, { resolve, reject }));
   }
 
   /** Writes an entry that nothing waits for. It reaches the disk with the next sync. */
   note(entry: Entry): void {
-    this.#enqueue({ entry });
+    this.#enqueue(entry);
   }
 
-  /** Tells a listener of each record once it is written. Returns the function that ends this. */
+  /** Tells a listener of each record once it is written, bookkeeping aside. Returns the function that ends this. */
   subscribe(listener: (record: JournalRecord) => void): () => void {
     this.#listeners.add(listener);
     return () => void this.#listeners.delete(listener);
   }
 
-  async close(): Promise<void> {
-    await this.#writing;
-    await fdatasync(this.#fd);
-    fs.closeSync(this.#fd);
+  /** Signs all that was written so far, if the disk allows, and returns the head. */
+  async checkpoint(): Promise<Head> {
+    await new Promise<void>((resolve) => {
+      this.#signing.push(resolve);
+      this.#writing ??= this.#drain();
+    });
+    await this.#settling;
+    return this.#writer.head;
   }
 
-  #enqueue(waiting: Waiting): void {
-    this.#queue.push(waiting);
-    this.#writing ??= this.#drain();
+  /** Signs with the device's new key from here on. That key vouches for the old one, so the past still verifies. */
+  async rekey(next: Identity): Promise<void> {
+    await this.checkpoint();
+    this.#writer.rekey(next);
+    await this.checkpoint();
+  }
+
+  async close(): Promise<void> {
+    this.refusals.flush();
+    this.#closed = true;
+    await this.#writing;
+    await this.checkpoint();
+    clearTimeout(this.#timer);
+    this.#writer.close();
+  }
+
+  #enqueue(entry: Entry, done?: Waiting["done"]): void {
+    if (this.#closed) done?.reject(new Failure("journal_failed", "The service is stopping, so nothing runs."));
+    else if (this.#queue.length >= MOST_WAITING) this.#fail([{ entry, done }], "the disk does not keep up");
+    else {
+      this.#queue.push({ entry: scrubbed(entry, this.#secrets), done });
+      this.#writing ??= this.#drain();
+    }
   }
 
   /** Entries that arrive while one sync runs share the next. */
   async #drain(): Promise<void> {
     await Promise.resolve();
-    while (this.#queue.length > 0) {
-      const batch = this.#queue.splice(0);
-      try {
-        await this.#write(batch);
-        for (const { done } of batch) done?.resolve();
-      } catch (error) {
-        const message = `The journal cannot be written (${messageOf(error)}), so nothing runs. The operator must free or mend the disk.`;
-        log("error", message);
-        for (const { done } of batch) done?.reject(new Failure("journal_failed", message));
-      }
+    while (this.#queue.length > 0 || this.#signing.length > 0) {
+      const signing = this.#signing.splice(0);
+      if (this.#queue.length > 0 || !this.#writer.isSigned) await this.#writeBatch(signing.length > 0);
+      for (const resolve of signing) resolve();
     }
     this.#writing = undefined;
   }
 
-  async #write(batch: Waiting[]): Promise<void> {
-    const time = new Date(this.#clock.now()).toISOString();
-    let end = this.#end;
-    const lines = batch.map(({ entry }) => {
-      const sealed = seal(end, time, this.#scrub(entry));
-      end = sealed;
-      return sealed.line;
-    });
-    const bytes = Buffer.from(lines.join(""));
+  async #writeBatch(checkpoint: boolean): Promise<void> {
+    const batch = this.#queue.slice(0, MOST_UNSIGNED);
+    const entries = batch.map(({ entry }) => entry);
     try {
-      fs.writeFileSync(this.#fd, bytes);
-      if (batch.some(({ done }) => done)) await fdatasync(this.#fd);
+      const sync = batch.some(({ done }) => done);
+      const { taken, lines, signed } = await this.#writer.write(entries, { sync, checkpoint });
+      [this.fault, this.#outage] = [undefined, undefined];
+      for (const { done } of this.#queue.splice(0, taken)) done?.resolve();
+      if (signed) this.#settle();
+      if (this.#listeners.size > 0) this.#tell(lines);
     } catch (error) {
-      fs.ftruncateSync(this.#fd, this.#size);
-      throw error;
+      this.#fail(this.#queue.splice(0, batch.length), messageOf(error));
     }
-    this.#end = end;
-    this.#size += bytes.length;
-    for (const listener of this.#listeners) for (const line of lines) listener(JSON.parse(line));
+    if (!this.#writer.isSigned) this.#timer ??= setTimeout(this.#onTimer, CHECKPOINT_MS).unref();
+  }
+
+  readonly #onTimer = (): void => {
+    this.#timer = undefined;
+    void this.checkpoint();
+  };
+
+  #settle(): void {
+    this.#settling = this.#settling
+      .then(() => this.#writer.settle())
+      .catch((error) => this.#complain(`The journal's head or size cap is not kept up: ${messageOf(error)}`));
+  }
+
+  #tell(lines: string[]): void {
+    const records: JournalRecord[] = lines.map((line) => JSON.parse(line));
+    for (const record of records.filter((record) => !isBookkeeping(record))) {
+      for (const listener of this.#listeners) {
+        try {
+          listener(record);
+        } catch (error) {
+          this.#complain(`A listener to the journal failed: ${messageOf(error)}`);
+        }
+      }
+    }
+  }
+
+  #fail(lost: Waiting[], cause: string): void {
+    this.fault = failure(cause);
+    this.#complain(this.fault.message);
+    if (!this.#outage && lost.length > 0) {
+      this.#outage = { entries: 0, cause };
+      this.#writer.notices.push({ kind: "service", event: EVENTS.outage, detail: this.#outage });
+    }
+    if (this.#outage) this.#outage.entries += lost.length;
+    for (const { done } of lost) done?.reject(this.fault);
+  }
+
+  /** A full disk fails every call. The log is often on the same disk. */
+  #complain(message: string): void {
+    if (performance.now() - this.#complained < COMPLAIN_EVERY_MS) return;
+    this.#complained = performance.now();
+    log("error", message);
   }
 }

@@ -31,13 +31,13 @@ export interface Page {
 function isDenial(record: JournalRecord): boolean {
   if (record.kind === "call") return record.decision === "deny";
   // Every client's first message has a stale epoch.
-  if (record.kind === "refusals") return Object.keys(record.codes).some((code) => code !== "epoch_stale");
+  if (record.kind === "refusals") return Object.keys(record.codes ?? {}).some((code) => code !== "epoch_stale");
   return record.kind === "effect" && record.denial !== undefined;
 }
 
 function isAbout(record: JournalRecord, caller: string): boolean {
-  if (record.kind === "refusals") return Object.hasOwn(record.callers, caller);
-  if (record.kind === "operator") return caller === "operator" || record.detail.name === caller;
+  if (record.kind === "refusals") return Object.hasOwn(record.callers ?? {}, caller);
+  if (record.kind === "operator") return caller === "operator" || record.detail?.name === caller;
   return "caller" in record && record.caller === caller;
 }
 

@@ -1,7 +1,16 @@
 import type { Effect, Objection, Risk } from "../trust/effects.ts";
 import { sha256 } from "../trust/keys.ts";
 import type { Label } from "../trust/labels.ts";
-import type { Caller } from "../trust/scope.ts";
+
+/** A caller's signature on the request behind a call, and the text that it signed (RFC 9421). */
+export interface Proof {
+  base: string;
+  /** Absent if the base was `scrubbed` of a stored secret. */
+  signature?: string;
+  scrubbed?: true;
+  /** The signer's JWK `x`. The writer moves it to a record of its own. */
+  key?: string;
+}
 
 /** What happened. An entry never holds content or a stored secret. */
 export type Entry =
@@ -23,7 +32,7 @@ export type Entry =
       objections?: Objection[];
       /** The approval or the rule that answered the objections. */
       approval?: string;
-      proof?: Caller["proof"];
+      proof?: Proof;
       /** The caller holds a token, and signs nothing. */
       unsigned?: true;
     }
@@ -49,6 +58,8 @@ export type Entry =
   | { kind: "refusals"; codes: Counts; callers: Record<string, Counts> }
   /** The JWK `x` of a key whose signatures follow in this file. */
   | { kind: "key"; key: string }
+  /** Opens each file but the first, with the hash that it goes on from. */
+  | { kind: "file"; previous: string }
   | Checkpoint;
 
 export type Counts = Record<string, number>;
@@ -56,19 +67,33 @@ export type Counts = Record<string, number>;
 /** The device's signature on all that came before. */
 export type Checkpoint = {
   kind: "checkpoint";
-  /** The checkpoint before this one. */
-  after: Link;
+  /** The number of the checkpoint before this one. */
+  after: number;
   /** The hash of the record just before this one. */
   upTo: string;
   /** The mark of each record between the two. */
   marks: string;
   /** The oldest record that the size cap has left. */
   first: number;
+  /** The JWK `x` of the device, and of the key that it had until now. */
+  key: string;
+  succeeds?: string;
   signature: string;
 };
 
 /** Records that serve verification, and tell a reader nothing. */
-export const isBookkeeping = ({ kind }: Entry): boolean => kind === "checkpoint" || kind === "key";
+export const isBookkeeping = ({ kind }: Entry): boolean => kind === "checkpoint" || kind === "key" || kind === "file";
+
+/** The `service` events in which the journal speaks of itself. */
+export const EVENTS = {
+  torn: "torn end repaired",
+  damaged: "damaged end set aside",
+  unsigned: "unclean stop",
+  endLost: "signed end missing",
+  headLost: "head missing",
+  disturbed: "file disturbed",
+  outage: "entries not written",
+} as const;
 
 export type JournalRecord = { v: 1; seq: number; time: string } & Entry & { hash: string };
 
@@ -91,13 +116,14 @@ export function seal(before: Link, time: string, entry: Entry): Link & { line: s
   return { seq, hash, line: `${body},"hash":"${hash}"}\n` };
 }
 
-export const follows = (before: Link, line: string): boolean =>
+export const follows = (before: Pick<Link, "hash">, line: string): boolean =>
   line.endsWith(`,"hash":"${sha256(before.hash + line.slice(0, -SEAL_LENGTH))}"}`);
 
 export function parseRecord(line: string): JournalRecord | undefined {
   try {
     const record = JSON.parse(line);
-    return Number.isInteger(record.seq) && typeof record.hash === "string" ? record : undefined;
+    const { seq, time, kind, hash } = record;
+    return Number.isInteger(seq) && [time, kind, hash].every((text) => typeof text === "string") ? record : undefined;
   } catch {
     return undefined;
   }

@@ -4,6 +4,7 @@ import * as approvals from "./approvals.ts";
 import * as ask from "./ask.ts";
 import * as explain from "./explain.ts";
 import * as grants from "./grants.ts";
+import * as journal from "./journal.ts";
 import type { Channel, Parts } from "./parts.ts";
 import * as peers from "./peers.ts";
 import * as posture from "./posture.ts";
@@ -18,6 +19,7 @@ const ACTIONS = {
   ...roster.actions,
   ...switches.actions,
   ...grants.actions,
+  ...journal.actions,
   ...peers.actions,
   ...posture.actions,
   ...secrets.actions,

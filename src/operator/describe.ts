@@ -44,7 +44,7 @@ function words(record: JournalRecord): (string | undefined)[] {
       return ["refused at admission:", pairs(record.codes), ...callers];
     }
     case "checkpoint":
-      return [`checkpoint of records ${record.after.seq + 1} to ${record.seq}`];
+      return [`checkpoint of records ${record.after + 1} to ${record.seq - 1}`];
     default:
       return otherWords(record);
   }
@@ -56,4 +56,10 @@ const otherWords = ({ v, seq, time, hash, kind, id, caller, ...rest }: Record<st
 ];
 
 /** A record in one line, without its time. Nothing in it can steer a terminal or hide from a reader. */
-export const describeRecord = (record: JournalRecord): string => oneLine(words(record).filter(Boolean).join(" "));
+export function describeRecord(record: JournalRecord): string {
+  try {
+    return oneLine(words(record).filter(Boolean).join(" "));
+  } catch {
+    return "a damaged record";
+  }
+}

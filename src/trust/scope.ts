@@ -12,8 +12,8 @@ export interface Caller {
   id: string;
   /** What narrows the pinned key's grant, outermost first. What a link leaves out, it inherits. */
   narrowed: readonly Partial<Powers>[];
-  /** The signed text and the signature that admitted the request. Absent for a caller that does not sign. */
-  proof?: { base: string; signature: string; key?: string };
+  /** The signed text and the signature that admitted the request, and the signer's JWK `x`. Absent if nothing is signed. */
+  proof?: { base: string; signature: string; key: string };
 }
 
 export const OPERATOR: Caller = { name: "operator", root: "operator", id: "operator", narrowed: [] };

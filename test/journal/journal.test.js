@@ -1,15 +1,16 @@
 import { execFileSync } from "node:child_process";
 import fs from "node:fs";
 import { expect, test } from "vitest";
-import { Device, folder } from "../rig/index.js";
+import { Device, folder, signed } from "../rig/index.js";
+import { filesOf, verify } from "./files.js";
 
 const work = folder({ "notes.txt": "content that was read" });
 const device = await Device.create();
 await device.run(["secret", "set", "key"], { input: "a-stored-secret" });
 await device.serve();
 const caller = await device.caller("--role", "coder", "--write", work);
-const file = () =>
-  `${device.home}/state/journal/${fs.readdirSync(`${device.home}/state/journal`).find((name) => name.endsWith(".jsonl"))}`;
+await device.run(["secret", "set", "spaced"], { input: "pass word/42" });
+const file = () => filesOf(device).at(-1);
 
 test("each call has its verdict and then its outcome, with no content and no secret", async () => {
   await caller.ok("file_read", { path: "notes.txt" });
@@ -36,23 +37,52 @@ test("while the journal cannot be written nothing runs, and the chain goes on af
   const refused = await caller.call("file_write", { path: "blocked.txt", content: "x" });
   expect(refused.verdict).toMatchObject({ decision: "deny", code: "journal_failed" });
   expect(fs.existsSync(`${work}/blocked.txt`)).toBe(false);
+  for (let count = 0; count < 5; count++) await caller.call("whoami");
   limit("unlimited");
   await caller.ok("file_write", { path: "blocked.txt", content: "x" });
-  await device.ok("journal", "verify");
+  expect(await verify(device)).toMatchObject({
+    code: 0,
+    notes: expect.arrayContaining([expect.stringMatching(/could not be written/)]),
+  });
+  expect(device.log.match(/cannot be written/g)).toHaveLength(1);
 });
 
-test("verify names the first record that was changed, removed or reordered", async () => {
+test("secrets are scrubbed in any spelling of a URL, also from what the caller signed", async () => {
+  const body = { jsonrpc: "2.0", id: 1, method: "tools/call", params: { name: "whoami" } };
+  await caller.post("/mcp?key=pass+word%2f42", body, { accept: "application/json, text/event-stream" });
+  const [{ proof }] = await device.journal("--tool", "whoami", "--last", "1");
+  expect(proof).toEqual({ base: expect.stringContaining("?key=[secret spaced]"), scrubbed: true });
+  expect((await verify(device)).code).toBe(0);
+});
+
+test("a long text is clipped, and leaves no start of a secret", async () => {
+  await caller.call("file_read", { path: `/${"x/".repeat(2042)}a-stored-secret${"/y".repeat(1000)}` });
+  const [record] = await device.journal("--tool", "file_read", "--last", "1");
+  expect(record.effects[0].path).toMatch(/x\/\[secret key… \(\d+ more characters\)$/);
+});
+
+test("filters combine, and a caller's text cannot forge a line", async () => {
+  const other = await device.caller("--role", "reader", "--read", work);
+  await other.ok("whoami");
+  const { verdict } = await other.call("file_read", { path: "/x\n\u001b[2Jforged" });
+  const flags = ["--caller", other.name, "--denied"];
+  const [record, ...rest] = await device.journal(...flags, "--since", "1h");
+  expect([record.id, rest]).toEqual([verdict.id, []]);
+  expect(await device.ok("journal", ...flags)).toMatch(/^[ -~]+forged: deny by scope \(\w+\)\n$/);
+  expect(await device.journal("--since", record.time)).toContainEqual(record);
+  expect(await device.journal("--since", "2999-01-01")).toEqual([]);
+  expect((await device.run(["journal", "--since", "soon"])).code).toBe(2);
+});
+
+test("a flood of refused requests is counted, not recorded one by one", async () => {
+  const url = `${device.url}/v1/models`;
+  const message = await signed(caller.key, { method: "GET", url }, { audience: device.jwk.kid, epoch: device.epoch });
+  for (let count = 0; count < 50; count++) await (await fetch(url)).text();
+  for (let count = 0; count < 4; count++) await (await fetch(url, message)).text();
   await device.stop();
-  const lines = fs.readFileSync(file(), "utf8").split("\n");
-  for (const damaged of [
-    lines.with(2, lines[2].replace('"time":"2', '"time":"1')),
-    lines.toSpliced(2, 1),
-    lines.toSpliced(2, 2, lines[3], lines[2]),
-  ]) {
-    fs.writeFileSync(file(), damaged.join("\n"));
-    expect(await device.run(["journal", "verify"])).toMatchObject({
-      code: 1,
-      stderr: expect.stringMatching(/Record 3 /),
-    });
-  }
+  const records = (await device.journal("--denied")).filter(({ kind }) => kind === "refusals");
+  const sum = (pick) => records.reduce((total, record) => total + (pick(record) ?? 0), 0);
+  expect(records.length).toBeLessThan(3);
+  expect(sum(({ codes }) => codes.signature_missing)).toBe(50);
+  expect(sum(({ callers }) => callers[caller.name]?.replayed)).toBe(3);
 });

@@ -1,0 +1,110 @@
+// What the device signs: checkpoints inside the journal, and the head outside it.
+import crypto from "node:crypto";
+import fs from "node:fs/promises";
+import * as z from "zod";
+import type { Home } from "../home/home.ts";
+import { readStored } from "../home/stored.ts";
+import { codeOf } from "../trust/errors.ts";
+import { type Identity, jwkOf, publicKeyOf, sha256 } from "../trust/keys.ts";
+import { canonical } from "../trust/signed.ts";
+import type { Checkpoint, Link } from "./record.ts";
+
+/** A checkpoint is written once this many records are unsigned. */
+export const MOST_UNSIGNED = 1000;
+export const MARK_LENGTH = 8;
+
+/**
+ * A short digest of a record without its number and its hash. It stays the same when someone renumbers records and
+ * recomputes the chain, so the signed marks say which record that hid. The chain's full hash is what detects it.
+ */
+export const markOf = (line: string): string =>
+  sha256(line.slice(line.indexOf('"time"'), line.lastIndexOf(',"hash":"'))).slice(0, MARK_LENGTH);
+
+/** The purpose is signed too, so that nobody can make an older head out of a checkpoint. */
+const input = (purpose: string, body: object): Buffer => Buffer.from(`postern journal ${purpose}\n${canonical(body)}`);
+
+// node:crypto takes microseconds where noble takes milliseconds, and every command that changes something signs.
+const sign = ({ privateKey }: Identity, purpose: string, body: object): string =>
+  crypto.sign(null, input(purpose, body), privateKey).toString("base64url");
+
+function holds(purpose: string, { signature, ...body }: { key: string; signature: string }): boolean {
+  try {
+    return crypto.verify(null, input(purpose, body), publicKeyOf(jwkOf(body.key)), Buffer.from(signature, "base64url"));
+  } catch {
+    return false;
+  }
+}
+
+const checkpointSchema = z.object({
+  time: z.string(),
+  after: z.int(),
+  upTo: z.string(),
+  marks: z.string(),
+  first: z.int(),
+  key: z.string(),
+  succeeds: z.string().optional(),
+  signature: z.string(),
+});
+
+export function signCheckpoint(
+  signer: Identity,
+  time: string,
+  facts: Omit<Checkpoint, "kind" | "key" | "signature">,
+): Checkpoint {
+  const body = { ...facts, key: signer.jwk.x };
+  return { kind: "checkpoint", ...body, signature: sign(signer, "checkpoint", { time, ...body }) };
+}
+
+/** Whether the key that a checkpoint names has signed it. */
+export function checkpointHolds(record: Checkpoint): boolean {
+  const parsed = checkpointSchema.safeParse(record);
+  return parsed.success && holds("checkpoint", parsed.data);
+}
+
+/** The number that a checkpoint had when it was signed. */
+export const signedSeq = ({ after, marks }: Checkpoint): number => after + marks.length / MARK_LENGTH + 1;
+
+/** The newest checkpoint, and what a restart goes on from. */
+export interface Anchor extends Link {
+  time: string;
+  first: number;
+}
+
+const headSchema = z.object({
+  seq: z.int(),
+  hash: z.string(),
+  time: z.string(),
+  first: z.int(),
+  key: z.string(),
+  signature: z.string(),
+});
+
+export type Head = z.infer<typeof headSchema>;
+
+export const headFile = (home: Home): string => home.state("journal-head.json");
+
+export function signHead(signer: Identity, { seq, hash, time, first }: Anchor): Head {
+  const body = { seq, hash, time, first, key: signer.jwk.x };
+  return { ...body, signature: sign(signer, "head", body) };
+}
+
+/** Whether the key that a head names has signed it. */
+export const headHolds = (head: Head): boolean => holds("head", head);
+
+/** Undefined if it is missing or damaged. */
+export function readHead(file: string): Head | undefined {
+  try {
+    return readStored(file, headSchema);
+  } catch (error) {
+    if (codeOf(error) === "file_damaged") return undefined;
+    throw error;
+  }
+}
+
+export const headText = (head: Head): string => `${JSON.stringify({ version: 1, ...head })}\n`;
+
+/** Off the event loop. The folder is not synced: if a power cut undoes the rename, the head before still holds. */
+export async function writeHead(file: string, head: Head): Promise<void> {
+  await fs.writeFile(`${file}.new`, headText(head), { mode: 0o600, flush: true });
+  await fs.rename(`${file}.new`, file);
+}

@@ -1,0 +1,100 @@
+// Finds where the chain goes on. It reads back no further than the last checkpoint, and changes nothing.
+import type { PublicJwk } from "../trust/keys.ts";
+import { type Anchor, checkpointHolds, headHolds, MOST_UNSIGNED, markOf, readHead, signedSeq } from "./checkpoint.ts";
+import { blocksBefore, filesOf, type Line, linesIn, numberOf } from "./lines.ts";
+import { type Entry, EVENTS, follows, GENESIS, type JournalRecord, type Link, parseRecord } from "./record.ts";
+import type { Ending } from "./store.ts";
+
+const MOST_LINES_BACK = 2 * MOST_UNSIGNED;
+
+/** The chain as its writer knows it. */
+export interface Chain {
+  anchor: Anchor;
+  end: Link;
+  /** The marks of the records after the anchor. */
+  marks: string;
+}
+
+export interface Resumption {
+  chain: Chain;
+  /** The device time of the last record. */
+  time: string;
+  /** Absent if the chain must go on in a new file. */
+  ending?: Ending;
+  /** What was found, to go on record before anything else. */
+  notices: Entry[];
+  /** There is neither a head nor a record. */
+  isNew: boolean;
+}
+
+const START: Anchor = { ...GENESIS, time: new Date(0).toISOString(), first: 1 };
+
+const notice = (event: string, detail?: Record<string, number>): Entry => ({ kind: "service", event, detail });
+
+const isOwnCheckpoint = (record: JournalRecord, { text }: Line, { x }: PublicJwk): boolean =>
+  record.kind === "checkpoint" &&
+  record.key === x &&
+  checkpointHolds(record) &&
+  signedSeq(record) === record.seq &&
+  follows({ hash: record.upTo }, text);
+
+/** The newest thing that the device signed, its line if that is still there, and the lines after it. */
+function lookBack(
+  folder: string,
+  head: Anchor | undefined,
+  key: PublicJwk,
+): { anchor?: Anchor; at?: Line; tail: Line[] } {
+  const tail: Line[] = [];
+  for (const block of blocksBefore(folder)) {
+    for (const line of linesIn(block).reverse()) {
+      const record = parseRecord(line.text);
+      if (record && head && record.seq <= head.seq) {
+        return { anchor: head, at: record.hash === head.hash ? line : undefined, tail };
+      }
+      // A crash can leave the head a checkpoint behind.
+      if (record?.kind === "checkpoint" && isOwnCheckpoint(record, line, key))
+        return { anchor: record, at: line, tail };
+      if (tail.unshift(line) >= MOST_LINES_BACK) return { anchor: head, tail };
+    }
+  }
+  return { anchor: head, tail };
+}
+
+export function resume(folder: string, headFile: string, key: PublicJwk): Resumption {
+  const stored = readHead(headFile);
+  const head = stored?.key === key.x && headHolds(stored) ? stored : undefined;
+  const found = lookBack(folder, head, key);
+  const isNew = !head && !found.at && found.tail.length === 0;
+  const notices = head || isNew ? [] : [notice(EVENTS.headLost)];
+  const last = found.tail.map(({ text }) => parseRecord(text)).findLast(Boolean);
+  const anchor = found.anchor ?? (last ? { ...START, seq: last.seq, hash: last.hash } : START);
+
+  // The chain goes on from what was signed, not from what is left, so records that were cut off stay missing.
+  const chain: Chain = { anchor, end: anchor, marks: "" };
+  let { time } = anchor;
+  let good = found.at;
+  let rest: Line[] = [];
+  for (const line of found.tail) {
+    const record = follows(chain.end, line.text) ? parseRecord(line.text) : undefined;
+    if (record?.seq !== chain.end.seq + 1) rest.push(line);
+    else {
+      [chain.end, time, good, rest] = [record, record.time, line, []];
+      chain.marks += markOf(line.text);
+    }
+  }
+  const { seq } = chain.end;
+  if (seq > anchor.seq) notices.push(notice(EVENTS.unsigned, { from: anchor.seq + 1, to: seq }));
+  if (!good && seq > 0) return { chain, time, isNew, notices: [...notices, notice(EVENTS.endLost, { upTo: seq })] };
+
+  const newest = filesOf(folder).at(-1);
+  if (!newest) return { chain, time, isNew, notices };
+  const file = numberOf(newest);
+  const cut = rest.filter((line) => line.file === file);
+  const size = good?.file === file ? good.end : 0;
+  // A power cut leaves half a line, or NUL bytes where a page never reached the disk.
+  const torn = !cut[0]?.whole || cut[0].text.includes("\0");
+  const bytes = (cut.at(-1)?.end ?? size) - size;
+  if (bytes > 0) notices.push(notice(torn ? EVENTS.torn : EVENTS.damaged, { record: seq + 1, bytes }));
+  const ending = { file, size, keepRest: cut.some(({ whole }) => whole), needsBreak: size > 0 && !good?.whole };
+  return { chain, time, isNew, notices, ending };
+}

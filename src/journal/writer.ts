@@ -1,0 +1,156 @@
+// Turns entries into the chain: numbers, hashes, keys, checkpoints and the head.
+import path from "node:path";
+import type { Clock } from "../home/clock.ts";
+import { syncFolder } from "../home/files.ts";
+import type { Home } from "../home/home.ts";
+import type { Identity } from "../trust/keys.ts";
+import {
+  type Head,
+  headFile,
+  MARK_LENGTH,
+  MOST_UNSIGNED,
+  markOf,
+  signCheckpoint,
+  signHead,
+  writeHead,
+} from "./checkpoint.ts";
+import { type Entry, EVENTS, seal } from "./record.ts";
+import { type Chain, resume } from "./resume.ts";
+import { Store } from "./store.ts";
+
+export interface Setting {
+  home: Home;
+  identity: Identity;
+  clock: Clock;
+  /** The size cap, in bytes. */
+  cap(): number;
+}
+
+export class Writer {
+  /** Entries about the journal itself. They go first, and a failed write does not lose them. */
+  readonly notices: Entry[];
+  readonly #clock: Clock;
+  readonly #headFile: string;
+  readonly #store: Store;
+  #signer: Identity;
+  #succeeds: string | undefined;
+  #chain: Chain;
+  #isNew: boolean;
+  /** The callers' keys that the newest file holds. Its size bounds them. */
+  #keys = new Set<string>();
+  #surplus: string[] = [];
+
+  /** Also sets the clock to go on from the last record. */
+  constructor({ home, identity, clock, cap }: Setting) {
+    [this.#clock, this.#signer, this.#headFile] = [clock, identity, headFile(home)];
+    const { chain, time, ending, notices, isNew } = resume(home.state("journal"), this.#headFile, identity.jwk);
+    [this.#chain, this.notices, this.#isNew] = [chain, notices, isNew];
+    this.#store = new Store(home.state("journal"), cap, ending);
+    clock.set(Date.parse(time) || 0);
+  }
+
+  /** Whether a checkpoint would have nothing to add. */
+  get isSigned(): boolean {
+    return this.#chain.marks === "" && this.notices.length === 0 && !this.#succeeds;
+  }
+
+  get head(): Head {
+    return signHead(this.#signer, this.#chain.anchor);
+  }
+
+  rekey(next: Identity): void {
+    [this.#succeeds, this.#signer] = [this.#signer.jwk.x, next];
+  }
+
+  /** Writes as many entries as come before the next checkpoint. If it rejects, the chain has not advanced. */
+  async write(
+    entries: readonly Entry[],
+    wanted: { sync: boolean; checkpoint: boolean },
+  ): Promise<{ taken: number; lines: string[]; signed: boolean }> {
+    if (this.#isNew) await this.#begin();
+    const store = this.#prepared();
+    const time = new Date(this.#clock.now()).toISOString();
+    const chain = { ...this.#chain };
+    const lines: string[] = [];
+    let { room } = store;
+    const add = (entry: Entry): void => {
+      const { line, ...end } = seal(chain.end, time, entry);
+      chain.end = end;
+      chain.marks += markOf(line);
+      room -= Buffer.byteLength(line);
+      lines.push(line);
+    };
+    const isDue = (): boolean => room <= 0 || chain.marks.length >= MOST_UNSIGNED * MARK_LENGTH;
+
+    if (store.isEmpty && chain.end.seq > 0) add({ kind: "file", previous: chain.end.hash });
+    const told = this.notices.length;
+    for (const notice of this.notices) add(notice);
+    let taken = 0;
+    for (const entry of entries) {
+      if (taken > 0 && isDue()) break;
+      for (const part of this.#withKey(entry)) add(part);
+      taken++;
+    }
+    const signed = wanted.checkpoint || isDue();
+    const surplus = signed ? store.surplus() : undefined;
+    const succeeds = this.#succeeds;
+    if (surplus) {
+      const { anchor, end, marks } = chain;
+      const first = Math.max(anchor.first, surplus.first);
+      add(signCheckpoint(this.#signer, time, { after: anchor.seq, upTo: end.hash, marks, first, succeeds }));
+      [chain.anchor, chain.marks] = [{ ...chain.end, time, first }, ""];
+    }
+    try {
+      await store.append(lines.join(""), wanted.sync || signed);
+    } catch (error) {
+      this.#keys.clear();
+      throw error;
+    }
+    this.#chain = chain;
+    this.notices.splice(0, told);
+    if (surplus) this.#surplus = surplus.files;
+    if (surplus && succeeds) this.#succeeds = undefined;
+    return { taken, lines, signed };
+  }
+
+  /** What follows a checkpoint, once it is on disk. No call waits for this. */
+  async settle(): Promise<void> {
+    await this.#store.remove(this.#surplus.splice(0));
+    await writeHead(this.#headFile, this.head);
+  }
+
+  close(): void {
+    this.#store.close();
+  }
+
+  /** The head comes before the first record, so that records without a head are always a fault. */
+  async #begin(): Promise<void> {
+    await writeHead(this.#headFile, this.head);
+    syncFolder(path.dirname(this.#headFile));
+    this.#isNew = false;
+  }
+
+  /** A full file is left only after a checkpoint, so that each one verifies without those before it. */
+  #prepared(): Store {
+    const store = this.#store;
+    const { end, marks } = this.#chain;
+    const disturbed = store.isDisturbed();
+    if (disturbed) this.notices.push({ kind: "service", event: EVENTS.disturbed });
+    if (disturbed || (store.room <= 0 && marks === "")) store.leave();
+    store.prepare(end.seq + 1);
+    if (store.isEmpty) this.#keys.clear();
+    return store;
+  }
+
+  /** A caller's key is written once in each file rather than in each record. */
+  #withKey(entry: Entry): Entry[] {
+    if (entry.kind !== "call" || !entry.proof?.key) return [entry];
+    const { key, ...proof } = entry.proof;
+    if (this.#keys.has(key)) return [{ ...entry, proof }];
+    this.#keys.add(key);
+    return [
+      { kind: "key", key },
+      { ...entry, proof },
+    ];
+  }
+}
