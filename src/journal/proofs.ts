@@ -35,7 +35,7 @@ export class Proofs {
     this.checked++;
     const kid = /;keyid="([\w-]{43})"/.exec(base.slice(base.lastIndexOf("\n")))?.[1] ?? "";
     const key = this.#keys.get(kid);
-    if (!key || !record.keys.includes(kid)) return false;
+    if (!key || !record.keys.endsWith(kid)) return false;
     return verify(null, Buffer.from(base, "latin1"), key, Buffer.from(signature, "base64"));
   }
 }
