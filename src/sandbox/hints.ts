@@ -2,11 +2,12 @@
 import path from "node:path";
 import { showLabel } from "../trust/labels.ts";
 import { oneLine } from "../trust/text.ts";
-import type { Setting } from "./command.ts";
+import type { Command } from "./command.ts";
 import type { Found } from "./survey.ts";
 
 const MOST_MASKS_NAMED = 3;
 const SIGXFSZ = 128 + 25;
+const CURL_UNREACHED = 7;
 
 const WHY: Partial<Record<Found["why"], string>> = {
   closed: "it cannot be checked for labelled files",
@@ -20,7 +21,8 @@ const SHUT = {
 };
 
 /** `said` is the command line with some of its output. */
-export function hintsAbout({ view, masks }: Setting, said: string, code: number | undefined): string[] {
+export function hintsAbout({ setting, call, refusals }: Command, said: string, code: number | undefined): string[] {
+  const { view, masks } = setting;
   const words = new Set(said.split(/[\s/'"‘’`:;,=<>|&()]+/));
   const hints = masks
     .filter((mask) => words.has(path.basename(mask.path)))
@@ -36,6 +38,12 @@ export function hintsAbout({ view, masks }: Setting, said: string, code: number 
     hints.push(
       `Commands can write in ${where}, but not git hooks and config, editors' settings, masks or the names of folders above masks.`,
     );
+  }
+  const port = Number(/(?:localhost|127\.0\.0\.1)(?::| port )(\d+)/.exec(said)?.[1]);
+  const unreached = code === CURL_UNREACHED || /connection refused|ECONNREFUSED|failed to connect/i.test(said);
+  if (port && unreached && !view.shut && refusals.size === 0 && !view.loopback.some((each) => each.port === port)) {
+    const grant = `postern grant ${call.caller.name} --add --hosts 127.0.0.1:${port}`;
+    hints.push(`localhost here is the sandbox's own. For the device's port ${port}, the operator can run: ${grant}`);
   }
   if (code === SIGXFSZ || (code !== 0 && /file size limit|file too large/i.test(said))) {
     hints.push(`Your limit for one file is ${view.limits.file_mb} MB.`);

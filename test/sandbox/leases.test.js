@@ -2,7 +2,7 @@ import { execFileSync } from "node:child_process";
 import fs from "node:fs";
 import { beforeAll, expect, test } from "vitest";
 import { Device, folder, until } from "../rig/index.js";
-import { coderOn, sleeper, waitFor } from "./commands.js";
+import { coderOn, repository, sleeper, waitFor } from "./commands.js";
 
 const CONFIG = { labels: [{ path: "/**/customers/**", level: "confidential" }] };
 const SALES = { "customers/q3.csv": "ROW" };
@@ -68,27 +68,31 @@ test("a tainted caller has read-only folders and no network or device, until a r
   expect(execFileSync("find", [`${device.home}/state/sandbox`, "-name", "q3.csv"], { encoding: "utf8" })).toBe("");
 });
 
-/** A device whose bubblewrap holds up the start of a lease until the test lets it go on. */
+/** A device whose bubblewrap, once `hold` has named one of its arguments, waits until the test lets it go on. */
 async function withPausedStart(afterMounts = ":") {
   const real = execFileSync("sh", ["-c", "command -v bwrap"], { encoding: "utf8" }).trim();
-  const bin = folder();
-  const pause = `[ -e ${bin}/go ] || { : >${bin}/waiting; PATH=/usr/bin:/bin; ${waitFor(`${bin}/go`)}; }`;
-  const rewrite = `set -- "$1" "$2" "$3" "$4" -- sh -c '${afterMounts}; exec bash --norc -s'`;
-  fs.writeFileSync(
-    `${bin}/bwrap`,
-    `#!/bin/sh\ncase "$*" in *--norc*) ${pause}; ${rewrite};; esac\nexec ${real} "$@"\n`,
-    { mode: 0o755 },
-  );
+  const bin = folder({ held: "nothing" });
+  const script = `#!/bin/sh
+    PATH=/usr/bin:/bin
+    case "$*" in *"$(cat ${bin}/held)"*) : >${bin}/waiting; ${waitFor(`${bin}/go`)};; esac
+    case "$*" in *--norc*) set -- "$1" "$2" "$3" "$4" -- sh -c '${afterMounts}; exec bash --norc -s';; esac
+    exec ${real} "$@"`;
+  fs.writeFileSync(`${bin}/bwrap`, script, { mode: 0o755 });
   return {
     paused: await Device.serving(CONFIG, { PATH: `${bin}:${process.env.PATH}` }),
+    hold: (argument) => fs.writeFileSync(`${bin}/held`, argument),
     waiting: () => until(() => fs.existsSync(`${bin}/waiting`)),
     go: () => fs.writeFileSync(`${bin}/go`, ""),
   };
 }
 
-test("a taint that comes while a lease starts holds for its command", async () => {
-  const { paused, waiting, go } = await withPausedStart();
-  const coder = await coderOn(paused, SALES, "--clearance", "confidential");
+test.each([
+  ["its folders are checked", "ls-files"],
+  ["its lease starts", "--norc"],
+])("a taint that comes while %s holds for a command", async (_, argument) => {
+  const { paused, hold, waiting, go } = await withPausedStart();
+  const coder = await coderOn(paused, repository({ "a.txt": "" }, SALES), "--clearance", "confidential");
+  hold(argument);
   const command = coder.sh("touch made");
   await waiting();
   const read = coder.ok("file_read", { path: "customers/q3.csv" });
@@ -101,7 +105,8 @@ test("a taint that comes while a lease starts holds for its command", async () =
 
 test("a granted folder that is a link just while it is mounted leads nowhere", async () => {
   const [work, outside] = [folder({ "a.txt": "inside", on: "" }), folder({ "a.txt": "OUTSIDE" })];
-  const { paused, waiting, go } = await withPausedStart(`: >${work}/mounted; ${waitFor(`${work}/on`)}`);
+  const { paused, hold, waiting, go } = await withPausedStart(`: >${work}/mounted; ${waitFor(`${work}/on`)}`);
+  hold("--norc");
   const command = (await coderOn(paused, work)).out("cat a.txt");
   await waiting();
   fs.renameSync(work, `${work}.real`);

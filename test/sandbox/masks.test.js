@@ -62,6 +62,14 @@ test.each(["000", "100", "400"])("a folder with mode %s hides nothing from the n
   expect(text).not.toMatch(/VALUE/);
 });
 
+test("a labelled file in a folder that commands cannot enter does not keep them from running", async () => {
+  const { out, work } = await coderOn(device, { "theirs/.env": SECRET });
+  // Root can search another user's private folder, but its sandbox cannot.
+  if (process.getuid() === 0) fs.chownSync(`${work}/theirs`, 65534, 65534);
+  fs.chmodSync(`${work}/theirs`, 0o600);
+  expect(await out("ls -A theirs").finally(() => fs.chmodSync(`${work}/theirs`, 0o700))).toBe("");
+});
+
 test("a labelled file is masked as soon as it appears or is saved again", async () => {
   const { out, work } = await coderOn(device, { ".env": SECRET, "old/a/b/plain": "" });
   const saveByRename = () => {
