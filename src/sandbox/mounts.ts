@@ -71,5 +71,5 @@ export function misplaced(
   }
   // A bind brings along the host's mounts below it. Nothing else may have landed in a granted folder.
   const expected = new Set([...planned, ...host].map(({ at }) => at));
-  return [...uppermost.keys()].find((at) => !expected.has(at) && withinAny(folders, at) && !within("/run", at));
+  return [...uppermost.keys()].find((at) => !expected.has(at) && withinAny(folders, at));
 }

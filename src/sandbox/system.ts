@@ -68,6 +68,8 @@ export function variablesOf(toolFolders: readonly string[]): Record<string, stri
     TERM: "dumb",
     GIT_CONFIG_SYSTEM: `${INSIDE.lease}/gitconfig`,
     GIT_TERMINAL_PROMPT: "0",
+    // npm's look for a newer npm would show in results as a refused connection.
+    NPM_CONFIG_UPDATE_NOTIFIER: "false",
     // Python holds back what it prints into a pipe, so a job would seem silent.
     PYTHONUNBUFFERED: "1",
   };
