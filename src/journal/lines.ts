@@ -58,8 +58,9 @@ export function linesIn({ file, offset, bytes }: Block): Line[] {
     const stop = bytes.indexOf(NEWLINE, start);
     const whole = stop >= 0;
     const end = whole ? stop + 1 : bytes.length;
-    const text = bytes.toString("utf8", start, whole ? stop : end);
-    lines.push({ file, offset: offset + start, end: offset + end, text, whole });
+    // Trimmed, since a copy that went through Windows has gained carriage returns, or a byte-order mark.
+    const text = bytes.toString("utf8", start, end).trim();
+    if (text !== "") lines.push({ file, offset: offset + start, end: offset + end, text, whole });
     start = end;
   }
   return lines;

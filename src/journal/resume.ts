@@ -1,4 +1,5 @@
 // Finds where the chain goes on. It reads back no further than the last checkpoint, and changes nothing.
+import { messageOf } from "../trust/errors.ts";
 import type { PublicJwk } from "../trust/keys.ts";
 import { type Anchor, checkpointHolds, headHolds, MOST_UNSIGNED, markOf, readHead, signedSeq } from "./checkpoint.ts";
 import { blocksBefore, filesOf, type Line, linesIn, numberOf } from "./lines.ts";
@@ -29,7 +30,7 @@ export interface Resumption {
 
 const START: Anchor = { ...GENESIS, time: new Date(0).toISOString(), first: 1 };
 
-const notice = (event: string, detail?: Record<string, number>): Entry => ({ kind: "service", event, detail });
+const notice = (event: string, detail?: Record<string, unknown>): Entry => ({ kind: "service", event, detail });
 
 const isOwnCheckpoint = (record: JournalRecord, { text }: Line, { x }: PublicJwk): boolean =>
   record.kind === "checkpoint" &&
@@ -63,6 +64,17 @@ function lookBack(
 export function resume(folder: string, headFile: string, key: PublicJwk): Resumption {
   const stored = readHead(headFile);
   const head = stored?.key === key.x && headHolds(stored) ? stored : undefined;
+  try {
+    return resumeFrom(folder, head, key);
+  } catch (error) {
+    // A bad sector must not keep the operator out. The files stay as they are, and the chain goes on in a new one.
+    const anchor = head ?? START;
+    const notices = [notice(head ? EVENTS.endLost : EVENTS.headLost, { cause: messageOf(error) })];
+    return { chain: { anchor, end: anchor, marks: "" }, time: anchor.time, notices, isNew: false };
+  }
+}
+
+function resumeFrom(folder: string, head: Anchor | undefined, key: PublicJwk): Resumption {
   const found = lookBack(folder, head, key);
   const isNew = !head && !found.at && found.tail.length === 0;
   const notices = head || isNew ? [] : [notice(EVENTS.headLost)];

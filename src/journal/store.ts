@@ -106,7 +106,8 @@ export class Store {
   /** The oldest files, which must go to leave room for two more, and the number of the first record after them. */
   surplus(): { files: string[]; first: number } {
     const all = filesOf(this.folder);
-    const sizes = all.map((file) => (statOf(file)?.size ?? 0) + (statOf(asideOf(file))?.size ?? 0));
+    const sizeOf = (file: string): number => fs.lstatSync(file, { throwIfNoEntry: false })?.size ?? 0;
+    const sizes = all.map((file) => sizeOf(file) + sizeOf(asideOf(file)));
     let total = sizes.reduce((sum, size) => sum + size, Math.max(0, this.room));
     let count = 0;
     while (count < all.length - 1 && total > this.cap() * (1 - 2 / FILES)) total -= sizes[count++] ?? 0;

@@ -6,7 +6,7 @@ import { type Head, headHolds } from "./checkpoint.ts";
 import { type Fault, were } from "./faults.ts";
 import { blocksOf, filesOf, linesIn, numberOf, openIfThere } from "./lines.ts";
 import { Proofs } from "./proofs.ts";
-import { EVENTS, type JournalRecord } from "./record.ts";
+import { EVENTS, type JournalRecord, parseRecord } from "./record.ts";
 
 const MOST_NOTES = 20;
 
@@ -76,7 +76,10 @@ export async function verifyJournal(
   try {
     for (const { fd, file, size } of files) {
       for (const block of blocksOf(fd, { file, offset: 0 }, size)) {
-        const lines = linesIn(block).filter(({ whole }) => whole || file !== files.at(-1)?.file);
+        // Half a line at the very end is being written, or awaits its repair.
+        const lines = linesIn(block).filter(
+          ({ whole, text }) => whole || file !== files.at(-1)?.file || parseRecord(text),
+        );
         const records = lines.flatMap(({ text }) => audit.take(text) ?? []);
         for (const { fault, note } of records.map(noted)) {
           if (fault) faults.add(fault);
@@ -106,7 +109,7 @@ export async function verifyJournal(
   if (heads.size === 0 && signed === 0 && newest > 0) {
     faults.add({ seq: oldest, message: `${were(oldest, newest)} never signed: there is no checkpoint.` });
   }
-  if (newest > signed) notes.push(`${were(Math.max(signed + 1, oldest), newest)} not signed yet.`);
+  if (newest > signed) notes.push(`From record ${Math.max(signed + 1, oldest)} on, nothing is signed yet.`);
   if (heads.size === 0 && newest > 0) notes.push("Without --head, an end that was cut off does not show.");
   if (proofs.scrubbed > 0)
     notes.push(`${proofs.scrubbed} callers' signatures covered a stored secret, and were not kept.`);

@@ -1,7 +1,7 @@
 import { execFileSync } from "node:child_process";
 import fs from "node:fs";
 import { expect, test } from "vitest";
-import { Device, folder, signed } from "../rig/index.js";
+import { Device, folder, signed, subgrantHolder } from "../rig/index.js";
 import { filesOf, verify } from "./files.js";
 
 const work = folder({ "notes.txt": "content that was read" });
@@ -56,7 +56,7 @@ test("secrets are scrubbed in any spelling of a URL, also from what the caller s
 });
 
 test("a long text is clipped, and leaves no start of a secret", async () => {
-  await caller.call("file_read", { path: `/${"x/".repeat(2042)}a-stored-secret${"/y".repeat(1000)}` });
+  await caller.call("file_read", { path: `${"x".repeat(4083 - work.length)}/a-stored-secret/y` });
   const [record] = await device.journal("--tool", "file_read", "--last", "1");
   expect(record.effects[0].path).toMatch(/x\/\[secret key… \(\d+ more characters\)$/);
 });
@@ -72,6 +72,12 @@ test("filters combine, and a caller's text cannot forge a line", async () => {
   expect(await device.journal("--since", record.time)).toContainEqual(record);
   expect(await device.journal("--since", "2999-01-01")).toEqual([]);
   expect((await device.run(["journal", "--since", "soon"])).code).toBe(2);
+});
+
+test("a sub-grant holder's signature verifies, though its key was never pinned", async () => {
+  const before = (await verify(device)).signatures;
+  await (await subgrantHolder(caller, "--tools", "file_read")).ok("whoami");
+  expect(await verify(device)).toMatchObject({ code: 0, signatures: before + 1 });
 });
 
 test("a flood of refused requests is counted, not recorded one by one", async () => {

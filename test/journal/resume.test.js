@@ -39,6 +39,18 @@ test("a damaged last record locks nobody out, and is still named", async () => {
   expect(fs.readFileSync(`${filesOf(unsigned)[0]}.damaged`, "utf8")).toBe("not a record\n");
 });
 
+test("a file that cannot be read locks nobody out", async () => {
+  const copy = copyOf(device);
+  const [file] = filesOf(copy);
+  fs.rmSync(file);
+  fs.symlinkSync(file, file);
+  await change(copy);
+  fs.rmSync(file);
+  fs.writeFileSync(file, whole);
+  expect(await eventsOf(copy)).toEqual(["signed end missing"]);
+  expect((await verify(copy)).code).toBe(0);
+});
+
 test("a head that a crash left a checkpoint behind is no fault", async () => {
   const copy = copyOf(device);
   fs.writeFileSync(headOf(copy), earlyHead);

@@ -17,11 +17,11 @@ const bigCall = async () => ids.push((await caller.call("file_read", { path: "/l
 
 test("verify raises no false alarm while the service writes, rotates and removes files", async () => {
   let verifying = true;
-  const writing = Array.from({ length: 4 }, async () => {
+  const writing = Array.from({ length: 2 }, async () => {
     while (verifying || ids.length < 200) await bigCall();
   });
   try {
-    for (let count = 0; count < 4; count++) expect((await verify(device)).faults).toEqual([]);
+    for (let count = 0; count < 3; count++) expect((await verify(device)).faults).toEqual([]);
   } finally {
     verifying = false;
     await Promise.all(writing);

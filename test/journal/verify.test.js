@@ -39,6 +39,12 @@ test.each(Object.keys(EDITS))("names the first record that was %s, also under re
   expect(await elsewhere(holding(rechained(EDITS[how])))).toMatchObject({ code: 1, first: message });
 });
 
+test("a copy that gained Windows line ends and blank lines still verifies", async () => {
+  const copy = copyOf(device);
+  fs.writeFileSync(filesOf(copy)[0], `\uFEFF${asLines(records).trimEnd().replaceAll("\n", "\r\n\r\n")}`);
+  expect(await elsewhere(copy, "--head", `${kept}/last`)).toMatchObject({ code: 0, notes: [] });
+});
+
 test("names a record that was inserted", async () => {
   const forged = rechained(records.toSpliced(at, 0, { ...records[at], id: "forged" }));
   expect((await verify(holding(forged))).first).toBe(`Record ${at + 1} was inserted.`);
