@@ -13,7 +13,8 @@ follower.stdout.on("data", (chunk) => {
 });
 await until(() => followed);
 const ids = [];
-const bigCall = async () => ids.push((await caller.call("file_read", { path: "/long".repeat(700) })).verdict.id);
+const bigCall = async () =>
+  ids.push((await caller.call("file_read", { path: `/${"long".repeat(60)}`.repeat(14) })).verdict.id);
 
 test("verify raises no false alarm while the service writes, rotates and removes files", async () => {
   let verifying = true;
