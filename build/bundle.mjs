@@ -1,4 +1,5 @@
-// Builds the one file that postern ships as.
+// Builds the one file that postern ships as, and the small library that its package exports.
+import { copyFile } from "node:fs/promises";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
@@ -36,17 +37,21 @@ const embeddedWorkers = {
   },
 };
 
-await build({
+const esm = (firstLine = "") => ({
   ...common,
-  entryPoints: ["src/cli/main.ts"],
-  outfile: "build/postern.mjs",
   format: "esm",
   mainFields: ["module", "main"],
   loader: { ".jsonc": "text", ".service": "text" },
   plugins: [embeddedWorkers, lightValidator],
   // The CommonJS libraries in the bundle call require() for Node's own modules.
   banner: {
-    js: '#!/usr/bin/env node\nimport { createRequire as __createRequire } from "node:module"; const require = __createRequire(import.meta.url);',
+    js: `${firstLine}import { createRequire as __createRequire } from "node:module"; const require = __createRequire(import.meta.url);`,
   },
   logLevel: "warning",
 });
+
+await Promise.all([
+  build({ ...esm("#!/usr/bin/env node\n"), entryPoints: ["src/cli/main.ts"], outfile: "build/postern.mjs" }),
+  build({ ...esm(), entryPoints: ["src/peers/library.ts"], outfile: "build/library.mjs" }),
+  copyFile(join(root, "src/peers/library-types.d.ts"), join(root, "build/library.d.mts")),
+]);

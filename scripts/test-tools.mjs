@@ -1,5 +1,6 @@
 // The tests use real programs. This installs the missing ones where it can, and otherwise says how.
 import { spawnSync } from "node:child_process";
+import { installLocked } from "./locked.mjs";
 
 /** Program, and the package that holds it. */
 const PACKAGES = {
@@ -7,6 +8,9 @@ const PACKAGES = {
   bwrap: "bubblewrap",
   curl: "curl",
   git: "git",
+  ip: "iproute2",
+  unshare: "util-linux",
+  nsenter: "util-linux",
   make: "make",
   python3: "python3",
 };
@@ -30,4 +34,10 @@ if (missing().length > 0) {
     console.error(`The tests need ${missing().join(", ")}. Run this, then try again:\n  sudo sh -c '${command}'`);
     process.exit(1);
   }
+}
+
+// Programs from npm have a manifest of their own, so that building postern never fetches them.
+if (installLocked("test/programs")) {
+  // No install script runs but this one, which picks the binary for the machine.
+  spawnSync(process.execPath, ["test/programs/node_modules/opencode-ai/postinstall.mjs"], { stdio: "inherit" });
 }

@@ -53,8 +53,8 @@ export const withNarrowingFlags = (command: Command, folder: (typed: string) => 
     .option("--expires <time>", "how long it lasts, such as 8h");
 
 /** The flags of a grant on this device. */
-export const withGrantFlags = (command: Command): Command =>
-  withNarrowingFlags(command, typedPath)
+export const withGrantFlags = (command: Command, folder = typedPath): Command =>
+  withNarrowingFlags(command, folder)
     .option("--tool-folders <list>", "read-only folders of programs, for commands", (list, before?: string[]) =>
       commaList(list, before).map(typedPath),
     )

@@ -5,6 +5,7 @@ import { approvalCommands } from "./approvals.ts";
 import { askCommand } from "./ask.ts";
 import { callCommands } from "./call.ts";
 import { setHome, warn } from "./common.ts";
+import { connectCommand } from "./connect.ts";
 import { explainCommands } from "./explain.ts";
 import { identityCommands } from "./identity.ts";
 import { journalCommands } from "./journal.ts";
@@ -16,12 +17,15 @@ import { serveCommand } from "./serve.ts";
 import { serviceCommands } from "./service.ts";
 import { subgrantCommand } from "./subgrant.ts";
 import { switchCommand } from "./switch.ts";
+import { tokenCommands } from "./token.ts";
 
 const GROUPS = [
   identityCommands,
   serveCommand,
   serviceCommands,
   peerCommands,
+  connectCommand,
+  tokenCommands,
   callCommands,
   sendCommand,
   askCommand,

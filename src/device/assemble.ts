@@ -13,6 +13,7 @@ import type { GrantFlags } from "../home/grant-flags.ts";
 import { type Home, loadIdentity } from "../home/home.ts";
 import { Pins } from "../home/pins.ts";
 import { Secrets } from "../home/secrets.ts";
+import { Tokens } from "../home/tokens.ts";
 import { Journal } from "../journal/journal.ts";
 import { actions as grants } from "../operator/grants.ts";
 import type { Parts } from "../operator/parts.ts";
@@ -43,9 +44,11 @@ export function assemble(home: Home): Device {
   const clock = new Clock();
   const secrets = new Secrets(home);
   const pins = new Pins(home, identity.jwk);
+  const tokens = new Tokens(home, identity.jwk);
   const postures = new Postures(home);
   const journal = new Journal({ home, identity, clock, secrets, cap: () => config.current.journal.maxMiB * 2 ** 20 });
-  const grantOf = (root: string): Powers | undefined => (root === OPERATOR.root ? OPERATOR_POWERS : pins.powers(root));
+  const grantOf = (root: string): Powers | undefined =>
+    root === OPERATOR.root ? OPERATOR_POWERS : (pins.powers(root) ?? tokens.powers(root));
   const [switches, rates, usage] = [new Switches(home), new Rates(home), new Usage(home)];
   const world: World = {
     ...{ home: home.dir, config, postures, switches, rates, usage, grantOf },
@@ -56,7 +59,7 @@ export function assemble(home: Home): Device {
   };
   const gate = new Gate(home, world, journal);
 
-  const core = { home, identity, config, clock, secrets, pins, postures, journal, gate };
+  const core = { home, identity, config, clock, secrets, pins, tokens, postures, journal, gate };
   const { stop, ...equipment } = equip(core);
   const device: Device = {
     ...core,

@@ -43,6 +43,8 @@ export async function startService(home: Home, flags: { host?: string; port?: nu
   try {
     const parts = assemble(home);
     device = parts;
+    const stopping = new AbortController();
+    parts.stopping = stopping.signal;
     const server = await listen(parts, { ...parts.config.current.listen, ...flags });
     holder.lock.serve((socket) => serveControl(parts, socket));
     parts.journal.note({ kind: "service", event: "start", detail: { version: VERSION, url: parts.url } });
@@ -52,6 +54,7 @@ export async function startService(home: Home, flags: { host?: string; port?: nu
       parts,
       async stop() {
         clearInterval(watching);
+        stopping.abort();
         await drain(server);
         parts.journal.note({ kind: "service", event: "stop" });
         await close();

@@ -5,6 +5,7 @@ import { Failure } from "../trust/errors.ts";
 import { parseJson } from "../trust/json.ts";
 import type { Caller } from "../trust/scope.ts";
 import { type Claim, claimOf, type RequestHead, signResponse, verifyClaim, verifyDigest } from "../trust/signature.ts";
+import { bearerOf, holderOf } from "./bearer.ts";
 import { HOW_TO_GET_IN } from "./card.ts";
 import type { Freshness } from "./freshness.ts";
 import { problem } from "./problem.ts";
@@ -37,6 +38,8 @@ export class Admission {
   guard(door: Door): (c: Context) => Promise<Response> {
     return async (c) => {
       const head: RequestHead = { method: c.req.method, url: new URL(c.req.url), headers: c.req.header() };
+      const secret = bearerOf(head);
+      if (secret) return this.#unsigned(door, holderOf(this.parts, head, secret), c.req.raw);
       let signed: { caller: Caller; claim: Claim; body: Uint8Array };
       try {
         signed = await this.#verify(head, c.req.raw);
@@ -49,6 +52,13 @@ export class Admission {
       const json = (): unknown => parseJson(utf8.decode(body));
       return this.#sign(head, this.#refusal(head, caller, claim) ?? (await door({ caller, request: c.req.raw, json })));
     };
+  }
+
+  /** The answer is not signed either: there is no request's signature for it to cover. */
+  async #unsigned(door: Door, caller: ReturnType<typeof holderOf>, request: Request): Promise<Response> {
+    if (Array.isArray(caller)) return this.#refuse(undefined, ...caller);
+    const body = await request.arrayBuffer();
+    return door({ caller, request, json: () => parseJson(utf8.decode(body)) });
   }
 
   /** The body is read only once the head is known to come from a pinned key. */

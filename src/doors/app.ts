@@ -48,7 +48,9 @@ export function createApp(parts: Parts, tls: boolean): Hono {
     c.text(`${HOW_TO_GET_IN.replace(/\. /g, ".\n")}\nThe agent card is at /.well-known/agent-card.json.\n`),
   );
   app.get("/healthz", (c) => c.text("ok\n"));
-  app.get("/.well-known/agent-card.json", (c) => c.json(card()));
+  // A client that believes only signed answers reads the card with the same `fetch` as it calls with.
+  const cardDoor = admission.guard(() => Response.json(card()));
+  app.get("/.well-known/agent-card.json", (c) => (c.req.header("signature") ? cardDoor(c) : c.json(card())));
   app.get("/.well-known/jwks.json", (c) => c.json({ keys: [identity.jwk] }));
 
   app.all("/mcp", admission.guard(onFirstUse(async () => (await import("./mcp.ts")).mcpDoor(parts))));

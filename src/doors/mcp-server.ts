@@ -34,10 +34,10 @@ function optionsOf({ mcpReq: { signal, notify, _meta } }: ServerContext): CallOp
 }
 
 /** The low-level Server, because McpServer would answer unknown tools and bad arguments before the gate saw them. */
-export function mcpServer(gate: Gate, instructions?: string): Server {
+export function mcpServer(gate: Gate, instructions?: string, listChanged?: true): Server {
   const server = new Server(
     { name: "postern", version: VERSION },
-    { capabilities: { tools: {}, resources: {} }, instructions },
+    { capabilities: { tools: { listChanged }, resources: { listChanged } }, instructions },
   );
   server.setRequestHandler("tools/list", async (_, context) => {
     const held = await gate.held(exchangeOf(context).caller);

@@ -16,6 +16,7 @@ import { messageOf } from "../trust/errors.ts";
 import { randomToken } from "../trust/keys.ts";
 import type { Caller } from "../trust/scope.ts";
 import type { Admitted, Door } from "./admit.ts";
+import { listening } from "./mcp-listen.ts";
 import { type Exchange, mcpServer } from "./mcp-server.ts";
 
 const MOST_IDLE_SERVERS = 32;
@@ -27,6 +28,8 @@ const rpcError = (status: number, code: number, message: string, id: unknown = n
     { status, headers: status === 405 ? { allow: "POST" } : {} },
   );
 
+const isListen = (body: unknown): body is JSONRPCRequest => Object(body).method === "subscriptions/listen";
+
 type Extra = Exchange & { plainCall: boolean };
 
 function authOf(caller: Caller, message: unknown): AuthInfo {
@@ -35,7 +38,8 @@ function authOf(caller: Caller, message: unknown): AuthInfo {
   return { token: "", clientId: caller.id, scopes: [], extra: { caller, plainCall } satisfies Extra };
 }
 
-export function mcpDoor({ gate }: Parts): Door {
+export function mcpDoor(parts: Parts): Door {
+  const { gate } = parts;
   const idle = { modern: [] as Server[], legacy: [] as Server[] };
   /** Old-protocol requests under way, for `notifications/cancelled` to find. */
   const underWay = new Map<string, Server>();
@@ -46,7 +50,9 @@ export function mcpDoor({ gate }: Parts): Door {
    */
   function serverFor(era: keyof typeof idle, authInfo: AuthInfo | undefined): Server {
     const { caller, plainCall } = (authInfo as AuthInfo).extra as Extra;
-    if (!plainCall) return mcpServer(gate, `${briefing(gate, caller).join("\n")}\nCall whoami for more.`);
+    // Only the current protocol can be told of changes without a session.
+    const told = era === "modern" || undefined;
+    if (!plainCall) return mcpServer(gate, `${briefing(gate, caller).join("\n")}\nCall whoami for more.`, told);
     const pool = idle[era];
     const server = pool.pop() ?? mcpServer(gate);
     server.onclose = () => queueMicrotask(() => void (pool.length < MOST_IDLE_SERVERS && pool.push(server)));
@@ -54,6 +60,7 @@ export function mcpDoor({ gate }: Parts): Door {
   }
 
   const modern = createMcpHandler(({ authInfo }) => serverFor("modern", authInfo), { legacy: "reject" });
+  const listen = listening(parts, () => mcpServer(gate, undefined, true));
 
   /** The SDK's own fallback always streams, which would leave the body unsigned. */
   async function legacy({ caller, request }: Admitted, message: unknown): Promise<Response> {
@@ -110,6 +117,10 @@ export function mcpDoor({ gate }: Parts): Door {
       !known ||
       classifyInboundRequest({ httpMethod: "POST", protocolVersionHeader: revision, body }).kind !== "legacy"
     ) {
+      if (isListen(body)) {
+        const full = (): Response => rpcError(200, -32603, "Too many streams are open. Close one first.", body.id);
+        return listen(caller, request, body).then((response) => response ?? full());
+      }
       return modern.fetch(request, { parsedBody: body, authInfo: authOf(caller, body) });
     }
     return Array.isArray(body) ? batch(admitted, body) : legacy(admitted, body);

@@ -140,6 +140,7 @@ export class Gate implements Gatehouse {
         objections: objections.length > 0 ? objections.concat(answer.denial ?? []) : undefined,
         approval: answer.approval ?? (answer.waiting && idOf(answer.waiting)),
         proof: parent ? undefined : caller.proof,
+        unsigned: caller.unsigned,
       });
       const outcome = call ? await call.run(args) : this.#refuse(id, risk, objection as Objection, answer.waiting);
       world.hooks.after(event, outcome);

@@ -1,7 +1,7 @@
 import type { KeyObject } from "node:crypto";
 import * as z from "zod";
 import { messageOf, usage } from "../trust/errors.ts";
-import { type Grant, grantHolds, type Powers, powersSchema } from "../trust/grant.ts";
+import { type Grant, grantHolds, grantSchema, type Powers } from "../trust/grant.ts";
 import { jwkOf, type PublicJwk, publicKeyOf } from "../trust/keys.ts";
 import { namesIn, removeFile } from "./files.ts";
 import { checkedName, type Home } from "./home.ts";
@@ -22,15 +22,7 @@ const peerSchema = z.object({
   key: z.object({ x: z.string().length(43) }).transform(({ x }) => jwkOf(x)),
   url: z.string().optional(),
   subgrant: z.string().optional(),
-  grant: z
-    .object({
-      version: z.literal(1),
-      subject: z.string(),
-      issued: z.number(),
-      powers: powersSchema,
-      signature: z.string(),
-    })
-    .optional(),
+  grant: grantSchema.optional(),
 });
 
 const fileOf = (home: Home, name: string): string => home.config("peers", `${checkedName("peer", name)}.json`);

@@ -2,6 +2,7 @@
 import { usage } from "../trust/errors.ts";
 import * as approvals from "./approvals.ts";
 import * as ask from "./ask.ts";
+import * as editors from "./editors.ts";
 import * as explain from "./explain.ts";
 import * as grants from "./grants.ts";
 import * as journal from "./journal.ts";
@@ -11,6 +12,7 @@ import * as posture from "./posture.ts";
 import * as roster from "./roster.ts";
 import * as secrets from "./secrets.ts";
 import * as switches from "./switches.ts";
+import * as tokens from "./tokens.ts";
 
 const ACTIONS = {
   ...ask.actions,
@@ -21,6 +23,8 @@ const ACTIONS = {
   ...grants.actions,
   ...journal.actions,
   ...peers.actions,
+  ...editors.actions,
+  ...tokens.actions,
   ...posture.actions,
   ...secrets.actions,
 };

@@ -6,6 +6,7 @@ import type { ConfigFile } from "../home/config.ts";
 import type { Home } from "../home/home.ts";
 import type { Pins } from "../home/pins.ts";
 import type { Secrets } from "../home/secrets.ts";
+import type { Tokens } from "../home/tokens.ts";
 import type { Journal } from "../journal/journal.ts";
 import type { Jobs } from "../sandbox/jobs.ts";
 import type { Sandbox } from "../sandbox/sandbox.ts";
@@ -19,6 +20,7 @@ export interface Core {
   config: ConfigFile;
   clock: Clock;
   pins: Pins;
+  tokens: Tokens;
   secrets: Secrets;
   journal: Journal;
   postures: Postures;
@@ -37,6 +39,8 @@ export interface Equipment {
 export interface Parts extends Core, Equipment {
   /** Where the service listens. Absent while a command holds the home without one. */
   url?: string;
+  /** Aborted when the service begins to stop. Streams that never end by themselves end then. */
+  stopping?: AbortSignal;
 }
 
 /** How a long action talks to whoever started it. */

@@ -5,6 +5,7 @@ import { usage } from "../trust/errors.ts";
 import type { Powers } from "../trust/grant.ts";
 import { checkedJwk, type PublicJwk } from "../trust/keys.ts";
 import { decodeChain } from "../trust/subgrant.ts";
+import { refuseTakenName } from "./callers.ts";
 import { changed, type Parts } from "./parts.ts";
 
 export interface PeerSummary {
@@ -21,9 +22,9 @@ function summary({ pins, clock }: Parts, { name, key, url }: Peer): PeerSummary 
 }
 
 /** Refuses a pin that would replace a key, or give one key two names. */
-export function checkPin({ pins }: Parts, name: string, key: PublicJwk): void {
-  if (["operator", "all"].includes(checkedName("peer", name)))
-    throw usage(`The name "${name}" is reserved. Pick another.`);
+export function checkPin(parts: Parts, name: string, key: PublicJwk): void {
+  const { pins } = parts;
+  refuseTakenName(parts, checkedName("peer", name));
   const [sameName, sameKey] = [pins.find(name), pins.withKid(key.kid)];
   if (sameName && sameName !== sameKey) {
     throw usage(`${name} is pinned to another key. If it was really replaced, first run: postern peer remove ${name}`);

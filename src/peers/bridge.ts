@@ -1,55 +1,110 @@
 // Speaks MCP to an editor on stdio, in either protocol era, and forwards each request to a peer with a signature.
-import type { Client } from "@modelcontextprotocol/client";
-import { Server } from "@modelcontextprotocol/server";
+import type { RequestOptions } from "@modelcontextprotocol/client";
+import { type CallToolResult, Server, type ServerContext, type Tool } from "@modelcontextprotocol/server";
 import { serveStdio } from "@modelcontextprotocol/server/stdio";
 import { messageOf } from "../trust/errors.ts";
 import { VERSION } from "../trust/version.ts";
-import { connectMcp, PATIENT } from "./mcp-client.ts";
+import { boundedStdio } from "./bridge-stdio.ts";
+import { Upstream } from "./bridge-upstream.ts";
 import type { Remote } from "./remote.ts";
 
-export function serveBridge(remote: Remote): void {
-  let connecting: Promise<Client> | undefined;
-  const upstream = (): Promise<Client> => {
-    connecting ??= connectMcp(remote).catch((error) => {
-      connecting = undefined;
-      throw error;
-    });
-    return connecting;
-  };
+/** Calls a tool on the peer, once. */
+export type CallPeer = (name: string, args?: Record<string, unknown>) => Promise<CallToolResult>;
 
-  serveStdio(async () => {
-    const instructions = await upstream().then((client) => client.getInstructions(), messageOf);
-    const server = new Server(
-      { name: `postern-${remote.name}`, version: VERSION },
-      { capabilities: { tools: {}, resources: {} }, instructions },
-    );
-    server.setRequestHandler("tools/list", async () => {
-      const { tools } = await (await upstream()).request({ method: "tools/list" });
-      return { tools };
-    });
-    server.setRequestHandler("tools/call", async ({ params }, { mcpReq: { signal } }) => {
-      try {
-        const call = { method: "tools/call", params: { name: params.name, arguments: params.arguments } } as const;
-        return await (await upstream()).request(call, { ...PATIENT, signal });
-      } catch (error) {
-        return { isError: true, content: [{ type: "text", text: messageOf(error) }] };
-      }
-    });
-    server.setRequestHandler("resources/list", async () => {
-      const { resources } = await (await upstream()).request({ method: "resources/list" });
-      return { resources };
-    });
-    server.setRequestHandler("resources/templates/list", async () => {
-      const { resourceTemplates } = await (await upstream()).request({ method: "resources/templates/list" });
-      return { resourceTemplates };
-    });
-    server.setRequestHandler("resources/read", async ({ params: { uri } }, { mcpReq: { signal } }) => {
-      const { contents, _meta } = await (await upstream()).request(
-        { method: "resources/read", params: { uri } },
-        { signal },
-      );
-      return { contents, _meta };
-    });
-    return server;
+/** A tool that the bridge serves itself. */
+export interface OwnTool {
+  definition: Tool;
+  /** The peer's tool that it works through. It is offered only while that one is. */
+  needs: string;
+  run(args: unknown, callPeer: CallPeer, options: RequestOptions): Promise<CallToolResult>;
+}
+
+/** Stands in for the tools of a device that cannot be used, so that the model can find out why. */
+const standIn = ({ name }: Remote): Tool => ({
+  name: "whoami",
+  description: `The device ${name} cannot be used now, so its tools are missing. Call this to try again and learn why.`,
+  inputSchema: { type: "object", properties: {} },
+  annotations: { readOnlyHint: true },
+});
+
+/** Progress is asked for only if the editor asked: it turns the answer into a stream, whose body is not signed. */
+function optionsOf({ mcpReq: { signal, notify, _meta } }: ServerContext): RequestOptions {
+  const progressToken = _meta?.progressToken;
+  if (progressToken === undefined) return { signal };
+  return {
+    signal,
+    onprogress: (progress) =>
+      void notify({ method: "notifications/progress", params: { ...progress, progressToken } }).catch(() => {}),
+  };
+}
+
+function serveTools(server: Server, upstream: Upstream, own: OwnTool[]): void {
+  server.setRequestHandler("tools/list", async () => {
+    await upstream.refresh();
+    const { tools = [standIn(upstream.remote)] } = upstream;
+    const usable = own.filter(({ needs }) => tools.some(({ name }) => name === needs));
+    return { tools: [...tools, ...usable.map(({ definition }) => definition)] };
   });
+  server.setRequestHandler("tools/call", async ({ params }, context) => {
+    const options = optionsOf(context);
+    const caller =
+      (given: RequestOptions): CallPeer =>
+      (name, args) =>
+        upstream.send(
+          (client, how) => client.request({ method: "tools/call", params: { name, arguments: args } }, how),
+          given,
+        );
+    const tool = own.find(({ definition }) => definition.name === params.name);
+    try {
+      return await (tool
+        ? tool.run(params.arguments, caller({ signal: options.signal }), options)
+        : caller(options)(params.name, params.arguments));
+    } catch (error) {
+      return { isError: true, content: [{ type: "text", text: messageOf(error) }] };
+    }
+  });
+}
+
+/** An editor asks for these lists as it starts, and may drop a server that fails one. */
+const LISTS = {
+  "resources/list": ["resources", { resources: [] }],
+  "resources/templates/list": ["resources", { resourceTemplates: [] }],
+  "prompts/list": ["prompts", { prompts: [] }],
+} as const;
+
+function serveRest(server: Server, upstream: Upstream): void {
+  for (const method of [...(Object.keys(LISTS) as (keyof typeof LISTS)[]), "resources/read", "prompts/get"] as const) {
+    server.setRequestHandler(method, async (request, context) => {
+      const [what, empty] = LISTS[method as keyof typeof LISTS] ?? [];
+      if (what && !upstream.offers(what)) return empty as never;
+      const { _meta, ...params } = request.params ?? {};
+      return upstream.send((client, how) => client.request({ method, params }, how), optionsOf(context)) as never;
+    });
+  }
+}
+
+export function serveBridge(remote: Remote, own: OwnTool[] = []): void {
+  const upstream = new Upstream(remote);
+  const changing = { listChanged: true };
+  const transport = boundedStdio();
+  serveStdio(
+    async () => {
+      await upstream.refresh();
+      const server = new Server(
+        { name: `postern-${remote.name}`, version: VERSION },
+        {
+          capabilities: { tools: changing, resources: changing, prompts: changing },
+          instructions: upstream.instructions,
+        },
+      );
+      serveTools(server, upstream, own);
+      serveRest(server, upstream);
+      upstream.onChange = (what) =>
+        void server.notification({ method: `notifications/${what}/list_changed` }).catch(() => {});
+      return server;
+    },
+    { transport },
+  );
+  // The editor has gone. Dropping the connections cancels whatever still runs.
+  process.stdin.once("end", () => setImmediate(() => process.stdout.write("", () => process.exit())));
 }

@@ -1,13 +1,52 @@
-import { type CallToolResult, Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
-import { Failure } from "../trust/errors.ts";
+import {
+  type CallToolResult,
+  Client,
+  isJSONRPCRequest,
+  ProtocolError,
+  type RequestOptions,
+  StreamableHTTPClientTransport,
+} from "@modelcontextprotocol/client";
+import { Failure, messageOf } from "../trust/errors.ts";
 import { VERSION } from "../trust/version.ts";
 import type { Remote } from "./remote.ts";
 
 /** The device bounds each call, so the SDK's own minute is lifted. */
 export const PATIENT = { timeout: 2 ** 31 - 1 };
 
+/** Refusals that come before a request is looked at. */
+const TURNED_AWAY = ["grant_missing", "key_unknown", "key_changed", "body_too_large", "too_many_messages"];
+
+export function notSent(error: unknown): never {
+  const { code, exit } = error instanceof Failure ? error : ({ code: "peer_unreachable", exit: 3 } as const);
+  throw new Failure(code, `${messageOf(error)}\nNothing was run.`, exit);
+}
+
+/** What to say of a request that was sent and got no answer. */
+export function fateOf({ name }: Remote, error: unknown): Failure {
+  if (error instanceof Failure && TURNED_AWAY.includes(error.code)) notSent(error);
+  return new Failure(
+    "outcome_unknown",
+    `No answer came from ${name}, so it is not known whether this call ran, in whole or in part. It was not sent ` +
+      `again: look at what it would have changed before you repeat it.\nThe cause: ${messageOf(error)}`,
+    3,
+  );
+}
+
+/** The SDK would wait for ever on a request whose stream broke off. With this, sending it fails. */
+class Transport extends StreamableHTTPClientTransport {
+  override async send(...[message, options]: Parameters<StreamableHTTPClientTransport["send"]>): Promise<void> {
+    if (!isJSONRPCRequest(message) || message.params?._meta?.progressToken === undefined)
+      return super.send(message, options);
+    // A request that has had its answer takes no notice.
+    return new Promise((_, reject) => {
+      const onRequestStreamEnd = (): void => void setImmediate(reject, new Error("The connection was lost."));
+      super.send(message, { ...options, onRequestStreamEnd }).catch(reject);
+    });
+  }
+}
+
 /** The official client, speaking the current protocol to a peer. */
-export async function connectMcp(remote: Remote): Promise<Client> {
+export async function connectMcp(remote: Remote, options?: RequestOptions): Promise<Client> {
   const client = new Client(
     { name: "postern", version: VERSION },
     { versionNegotiation: { mode: { pin: "2026-07-28" } } },
@@ -19,7 +58,7 @@ export async function connectMcp(remote: Remote): Promise<Client> {
       throw error;
     });
   try {
-    await client.connect(new StreamableHTTPClientTransport(remote.url("/mcp"), { fetch }));
+    await client.connect(new Transport(remote.url("/mcp"), { fetch }), options);
   } catch (error) {
     // The SDK reports a failed first request as a failed negotiation, which hides the cause.
     throw refusal ?? error;
@@ -30,7 +69,11 @@ export async function connectMcp(remote: Remote): Promise<Client> {
 /** One call, on a connection of its own. */
 export async function callOnce(remote: Remote, name: string, args: Record<string, unknown>): Promise<CallToolResult> {
   const client = await connectMcp(remote);
-  return client
-    .request({ method: "tools/call", params: { name, arguments: args } }, PATIENT)
-    .finally(() => client.close());
+  try {
+    return await client.request({ method: "tools/call", params: { name, arguments: args } }, PATIENT);
+  } catch (error) {
+    throw error instanceof ProtocolError ? error : fateOf(remote, error);
+  } finally {
+    await client.close();
+  }
 }

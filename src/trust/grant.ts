@@ -85,6 +85,14 @@ export const ROLES: Record<string, Partial<Powers>> = {
 /** Powers that a device gave to the key `subject`. */
 export type Grant = Signed<{ version: 1; subject: string; issued: number; powers: Powers }>;
 
+export const grantSchema = z.object({
+  version: z.literal(1),
+  subject: z.string(),
+  issued: z.number(),
+  powers: powersSchema,
+  signature: z.string(),
+});
+
 export const signGrant = (device: Identity, subject: string, powers: Powers, issued: number): Grant =>
   signDocument(device, "grant", { version: 1 as const, subject, issued, powers });
 

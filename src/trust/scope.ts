@@ -14,6 +14,8 @@ export interface Caller {
   narrowed: readonly Partial<Powers>[];
   /** The signed text and the signature that admitted the request, and the signer's JWK `x`. Absent if nothing is signed. */
   proof?: { base: string; signature: string; key: string };
+  /** It holds a token. */
+  unsigned?: true;
 }
 
 export const OPERATOR: Caller = { name: "operator", root: "operator", id: "operator", narrowed: [] };

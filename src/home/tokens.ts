@@ -1,0 +1,83 @@
+import * as z from "zod";
+import { messageOf, usage } from "../trust/errors.ts";
+import { type Grant, grantHolds, grantSchema, type Powers } from "../trust/grant.ts";
+import { type PublicJwk, randomToken, sha256 } from "../trust/keys.ts";
+import { namesIn, removeFile } from "./files.ts";
+import { checkedName, type Home } from "./home.ts";
+import { log } from "./log.ts";
+import { readStored, writeStored } from "./stored.ts";
+
+/** Tells a token from the placeholder that a client sends as its API key, and lets secret scanners find one. */
+export const TOKEN_PREFIX = "postern_";
+const MOST_TOKENS = 256;
+
+/** A caller that cannot sign. */
+export interface Token {
+  name: string;
+  /** The SHA-256 of its secret, which stands where a peer has its key's id. The secret is random, so this is enough. */
+  root: string;
+  grant?: Grant;
+}
+
+const tokenSchema = z.object({ root: z.string().length(43), grant: grantSchema.optional() });
+
+export function newToken(name: string): { token: Token; secret: string } {
+  const secret = TOKEN_PREFIX + randomToken(32);
+  return { secret, token: { name: checkedName("token", name), root: sha256(secret) } };
+}
+
+/** The tokens, as the holder of the home's lock sees and changes them. */
+export class Tokens {
+  readonly #byRoot = new Map<string, { token: Token; grantHolds?: boolean }>();
+
+  constructor(
+    private readonly home: Home,
+    private readonly device: PublicJwk,
+  ) {
+    for (const name of namesIn(home.config("tokens")).flatMap((file) => /^([^.].*)\.json$/.exec(file)?.[1] ?? [])) {
+      try {
+        const stored = readStored(this.#fileOf(name), tokenSchema);
+        if (stored) this.#byRoot.set(stored.root, { token: { name, ...stored } });
+      } catch (error) {
+        log("warn", `The token ${name} is not admitted. ${messageOf(error)}`);
+      }
+    }
+  }
+
+  all(): Token[] {
+    return [...this.#byRoot.values()].map(({ token }) => token).sort((a, b) => a.name.localeCompare(b.name));
+  }
+
+  find(name: string): Token | undefined {
+    return this.all().find((token) => token.name === name);
+  }
+
+  withSecret(secret: string): Token | undefined {
+    return this.#byRoot.get(sha256(secret))?.token;
+  }
+
+  /** The powers in a token's grant, if this device signed it. It may have expired. */
+  powers(root: string): Powers | undefined {
+    const held = this.#byRoot.get(root);
+    if (!held?.token.grant) return undefined;
+    held.grantHolds ??= grantHolds(this.device, root, held.token.grant);
+    return held.grantHolds ? held.token.grant.powers : undefined;
+  }
+
+  save(token: Token): void {
+    const { name, ...stored } = token;
+    if (!this.#byRoot.has(token.root) && this.#byRoot.size >= MOST_TOKENS)
+      throw usage(`There are ${MOST_TOKENS} tokens already. Remove one with: postern token remove NAME`);
+    writeStored(this.#fileOf(name), stored);
+    this.#byRoot.set(token.root, { token });
+  }
+
+  remove({ name, root }: Token): void {
+    removeFile(this.#fileOf(name));
+    this.#byRoot.delete(root);
+  }
+
+  #fileOf(name: string): string {
+    return this.home.config("tokens", `${checkedName("token", name)}.json`);
+  }
+}

@@ -1,0 +1,48 @@
+import type { GrantFlags } from "../home/grant-flags.ts";
+import { newToken } from "../home/tokens.ts";
+import { usage } from "../trust/errors.ts";
+import type { Powers } from "../trust/grant.ts";
+import { refuseTakenName } from "./callers.ts";
+import { localAddress } from "./editors.ts";
+import { actions as grants } from "./grants.ts";
+import { changed, type Parts } from "./parts.ts";
+
+export interface TokenSummary {
+  name: string;
+  grant?: Powers;
+  expired: boolean;
+  lastCall?: string;
+}
+
+export const actions = {
+  /** The secret is returned this once, and kept nowhere. */
+  async tokenCreate(
+    parts: Parts,
+    { name, flags }: { name: string; flags: GrantFlags },
+  ): Promise<{ token: string; url: string; powers: Powers; warnings: string[] }> {
+    const { token, secret } = newToken(name);
+    refuseTakenName(parts, name);
+    if (parts.pins.find(name)) throw usage(`A peer is named ${name}. Pick another name.`);
+    parts.tokens.save(token);
+    const granted = await grants.grant(parts, { name, flags }).catch((error) => {
+      parts.tokens.remove(token);
+      throw error;
+    });
+    await changed(parts, "token create", { name });
+    return { token: secret, url: parts.config.current.publicUrl ?? localAddress(parts), ...granted };
+  },
+
+  tokenList: ({ tokens, clock, gate }: Parts, _: object): TokenSummary[] =>
+    tokens.all().map(({ name, root }) => {
+      const [grant, use] = [tokens.powers(root), gate.world.usage.of(root)];
+      const expired = (grant?.expires ?? Infinity) <= clock.now();
+      return { name, grant, expired, lastCall: use && new Date(use.last).toISOString() };
+    }),
+
+  async tokenRemove(parts: Parts, { name }: { name: string }): Promise<void> {
+    const token = parts.tokens.find(name);
+    if (!token) throw usage(`No token is named "${name}". See them with: postern token list`);
+    parts.tokens.remove(token);
+    await changed(parts, "token remove", { name });
+  },
+};
