@@ -102,6 +102,9 @@ async function hint(file: TextFile, old: string): Promise<string> {
   const { format, bytes } = file;
   if (format.assumed && bytes.head.includes(0)) return `It holds NUL bytes, as UTF-16 does. ${NAME_ENCODING}`;
   if (/^\d+\t/.test(old)) return "Leave out the line numbers that file_read puts before each line.";
+  if (format.decode(bytes.head).replaceAll("\u00A0", " ").includes(old)) {
+    return "The file has a no-break space (U+00A0) where `old` has an ordinary one.";
+  }
   const longest = old.split("\n").reduce((best, line) => (line.trim().length > best.length ? line.trim() : best), "");
   if (longest !== "" && longest !== old) {
     for await (const { line } of occurrences(file, longest, false)) {

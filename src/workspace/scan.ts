@@ -19,15 +19,22 @@ export interface Match {
   end: number;
 }
 
-/** Finds, in undecoded units, the places where a match may be. Decoding only those lines is what makes it fast. */
-function sieveFor({ source, ignoreCase }: RegExp, format: Format): RegExp | undefined {
+/** The plain texts, in undecoded units, of which a match must hold one. Decoding only those lines makes it fast. */
+function cluesOf({ source, ignoreCase }: RegExp, format: Format): string[] | undefined {
   const unicode = !ignoreCase && format.encoding.startsWith("utf-");
   const literals = literalsOf(source, (character) => character < "\x80" || (unicode && character !== "\uFFFD"));
-  const spelled = literals?.map((literal) =>
-    (unicode ? format.units(format.encode(literal)) : literal).replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"),
-  );
-  return spelled && new RegExp(spelled.join("|"), ignoreCase ? "gi" : "g");
+  return literals?.map((literal) => (unicode ? format.units(format.encode(literal)) : literal));
 }
+
+/** Node looks for a short text by racing to its first byte, so the best part of a clue starts with a rare one. */
+function rarestPart(clue: string, head: Buffer): string {
+  const sample = head.toString("latin1", 0, 4096);
+  const counts = [...clue.slice(0, Math.min(32, Math.max(1, clue.length - 3)))].map((unit) => countOf(unit, sample));
+  const from = counts.indexOf(Math.min(...counts));
+  return clue.slice(from, from + 7);
+}
+
+const escaped = (literal: string): string => literal.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
 
 /** Says whether it met bytes that it could not decode, where that could have hidden a match. */
 export async function scan(
@@ -37,11 +44,25 @@ export async function scan(
   found: (match: Match) => Promise<void> | undefined,
 ): Promise<{ undecodable: boolean }> {
   const { newline, width } = format;
-  const sieve = sieveFor(pattern, format);
+  const clues = cluesOf(pattern, format);
+  const sieve = clues && new RegExp(clues.map(escaped).join("|"), pattern.ignoreCase ? "gi" : "g");
+  const single = width === 1 && !pattern.ignoreCase && clues?.length === 1 && bytes.head.length === HEAD_BYTES;
+  const onlyClue = single && rarestPart(clues[0] as string, bytes.head);
   const beyondAscii = Buffer.byteLength(pattern.source) > pattern.source.length;
   let [position, line, undecodable, matchedPiece] = [format.start, 1, false, false];
+  let sparse = true;
   for (let length = HEAD_BYTES; ; ) {
     const chunk = await bytes.read(position, length, scratch);
+    // While clues are sparse, most chunks need not become a string at all.
+    if (onlyClue && sparse && !beyondAscii && !matchedPiece && !chunk.includes(onlyClue, 0, "latin1")) {
+      const [code, from] = [newline.charCodeAt(0), position];
+      for (let at = chunk.indexOf(code); at >= 0; at = chunk.indexOf(code, at + 1)) {
+        line++;
+        position = from + at + 1;
+      }
+      if (position > from) continue;
+    }
+    sparse = true;
     const units = format.units(chunk);
     const last = chunk.length < length;
     const whole = last ? units.length : units.lastIndexOf(newline) + 1;
@@ -65,6 +86,7 @@ export async function scan(
         sieve.lastIndex = start;
         const place = sieve.exec(units)?.index ?? stop;
         if (place >= stop) break;
+        sparse = false;
         start = place > start ? units.lastIndexOf(newline, place - 1) + 1 : start;
       }
       const end = (units.indexOf(newline, start) + 1 || stop + 1) - 1;

@@ -4,7 +4,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { desk, latin1, numbered, REPLY_BYTES, SAVED } from "./desk.js";
 
-const { caller, work, put, get, fails } = await desk();
+const { caller, callerWith, device, work, put, get, fails } = await desk();
 
 async function edited(content, old, replacement, more) {
   await caller.ok("file_edit", { path: put("file", content), old, new: replacement, ...more });
@@ -53,6 +53,7 @@ test("text that occurs twice is refused with its lines, unless all are meant", a
 
 test("text that is not there gets a hint", async () => {
   expect(await refused("a\n\tport = 1\n", "    port = 1", "x")).toContain("at line 2");
+  expect(await refused("port\u00A0= 1\n", "port = 1", "x")).toContain("no-break space");
   expect(await refused("a\n", "1\ta", "x")).toContain("line numbers");
   expect(await fails("file_edit", { path: "absent", old: "a", new: "b" })).toContain("file_write");
 });
@@ -125,4 +126,19 @@ test("in any encoding and with any line endings, only the edited text changes", 
     ),
     SEEDED,
   );
+});
+
+test("an approver sees the diff, and is asked again once the file has changed", async () => {
+  const asker = await callerWith("--mode", "ask");
+  const edit = () => asker.call("file_edit", { path: "asked", old: "b", new: "c" });
+  put("asked", "a\nb\n");
+  const first = await edit();
+  expect(await device.ok("approvals")).toMatch(/-b\n.*\+c/);
+  await device.ok("approve", first.verdict.id);
+  put("asked", "A\nb\n");
+  const second = await edit();
+  expect(second.verdict.decision).toBe("ask");
+  await device.ok("approve", second.verdict.id);
+  await edit();
+  expect(get("asked", "utf8")).toBe("A\nc\n");
 });

@@ -58,6 +58,17 @@ test("a hit in a line of 3 MB is shown once, with what is around it", async () =
   expect(await search("wide", "needle")).toMatch(/^wide\n2:…x{100}needley+…\n3:needle$/);
 });
 
+test("rare hits in a long file have their right numbers, wherever a read ends", async () => {
+  const rare = (number) => number % 9973 === 0;
+  const line = (number) => `${"x".repeat(number % 40)}${rare(number) ? "modbus timeout" : "bus time"}`;
+  put("rare", `${numbered(99_729, line)}modbus timeout`);
+  for (const pattern of ["modbus timeout", "x*modbus \\w+$"]) {
+    const numbers = (await search("rare", pattern)).match(/^\d+/gm).map(Number);
+    expect(numbers).toEqual(Array.from({ length: 10 }, (_, index) => 9973 * (index + 1)));
+  }
+  expect(await search(put("astride", `${"x".repeat(65_530)}\nmodbus timeout\n`), "timeout")).toContain("2:modbus");
+});
+
 test("a link is followed to a granted file, and never out", async () => {
   put("links/real", "found");
   fs.symlinkSync(`${work}/${put("elsewhere", "found")}`, `${work}/links/in`);
