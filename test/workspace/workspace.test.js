@@ -70,6 +70,13 @@ test.each([
   });
 });
 
+test("a write that is no longer allowed when its draft is ready changes nothing", async () => {
+  const work = folder({ x: "old" });
+  const call = { ...acting(work), peek: () => ({ denial: DENIAL }) };
+  await expect(fileWrite(workspace).run({ path: `${work}/x`, content: "new" }, call)).rejects.toThrow("Denied");
+  expect([fs.readdirSync(work), fs.readFileSync(`${work}/x`, "utf8")]).toEqual([["x"], "old"]);
+});
+
 test("a granted folder that is gone is made again, but nothing above it", async () => {
   const top = folder();
   const write = (work) => fileWrite(workspace).run({ path: `${work}/x`, content: "" }, acting(work));
