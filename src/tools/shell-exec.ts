@@ -1,8 +1,8 @@
 import * as z from "zod";
+import { runEffect } from "../gate/command-risk.ts";
 import { defineTool, type Tool } from "../gate/tool.ts";
 import type { Jobs } from "../sandbox/jobs.ts";
 import { headAndTail } from "../sandbox/output.ts";
-import type { Effect } from "../trust/effects.ts";
 import { report, WAIT_S, waitFor, waitSchema } from "./job-report.ts";
 
 /** Linux takes 128 KiB in one argument. */
@@ -10,8 +10,6 @@ const MOST_COMMAND_BYTES = 100_000;
 
 /** The job is recorded and its id is sent within the time that is promised. */
 const MOST_WAIT_MS = WAIT_S * 1000 - 500;
-
-const effectOf = (command: string): Effect => ({ kind: "run", command, unjudged: true });
 
 export const shellExec = (jobs: Jobs): Tool =>
   defineTool({
@@ -29,10 +27,10 @@ export const shellExec = (jobs: Jobs): Tool =>
       wait_s: waitSchema.optional().describe(`Make it a job after this many seconds, at most ${WAIT_S}.`),
     }),
     unavailable: () => jobs.sandbox.unavailable(),
-    effects: ({ command }) => [effectOf(command)],
+    effects: async ({ command }) => [await runEffect(command)],
     async run({ command, timeout_s, wait_s = WAIT_S }, call) {
       const due = performance.now() + Math.min(wait_s * 1000, MOST_WAIT_MS);
-      const program = { argv: ["bash", "-c", "--", command], effect: effectOf(command) };
+      const program = { argv: ["bash", "-c", "--", command], effect: await runEffect(command) };
       const job = await jobs.start(call, program, command, timeout_s);
       try {
         await call.saw({ what: "a command's output", label: job.record.label });
