@@ -1,7 +1,6 @@
 // Builds each tool around its mechanisms, and fills the registry.
 import { Broker } from "../egress/broker.ts";
 import { Egress } from "../egress/egress.ts";
-import { proxyFor } from "../home/proxy.ts";
 import { Models } from "../models/models.ts";
 import type { Core, Equipment } from "../operator/parts.ts";
 import { fetchThrough } from "../peers/http.ts";
@@ -48,7 +47,7 @@ export function equip(core: Core): Equipment & { stop(): Promise<void> } {
   };
   registry.set("models", [modelQuery(relay), modelChat(relay)]);
 
-  const egress = new Egress({ proxyFor });
+  const egress = new Egress();
   gate.onReview(() => egress.review());
   registry.set("web", [webFetch({ egress, secrets, hostSecrets: () => config.current.hostSecrets })]);
 

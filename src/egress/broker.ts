@@ -5,8 +5,9 @@ import { pipeline } from "node:stream/promises";
 import { type Acting, Denied } from "../trust/effects.ts";
 import type { Target } from "../trust/hosts.ts";
 import { type Connection, portOf } from "./connection.ts";
-import { type Egress, unreachable } from "./egress.ts";
+import type { Egress } from "./egress.ts";
 import { exchange } from "./request.ts";
+import { unreachable } from "./unreachable.ts";
 
 const MOST_CLIENTS = 1024;
 /** How long a client may be silent while no request is under way, and a host after the client has finished. */

@@ -7,8 +7,9 @@ import { type Acting, Denied, type Judgement } from "../trust/effects.ts";
 import { codeOf, Failure } from "../trust/errors.ts";
 import { reach, ruleFor } from "../trust/hosts.ts";
 import { type Connect, portOf } from "./connection.ts";
-import { type Egress, unreachable } from "./egress.ts";
+import type { Egress } from "./egress.ts";
 import { exchange } from "./request.ts";
+import { unreachable } from "./unreachable.ts";
 
 /** After decompression. */
 export const MOST_BYTES = 5 * 1024 * 1024;

@@ -3,12 +3,14 @@ import { once, setMaxListeners } from "node:events";
 import net from "node:net";
 import { networkInterfaces } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
+import { proxyFor } from "../home/proxy.ts";
 import { type Acting, Denied } from "../trust/effects.ts";
-import { codeOf, Failure, messageOf } from "../trust/errors.ts";
+import { Failure } from "../trust/errors.ts";
 import { isLoopback, isOwn, ruleFor } from "../trust/hosts.ts";
 import { type Connect, Connection, unbracketed } from "./connection.ts";
 import { type Dialled, dial } from "./dial.ts";
 import { dialProxy, tunnel } from "./operator-proxy.ts";
+import { unreachable } from "./unreachable.ts";
 
 /** For one pinned key, with its sub-grants. */
 const MOST_CONNECTIONS = 256;
@@ -16,32 +18,23 @@ const CONNECT_MS = 30_000;
 /** Behind a proxy the device's own resolver may never answer, and the proxy does not need it to. */
 const PROXIED_LOOKUP_MS = 1000;
 
-/** What the mechanism needs of the machine. */
-export interface Network {
-  proxyFor(url: URL): URL | undefined;
-  lookup?(name: string): Promise<string[]>;
-}
-
 export interface Opened extends Dialled {
   /** The socket leads to this proxy, which expects whole URLs. */
   forwarder?: URL;
 }
 
-const systemLookup = async (name: string): Promise<string[]> =>
-  (await dns.lookup(name, { all: true })).map(({ address }) => address);
+async function addressesOf(host: string): Promise<string[]> {
+  const name = unbracketed(host);
+  return net.isIP(name) ? [name] : (await dns.lookup(name, { all: true })).map(({ address }) => address);
+}
 
 const ownAddresses = (): string[] =>
   Object.values(networkInterfaces()).flatMap((entries = []) => entries.map(({ address }) => address));
 
 /** The one way out, for fetch and for commands. */
 export class Egress {
-  readonly #network: Network;
   readonly #connections = new Set<Connection>();
   readonly #shut = new Set<number>();
-
-  constructor(network: Network) {
-    this.#network = network;
-  }
 
   /** Puts a port of this machine out of every grant's reach, until the function that it returns is called. */
   shut(port: number): () => void {
@@ -92,8 +85,8 @@ export class Egress {
     const denied = (address?: string): boolean => call.peek({ ...effect, address }).denial !== undefined;
     // A lookup can carry data out, so the name comes first.
     if (denied()) await connection.judge();
-    const proxy = this.#network.proxyFor(new URL(`${scheme}//${effect.host}:${effect.port}`));
-    const lookup = this.#addressesOf(effect.host);
+    const proxy = proxyFor(new URL(`${scheme}//${effect.host}:${effect.port}`));
+    const lookup = addressesOf(effect.host);
     const addresses = await (proxy ? Promise.race([lookup.catch(() => []), sleep(PROXIED_LOOKUP_MS, [])]) : lookup);
     this.#refuseShut(effect, addresses);
     if (!proxy || addresses.some(isLoopback)) {
@@ -110,11 +103,6 @@ export class Egress {
     return { socket, judgement };
   }
 
-  async #addressesOf(host: string): Promise<string[]> {
-    const name = unbracketed(host);
-    return net.isIP(name) ? [name] : (this.#network.lookup ?? systemLookup)(name);
-  }
-
   #refuseShut({ host, port }: Connect, addresses: readonly string[]): void {
     if (!this.#shut.has(port)) return;
     // A name that only the proxy can resolve might lead back here.
@@ -122,29 +110,4 @@ export class Egress {
     const reason = `${ruleFor(host, port)} is a port that postern keeps for its operator.`;
     throw new Denied({ decision: "deny", layer: "scope", code: "port_shut", reason, next: "No grant opens that." });
   }
-}
-
-const CAUSES: Record<string, string> = {
-  ENOTFOUND: "no such name is known. Check its spelling.",
-  EAI_AGAIN: "the device's name server does not answer. The device may be offline.",
-  ECONNREFUSED: "nothing listens on that port. Check the port, and that the server runs.",
-  ECONNRESET: "it closed the connection early. Try again.",
-  ETIMEDOUT: "it does not answer. Try again later.",
-  ENETUNREACH: "the device has no route to it. The device may be offline.",
-  EHOSTUNREACH: "the device has no route to it. The host may be off.",
-  ERR_SSL_WRONG_VERSION_NUMBER: "it does not speak TLS on that port. Try http:// instead.",
-  ERR_TLS_CERT_ALTNAME_INVALID: "its certificate is for another name.",
-  CERT_HAS_EXPIRED: "its certificate has expired, or the device's clock is wrong.",
-  CERT_NOT_YET_VALID: "its certificate is not valid yet, so the device's clock is probably wrong.",
-};
-
-/** A network error in words that a caller can act on. None of them comes from the server. */
-export function unreachable({ host, port }: Connect, error: unknown): Denied | Failure {
-  if (error instanceof Denied || error instanceof Failure) return error;
-  const code = String(codeOf(error));
-  const unknownSigner = /SELF_SIGNED|UNABLE_TO_(GET|VERIFY)/.test(code);
-  const cause = unknownSigner
-    ? "its certificate is not from an authority that the device trusts. The operator can add one with NODE_EXTRA_CA_CERTS."
-    : (CAUSES[code] ?? (code.startsWith("HPE_") ? "its answer is not HTTP." : `${messageOf(error)}.`));
-  return new Failure("host_unreachable", `Cannot reach ${ruleFor(host, port)}: ${cause}`);
 }
