@@ -8,6 +8,7 @@ import { EditorFile, runsBridge, syntaxOf } from "../peers/editor-file.ts";
 import { EDITORS, type Editor } from "../peers/editors.ts";
 import { remoteNamed } from "../peers/remote.ts";
 import { usage } from "../trust/errors.ts";
+import { hasAddress } from "../trust/route.ts";
 import { nearest, quoted } from "../trust/text.ts";
 import { command, home, operate, print, warn } from "./common.ts";
 import { grantFlagsOf, powersLines, withGrantFlags } from "./grant-flags.ts";
@@ -64,7 +65,7 @@ function narrowingArguments(peer: string, flags: GrantFlags): string[] {
 
 /** Someone who has paired and gives no flags has most likely forgotten --peer. */
 function refuseLikelySlip(id: string): void {
-  const callable = peerNames(home()).filter((name) => readPeer(home(), name).url);
+  const callable = peerNames(home()).filter((name) => hasAddress(readPeer(home(), name)));
   if (callable.length === 0 || fs.existsSync(homeOfEditor(id).dir)) return;
   throw usage(
     `Did you mean: postern connect ${id} --peer ${callable.slice(0, 20).join("|")}\n` +
@@ -84,7 +85,7 @@ async function admit(id: string, flags: GrantFlags): Promise<void> {
       fs.rmSync(own.dir, { recursive: true });
     throw error;
   });
-  new Pins(own, key).save({ name: THIS_DEVICE, key: loadIdentity(home()).jwk, url });
+  new Pins(own, loadIdentity(own)).save({ name: THIS_DEVICE, key: loadIdentity(home()).jwk, url });
   print(`${id} has a key of its own, and holds:`, ...powersLines(powers));
   for (const warning of warnings) warn(`Warning: ${warning}`);
   warn(OWN_SHELL);

@@ -34,7 +34,7 @@ const variable = (value: string, before: object = {}): object => ({ ...before, .
 /** The flags that can narrow a grant. `folder` reads a path: one on a peer is not resolved here. */
 export const withNarrowingFlags = (command: Command, folder: (typed: string) => string = String): Command =>
   command
-    .option("--role <role>", "reader, coder, maintainer, approver, or one from the config")
+    .option("--role <role>", "reader, coder, maintainer, approver, carried, or one from the config")
     .option("--tools <list>", "tool names, which may end in *", commaList)
     .option("--read <dir>", "a readable folder (repeatable)", (dir, before?: string[]) => repeated(folder(dir), before))
     .option("--write <dir>", "a writable folder (repeatable)", (dir, before?: string[]) =>
@@ -85,7 +85,8 @@ export const grantFlagsOf = (options: GrantFlags): GrantFlags =>
   Object.fromEntries(KEYS.filter((key) => options[key] !== undefined).map((key) => [key, options[key]]));
 
 export function powersLines(powers: Partial<Powers>): string[] {
-  const rows = Object.entries(powers).map(([key, value]) => {
+  const given = Object.entries(powers).filter(([, value]) => value !== undefined);
+  const rows = given.map(([key, value]) => {
     if (key === "expires") return [key, new Date(Number(value)).toISOString()];
     if (typeof value !== "object") return [key, String(value ?? "")];
     return [key, (Array.isArray(value) ? value : Object.entries(value).map((entry) => entry.join("="))).join(", ")];

@@ -8,7 +8,10 @@ import { setHome, warn } from "./common.ts";
 import { connectCommand } from "./connect.ts";
 import { explainCommands } from "./explain.ts";
 import { identityCommands } from "./identity.ts";
+import { inviteCommand } from "./invite.ts";
+import { joinCommand } from "./join.ts";
 import { journalCommands } from "./journal.ts";
+import { keyCommands } from "./key.ts";
 import { peerCommands } from "./peers.ts";
 import { postureCommands } from "./posture.ts";
 import { secretCommands } from "./secrets.ts";
@@ -23,9 +26,12 @@ const GROUPS = [
   identityCommands,
   serveCommand,
   serviceCommands,
+  inviteCommand,
+  joinCommand,
   peerCommands,
   connectCommand,
   tokenCommands,
+  keyCommands,
   callCommands,
   sendCommand,
   askCommand,

@@ -27,8 +27,13 @@ export function peerCommands(program: Command): void {
     .requiredOption("--key <file>", "the peer's `postern id`, or - for stdin")
     .option("--url <url>", "where the peer serves, if this device will call it")
     .action(async (name: string, options: { key: string; url?: string }) => {
-      const { kid, url } = await operate("peerAdd", { name, key: await readKeyFile(options.key), url: options.url });
-      const next = url ? `postern call ${name} whoami` : `postern grant ${name} --role reader --read DIR`;
+      const { kid, addresses } = await operate("peerAdd", {
+        name,
+        key: await readKeyFile(options.key),
+        url: options.url,
+      });
+      const next =
+        addresses.length > 0 ? `postern call ${name} whoami` : `postern grant ${name} --role reader --read DIR`;
       print(`Pinned ${name} as ${kid}.`, `Next: ${next}`);
     });
 
@@ -37,25 +42,28 @@ export function peerCommands(program: Command): void {
     .action(async (options) =>
       show(options, await operate("peerList", {}), (peers) =>
         peers.length === 0
-          ? ["No peer is pinned. Pin one with: postern peer add NAME --key FILE"]
+          ? ["No peer is pinned. Pair with one: postern invite NAME --role reader --read DIR"]
           : table([
-              ["NAME", "KEY", "GRANT", "ADDRESS"],
-              ...peers.map(({ name, kid, grant, expired, url }) => [
+              ["NAME", "FINGERPRINT", "GRANT", "ADDRESS"],
+              ...peers.map(({ name, kid, grant, expired, addresses }) => [
                 name,
                 kid,
                 expired ? "expired" : (grant?.mode ?? "none"),
-                url ?? "",
+                addresses.join(", "),
               ]),
             ]),
       ),
     );
 
-  command(peer, "remove <name>", "Forget a peer and its grant.", "postern peer remove laptop").action(
-    async (name: string) => {
-      await operate("peerRemove", { name });
-      print(`Removed ${name}.`);
-    },
-  );
+  command(
+    peer,
+    "remove <name>",
+    "Forget a peer and its grant, or withdraw its invitation.",
+    "postern peer remove laptop",
+  ).action(async (name: string) => {
+    await operate("peerRemove", { name });
+    print(`Removed ${name}.`);
+  });
 
   withGrantFlags(
     command(

@@ -26,7 +26,7 @@ export function serveCommand(program: Command): void {
         `key ${parts.identity.jwk.kid}`,
         admitted > 0
           ? `Peers with a grant: ${admitted}. Watch them with: postern journal --follow`
-          : "Nobody is admitted yet. Next: postern peer add laptop --key laptop.jwk",
+          : "Nobody is admitted yet. Next: postern invite laptop --role reader --read DIR",
       );
       await stopping;
       await stop();

@@ -4,6 +4,7 @@ import { loadIdentity } from "../home/home.ts";
 import { readPeer } from "../home/pins.ts";
 import { subgrantAt } from "../peers/narrow.ts";
 import { checkedJwk } from "../trust/keys.ts";
+import { routeOf } from "../trust/route.ts";
 import { command, home, print, warn } from "./common.ts";
 import { grantFlagsOf, withNarrowingFlags } from "./grant-flags.ts";
 import { readKeyFile } from "./peers.ts";
@@ -23,7 +24,7 @@ export function subgrantCommand(program: Command): void {
       const peer = readPeer(home(), name);
       const subject = checkedJwk(await readKeyFile(options.key));
       const subgrant = subgrantAt(loadIdentity(home()), peer, subject, parseNarrowing(grantFlagsOf(options)));
-      print(JSON.stringify({ ...peer.key, url: peer.url, subgrant }));
+      print(JSON.stringify({ ...peer.key, ...routeOf(peer), subgrant }));
       warn(`Its holder saves this as FILE, and runs: postern peer add ${name} --key FILE`);
     });
 }

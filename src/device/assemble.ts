@@ -11,8 +11,10 @@ import { ConfigFile } from "../home/config.ts";
 import { realPath } from "../home/files.ts";
 import type { GrantFlags } from "../home/grant-flags.ts";
 import { type Home, loadIdentity } from "../home/home.ts";
+import { Invitations } from "../home/invitations.ts";
 import { Pins } from "../home/pins.ts";
 import { Secrets } from "../home/secrets.ts";
+import { ownKeys } from "../home/successions.ts";
 import { Tokens } from "../home/tokens.ts";
 import { Journal } from "../journal/journal.ts";
 import { actions as grants } from "../operator/grants.ts";
@@ -43,10 +45,19 @@ export function assemble(home: Home): Device {
   const config = new ConfigFile(home);
   const clock = new Clock();
   const secrets = new Secrets(home);
-  const pins = new Pins(home, identity.jwk);
-  const tokens = new Tokens(home, identity.jwk);
+  const pins = new Pins(home, identity);
+  const tokens = new Tokens(home, identity);
+  const invitations = new Invitations(home, clock);
   const postures = new Postures(home);
-  const journal = new Journal({ home, identity, clock, secrets, cap: () => config.current.journal.maxMiB * 2 ** 20 });
+  const former = ownKeys(home, identity.jwk)[1]?.x;
+  const journal = new Journal({
+    home,
+    identity,
+    former,
+    clock,
+    secrets,
+    cap: () => config.current.journal.maxMiB * 2 ** 20,
+  });
   const grantOf = (root: string): Powers | undefined =>
     root === OPERATOR.root ? OPERATOR_POWERS : (pins.powers(root) ?? tokens.powers(root));
   const [switches, rates, usage] = [new Switches(home), new Rates(home), new Usage(home)];
@@ -59,7 +70,7 @@ export function assemble(home: Home): Device {
   };
   const gate = new Gate(home, world, journal);
 
-  const core = { home, identity, config, clock, secrets, pins, tokens, postures, journal, gate };
+  const core = { home, identity, config, clock, secrets, pins, tokens, invitations, postures, journal, gate };
   const { stop, ...equipment } = equip(core);
   const device: Device = {
     ...core,

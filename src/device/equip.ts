@@ -15,6 +15,7 @@ import { fileRead } from "../tools/file-read.ts";
 import { fileResource, fileResources } from "../tools/file-resources.ts";
 import { fileSearch } from "../tools/file-search.ts";
 import { fileWrite } from "../tools/file-write.ts";
+import { hubLink } from "../tools/hub-link.ts";
 import { jobCancel } from "../tools/job-cancel.ts";
 import { jobRead } from "../tools/job-read.ts";
 import { modelChat } from "../tools/model-chat.ts";
@@ -28,6 +29,8 @@ export function equip(core: Core): Equipment & { stop(): Promise<void> } {
   const { home, clock, gate, config, secrets } = core;
   const { registry } = gate;
   registry.set("gate", [whoami(gate), toolSearch(gate), toolCall, approvalList(gate), approvalAnswer(gate)]);
+
+  registry.set("hub", [hubLink]);
 
   const workspace = new Workspace(home.state("backups"));
   const fileTools = [fileRead, fileWrite, fileEdit, fileList, fileSearch, fileResource, fileResources];

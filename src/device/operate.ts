@@ -1,4 +1,4 @@
-import { askService } from "../doors/control.ts";
+import { askService } from "../home/control.ts";
 import { type Home, loadIdentity } from "../home/home.ts";
 import { lockOrConnect } from "../home/lock.ts";
 import { type ActionName, type InputOf, type OutputOf, perform } from "../operator/actions.ts";

@@ -1,8 +1,5 @@
 // Starts, reloads and stops the service.
-import { once } from "node:events";
-import type { Server } from "node:http";
 import { serveControl } from "../doors/control.ts";
-import { listen } from "../doors/listen.ts";
 import type { Home } from "../home/home.ts";
 import { lockOrConnect } from "../home/lock.ts";
 import { log } from "../home/log.ts";
@@ -10,6 +7,7 @@ import type { Parts } from "../operator/parts.ts";
 import { Failure, messageOf } from "../trust/errors.ts";
 import { VERSION } from "../trust/version.ts";
 import { assemble, type Device } from "./assemble.ts";
+import { openNetwork } from "./network.ts";
 
 const DRAIN_MS = 5000;
 /** How often the config is looked at, and running work is checked for an expired grant, when no call prompts it. */
@@ -45,7 +43,7 @@ export async function startService(home: Home, flags: { host?: string; port?: nu
     device = parts;
     const stopping = new AbortController();
     parts.stopping = stopping.signal;
-    const server = await listen(parts, { ...parts.config.current.listen, ...flags });
+    const closeNetwork = await openNetwork(parts, { ...flags });
     holder.lock.serve((socket) => serveControl(parts, socket));
     parts.journal.note({ kind: "service", event: "start", detail: { version: VERSION, url: parts.url } });
     void parts.sandbox.unavailable().then((fault) => fault && log("warn", `There is no shell_exec. ${fault}`));
@@ -55,7 +53,7 @@ export async function startService(home: Home, flags: { host?: string; port?: nu
       async stop() {
         clearInterval(watching);
         stopping.abort();
-        await drain(server);
+        await closeNetwork(DRAIN_MS);
         parts.journal.note({ kind: "service", event: "stop" });
         await close();
       },
@@ -66,12 +64,13 @@ export async function startService(home: Home, flags: { host?: string; port?: nu
   }
 }
 
-function watch({ config, gate, journal }: Parts): NodeJS.Timeout {
+function watch({ config, gate, journal, network }: Parts): NodeJS.Timeout {
   const review = (): void => void gate.review().catch((error) => log("error", messageOf(error)));
   config.onChange = () => {
     if (config.fault) log("warn", `The last good config stays in force. ${config.fault}`);
     else log("info", "Reloaded the config.");
     journal.note({ kind: "service", event: config.fault ? "config refused" : "config reloaded" });
+    void network?.update();
     review();
   };
   return setInterval(() => {
@@ -79,11 +78,4 @@ function watch({ config, gate, journal }: Parts): NodeJS.Timeout {
     gate.approvals.expire();
     review();
   }, REVIEW_MS);
-}
-
-async function drain(server: Server): Promise<void> {
-  const sweep = setInterval(() => server.closeIdleConnections(), 20);
-  await once(server.close(), "close", { signal: AbortSignal.timeout(DRAIN_MS) }).catch(() => {});
-  clearInterval(sweep);
-  server.closeAllConnections();
 }

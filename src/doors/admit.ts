@@ -1,5 +1,6 @@
 // Who is calling? Verifies each message, and signs its answer.
 import type { Context } from "hono";
+import { ownKeys } from "../home/successions.ts";
 import type { Parts } from "../operator/parts.ts";
 import { Failure } from "../trust/errors.ts";
 import { parseJson } from "../trust/json.ts";
@@ -31,7 +32,7 @@ export class Admission {
     private readonly parts: Parts,
     private readonly freshness: Freshness,
   ) {
-    this.#signers = new Signers(parts.pins, parts.identity.jwk);
+    this.#signers = new Signers(parts.pins, () => ownKeys(parts.home, parts.identity.jwk));
   }
 
   /** The route handler that puts a door behind admission. */

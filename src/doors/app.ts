@@ -7,9 +7,11 @@ import { codeOf } from "../trust/errors.ts";
 import { Admission, type Door } from "./admit.ts";
 import { HOW_TO_GET_IN, signedCard } from "./card.ts";
 import { Freshness } from "./freshness.ts";
+import type { Hub } from "./hub.ts";
 import { chatDoor, modelsDoor } from "./openai.ts";
+import { pairingRoutes } from "./pairing.ts";
 import { ownHostOnly, smallBodyOnly } from "./perimeter.ts";
-import { problem } from "./problem.ts";
+import { HUB_OFFLINE, problem } from "./problem.ts";
 
 /** A door whose SDK is loaded by the first request, so that a device pays only for those that it uses. */
 function onFirstUse(open: () => Promise<Door>): Door {
@@ -20,17 +22,17 @@ function onFirstUse(open: () => Promise<Door>): Door {
   };
 }
 
-export function createApp(parts: Parts, tls: boolean): Hono {
+export function createApp(parts: Parts, openHub: () => Promise<Hub>): Hono {
   const { config, identity } = parts;
   const freshness = new Freshness();
   const admission = new Admission(parts, freshness);
 
-  let signed: { of: unknown; card: object } | undefined;
+  let signed: { of: string; card: object } | undefined;
   const card = (): object => {
     config.refresh();
     const { name = os.hostname(), publicUrl = parts.url ?? "" } = config.current;
-    if (signed?.of !== config.current)
-      signed = { of: config.current, card: signedCard(identity, name, publicUrl.replace(/\/+$/, "")) };
+    const of = `${identity.jwk.kid} ${publicUrl} ${name}`;
+    if (signed?.of !== of) signed = { of, card: signedCard(identity, name, publicUrl.replace(/\/+$/, "")) };
     return signed.card;
   };
 
@@ -40,7 +42,7 @@ export function createApp(parts: Parts, tls: boolean): Hono {
     if (!c.res.headers.has("postern-epoch")) c.res.headers.set("postern-epoch", freshness.epoch);
   });
   app.use(
-    ownHostOnly(tls, () => config.current.publicUrl),
+    ownHostOnly(() => config.current.publicUrl),
     smallBodyOnly,
   );
 
@@ -57,6 +59,14 @@ export function createApp(parts: Parts, tls: boolean): Hono {
   app.post("/a2a", admission.guard(onFirstUse(async () => (await import("./a2a.ts")).a2aDoor(parts, card))));
   app.post("/v1/chat/completions", admission.guard(chatDoor(parts)));
   app.get("/v1/models", admission.guard(modelsDoor(parts)));
+
+  app.route("/", pairingRoutes(parts));
+  app.post(
+    "/hub/link",
+    admission.guard(async (admitted) => (await openHub()).link(admitted)),
+  );
+  // Once any device has asked for a link, the hub itself takes these.
+  app.get("/hub/to/:kid", () => problem(503, "hub_offline", HUB_OFFLINE));
 
   const notFound = (): Response =>
     problem(404, "not_found", "There is nothing here for that method. GET / says what there is.");

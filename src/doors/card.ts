@@ -7,8 +7,9 @@ import { VERSION } from "../trust/version.ts";
 export const HOW_TO_GET_IN =
   "This is postern, a guarded door into a device, with MCP at /mcp, A2A at /a2a and a model relay at /v1. " +
   `Every message must be signed (RFC 9421, Ed25519, tag "${SIGNATURE_TAG}") by a key that the operator has pinned. ` +
-  "To be let in, give the operator what `postern id` prints, for `postern peer add` and `postern grant`. " +
-  "Then pin this device (its key is at /.well-known/jwks.json), and `postern mcp PEER` signs for an MCP client.";
+  "To be let in, have the operator run `postern invite`, and give what it prints to `postern join`. " +
+  "Or swap keys by hand, with `postern id`, `postern peer add` and `postern grant`. " +
+  "This device's key is at /.well-known/jwks.json, and `postern mcp PEER` signs for an MCP client.";
 
 const base64url = (text: string): string => Buffer.from(text).toString("base64url");
 

@@ -3,7 +3,7 @@ import type { Socket } from "node:net";
 import { createInterface } from "node:readline";
 import { perform } from "../operator/actions.ts";
 import type { Parts } from "../operator/parts.ts";
-import { codeOf, Failure, messageOf } from "../trust/errors.ts";
+import { codeOf, type Failure, messageOf } from "../trust/errors.ts";
 
 export function serveControl(parts: Parts, socket: Socket): void {
   const gone = new AbortController();
@@ -22,25 +22,4 @@ export function serveControl(parts: Parts, socket: Socket): void {
       }
       socket.end();
     });
-}
-
-/** The other end. */
-export async function askService(
-  socket: Socket,
-  action: string,
-  input: unknown,
-  onEvent: (event: unknown) => void,
-): Promise<unknown> {
-  socket.write(`${JSON.stringify({ action, input })}\n`);
-  try {
-    for await (const line of createInterface(socket)) {
-      const message = JSON.parse(line);
-      if (message.failure) throw new Failure(message.failure.code, message.failure.message, message.failure.exit);
-      if (!("event" in message)) return message.output;
-      onEvent(message.event);
-    }
-  } finally {
-    socket.destroy();
-  }
-  throw new Failure("service_gone", "The service stopped before it answered. Run the command again.");
 }

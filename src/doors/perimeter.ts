@@ -8,7 +8,7 @@ import { problem } from "./problem.ts";
 const hostnameOf = (url: string): string | undefined => (URL.canParse(url) ? new URL(url).hostname : undefined);
 
 /** A web page can make a browser call loopback, by another name or from its own origin. Both are refused. */
-export function ownHostOnly(tls: boolean, publicUrl: () => string | undefined): MiddlewareHandler {
+export function ownHostOnly(publicUrl: () => string | undefined): MiddlewareHandler {
   const isOwn = (url: string): boolean => {
     const name = hostnameOf(url);
     return name !== undefined && (isLoopback(name) || name === hostnameOf(publicUrl() ?? ""));
@@ -17,6 +17,7 @@ export function ownHostOnly(tls: boolean, publicUrl: () => string | undefined): 
   return async (c, next) => {
     const [host = "", origin] = [c.req.header("host"), c.req.header("origin")];
     const advice = 'Use a loopback address, or have the operator set "publicUrl".';
+    const tls = c.env?.incoming?.socket.encrypted;
     if (!tls && host !== lastOwn) {
       if (!isOwn(`http://${host}`))
         return problem(403, "host_foreign", `The Host header does not name this device. ${advice}`);

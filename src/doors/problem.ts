@@ -6,3 +6,5 @@ export const problem = (status: number, code: string, detail: string, headers: R
     status,
     headers: { "content-type": "application/problem+json", ...headers },
   });
+
+export const HUB_OFFLINE = "the device is offline: it has no link to the hub";

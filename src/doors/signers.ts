@@ -1,5 +1,5 @@
 import type { KeyObject } from "node:crypto";
-import type { Pins } from "../home/pins.ts";
+import { type Pins, rootOf } from "../home/pins.ts";
 import { Failure } from "../trust/errors.ts";
 import { type PublicJwk, publicKeyOf } from "../trust/keys.ts";
 import type { Caller } from "../trust/scope.ts";
@@ -27,36 +27,38 @@ export class Signers {
 
   constructor(
     private readonly pins: Pins,
-    private readonly device: PublicJwk,
+    /** The device's key and those before it, since a sub-grant names the one that its signer knew. */
+    private readonly deviceKeys: () => PublicJwk[],
   ) {}
 
   of(keyid: string, subgrant: string | undefined): Signer {
     if (subgrant === undefined) {
-      const { name, jwk, key } = this.#pinned(keyid);
-      return { caller: { name, root: keyid, id: keyid, narrowed: [] }, key, x: jwk.x };
+      const { name, root, jwk, key } = this.#pinned(keyid);
+      const rotatedTo = keyid === root ? undefined : keyid;
+      return { caller: { name, root, id: root, rotatedTo, narrowed: [] }, key, x: jwk.x };
     }
     const { chain, keys, key } = this.#verified.get(subgrant) ?? this.#verify(subgrant);
-    const { name } = this.#pinned(chain.root);
+    const { name, root } = this.#pinned(chain.root);
     const holder = keys.at(-1);
     if (holder?.kid !== keyid)
       throw new Failure("key_unknown", "The sub-grant is for another key than the one that signed.");
-    const id = [chain.root, ...keys.map(({ kid }) => kid)].join(">");
+    const id = [root, ...keys.map(({ kid }) => kid)].join(">");
     return {
-      caller: { name, root: chain.root, id, narrowed: chain.links.map(({ powers }) => powers) },
+      caller: { name, root, id, narrowed: chain.links.map(({ powers }) => powers) },
       key,
       x: holder.x,
     };
   }
 
-  #pinned(kid: string): { name: string; jwk: PublicJwk; key: KeyObject } {
+  #pinned(kid: string): { name: string; root: string; jwk: PublicJwk; key: KeyObject } {
     const [peer, key] = [this.pins.withKid(kid), this.pins.publicKey(kid)];
     if (!peer || !key) throw new Failure("key_unknown", "Your key is not pinned on this device.");
-    return { name: peer.name, jwk: peer.key, key };
+    return { name: peer.name, root: rootOf(peer), jwk: peer.key, key };
   }
 
   #verify(subgrant: string): Verified {
     const chain = decodeChain(subgrant);
-    const keys = verifyChain(chain, this.#pinned(chain.root).jwk, this.device.kid);
+    const keys = verifyChain(chain, this.#pinned(chain.root).jwk, this.deviceKeys());
     const verified = { chain, keys, key: publicKeyOf(keys.at(-1) as PublicJwk) };
     if (this.#verified.size >= MOST_CHAINS_REMEMBERED) this.#verified.delete(this.#verified.keys().next().value ?? "");
     this.#verified.set(subgrant, verified);

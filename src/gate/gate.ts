@@ -131,7 +131,7 @@ export class Gate implements Gatehouse {
         id,
         parent: parent?.id,
         caller: caller.name,
-        keys: caller.id,
+        keys: caller.rotatedTo ?? caller.id,
         tool: hearing.name,
         arguments: sha256(JSON.stringify(given ?? {})),
         effects: facts,

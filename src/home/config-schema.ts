@@ -1,6 +1,7 @@
 import * as z from "zod";
 import { RISKS } from "../trust/effects.ts";
 import { compartmentSchema, LEVELS } from "../trust/labels.ts";
+import { MOST_HUBS } from "../trust/route.ts";
 import { duration, flagsSchema, hostRule, toolPattern } from "./grant-flags.ts";
 
 export const httpUrl = z.url({ protocol: /^https?$/, error: "expected a URL that starts with http:// or https://" });
@@ -11,7 +12,11 @@ const compartments = z.array(compartmentSchema).default([]);
 const listen = z.strictObject({
   host: z.string().min(1).default("127.0.0.1"),
   port: z.int().min(0).max(65535).default(7717),
-  tls: z.strictObject({ cert: z.string(), key: z.string() }).optional(),
+  tls: z
+    .union([z.literal("pinned"), z.strictObject({ cert: z.string(), key: z.string() })], {
+      error: 'expected "pinned", or { "cert": FILE, "key": FILE }',
+    })
+    .optional(),
 });
 
 const rateLimit = z.strictObject({
@@ -75,6 +80,7 @@ export const configSchema = z.strictObject({
   name: z.string().min(1).optional(),
   listen: listen.prefault({}),
   publicUrl: httpUrl.optional(),
+  hubs: z.array(z.string()).max(MOST_HUBS).default([]),
   policy: policy.prefault({}),
   journal: z.strictObject({ maxMiB: z.number().min(1).default(256) }).prefault({}),
   labels: z.array(labelRule).default([]),

@@ -1,26 +1,38 @@
 import type { KeyObject } from "node:crypto";
 import * as z from "zod";
 import { messageOf, usage } from "../trust/errors.ts";
-import { type Grant, grantHolds, grantSchema, type Powers } from "../trust/grant.ts";
-import { jwkOf, type PublicJwk, publicKeyOf } from "../trust/keys.ts";
+import { type Grant, grantSchema, type Powers } from "../trust/grant.ts";
+import { type Identity, jwkOf, type PublicJwk, publicKeyOf } from "../trust/keys.ts";
+import { type Route, routeSchema } from "../trust/route.ts";
+import { keysAfter, MOST_SUCCESSIONS, type Succession } from "../trust/succession.ts";
 import { namesIn, removeFile } from "./files.ts";
 import { checkedName, type Home } from "./home.ts";
 import { log } from "./log.ts";
 import { readStored, writeStored } from "./stored.ts";
+import { isOwnGrant } from "./successions.ts";
 
 /** Another device's key, pinned under a name. */
-export interface Peer {
+export interface Peer extends Route {
   name: string;
   key: PublicJwk;
-  url?: string;
+  /** The ids of the keys that it had before, starting with the one that was first pinned. */
+  former?: string[];
+  /** The hash of the ticket with which it comes through this device's hubs. */
+  ticketHash?: string;
   grant?: Grant;
   /** What admits this device there, if its own key is not pinned. */
   subgrant?: string;
 }
 
-const peerSchema = z.object({
+/** What a peer's grant, posture and limits belong to. It stays when the peer rotates its key. */
+export const rootOf = ({ key, former }: Peer): string => former?.[0] ?? key.kid;
+
+const idsOf = ({ key, former = [] }: Peer): string[] => [...former, key.kid];
+
+const peerSchema = routeSchema.extend({
   key: z.object({ x: z.string().length(43) }).transform(({ x }) => jwkOf(x)),
-  url: z.string().optional(),
+  former: z.array(z.string()).optional(),
+  ticketHash: z.string().optional(),
   subgrant: z.string().optional(),
   grant: grantSchema.optional(),
 });
@@ -47,16 +59,16 @@ interface Pin {
 /** The pinned peers, as the holder of the home's lock sees and changes them. */
 export class Pins {
   readonly #home: Home;
-  readonly #device: PublicJwk;
+  readonly #device: Identity;
+  /** By each peer's present key, and by those before it. */
   readonly #byKid = new Map<string, Pin>();
 
-  constructor(home: Home, device: PublicJwk) {
+  constructor(home: Home, device: Identity) {
     this.#home = home;
     this.#device = device;
     for (const name of peerNames(home)) {
       try {
-        const peer = readPeer(home, name);
-        this.#byKid.set(peer.key.kid, { peer });
+        this.#index(readPeer(home, name));
       } catch (error) {
         log("warn", `The peer ${name} is not admitted. ${messageOf(error)}`);
       }
@@ -64,7 +76,7 @@ export class Pins {
   }
 
   all(): Peer[] {
-    return [...this.#byKid.values()].map(({ peer }) => peer).sort((a, b) => a.name.localeCompare(b.name));
+    return [...new Set(this.#byKid.values())].map(({ peer }) => peer).sort((a, b) => a.name.localeCompare(b.name));
   }
 
   find(name: string): Peer | undefined {
@@ -77,8 +89,34 @@ export class Pins {
     return this.find(name) ?? readPeer(this.#home, name);
   }
 
+  /** The peer whose present key this is. */
   withKid(kid: string): Peer | undefined {
+    const peer = this.withId(kid);
+    return peer?.key.kid === kid ? peer : undefined;
+  }
+
+  /** The peer that has this key, or had it. */
+  withId(kid: string): Peer | undefined {
     return this.#byKid.get(kid)?.peer;
+  }
+
+  /** The peer that these successions claim to be about. */
+  inLine(successions: Succession[]): Peer | undefined {
+    const keys = successions.flatMap(({ from, to }) => [from, to]);
+    return keys.map((x) => this.withId(jwkOf(x).kid)).find(Boolean);
+  }
+
+  /** Pins the newest key that a peer's present one has signed for. Returns the peer if that changed it. */
+  follow(successions: Succession[]): Peer | undefined {
+    const peer = this.inLine(successions);
+    const keys = peer ? keysAfter(peer.key, successions) : [];
+    const key = keys.at(-1);
+    // Moving onto a known key would merge two callers, or bring a retired key back.
+    if (!peer || !key || keys.some(({ kid }) => this.withId(kid) || kid === this.#device.jwk.kid)) return undefined;
+    const former = [...(peer.former ?? []), ...[peer.key, ...keys.slice(0, -1)].map(({ kid }) => kid)];
+    const moved = { ...peer, key, former: [rootOf(peer), ...former.slice(1).slice(-MOST_SUCCESSIONS)] };
+    this.save(moved);
+    return moved;
   }
 
   publicKey(kid: string): KeyObject | undefined {
@@ -91,7 +129,7 @@ export class Pins {
   powers(kid: string): Powers | undefined {
     const pin = this.#byKid.get(kid);
     if (!pin?.peer.grant) return undefined;
-    pin.grantHolds ??= grantHolds(this.#device, kid, pin.peer.grant);
+    pin.grantHolds ??= isOwnGrant(this.#home, this.#device.jwk, rootOf(pin.peer), pin.peer.grant);
     return pin.grantHolds ? pin.peer.grant.powers : undefined;
   }
 
@@ -99,7 +137,7 @@ export class Pins {
     const { name, ...stored } = peer;
     writeStored(fileOf(this.#home, name), stored);
     this.#forget(name);
-    this.#byKid.set(peer.key.kid, { peer });
+    this.#index(peer);
   }
 
   remove(name: string): void {
@@ -107,7 +145,13 @@ export class Pins {
     this.#forget(name);
   }
 
+  #index(peer: Peer): void {
+    const pin = { peer };
+    for (const kid of idsOf(peer)) this.#byKid.set(kid, pin);
+  }
+
   #forget(name: string): void {
-    this.#byKid.delete(this.find(name)?.key.kid ?? "");
+    const peer = this.find(name);
+    for (const kid of peer ? idsOf(peer) : []) this.#byKid.delete(kid);
   }
 }

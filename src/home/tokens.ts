@@ -1,11 +1,12 @@
 import * as z from "zod";
 import { messageOf, usage } from "../trust/errors.ts";
-import { type Grant, grantHolds, grantSchema, type Powers } from "../trust/grant.ts";
-import { type PublicJwk, randomToken, sha256 } from "../trust/keys.ts";
+import { type Grant, grantSchema, type Powers } from "../trust/grant.ts";
+import { type Identity, randomToken, sha256 } from "../trust/keys.ts";
 import { namesIn, removeFile } from "./files.ts";
 import { checkedName, type Home } from "./home.ts";
 import { log } from "./log.ts";
 import { readStored, writeStored } from "./stored.ts";
+import { isOwnGrant } from "./successions.ts";
 
 /** Tells a token from the placeholder that a client sends as its API key, and lets secret scanners find one. */
 export const TOKEN_PREFIX = "postern_";
@@ -32,7 +33,7 @@ export class Tokens {
 
   constructor(
     private readonly home: Home,
-    private readonly device: PublicJwk,
+    private readonly device: Identity,
   ) {
     for (const name of namesIn(home.config("tokens")).flatMap((file) => /^([^.].*)\.json$/.exec(file)?.[1] ?? [])) {
       try {
@@ -60,7 +61,7 @@ export class Tokens {
   powers(root: string): Powers | undefined {
     const held = this.#byRoot.get(root);
     if (!held?.token.grant) return undefined;
-    held.grantHolds ??= grantHolds(this.device, root, held.token.grant);
+    held.grantHolds ??= isOwnGrant(this.home, this.device.jwk, root, held.token.grant);
     return held.grantHolds ? held.token.grant.powers : undefined;
   }
 

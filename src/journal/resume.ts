@@ -1,6 +1,5 @@
 // Finds where the chain goes on. It reads back no further than the last checkpoint, and changes nothing.
 import { messageOf } from "../trust/errors.ts";
-import type { PublicJwk } from "../trust/keys.ts";
 import { type Anchor, checkpointHolds, headHolds, MOST_UNSIGNED, markOf, readHead, signedSeq } from "./checkpoint.ts";
 import { blocksBefore, filesOf, type Line, linesIn, numberOf } from "./lines.ts";
 import { type Entry, EVENTS, follows, GENESIS, type JournalRecord, type Link, parseRecord } from "./record.ts";
@@ -32,9 +31,9 @@ const START: Anchor = { ...GENESIS, time: new Date(0).toISOString(), first: 1 };
 
 const notice = (event: string, detail?: Record<string, unknown>): Entry => ({ kind: "service", event, detail });
 
-const isOwnCheckpoint = (record: JournalRecord, { text }: Line, { x }: PublicJwk): boolean =>
+const isOwnCheckpoint = (record: JournalRecord, { text }: Line, keys: string[]): boolean =>
   record.kind === "checkpoint" &&
-  record.key === x &&
+  keys.includes(record.key) &&
   checkpointHolds(record) &&
   signedSeq(record) === record.seq &&
   follows({ hash: record.upTo }, text);
@@ -43,7 +42,7 @@ const isOwnCheckpoint = (record: JournalRecord, { text }: Line, { x }: PublicJwk
 function lookBack(
   folder: string,
   head: Anchor | undefined,
-  key: PublicJwk,
+  keys: string[],
 ): { anchor?: Anchor; at?: Line; tail: Line[] } {
   const tail: Line[] = [];
   for (const block of blocksBefore(folder)) {
@@ -53,7 +52,7 @@ function lookBack(
         return { anchor: head, at: record.hash === head.hash ? line : undefined, tail };
       }
       // A crash can leave the head a checkpoint behind.
-      if (record?.kind === "checkpoint" && isOwnCheckpoint(record, line, key))
+      if (record?.kind === "checkpoint" && isOwnCheckpoint(record, line, keys))
         return { anchor: record, at: line, tail };
       if (tail.unshift(line) >= MOST_LINES_BACK) return { anchor: head, tail };
     }
@@ -61,11 +60,12 @@ function lookBack(
   return { anchor: head, tail };
 }
 
-export function resume(folder: string, headFile: string, key: PublicJwk): Resumption {
+/** `keys` has the `x` of the device's key, and of the one before it if a crash cut a rotation short. */
+export function resume(folder: string, headFile: string, keys: string[]): Resumption {
   const stored = readHead(headFile);
-  const head = stored?.key === key.x && headHolds(stored) ? stored : undefined;
+  const head = stored && keys.includes(stored.key) && headHolds(stored) ? stored : undefined;
   try {
-    return resumeFrom(folder, head, key);
+    return resumeFrom(folder, head, keys);
   } catch (error) {
     // A bad sector must not keep the operator out. The files stay as they are, and the chain goes on in a new one.
     const anchor = head ?? START;
@@ -74,8 +74,8 @@ export function resume(folder: string, headFile: string, key: PublicJwk): Resump
   }
 }
 
-function resumeFrom(folder: string, head: Anchor | undefined, key: PublicJwk): Resumption {
-  const found = lookBack(folder, head, key);
+function resumeFrom(folder: string, head: Anchor | undefined, keys: string[]): Resumption {
+  const found = lookBack(folder, head, keys);
   const isNew = !head && !found.at && found.tail.length === 0;
   const notices = head || isNew ? [] : [notice(EVENTS.headLost)];
   const last = found.tail.map(({ text }) => parseRecord(text)).findLast(Boolean);

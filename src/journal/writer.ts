@@ -10,6 +10,7 @@ import {
   MARK_LENGTH,
   MOST_UNSIGNED,
   markOf,
+  readHead,
   signCheckpoint,
   signHead,
   writeHead,
@@ -21,6 +22,8 @@ import { Store } from "./store.ts";
 export interface Setting {
   home: Home;
   identity: Identity;
+  /** The `x` of the key that the device had before. */
+  former?: string;
   clock: Clock;
   /** The size cap, in bytes. */
   cap(): number;
@@ -41,9 +44,11 @@ export class Writer {
   #surplus: string[] = [];
 
   /** Also sets the clock to go on from the last record. */
-  constructor({ home, identity, clock, cap }: Setting) {
+  constructor({ home, identity, former, clock, cap }: Setting) {
     [this.#clock, this.#signer, this.#headFile] = [clock, identity, headFile(home)];
-    const { chain, time, ending, notices, isNew } = resume(home.state("journal"), this.#headFile, identity.jwk);
+    if (former && readHead(this.#headFile)?.key === former) this.#succeeds = former;
+    const keys = [identity.jwk.x, ...(this.#succeeds ? [this.#succeeds] : [])];
+    const { chain, time, ending, notices, isNew } = resume(home.state("journal"), this.#headFile, keys);
     [this.#chain, this.notices, this.#isNew] = [chain, notices, isNew];
     this.#store = new Store(home.state("journal"), cap, ending);
     clock.set(Date.parse(time) || 0);

@@ -5,7 +5,9 @@ import * as ask from "./ask.ts";
 import * as editors from "./editors.ts";
 import * as explain from "./explain.ts";
 import * as grants from "./grants.ts";
+import * as invitations from "./invitations.ts";
 import * as journal from "./journal.ts";
+import * as key from "./key.ts";
 import type { Channel, Parts } from "./parts.ts";
 import * as peers from "./peers.ts";
 import * as posture from "./posture.ts";
@@ -25,6 +27,8 @@ const ACTIONS = {
   ...peers.actions,
   ...editors.actions,
   ...tokens.actions,
+  ...invitations.actions,
+  ...key.actions,
   ...posture.actions,
   ...secrets.actions,
 };

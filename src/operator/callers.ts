@@ -1,4 +1,6 @@
 // Peers and tokens, where the operator treats them alike.
+
+import { rootOf } from "../home/pins.ts";
 import { usage } from "../trust/errors.ts";
 import type { Grant } from "../trust/grant.ts";
 import type { Caller } from "../trust/scope.ts";
@@ -8,13 +10,13 @@ const whole = (name: string, root: string): Caller => ({ name, root, id: root, n
 
 /** Everyone who can hold a grant here. */
 export const allCallers = ({ pins, tokens }: Core): Caller[] => [
-  ...pins.all().map(({ name, key }) => whole(name, key.kid)),
+  ...pins.all().map((peer) => whole(peer.name, rootOf(peer))),
   ...tokens.all().map(({ name, root }) => whole(name, root)),
 ];
 
 /** Fails with the next step if there is none. */
 export const callerNamed = ({ pins, tokens }: Core, name: string): Caller =>
-  whole(name, tokens.find(name)?.root ?? pins.named(name).key.kid);
+  whole(name, tokens.find(name)?.root ?? rootOf(pins.named(name)));
 
 export function setGrant({ pins, tokens }: Core, name: string, grant: Grant | undefined): void {
   const token = tokens.find(name);

@@ -3,11 +3,14 @@ import type { Gate } from "../gate/gate.ts";
 import type { Postures } from "../gate/posture.ts";
 import type { Clock } from "../home/clock.ts";
 import type { ConfigFile } from "../home/config.ts";
+import type { Config } from "../home/config-schema.ts";
 import type { Home } from "../home/home.ts";
+import type { Invitations } from "../home/invitations.ts";
 import type { Pins } from "../home/pins.ts";
 import type { Secrets } from "../home/secrets.ts";
 import type { Tokens } from "../home/tokens.ts";
 import type { Journal } from "../journal/journal.ts";
+import type { LinkState } from "../peers/link.ts";
 import type { Jobs } from "../sandbox/jobs.ts";
 import type { Sandbox } from "../sandbox/sandbox.ts";
 import type { Tasks } from "../tasks/tasks.ts";
@@ -21,6 +24,7 @@ export interface Core {
   clock: Clock;
   pins: Pins;
   tokens: Tokens;
+  invitations: Invitations;
   secrets: Secrets;
   journal: Journal;
   postures: Postures;
@@ -35,12 +39,26 @@ export interface Equipment {
   tasks: Tasks;
 }
 
+/** The service's port, and its links to hubs. */
+export interface Network {
+  listening(): Config["listen"];
+  links(): LinkState[];
+  /** Opens the port anew. If that fails, it stays as it was. */
+  listen(listen: Config["listen"]): Promise<void>;
+  /** Takes up the config, and tells the hubs whom to let through. */
+  update(): Promise<void>;
+  /** Puts the device's new key into its certificate. */
+  rekey(): Promise<void>;
+}
+
 /** An assembled device, as the operator's actions and the doors see it. */
 export interface Parts extends Core, Equipment {
   /** Where the service listens. Absent while a command holds the home without one. */
   url?: string;
   /** Aborted when the service begins to stop. Streams that never end by themselves end then. */
   stopping?: AbortSignal;
+  /** Absent likewise: a command opens no port and no link. */
+  network?: Network;
 }
 
 /** How a long action talks to whoever started it. */
@@ -50,8 +68,12 @@ export interface Channel {
 }
 
 /** Ends an action that changed something: once this resolves, the change holds for running work and is on record. */
-export async function changed(parts: Core, action: string, detail: Record<string, unknown>): Promise<void> {
-  await parts.gate.review();
+export async function changed(
+  parts: Core & Pick<Parts, "network">,
+  action: string,
+  detail: Record<string, unknown>,
+): Promise<void> {
+  await Promise.all([parts.gate.review(), parts.network?.update()]);
   // The journal logs its own failure. A full disk must not keep the operator from shutting someone out.
   await parts.journal.append({ kind: "operator", action, detail }).catch(() => {});
 }

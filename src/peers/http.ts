@@ -2,7 +2,12 @@ import { once } from "node:events";
 import http from "node:http";
 import https from "node:https";
 import { Readable } from "node:stream";
+import { Failure } from "../trust/errors.ts";
+import { LIMITS } from "../trust/limits.ts";
 import type { Fields } from "../trust/signature.ts";
+import { clip, oneLine } from "../trust/text.ts";
+
+const MOST_ANSWER_BYTES = 4 * LIMITS.bodyBytes;
 
 export interface Outgoing {
   method: string;
@@ -48,3 +53,29 @@ export const fetchThrough =
     const outgoing = await outgoingOf(input, init);
     return responseOf(await exchange({ ...outgoing, agent: await agentFor(outgoing.url) }));
   };
+
+export async function whole(incoming: http.IncomingMessage, most = MOST_ANSWER_BYTES): Promise<Buffer> {
+  const chunks: Buffer[] = [];
+  let size = 0;
+  for await (const chunk of incoming) {
+    size += chunk.length;
+    if (size > most) throw new Failure("answer_too_large", `The answer is over ${most} bytes.`);
+    chunks.push(chunk);
+  }
+  return Buffer.concat(chunks);
+}
+
+export interface Problem {
+  code: string;
+  detail: string;
+}
+
+export function problemIn(headers: Fields, body: Buffer): Problem | undefined {
+  if (!headers["content-type"]?.startsWith("application/problem+json")) return undefined;
+  try {
+    const { code, detail } = JSON.parse(body.toString());
+    return { code: String(code), detail: oneLine(clip(String(detail), 1000)) };
+  } catch {
+    return undefined;
+  }
+}

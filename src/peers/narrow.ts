@@ -1,4 +1,4 @@
-import type { Peer } from "../home/pins.ts";
+import { type Peer, rootOf } from "../home/pins.ts";
 import type { Powers } from "../trust/grant.ts";
 import { derivedIdentity, type Identity, type PublicJwk } from "../trust/keys.ts";
 import { canonical } from "../trust/signed.ts";
@@ -15,6 +15,6 @@ export function subgrantAt(self: Identity, peer: Peer, subject: PublicJwk, power
  * jobs again, and one with other powers never sees them.
  */
 export function narrowed(self: Identity, peer: Peer, powers: Partial<Powers>): [Identity, Peer] {
-  const identity = derivedIdentity(self, canonical([peer.key.kid, { ...powers, expires: undefined }]));
+  const identity = derivedIdentity(self, canonical([rootOf(peer), { ...powers, expires: undefined }]));
   return [identity, { ...peer, subgrant: subgrantAt(self, peer, identity.jwk, powers) }];
 }

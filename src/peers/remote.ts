@@ -3,7 +3,9 @@ import { type Peer, readPeer } from "../home/pins.ts";
 import { usage } from "../trust/errors.ts";
 import type { Powers } from "../trust/grant.ts";
 import type { Identity } from "../trust/keys.ts";
+import { hasAddress } from "../trust/route.ts";
 import { narrowed } from "./narrow.ts";
+import { originOf } from "./reach.ts";
 import { type SigningOptions, signingFetch } from "./signing-fetch.ts";
 
 /** A peer that can be called. */
@@ -15,13 +17,29 @@ export interface Remote {
 }
 
 export function remoteOf(self: Identity, peer: Peer, options?: SigningOptions): Remote {
-  const { name, url } = peer;
-  if (!url) throw usage(`${name} has no address. Give it one with: postern peer add ${name} --key FILE --url URL`);
-  return { name, url: (route) => new URL(route, url), fetch: signingFetch(self, peer, options) };
+  const { name } = peer;
+  if (!hasAddress(peer))
+    throw usage(`${name} has no address. Give it one with: postern peer add ${name} --key FILE --url URL`);
+  return { name, url: (route) => new URL(route, originOf(peer)), fetch: signingFetch(self, peer, options) };
 }
 
-/** For the calling side, which needs neither the lock nor a service. `only` narrows what it may do there. */
-export function remoteNamed(home: Home, name: string, only: Partial<Powers> = {}): Remote {
-  const [self, peer] = [loadIdentity(home), readPeer(home, name)];
-  return Object.keys(only).length > 0 ? remoteOf(...narrowed(self, peer, only)) : remoteOf(self, peer);
+/**
+ * Needs neither the lock nor a service, and keeps working when either end rotates its key. `only` narrows what it may
+ * do there.
+ */
+export function remoteNamed(home: Home, name: string, only: Partial<Powers> = {}, options?: SigningOptions): Remote {
+  const ends = (peer = readPeer(home, name)): [Identity, Peer] =>
+    Object.keys(only).length > 0 ? narrowed(loadIdentity(home), peer, only) : [loadIdentity(home), peer];
+
+  const recover: SigningOptions["recover"] = async (code, self, used) => {
+    const { followPeer, remindPeer } = await import("./recover.ts");
+    const pinned = readPeer(home, name);
+    if (code === "key_unknown") {
+      const now = ends({ ...pinned, key: used.key });
+      return (await remindPeer(home, used)) || now[0].jwk.kid !== self.jwk.kid ? now : undefined;
+    }
+    const peer = (await followPeer(home, pinned)) ?? pinned;
+    return peer.key.kid === used.key.kid ? undefined : ends(peer);
+  };
+  return remoteOf(...ends(), { ...options, recover });
 }

@@ -80,6 +80,7 @@ export const ROLES: Record<string, Partial<Powers>> = {
   coder: { tools: CODER },
   maintainer: { tools: [...CODER, "host_*"] },
   approver: { tools: ["approval_*"] },
+  carried: { tools: ["hub_link"] },
 };
 
 /** Powers that a device gave to the key `subject`. */

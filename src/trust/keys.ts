@@ -41,8 +41,12 @@ export function identityOf(pem: string): Identity {
 }
 
 /** Another key, which only the holder of this one can work out. */
-export function derivedIdentity({ privateKey }: Identity, purpose: string): Identity {
-  const seed = Buffer.from(crypto.hkdfSync("sha256", seedOf(privateKey), "postern derived key", sha256(purpose), 32));
+export const derivedIdentity = ({ privateKey }: Identity, purpose: string): Identity =>
+  seededIdentity(seedOf(privateKey), purpose);
+
+/** The key that follows from a random secret. */
+export function seededIdentity(secret: Uint8Array, purpose: string): Identity {
+  const seed = Buffer.from(crypto.hkdfSync("sha256", secret, "postern derived key", sha256(purpose), 32));
   const x = Buffer.from(ed.getPublicKey(seed)).toString("base64url");
   const key = { kty: "OKP", crv: "Ed25519", x, d: seed.toString("base64url") };
   return { jwk: jwkOf(x), privateKey: crypto.createPrivateKey({ key, format: "jwk" }) };

@@ -13,4 +13,13 @@ export const LIMITS = {
   /** Messages that one pinned key, with its sub-grants, may send in one epoch. */
   noncesPerEpoch: 500_000,
   subgrantDepth: 4,
+  /** A join, or a list of successions. */
+  pairingBytes: 16 * KIB,
+  /** For a connection and its TLS handshake, and for a device to pick up a caller at its hub. */
+  connectMs: 5000,
+  hubPingMs: 20_000,
+  hubMessageBytes: 64 * KIB,
+  /** For each device at a hub: callers' connections at once, and tickets. */
+  hubConnections: 64,
+  hubTickets: 1024,
 } as const;

@@ -6,10 +6,12 @@ import { within } from "./paths.ts";
 export interface Caller {
   /** The name of the pinned peer or the token, or `operator`. */
   name: string;
-  /** The pinned key's id. Posture and rate limits belong to it. */
+  /** The id of the key that was first pinned. Posture and rate limits belong to it. */
   root: string;
   /** The chain of keys from the pinned one to the signer. Leases, jobs, tasks and approvals belong to it. */
   id: string;
+  /** The id of the pinned key's present successor, once that signs in its place. */
+  rotatedTo?: string;
   /** What narrows the pinned key's grant, outermost first. What a link leaves out, it inherits. */
   narrowed: readonly Partial<Powers>[];
   /** The signed text and the signature that admitted the request, and the signer's JWK `x`. Absent if nothing is signed. */

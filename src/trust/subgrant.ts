@@ -59,11 +59,11 @@ export function extendChain(
   return { ...chain, links: [...chain.links, link] };
 }
 
-/** Checks every link, and returns the keys after the pinned one. */
-export function verifyChain(chain: Chain, pinned: PublicJwk, device: string): PublicJwk[] {
+/** Checks every link, and returns the keys after the pinned one. `device` has every key that the device has had. */
+export function verifyChain(chain: Chain, pinned: PublicJwk, device: PublicJwk[]): PublicJwk[] {
   const keys: PublicJwk[] = [];
   for (const [index, link] of chain.links.entries()) {
-    if (!documentHolds(keys.at(-1) ?? pinned, purposeOf(device, chain, index), link)) {
+    if (!device.some(({ kid }) => documentHolds(keys.at(-1) ?? pinned, purposeOf(kid, chain, index), link))) {
       throw invalid(`link ${index + 1} was not signed for this device by the holder before it`);
     }
     try {

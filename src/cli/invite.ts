@@ -1,0 +1,96 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Command } from "commander";
+import type { GrantFlags } from "../home/grant-flags.ts";
+import { initHome } from "../home/home.ts";
+import { hasSystemd } from "../host/systemd.ts";
+import type { Invited } from "../operator/invitations.ts";
+import { Failure, messageOf } from "../trust/errors.ts";
+import { isLoopback } from "../trust/hosts.ts";
+import { addressesOf, type Route } from "../trust/route.ts";
+import { quoted } from "../trust/text.ts";
+import { command, home, JSON_FLAG, operate, print, show, warn } from "./common.ts";
+import { grantFlagsOf, powersLines, withGrantFlags } from "./grant-flags.ts";
+import { promptLine } from "./prompt.ts";
+
+type Options = GrantFlags & { listen?: string; valid: string; json?: boolean; home?: string };
+
+export function inviteCommand(program: Command): void {
+  withGrantFlags(
+    command(
+      program,
+      "invite <name>",
+      "Make a one-line invitation. The device that joins with it is pinned under this name, with this grant.",
+      "postern invite laptop --listen 0.0.0.0 --role coder --write ~/app",
+    ).option("--listen <address>", "open this device there with TLS, such as 0.0.0.0 or 0.0.0.0:7717"),
+  )
+    .option("--valid <time>", "how long the invitation can be used", "1h")
+    .option(...JSON_FLAG)
+    .action(async (name: string, options: Options) => {
+      initHome(home());
+      const { listen, valid } = options;
+      const invited = await operate("invite", { name, listen, valid, flags: grantFlagsOf(options) });
+      const attended = !options.json && process.stdin.isTTY && process.stdout.isTTY;
+      const serving = invited.serving || (attended && (await offerService()));
+      show(options, { invitation: invited.invitation, fingerprint: invited.kid }, () => lines(name, valid, invited));
+      for (const warning of invited.warnings) warn(`Warning: ${warning}`);
+      if (!serving) warn(howToServe(program));
+      else if (attended) await waitForJoin(name, invited.id);
+    });
+}
+
+function lines(name: string, valid: string, { invitation, device, kid, route, powers }: Invited): string[] {
+  return [
+    `On ${name}, within ${valid}, run:`,
+    "",
+    `  postern join ${powers?.tools.includes("hub_link") ? "--hub " : ""}${invitation}`,
+    "",
+    "It works once, for whoever has it, so send it privately.",
+    ...(powers ? [`${name} will hold:`, ...powersLines({ ...powers, expires: undefined })] : []),
+    `Addresses: ${addressesOf(route).join(", ")}`,
+    `Fingerprint of ${device}: ${kid}`,
+    ...tunnelAdvice(route),
+  ];
+}
+
+function tunnelAdvice({ url, hubs }: Route): string[] {
+  if (hubs || !url || !isLoopback(new URL(url).hostname)) return [];
+  const { port } = new URL(url);
+  return [
+    "",
+    "This device listens on loopback only. To join from another machine, do one of these:",
+    `  Tunnel from that machine first:  ssh -N -L ${port}:127.0.0.1:${port} USER@THIS-DEVICE`,
+    "  Open this device with TLS:       invite again with --listen 0.0.0.0",
+    "  Behind NAT, use a hub:           on the hub, postern invite NAME --listen 0.0.0.0 --role carried",
+  ];
+}
+
+export function howToServe(program: Command): string {
+  const postern = program.opts().home ? `postern --home ${quoted(home().dir)}` : "postern";
+  return `Nothing is serving yet. Start it with: ${postern} service install\nOr, in a terminal: ${postern} serve`;
+}
+
+/** Returns whether the service runs now. */
+export async function offerService(): Promise<boolean> {
+  if (!hasSystemd()) return false;
+  if (!/^(y|yes)?$/i.test((await promptLine("Nothing is serving. Install and start the service? [Y/n] ")).trim())) {
+    return false;
+  }
+  try {
+    const { name, warnings } = await (await import("../operator/service.ts")).installService(home());
+    print(`${name} is serving.`, "");
+    for (const warning of warnings) warn(`Warning: ${warning}`);
+    return true;
+  } catch (error) {
+    warn(`The service was not started. ${messageOf(error)}`);
+    return false;
+  }
+}
+
+async function waitForJoin(name: string, id: string): Promise<void> {
+  print("", `Waiting for ${name}. Ctrl-C stops waiting, and the invitation stays good.`);
+  for (; ; await sleep(500)) {
+    const { open, usedBy } = await operate("invitationState", { id });
+    if (usedBy) return print(`${name} has joined.`, `Fingerprint of ${name}: ${usedBy}`);
+    if (!open) throw new Failure("invitation_expired", "The invitation has expired, or was withdrawn. Make another.");
+  }
+}

@@ -1,0 +1,53 @@
+// The routes that take a key which is not pinned yet. What they are sent proves itself, and a stranger's message costs
+// one look-up: no write, no record and nothing kept.
+import { type Context, Hono } from "hono";
+import { bodyLimit } from "hono/body-limit";
+import type * as z from "zod";
+import { ownSuccessions } from "../home/successions.ts";
+import { welcome } from "../operator/invitations.ts";
+import { followPeer } from "../operator/key.ts";
+import type { Parts } from "../operator/parts.ts";
+import { Failure } from "../trust/errors.ts";
+import { joinSchema, PAIRING_ROUTE } from "../trust/invitation.ts";
+import { parseJson } from "../trust/json.ts";
+import { LIMITS } from "../trust/limits.ts";
+import { SUCCESSION_ROUTE, successionsSchema } from "../trust/succession.ts";
+import { problem } from "./problem.ts";
+
+const small = bodyLimit({
+  maxSize: LIMITS.pairingBytes,
+  onError: () => problem(413, "body_too_large", `The body is over ${LIMITS.pairingBytes} bytes.`),
+});
+
+const taking =
+  <T>(schema: z.ZodType<T>, act: (message: T) => Promise<object>) =>
+  async (c: Context): Promise<Response> => {
+    try {
+      const parsed = schema.safeParse(parseJson(await c.req.text()));
+      if (parsed.success) return c.json(await act(parsed.data));
+      return problem(400, "message_invalid", "This device cannot read the message. Upgrade postern on both sides.");
+    } catch (error) {
+      if (!(error instanceof Failure)) throw error;
+      return problem(error.code.startsWith("json_") ? 400 : 403, error.code, error.message);
+    }
+  };
+
+export function pairingRoutes(parts: Parts): Hono {
+  let shown: { of: string; successions: object[] } | undefined;
+  return new Hono()
+    .post(
+      PAIRING_ROUTE,
+      small,
+      taking(joinSchema, (join) => welcome(parts, join)),
+    )
+    .get(SUCCESSION_ROUTE, (c) => {
+      const { jwk } = parts.identity;
+      if (shown?.of !== jwk.kid) shown = { of: jwk.kid, successions: ownSuccessions(parts.home, jwk) };
+      return c.json({ successions: shown.successions });
+    })
+    .post(
+      SUCCESSION_ROUTE,
+      small,
+      taking(successionsSchema, async ({ successions }) => ({ kid: (await followPeer(parts, successions)).key.kid })),
+    );
+}

@@ -1,0 +1,78 @@
+import * as z from "zod";
+import { messageOf, usage } from "../trust/errors.ts";
+import { powersSchema } from "../trust/grant.ts";
+import type { Clock } from "./clock.ts";
+import type { Home } from "./home.ts";
+import { log } from "./log.ts";
+import { readStored, writeStored } from "./stored.ts";
+
+const MOST_INVITATIONS = 64;
+/** How long after its expiry an invitation is remembered, to tell its holder what became of it. */
+const REMEMBERED_MS = 7 * 86_400_000;
+
+const issuedSchema = z.object({
+  /** The public half of the key that the secret seeds. */
+  key: z.object({ kty: z.literal("OKP"), crv: z.literal("Ed25519"), x: z.string(), kid: z.string() }),
+  /** The hash of its ticket. */
+  ticket: z.string(),
+  /** The name that the joiner gets, its powers, and for how long from then on. */
+  name: z.string(),
+  powers: powersSchema.optional(),
+  lastsMs: z.number().optional(),
+  /** Device time. */
+  expires: z.number(),
+  /** The id of the key that joined. */
+  usedBy: z.string().optional(),
+  withdrawn: z.literal(true).optional(),
+});
+
+/** What the device keeps of an invitation. None of it lets anyone join. */
+export type Issued = z.infer<typeof issuedSchema>;
+
+export class Invitations {
+  readonly #file: string;
+  #all: Issued[] = [];
+
+  constructor(
+    home: Home,
+    private readonly clock: Clock,
+  ) {
+    this.#file = home.state("invitations.json");
+    try {
+      this.#all = readStored(this.#file, z.object({ invitations: z.array(issuedSchema) }))?.invitations ?? [];
+    } catch (error) {
+      log("warn", `Earlier invitations no longer work. ${messageOf(error)}`);
+    }
+  }
+
+  all(): Issued[] {
+    return this.#all.filter(({ expires }) => expires + REMEMBERED_MS > this.clock.now());
+  }
+
+  find(kid: string): Issued | undefined {
+    return this.all().find(({ key }) => key.kid === kid);
+  }
+
+  isOpen({ usedBy, withdrawn, expires }: Issued): boolean {
+    return !usedBy && !withdrawn && expires > this.clock.now();
+  }
+
+  /** Adds or changes one. The oldest that is no longer open makes room. */
+  save(issued: Issued): void {
+    const others = this.all().filter(({ key }) => key.kid !== issued.key.kid);
+    if (others.length >= MOST_INVITATIONS) {
+      const closed = others.findIndex((other) => !this.isOpen(other));
+      if (closed < 0) throw usage(`${MOST_INVITATIONS} invitations are open. Wait until one is used or has expired.`);
+      others.splice(closed, 1);
+    }
+    writeStored(this.#file, { invitations: [...others, issued] });
+    this.#all = [...others, issued];
+  }
+
+  /** Ends the open invitation for a name. Returns whether there was one. */
+  withdraw(name: string): boolean {
+    const open = this.all().find((issued) => issued.name === name && this.isOpen(issued));
+    if (open) this.save({ ...open, withdrawn: true });
+    return open !== undefined;
+  }
+}

@@ -1,0 +1,31 @@
+import { type Grant, grantHolds } from "../trust/grant.ts";
+import { type Identity, jwkOf, type PublicJwk } from "../trust/keys.ts";
+import { MOST_SUCCESSIONS, type Succession, signSuccession, successionsSchema } from "../trust/succession.ts";
+import type { Home } from "./home.ts";
+import { readStored, writeStored } from "./stored.ts";
+
+const fileOf = (home: Home): string => home.certs("successions.json");
+
+/** The successions that led to the device's key. One that a crash left without its key is never shown. */
+export function ownSuccessions(home: Home, key: PublicJwk): Succession[] {
+  const all = readStored(fileOf(home), successionsSchema)?.successions ?? [];
+  return all.slice(0, all.findLastIndex(({ to }) => to === key.x) + 1);
+}
+
+/** The device's key and those before it, newest first. */
+export const ownKeys = (home: Home, key: PublicJwk): PublicJwk[] => [
+  key,
+  ...ownSuccessions(home, key)
+    .map(({ from }) => jwkOf(from))
+    .reverse(),
+];
+
+/** Whether this device signed a grant. One by an earlier key holds too: grants never come from outside the home. */
+export const isOwnGrant = (home: Home, key: PublicJwk, subject: string, grant: Grant): boolean =>
+  grantHolds(key, subject, grant) || ownKeys(home, key).some((former) => grantHolds(former, subject, grant));
+
+/** Comes before the key file is replaced, so that there is never a key that peers cannot follow to. */
+export function addSuccession(home: Home, old: Identity, next: Identity): void {
+  const successions = [...ownSuccessions(home, old.jwk), signSuccession(old, next)].slice(-MOST_SUCCESSIONS);
+  writeStored(fileOf(home), { successions });
+}

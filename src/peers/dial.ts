@@ -1,0 +1,63 @@
+// One connection to one address. Nothing is sent on it until the other end has shown the right key.
+import { once } from "node:events";
+import net from "node:net";
+import type { Duplex } from "node:stream";
+import tls from "node:tls";
+import { Failure } from "../trust/errors.ts";
+
+const KEEP_ALIVE_MS = 15_000;
+
+/** Whose certificate counts. Without `key`, anyone's: that is only for reading what proves itself. */
+export interface Trust {
+  /** The `x` of the pinned key. */
+  key?: string;
+  /** A name for which the usual authorities may vouch instead. */
+  host?: string;
+}
+
+export async function dial(url: URL, key: string | undefined, pinned: boolean, signal: AbortSignal): Promise<Duplex> {
+  const host = url.hostname.replace(/^\[|\]$/g, "");
+  const socket = net.connect({
+    host,
+    port: Number(url.port || (url.protocol === "https:" ? 443 : 80)),
+    // A name may resolve to an address that nothing listens on, as `localhost` does to ::1.
+    autoSelectFamily: true,
+    autoSelectFamilyAttemptTimeout: 1000,
+    noDelay: true,
+    keepAlive: true,
+    keepAliveInitialDelay: KEEP_ALIVE_MS,
+  });
+  await ready(socket, "connect", signal);
+  return url.protocol === "https:" ? secure(socket, { key, host: pinned ? undefined : host }, signal) : socket;
+}
+
+/** Starts TLS on a connection. A pinned certificate's dates and names are not judged. */
+export async function secure(socket: Duplex, { key, host }: Trust, signal: AbortSignal): Promise<tls.TLSSocket> {
+  const servername = host && !net.isIP(host) ? host : undefined;
+  const secured = tls.connect({ socket, host, servername, rejectUnauthorized: false });
+  await ready(secured, "secureConnect", signal);
+  const shown = secured.getPeerX509Certificate()?.publicKey;
+  const x = shown?.asymmetricKeyType === "ed25519" ? shown.export({ format: "jwk" }).x : undefined;
+  if (key === undefined || x === key || (host && secured.authorized)) return secured;
+  const why = String(secured.authorizationError);
+  secured.destroy();
+  if (!host || (x && why === "DEPTH_ZERO_SELF_SIGNED_CERT"))
+    throw new Failure("key_changed", "it shows another key", 3);
+  const advice = /EXPIRED|NOT_YET_VALID/.test(why)
+    ? "check its dates and this machine's clock"
+    : /ALTNAME/.test(why)
+      ? "use a name that the certificate lists"
+      : "for a private authority, set NODE_EXTRA_CA_CERTS";
+  throw new Failure("certificate_untrusted", `its certificate is not trusted (${why}): ${advice}`, 3);
+}
+
+async function ready(socket: Duplex, event: string, signal: AbortSignal): Promise<void> {
+  // An error between now and the socket's first use must not end the process. That use fails instead.
+  socket.on("error", () => {});
+  try {
+    await once(socket, event, { signal });
+  } catch (error) {
+    socket.destroy();
+    throw error;
+  }
+}

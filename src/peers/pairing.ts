@@ -1,0 +1,67 @@
+// The calling side of the two exchanges that need no pinned key: joining, and telling of a new key.
+import { codeOf, Failure, messageOf } from "../trust/errors.ts";
+import {
+  type Invitation,
+  invitationTicket,
+  PAIRING_ROUTE,
+  peerTicket,
+  signJoin,
+  type Welcome,
+  welcomeSchema,
+  welcomeTo,
+} from "../trust/invitation.ts";
+import { checkedJwk, type Identity } from "../trust/keys.ts";
+import { routeOf } from "../trust/route.ts";
+import { documentHolds } from "../trust/signed.ts";
+import { SUCCESSION_ROUTE, type Succession } from "../trust/succession.ts";
+import { exchange, fieldsOf, problemIn, whole } from "./http.ts";
+import { agentFor, originOf, type Target, withNewestKey } from "./reach.ts";
+
+const ANSWER_MS = 30_000;
+
+async function post(target: Target, route: string, value: object): Promise<unknown> {
+  try {
+    const response = await exchange({
+      method: "POST",
+      url: new URL(route, originOf(target)),
+      headers: { "content-type": "application/json" },
+      body: Buffer.from(JSON.stringify(value)),
+      agent: agentFor(target),
+      signal: AbortSignal.timeout(ANSWER_MS),
+    });
+    const body = await whole(response);
+    const problem = problemIn(fieldsOf(response), body);
+    if (problem) throw new Failure(problem.code, `${target.name} refused: ${problem.detail}`);
+    return JSON.parse(body.toString());
+  } catch (error) {
+    if (error instanceof Failure) throw error;
+    const why = `${target.name} gave no usable answer (${messageOf(error)}).`;
+    throw new Failure("peer_unreachable", `${why} It is safe to run the same command again.`, 3);
+  }
+}
+
+/** Has the inviting device pin this one. Returns what to pin in turn. */
+export async function join(self: Identity, invitation: Invitation): Promise<{ device: Target; welcome: Welcome }> {
+  const { name, secret, hubs } = invitation;
+  const key = checkedJwk({ kty: "OKP", crv: "Ed25519", x: invitation.key });
+  const request = signJoin(self, secret);
+  try {
+    return await withNewestKey(
+      { ...routeOf(invitation), name, key, ticket: invitationTicket(secret) },
+      async (device) => {
+        const welcome = welcomeSchema.safeParse(await post(device, PAIRING_ROUTE, request)).data;
+        if (!welcome || !documentHolds(device.key, welcomeTo(request), welcome)) throw new Failure("key_changed", "");
+        return { device: { ...device, ticket: hubs && peerTicket(self, secret) }, welcome };
+      },
+    );
+  } catch (error) {
+    if (codeOf(error) !== "key_changed") throw error;
+    const why = "The device that answers does not have the key in the invitation, so nothing was pinned.";
+    throw new Failure("key_changed", `${why} Someone may be posing as ${name}, or another device has its address.`, 3);
+  }
+}
+
+/** Asks a peer to pin this device's new key in place of an earlier one. */
+export async function announce(peer: Target, successions: Succession[]): Promise<void> {
+  await withNewestKey(peer, (newest) => post(newest, SUCCESSION_ROUTE, { successions }));
+}

@@ -1,0 +1,176 @@
+// Reaches a device by the first of its addresses and hubs that works.
+import http from "node:http";
+import type { Socket } from "node:net";
+import type { Duplex } from "node:stream";
+import { setTimeout as sleep } from "node:timers/promises";
+import { codeOf, Failure, messageOf } from "../trust/errors.ts";
+import { jwkOf, type PublicJwk } from "../trust/keys.ts";
+import { LIMITS } from "../trust/limits.ts";
+import { type Route, routeOf, urlsOf } from "../trust/route.ts";
+import { keysAfter, SUCCESSION_ROUTE, type Succession, successionsSchema } from "../trust/succession.ts";
+import { dial, secure } from "./dial.ts";
+import { whole } from "./http.ts";
+
+/** The head start that each way has on the next (RFC 8305). */
+const STAGGER_MS = 250;
+/** Under the 65 s after which a device closes an idle connection. */
+const IDLE_MS = 50_000;
+const MOST_AGENTS = 64;
+
+/** A device to reach. A peer is one. */
+export type Target = Route & { name: string; key: PublicJwk };
+
+interface Way {
+  label: string;
+  patienceMs: number;
+  open(key: string | undefined, signal: AbortSignal): Promise<Duplex>;
+}
+
+/** What requests are addressed to. A device that is only behind a hub has no name of its own. */
+export const originOf = ({ url }: Route): string => url ?? "https://postern.invalid";
+
+const waysTo = (target: Target): Way[] => [
+  ...urlsOf(target).map(
+    (url): Way => ({
+      label: `at ${url}`,
+      patienceMs: LIMITS.connectMs,
+      open: (key, signal) => dial(new URL(url), key, target.tls === "pinned", signal),
+    }),
+  ),
+  ...(target.hubs ?? []).map(
+    (hub): Way => ({
+      label: `through the hub ${hub.url}`,
+      patienceMs: 3 * LIMITS.connectMs,
+      open: (key, signal) => throughHub({ ...hub, name: "the hub", key: jwkOf(hub.key) }, target, key, signal),
+    }),
+  ),
+];
+
+async function throughHub(hub: Target, target: Target, key: string | undefined, signal: AbortSignal): Promise<Duplex> {
+  const { streamOf, upgrade } = await import("./websocket.ts");
+  const outer = await withNewestKey(hub, (newest) => connect(newest, signal)).catch((error) => {
+    // The hub's key is not the device's: a change of it must not be taken for one.
+    throw new Failure("hub_unreachable", messageOf(error).split("\n")[0] ?? "", 3);
+  });
+  const url = new URL(`/hub/to/${target.key.kid}`, originOf(hub));
+  const inner = await secure(streamOf(await upgrade(outer, url, target.ticket ?? "", signal)), { key }, signal);
+  // An idle connection must not keep a command from ending, and only the outer socket can say so.
+  return Object.assign(inner, { ref: () => (outer as Socket).ref(), unref: () => (outer as Socket).unref() });
+}
+
+/** A connection to the holder of the target's key. If this fails, nothing was sent. */
+export async function connect(target: Target, signal?: AbortSignal): Promise<Duplex> {
+  const ways = waysTo(target);
+  const won = new AbortController();
+  const abandon = (): void => won.abort();
+  signal?.addEventListener("abort", abandon);
+  let turn: Promise<unknown> = Promise.resolve();
+  const attempts = ways.map((way) => {
+    const started = turn;
+    const attempt = started.then(async () => {
+      won.signal.throwIfAborted();
+      const socket = await within(way.patienceMs, won.signal, (limit) => way.open(target.key.x, limit));
+      if (won.signal.aborted) socket.destroy();
+      won.signal.throwIfAborted();
+      abandon();
+      return socket;
+    });
+    turn = started.then(() => Promise.race([attempt, sleep(STAGGER_MS, 0, { ref: false })]).catch(() => {}));
+    return attempt;
+  });
+  try {
+    return await Promise.any(attempts);
+  } catch (error) {
+    throw unreachable(target, ways, (error as AggregateError).errors);
+  } finally {
+    signal?.removeEventListener("abort", abandon);
+  }
+}
+
+/** Node 20 may collect an `AbortSignal.timeout` that only `AbortSignal.any` refers to, so this keeps a timer. */
+export async function within<T>(ms: number, signal: AbortSignal, work: (limit: AbortSignal) => Promise<T>): Promise<T> {
+  const limit = new AbortController();
+  const end = (): void => limit.abort();
+  const timer = setTimeout(end, ms);
+  signal.addEventListener("abort", end);
+  try {
+    return await work(limit.signal);
+  } finally {
+    clearTimeout(timer);
+    signal.removeEventListener("abort", end);
+  }
+}
+
+export const keyChanged = (name: string, where: string): Failure =>
+  new Failure(
+    "key_changed",
+    `The device ${where} does not have the key that is pinned for ${name}. Someone may be posing as it. ` +
+      `If its key was really replaced, run \`postern peer remove ${name}\` and pair again.`,
+    3,
+  );
+
+function unreachable({ name }: Target, ways: Way[], errors: unknown[]): Failure {
+  const codes = errors.map(codeOf);
+  const reasons = ways.map(({ label }, index) => {
+    const why = codes[index] === "ABORT_ERR" ? "no answer in time" : messageOf(errors[index]) || codes[index];
+    return `${label} (${why})`;
+  });
+  const posing = ways[codes.indexOf("key_changed")];
+  if (posing) return keyChanged(name, posing.label);
+  const advice = errors.every((error) => error instanceof Failure)
+    ? ""
+    : "\nCheck that postern is serving there, and that no firewall is in the way.";
+  const code = codes.includes("certificate_untrusted") ? "certificate_untrusted" : "peer_unreachable";
+  return new Failure(code, `${name} cannot be reached ${reasons.join(", nor ")}.${advice}`, 3);
+}
+
+/** The successions that lead on from the target's key, from whoever shows them. The request says nothing of us. */
+export async function successionsOf(target: Target): Promise<Succession[] | undefined> {
+  const found = new AbortController();
+  const { host } = new URL(originOf(target));
+  const ask = async (way: Way, signal: AbortSignal): Promise<Succession[]> => {
+    const socket = (await way.open(undefined, signal)) as Socket;
+    const options = { path: SUCCESSION_ROUTE, headers: { host }, createConnection: () => socket, signal };
+    const response = await new Promise<http.IncomingMessage>((resolve, reject) =>
+      http.get(options, resolve).on("error", reject),
+    );
+    const { successions } = successionsSchema.parse(JSON.parse(String(await whole(response, LIMITS.pairingBytes))));
+    if (keysAfter(target.key, successions).length === 0) throw new Error("They do not start at the pinned key.");
+    return successions;
+  };
+  const asking = waysTo(target).map((way) => within(way.patienceMs, found.signal, (signal) => ask(way, signal)));
+  return Promise.any(asking)
+    .catch(() => undefined)
+    .finally(() => found.abort());
+}
+
+/** Does something with a target, and again with its new key if it has rotated the one that we know. */
+export async function withNewestKey<T>(target: Target, use: (target: Target) => Promise<T>): Promise<T> {
+  try {
+    return await use(target);
+  } catch (error) {
+    const key = codeOf(error) === "key_changed" && keysAfter(target.key, (await successionsOf(target)) ?? []).at(-1);
+    if (!key) throw error;
+    return use({ ...target, key });
+  }
+}
+
+const agents = new Map<string, http.Agent>();
+
+/** Keeps connections to a target for reuse. A request gets one only after its key was checked. */
+export function agentFor(target: Target): http.Agent {
+  const id = JSON.stringify([target.name, target.key.x, routeOf(target)]);
+  const agent =
+    agents.get(id) ??
+    Object.assign(new http.Agent({ keepAlive: true, timeout: IDLE_MS }), {
+      protocol: new URL(originOf(target)).protocol,
+      defaultPort: originOf(target).startsWith("https:") ? 443 : 80,
+      createConnection(_: unknown, done: (error: unknown, socket?: Duplex) => void): void {
+        connect(target).then((socket) => done(null, socket), done);
+      },
+    });
+  agents.delete(id);
+  agents.set(id, agent);
+  if (agents.size > MOST_AGENTS) agents.delete(agents.keys().next().value ?? "");
+  return agent;
+}

@@ -1,0 +1,49 @@
+// WebSockets to and at a hub. Import this on first use: it brings in `ws`.
+import { once } from "node:events";
+import type { IncomingMessage } from "node:http";
+import type { Socket } from "node:net";
+import type { Duplex } from "node:stream";
+import { createWebSocketStream, WebSocket } from "ws";
+import { Failure } from "../trust/errors.ts";
+import { LIMITS } from "../trust/limits.ts";
+import { fieldsOf, problemIn, whole } from "./http.ts";
+
+export const SOCKET_OPTIONS = { maxPayload: LIMITS.hubMessageBytes, perMessageDeflate: false };
+
+/** Upgrades a connection that is already checked. It comes back paused, so that no early message is lost. */
+export async function upgrade(socket: Duplex, url: URL, token: string, signal: AbortSignal): Promise<WebSocket> {
+  const ws = new WebSocket(url, {
+    ...SOCKET_OPTIONS,
+    headers: { authorization: `Bearer ${token}` },
+    createConnection: () => socket as Socket,
+  });
+  ws.on("error", () => {}).once("open", () => ws.pause());
+  ws.once("unexpected-response", async (_, response: IncomingMessage) => {
+    const body = await whole(response, 4096).catch(() => Buffer.alloc(0));
+    const { code = "hub_refused", detail = `it answers ${response.statusCode}` } =
+      problemIn(fieldsOf(response), body) ?? {};
+    ws.emit("error", new Failure(code === "hub_offline" ? code : "hub_refused", detail, 3));
+  });
+  try {
+    await once(ws, "open", { signal });
+    return ws;
+  } catch (error) {
+    ws.terminate();
+    socket.destroy();
+    throw error;
+  }
+}
+
+/** The bytes of a WebSocket, with back-pressure both ways. */
+export function streamOf(ws: WebSocket): Duplex {
+  const stream = createWebSocketStream(ws, { allowHalfOpen: false }).on("error", () => {});
+  // A hub holds each message whole, so a long write goes as several.
+  const write = stream._write.bind(stream);
+  stream._write = (chunk: Buffer, encoding, done) =>
+    write(chunk.subarray(0, LIMITS.hubMessageBytes), encoding, (error) => {
+      const rest = chunk.subarray(LIMITS.hubMessageBytes);
+      if (error || rest.length === 0) done(error);
+      else stream._write(rest, encoding, done);
+    });
+  return stream;
+}

@@ -1,0 +1,13 @@
+import * as z from "zod";
+import { defineTool, type Tool, text } from "../gate/tool.ts";
+
+/** Holding this is what makes a hub carry for a peer. The hub's door calls it, and then opens the link. */
+export const hubLink: Tool = defineTool({
+  name: "hub_link",
+  description: "Keep a link to this hub, through which your own callers reach you.",
+  input: z.strictObject({}),
+  unlisted: true,
+  neverAsks: true,
+  effects: () => [],
+  run: async () => text('This hub carries for you. List it under "hubs" in your config.'),
+});
