@@ -137,7 +137,7 @@ async function connect(id: string, options: Options): Promise<void> {
   // An editor that is started from a desktop has no version manager on its PATH.
   const entry = editor.entry(process.execPath, [fileURLToPath(import.meta.url), "mcp", ...args]);
   if (options.print) {
-    process.stdout.write(syntax.set("", [editor.key, name], entry));
+    process.stdout.write(syntax.set("", [editor.key, name], { ...entry, ...editor.defaults }));
     return warn(`This belongs in ${file}. Nothing was changed${peer ? "" : ", and no key or grant was made"}.`);
   }
   if (!peer) {
@@ -145,8 +145,9 @@ async function connect(id: string, options: Options): Promise<void> {
     await admit(id, flags);
   }
   const config = open();
-  config.set(name, entry);
+  config.set(name, entry, editor.defaults);
   print(`${config.entries.has(name) ? "Updated" : "Added"} ${name} in ${file}.`, `Restart ${editor.title} to use it.`);
+  if (editor.note) print(editor.note);
 }
 
 export function connectCommand(program: Command): void {

@@ -84,13 +84,13 @@ export class EditorFile {
   }
 
   /** What the user has added to the entry, such as a timeout, stays. */
-  set(name: string, entry: Entry): void {
+  set(name: string, entry: Entry, defaults?: Entry): void {
     const present = this.entries.get(name) as Entry | undefined;
     const text = present
       ? Object.entries(entry)
           .filter(([key, value]) => !isDeepStrictEqual(present[key], value))
           .reduce((text, [key, value]) => this.syntax.set(text, [this.key, name, key], value), this.#text)
-      : this.syntax.set(this.#text, [this.key, name], entry);
+      : this.syntax.set(this.#text, [this.key, name], { ...entry, ...defaults });
     this.#save(text);
   }
 

@@ -14,6 +14,10 @@ export interface Editor {
   /** The key that holds the servers. */
   key: string;
   entry(command: string, args: string[]): Entry;
+  /** Settings of a new entry, which the user may change. */
+  defaults?: Entry;
+  /** What its user should know after connecting. */
+  note?: string;
 }
 
 const { env } = process;
@@ -71,6 +75,9 @@ export const EDITORS: Record<string, Editor> = {
     projectFile: () => ".codex/config.toml",
     key: "mcp_servers",
     entry: plain,
+    // Codex gives any other server one second, and then begins its turn without that server's tools.
+    defaults: { required: true },
+    note: 'Codex asks before each change, so `codex exec` makes none. To leave that to the grant, add to the entry: default_tools_approval_mode = "approve"',
   },
   gemini: {
     title: "Gemini CLI",

@@ -21,7 +21,9 @@ const connect = (editor, flags, options) => laptop.run(["connect", editor, "--pe
 /** Starts an entry as an editor on a desktop would: with no PATH that holds Node. */
 async function started({ command, args }) {
   const client = new Client({ name: "editor", version: "1" });
-  await client.connect(new StdioClientTransport({ command, args, env: { PATH: "/nowhere" }, cwd: "/" }));
+  await client.connect(
+    new StdioClientTransport({ command, args, env: { PATH: "/nowhere" }, cwd: "/", stderr: "ignore" }),
+  );
   atEnd(() => client.close());
   return async (name, args) => handy(await client.callTool({ name, arguments: args }));
 }
@@ -31,7 +33,7 @@ test.each([
   ["claude-desktop", ".config/Claude/claude_desktop_config.json", "mcpServers", entry],
   ["vscode", ".config/Code/User/mcp.json", "servers", { type: "stdio", ...entry }],
   ["cursor", ".cursor/mcp.json", "mcpServers", { type: "stdio", ...entry }],
-  ["codex", ".codex/config.toml", "mcp_servers", entry],
+  ["codex", ".codex/config.toml", "mcp_servers", { ...entry, required: true }],
   ["gemini", ".gemini/settings.json", "mcpServers", entry],
   ["zed", ".config/zed/settings.json", "context_servers", entry],
   ["opencode", ".config/opencode/opencode.json", "mcp", { type: "local", command: [process.execPath, ...args] }],
