@@ -1,5 +1,5 @@
 // Builds the one file that postern ships as, and the small library that its package exports.
-import { copyFile } from "node:fs/promises";
+import { chmod, copyFile } from "node:fs/promises";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
@@ -55,3 +55,4 @@ await Promise.all([
   build({ ...esm(), entryPoints: ["src/peers/library.ts"], outfile: "build/library.mjs" }),
   copyFile(join(root, "src/peers/library-types.d.ts"), join(root, "build/library.d.mts")),
 ]);
+await chmod(join(root, "build/postern.mjs"), 0o755);

@@ -6,7 +6,7 @@ const changed = (path) => statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? 
 /** Installs a folder's locked dependencies, unless they are already in place. Returns whether it did. */
 export function installLocked(cwd) {
   if (changed(`${cwd}/node_modules/.package-lock.json`) >= changed(`${cwd}/package-lock.json`)) return false;
-  execSync("npm ci --global=false --prefix . --ignore-scripts --include=dev --no-audit --no-fund", {
+  execSync("npm ci --global=false --dry-run=false --prefix . --ignore-scripts --include=dev --no-audit --no-fund", {
     cwd,
     stdio: ["ignore", process.stderr, "inherit"],
   });

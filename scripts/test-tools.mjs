@@ -13,6 +13,10 @@ const PACKAGES = {
   nsenter: "util-linux",
   make: "make",
   python3: "python3",
+  "systemd-analyze": "systemd",
+  "dbus-daemon": "dbus",
+  pkaction: "polkitd",
+  setfacl: "acl",
 };
 const INSTALLERS = {
   "apt-get": "apt-get update -qq && apt-get install -y -qq",

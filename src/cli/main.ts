@@ -6,6 +6,7 @@ import { askCommand } from "./ask.ts";
 import { callCommands } from "./call.ts";
 import { setHome, warn } from "./common.ts";
 import { connectCommand } from "./connect.ts";
+import { doctorCommand } from "./doctor.ts";
 import { explainCommands } from "./explain.ts";
 import { identityCommands } from "./identity.ts";
 import { inviteCommand } from "./invite.ts";
@@ -18,6 +19,7 @@ import { secretCommands } from "./secrets.ts";
 import { sendCommand } from "./send.ts";
 import { serveCommand } from "./serve.ts";
 import { serviceCommands } from "./service.ts";
+import { statusCommand } from "./status.ts";
 import { subgrantCommand } from "./subgrant.ts";
 import { switchCommand } from "./switch.ts";
 import { tokenCommands } from "./token.ts";
@@ -28,6 +30,8 @@ const GROUPS = [
   serviceCommands,
   inviteCommand,
   joinCommand,
+  statusCommand,
+  doctorCommand,
   peerCommands,
   connectCommand,
   tokenCommands,
@@ -50,6 +54,8 @@ const program = new Command("postern")
   .option("--home <dir>", "the device's folder (default: $POSTERN_HOME, else ~/.postern)")
   .on("option:home", setHome)
   .configureHelp({ showGlobalOptions: true })
+  .addHelpText("after", "\nExample:\n  postern status")
+  .showHelpAfterError("(--help shows the usage, with an example)")
   .exitOverride();
 for (const register of GROUPS) register(program);
 

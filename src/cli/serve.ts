@@ -32,4 +32,8 @@ export function serveCommand(program: Command): void {
       await stop();
       process.exit(0);
     });
+
+  program
+    .command("deputy", { hidden: true })
+    .action(async () => (await import("../device/operate.ts")).actAsDeputy(home()));
 }

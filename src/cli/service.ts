@@ -1,5 +1,6 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import fs from "node:fs";
 import { type Command, InvalidArgumentError } from "commander";
 import { type Home, homeAt } from "../home/home.ts";
 import { isRoot } from "../home/owner.ts";
@@ -18,8 +19,9 @@ function count(text: string): number {
 export function serviceCommands(program: Command): void {
   const service = command(program, "service", "Keep this device served, under systemd.", "postern service install");
 
-  /** With no home named, it is that of the user whom the service runs as, or who typed sudo. */
-  async function served(runAs = isRoot() ? process.env.SUDO_USER : undefined): Promise<Home> {
+  /** With no home named, it is that of the user whom the service runs as, or else, if root has none, of who typed sudo. */
+  async function served(runAs?: string): Promise<Home> {
+    if (isRoot() && !fs.existsSync(home().dir)) runAs ??= process.env.SUDO_USER;
     if (runAs === undefined || program.opts().home || process.env.POSTERN_HOME) return home();
     return homeAt(`${(await load()).namedAccount(runAs).folder}/.postern`);
   }
@@ -36,6 +38,8 @@ export function serviceCommands(program: Command): void {
     .action(async (options: InstallOptions & { print?: boolean }) => {
       const { installService, planService } = await load();
       const target = await served(options.runAs);
+      // A home that sudo's user does not have yet is still to be theirs.
+      if (target.dir !== home().dir) options.runAs ??= process.env.SUDO_USER;
       if (options.print) return void process.stdout.write(planService(target, options).text);
       const { name, file, runAs, warnings } = await installService(target, options);
       const flag = target.dir === home().dir ? "" : ` --home ${quoted(target.dir)}`;

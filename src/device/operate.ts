@@ -1,7 +1,12 @@
+import { spawn } from "node:child_process";
+import net from "node:net";
+import { answerControl } from "../doors/control.ts";
 import { askService } from "../home/control.ts";
 import { type Home, loadIdentity } from "../home/home.ts";
-import { lockOrConnect } from "../home/lock.ts";
+import { connectToService, lockOrConnect } from "../home/lock.ts";
+import { becomeOwner, isGuest } from "../home/owner.ts";
 import { type ActionName, type InputOf, type OutputOf, perform } from "../operator/actions.ts";
+import { bundlePath } from "../operator/service.ts";
 import { assemble } from "./assemble.ts";
 
 /** Performs an operator's action: in the running service, or else here, under the home's lock. */
@@ -12,7 +17,9 @@ export async function operate<Name extends ActionName>(
   emit: (event: unknown) => void = () => {},
 ): Promise<OutputOf<Name>> {
   loadIdentity(home);
-  const holder = await lockOrConnect(home);
+  const holder = isGuest(home.dir)
+    ? { service: (await connectToService(home)) ?? startDeputy(home) }
+    : await lockOrConnect(home);
   if ("service" in holder) return (await askService(holder.service, action, input, emit)) as OutputOf<Name>;
   try {
     const device = assemble(home);
@@ -21,4 +28,19 @@ export async function operate<Name extends ActionName>(
   } finally {
     holder.lock.release();
   }
+}
+
+/** Root has another process act as the home's owner, because its own command may still need to be root afterwards. */
+function startDeputy(home: Home): net.Socket {
+  const { stdio } = spawn(process.execPath, [bundlePath(), "--home", home.dir, "deputy"], {
+    env: { PATH: process.env.PATH },
+    stdio: ["ignore", "ignore", "inherit", "pipe"],
+  });
+  return stdio[3] as net.Socket;
+}
+
+export function actAsDeputy(home: Home): void {
+  becomeOwner(home.dir);
+  const socket = new net.Socket({ fd: 3 }).on("error", () => {});
+  answerControl(socket, (action, input, { emit }) => operate(home, action as ActionName, input as never, emit));
 }

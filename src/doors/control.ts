@@ -2,10 +2,16 @@
 import type { Socket } from "node:net";
 import { createInterface } from "node:readline";
 import { perform } from "../operator/actions.ts";
-import type { Parts } from "../operator/parts.ts";
+import type { Channel, Parts } from "../operator/parts.ts";
 import { codeOf, type Failure, messageOf } from "../trust/errors.ts";
 
-export function serveControl(parts: Parts, socket: Socket): void {
+export const serveControl = (parts: Parts, socket: Socket): void =>
+  answerControl(socket, (action, input, channel) => perform(parts, action, input, channel));
+
+export function answerControl(
+  socket: Socket,
+  act: (action: string, input: unknown, channel: Channel) => unknown,
+): void {
   const gone = new AbortController();
   const send = (message: object): void => void socket.write(`${JSON.stringify(message)}\n`);
   socket.once("close", () => gone.abort());
@@ -15,7 +21,7 @@ export function serveControl(parts: Parts, socket: Socket): void {
       try {
         const { action, input } = JSON.parse(line);
         send({
-          output: await perform(parts, action, input, { emit: (event) => send({ event }), signal: gone.signal }),
+          output: await act(action, input, { emit: (event) => send({ event }), signal: gone.signal }),
         });
       } catch (error) {
         send({ failure: { code: codeOf(error), message: messageOf(error), exit: (error as Failure).exit } });

@@ -3,6 +3,7 @@ import path from "node:path";
 import { legacyHookDecode } from "@exodus/bytes/encoding-lite.js";
 import { codeOf, Failure, messageOf } from "../trust/errors.ts";
 import { randomId } from "../trust/keys.ts";
+import { isGuest } from "./owner.ts";
 
 /** Text as editors save it: a byte-order mark decides, else UTF-8. */
 export const decodeText = (bytes: Uint8Array): string => legacyHookDecode(bytes, "utf-8");
@@ -17,7 +18,17 @@ export function readText(file: string): string | undefined {
   }
 }
 
-export const makeFolder = (folder: string): void => void fs.mkdirSync(folder, { recursive: true, mode: 0o700 });
+/** What root makes in another user's folder is that user's, or their service could not open it. */
+function handOver(file: string): void {
+  if (!isGuest(path.dirname(file))) return;
+  const { uid, gid } = fs.statSync(path.dirname(file));
+  fs.lchownSync(file, uid, gid);
+}
+
+export function makeFolder(folder: string): void {
+  if (!fs.existsSync(path.dirname(folder)) && path.dirname(folder) !== folder) makeFolder(path.dirname(folder));
+  if (fs.mkdirSync(folder, { recursive: true, mode: 0o700 })) handOver(folder);
+}
 
 /** The names in a folder, which may not exist yet. */
 export const namesIn = (folder: string): string[] => (fs.existsSync(folder) ? fs.readdirSync(folder).sort() : []);
@@ -40,6 +51,7 @@ export function writeAtomic(file: string, data: string | Uint8Array, { replace =
   makeFolder(folder);
   try {
     fs.writeFileSync(draft, data, { mode: 0o600, flush: true });
+    handOver(draft);
     (replace ? fs.renameSync : fs.linkSync)(draft, file);
   } finally {
     fs.rmSync(draft, { force: true });

@@ -5,7 +5,7 @@ import * as z from "zod";
 import template from "../../config/postern.jsonc";
 import { Failure, messageOf, usage } from "../trust/errors.ts";
 import { type Identity, identityOf, newKeyPem } from "../trust/keys.ts";
-import { makeFolder, readText, realPath, writeAtomic } from "./files.ts";
+import { readText, realPath, writeAtomic } from "./files.ts";
 import { readStored, writeStored } from "./stored.ts";
 
 /** Where things are in a home. */
@@ -35,7 +35,8 @@ export function homeAt(given: string | undefined): Home {
 export function initHome(home: Home, name = os.hostname()): boolean {
   const isNew = !fs.existsSync(home.certs("device.key"));
   refuseNewer(home);
-  makeFolder(home.dir);
+  // A new home is its maker's, whoever owns the folder above it.
+  fs.mkdirSync(home.dir, { recursive: true, mode: 0o700 });
   if (isNew) {
     fs.chmodSync(home.dir, 0o700);
     writeStored(home.state("home.json"), {});

@@ -9,6 +9,7 @@ import { codeOf, Failure } from "../trust/errors.ts";
 import { randomId, sha256 } from "../trust/keys.ts";
 import { makeFolder, namesIn } from "./files.ts";
 import type { Home } from "./home.ts";
+import { becomeOwner } from "./owner.ts";
 
 const PATIENCE_MS = 30_000;
 
@@ -18,8 +19,12 @@ export interface Lock {
   release(): void;
 }
 
-/** Takes the lock, or connects to the service that holds it. Waits while another command holds it. */
+/**
+ * Takes the lock, or connects to the service that holds it. Waits while another command holds it.
+ * Only a home's owner holds its lock, so root becomes that user here.
+ */
 export async function lockOrConnect(home: Home): Promise<{ lock: Lock } | { service: net.Socket }> {
+  becomeOwner(home.dir);
   const folder = home.state("lock");
   makeFolder(folder);
   const deadline = performance.now() + PATIENCE_MS;
@@ -108,6 +113,14 @@ async function findHolder(folder: string, own?: string): Promise<net.Socket | un
 
 /** A service greets with one byte. A command that holds the lock hangs up. */
 const greeted = (socket: net.Socket): Promise<boolean> =>
-  new Promise((resolve) => {
-    socket.once("data", () => resolve(true)).once("close", () => resolve(false));
+  new Promise((resolve, reject) => {
+    const timer = setTimeout(() => {
+      reject(new Failure("service_stuck", "The postern that holds this home does not answer. End it or restart it."));
+      socket.destroy();
+    }, PATIENCE_MS);
+    const settle = (greeting: boolean): void => {
+      clearTimeout(timer);
+      resolve(greeting);
+    };
+    socket.once("data", () => settle(true)).once("close", () => settle(false));
   });

@@ -11,9 +11,11 @@ export interface Account {
 
 export const isRoot = (): boolean => process.getuid?.() === 0;
 
+const entryIn = (database: "passwd" | "group", key: string | number): string[] =>
+  spawnSync("getent", [database, "--", String(key)], { encoding: "utf8" }).stdout?.split(":") ?? [];
+
 export function accountOf(user: string | number): Account | undefined {
-  const { stdout } = spawnSync("getent", ["passwd", "--", String(user)], { encoding: "utf8" });
-  const [name, , uid, gid, , folder = "/"] = stdout?.split(":") ?? [];
+  const [name, , uid, gid, , folder = "/"] = entryIn("passwd", user);
   return name ? { name, uid: Number(uid), gid: Number(gid), folder } : undefined;
 }
 
@@ -31,6 +33,7 @@ export function becomeOwner(dir: string): void {
   if (!isGuest(dir)) return;
   const { name, uid, gid, folder } = ownerOf(dir);
   const groups = spawnSync("id", ["-G", "--", name], { encoding: "utf8" }).stdout?.match(/\d+/g) ?? [];
+  // The owner may not be let into root's working folder.
   process.chdir("/");
   process.setgroups?.(groups.map(Number));
   process.setgid?.(gid);
@@ -38,3 +41,7 @@ export function becomeOwner(dir: string): void {
   // A ~ in the config must mean the same folder as it does to the service.
   Object.assign(process.env, { HOME: folder, USER: name, LOGNAME: name });
 }
+
+export const ownName = (): string => accountOf(process.getuid?.() ?? 0)?.name ?? String(process.getuid?.());
+
+export const groupName = (gid: number): string => entryIn("group", gid)[0] || String(gid);

@@ -71,16 +71,20 @@ function folderFor(user: boolean, owner: Account): string {
   return path.join(own || path.join(owner.folder, ".config"), "systemd/user");
 }
 
-/** The installed unit that serves a home. */
-export function findUnit(home: string, owner: Account): UnitFile | undefined {
-  return [false, true]
-    .flatMap((user) => {
-      const folder = folderFor(user, owner);
-      const names = namesIn(folder).filter((name) => /^postern.*\.service$/.test(name));
-      return names.map((name) => ({ name, user, file: path.join(folder, name) }));
-    })
-    .find(({ file }) => launchIn(file)?.home === home);
-}
+/** The system's units and a user's own that start postern, each with the home that it serves. */
+export const installedUnits = (owner: Account): { unit: UnitFile; home: string }[] =>
+  [false, true].flatMap((user) => {
+    const folder = folderFor(user, owner);
+    const names = namesIn(folder).filter((name) => /^postern.*\.service$/.test(name));
+    return names.flatMap((name) => {
+      const file = path.join(folder, name);
+      const home = launchIn(file)?.home;
+      return home ? { unit: { name, user, file }, home } : [];
+    });
+  });
+
+export const findUnit = (home: string, owner: Account): UnitFile | undefined =>
+  installedUnits(owner).find((found) => found.home === home)?.unit;
 
 /** Where a new unit goes. A second home on one machine gets a name of its own. */
 export function newUnit(home: string, owner: Account, user: boolean): UnitFile {

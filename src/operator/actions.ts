@@ -2,6 +2,7 @@
 import { usage } from "../trust/errors.ts";
 import * as approvals from "./approvals.ts";
 import * as ask from "./ask.ts";
+import * as doctor from "./doctor.ts";
 import * as editors from "./editors.ts";
 import * as explain from "./explain.ts";
 import * as grants from "./grants.ts";
@@ -13,6 +14,7 @@ import * as peers from "./peers.ts";
 import * as posture from "./posture.ts";
 import * as roster from "./roster.ts";
 import * as secrets from "./secrets.ts";
+import * as status from "./status.ts";
 import * as switches from "./switches.ts";
 import * as tokens from "./tokens.ts";
 
@@ -20,6 +22,8 @@ const ACTIONS = {
   ...ask.actions,
   ...approvals.actions,
   ...explain.actions,
+  ...doctor.actions,
+  ...status.actions,
   ...roster.actions,
   ...switches.actions,
   ...grants.actions,

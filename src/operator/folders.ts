@@ -4,6 +4,8 @@ import { realPath } from "../home/files.ts";
 import type { Home } from "../home/home.ts";
 import { usage } from "../trust/errors.ts";
 import { within, withinAny } from "../trust/paths.ts";
+import { folderFinding, refusal } from "./doctor-access.ts";
+import { troubles } from "./doctor-check.ts";
 
 const OF_KEYS = /\/\.(ssh|gnupg|aws|azure|kube|docker|password-store)(\/|$)|^\/etc\/(ssh|ssl\/private|wireguard)(\/|$)/;
 
@@ -25,6 +27,7 @@ export function grantableFolder(home: Home, given: string, write: boolean): stri
   const folder = realPath(given);
   const why = fault(home, folder, write);
   if (why) throw usage(`${given} cannot be granted: ${why}. Grant the folder that holds the work.`);
+  if (refusal(folder, fs.constants.F_OK) === "EACCES") throw usage(troubles([folderFinding(folder, write)]).join());
   const stat = fs.statSync(folder, { throwIfNoEntry: false });
   if (!stat) throw usage(`${given} does not exist. Check the path, or make the folder first.`);
   if (!stat.isDirectory()) throw usage(`${given} is not a folder. Grant the folder that holds it.`);

@@ -151,7 +151,7 @@ async function untilServing(home: Home, unit: Unit): Promise<void> {
   const { stdout } = await runProgram([...logCommand(unit, 8), "--quiet", "--output=cat"], { timeoutMs: PATIENCE_MS });
   throw new Failure(
     "service_failed",
-    `${unit.name} is installed but did not start. Its log ends:\n${stdout}` +
+    `${unit.name} is installed but did not start.${stdout ? ` Its log ends:\n${stdout}` : " "}` +
       "systemd keeps trying, so it starts once that is mended. To look further: postern doctor",
   );
 }

@@ -52,7 +52,7 @@ export function viewOf({ scope, seen, tainted }: Standing): View {
 }
 
 /** A device's name may end in `*`, as in /dev/nvidia*. */
-function nodesOf(device: string): string[] {
+export function nodesOf(device: string): string[] {
   if (!device.endsWith("*")) return [device];
   const folder = path.dirname(device);
   return namesIn(folder)

@@ -1,0 +1,66 @@
+// Checks of what the service needs of the machine.
+import { once } from "node:events";
+import fs from "node:fs";
+import net from "node:net";
+import { probe } from "../sandbox/bubblewrap.ts";
+import { codeOf, messageOf } from "../trust/errors.ts";
+import { listed } from "../trust/grant.ts";
+import { isLoopback } from "../trust/hosts.ts";
+import { type Check, fault, ok, warning } from "./doctor-check.ts";
+
+const FULL_MIB = 16;
+const LOW_MIB = 256;
+/** No right clock says less: postern is younger. */
+const EARLIEST = Date.parse("2026-01-01");
+const NOTICEABLE_MS = 60_000;
+
+export const disk: Check = ({ home }) => {
+  if (!fs.existsSync(home.dir)) return [];
+  const { bavail, bsize, files, ffree } = fs.statfsSync(home.dir);
+  const mib = Math.floor((bavail * bsize) / 2 ** 20);
+  const text = `${mib} MiB are free for ${home.dir}`;
+  const remedy = "Free some space: no call runs once the journal cannot be written.";
+  if (files > 0 && ffree === 0) return [fault(`The disk of ${home.dir} has no inode left.`, remedy)];
+  return [mib < LOW_MIB ? (mib < FULL_MIB ? fault : warning)(`Only ${text}.`, remedy) : ok(text)];
+};
+
+export const clock: Check = ({ parts }) => {
+  const [system, device] = [new Date(), new Date(parts?.clock.now() ?? Date.now())];
+  const said = `The system clock says ${system.toISOString()}`;
+  if (system.getTime() < EARLIEST) {
+    const remedy = "Set it with: sudo timedatectl set-ntp true";
+    return [warning(`${said}. Calls work, but certificates of web pages and models will be refused.`, remedy)];
+  }
+  if (device.getTime() - system.getTime() > NOTICEABLE_MS) {
+    const remedy = "If the system clock is right, run: postern clock set";
+    return [warning(`${said}, but grants expire by device time, which is ${device.toISOString()}.`, remedy)];
+  }
+  return [ok(system.toISOString())];
+};
+
+export const port: Check = async ({ home, config, parts }) => {
+  if (parts?.url) return [ok(`listening on ${parts.url}`)];
+  if (!config) return [];
+  const { host, port, tls } = config.listen;
+  const where = `under "listen" in ${home.config("postern.jsonc")}`;
+  if (!tls && !isLoopback(host)) return [fault(`${host} is not served without TLS.`, `Set "tls" ${where}.`)];
+  const server = net.createServer((socket) => socket.destroy());
+  try {
+    await once(server.listen(port, host === "localhost" ? "127.0.0.1" : host), "listening");
+    await once(server.close(), "close");
+    return [ok(`${host}:${port} is free`)];
+  } catch (error) {
+    const remedy =
+      codeOf(error) === "EADDRINUSE"
+        ? `Set another port ${where}, or see what holds it with: sudo ss -ltnp sport = :${port}`
+        : `Set one of this machine's addresses and a port above 1023 ${where}.`;
+    return [fault(`${host}:${port} cannot be opened (${codeOf(error) ?? messageOf(error)}).`, remedy)];
+  }
+};
+
+/** A device that grants no commands does without a sandbox. */
+export const sandbox: Check = async ({ grants }) => {
+  const { fault: why } = await probe();
+  if (!why) return [ok("bubblewrap starts one")];
+  return [(grants.some(({ tools }) => listed(tools, "shell_exec")) ? fault : warning)(why)];
+};
