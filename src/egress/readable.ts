@@ -9,6 +9,7 @@ import { Failure } from "../trust/errors.ts";
 import { type Download, MOST_BYTES } from "./download.ts";
 
 const CONVERTER_MB = 256;
+const ENTITIES: Record<string, string> = { amp: "&", lt: "<", gt: ">", quot: '"' };
 const HTML = /^(text\/html|application\/xhtml\+xml)$/;
 const BINARY = /^(image\/(?!svg)|audio\/|video\/|font\/|application\/pdf$)/;
 
@@ -34,14 +35,29 @@ export async function readable(download: Download, raw: boolean, secrets: Secret
     const next = "Download it with curl in shell_exec, if your grant names the host.";
     throw new Failure("not_text", `The answer (status ${download.status}) is ${what} data, not text. ${next}`);
   }
-  // Both before and after: Markdown may escape a part of a secret, and HTML may have.
+  // Before and after converting, since tags may split a secret.
   const clean = ({ text, cut }: Text): Text => ({
-    text: secrets.redact(cut ? text.slice(0, text.length - secrets.openEnd(text)) : text),
+    text: redacted(secrets, cut ? text.slice(0, text.length - secrets.openEnd(text)) : text),
     cut,
   });
   const source = clean({ text: decoded, cut: download.cut });
   return HTML.test(essence) && !raw ? clean(await markdown(source, download.url, signal)) : source;
 }
+
+/** HTML, JSON and Markdown escape punctuation, also in a secret. A line that hides one that way loses its escapes. */
+function redacted(secrets: Secrets, text: string): string {
+  const hides = (plain: string): boolean => secrets.redact(plain) !== plain;
+  const rest = secrets.redact(text);
+  if (secrets.names().length === 0 || !hides(unescaped(rest))) return rest;
+  return rest.replace(/.+/g, (line) => (hides(unescaped(line)) ? secrets.redact(unescaped(line)) : line));
+}
+
+const unescaped = (text: string): string =>
+  text.replace(
+    /\\u(00[\da-f]{2})|\\([^\w\s]|_)|&#(\d{2,3}|x[\da-f]{2});|&(amp|lt|gt|quot);/gi,
+    (all, hex, mark, code, name) =>
+      name ? (ENTITIES[name] ?? all) : (mark ?? String.fromCharCode(Number(hex ? `0x${hex}` : `0${code}`))),
+  );
 
 /** In a worker, because some HTML takes minutes or gigabytes to convert, and that must stall nobody else. */
 async function markdown({ text: html, cut }: Text, url: URL, signal: AbortSignal): Promise<Text> {
