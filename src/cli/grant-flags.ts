@@ -29,7 +29,10 @@ const limits = (value: string, before: object = {}): object => ({
   ),
 });
 
-const variable = (value: string, before: object = {}): object => ({ ...before, ...Object.fromEntries([pair(value)]) });
+export const variable = (value: string, before: object = {}): object => ({
+  ...before,
+  ...Object.fromEntries([pair(value)]),
+});
 
 /** The flags that can narrow a grant. `folder` reads a path: one on a peer is not resolved here. */
 export const withNarrowingFlags = (command: Command, folder: (typed: string) => string = String): Command =>

@@ -6,6 +6,7 @@ import { askCommand } from "./ask.ts";
 import { callCommands } from "./call.ts";
 import { setHome, warn } from "./common.ts";
 import { connectCommand } from "./connect.ts";
+import { connectorCommands } from "./connectors.ts";
 import { doctorCommand } from "./doctor.ts";
 import { explainCommands } from "./explain.ts";
 import { identityCommands } from "./identity.ts";
@@ -46,6 +47,7 @@ const GROUPS = [
   switchCommand,
   postureCommands,
   secretCommands,
+  connectorCommands,
 ];
 
 const program = new Command("postern")

@@ -1,4 +1,5 @@
 // Builds each tool around its mechanisms, and fills the registry.
+import { Connectors } from "../connectors/connectors.ts";
 import { Broker } from "../egress/broker.ts";
 import { Egress } from "../egress/egress.ts";
 import { Models } from "../models/models.ts";
@@ -62,12 +63,17 @@ export function equip(core: Core): Equipment & { stop(): Promise<void> } {
   const tasks = new Tasks(gate);
   registry.set("tasks", [tasks.tool()]);
 
+  const connectors = new Connectors({ home, gate, secrets, sandbox, fetch: fetchThrough(() => undefined) });
+  gate.onReview(() => connectors.review());
+
   return {
+    connectors,
     egress,
     sandbox,
     jobs,
     tasks,
     async stop() {
+      await connectors.stop();
       egress.stop();
       await sandbox.close();
     },

@@ -1,44 +1,73 @@
-// Granted files as MCP resources. Each request is a call of an unlisted tool, so the gate judges and journals it.
+// Granted files, and connectors' resources. Each request is a call of an unlisted tool, so the gate judges and journals it.
 import { fileURLToPath } from "node:url";
 import { ProtocolError, ProtocolErrorCode, type Server, type ServerContext } from "@modelcontextprotocol/server";
 import type { Gate } from "../gate/gate.ts";
-import { type ToolResult, textOf } from "../gate/tool.ts";
+import type { Tool } from "../gate/tool.ts";
+import { withinAny } from "../trust/paths.ts";
 import type { Caller } from "../trust/scope.ts";
+import { callOrThrow } from "./mcp-prompts.ts";
 
 const TEMPLATE = { name: "file", uriTemplate: "file://{+path}", description: "A file in one of your folders" };
 
-function pathOf(uri: string): string {
+const schemeOf = (uri: string): string | undefined => /^[^:]*:/.exec(uri)?.[0];
+
+/** What comes before a template's first variable. Matching all of it would run a stranger's pattern. */
+const startOf = ({ uriTemplate }: { uriTemplate: string }): string => uriTemplate.replace(/\{.*/s, "");
+
+function pathOf(uri: string): string | undefined {
   try {
     return fileURLToPath(uri);
   } catch {
-    throw new ProtocolError(ProtocolErrorCode.InvalidParams, "A resource's URI is file:// and then an absolute path.");
+    return undefined;
   }
 }
 
-export function serveResources(server: Server, gate: Gate, callerOf: (context: ServerContext) => Caller): void {
-  async function call(context: ServerContext, tool: string, args: object): Promise<ToolResult> {
-    const { result } = await gate.call(callerOf(context), tool, args, { signal: context.mcpReq.signal });
-    if (result.isError) throw new ProtocolError(ProtocolErrorCode.InvalidParams, textOf(result), result._meta);
-    return result;
-  }
-  // Editors ask for the lists unprompted, so a caller without the tool gets an empty one and no denial.
-  const holds = async (context: ServerContext, tool: string): Promise<boolean> =>
-    (await gate.held(callerOf(context))).some(({ name }) => name === tool);
+/** The tools that list a URI or have a template for it, or else those that have used its scheme. */
+function claimants(held: Tool[], uri: string): Tool[] {
+  const where = (fits: (listed: string[], starts: string[]) => boolean): Tool[] =>
+    held.filter(({ resources }) => resources && fits(resources.listed, resources.templates.map(startOf)));
+  const close = where((listed, starts) => listed.includes(uri) || starts.some((start) => uri.startsWith(start)));
+  return close.length > 0
+    ? close
+    : where((...known) => known.flat().some((other) => schemeOf(other) === schemeOf(uri)));
+}
 
+export function serveResources(server: Server, gate: Gate, callerOf: (context: ServerContext) => Caller): void {
+  // Editors ask for the lists unprompted, so a caller without the tools gets empty ones and no denial.
   server.setRequestHandler("resources/list", async (_, context) => {
-    if (!(await holds(context, "file_resources"))) return { resources: [] };
-    const { content, _meta } = await call(context, "file_resources", {});
-    const links = content.filter((part) => part.type === "resource_link");
-    return { resources: links.map(({ type: _, ...resource }) => resource), _meta };
+    const caller = callerOf(context);
+    const listers = (await gate.held(caller)).filter(({ name, resources }) => resources || name === "file_resources");
+    const lists = await Promise.all(listers.map(({ name }) => callOrThrow(gate, caller, context, name, {})));
+    const links = lists.flatMap(({ content }) => content).filter((part) => part.type === "resource_link");
+    return { resources: links.map(({ type: _, ...resource }) => resource), _meta: lists[0]?._meta };
   });
+
   server.setRequestHandler("resources/templates/list", async (_, context) => ({
-    resourceTemplates: (await holds(context, "file_resource")) ? [TEMPLATE] : [],
+    resourceTemplates: (await gate.held(callerOf(context))).flatMap(({ name, resources }) =>
+      name === "file_resource" ? [TEMPLATE] : (resources?.templates ?? []),
+    ),
   }));
+
   server.setRequestHandler("resources/read", async ({ params: { uri } }, context) => {
-    const { content, _meta } = await call(context, "file_resource", { path: pathOf(uri) });
-    return {
-      contents: content.flatMap((part) => (part.type === "resource" ? [{ ...part.resource, uri }] : [])),
-      _meta,
-    };
+    const [caller, path] = [callerOf(context), pathOf(uri)];
+    // No connector answers for a file in the caller's own folders.
+    const own = path !== undefined && withinAny(gate.scopeOf(caller)?.read ?? [], path);
+    const names = own ? [] : claimants(await gate.held(caller), uri).map(({ name }) => name);
+    if (names.length > 1 || (names.length === 0 && path === undefined)) {
+      const why =
+        names.length > 1
+          ? `Several connectors have this URI. Call one of ${names.join(", ")} as a tool, with "uri".`
+          : "No connector of yours has this URI, and a file's is file:// and then an absolute path.";
+      throw new ProtocolError(ProtocolErrorCode.InvalidParams, why, { uri });
+    }
+    const { content, _meta } = await callOrThrow(
+      gate,
+      caller,
+      context,
+      names[0] ?? "file_resource",
+      names[0] ? { uri } : { path },
+    );
+    const contents = content.flatMap((part) => (part.type === "resource" ? [part.resource] : []));
+    return { contents: names[0] ? contents : contents.map((resource) => ({ ...resource, uri })), _meta };
   });
 }

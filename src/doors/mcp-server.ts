@@ -5,6 +5,7 @@ import type { Gate } from "../gate/gate.ts";
 import type { CallOptions, Tool } from "../gate/tool.ts";
 import type { Caller } from "../trust/scope.ts";
 import { VERSION } from "../trust/version.ts";
+import { servePrompts } from "./mcp-prompts.ts";
 import { serveResources } from "./mcp-resources.ts";
 
 /** One request's caller. The SDK carries it from the door to the handler as `authInfo.extra`. */
@@ -13,6 +14,7 @@ export type Exchange = { caller: Caller };
 const exchangeOf = (context: ServerContext): Exchange => context.http?.authInfo?.extra as Exchange;
 
 const definitionOf = (tool: Tool): McpTool => ({
+  ...tool.pinned,
   name: tool.name,
   description: tool.description,
   inputSchema: inputSchemaOf(tool) as McpTool["inputSchema"],
@@ -37,7 +39,10 @@ function optionsOf({ mcpReq: { signal, notify, _meta } }: ServerContext): CallOp
 export function mcpServer(gate: Gate, instructions?: string, listChanged?: true): Server {
   const server = new Server(
     { name: "postern", version: VERSION },
-    { capabilities: { tools: { listChanged }, resources: { listChanged } }, instructions },
+    {
+      capabilities: { tools: { listChanged }, resources: { listChanged }, prompts: { listChanged }, completions: {} },
+      instructions,
+    },
   );
   server.setRequestHandler("tools/list", async (_, context) => {
     const held = await gate.held(exchangeOf(context).caller);
@@ -48,5 +53,6 @@ export function mcpServer(gate: Gate, instructions?: string, listChanged?: true)
     return result;
   });
   serveResources(server, gate, (context) => exchangeOf(context).caller);
+  servePrompts(server, gate, (context) => exchangeOf(context).caller);
   return server;
 }

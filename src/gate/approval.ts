@@ -21,7 +21,7 @@ export const approvalSchema = z.object({
   key: z.string(),
   state: z.string().optional(),
   ruleKey: z.string(),
-  demands: z.enum(["operator", "quorum"]).optional(),
+  demands: z.enum(["operator", "quorum", "approver"]).optional(),
   deniedBy: z.string().optional(),
   approvers: z.array(z.object({ name: z.string(), root: z.string() })),
   created: z.number(),
@@ -47,7 +47,7 @@ function quorumFor(
   { demands, risk }: Approval,
 ): Pick<NonNullable<Policy["quorum"]>, "needs" | "of"> | undefined {
   if (demands === "quorum") return { of: quorum?.of, needs: Math.max(2, quorum?.needs ?? 2) };
-  return demands === undefined && quorum && (risk === "unjudged" ? "R1" : risk) >= quorum.at ? quorum : undefined;
+  return demands !== "operator" && quorum && (risk === "unjudged" ? "R1" : risk) >= quorum.at ? quorum : undefined;
 }
 
 export const approversNeeded = (policy: Policy, approval: Approval): number => quorumFor(policy, approval)?.needs ?? 1;
@@ -58,6 +58,8 @@ export function barred(policy: Policy, approval: Approval, who: Pick<Caller, "na
   if (who.root === approval.caller.root && who.root !== "operator")
     return "Nobody answers their own call, also not through a sub-grant.";
   if (approval.demands === "operator" && who.root !== "operator") return "Only the operator can answer this one.";
+  if (approval.demands === "approver" && who.root === "operator")
+    return "This one needs a second person: a pinned peer with the approver role.";
   const of = quorumFor(policy, approval)?.of;
   return of && !of.includes(who.name) ? `This one is for ${of.join(", ")} to approve (policy.quorum).` : undefined;
 }

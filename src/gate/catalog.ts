@@ -8,6 +8,7 @@ export const MOST_ADVERTISED = 40;
 const schemas = new WeakMap<Tool, object>();
 
 export function inputSchemaOf(tool: Tool): object {
+  if (tool.pinned) return tool.pinned.inputSchema;
   if (!schemas.has(tool)) {
     const { $schema: _, ...schema } = z.toJSONSchema(tool.input, { io: "input" });
     schemas.set(tool, schema);

@@ -57,6 +57,14 @@ function checkTainted(c: Case, fact: Fact, reopen: string): Finding | undefined 
     const next = `A model that is cleared for ${showLabel(posture.label)} still works. ${reopen}`;
     return deny("model_not_cleared", `the model ${fact.name} is closed ${beyond(fact.clearance)}.`, next);
   }
+  if (fact.kind === "act" && fact.keeps && !covers(fact.keeps, posture.label)) {
+    const reason = `${c.tool.name} could keep what you send it as ${showLabel(fact.keeps)}, so it is closed ${beyond(fact.keeps)}.`;
+    return deny(
+      "write_down",
+      reason,
+      `A connector that is labelled ${showLabel(posture.label)} still works. ${reopen}`,
+    );
+  }
   if (fact.kind === "write" && !covers(fact.label ?? INTERNAL, posture.label)) {
     const reason = `${fact.path} (${showLabel(fact.label ?? INTERNAL)}) is closed to writing ${beyond(fact.label)}.`;
     return deny("write_down", reason, `${stillWritable(c)} ${reopen}`);

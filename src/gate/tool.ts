@@ -1,5 +1,5 @@
 // The contract between the gate and a tool.
-import type { CallToolResult } from "@modelcontextprotocol/server";
+import type { CallToolResult, Tool as McpTool, Prompt, ResourceTemplateType } from "@modelcontextprotocol/server";
 import type * as z from "zod";
 import type { Acting, Effect, Layer, Risk, Standing } from "../trust/effects.ts";
 import type { Label } from "../trust/labels.ts";
@@ -64,6 +64,14 @@ export interface Tool<Input = unknown> {
   neverAsks?: boolean;
   /** A hint for editors. The gate does not use it. */
   readOnly?: boolean;
+  /** Someone else's definition, which callers are shown as it is. */
+  pinned?: Pick<McpTool, "title" | "inputSchema" | "outputSchema">;
+  /** It is an MCP prompt, and returns `{description, messages}` as its structure. `original` is its source's name for it. */
+  prompt?: Pick<Prompt, "title" | "arguments"> & { original?: string };
+  /** It reads the MCP resource in `{uri}`, and without one lists them as links. */
+  resources?: { listed: string[]; templates: ResourceTemplateType[] };
+  /** It completes arguments for the prompts and templates of its source. */
+  completes?: boolean;
   /** Why the tool cannot work on this machine, with the remedy. Such a tool is not offered. */
   unavailable?(): string | undefined | Promise<string | undefined>;
   /** What this call would do. Paths may be relative, and are resolved by the gate. It must not act. */

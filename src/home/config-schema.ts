@@ -46,6 +46,7 @@ const policy = z.strictObject({
   unjudged: z.record(toolPattern, z.enum(["deny", "ask", "R1"])).default({}),
   rateLimits: z.array(rateLimit).default([]),
   quorum: quorum.optional(),
+  connectorsNeedApprover: z.boolean().default(false),
   approvalsExpire: duration.default("1h"),
 });
 

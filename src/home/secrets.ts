@@ -50,12 +50,26 @@ export class Secrets {
     return this.#spellings.reduce((rest, [spelling, name]) => rest.replaceAll(spelling, `[secret ${name}]`), text);
   }
 
+  /** For text that is shown line by line: each line of a secret goes too. */
+  redactLine(line: string): string {
+    const parts = [...this.#values].flatMap(([name, value]) =>
+      value.split("\n").map((part) => [part.trim(), name] as const),
+    );
+    return parts
+      .filter(([part]) => part.length >= SHORTEST_REDACTED)
+      .reduce((rest, [part, name]) => rest.replaceAll(part, `[secret ${name}]`), this.redact(line));
+  }
+
   /** A JSON value with every string in it redacted. */
   redactJson<T>(value: T): T {
     if (this.#spellings.length === 0) return value;
     const text = JSON.stringify(value);
     if (!this.#spellings.some(([spelling]) => text.includes(JSON.stringify(spelling).slice(1, -1)))) return value;
-    return JSON.parse(text, (_, inner) => (typeof inner === "string" ? this.redact(inner) : inner));
+    return JSON.parse(text, (_, inner) => {
+      if (typeof inner === "string") return this.redact(inner);
+      if (typeof inner !== "object" || inner === null || Array.isArray(inner)) return inner;
+      return Object.fromEntries(Object.entries(inner).map(([key, member]) => [this.redact(key), member]));
+    });
   }
 
   /** How many characters at the end of a text could be the start of a secret. A stream holds those back. */

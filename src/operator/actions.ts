@@ -2,6 +2,7 @@
 import { usage } from "../trust/errors.ts";
 import * as approvals from "./approvals.ts";
 import * as ask from "./ask.ts";
+import * as connectors from "./connectors.ts";
 import * as doctor from "./doctor.ts";
 import * as editors from "./editors.ts";
 import * as explain from "./explain.ts";
@@ -21,6 +22,7 @@ import * as tokens from "./tokens.ts";
 const ACTIONS = {
   ...ask.actions,
   ...approvals.actions,
+  ...connectors.actions,
   ...explain.actions,
   ...doctor.actions,
   ...status.actions,

@@ -1,3 +1,4 @@
+import type { Connectors } from "../connectors/connectors.ts";
 import type { Egress } from "../egress/egress.ts";
 import type { Gate } from "../gate/gate.ts";
 import type { Postures } from "../gate/posture.ts";
@@ -37,6 +38,7 @@ export interface Equipment {
   sandbox: Sandbox;
   jobs: Jobs;
   tasks: Tasks;
+  connectors: Connectors;
 }
 
 /** The service's port, and its links to hubs. */

@@ -15,6 +15,8 @@ const MOST_TENANTS = 64;
 /** After a failed probe, the operator may apply the remedy without a restart. */
 const REPROBE_MS = 5000;
 
+const keyOf = (call: Acting, folder?: Program["folder"]): string => JSON.stringify([call.caller.id, folder]);
+
 /** Runs programs for callers, each in its caller's lease. */
 export class Sandbox {
   readonly #tenants = new Map<string, Tenant>();
@@ -66,13 +68,18 @@ export class Sandbox {
     ) {
       throw new Failure("command_invalid", "A command or a variable cannot hold a NUL character. Take it out.");
     }
-    const key = JSON.stringify([call.caller.id, program.folder]);
+    const key = keyOf(call, program.folder);
     const tenant = this.#tenants.get(key) ?? new Tenant(this.#landlord, probed.bubblewrap, call);
     // The map is kept in the order of use.
     this.#tenants.delete(key);
     if (this.#tenants.size >= MOST_TENANTS) this.#makeRoom();
     this.#tenants.set(key, tenant);
     return tenant.start(call, program);
+  }
+
+  /** Whether a long-lived command has the masks that a new one would get. Only for one started without `folder`. */
+  async masksHold(command: Command): Promise<boolean> {
+    return this.#tenants.get(keyOf(command.call))?.masksHold(command) ?? false;
   }
 
   /** Resolves once the leases that are no longer allowed are gone. Idle ones end here too. */

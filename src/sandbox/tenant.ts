@@ -13,6 +13,7 @@ import type { Broker } from "./network.ts";
 import { type Found, Survey } from "./survey.ts";
 import { systemMounts } from "./system.ts";
 import { outermost, type View, viewOf, withdrawn } from "./view.ts";
+import { caughtUp } from "./watch.ts";
 
 const MOST_RUNNING = 16;
 /** A start is given up when folders or the caller's standing keep changing under it. */
@@ -39,6 +40,7 @@ export class Tenant {
   #call: Acting;
   #untracked: string | undefined;
   #queue: Promise<unknown> = Promise.resolve();
+  #looking: Promise<Lease | undefined> | undefined;
   #waiting = 0;
   #parted = false;
   #used = performance.now();
@@ -120,6 +122,22 @@ export class Tenant {
       this.#drain();
     });
     return command;
+  }
+
+  /** Those who ask before a look begins share it. */
+  async masksHold(command: Command): Promise<boolean> {
+    if (!this.#looking) {
+      this.#looking = this.#queue.then(async () => {
+        await caughtUp();
+        this.#looking = undefined;
+        const view = viewOf(this.#call.standing());
+        const key = JSON.stringify([view, masksOf(view, await this.#surveyOf(view).look())]);
+        return this.#present?.key === key && this.#present.lease.intact ? this.#present.lease : undefined;
+      });
+      this.#queue = this.#looking.catch(() => {});
+    }
+    const lease = await this.#looking.catch(() => undefined);
+    return lease !== undefined && [...lease.commands.values()].includes(command);
   }
 
   #surveyOf({ read, toolFolders, clearance, taint }: View): Survey {

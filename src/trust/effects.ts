@@ -20,8 +20,8 @@ export type Effect = (
   | { kind: "unit"; name: string }
   /** Reading labelled data that is not a file, such as a job's output or a stored task. */
   | { kind: "see"; what: string; label: Label }
-  /** Anything else. `reaches` says that it can carry data off the device. */
-  | { kind: "act"; what: string; reaches?: boolean }
+  /** Anything else. `reaches` says that it can carry data off the device, and `keeps` the label it may store it under. */
+  | { kind: "act"; what: string; reaches?: boolean; keeps?: Label }
 ) & {
   /** The least risk that the tool sees in it. The gate may score it higher. */
   risk?: Risk;

@@ -1,0 +1,32 @@
+import type { JsonSchemaType } from "@modelcontextprotocol/server";
+import { CfWorkerJsonSchemaValidator } from "@modelcontextprotocol/server/validators/cf-worker";
+import * as z from "zod";
+
+export type Arguments = Record<string, unknown>;
+
+/** A stranger's regular expression could hold up the whole service, so those are left for the server to check. */
+const withoutPatterns = (schema: unknown): JsonSchemaType =>
+  JSON.parse(JSON.stringify(schema), (key, value) => {
+    const isKeyword = (key === "pattern" || key === "format") && typeof value === "string";
+    if (key === "patternProperties") throw new Error("This schema cannot be checked without its patterns.");
+    return isKeyword ? undefined : value;
+  });
+
+/** Checks arguments against a pinned JSON Schema, and passes them on untouched. It compiles on first use. */
+export function argumentsFitting(schema: unknown): z.ZodType<Arguments> {
+  let validate: ReturnType<CfWorkerJsonSchemaValidator["getValidator"]> | undefined;
+  const complaint = (value: unknown): string | undefined => {
+    if (typeof value !== "object" || Array.isArray(value)) return "expected an object";
+    try {
+      validate ??= new CfWorkerJsonSchemaValidator().getValidator(withoutPatterns(schema));
+      return validate(value).errorMessage?.replaceAll("#: ", "");
+    } catch {
+      // A schema in another dialect, or with a reference that leads nowhere, is the server's to judge by.
+      return undefined;
+    }
+  };
+  return z.custom<Arguments>().superRefine((value, context) => {
+    const message = complaint(value);
+    if (message) context.addIssue({ code: "custom", message });
+  });
+}

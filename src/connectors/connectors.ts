@@ -1,0 +1,121 @@
+// Every connector of a device. Start-up reads only their pins: nothing connects until it is used.
+import { namesIn, removeFile } from "../home/files.ts";
+import { log } from "../home/log.ts";
+import { readStored, writeStored } from "../home/stored.ts";
+import { Failure, messageOf, usage } from "../trust/errors.ts";
+import { nearest } from "../trust/text.ts";
+import { sourceOf, trialOf } from "./acting.ts";
+import { Connector } from "./connector.ts";
+import { fileOf, type Saved, savedSchema, stateOf } from "./pins.ts";
+import type { Surroundings } from "./surroundings.ts";
+import { toolOf } from "./tools.ts";
+
+export const MOST_CONNECTORS = 32;
+
+export class Connectors {
+  /** Why each file that could not be read was left out, by the connector's name. */
+  readonly damaged = new Map<string, string>();
+  readonly #all = new Map<string, Connector>();
+  readonly #trials = new Map<string, Connector>();
+
+  constructor(private readonly around: Surroundings) {
+    for (const file of namesIn(around.home.config("connectors")).filter((file) => file.endsWith(".json"))) {
+      const name = file.slice(0, -".json".length);
+      try {
+        const saved = readStored(fileOf(around.home, name), savedSchema);
+        if (saved) this.#register(this.#make(name, saved));
+      } catch (error) {
+        this.damaged.set(name, messageOf(error));
+        log("warn", `The connector ${name} is off. ${messageOf(error)}`);
+      }
+    }
+  }
+
+  all(): Connector[] {
+    return [...this.#all.values()];
+  }
+
+  named(name: string): Connector {
+    const connector = this.#all.get(name);
+    if (connector) return connector;
+    const close = nearest(name, [...this.#all.keys()]);
+    const next = close ? `Did you mean ${close}?` : "Add one with: postern connector add NAME -- COMMAND";
+    throw usage(this.damaged.get(name) ?? `No connector is named "${name}". ${next}`);
+  }
+
+  /** Runs a server for as long as it takes to list what it offers. Nothing is kept, and no caller can reach it. */
+  async discover(name: string, saved: Saved, signal: AbortSignal): Promise<Saved> {
+    if (this.#trials.has(name)) throw new Failure("connector_busy", `${name} is being tried already. Wait for that.`);
+    const trial = new Connector(this.around, name, saved);
+    this.#trials.set(name, trial);
+    try {
+      await trial.check(signal);
+      return trial.saved;
+    } catch (error) {
+      const printed = trial.health.output.map((line) => `\n  │ ${line}`).join("");
+      throw new Failure(
+        "connector_failed",
+        `${name} did not start, and nothing was saved. ${messageOf(error)}${printed}`,
+      );
+    } finally {
+      await trial.stop();
+      await this.around.sandbox.reset(trialOf(name));
+      this.#trials.delete(name);
+    }
+  }
+
+  /** Adds a connector, or replaces one and ends its process. */
+  async put(name: string, saved: Saved): Promise<Connector> {
+    writeStored(fileOf(this.around.home, name), saved);
+    const before = this.#all.get(name);
+    const connector = this.#register(this.#make(name, saved));
+    await before?.stop(true);
+    return connector;
+  }
+
+  /** Takes up other pins. What goes off does so even if that cannot be saved. */
+  keep(connector: Connector, saved: Saved): void {
+    const { name } = connector;
+    if (this.#all.get(name) !== connector) return;
+    const before = new Map(connector.saved.pins.map((pin) => [pin.name, stateOf(pin)]));
+    const moved = saved.pins.filter((pin) => stateOf(pin) !== "approved" && stateOf(pin) !== before.get(pin.name));
+    connector.saved = saved;
+    this.#register(connector);
+    if (moved.length > 0) {
+      const off = moved.map((pin) => `${pin.name} (${stateOf(pin)})`).join(", ");
+      log("warn", `The connector ${name} has changed, and these are off: ${off}. See: postern connector show ${name}`);
+      this.around.gate.journal.note({ kind: "service", event: "connector changed", detail: { name, off } });
+    }
+    writeStored(fileOf(this.around.home, name), saved);
+  }
+
+  /** Also deletes the home that it had in its sandbox. */
+  async remove(name: string): Promise<void> {
+    const connector = this.damaged.delete(name) ? undefined : this.named(name);
+    removeFile(fileOf(this.around.home, name));
+    this.#all.delete(name);
+    this.around.gate.registry.set(sourceOf(name), []);
+    await connector?.stop(true);
+    await this.around.sandbox.reset(sourceOf(name));
+  }
+
+  async review(): Promise<void> {
+    await Promise.all(this.all().map((connector) => connector.review()));
+  }
+
+  async stop(): Promise<void> {
+    await Promise.all([...this.all(), ...this.#trials.values()].map((connector) => connector.stop(true)));
+  }
+
+  #make(name: string, saved: Saved): Connector {
+    const connector: Connector = new Connector(this.around, name, saved, (found) => this.keep(connector, found));
+    return connector;
+  }
+
+  #register(connector: Connector): Connector {
+    this.#all.set(connector.name, connector);
+    const tools = connector.saved.pins.map((pin) => toolOf(this.around, connector, pin));
+    this.around.gate.registry.set(sourceOf(connector.name), tools);
+    return connector;
+  }
+}

@@ -1,0 +1,90 @@
+// Carries one allowed call to a connector, and its answer back.
+import type { RequestOptions } from "@modelcontextprotocol/client";
+import { deny } from "../gate/case.ts";
+import { type Call, failed, type ToolResult } from "../gate/tool.ts";
+import { milliseconds } from "../home/grant-flags.ts";
+import { Denied, type Objection } from "../trust/effects.ts";
+import { Failure, messageOf } from "../trust/errors.ts";
+import { listsHost } from "../trust/hosts.ts";
+import type { Connector } from "./connector.ts";
+import { type Pin, stateOf } from "./pins.ts";
+import type { Session } from "./session.ts";
+import { labelOf } from "./settings.ts";
+import type { Surroundings } from "./surroundings.ts";
+
+export type Send = (client: Session["client"], options: RequestOptions) => Promise<ToolResult>;
+
+/** Why a pin cannot be used, with the remedy. */
+export function whyOff({ name }: Connector, pin: Pin | undefined): string | undefined {
+  const state = pin ? stateOf(pin) : "gone";
+  if (state === "approved") return undefined;
+  if (state === "gone") return `The connector ${name} no longer offers it.`;
+  const why = state === "new" ? "It is not approved" : "It has changed since approval";
+  return `${why}. The operator can review it with: postern connector show ${name}`;
+}
+
+/** What a caller reads when it reads a connector's answer. */
+export function readingOf({ gate }: Surroundings, { name, saved: { settings }, untrusted }: Connector) {
+  const { untrustedHosts } = gate.world.config.current.policy;
+  const listed = settings.url !== undefined && listsHost(untrustedHosts, new URL(settings.url).hostname);
+  return {
+    what: `the connector ${name}`,
+    label: labelOf(settings),
+    untrusted: settings.untrusted || untrusted || listed,
+  };
+}
+
+export async function forward(
+  around: Surroundings,
+  connector: Connector,
+  pinned: Pin,
+  call: Call,
+  send: Send,
+): Promise<ToolResult> {
+  const { emit, signal } = call;
+  let used: Session | undefined;
+  const saw = (): Promise<void> => {
+    connector.untrusted ||= used?.acting.untrusted === true;
+    return call.saw(readingOf(around, connector));
+  };
+  let relayed: Promise<unknown> | undefined;
+  const options: RequestOptions = { signal, timeout: milliseconds(connector.saved.settings.timeout) };
+  if (emit) {
+    options.resetTimeoutOnProgress = true;
+    options.onprogress = ({ message = "", progress, total }) => {
+      const event = { message: around.secrets.redact(message), progress, total };
+      relayed = Promise.all([relayed, saw()])
+        .then(() => emit(event))
+        .catch(() => {});
+    };
+  }
+  let result: ToolResult;
+  try {
+    result = await connector.use((session) => {
+      // Starting it may have shown that this very definition has changed.
+      const pin = connector.saved.pins.find(({ name }) => name === pinned.name);
+      const off = whyOff(connector, pin);
+      if (off) throw new Denied(unavailable(pinned.name, off));
+      signal.throwIfAborted();
+      used = session;
+      session.acting.id = call.id;
+      return send(session.client, options);
+    }, signal);
+  } catch (error) {
+    if (!(error instanceof Failure)) throw error;
+    const more = connector.health.fault
+      ? `\nThe operator can see more with: postern connector show ${connector.name}`
+      : "";
+    result = failed(`The connector ${connector.name} gave no result. ${messageOf(error)}${more}`);
+  }
+  // Until the request is sent, nothing in the result comes from the server.
+  if (!used) return result;
+  await Promise.all([saw(), relayed]);
+  const refusals = used.takeRefusals().map((text) => ({ type: "text", text }) as const);
+  return around.secrets.redactJson(result.isError ? { ...result, content: [...result.content, ...refusals] } : result);
+}
+
+const unavailable = (tool: string, next: string): Objection => ({
+  layer: "scope",
+  ...deny("tool_unavailable", `${tool} does not work on this device.`, next),
+});

@@ -1,0 +1,45 @@
+import type { Readable } from "node:stream";
+import { log } from "../home/log.ts";
+import type { Secrets } from "../home/secrets.ts";
+import { clip } from "../trust/text.ts";
+
+const MOST_LINES = 20;
+const LONGEST_LINE = 500;
+const MOST_LOGGED = 10;
+
+/** The last of what a connector printed beside its answers, for the operator, with secrets taken out. */
+export class Output {
+  readonly lines: string[] = [];
+  #logged = 0;
+
+  constructor(
+    private readonly connector: string,
+    private readonly secrets: Secrets,
+  ) {}
+
+  /** A line on its standard output that is not a message, such as a banner. */
+  skipped(line: string): void {
+    this.#add(this.secrets.redactLine(line));
+    if (this.#logged++ < MOST_LOGGED)
+      log(
+        "info",
+        `The connector ${this.connector} printed a line that is not MCP, which is skipped: ${this.lines.at(-1)}`,
+      );
+  }
+
+  follow(errors: Readable): void {
+    let open = "";
+    errors.setEncoding("utf8").on("data", (chunk: string) => {
+      const lines = (open + chunk).split("\n");
+      open = lines.pop() ?? "";
+      // Only the start of a line is shown. More of it is kept, so that a secret there is found whole.
+      open = open.slice(0, LONGEST_LINE * 100);
+      for (const line of lines.slice(-MOST_LINES)) this.#add(this.secrets.redactLine(line));
+    });
+    errors.on("end", () => this.#add(this.secrets.redactLine(open)));
+  }
+
+  #add(line: string): void {
+    if (line.trim() && this.lines.push(clip(line.trimEnd(), LONGEST_LINE)) > MOST_LINES) this.lines.shift();
+  }
+}

@@ -1,0 +1,92 @@
+// A connector's definitions: what it offers now, against what the operator approved.
+import * as z from "zod";
+import type { Home } from "../home/home.ts";
+import { sha256 } from "../trust/keys.ts";
+import { canonical } from "../trust/signed.ts";
+import { settingsSchema } from "./settings.ts";
+
+const LONGEST_NAME = 40;
+
+/** As the server gave it. */
+const definition = z.looseObject({ name: z.string() });
+export type Definition = z.infer<typeof definition>;
+
+const pinSchema = z.object({
+  /** Reading resources and completing arguments have one pin each. */
+  kind: z.enum(["tool", "prompt", "resources", "completions"]),
+  /** What callers and grants know it by. It never changes. */
+  name: z.string(),
+  /** Absent once the server has stopped offering it. */
+  offered: definition.optional(),
+  approved: definition.optional(),
+  /** The last definition that differed from the approved one. It stays if the server changes back. */
+  changed: definition.optional(),
+});
+export type Pin = z.infer<typeof pinSchema>;
+export type Offer = { kind: Pin["kind"]; definition: Definition };
+
+export const savedSchema = z.object({
+  settings: settingsSchema,
+  /** The protocol that it spoke last, which is tried first. */
+  era: z.enum(["modern", "legacy"]).optional(),
+  pins: z.array(pinSchema),
+  /** The resources that it listed when it last ran. They are data, not definitions. */
+  resources: z.array(z.looseObject({ uri: z.string(), name: z.string() })),
+});
+export type Saved = z.infer<typeof savedSchema>;
+
+export const fileOf = (home: Home, name: string): string => home.config("connectors", `${name}.json`);
+
+export type State = "approved" | "new" | "changed" | "gone";
+
+export const stateOf = ({ offered, approved, changed }: Pin): State =>
+  !offered ? "gone" : !approved ? "new" : changed ? "changed" : "approved";
+
+export const isWaiting = (pin: Pin): boolean => ["new", "changed"].includes(stateOf(pin));
+
+/** Stands for all that an approval would cover. */
+export const digestOf = ({ settings, pins }: Saved): string =>
+  Buffer.from(sha256(canonical([settings, pins])), "base64url").toString("hex", 0, 8);
+
+/** The nearest name that every editor accepts. */
+export const portable = (name: string): string =>
+  name
+    .normalize("NFKD")
+    .replace(/\p{M}/gu, "")
+    .replace(/([a-z\d])([A-Z])/g, "$1_$2")
+    .toLowerCase()
+    .replace(/[^a-z\d]+/g, "_")
+    .replace(/^_|_$/g, "");
+
+function freeName(connector: string, { kind, definition }: Offer, taken: ReadonlySet<string>): string {
+  const plain = `${connector}_${portable(definition.name)}`;
+  if (plain.length <= LONGEST_NAME && !plain.endsWith("_") && !taken.has(plain)) return plain;
+  for (let round = 0; ; round++) {
+    const mark = Buffer.from(sha256(`${kind} ${definition.name} ${round}`), "base64url").toString("hex", 0, 2);
+    const name = `${plain.slice(0, LONGEST_NAME - mark.length - 1).replace(/_$/, "")}_${mark}`;
+    if (!taken.has(name)) return name;
+  }
+}
+
+/** The pins after a look at the server. A name that was approved is never given to anything else. */
+export function compared(connector: string, pins: readonly Pin[], offers: readonly Offer[]): Pin[] {
+  const keyOf = (kind: string, of: Definition | undefined): string => `${kind} ${of?.name}`;
+  const unseen = new Map(offers.map((offer) => [keyOf(offer.kind, offer.definition), offer]));
+  const next = pins.flatMap((pin): Pin[] => {
+    const key = keyOf(pin.kind, pin.approved ?? pin.offered);
+    const offered = unseen.get(key)?.definition;
+    unseen.delete(key);
+    const differs = offered && pin.approved && canonical(offered) !== canonical(pin.approved);
+    return offered || pin.approved ? [{ ...pin, offered, changed: differs ? offered : pin.changed }] : [];
+  });
+  const taken = new Set(next.map(({ name }) => name));
+  // A tool whose own name is portable has the first claim to it.
+  const claim = ({ kind, definition: { name } }: Offer): number =>
+    kind !== "tool" ? 2 : Number(portable(name) !== name);
+  for (const offer of [...unseen.values()].sort((a, b) => claim(a) - claim(b))) {
+    const name = freeName(connector, offer, taken);
+    taken.add(name);
+    next.push({ kind: offer.kind, name, offered: offer.definition });
+  }
+  return next;
+}

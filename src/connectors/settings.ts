@@ -1,0 +1,66 @@
+// What the operator decides about a connector.
+import * as z from "zod";
+import { httpUrl } from "../home/config-schema.ts";
+import { duration, hostRule } from "../home/grant-flags.ts";
+import { RISKS, type Risk } from "../trust/effects.ts";
+import { nameCovers } from "../trust/grant.ts";
+import {
+  compartmentSchema,
+  covers,
+  type Label,
+  type Labels,
+  LEVELS,
+  type Level,
+  showLabel,
+  taints,
+} from "../trust/labels.ts";
+
+const paths = z.array(z.string()).default([]);
+
+export const settingsSchema = z.strictObject({
+  command: z.array(z.string()).min(1).optional(),
+  url: httpUrl.optional(),
+  read: paths,
+  write: paths,
+  toolFolders: paths,
+  hosts: z.array(hostRule.refine((host) => !/^\*(:|$)/.test(host), "* counts for web_fetch only")).default([]),
+  /** Variables for a command, or headers for a URL. */
+  env: z.record(z.string(), z.string()).default({}),
+  /** The same, each with the name of the secret that it gets. */
+  secrets: z.record(z.string(), z.string()).default({}),
+  label: z.enum(LEVELS).default("internal"),
+  compartments: z.array(compartmentSchema).default([]),
+  untrusted: z.boolean().default(false),
+  /** By tool name, which may end in `*` and leave out the connector's prefix. */
+  risk: z.record(z.string(), z.enum(RISKS)).default({}),
+  timeout: duration.default("5m"),
+  idle: duration.default("10m"),
+});
+
+export type Settings = z.infer<typeof settingsSchema>;
+
+export const labelOf = ({ label, compartments }: Settings): Label => ({ level: label, compartments });
+
+export const reaches = ({ url, hosts }: Settings): boolean => url !== undefined || hosts.length > 0;
+
+export const riskCovers = (connector: string, pattern: string, tool: string): boolean =>
+  nameCovers(pattern, tool) || nameCovers(`${connector}_${pattern}`, tool);
+
+/** The longest pattern that covers the tool decides. What the connector says of its own tools plays no part. */
+export function riskOf(connector: string, settings: Settings, tool: string): Risk {
+  const fitting = Object.entries(settings.risk).filter(([pattern]) => riskCovers(connector, pattern, tool));
+  const weight = (pattern: string): number => (pattern.endsWith("*") ? pattern.length : Number.MAX_SAFE_INTEGER);
+  return fitting.sort(([a], [b]) => weight(b) - weight(a))[0]?.[1] ?? (reaches(settings) ? "R2" : "R1");
+}
+
+/** Why it may not run, if it could copy what it is trusted with into a folder that others read under a lower label. */
+export function writesDown(settings: Settings, labels: Labels, taintAt: Level): string | undefined {
+  const label = labelOf(settings);
+  if (!taints(label, taintAt)) return undefined;
+  const lower = settings.write.find((folder) => {
+    const own = labels.ofAllIn(folder);
+    return !own || !covers(own, label);
+  });
+  const remedy = 'The operator can label that folder under "labels" in the config, or give it with --read.';
+  return lower && `It is labelled ${showLabel(label)}, and could write in ${lower}, which is not. ${remedy}`;
+}
