@@ -121,7 +121,7 @@ async function connect(id: string, options: Options): Promise<void> {
   const ids = Object.keys(EDITORS);
   if (!editor) throw usage(`No editor is named "${id}". Did you mean ${nearest(id, ids)}? Known: ${ids.join(", ")}.`);
   const [{ peer }, flags, file, name] = [options, grantFlagsOf(options), fileOf(editor, options), entryName(options)];
-  const syntax = await syntaxOf(file);
+  const syntax = await syntaxOf(editor);
   const open = (): EditorFile => {
     const config = new EditorFile(file, editor.key, syntax);
     if (!config.entries.has(name) || runsBridge(config.entries.get(name))) return config;

@@ -7,10 +7,15 @@ export const MOST_ADVERTISED = 40;
 
 const schemas = new WeakMap<Tool, object>();
 
+/** Some clients refuse the empty schema that stands for "any value". */
+function spellOutAny({ jsonSchema }: { jsonSchema: z.core.JSONSchema.BaseSchema }): void {
+  if (JSON.stringify(jsonSchema.additionalProperties) === "{}") jsonSchema.additionalProperties = true;
+}
+
 export function inputSchemaOf(tool: Tool): object {
   if (tool.pinned) return tool.pinned.inputSchema;
   if (!schemas.has(tool)) {
-    const { $schema: _, ...schema } = z.toJSONSchema(tool.input, { io: "input" });
+    const { $schema: _, ...schema } = z.toJSONSchema(tool.input, { io: "input", override: spellOutAny });
     schemas.set(tool, schema);
   }
   return schemas.get(tool) as object;

@@ -4,6 +4,7 @@ import { rootOf } from "../home/pins.ts";
 import { usage } from "../trust/errors.ts";
 import type { Grant } from "../trust/grant.ts";
 import type { Caller } from "../trust/scope.ts";
+import { nearest } from "../trust/text.ts";
 import type { Core } from "./parts.ts";
 
 const whole = (name: string, root: string): Caller => ({ name, root, id: root, narrowed: [] });
@@ -15,8 +16,14 @@ export const allCallers = ({ pins, tokens }: Core): Caller[] => [
 ];
 
 /** Fails with the next step if there is none. */
-export const callerNamed = ({ pins, tokens }: Core, name: string): Caller =>
-  whole(name, tokens.find(name)?.root ?? rootOf(pins.named(name)));
+export function callerNamed(parts: Core, name: string): Caller {
+  const { pins, tokens } = parts;
+  const token = tokens.find(name);
+  if (token) return whole(name, token.root);
+  if (pins.find(name) || tokens.all().length === 0) return whole(name, rootOf(pins.named(name)));
+  const names = allCallers(parts).map((caller) => caller.name);
+  throw usage(`No peer or token is named "${name}". Did you mean ${nearest(name, names)}?`);
+}
 
 export function setGrant({ pins, tokens }: Core, name: string, grant: Grant | undefined): void {
   const token = tokens.find(name);

@@ -83,25 +83,26 @@ export class Upstream {
 
   /** Asks for the tools, and tells the editor if they have changed. Resolves to whether the device answered. */
   async #list(): Promise<boolean> {
+    const answer = await this.#reach()
+      .then((client) => client.request({ method: "tools/list" }, { timeout: ANSWER_MS }))
+      .catch((error: Error) => ({ error }));
     const [tools, fault] = [JSON.stringify(this.tools), this.fault];
-    try {
-      const client = await this.#reach();
-      this.tools = (await client.request({ method: "tools/list" }, { timeout: ANSWER_MS })).tools;
-      this.fault = undefined;
-    } catch (error) {
-      this.#up = false;
-      this.fault =
-        error instanceof Failure ? error.message : `${this.remote.name} does not answer (${messageOf(error)}).`;
-      if (SHUT_OUT.includes(codeOf(error) ?? "")) this.tools = undefined;
-      if (codeOf(error) === "REQUEST_TIMEOUT") {
-        this.#link.abort(error);
-        this.#link = new AbortController();
-      }
-    }
+    if ("tools" in answer) [this.tools, this.fault] = [answer.tools, undefined];
+    else this.#lose(answer.error);
     if (this.fault && this.fault !== fault) log("warn", this.fault);
     if (JSON.stringify(this.tools) !== tools) this.onChange("tools");
     if (fault && !this.fault) for (const what of ["resources", "prompts"] as const) this.onChange(what);
     return !this.fault;
+  }
+
+  #lose(error: Error): void {
+    this.#up = false;
+    this.fault =
+      error instanceof Failure ? error.message : `${this.remote.name} does not answer (${messageOf(error)}).`;
+    if (SHUT_OUT.includes(codeOf(error) ?? "")) this.tools = undefined;
+    if (codeOf(error) !== "REQUEST_TIMEOUT") return;
+    this.#link.abort(error);
+    this.#link = new AbortController();
   }
 
   /** Keeps a stream of changes open. Where the device has no room for one, the heartbeat finds them. */

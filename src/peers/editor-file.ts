@@ -5,7 +5,7 @@ import { isDeepStrictEqual } from "node:util";
 import { makeFolder, realPath } from "../home/files.ts";
 import { codeOf, Failure, messageOf, usage } from "../trust/errors.ts";
 import { randomId } from "../trust/keys.ts";
-import type { Entry } from "./editors.ts";
+import type { Editor, Entry } from "./editors.ts";
 
 export interface Syntax {
   parse(file: string, text: string): Entry;
@@ -16,8 +16,8 @@ export interface Syntax {
 const BOM = "\uFEFF";
 const UNTOUCHED = "The file was not changed. Correct it, or add the entry by hand: --print shows it.";
 
-export const syntaxOf = async (file: string): Promise<Syntax> =>
-  file.endsWith(".toml") ? (await import("./editor-toml.ts")).toml : (await import("./editor-json.ts")).json;
+export const syntaxOf = async ({ toml }: Editor): Promise<Syntax> =>
+  toml ? (await import("./editor-toml.ts")).toml : (await import("./editor-json.ts")).json;
 
 /** Strictly, since text that was decoded by guess could not be written back as it was. */
 function read(file: string): string {

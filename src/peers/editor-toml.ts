@@ -63,8 +63,14 @@ export const toml: Syntax = {
         );
       const eol = /\r?\n/.exec(text)?.[0] ?? "\n";
       const table = `[${path.join(".")}]\n${stringify(value, FORMAT)}`;
-      return text + `${/[^\n]$/.test(text) ? "\n" : ""}${text ? "\n" : ""}${table}`.replaceAll("\n", eol);
+      // A file that ends without a line break still does, so that removing the table restores it.
+      const added = /[^\n]$/.test(text) ? `\n\n${table.trimEnd()}` : `${text && "\n"}${table}`;
+      return text + added.replaceAll("\n", eol);
     }),
 
-  remove: (text, path) => change(text, path, undefined, () => mapTables(text, path, () => "")),
+  remove: (text, path) =>
+    change(text, path, undefined, () => {
+      const rest = mapTables(text, path, () => "");
+      return text.endsWith("\n") ? rest : rest.replace(/\r?\n$/, "");
+    }),
 };

@@ -11,6 +11,8 @@ export interface Editor {
   file(): string;
   /** The config of one project, from that project's folder. */
   projectFile?(): string;
+  /** Its config is TOML, not JSON with comments. */
+  toml?: true;
   /** The key that holds the servers. */
   key: string;
   entry(command: string, args: string[]): Entry;
@@ -73,6 +75,7 @@ export const EDITORS: Record<string, Editor> = {
     title: "Codex",
     file: () => path.join(env.CODEX_HOME || inHome(".codex"), "config.toml"),
     projectFile: () => ".codex/config.toml",
+    toml: true,
     key: "mcp_servers",
     entry: plain,
     // Codex gives any other server one second, and then begins its turn without that server's tools.

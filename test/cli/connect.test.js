@@ -68,6 +68,7 @@ test.each([
   ["a.toml", 'mcp_servers = { a = {command="x"} } # inline\n'],
   ["a.toml", 'notes = """\n[mcp_servers.other]\n"""\n'],
   ["a.toml", ""],
+  ["a.toml", "a = 1 # no line break"],
 ])("adding to %s %j and removing again gives the same bytes", async (name, before) => {
   const file = path.join(folder({ [name]: before }), name);
   const [editor, key] = name.endsWith("toml") ? ["codex", "mcp_servers"] : ["vscode", "servers"];
@@ -123,10 +124,13 @@ test.each([
   ["a.json", '{"servers": []}', /should hold servers by name/],
   ["a.json", Buffer.from("\uFEFF{}", "utf16le"), /not UTF-8/],
   ["a.json", `{"servers": {"${NAME}": {"url": "x"}}}`, /does not run postern/],
-  ["a.toml", "a = 1\nb = \n", /line \d/],
+  ["a.toml", "a = 1\nb = \n", /line \d.*TOML/],
 ])("%s %j is left alone, with the cause", async (name, before, cause) => {
   const file = path.join(folder({ [name]: before }), name);
-  expect(await connect("vscode", ["--file", file])).toMatchObject({ code: 2, stderr: expect.stringMatching(cause) });
+  expect(await connect(name.endsWith("toml") ? "codex" : "vscode", ["--file", file])).toMatchObject({
+    code: 2,
+    stderr: expect.stringMatching(cause),
+  });
   expect(fs.readFileSync(file)).toEqual(Buffer.from(before));
 });
 
@@ -161,5 +165,8 @@ test("an editor on the device gets a key and a grant of its own, with a warning,
 
   await device.ok("connect", "gemini", "--remove");
   expect(valuesIn(file)).toEqual({ mcpServers: {} });
-  expect((await call("whoami", {})).text).toContain("not pinned");
+  expect([(await call("whoami", {})).isError, await device.ok("peer", "list")]).toEqual([
+    true,
+    expect.not.stringContaining("gemini"),
+  ]);
 });

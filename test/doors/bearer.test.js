@@ -97,6 +97,7 @@ test("a name means one caller, and a failed create leaves nothing", async () => 
     ["A peer is named", "token", "create", peer.name],
     ["A token is named", "token", "create", "taken"],
     ["A token is named", "peer", "add", "taken", "--key", key],
+    ["Did you mean taken?", "grant", "takn"],
     ["reserved", "token", "create", "operator"],
     ["cannot name a token", "token", "create", "../x"],
     ["no role", "token", "create", "failed", "--role", "boss"],

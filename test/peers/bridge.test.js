@@ -6,8 +6,10 @@ import { Client as NewClient } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
 import { Client as OldClient } from "@modelcontextprotocol/sdk/client/index.js";
 import { StdioClientTransport as OldStdio } from "@modelcontextprotocol/sdk/client/stdio.js";
+import { createMcpHandler, Server } from "@modelcontextprotocol/server";
+import { createSigner, httpbis } from "http-message-signatures";
 import { describe, expect, test } from "vitest";
-import { atEnd, BUNDLE, Device, folder, handy, until } from "../rig/index.js";
+import { atEnd, BUNDLE, Device, digestOf, folder, handy, keyPair, server, until } from "../rig/index.js";
 
 const info = { name: "editor", version: "1" };
 const ERAS = {
@@ -43,6 +45,44 @@ async function setUp(tools = "file_read") {
   return { work, device, laptop: await device.paired("laptop", "--tools", tools, "--write", work) };
 }
 
+/** A laptop whose gateway is a stand-in with a prompt, and a tool whose answer no editor could take. */
+async function laptopOfOddPeer() {
+  const { jwk, privateKey } = keyPair();
+  const mcp = createMcpHandler(() => {
+    const odd = new Server(info, { capabilities: { tools: {}, prompts: {} } });
+    odd.setRequestHandler("tools/list", () => ({ tools: [] }));
+    odd.setRequestHandler("tools/call", () => ({ content: [{ type: "text", text: "x".repeat(11 << 20) }] }));
+    odd.setRequestHandler("prompts/list", () => ({ prompts: [{ name: "triage" }] }));
+    odd.setRequestHandler("prompts/get", ({ params }) => ({
+      messages: [{ role: "user", content: { type: "text", text: `Look at ${params.arguments.unit}.` } }],
+    }));
+    return odd;
+  });
+  const peer = await server(async (response, seen) => {
+    if (seen.headers["mcp-method"] === "subscriptions/listen") return response.writeHead(404).end();
+    const request = { ...seen, url: peer.url + seen.url };
+    const answer = await mcp.fetch(new Request(request.url, request));
+    const body = await answer.text();
+    const headers = {
+      "content-type": answer.headers.get("content-type"),
+      "content-digest": digestOf(body),
+      "postern-epoch": "1",
+    };
+    const signing = {
+      key: createSigner(privateKey, "ed25519", jwk.kid),
+      name: "postern",
+      fields: ["@status", "signature-input;req", "postern-epoch", "content-digest"],
+      params: ["created", "keyid", "tag"],
+      paramValues: { tag: "postern-1" },
+    };
+    const head = await httpbis.signMessage(signing, { status: answer.status, headers }, request);
+    response.writeHead(head.status, head.headers).end(body);
+  });
+  const laptop = await Device.create();
+  await laptop.pin("gateway", jwk, "--url", peer.url);
+  return laptop;
+}
+
 const recordsOf = async (device, kind) => (await device.journal()).filter((record) => record.kind === kind);
 const FOLLOW = { path: "notes.txt", offset: 2, follow_s: 20 };
 
@@ -54,7 +94,7 @@ describe.each(Object.keys(ERAS))("an editor on the %s protocol", (era) => {
     expect(client.getInstructions()).toContain("gateway cannot be reached");
     expect(await tools()).toEqual(["whoami"]);
     expect([(await client.listResources()).resources, (await client.listPrompts()).prompts]).toEqual([[], []]);
-    expect((await call("whoami")).text).toMatch(/cannot be reached.*\nNothing was run/);
+    expect((await call("whoami")).text).toMatch(/cannot be reached.*Nothing was run/s);
 
     await toldOf(() => device.serve());
     expect(await tools()).toEqual(["file_read", "whoami"]);
@@ -68,6 +108,14 @@ describe.each(Object.keys(ERAS))("an editor on the %s protocol", (era) => {
     await toldOf(() => device.ok("revoke", "laptop"));
     expect(await tools()).toEqual(["whoami"]);
     expect((await call("whoami")).text).toContain("postern grant laptop");
+  });
+
+  test("outlives a huge answer, and gets prompts", async () => {
+    const { client, call } = await editorOn(await laptopOfOddPeer(), era);
+    await expect(call("dump")).rejects.toThrow("carried out, but its answer is over 8 MiB");
+    expect((await client.listPrompts()).prompts).toEqual([{ name: "triage" }]);
+    const { messages } = await client.getPrompt({ name: "triage", arguments: { unit: "pump" } });
+    expect(messages[0].content.text).toBe("Look at pump.");
   });
 
   test("gets progress and resources, and its cancel reaches the device", async () => {
