@@ -39,6 +39,7 @@ test("a tainted caller writes only where the label covers what it has read", asy
   await taint(caller);
   const denied = await caller.call("file_write", { path: "copy.txt", content: "a customer row" });
   expectDenied(denied, "posture", "write_down");
+  expect(denied.text).toContain(`You may still write in ${work}/customers/**`);
   await caller.ok("file_write", { path: "customers/summary.txt", content: "a customer row" });
 });
 
