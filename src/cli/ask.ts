@@ -2,12 +2,15 @@ import type { Command } from "commander";
 import { EventSourceParserStream } from "eventsource-parser/stream";
 import { typedPath } from "../home/home.ts";
 import { remoteNamed } from "../peers/remote.ts";
+import type { Attachment, Withheld } from "../tools/attachments.ts";
 import { Failure } from "../trust/errors.ts";
-import { command, home, operate, printContent, repeated, warn } from "./common.ts";
+import { showLabel } from "../trust/labels.ts";
+import { command, home, operate, print, printContent, repeated, warn } from "./common.ts";
 
 interface Chunk {
   choices?: { delta?: { content?: string } }[];
-  postern?: { withheld?: { path: string; reason: string }[] };
+  model?: string;
+  postern?: { withheld?: Withheld[]; sent?: (Attachment & { bytes: number })[] };
   error?: { code: string; message: string };
 }
 
@@ -18,19 +21,31 @@ function printChunk(event: unknown): void {
   printContent(choices?.[0]?.delta?.content ?? "");
 }
 
-async function askPeer(peer: string, request: object): Promise<void> {
+function printDryRun({ model, postern: { sent = [], withheld = [] } = {} }: Chunk): void {
+  print(
+    `The query would go to ${model}. Nothing was sent.`,
+    ...sent.map(({ path, label, bytes }) => `Would send ${path} (${showLabel(label)}, ${bytes} bytes)`),
+    ...withheld.map(({ path, reason }) => `Would withhold ${path}: ${reason}`),
+  );
+}
+
+/** Prints a stream as it comes, and returns any other answer. */
+async function askPeer(peer: string, request: object): Promise<unknown> {
   const remote = remoteNamed(home(), peer);
   const response = await remote.fetch(remote.url("/v1/chat/completions"), {
     method: "POST",
     headers: { "content-type": "application/json" },
     body: JSON.stringify(request),
   });
-  if (!response.ok || !response.body) return printChunk(await response.json());
+  if (!response.ok) return printChunk(await response.json());
+  if (!response.body || !response.headers.get("content-type")?.startsWith("text/event-stream")) return response.json();
   for await (const { data } of response.body
     .pipeThrough(new TextDecoderStream())
     .pipeThrough(new EventSourceParserStream())) {
-    if (data !== "[DONE]") printChunk(JSON.parse(data));
+    if (data === "[DONE]") return undefined;
+    printChunk(JSON.parse(data));
   }
+  throw new Failure("peer_unreachable", `${peer} stopped before the answer was complete.`, 3);
 }
 
 export function askCommand(program: Command): void {
@@ -42,11 +57,15 @@ export function askCommand(program: Command): void {
   )
     .option("--peer <peer>", "ask through this peer, with its paths and your grant there")
     .option("--model <model>", "default: the first granted model that is cleared for the query")
-    .option("--attach <file>", "a file to send with it, if the model is cleared for it (repeatable)", repeated)
-    .action(async (prompt: string, { peer, model, attach }: { peer?: string; model?: string; attach?: string[] }) => {
-      const request = { model, stream: true, messages: [{ role: "user", content: prompt }] };
-      if (peer) await askPeer(peer, { ...request, attachments: attach });
-      else await operate("ask", { ...request, attachments: attach?.map(typedPath) }, printChunk);
-      printContent("\n");
+    .option("--attach <path>", "a file or folder to send, as far as the model is cleared for it (repeatable)", repeated)
+    .option("--dry-run", "show what would be sent and withheld, and send nothing")
+    .action(async (prompt: string, options: { peer?: string; model?: string; attach?: string[]; dryRun?: boolean }) => {
+      const { peer, model, attach, dryRun } = options;
+      const request = { model, stream: true, dry_run: dryRun, messages: [{ role: "user", content: prompt }] };
+      const answer = peer
+        ? await askPeer(peer, { ...request, attachments: attach })
+        : await operate("ask", { ...request, attachments: attach?.map(typedPath) }, printChunk);
+      if (dryRun) printDryRun(answer as Chunk);
+      else printContent("\n");
     });
 }

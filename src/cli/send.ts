@@ -1,38 +1,58 @@
-import { randomUUID } from "node:crypto";
 import type { Command } from "commander";
+import { partsOf, type Status, TaskClient } from "../peers/a2a-client.ts";
 import { remoteNamed } from "../peers/remote.ts";
-import { Failure } from "../trust/errors.ts";
+import { usage } from "../trust/errors.ts";
 import { argumentsOf } from "./call.ts";
-import { command, home, printContent, warn } from "./common.ts";
+import { command, home, JSON_FLAG, printContent, show, warn } from "./common.ts";
 
-type Parts = { parts: { text?: string }[] };
-type Task = { id: string; status: { state: string; message?: Parts }; artifacts?: Parts[] };
+interface Options {
+  tool?: string;
+  task?: string;
+  wait: boolean;
+  json?: boolean;
+}
 
 export function sendCommand(program: Command): void {
   command(
     program,
-    "send <peer> [json]",
-    "Send an A2A task.",
-    `postern send gateway --tool file_read '{"path":"notes.txt"}'`,
+    "send <peer> [text]",
+    "Send an A2A task and follow it. Ctrl-C cancels it.",
+    `postern send gateway "Make the failing test pass."\n  postern send gateway --tool file_read '{"path":"notes.txt"}'`,
   )
-    .requiredOption("--tool <tool>", "the tool to call")
-    .action(async (peer: string, json: string | undefined, { tool }: { tool: string }) => {
-      const remote = remoteNamed(home(), peer);
-      const message = {
-        messageId: randomUUID(),
-        role: "ROLE_USER",
-        parts: [{ data: { tool, arguments: argumentsOf(json) } }],
-      };
-      const response = await remote.fetch(remote.url("/a2a"), {
-        method: "POST",
-        headers: { "content-type": "application/json", "a2a-version": "1.0" },
-        body: JSON.stringify({ jsonrpc: "2.0", id: 1, method: "SendMessage", params: { message } }),
+    .option("--tool <tool>", "call this tool, with the text as its JSON arguments")
+    .option("--task <id>", "follow a task that was sent before")
+    .option("--no-wait", "return when the task needs approval")
+    .option(...JSON_FLAG)
+    .action(async (peer: string, text: string | undefined, options: Options) => {
+      const { tool, task: earlier, wait } = options;
+      if (!text && !tool && !earlier) throw usage("Say what to do: give some text, or --tool.");
+      const work = earlier ?? (tool ? { data: { tool, arguments: argumentsOf(text) } } : { text });
+      const client = new TaskClient(remoteNamed(home(), peer), work);
+      process.once("SIGINT", () =>
+        client
+          .cancel()
+          .catch(() => warn(`${peer} was not reached, so the task may go on.`))
+          .finally(() => process.exit(130)),
+      );
+
+      let said: string | undefined;
+      await client.follow(({ state, message }: Status) => {
+        const waits = state.endsWith("_AUTH_REQUIRED");
+        const note = message?.parts[0]?.text ?? "";
+        if (said === undefined) warn(`Task ${client.id}`);
+        if (note && note !== said && (state.endsWith("_WORKING") || (waits && wait))) warn(note);
+        said = note;
+        return waits && !wait;
       });
-      const { result, error } = (await response.json()) as { result?: { task: Task }; error?: { message: string } };
-      if (!result) throw new Failure("task_refused", `${peer} refused: ${error?.message}`);
-      const { id, status, artifacts } = result.task;
-      warn(`Task ${id}: ${status.state}`);
-      printContent(`${(artifacts?.[0] ?? status.message)?.parts[0]?.text?.trimEnd()}\n`);
-      process.exitCode = status.state === "TASK_STATE_COMPLETED" ? 0 : 1;
+      const { task } = await client.get();
+      const completed = task.status.state === "TASK_STATE_COMPLETED";
+      if (!completed) warn(task.status.state);
+      const texts = partsOf(task).map(
+        (part) =>
+          part.text ?? (part.data === undefined ? `[${part.mediaType}: --json prints it]` : JSON.stringify(part.data)),
+      );
+      if (options.json) show(options, task, () => []);
+      else printContent(`${texts.join("\n").replace(/\n$/, "")}\n`);
+      process.exitCode = completed ? 0 : 1;
     });
 }

@@ -2,12 +2,10 @@
 import { Connectors } from "../connectors/connectors.ts";
 import { Broker } from "../egress/broker.ts";
 import { Egress } from "../egress/egress.ts";
-import { Models } from "../models/models.ts";
 import type { Core, Equipment } from "../operator/parts.ts";
-import { fetchThrough } from "../peers/http.ts";
+import { providerFetch } from "../peers/http.ts";
 import { Jobs } from "../sandbox/jobs.ts";
 import { Sandbox } from "../sandbox/sandbox.ts";
-import { Tasks } from "../tasks/tasks.ts";
 import { approvalAnswer, approvalList } from "../tools/approvals.ts";
 import { toolCall, toolSearch } from "../tools/dispatcher.ts";
 import { fileEdit } from "../tools/file-edit.ts";
@@ -19,12 +17,11 @@ import { fileWrite } from "../tools/file-write.ts";
 import { hubLink } from "../tools/hub-link.ts";
 import { jobCancel } from "../tools/job-cancel.ts";
 import { jobRead } from "../tools/job-read.ts";
-import { modelChat } from "../tools/model-chat.ts";
-import { modelQuery } from "../tools/model-query.ts";
 import { shellExec } from "../tools/shell-exec.ts";
 import { webFetch } from "../tools/web-fetch.ts";
 import { whoami } from "../tools/whoami.ts";
 import { Workspace } from "../workspace/workspace.ts";
+import { equipPeerWork } from "./equip-peer-work.ts";
 
 export function equip(core: Core): Equipment & { stop(): Promise<void> } {
   const { home, clock, gate, config, secrets } = core;
@@ -40,17 +37,6 @@ export function equip(core: Core): Equipment & { stop(): Promise<void> } {
     fileTools.map((tool) => tool(workspace)),
   );
 
-  const relay = {
-    config,
-    workspace,
-    models: new Models(
-      config,
-      secrets,
-      fetchThrough(() => undefined),
-    ),
-  };
-  registry.set("models", [modelQuery(relay), modelChat(relay)]);
-
   const egress = new Egress();
   gate.onReview(() => egress.review());
   registry.set("web", [webFetch({ egress, secrets, hostSecrets: () => config.current.hostSecrets })]);
@@ -60,10 +46,9 @@ export function equip(core: Core): Equipment & { stop(): Promise<void> } {
   gate.onReview(() => sandbox.review());
   registry.set("commands", [shellExec(jobs), jobRead(jobs), jobCancel(jobs)]);
 
-  const tasks = new Tasks(gate);
-  registry.set("tasks", [tasks.tool()]);
+  const { models, tasks } = equipPeerWork(core, workspace, jobs);
 
-  const connectors = new Connectors({ home, gate, secrets, sandbox, fetch: fetchThrough(() => undefined) });
+  const connectors = new Connectors({ home, gate, secrets, sandbox, fetch: providerFetch });
   gate.onReview(() => connectors.review());
 
   return {
@@ -71,8 +56,11 @@ export function equip(core: Core): Equipment & { stop(): Promise<void> } {
     egress,
     sandbox,
     jobs,
+    models,
     tasks,
     async stop() {
+      await tasks.stop();
+      models.budget.flush();
       await connectors.stop();
       egress.stop();
       await sandbox.close();

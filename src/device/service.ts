@@ -47,6 +47,7 @@ export async function startService(home: Home, flags: { host?: string; port?: nu
     holder.lock.serve((socket) => serveControl(parts, socket));
     parts.journal.note({ kind: "service", event: "start", detail: { version: VERSION, url: parts.url } });
     void parts.sandbox.unavailable().then((fault) => fault && log("warn", `There is no shell_exec. ${fault}`));
+    parts.tasks.resume();
     const watching = watch(parts);
     return {
       parts,

@@ -1,85 +1,88 @@
-// A2A over JSON-RPC. The SDK speaks the protocol; a data part {tool, arguments} becomes a task.
-import { type AgentCard, type SendMessageRequest, Task } from "@a2a-js/sdk";
-import { RequestMalformedError, TaskNotFoundError, UnsupportedOperationError } from "@a2a-js/sdk/errors";
-import {
-  type A2ARequestHandler,
-  JsonRpcTransportHandler,
-  ServerCallContext,
-  validateVersion,
-} from "@a2a-js/sdk/server";
-import * as z from "zod";
-import { textOf } from "../gate/tool.ts";
+// A2A over JSON-RPC, in versions 1.0 and 0.3.
+import { AgentCard } from "@a2a-js/sdk";
+import { LegacyJsonRpcTransportHandler } from "@a2a-js/sdk/compat/v0_3/server";
+import { JsonRpcTransportHandler, ServerCallContext, validateVersion } from "@a2a-js/sdk/server";
+import { inputSchemaOf } from "../gate/catalog.ts";
 import type { Parts } from "../operator/parts.ts";
-import type { TaskRecord, Tasks } from "../tasks/tasks.ts";
 import { messageOf } from "../trust/errors.ts";
-import type { Caller } from "../trust/scope.ts";
+import { labelField } from "../trust/travel.ts";
+import { type Cards, Handler } from "./a2a-handler.ts";
 import type { Door } from "./admit.ts";
+import type { Skill } from "./card.ts";
+import { eventStream } from "./event-stream.ts";
 
-const toolCall = z.strictObject({ tool: z.string(), arguments: z.unknown().optional() });
-
-function taskOf({ id, contextId, time, outcome: { verdict, result } }: TaskRecord): Task {
-  const state = { allow: result.isError ? "FAILED" : "COMPLETED", deny: "REJECTED", ask: "AUTH_REQUIRED" }[
-    verdict.decision
-  ];
-  const parts = [{ text: textOf(result) }];
-  const message = result.isError
-    ? { messageId: verdict.id, taskId: id, contextId, role: "ROLE_AGENT", parts }
-    : undefined;
-  return Task.fromJSON({
-    id,
-    contextId,
-    status: { state: `TASK_STATE_${state}`, timestamp: time, message },
-    artifacts: verdict.decision === "allow" ? [{ artifactId: "result", parts }] : [],
-    metadata: { "postern/verdict": verdict },
-  });
+/** A fault before the first event is an ordinary answer. */
+async function streamed(events: AsyncGenerator<unknown>, answerTo: (error: unknown) => object): Promise<Response> {
+  let first: IteratorResult<unknown>;
+  try {
+    first = await events.next();
+  } catch (error) {
+    return Response.json(answerTo(error));
+  }
+  const stream = eventStream();
+  const pump = async (): Promise<void> => {
+    await stream.send(first.value);
+    for await (const event of events) await stream.send(event);
+  };
+  pump()
+    .catch((error) => stream.send(answerTo(error)))
+    .finally(stream.end);
+  return stream.response;
 }
 
-function handlerFor(tasks: Tasks, caller: Caller, card: AgentCard): A2ARequestHandler {
-  const unsupported = (): never => {
-    throw new UnsupportedOperationError("This device serves SendMessage and GetTask.");
-  };
-  return {
-    getAgentCard: async () => card,
-    async sendMessage({ message }: SendMessageRequest) {
-      const data = message?.parts.find(({ content }) => content?.$case === "data")?.content?.value;
-      const call = toolCall.safeParse(data).data;
-      if (!message || !call) throw new RequestMalformedError('Send a data part {"tool": NAME, "arguments": {…}}.');
-      return taskOf(await tasks.run(caller, message.contextId, call.tool, call.arguments));
+/** `card` gives the signed card, with these skills in place of the general one. */
+export function a2aDoor(parts: Parts, card: (skills?: Skill[]) => object): Door {
+  const cards: Cards = {
+    open: () => AgentCard.fromJSON(card()),
+    async extended(caller) {
+      const tools = (await parts.gate.held(caller)).filter(({ unlisted }) => !unlisted);
+      const skills = tools.map((tool) => ({
+        id: tool.name,
+        name: tool.name,
+        description: `${tool.description}\nArguments: ${JSON.stringify(inputSchemaOf(tool))}`,
+        tags: [tool.source ?? "tool"],
+      }));
+      return AgentCard.fromJSON(card(skills));
     },
-    async getTask({ id }) {
-      const record = await tasks.read(caller, id);
-      if (!record) throw new TaskNotFoundError("You have no task with that id.");
-      return taskOf(record);
-    },
-    getAuthenticatedExtendedAgentCard: unsupported,
-    sendMessageStream: unsupported,
-    cancelTask: unsupported,
-    listTasks: unsupported,
-    resubscribe: unsupported,
-    createTaskPushNotificationConfig: unsupported,
-    getTaskPushNotificationConfig: unsupported,
-    listTaskPushNotificationConfigs: unsupported,
-    deleteTaskPushNotificationConfig: unsupported,
   };
-}
 
-export function a2aDoor({ tasks }: Parts, card: () => object): Door {
   return async ({ caller, request, json }) => {
-    const refuse = (id: unknown, error: object): Response => Response.json({ jsonrpc: "2.0", id: id ?? null, error });
-    let body: Record<string, unknown>;
+    const context = new ServerCallContext({
+      requestedVersion: request.headers.get("a2a-version")?.replace(/^(\d+\.\d+)\.\d+$/, "$1"),
+    });
+    const legacy = context.requestedVersion === "0.3";
+    let body: Record<string, unknown> = {};
+    const refusal = (error: object): object => ({ jsonrpc: "2.0", id: body.id ?? null, error });
+    const answerTo = (error: unknown): object =>
+      refusal(
+        legacy
+          ? LegacyJsonRpcTransportHandler.mapToLegacyJSONRPCError(error)
+          : JsonRpcTransportHandler.mapToJSONRPCError(error),
+      );
     try {
       body = Object(json());
     } catch (error) {
-      return refuse(null, { code: -32700, message: messageOf(error) });
+      return Response.json(refusal({ code: -32700, message: messageOf(error) }));
     }
-    const context = new ServerCallContext({ requestedVersion: request.headers.get("a2a-version") ?? undefined });
+    if (body.jsonrpc !== "2.0" || typeof body.method !== "string") {
+      return Response.json(refusal({ code: -32600, message: 'A request needs "jsonrpc": "2.0" and a method.' }));
+    }
     try {
-      validateVersion(context.requestedVersion, card() as AgentCard, "JSONRPC");
+      validateVersion(context.requestedVersion, cards.open(), "JSONRPC");
     } catch (error) {
-      return refuse(body.id, JsonRpcTransportHandler.mapToJSONRPCError(error));
+      return Response.json(answerTo(error));
     }
-    return Response.json(
-      await new JsonRpcTransportHandler(handlerFor(tasks, caller, card() as AgentCard)).handle(body, context),
+    if (legacy && /^[A-Z]/.test(body.method)) {
+      return Response.json(
+        refusal({ code: -32601, message: "That is a method of A2A 1.0. Send the header A2A-Version: 1.0." }),
+      );
+    }
+    const handler = new Handler(parts, cards, caller, request.signal);
+    const answer = await new (legacy ? LegacyJsonRpcTransportHandler : JsonRpcTransportHandler)(handler).handle(
+      body,
+      context,
     );
+    if (Symbol.asyncIterator in answer) return streamed(answer, answerTo);
+    return Response.json(answer, { headers: labelField(handler.marking) });
   };
 }

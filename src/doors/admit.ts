@@ -6,6 +6,7 @@ import { Failure } from "../trust/errors.ts";
 import { parseJson } from "../trust/json.ts";
 import type { Caller } from "../trust/scope.ts";
 import { type Claim, claimOf, type RequestHead, signResponse, verifyClaim, verifyDigest } from "../trust/signature.ts";
+import { markingOf, traceOf } from "../trust/travel.ts";
 import { bearerOf, holderOf } from "./bearer.ts";
 import { HOW_TO_GET_IN } from "./card.ts";
 import type { Freshness } from "./freshness.ts";
@@ -69,11 +70,9 @@ export class Admission {
     verifyClaim(claim, key);
     const body = new Uint8Array(await request.arrayBuffer());
     verifyDigest(head.headers, body);
-    return {
-      caller: { ...caller, proof: { base: claim.base, signature: claim.signature.toString("base64"), key: x } },
-      claim,
-      body,
-    };
+    const proof = { base: claim.base, signature: claim.signature.toString("base64"), key: x };
+    const [trace, marking] = [traceOf(head.headers["postern-trace"]), markingOf(head.headers["postern-label"])];
+    return { caller: { ...caller, proof, trace, label: marking?.label }, claim, body };
   }
 
   #refusal({ headers }: RequestHead, caller: Caller, { keyid, nonce }: Claim): Response | undefined {

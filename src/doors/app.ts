@@ -5,7 +5,7 @@ import { log } from "../home/log.ts";
 import type { Parts } from "../operator/parts.ts";
 import { codeOf } from "../trust/errors.ts";
 import { Admission, type Door } from "./admit.ts";
-import { HOW_TO_GET_IN, signedCard } from "./card.ts";
+import { HOW_TO_GET_IN, type Skill, signedCard } from "./card.ts";
 import { Freshness } from "./freshness.ts";
 import type { Hub } from "./hub.ts";
 import { chatDoor, modelsDoor } from "./openai.ts";
@@ -28,11 +28,13 @@ export function createApp(parts: Parts, openHub: () => Promise<Hub>): Hono {
   const admission = new Admission(parts, freshness);
 
   let signed: { of: string; card: object } | undefined;
-  const card = (): object => {
+  const card = (skills?: Skill[]): object => {
     config.refresh();
     const { name = os.hostname(), publicUrl = parts.url ?? "" } = config.current;
+    const sign = (): object => signedCard(identity, name, publicUrl.replace(/\/+$/, ""), skills);
+    if (skills) return sign();
     const of = `${identity.jwk.kid} ${publicUrl} ${name}`;
-    if (signed?.of !== of) signed = { of, card: signedCard(identity, name, publicUrl.replace(/\/+$/, "")) };
+    if (signed?.of !== of) signed = { of, card: sign() };
     return signed.card;
   };
 
@@ -52,7 +54,9 @@ export function createApp(parts: Parts, openHub: () => Promise<Hub>): Hono {
   app.get("/healthz", (c) => c.text("ok\n"));
   // A client that believes only signed answers reads the card with the same `fetch` as it calls with.
   const cardDoor = admission.guard(() => Response.json(card()));
-  app.get("/.well-known/agent-card.json", (c) => (c.req.header("signature") ? cardDoor(c) : c.json(card())));
+  app.on("GET", ["/.well-known/agent-card.json", "/.well-known/agent.json"], (c) =>
+    c.req.header("signature") ? cardDoor(c) : c.json(card()),
+  );
   app.get("/.well-known/jwks.json", (c) => c.json({ keys: [identity.jwk] }));
 
   app.all("/mcp", admission.guard(onFirstUse(async () => (await import("./mcp.ts")).mcpDoor(parts))));

@@ -11,16 +11,39 @@ export const HOW_TO_GET_IN =
   "Or swap keys by hand, with `postern id`, `postern peer add` and `postern grant`. " +
   "This device's key is at /.well-known/jwks.json, and `postern mcp PEER` signs for an MCP client.";
 
+export interface Skill {
+  id: string;
+  name: string;
+  description: string;
+  tags: string[];
+  examples?: string[];
+}
+
+const GENERAL: Skill = {
+  id: "tools",
+  name: "Use this device",
+  description:
+    'Send a data part {"tool": NAME, "arguments": {…}}, or a goal in plain text. The extended card lists the tools that you hold.',
+  tags: ["device", "tools"],
+  examples: ['{"tool": "whoami"}'],
+};
+
 const base64url = (text: string): string => Buffer.from(text).toString("base64url");
 
 /** The A2A card. It holds no empty or default value, so that it is the same before and after an SDK has parsed it. */
-export function signedCard(identity: Identity, name: string, url: string): object {
+export function signedCard(identity: Identity, name: string, url: string, skills = [GENERAL]): object {
   const card = {
     name,
     description: HOW_TO_GET_IN,
     version: VERSION,
-    supportedInterfaces: [{ url: `${url}/a2a`, protocolBinding: "JSONRPC", protocolVersion: "1.0" }],
+    supportedInterfaces: ["1.0", "0.3"].map((protocolVersion) => ({
+      url: `${url}/a2a`,
+      protocolBinding: "JSONRPC",
+      protocolVersion,
+    })),
     capabilities: {
+      streaming: true,
+      extendedAgentCard: true,
       extensions: [
         {
           uri: "urn:postern:1",
@@ -31,16 +54,7 @@ export function signedCard(identity: Identity, name: string, url: string): objec
     },
     defaultInputModes: ["application/json", "text/plain"],
     defaultOutputModes: ["text/plain", "application/json"],
-    skills: [
-      {
-        id: "tools",
-        name: "Use this device",
-        description:
-          'Calls a tool that your grant holds. Send a data part {"tool": NAME, "arguments": {…}}; whoami lists yours.',
-        tags: ["device", "tools"],
-        examples: ['{"tool": "whoami"}'],
-      },
-    ],
+    skills,
   };
   const header = base64url(JSON.stringify({ alg: "EdDSA", kid: identity.jwk.kid, typ: "JOSE" }));
   const signature = signText(identity, `${header}.${base64url(canonical(card))}`);

@@ -1,12 +1,58 @@
-/** A server-sent event stream. `send` resolves when the reader has room, and does nothing once it has gone. */
-export function eventStream(): { response: Response; send(data: unknown): Promise<void>; end(): void } {
-  const { readable, writable } = new TransformStream<Uint8Array>();
-  const writer = writable.getWriter();
-  const ignore = (): void => {};
+const KEEP_ALIVE_MS = 15_000;
+/** A reader that takes nothing for this long is dropped, so that it cannot hold a call open. */
+const STALLED_MS = 60_000;
+
+export interface EventStream {
+  response: Response;
+  /** Resolves when the reader has room, and does nothing once it has gone. */
+  send(data: unknown): Promise<void>;
+  end(): void;
+}
+
+/** Server-sent events. */
+export function eventStream(headers: Record<string, string> = {}): EventStream {
+  let controller!: ReadableStreamDefaultController<Uint8Array>;
+  let [open, room] = [true, (): void => {}];
+  const close = (): void => {
+    open = false;
+    clearInterval(keepAlive);
+    room();
+  };
+  const body = new ReadableStream<Uint8Array>(
+    {
+      start(given) {
+        controller = given;
+      },
+      pull: () => room(),
+      cancel: close,
+    },
+    { highWaterMark: 16 },
+  );
+  const full = (): boolean => (controller.desiredSize ?? 0) <= 0;
+  const keepAlive = setInterval(
+    () => full() || controller.enqueue(Buffer.from(": waiting\n\n")),
+    KEEP_ALIVE_MS,
+  ).unref();
   return {
-    response: new Response(readable, { headers: { "content-type": "text/event-stream", "cache-control": "no-cache" } }),
-    send: (data) =>
-      writer.write(Buffer.from(`data: ${typeof data === "string" ? data : JSON.stringify(data)}\n\n`)).catch(ignore),
-    end: () => void writer.close().catch(ignore),
+    response: new Response(body, {
+      headers: { ...headers, "content-type": "text/event-stream", "cache-control": "no-cache" },
+    }),
+    async send(data) {
+      if (!open) return;
+      controller.enqueue(Buffer.from(`data: ${typeof data === "string" ? data : JSON.stringify(data)}\n\n`));
+      if (!full()) return;
+      const stalled = setTimeout(() => {
+        close();
+        controller.error(new Error("The reader stalled."));
+      }, STALLED_MS);
+      await new Promise<void>((resolve) => {
+        room = resolve;
+      });
+      clearTimeout(stalled);
+    },
+    end() {
+      if (open) controller.close();
+      close();
+    },
   };
 }

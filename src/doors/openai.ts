@@ -1,19 +1,33 @@
 // The OpenAI-compatible endpoint, which calls the tool model_chat.
-import { type Outcome, textOf } from "../gate/tool.ts";
+import { type Emitted, type Outcome, textOf } from "../gate/tool.ts";
 import type { Parts } from "../operator/parts.ts";
 import { codeOf, messageOf } from "../trust/errors.ts";
 import { listed } from "../trust/grant.ts";
+import { join, type Label, PUBLIC } from "../trust/labels.ts";
+import { labelField } from "../trust/travel.ts";
 import type { Door } from "./admit.ts";
-import { eventStream } from "./event-stream.ts";
+import { type EventStream, eventStream } from "./event-stream.ts";
 
-function errorOf({ verdict, result }: Outcome): { status: number; body: object } {
-  const fault = (result.structuredContent ?? {}) as { status?: number; code?: string };
+const TYPES: Record<number, string> = {
+  400: "invalid_request_error",
+  403: "permission_error",
+  429: "rate_limit_error",
+};
+
+function errorOf({ verdict, result }: Outcome): { status: number; body: object; headers: Record<string, string> } {
+  const fault = (result.structuredContent ?? {}) as { status?: number; code?: string; retryAfter?: number };
   const refused = verdict.code === "arguments_invalid" ? 400 : 403;
   const status = verdict.decision === "allow" ? (fault.status ?? 502) : refused;
-  const type = status === 400 ? "invalid_request_error" : status === 403 ? "permission_error" : "api_error";
+  const error = {
+    message: textOf(result),
+    type: TYPES[status] ?? "api_error",
+    param: null,
+    code: verdict.code ?? fault.code ?? null,
+  };
   return {
     status,
-    body: { error: { message: textOf(result), type, code: verdict.code ?? fault.code }, postern: { verdict } },
+    body: { error, postern: { verdict } },
+    headers: fault.retryAfter === undefined ? {} : { "retry-after": `${fault.retryAfter}` },
   };
 }
 
@@ -24,29 +38,31 @@ export const chatDoor =
     try {
       body = json();
     } catch (error) {
-      const refusal = { message: messageOf(error), type: "invalid_request_error", code: codeOf(error) };
-      return Response.json({ error: refusal }, { status: 400 });
+      return Response.json(
+        { error: { message: messageOf(error), type: TYPES[400], param: null, code: codeOf(error) } },
+        { status: 400 },
+      );
     }
+    const marked = (label: Label): Record<string, string> => labelField({ label: join(label, caller.label ?? PUBLIC) });
     // The answer becomes a stream only with the first chunk, so that an early fault still gets its own status.
     return new Promise((resolve, reject) => {
-      let stream: ReturnType<typeof eventStream> | undefined;
-      const send = (data: unknown): Promise<void> => {
-        stream ??= eventStream();
+      let stream: EventStream | undefined;
+      const emit = (event: Emitted): Promise<void> | undefined => {
+        if (!("chunk" in event)) return undefined;
+        stream ??= eventStream(marked(event.label));
         resolve(stream.response);
-        return stream.send(data);
+        return stream.send(event.chunk);
       };
-      gate
-        .call(caller, "model_chat", body, {
-          signal: request.signal,
-          emit: (event) => ("chunk" in event ? send(event.chunk) : undefined),
-        })
-        .then(async (outcome) => {
-          const error = outcome.result.isError ? errorOf(outcome) : undefined;
-          if (!stream)
-            return resolve(Response.json(error?.body ?? outcome.result.structuredContent, { status: error?.status }));
-          await send(error?.body ?? "[DONE]");
-          stream.end();
-        }, reject);
+      gate.call(caller, "model_chat", body, { signal: request.signal, emit }).then(async (outcome) => {
+        const error = outcome.result.isError ? errorOf(outcome) : undefined;
+        const headers = { ...marked(outcome.label), ...error?.headers };
+        if (!stream)
+          return resolve(
+            Response.json(error?.body ?? outcome.result.structuredContent, { status: error?.status, headers }),
+          );
+        await stream.send(error?.body ?? "[DONE]");
+        stream.end();
+      }, reject);
     });
   };
 

@@ -99,6 +99,12 @@ export class Approvals {
     return kept;
   }
 
+  /** Drops an approval that its caller no longer wants, if it is still there. */
+  withdraw(id: string): void {
+    const approval = this.#open.get(id);
+    if (approval) this.drop(approval);
+  }
+
   drop(approval: Approval): void {
     removeFile(this.#file(approval));
     this.#open.delete(idOf(approval));

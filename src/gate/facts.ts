@@ -53,8 +53,17 @@ export interface World {
 /** What a caller may do now, or undefined if its grant is gone or any link of its chain has expired. */
 export function liveScope(world: World, caller: Caller): Scope | undefined {
   const grant = world.grantOf(caller.root);
-  const scope = grant && scopeOf(grant, caller.narrowed, world.resolve);
+  const scope = grant && scopeOf(grant, caller.narrowed, (folder) => resolvedFolder(world, folder));
   return scope?.expires !== undefined && scope.expires <= world.now() ? undefined : scope;
+}
+
+/** One that cannot be resolved stands for a path that nothing lies in. */
+function resolvedFolder(world: World, folder: string): string {
+  try {
+    return world.resolve(folder);
+  } catch {
+    return "\0";
+  }
 }
 
 const EMPTY: Scope = scopeOf(NO_POWERS, [], (path) => path);

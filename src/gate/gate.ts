@@ -132,6 +132,7 @@ export class Gate implements Gatehouse {
         parent: parent?.id,
         caller: caller.name,
         keys: caller.rotatedTo ?? caller.id,
+        trace: caller.trace,
         tool: hearing.name,
         arguments: sha256(JSON.stringify(given ?? {})),
         effects: facts,
@@ -142,6 +143,7 @@ export class Gate implements Gatehouse {
         proof: parent ? undefined : caller.proof,
         unsigned: caller.unsigned,
       });
+      if (call) options.allowed?.(call.verdict);
       const outcome = call ? await call.run(args) : this.#refuse(id, risk, objection as Objection, answer.waiting);
       world.hooks.after(event, outcome);
       return outcome;

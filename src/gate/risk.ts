@@ -16,14 +16,12 @@ export interface Score {
   unjudged: boolean;
 }
 
-const LEAST: Partial<Record<Fact["kind"], Risk>> = { write: "R1", peer: "R2" };
+/** Unless the tool says otherwise. */
+const USUAL: Partial<Record<Fact["kind"], Risk>> = { act: "R1", peer: "R2" };
 
 function riskOf(fact: Fact): Risk {
   if (fact.kind === "write" && isProtected(fact.path)) return "R3";
-  const risk = higherRisk(
-    fact.risk ?? (fact.kind === "act" ? "R1" : "R0"),
-    fact.unjudged ? "R1" : (LEAST[fact.kind] ?? "R0"),
-  );
+  const risk = higherRisk(fact.risk ?? USUAL[fact.kind] ?? "R0", fact.unjudged || fact.kind === "write" ? "R1" : "R0");
   const changesConfidential = fact.kind === "write" && fact.label && rank(fact.label.level) >= rank("confidential");
   return changesConfidential ? (RISKS[RISKS.indexOf(risk) + 1] ?? "R3") : risk;
 }

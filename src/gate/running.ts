@@ -2,6 +2,7 @@ import { log } from "../home/log.ts";
 import type { Journal } from "../journal/journal.ts";
 import { Denied, type Effect, type Judgement, type Objection, type Source, type Standing } from "../trust/effects.ts";
 import { codeOf, Failure, messageOf } from "../trust/errors.ts";
+import type { Powers } from "../trust/grant.ts";
 import { join, type Label, PUBLIC } from "../trust/labels.ts";
 import type { Caller, Scope } from "../trust/scope.ts";
 import type { Fact } from "./case.ts";
@@ -36,6 +37,7 @@ export class RunningCall implements Call {
   #outer: AbortSignal | undefined;
   #abort: AbortController | undefined;
   #denials = 0;
+  readonly #models: string[];
 
   constructor(
     gate: Gatehouse,
@@ -44,9 +46,12 @@ export class RunningCall implements Call {
     readonly tool: Tool,
     readonly facts: readonly Fact[],
     options: CallOptions,
+    /** The call that this is a narrowed view of. */
+    private readonly whole?: RunningCall,
   ) {
     this.id = verdict.id;
     this.#gate = gate;
+    this.#models = facts.flatMap((fact) => (fact.kind === "model" ? [fact.name] : []));
     this.#outer = options.signal;
     this.emit = options.emit;
   }
@@ -75,6 +80,7 @@ export class RunningCall implements Call {
     let result: ToolResult = failed("The call was cancelled.");
     let denial: Objection | undefined;
     try {
+      if (this.#outer?.aborted) this.signal.throwIfAborted();
       if (!this.#stopped) result = await tool.run(args, this);
     } catch (error) {
       if (error instanceof Denied) denial = error.denial;
@@ -128,7 +134,10 @@ export class RunningCall implements Call {
       if (this.#denials++ < MOST_DENIALS_JOURNALED) journal.note({ ...entry, denial: judgement.denial });
       return judgement;
     }
-    if (effect.kind !== "connect") return judgement;
+    // A model that the verdict did not name, such as a fallback, is on record before anything is sent to it.
+    const newModel = effect.kind === "model" && !this.#models.includes(effect.name);
+    if (effect.kind !== "connect" && !newModel) return judgement;
+    if (newModel) this.#models.push(effect.name);
     world.usage.used(this.caller.root, world.grantOf(this.caller.root), [], [effect]);
     await journal.append(entry);
     // The caller may have become tainted while the record was written.
@@ -136,15 +145,29 @@ export class RunningCall implements Call {
   }
 
   saw(source: Source): Promise<void> {
-    this.label = join(this.label, source.label);
+    this.#carry(source.label);
     return this.#gate.raise(this, source);
   }
 
   async dispatch(tool: string, args: unknown, options: CallOptions = {}): Promise<Outcome> {
     const outcome = await this.#gate.call(this.caller, tool, args, { signal: this.signal, ...options }, this);
-    this.label = join(this.label, outcome.label);
+    this.#carry(outcome.label);
     this.#dispatched = outcome;
     return outcome;
+  }
+
+  narrow(powers: Partial<Powers>): Call {
+    const { caller, verdict, tool, facts, signal, emit } = this;
+    const tools = powers.tools && [...powers.tools, tool.name];
+    const narrower = { ...caller, id: `${caller.id}>${this.id}`, narrowed: [...caller.narrowed, { ...powers, tools }] };
+    const view = new RunningCall(this.#gate, verdict, narrower, tool, facts, { signal, emit }, this);
+    view.label = this.label;
+    return view;
+  }
+
+  #carry(label: Label): void {
+    this.label = join(this.label, label);
+    if (this.whole) this.whole.#carry(label);
   }
 }
 

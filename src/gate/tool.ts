@@ -2,6 +2,7 @@
 import type { CallToolResult, Tool as McpTool, Prompt, ResourceTemplateType } from "@modelcontextprotocol/server";
 import type * as z from "zod";
 import type { Acting, Effect, Layer, Risk, Standing } from "../trust/effects.ts";
+import type { Powers } from "../trust/grant.ts";
 import type { Label } from "../trust/labels.ts";
 import type { Caller } from "../trust/scope.ts";
 
@@ -28,17 +29,23 @@ export interface Outcome {
 }
 
 /** A line of progress for a person, or a piece of a streamed answer. */
-export type Emitted = { message: string; progress?: number; total?: number } | { chunk: unknown };
+export type Emitted = { message: string; progress?: number; total?: number } | { chunk: unknown; label: Label };
 
 export interface CallOptions {
   signal?: AbortSignal;
   /** Present only if the caller asked for progress or a stream. Awaiting it gives back-pressure. */
   emit?: (event: Emitted) => void | Promise<void>;
+  /** Told of an allowed call once it is on record. If this throws, the tool does not run. */
+  allowed?: (verdict: Verdict) => void;
 }
 
 /** What a tool holds while it runs. */
 export interface Call extends Acting, Pick<CallOptions, "emit"> {
   readonly verdict: Verdict;
+  /** The label of all that it has read. */
+  readonly label: Label;
+  /** The same call with less power, and with a lease, jobs and approvals of its own. */
+  narrow(powers: Partial<Powers>): Call;
   /** Calls another tool as the same caller, through the gate. */
   dispatch(tool: string, args: unknown, options?: CallOptions): Promise<Outcome>;
   /** Goes into the outcome's record: an exit code, tokens used. Never content. */

@@ -56,13 +56,19 @@ const labelRule = z.strictObject({
   compartments,
 });
 
-const model = z.strictObject({
-  url: httpUrl,
-  model: z.string().optional(),
-  secret: z.string().optional(),
-  clearance: level.default("internal"),
-  compartments,
-});
+const model = z
+  .strictObject({
+    url: httpUrl.optional(),
+    peer: z.string().optional(),
+    model: z.string().optional(),
+    secret: z.string().optional(),
+    clearance: level.default("internal"),
+    compartments,
+    fallback: z.string().optional(),
+    timeout: duration.default("5m"),
+  })
+  .refine(({ url, peer }) => (url === undefined) !== (peer === undefined), 'expected either "url" or "peer"')
+  .refine(({ peer, secret }) => !(peer && secret), 'a model behind a peer takes no "secret": the peer holds it');
 
 const hostSecret = z.strictObject({
   url: httpUrl.regex(

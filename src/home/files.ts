@@ -65,22 +65,48 @@ export function removeFile(file: string): void {
   syncFolder(path.dirname(file));
 }
 
+/** Linux opens no longer path, and follows no more links. */
+const LONGEST_PATH = 4096;
+const MOST_LINKS = 40;
+/** Links can make a short path arbitrarily long to walk. */
+const MOST_STEPS = 2048;
+
 /** The real path, also of something that does not exist yet: links are followed as far as they go. */
-export function realPath(absolute: string, hops = 0): string {
+export function realPath(absolute: string): string {
+  if (absolute.length > LONGEST_PATH)
+    throw new Failure("path_too_long", `A path has at most ${LONGEST_PATH} characters.`, 2);
   try {
     return fs.realpathSync.native(absolute);
   } catch {
-    const parent = path.dirname(absolute);
-    if (parent === absolute) return absolute;
-    const name = path.join(realPath(parent, hops), path.basename(absolute));
-    const target = hops < 40 ? linkTarget(name) : undefined;
-    return target === undefined ? name : realPath(path.resolve(path.dirname(name), target), hops + 1);
+    return walked(absolute);
   }
+}
+
+function walked(absolute: string): string {
+  let real = "";
+  const ahead: string[] = [];
+  const enter = (target: string): void => {
+    const { root } = path.parse(target);
+    real = root || real;
+    ahead.push(...target.slice(root.length).split(path.sep).reverse());
+  };
+  enter(absolute);
+  for (let [links, steps] = [0, 0]; ahead.length > 0; steps++) {
+    if (steps > MOST_STEPS) throw new Failure("path_too_long", "The path has too many parts.", 2);
+    const next = path.join(real, ahead.pop() ?? "");
+    const target = links < MOST_LINKS ? linkTarget(next) : undefined;
+    if (target === undefined) real = next;
+    else {
+      links++;
+      enter(target);
+    }
+  }
+  return real;
 }
 
 function linkTarget(file: string): string | undefined {
   try {
-    return fs.readlinkSync(file);
+    return fs.lstatSync(file, { throwIfNoEntry: false })?.isSymbolicLink() ? fs.readlinkSync(file) : undefined;
   } catch {
     return undefined;
   }

@@ -1,6 +1,7 @@
 import type { Effect, Objection, Risk } from "../trust/effects.ts";
 import { sha256 } from "../trust/keys.ts";
 import type { Label } from "../trust/labels.ts";
+import type { Trace } from "../trust/travel.ts";
 
 /** A caller's signature on the request behind a call, and the text that it signed (RFC 9421). */
 export interface Proof {
@@ -23,6 +24,8 @@ export type Entry =
       caller: string;
       /** The caller's chain of keys. */
       keys: string;
+      /** Of work that another device handed on. There it is the `trace` in the outcome of the call that sent it. */
+      trace?: Trace;
       tool: string;
       /** The SHA-256 of the arguments as JSON. */
       arguments: string;

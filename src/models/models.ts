@@ -1,58 +1,126 @@
-import { EventSourceParserStream } from "eventsource-parser/stream";
+import { setTimeout as sleep } from "node:timers/promises";
 import type { ConfigFile } from "../home/config.ts";
+import { milliseconds } from "../home/grant-flags.ts";
 import type { Secrets } from "../home/secrets.ts";
 import { type Acting, allowed } from "../trust/effects.ts";
-import { Failure, messageOf } from "../trust/errors.ts";
-import { clip } from "../trust/text.ts";
+import { covers, type Label } from "../trust/labels.ts";
+import { labelField, markingOf, nextHop, traceField } from "../trust/travel.ts";
+import type { Budget } from "./budget.ts";
+import type { Chunk, Json } from "./chunks.ts";
+import { UpstreamFault } from "./fault.ts";
+import { type OnChunk, Query, type Upstream } from "./query.ts";
 
-export type Json = Record<string, unknown>;
+/** The pauses before a second and a third try. */
+const RETRY_MS = [250, 1000];
+/** A longer Retry-After is passed on to the caller instead of waited out. */
+const MOST_RETRY_AFTER_S = 5;
 
-/** A fault upstream, with the status that the relay answers with. */
-export class UpstreamFault extends Failure {
-  readonly status: number;
-
-  constructor(status: number, code: string, message: string) {
-    super(code, message);
-    this.status = status;
-  }
+/** How a model is reached: directly, or through another postern. */
+export interface Ways {
+  fetch: typeof fetch;
+  peer(name: string): { url(route: string): URL; fetch: typeof fetch };
 }
 
-/** The configured OpenAI-compatible servers. The provider's key is added here, and goes nowhere else. */
+type Call = Acting & { notes: Record<string, number | string> };
+
+/** The configured models. The provider's key is added here, and goes nowhere else. */
 export class Models {
   constructor(
     private readonly config: ConfigFile,
     private readonly secrets: Secrets,
-    private readonly fetch: (url: string, init: RequestInit) => Promise<Response>,
+    readonly budget: Budget,
+    private readonly ways: Ways,
   ) {}
 
-  /** Sends a chat request. Returns the completion, or hands a stream to `onChunk` and returns nothing. */
-  async chat(call: Acting, name: string, request: Json, onChunk?: (chunk: Json) => unknown): Promise<Json> {
-    const response = await this.#post(call, name, { ...request, stream: onChunk ? true : undefined });
-    if (!onChunk) return this.secrets.redactJson((await response.json()) as Json);
-    const events = response.body?.pipeThrough(new TextDecoderStream()).pipeThrough(new EventSourceParserStream());
-    for await (const { data } of events ?? []) {
-      if (data === "[DONE]") return {};
-      await onChunk(this.secrets.redactJson(JSON.parse(data)));
+  /**
+   * Sends a chat request whose content has this label. Returns the completion, or hands a stream to `onChunk` and
+   * returns nothing. Until the first byte of the answer it may try again, and then a fallback that is cleared too.
+   */
+  async chat(call: Call, name: string, label: Label, request: Json, onChunk?: OnChunk): Promise<Json> {
+    const tried = [name];
+    for (let retries = 0; ; ) {
+      const model = tried.at(-1) as string;
+      allowed(await call.judge({ kind: "model", name: model, label }));
+      const body = this.#body(model, request, onChunk !== undefined);
+      const query = new Query(this.#upstream(call, model, label), this.secrets, call.signal);
+      try {
+        return await query.send(body, onChunk && withUsageIfAsked(request, onChunk));
+      } catch (error) {
+        if (!(error instanceof UpstreamFault) || query.received > 0) throw error;
+        const { again, retryAfter = 0 } = error.advice;
+        const pause = RETRY_MS[retries++];
+        const fallback = this.config.current.models[model]?.fallback;
+        if (again && pause && retryAfter <= MOST_RETRY_AFTER_S) {
+          await sleep(Math.max(pause, retryAfter * 1000), undefined, { signal: call.signal });
+        } else if (error.isOutage && fallback && !tried.includes(fallback)) {
+          const { denial } = await call.judge({ kind: "model", name: fallback, label });
+          if (denial)
+            throw Object.assign(error, { message: `${error.message} Its fallback was not used: ${denial.reason}` });
+          [retries] = [0, tried.push(fallback)];
+        } else throw error;
+      } finally {
+        if (query.received > 0 || call.signal.aborted) this.#account(call, model, query, body);
+      }
     }
-    throw new UpstreamFault(502, "upstream_cut", `The model ${name} stopped before its answer was complete.`);
   }
 
-  async #post(call: Acting, name: string, request: Json): Promise<Response> {
-    allowed(await call.judge({ kind: "model", name }));
-    const { url = "", model = name, secret } = this.config.current.models[name] ?? {};
-    const response = await this.fetch(`${url.replace(/\/+$/, "")}/chat/completions`, {
-      method: "POST",
-      headers: {
-        "content-type": "application/json",
-        ...(secret && { authorization: `Bearer ${this.secrets.get(secret)}` }),
-      },
-      body: JSON.stringify(this.secrets.redactJson({ ...request, model })),
-      signal: call.signal,
-    }).catch((error) => {
-      throw new UpstreamFault(502, "upstream_down", `The model ${name} cannot be reached (${messageOf(error)}).`);
-    });
-    if (response.ok) return response;
-    const said = clip(this.secrets.redact(await response.text()), 500);
-    throw new UpstreamFault(502, "upstream_error", `The model ${name} answered ${response.status}: ${said}`);
+  #body(name: string, request: Json, stream: boolean): string {
+    const model = this.config.current.models[name]?.model ?? name;
+    const streaming = stream && {
+      stream,
+      stream_options: { ...(request.stream_options as Json), include_usage: true },
+    };
+    return JSON.stringify(this.secrets.redactJson({ ...request, model, ...streaming }));
   }
+
+  #upstream(call: Call, name: string, label: Label): Upstream {
+    const { url = "", peer, secret, timeout = "" } = this.config.current.models[name] ?? {};
+    const [headers, timeoutMs] = [{ "content-type": "application/json" }, milliseconds(timeout)];
+    if (!peer) {
+      const signedIn = { ...headers, ...(secret && { authorization: `Bearer ${this.secrets.get(secret)}` }) };
+      const address = new URL(url);
+      address.pathname = address.pathname.replace(/\/*(\/chat\/completions)?$/, "/chat/completions");
+      const post: Upstream["post"] = (body, signal) =>
+        this.ways.fetch(address, { method: "POST", headers: signedIn, body, signal });
+      return { name, viaPeer: false, timeoutMs, post };
+    }
+    const trace = nextHop(call);
+    const [remote, marked] = [this.ways.peer(peer), { ...headers, ...labelField({ label }), ...traceField(trace) }];
+    call.notes.trace = trace.id;
+    const post: Upstream["post"] = async (body, signal) => {
+      const response = await remote.fetch(remote.url("/v1/chat/completions"), {
+        method: "POST",
+        headers: marked,
+        body,
+        signal,
+      });
+      const answer = markingOf(response.headers.get("postern-label"));
+      if (answer && !covers(label, answer.label)) {
+        await call.saw(allowed(await call.judge({ kind: "see", what: `the answer of ${name}`, label: answer.label })));
+      }
+      return response;
+    };
+    return { name, viaPeer: true, timeoutMs, post };
+  }
+
+  /** A server that reports no usage, as when a stream is cut, is charged a token for every four characters. */
+  #account(call: Call, model: string, { usage, received }: Query, body: string): void {
+    const { prompt_tokens, completion_tokens } = Object(usage);
+    const reported = [prompt_tokens, completion_tokens].every((count) => Number.isInteger(count) && count >= 0);
+    const [sent, answered] = reported
+      ? [prompt_tokens, completion_tokens]
+      : [body.length, received].map((size) => Math.ceil(size / 4));
+    Object.assign(
+      call.notes,
+      { model, prompt_tokens: sent, completion_tokens: answered },
+      !reported && { usage: "estimated" },
+    );
+    this.budget.spend(call.caller.root, sent + answered, call.standing().scope.limits.tokens_per_day);
+  }
+}
+
+/** Usage is always asked for, to be journaled. A client that did not ask may not expect a chunk with no choices. */
+function withUsageIfAsked(request: Json, onChunk: OnChunk): OnChunk {
+  if ((request.stream_options as Json | undefined)?.include_usage) return onChunk;
+  return (chunk: Chunk) => (chunk.usage && chunk.choices?.length === 0 ? undefined : onChunk(chunk));
 }

@@ -11,6 +11,7 @@ import type { Pins } from "../home/pins.ts";
 import type { Secrets } from "../home/secrets.ts";
 import type { Tokens } from "../home/tokens.ts";
 import type { Journal } from "../journal/journal.ts";
+import type { Models } from "../models/models.ts";
 import type { LinkState } from "../peers/link.ts";
 import type { Jobs } from "../sandbox/jobs.ts";
 import type { Sandbox } from "../sandbox/sandbox.ts";
@@ -37,6 +38,7 @@ export interface Equipment {
   egress: Egress;
   sandbox: Sandbox;
   jobs: Jobs;
+  models: Models;
   tasks: Tasks;
   connectors: Connectors;
 }

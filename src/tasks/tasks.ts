@@ -1,62 +1,141 @@
-import { randomUUID } from "node:crypto";
-import * as z from "zod";
+import crypto from "node:crypto";
 import type { Gate } from "../gate/gate.ts";
-import { defineTool, type Outcome, type Tool, text } from "../gate/tool.ts";
-import type { Label } from "../trust/labels.ts";
+import type { Home } from "../home/home.ts";
+import type { Source } from "../trust/effects.ts";
+import { Failure } from "../trust/errors.ts";
 import type { Caller } from "../trust/scope.ts";
+import { clip } from "../trust/text.ts";
+import { isOpen, type TaskHead, type TaskRecord } from "./record.ts";
+import { interrupted, lapsed, TaskRun } from "./run.ts";
+import { TaskStore } from "./store.ts";
 
-const MOST_TASKS = 500;
+const MOST_OPEN_FOR_A_KEY = 32;
 
-export interface TaskRecord {
-  id: string;
-  contextId: string;
-  time: string;
-  outcome: Outcome;
-}
+export type TaskRequest = Pick<TaskRecord, "messageId" | "tool" | "arguments" | "text"> & { contextId?: string };
 
-/** The latest tasks. Each belongs to one chain of keys. */
+/** The same message from the same chain of keys is the same task. */
+const idFor = (caller: Caller, messageId: string): string =>
+  crypto
+    .hash("sha256", `${caller.id}\n${messageId}`)
+    .replace(/^(.{8})(.{4}).(.{3}).(.{3})(.{12}).*/, "$1-$2-8$3-8$4-$5");
+
+export const sourceOf = ({ id, label, untrusted }: Pick<TaskHead, "id" | "label" | "untrusted">): Source => ({
+  what: `task ${id}`,
+  label,
+  untrusted,
+});
+
+/** Calls that outlive their connection. Each belongs to one chain of keys, and runs at most once. */
 export class Tasks {
-  readonly #gate: Gate;
-  readonly #records = new Map<string, TaskRecord>();
+  readonly #store: TaskStore;
+  readonly #runs = new Map<string, TaskRun>();
+  #recovered = false;
 
-  constructor(gate: Gate) {
-    this.#gate = gate;
+  constructor(
+    home: Home,
+    private readonly gate: Gate,
+  ) {
+    this.#store = new TaskStore(home);
   }
 
-  async run(caller: Caller, contextId: string, tool: string, args: unknown): Promise<TaskRecord> {
-    const outcome = await this.#gate.call(caller, tool, args);
-    const time = new Date(this.#gate.world.now()).toISOString();
-    const record = { id: randomUUID(), contextId: contextId || randomUUID(), time, outcome };
-    this.#records.set(`${caller.id} ${record.id}`, record);
-    for (const key of [...this.#records.keys()].slice(0, -MOST_TASKS)) this.#records.delete(key);
-    return record;
+  /** Lets the tasks that were waiting at the last stop go on. Only the service does this. */
+  resume(): void {
+    if (this.gate.approvals.all().length === 0) return;
+    for (const { id } of this.all()) this.#runOf(id);
   }
 
-  /** Reading a task counts as reading what went into it. If the gate refuses that, the refusal is its outcome. */
-  async read(caller: Caller, id: string): Promise<TaskRecord | undefined> {
-    const record = this.#records.get(`${caller.id} ${id}`);
-    if (!record) return undefined;
-    const reading = await this.#gate.call(caller, "task_read", { id });
-    return reading.result.isError ? { ...record, outcome: reading } : record;
-  }
-
-  tool(): Tool {
-    const source = (caller: Caller, id: string): { what: string; label: Label } => {
-      const record = this.#records.get(`${caller.id} ${id}`);
-      if (!record) throw new Error("you have no such task");
-      return { what: `task ${id}`, label: record.outcome.label };
+  /** The task is on disk when this returns. `isNew` is false for a message that was sent before. */
+  submit(caller: Caller, { contextId, ...request }: TaskRequest): { id: string; isNew: boolean } {
+    const id = idFor(caller, request.messageId);
+    if (this.head(id)) return { id, isNew: false };
+    if (
+      [...this.#runs.values()].filter(({ record }) => record.caller.root === caller.root).length >= MOST_OPEN_FOR_A_KEY
+    ) {
+      throw new Failure(
+        "too_many_tasks",
+        `You have ${MOST_OPEN_FOR_A_KEY} tasks under way. Wait for one, or cancel one.`,
+      );
+    }
+    const { world } = this.gate;
+    const { label, untrusted } = world.postures.of(caller.root);
+    const { name, root, narrowed, trace } = caller;
+    const record: TaskRecord = {
+      ...{ ...request, tool: clip(request.tool, 64), id, contextId: contextId || crypto.randomUUID() },
+      ...{ caller: { name, root, id: caller.id, narrowed, trace }, label, untrusted },
+      ...{ state: "working", created: world.now(), updated: world.now(), steps: [] },
     };
-    return defineTool({
-      name: "task_read",
-      description: "Count a stored task as read.",
-      input: z.strictObject({ id: z.string() }),
-      unlisted: true,
-      comesWith: "*",
-      effects: ({ id }, { caller }) => [{ kind: "see", ...source(caller, id) }],
-      async run({ id }, call) {
-        await call.saw(source(call.caller, id));
-        return text(id);
-      },
-    });
+    this.#store.save(record);
+    this.#start(record, caller);
+    return { id, isNew: true };
+  }
+
+  /** Every caller's, the most recently changed first. */
+  all(): TaskHead[] {
+    return this.#stored.heads();
+  }
+
+  /** Without a caller, it is the operator who asks. Another caller's task is like one that does not exist. */
+  head(id: string, caller?: Caller): TaskHead | undefined {
+    const head = this.#stored.head(id);
+    return !caller || head?.caller.id === caller.id ? head : undefined;
+  }
+
+  /** The whole task. Show it to its caller only after the tool `task_read` has allowed that. */
+  get(id: string): TaskRecord {
+    const record = this.#runs.get(id)?.record ?? this.#stored.get(id);
+    if (record) return record;
+    throw new Failure("task_unknown", `There is no task ${clip(id, 40)}. It may have been removed to make room.`);
+  }
+
+  /** Yields the task now and after each change, until it has ended or the signal aborts. A slow reader skips ahead. */
+  async *follow(id: string, signal?: AbortSignal): AsyncGenerator<TaskRecord> {
+    const run = this.#runOf(id);
+    let record = this.get(id);
+    yield record;
+    while (run && isOpen(record) && !signal?.aborted) {
+      if (run.record === record) await run.changed(signal);
+      record = run.record;
+      yield record;
+    }
+  }
+
+  /** The task once it has ended or waits for approval, or as it is when the signal aborts. */
+  async settled(id: string, signal?: AbortSignal): Promise<TaskRecord> {
+    let last = this.get(id);
+    for await (last of this.follow(id, signal)) if (last.state !== "working") break;
+    return last;
+  }
+
+  async cancel(id: string): Promise<void> {
+    await this.#runOf(id)?.end("cancelled");
+  }
+
+  async stop(): Promise<void> {
+    await Promise.all([...this.#runs.values()].map((run) => run.end("interrupted")));
+  }
+
+  /** On first use, whatever was running at the last stop is marked as failed. */
+  get #stored(): TaskStore {
+    if (!this.#recovered) {
+      for (const { id, state, approval } of this.#store.heads()) {
+        const expired = state === "waiting" && !this.gate.approvals.all().some(({ ids }) => ids[0] === approval);
+        const record = state === "working" || expired ? this.#store.get(id) : undefined;
+        if (record) this.#store.save({ ...record, ...(expired ? lapsed(record) : interrupted(record)) });
+      }
+      this.#recovered = true;
+    }
+    return this.#store;
+  }
+
+  #runOf(id: string): TaskRun | undefined {
+    if (!this.#runs.has(id) && this.head(id)?.state === "waiting") this.#start(this.get(id));
+    return this.#runs.get(id);
+  }
+
+  #start(record: TaskRecord, caller: Caller = record.caller): void {
+    const run = new TaskRun(this.gate, this.#store, record, caller);
+    this.#runs.set(record.id, run);
+    // One whose end could not be saved stays here, since the disk still says that it runs.
+    void run.done.then(() => this.#store.head(record.id)?.state === "working" || this.#runs.delete(record.id));
   }
 }

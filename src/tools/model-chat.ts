@@ -1,9 +1,10 @@
 import * as z from "zod";
 import { defineTool, failed, type Tool } from "../gate/tool.ts";
-import { type Json, UpstreamFault } from "../models/models.ts";
-import { attach, chooseModel, type Relay } from "./relay.ts";
+import type { Json } from "../models/chunks.ts";
+import { UpstreamFault } from "../models/fault.ts";
+import { prepare, queryEffects, type Relay } from "./relay.ts";
 
-/** The tool behind `/v1/chat/completions`. Its result's structure is the completion, or `{status, code}` on a fault. */
+/** The tool behind `/v1/chat/completions`. Its result's structure is the completion, or the fault's status and code. */
 export const modelChat = (relay: Relay): Tool =>
   defineTool({
     name: "model_chat",
@@ -13,25 +14,38 @@ export const modelChat = (relay: Relay): Tool =>
       model: z.string().optional(),
       stream: z.boolean().nullish(),
       attachments: z.array(z.string()).max(100).optional(),
+      dry_run: z.boolean().optional(),
     }),
     unlisted: true,
     comesWith: "model_query",
-    effects: ({ model }, context) => [{ kind: "model", name: chooseModel(relay, model, context) }],
-    async run({ model, attachments, stream, ...request }, call) {
-      const name = chooseModel(relay, model, call.standing());
-      const { messages, withheld } = await attach(relay, call, name, request.messages, attachments);
+    effects: ({ model }, context) => queryEffects(relay, model, context),
+    async run({ attachments: paths, stream, dry_run: dry, ...request }, call) {
+      const { model, label, messages, attachments } = await prepare(relay, call, {
+        ...request,
+        attachments: paths,
+        dry,
+      });
+      const { sent, withheld } = attachments;
       let postern: Json | undefined = { verdict: call.verdict, withheld };
+      if (dry) return { content: [], structuredContent: { model, choices: [], postern: { ...postern, sent } } };
       const onChunk = (chunk: Json): unknown => {
         const marked = { ...chunk, postern };
         postern = undefined;
-        return call.emit?.({ chunk: marked });
+        return call.emit?.({ chunk: marked, label: call.label });
       };
       try {
-        const completion = await relay.models.chat(call, name, { ...request, messages }, stream ? onChunk : undefined);
+        const completion = await relay.models.chat(
+          call,
+          model,
+          label,
+          { ...request, messages },
+          stream ? onChunk : undefined,
+        );
         return { content: [], structuredContent: { ...completion, postern } };
       } catch (error) {
         if (!(error instanceof UpstreamFault)) throw error;
-        return { ...failed(error.message), structuredContent: { status: error.status, code: error.code } };
+        const { status, code, advice } = error;
+        return { ...failed(error.message), structuredContent: { status, code, retryAfter: advice.retryAfter } };
       }
     },
   });

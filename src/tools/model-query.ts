@@ -1,6 +1,8 @@
 import * as z from "zod";
 import { defineTool, type Tool, text } from "../gate/tool.ts";
-import { attach, chooseModel, type Relay } from "./relay.ts";
+import { prepare, queryEffects, type Relay } from "./relay.ts";
+
+type Completion = { choices: { message?: { content?: string } }[] };
 
 export const modelQuery = (relay: Relay): Tool =>
   defineTool({
@@ -8,18 +10,18 @@ export const modelQuery = (relay: Relay): Tool =>
     description: "Ask one of your models. An attached file is sent only if you and the model are both cleared for it.",
     input: z.strictObject({
       prompt: z.string(),
-      model: z.string().optional(),
-      attachments: z.array(z.string()).max(100).optional(),
+      model: z.string().optional().describe("Default: the first of yours that is cleared for the query."),
+      attachments: z.array(z.string()).max(100).optional().describe("Paths of files or folders."),
     }),
     readOnly: true,
-    effects: ({ model }, context) => [{ kind: "model", name: chooseModel(relay, model, context) }],
-    async run({ prompt, model, attachments }, call) {
-      const name = chooseModel(relay, model, call.standing());
-      const { messages, withheld } = await attach(relay, call, name, [{ role: "user", content: prompt }], attachments);
-      const completion = (await relay.models.chat(call, name, { messages })) as {
-        choices?: { message?: { content?: string } }[];
-      };
-      const notes = withheld.map(({ path, reason }) => `Withheld ${path}: ${reason}\n`).join("");
-      return text(`${notes}${notes && "\n"}${completion.choices?.[0]?.message?.content ?? ""}`);
+    effects: ({ model }, context) => queryEffects(relay, model, context),
+    async run({ prompt, ...query }, call) {
+      const { model, label, messages, attachments } = await prepare(relay, call, {
+        ...query,
+        messages: [{ role: "user", content: prompt }],
+      });
+      const { choices } = (await relay.models.chat(call, model, label, { messages })) as Completion;
+      const notes = attachments.withheld.map(({ path, reason }) => `Withheld ${path}: ${reason}\n`).join("");
+      return text(`${notes}${notes && "\n"}${choices[0]?.message?.content ?? ""}`);
     },
   });

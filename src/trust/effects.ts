@@ -23,7 +23,7 @@ export type Effect = (
   /** Anything else. `reaches` says that it can carry data off the device, and `keeps` the label it may store it under. */
   | { kind: "act"; what: string; reaches?: boolean; keeps?: Label }
 ) & {
-  /** The least risk that the tool sees in it. The gate may score it higher. */
+  /** The risk that the tool sees in it. The gate may score it higher. */
   risk?: Risk;
   /** Some of it cannot be scored. */
   unjudged?: boolean;

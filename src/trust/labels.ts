@@ -52,6 +52,13 @@ const SECRET_NAME =
 const EXAMPLE_NAME = /(^|[._-])(example|sample|template|dist)([._-]|$)|public|pubkey/i;
 const DEPENDENCY_FOLDER = /\/(node_modules|site-packages|dist-packages|vendor|\.venv)\//;
 
+/** Coding runs have their checkouts in this folder of a repository. */
+export const RUNS_FOLDER = ".postern-runs";
+const CHECKOUT = /\/\.postern-runs\/[0-9a-f]{12}(?=\/|$)/g;
+
+/** A file in a checkout has the label of the path that it is a copy of. */
+const original = (path: string): string => path.replace(CHECKOUT, "");
+
 function builtIn(path: string): Label {
   const name = path.slice(path.lastIndexOf("/") + 1);
   if (/^\/etc\/g?shadow-?$/.test(path)) return SECRET;
@@ -81,8 +88,8 @@ export function compileLabels(rules: readonly LabelRule[], resolve: (path: strin
     return found;
   };
   return {
-    of: (path) => ruled(path) ?? builtIn(path),
-    ofAllIn: ruled,
+    of: (path) => ruled(original(path)) ?? builtIn(original(path)),
+    ofAllIn: (folder) => ruled(original(folder)),
     bases: compiled.map(({ base }) => base),
     rules: compiled.map(({ path, base, label }) => ({ path, base, ...label })),
   };

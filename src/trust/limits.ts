@@ -22,4 +22,6 @@ export const LIMITS = {
   /** For each device at a hub: callers' connections at once, and tickets. */
   hubConnections: 64,
   hubTickets: 1024,
+  /** How many devices may hand one piece of work on. */
+  hops: 4,
 } as const;

@@ -20,8 +20,8 @@ const EDITOR_FILES = [
   "opencode.jsonc",
 ].map((name) => `/${name}`);
 
-/** Packages ship such files by mistake. No editor reads them there, and their installer must be able to remove them. */
-const DEPENDENCY = /\/(node_modules|site-packages)\//;
+/** No editor reads such files in a package or a coding run's checkout, and those must stay removable. */
+const DEPENDENCY = /\/(node_modules|site-packages|\.postern-runs)\//;
 
 /** A submodule's branch may be named `config` or `hooks/…`. */
 const BRANCH = /\/\.git\/.*\/refs\//s;

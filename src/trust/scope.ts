@@ -1,6 +1,7 @@
 import { DEFAULT_LIMITS, LIMIT_NAMES, MODES, nameCovers, type Powers } from "./grant.ts";
 import { type Label, LEVELS } from "./labels.ts";
 import { within } from "./paths.ts";
+import type { Trace } from "./travel.ts";
 
 /** Who is behind a request. */
 export interface Caller {
@@ -14,6 +15,10 @@ export interface Caller {
   rotatedTo?: string;
   /** What narrows the pinned key's grant, outermost first. What a link leaves out, it inherits. */
   narrowed: readonly Partial<Powers>[];
+  /** Present if another device is handing the work on. */
+  trace?: Trace;
+  /** What the sender says that its message holds. */
+  label?: Label;
   /** The signed text and the signature that admitted the request, and the signer's JWK `x`. Absent if nothing is signed. */
   proof?: { base: string; signature: string; key: string };
   /** It holds a token. */

@@ -6,10 +6,16 @@ import { checkedJwk, type Identity, type PublicJwk } from "./keys.ts";
 import { LIMITS } from "./limits.ts";
 import { documentHolds, signDocument } from "./signed.ts";
 
+/** Each is resolved anew for every call. */
+const MOST_FOLDERS = 32;
+
 const linkSchema = z.strictObject({
   /** The `x` of the key that it is for. */
   subject: z.string(),
-  powers: powersSchema.omit({ env: true, toolFolders: true }).partial(),
+  powers: powersSchema
+    .omit({ env: true, toolFolders: true })
+    .partial()
+    .refine(({ read = [], write = [] }) => read.length + write.length <= MOST_FOLDERS),
   signature: z.string(),
 });
 
@@ -35,7 +41,7 @@ export function decodeChain(text: string): Chain {
   try {
     return chainSchema.parse(JSON.parse(Buffer.from(text, "base64url").toString()));
   } catch {
-    throw invalid(`it is damaged, or has more than ${LIMITS.subgrantDepth} links`);
+    throw invalid(`it is damaged, or has more than ${LIMITS.subgrantDepth} links or ${MOST_FOLDERS} folders in one`);
   }
 }
 

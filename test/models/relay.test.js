@@ -102,3 +102,29 @@ test("the provider's key appears nowhere, even when the provider echoes it", asy
   expect([result.isError, result.text]).toEqual([true, expect.stringContaining("401")]);
   expect(JSON.stringify([result, await device.journal(), device.log])).not.toContain(KEY);
 });
+
+test("with no model named, a query goes to the first that is cleared for its attachments", async () => {
+  const caller = await device.caller(...GRANT);
+  expect(await caller.ok("model_query", { prompt: "Summarise.", attachments: ["notes.txt"] })).toBe(
+    "the cloud answers",
+  );
+  const { text, verdict } = await caller.call("model_query", { prompt: "Summarise.", attachments: ["."] });
+  expect(text).toMatch(/^Withheld \.: .*1 entry that you may not read.*the local one answers$/s);
+  expect(local.seen.at(-1).body).toMatch(/a customer row.*a plain note/);
+  const effects = (await device.journal()).filter(({ id }) => id === verdict.id).map(({ effect }) => effect);
+  expect(effects).toContainEqual(expect.objectContaining({ kind: "model", name: "local" }));
+});
+
+test("a dry run shows what would be sent and withheld, sends nothing and taints nobody", async () => {
+  const laptop = await device.paired("careful", ...GRANT);
+  const before = cloud.seen.length + local.seen.length;
+  const dry = (...flags) =>
+    laptop.ok("ask", "Summarise.", "--peer", "gateway", "--dry-run", "--attach", work, ...flags);
+  expect(await dry("--model", "cloud")).toMatch(
+    /go to cloud.*Would send \S+notes\.txt \(internal, 12 bytes\).*Would withhold \S+q3\.csv/s,
+  );
+  expect(await dry()).toMatch(/go to local.*Would send \S+q3\.csv \(confidential/s);
+  expect(await device.ok("ask", "Summarise.", "--dry-run", "--attach", `${work}/.env`)).toContain("(secret, 12 bytes)");
+  expect(cloud.seen.length + local.seen.length).toBe(before);
+  expect(await laptop.ok("call", "gateway", "whoami")).toContain("Posture: clean");
+});

@@ -1,0 +1,53 @@
+import type { Agent } from "node:http";
+import type { Peer } from "../home/pins.ts";
+import { proxyFor } from "../home/proxy.ts";
+import { Budget } from "../models/budget.ts";
+import { Models } from "../models/models.ts";
+import type { Core } from "../operator/parts.ts";
+import { fetchThrough } from "../peers/http.ts";
+import { type Remote, remoteNamed } from "../peers/remote.ts";
+import type { Jobs } from "../sandbox/jobs.ts";
+import { type Coding, codingRun } from "../tasks/coding-run.ts";
+import { codingTools } from "../tasks/coding-tools.ts";
+import { taskHelp, taskRead } from "../tasks/task-tools.ts";
+import { Tasks } from "../tasks/tasks.ts";
+import { modelChat } from "../tools/model-chat.ts";
+import { modelQuery } from "../tools/model-query.ts";
+import { peerSend } from "../tools/peer-send.ts";
+import { queryEffects } from "../tools/relay.ts";
+import type { Workspace } from "../workspace/workspace.ts";
+
+/** Providers are reached through the operator's proxy. A model on plain HTTP is a local one. */
+function providerAgents(): (url: URL) => Promise<Agent | undefined> {
+  const agents = new Map<string, Agent>();
+  return async (url) => {
+    const proxy = url.protocol === "https:" ? proxyFor(url)?.href : undefined;
+    if (proxy && !agents.has(proxy))
+      agents.set(proxy, new (await import("https-proxy-agent")).HttpsProxyAgent(proxy, { keepAlive: true }));
+    return agents.get(proxy ?? "");
+  };
+}
+
+/** The relay, delegation, tasks and coding runs. */
+export function equipPeerWork(core: Core, workspace: Workspace, jobs: Jobs): { models: Models; tasks: Tasks } {
+  const { home, gate, config, secrets, clock, pins } = core;
+  // A remote remembers its peer's epoch, for as long as the pin stays as it is.
+  const remotes = new WeakMap<Peer, Remote>();
+  const peer = (name: string): Remote => {
+    const pinned = pins.named(name);
+    if (!remotes.has(pinned)) remotes.set(pinned, remoteNamed(home, name));
+    return remotes.get(pinned) as Remote;
+  };
+
+  const models = new Models(config, secrets, new Budget(home, () => clock.now()), {
+    fetch: fetchThrough(providerAgents()),
+    peer,
+  });
+  const relay = { config, workspace, models };
+  gate.registry.set("models", [modelQuery(relay), modelChat(relay), peerSend(peer)]);
+
+  const tasks = new Tasks(home, gate);
+  const coding: Coding = { gate, jobs, queryEffects: (model, context) => queryEffects(relay, model, context) };
+  gate.registry.set("tasks", [taskRead(tasks), taskHelp(gate), codingRun(coding), ...codingTools(coding, tasks)]);
+  return { models, tasks };
+}

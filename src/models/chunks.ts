@@ -1,0 +1,59 @@
+// Redacts a streamed answer, in which a secret may be split across chunks.
+import type { Secrets } from "../home/secrets.ts";
+
+export type Json = Record<string, unknown>;
+
+type ToolCallDelta = { index?: number; function?: { arguments?: string } };
+type Delta = Json & { tool_calls?: ToolCallDelta[] };
+type Choice = { index?: number; delta?: Delta; finish_reason?: string | null };
+
+export type Chunk = Json & { choices?: Choice[]; usage?: unknown; error?: unknown };
+
+const TEXTS = ["content", "reasoning_content", "reasoning", "refusal"];
+
+/** A text that is streamed in pieces: a field of the delta, or the arguments of the tool call with this index. */
+type Strand = string | number;
+
+function append(delta: Delta, strand: Strand, text: string): void {
+  if (typeof strand === "string") delta[strand] = `${delta[strand] ?? ""}${text}`;
+  else delta.tool_calls = [...(delta.tool_calls ?? []), { index: strand, function: { arguments: text } }];
+}
+
+export class ChunkRedactor {
+  /** For each choice and strand, the end that could be the start of a secret. */
+  readonly #held = new Map<number, Map<Strand, string>>();
+
+  constructor(private readonly secrets: Secrets) {}
+
+  next(chunk: Chunk): Chunk {
+    for (const choice of chunk.choices ?? []) {
+      const { index = 0, delta = {}, finish_reason } = choice;
+      const held = this.#held.get(index) ?? new Map<Strand, string>();
+      const pass = (strand: Strand, piece: string): string => {
+        const text = this.secrets.redact((held.get(strand) ?? "") + piece);
+        const safe = text.length - (finish_reason ? 0 : this.secrets.openEnd(text));
+        held.set(strand, text.slice(safe));
+        return text.slice(0, safe);
+      };
+      for (const field of TEXTS) if (typeof delta[field] === "string") delta[field] = pass(field, delta[field]);
+      for (const { index: strand = 0, function: called } of delta.tool_calls ?? []) {
+        if (typeof called?.arguments === "string") called.arguments = pass(strand, called.arguments);
+      }
+      this.#held.set(index, held);
+      if (finish_reason) choice.delta = this.#release(index, delta);
+    }
+    return this.secrets.redactJson(chunk);
+  }
+
+  /** Whatever is still held when the stream ends, as choices for one last chunk. */
+  rest(): Choice[] {
+    const choices = [...this.#held.keys()].map((index) => ({ index, delta: this.#release(index, {}) }));
+    return choices.filter(({ delta }) => Object.keys(delta).length > 0);
+  }
+
+  #release(index: number, delta: Delta): Delta {
+    for (const [strand, text] of this.#held.get(index) ?? []) if (text) append(delta, strand, text);
+    this.#held.delete(index);
+    return delta;
+  }
+}

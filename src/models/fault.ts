@@ -1,0 +1,80 @@
+import { Failure } from "../trust/errors.ts";
+import { clip } from "../trust/text.ts";
+
+/** A fault upstream, with the status that the relay answers with. */
+export class UpstreamFault extends Failure {
+  constructor(
+    readonly status: number,
+    code: string,
+    message: string,
+    /** `again`: the same request may work in a moment. `retryAfter` is in seconds. */
+    readonly advice: { again?: boolean; retryAfter?: number } = {},
+  ) {
+    super(code, message);
+  }
+
+  /** Another model might not fail in this way. */
+  get isOutage(): boolean {
+    return this.status >= 429;
+  }
+}
+
+type ErrorBody = { message?: unknown; code?: unknown; type?: unknown };
+
+const OVERFLOW = /context[_ ](length|size|window)|maximum context|prompt is too long/i;
+
+/** Seconds, from either form of Retry-After. */
+function secondsIn(header: string | null): number | undefined {
+  const seconds = /^\d+$/.test(header ?? "") ? Number(header) : (Date.parse(header ?? "") - Date.now()) / 1000;
+  return Number.isNaN(seconds) ? undefined : Math.max(0, Math.ceil(seconds));
+}
+
+function errorIn(body: string): ErrorBody {
+  try {
+    const { error } = JSON.parse(body);
+    return typeof error === "string" ? { message: error } : { message: body, ...error };
+  } catch {
+    return { message: body };
+  }
+}
+
+/** What an answer other than 200 means. `body` is already redacted. */
+export function faultOf(
+  model: string,
+  viaPeer: boolean,
+  { status, headers }: Pick<Response, "status" | "headers">,
+  body: string,
+): UpstreamFault {
+  const { message, code, type } = errorIn(body);
+  const said = clip(String(message).trim(), 1000);
+  const ownCode = typeof code === "string" && /^\w{1,64}$/.test(code) ? code : undefined;
+  const retryAfter = secondsIn(headers.get("retry-after"));
+  // Another postern has done its own retrying, and its faults are already in these words.
+  if (viaPeer)
+    return new UpstreamFault(status, ownCode ?? "upstream_error", `The peer behind ${model} says: ${said}`, {
+      retryAfter,
+    });
+  if (status === 429) {
+    const wait = retryAfter === undefined ? "" : ` Try again in ${retryAfter} s.`;
+    return new UpstreamFault(429, "upstream_busy", `The model ${model} is over its rate limit: ${said}${wait}`, {
+      again: true,
+      retryAfter,
+    });
+  }
+  if (status < 500 && OVERFLOW.test(`${code} ${type} ${said}`)) {
+    return new UpstreamFault(
+      400,
+      "context_length_exceeded",
+      `The query is too long for the model ${model}. Send less. It says: ${said}`,
+    );
+  }
+  if (status === 400 || status === 413 || status === 422) {
+    return new UpstreamFault(400, ownCode ?? "upstream_refused", `The model ${model} refused the query: ${said}`);
+  }
+  const check = { 401: "secret", 403: "secret", 404: "url and model" }[status];
+  const next = check ? ` The operator can check its ${check} in the config.` : "";
+  return new UpstreamFault(502, "upstream_error", `The model ${model} answered ${status}: ${said}${next}`, {
+    again: status > 501,
+    retryAfter,
+  });
+}

@@ -1,0 +1,118 @@
+// Sends a task to a peer and follows it. The stream only tells when to look: the result comes in a signed answer.
+import { randomUUID } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
+import { EventSourceParserStream } from "eventsource-parser/stream";
+import { Failure } from "../trust/errors.ts";
+import type { Fields } from "../trust/signature.ts";
+import { type Marking, markingOf } from "../trust/travel.ts";
+import type { Remote } from "./remote.ts";
+
+/** A lost connection is tried again after each of these pauses. */
+const RECONNECT_MS = [200, 1000, 2000, 4000, 8000, 15_000, 30_000];
+
+export interface Part {
+  text?: string;
+  data?: unknown;
+  raw?: string;
+  mediaType?: string;
+}
+
+export interface Status {
+  state: string;
+  message?: { parts: Part[] };
+}
+
+export interface RemoteTask {
+  id: string;
+  status: Status;
+  artifacts?: { parts: Part[] }[];
+}
+
+export const isUnderWay = ({ state }: Status): boolean => /_(SUBMITTED|WORKING|AUTH_REQUIRED)$/.test(state);
+
+/** The result if there is one, else what the status says. */
+export const partsOf = ({ artifacts, status }: RemoteTask): Part[] =>
+  artifacts?.flatMap(({ parts }) => parts) ?? status.message?.parts ?? [];
+
+export class TaskClient {
+  /** Known once the peer has acknowledged the task. */
+  id: string | undefined;
+  readonly #messageId = randomUUID();
+
+  constructor(
+    private readonly remote: Remote,
+    /** What to send, or the id of a task that was sent before. */
+    private readonly work: Part | string,
+    private readonly headers: Fields = {},
+  ) {
+    if (typeof work === "string") this.id = work;
+  }
+
+  /** Until the task has ended, `onStatus` returns true or the signal aborts. Sending again is safe: it is one task. */
+  async follow(onStatus: (status: Status) => boolean | undefined, signal?: AbortSignal): Promise<void> {
+    for (let failures = 0; ; failures++) {
+      try {
+        for await (const status of this.#statuses(signal)) {
+          failures = 0;
+          if (onStatus(status) || !isUnderWay(status)) return;
+        }
+        if (!isUnderWay((await this.get()).task.status)) return;
+      } catch (error) {
+        if (signal?.aborted) return;
+        const refused = error instanceof Failure && (error.code !== "peer_unreachable" || !this.id);
+        if (refused || failures >= RECONNECT_MS.length) throw error;
+      }
+      await sleep(RECONNECT_MS[failures] ?? 0, undefined, { signal }).catch(() => {});
+    }
+  }
+
+  async get(): Promise<{ task: RemoteTask; marking?: Marking }> {
+    const response = await this.#post("GetTask", { id: this.id });
+    return {
+      task: this.#resultOf(await response.json()) as RemoteTask,
+      marking: markingOf(response.headers.get("postern-label")),
+    };
+  }
+
+  async cancel(): Promise<void> {
+    if (this.id) await this.#post("CancelTask", { id: this.id });
+  }
+
+  async *#statuses(signal: AbortSignal | undefined): AsyncGenerator<Status> {
+    const message = { messageId: this.#messageId, role: "ROLE_USER", parts: [this.work] };
+    const response = await (this.id
+      ? this.#post("SubscribeToTask", { id: this.id }, signal)
+      : this.#post("SendStreamingMessage", { message }, signal));
+    if (!response.headers.get("content-type")?.startsWith("text/event-stream")) {
+      // A task that has ended cannot be subscribed to, and GetTask tells of one that is unknown.
+      if (!this.id) this.#resultOf(await response.json());
+      return;
+    }
+    for await (const { data } of response.body
+      ?.pipeThrough(new TextDecoderStream())
+      .pipeThrough(new EventSourceParserStream()) ?? []) {
+      const { task, statusUpdate } = this.#resultOf(JSON.parse(data)) as {
+        task?: RemoteTask;
+        statusUpdate?: { status: Status };
+      };
+      this.id ??= task?.id;
+      const status = (task ?? statusUpdate)?.status;
+      if (status) yield status;
+    }
+  }
+
+  #post(method: string, params: object, signal?: AbortSignal): Promise<Response> {
+    return this.remote.fetch(this.remote.url("/a2a"), {
+      method: "POST",
+      headers: { ...this.headers, "content-type": "application/json", "a2a-version": "1.0" },
+      body: JSON.stringify({ jsonrpc: "2.0", id: 1, method, params }),
+      signal,
+    });
+  }
+
+  #resultOf(answer: unknown): unknown {
+    const { result, error } = answer as { result?: unknown; error?: { message: string } };
+    if (result) return result;
+    throw new Failure("task_refused", `${this.remote.name} refused: ${error?.message}`);
+  }
+}

@@ -1,0 +1,120 @@
+// The agent loop of a coding run: a model, and the caller's own tools. Each step is a call through the gate.
+import * as z from "zod";
+import { inputSchemaOf } from "../gate/catalog.ts";
+import { type Call, type Outcome, type Tool, textOf } from "../gate/tool.ts";
+import { messageOf } from "../trust/errors.ts";
+import { parseJson } from "../trust/json.ts";
+import { clip, oneLine } from "../trust/text.ts";
+
+export interface Brief {
+  goal: string;
+  model?: string;
+  max_steps: number;
+  timeout_s: number;
+  max_tokens: number;
+}
+
+const toolCall = z.looseObject({
+  id: z.string(),
+  function: z.looseObject({ name: z.string(), arguments: z.string() }),
+});
+const reply = z.looseObject({ content: z.string().nullish(), tool_calls: z.array(toolCall).nullish() });
+const completion = z.object({
+  choices: z.tuple([z.object({ message: reply })], z.unknown()),
+  usage: z.object({ total_tokens: z.number() }).nullish().catch(undefined),
+});
+
+const instructions = (folder: string): string =>
+  `You are a coding agent working in ${folder}. Reach the goal with the tools, in small steps, and check your work. ` +
+  "Some calls will be refused: do not look for a way round. Do not commit. When you are done, answer with a short summary and no tool call.";
+
+export class Agent {
+  summary = "";
+  /** Why it ended before the model said that it was done. */
+  stopped: string | undefined;
+  readonly refused: string[] = [];
+  /** What each file tool reported, for where there is no repository to ask. */
+  readonly edits: string[] = [];
+  #steps = 0;
+  #tokens = 0;
+  #untrusted = false;
+
+  constructor(
+    private readonly call: Call,
+    private readonly tools: Tool[],
+    private readonly brief: Brief,
+  ) {}
+
+  async work(): Promise<void> {
+    const { call, brief } = this;
+    const deadline = AbortSignal.timeout(brief.timeout_s * 1000);
+    const signal = AbortSignal.any([call.signal, deadline]);
+    const tools = this.tools.map((tool) => ({
+      type: "function",
+      function: { name: tool.name, description: tool.description, parameters: inputSchemaOf(tool) },
+    }));
+    const messages: object[] = [
+      { role: "system", content: instructions(call.standing().scope.start ?? "") },
+      { role: "user", content: brief.goal },
+    ];
+    const limit = (): string | undefined => {
+      if (signal.aborted)
+        return deadline.aborted ? `it reached its limit of ${brief.timeout_s} s.` : "it was cancelled.";
+      return this.#tokens >= brief.max_tokens ? `it reached its limit of ${brief.max_tokens} tokens.` : undefined;
+    };
+
+    while (!this.#stop(limit())) {
+      const answer = await this.#dispatch("model_chat", { model: brief.model, messages, tools }, signal);
+      const parsed = completion.safeParse(answer.result.structuredContent).data;
+      if (!parsed)
+        return void this.#stop(limit() ?? (textOf(answer.result) || "the model's answer could not be read."));
+      const { message } = parsed.choices[0];
+      messages.push({ role: "assistant", ...message });
+      this.#tokens += parsed.usage?.total_tokens ?? JSON.stringify(messages).length / 4;
+      this.summary = message.content || this.summary;
+      if (!message.tool_calls?.length) return;
+      for (const { id, function: wanted } of message.tool_calls) {
+        const spent =
+          this.#steps++ >= brief.max_steps ? `it reached its limit of ${brief.max_steps} steps.` : undefined;
+        if (this.#stop(limit() ?? spent)) return;
+        messages.push({
+          role: "tool",
+          tool_call_id: id,
+          content: await this.#step(wanted.name, wanted.arguments, signal),
+        });
+      }
+    }
+  }
+
+  #stop(why: string | undefined): boolean {
+    this.stopped = why;
+    return why !== undefined;
+  }
+
+  async #step(name: string, json: string, signal: AbortSignal): Promise<string> {
+    let args: unknown;
+    try {
+      args = parseJson(json || "{}");
+    } catch (error) {
+      return messageOf(error);
+    }
+    const { path, command, url } = Object(args);
+    const what = oneLine(clip(`${name} ${path ?? command ?? url ?? ""}`.trim(), 200));
+    await this.call.emit?.({ message: `Step ${this.#steps}: ${what}` });
+    const { result } = await this.#dispatch(name, args, signal, what);
+    if (!result.isError && (name === "file_edit" || name === "file_write")) this.edits.push(textOf(result));
+    return textOf(result) || "(no text)";
+  }
+
+  async #dispatch(tool: string, args: unknown, signal: AbortSignal, what = tool): Promise<Outcome> {
+    const { call } = this;
+    // The conversation still holds all that was read, so a reset of the posture must not open anything for it.
+    await call.saw({ what: "a coding run's conversation", label: call.label, untrusted: this.#untrusted });
+    const outcome = await call.dispatch(tool, args, { signal });
+    this.#untrusted ||= call.standing().untrusted;
+    const { decision, code } = outcome.verdict;
+    if (decision !== "allow" && code !== "arguments_invalid")
+      this.refused.push(`${what}: ${textOf(outcome.result).split("\n", 1)[0]}`);
+    return outcome;
+  }
+}

@@ -1,0 +1,91 @@
+import * as z from "zod";
+import { advertised } from "../gate/catalog.ts";
+import type { Gate } from "../gate/gate.ts";
+import { type Context, defineTool, failed, type Tool, text } from "../gate/tool.ts";
+import type { Jobs } from "../sandbox/jobs.ts";
+import type { Effect } from "../trust/effects.ts";
+import { messageOf } from "../trust/errors.ts";
+import { listed } from "../trust/grant.ts";
+import { clip } from "../trust/text.ts";
+import { Agent } from "./agent.ts";
+import { Checkout } from "./checkout.ts";
+
+export const briefSchema = z.strictObject({
+  goal: z.string().min(1).max(100_000),
+  model: z.string().optional(),
+  max_steps: z.int().min(1).max(200).default(40),
+  timeout_s: z
+    .number()
+    .positive()
+    .max(4 * 3600)
+    .default(1800),
+  max_tokens: z.int().positive().default(1_000_000),
+});
+
+/** A run starts no other run, and neither asks for powers nor answers for anyone. */
+const NOT_FOR_A_RUN = ["coding_*", "grant_request", "approval_*"];
+
+export interface Coding {
+  gate: Gate;
+  jobs: Jobs;
+  /** What a query to this model, or to the default one, would do. */
+  queryEffects(model: string | undefined, context: Context): Effect[];
+}
+
+export function runEffects({ queryEffects }: Coding, model: string | undefined, context: Context): Effect[] {
+  const [folder] = context.scope.write;
+  if (!folder) throw new Error("a coding run needs a writable folder, and you hold none");
+  if (!listed(context.scope.tools, "model_query")) throw new Error("a coding run needs the tool model_query");
+  return [{ kind: "act", what: `a coding run in ${folder}` }, ...queryEffects(model, context)];
+}
+
+/** The long call behind `coding_submit` and a plain-text task. The gate can end it like any other. */
+export const codingRun = (coding: Coding): Tool =>
+  defineTool({
+    name: "coding_run",
+    description: "Run a coding agent to its end.",
+    input: briefSchema,
+    unlisted: true,
+    comesWith: "coding_submit",
+    effects: ({ model }, context) => runEffects(coding, model, context),
+    preview: async ({ goal }) => ({ text: goal }),
+    async run(brief, call) {
+      const { scope, seen, tainted } = call.standing();
+      const root = scope.write[0] as string;
+      const checkout = Checkout.isRepository(root) ? new Checkout(coding.jobs, call, root) : undefined;
+      if (checkout && tainted) return failed("You are tainted, so commands cannot write and no checkout can be made.");
+      await call.saw({ what: "a coding run's goal", label: seen });
+      await checkout?.create();
+
+      const tools = (await coding.gate.held(call.caller)).filter(
+        ({ name, comesWith }) => !listed(NOT_FOR_A_RUN, comesWith ?? name),
+      );
+      const inside = call.narrow({ write: [checkout?.folder ?? root], tools: tools.map(({ name }) => name) });
+      const agent = new Agent(inside, advertised(tools), brief);
+      await agent.work();
+
+      const message = `${clip(brief.goal.split("\n", 1)[0] ?? "", 72)}\n\n${clip(agent.summary, 2000)}`.replaceAll(
+        "\0",
+        "",
+      );
+      // After a cancel no command starts, and the work so far stays in the checkout.
+      const { where, diff } = checkout
+        ? await checkout
+            .publish(inside, message)
+            .catch((error) => ({ where: `The changes stay in ${checkout.folder}. ${messageOf(error)}`, diff: "" }))
+        : {
+            where: `It worked in place in ${root}, which is not a git repository. Changes by commands are not shown.`,
+            diff: clip(agent.edits.join("\n"), 8000),
+          };
+      const lines = [
+        agent.stopped && `The run was stopped: ${agent.stopped}`,
+        clip(agent.summary, 3000),
+        where,
+        agent.refused.length > 0
+          ? `Refused:\n${clip(agent.refused.map((one) => `- ${one}`).join("\n"), 3000)}`
+          : "Nothing was refused.",
+        diff,
+      ];
+      return (agent.stopped ? failed : text)(lines.filter(Boolean).join("\n\n"));
+    },
+  });

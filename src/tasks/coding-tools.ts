@@ -1,0 +1,77 @@
+// A coding run is a task. These tools start, follow and cancel one over MCP.
+import * as z from "zod";
+import { type Call, defineTool, failed, type Tool, type ToolResult, text, textOf } from "../gate/tool.ts";
+import { allowed } from "../trust/effects.ts";
+import { Failure } from "../trust/errors.ts";
+import { briefSchema, type Coding, runEffects } from "./coding-run.ts";
+import { sourceOf, type Tasks } from "./tasks.ts";
+
+const WAIT_S = 25;
+const STEPS_SHOWN = 20;
+
+export function codingTools(coding: Coding, tasks: Tasks): Tool[] {
+  function own(call: Call, id: string): string {
+    if (tasks.head(id, call.caller)?.tool === "coding_run") return id;
+    throw new Failure("run_unknown", "You have no coding run with that id.");
+  }
+
+  async function report(call: Call, id: string): Promise<ToolResult> {
+    const record = tasks.get(id);
+    allowed(await call.judge({ kind: "see", ...sourceOf(record) }));
+    await call.saw(sourceOf(record));
+    const { state, steps, result } = record;
+    const more = `coding_status {"id":"${id}"} waits for more, and coding_cancel ends it.`;
+    if (state === "working") return text([`Run ${id} is working. ${more}`, ...steps.slice(-STEPS_SHOWN)].join("\n"));
+    if (state === "waiting")
+      return text(`Run ${id} starts once the operator runs: postern approve ${record.approval}\n${more}`);
+    return (state === "completed" ? text : failed)(`Run ${id}: ${state}.\n\n${result ? textOf(result) : ""}`);
+  }
+
+  const id = z.string().describe("From coding_submit.");
+  return [
+    defineTool({
+      name: "coding_submit",
+      description:
+        "Start a coding agent on the device, with one of your models and your own tools. In a git repository it " +
+        "works on a new branch from HEAD. Returns an id for coding_status.",
+      input: briefSchema,
+      // The run is the call that may have to wait, and it then goes on by itself.
+      neverAsks: true,
+      effects: ({ model }, context) => runEffects(coding, model, context),
+      async run(brief, call) {
+        const { id } = tasks.submit(call.caller, {
+          messageId: call.id,
+          tool: "coding_run",
+          arguments: brief,
+          text: brief.goal,
+        });
+        await tasks.settled(id, AbortSignal.timeout(100));
+        return report(call, id);
+      },
+    }),
+    defineTool({
+      name: "coding_status",
+      description: `Wait up to ${WAIT_S} s for a coding run. Gives its steps so far, or its summary, diff and refusals.`,
+      input: z.strictObject({ id, wait_s: z.number().min(0).max(WAIT_S).default(WAIT_S) }),
+      readOnly: true,
+      effects: () => [],
+      async run({ id, wait_s }, call) {
+        const patience = AbortSignal.any([call.signal, AbortSignal.timeout(wait_s * 1000)]);
+        for await (const _ of tasks.follow(own(call, id), patience))
+          await call.emit?.({ message: `Run ${id} goes on.` });
+        return report(call, id);
+      },
+    }),
+    defineTool({
+      name: "coding_cancel",
+      description: "End a coding run. What it has changed so far is kept.",
+      input: z.strictObject({ id }),
+      neverAsks: true,
+      effects: () => [],
+      async run({ id }, call) {
+        await tasks.cancel(own(call, id));
+        return { ...(await report(call, id)), isError: false };
+      },
+    }),
+  ];
+}

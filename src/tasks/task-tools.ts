@@ -1,0 +1,59 @@
+// The unlisted tools through which tasks themselves pass the gate.
+import * as z from "zod";
+import { fullBriefing } from "../gate/briefing.ts";
+import type { Gate } from "../gate/gate.ts";
+import { defineTool, type Tool, text } from "../gate/tool.ts";
+import { allowed } from "../trust/effects.ts";
+import { sourceOf, type Tasks } from "./tasks.ts";
+
+/**
+ * Reading a stored task counts as reading what went into it. With `list`, nothing that would move the posture is
+ * read. Its text is the ids of the tasks that may be shown.
+ */
+export const taskRead = (tasks: Tasks): Tool =>
+  defineTool({
+    name: "task_read",
+    description: "Count stored tasks as read.",
+    input: z.strictObject({ ids: z.array(z.string()).max(100), list: z.boolean().optional() }),
+    unlisted: true,
+    comesWith: "*",
+    neverAsks: true,
+    effects: () => [],
+    async run({ ids, list }, call) {
+      const shown: string[] = [];
+      for (const { id } of ids.flatMap((id) => tasks.head(id, call.caller) ?? [])) {
+        const source = sourceOf(list ? (tasks.head(id) ?? tasks.get(id)) : tasks.get(id));
+        const judgement = call.peek({ kind: "see", ...source });
+        if (list && (judgement.denial || judgement.taints || (source.untrusted && !call.standing().untrusted)))
+          continue;
+        allowed(judgement);
+        await call.saw(source);
+        shown.push(id);
+      }
+      return text(shown.join(" "));
+    },
+  });
+
+/** The answer to plain text where no coding run can start. */
+export const taskHelp = (gate: Gate): Tool =>
+  defineTool({
+    name: "task_help",
+    description: "Say what this device can do, and how to ask for it.",
+    input: z.strictObject({}),
+    unlisted: true,
+    comesWith: "*",
+    neverAsks: true,
+    effects: () => [],
+    async run(_, { caller }) {
+      const why =
+        Object.keys(gate.world.config.current.models).length === 0
+          ? "This device has no model"
+          : "Your grant lacks coding_submit, model_query or a model";
+      const lines = [
+        `${why}, so it cannot act on plain text. It can run a tool for you.`,
+        'Send a data part {"tool": NAME, "arguments": {…}}, or use: postern send PEER --tool NAME JSON',
+        "The extended agent card gives each tool's arguments.",
+      ];
+      return text([...lines, "", ...(await fullBriefing(gate, caller))].join("\n"));
+    },
+  });
