@@ -1,10 +1,8 @@
-import type { Agent } from "node:http";
 import type { Peer } from "../home/pins.ts";
-import { proxyFor } from "../home/proxy.ts";
 import { Budget } from "../models/budget.ts";
 import { Models } from "../models/models.ts";
 import type { Core } from "../operator/parts.ts";
-import { fetchThrough } from "../peers/http.ts";
+import { providerFetch } from "../peers/http.ts";
 import { type Remote, remoteNamed } from "../peers/remote.ts";
 import type { Jobs } from "../sandbox/jobs.ts";
 import { type Coding, codingRun } from "../tasks/coding-run.ts";
@@ -16,17 +14,6 @@ import { modelQuery } from "../tools/model-query.ts";
 import { peerSend } from "../tools/peer-send.ts";
 import { queryEffects } from "../tools/relay.ts";
 import type { Workspace } from "../workspace/workspace.ts";
-
-/** Providers are reached through the operator's proxy. A model on plain HTTP is a local one. */
-function providerAgents(): (url: URL) => Promise<Agent | undefined> {
-  const agents = new Map<string, Agent>();
-  return async (url) => {
-    const proxy = url.protocol === "https:" ? proxyFor(url)?.href : undefined;
-    if (proxy && !agents.has(proxy))
-      agents.set(proxy, new (await import("https-proxy-agent")).HttpsProxyAgent(proxy, { keepAlive: true }));
-    return agents.get(proxy ?? "");
-  };
-}
 
 /** The relay, delegation, tasks and coding runs. */
 export function equipPeerWork(core: Core, workspace: Workspace, jobs: Jobs): { models: Models; tasks: Tasks } {
@@ -40,7 +27,7 @@ export function equipPeerWork(core: Core, workspace: Workspace, jobs: Jobs): { m
   };
 
   const models = new Models(config, secrets, new Budget(home, () => clock.now()), {
-    fetch: fetchThrough(providerAgents()),
+    fetch: providerFetch,
     peer,
   });
   const relay = { config, workspace, models };

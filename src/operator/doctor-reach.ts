@@ -3,7 +3,7 @@ import type { ModelConfig } from "../home/config-schema.ts";
 import type { Home } from "../home/home.ts";
 import { type Peer, type Pins, peerNames, readPeer } from "../home/pins.ts";
 import { Secrets } from "../home/secrets.ts";
-import { fetchThrough } from "../peers/http.ts";
+import { providerFetch } from "../peers/http.ts";
 import { remoteNamed } from "../peers/remote.ts";
 import { messageOf } from "../trust/errors.ts";
 import { hasAddress } from "../trust/route.ts";
@@ -71,12 +71,19 @@ export const hubs: Check = ({ parts }) =>
   });
 
 /** Lists the server's models, which tests the address and the key and costs no tokens. */
-async function listedBy(home: Home, name: string, { url, model, secret }: ModelConfig): Promise<Finding> {
+async function listedBy(
+  home: Home,
+  name: string,
+  { url = "", peer, model = peer && name, secret }: ModelConfig,
+): Promise<Finding> {
   const secrets = new Secrets(home);
   const headers: Record<string, string> = secret ? { authorization: `Bearer ${secrets.get(secret)}` } : {};
   const mend = `Check "models.${name}" in the config, and that its server runs.`;
   const init = { headers, signal: AbortSignal.timeout(ANSWER_MS) };
-  const response = await fetchThrough(() => undefined)(`${url.replace(/\/+$/, "")}/models`, init).catch(messageOf);
+  const remote = peer === undefined ? undefined : remoteNamed(home, peer);
+  const asked =
+    remote?.fetch(remote.url("/v1/models"), init) ?? providerFetch(`${url.replace(/\/+$/, "")}/models`, init);
+  const response = await asked.catch(messageOf);
   if (typeof response === "string") return fault(`${name} cannot be reached (${response}).`, mend);
   const body = (await response.json().catch(() => undefined)) as { data?: { id: string }[] } | undefined;
   if (response.status === 401 || response.status === 403) {
@@ -98,5 +105,5 @@ async function listedBy(home: Home, name: string, { url, model, secret }: ModelC
 export const models: Check = ({ home, config }) =>
   each(Object.keys(config?.models ?? {}), async (name) => {
     const model = config?.models[name];
-    return model?.url ? [await listedBy(home, name, model)] : [];
+    return model ? [await listedBy(home, name, model)] : [];
   });

@@ -2,6 +2,7 @@ import { once } from "node:events";
 import http from "node:http";
 import https from "node:https";
 import { Readable } from "node:stream";
+import { proxyFor } from "../home/proxy.ts";
 import { Failure } from "../trust/errors.ts";
 import { LIMITS } from "../trust/limits.ts";
 import type { Fields } from "../trust/signature.ts";
@@ -46,13 +47,17 @@ export async function outgoingOf(input: string | URL | Request, init?: RequestIn
   };
 }
 
-/** A `fetch` through an agent. It follows no redirect. */
-export const fetchThrough =
-  (agentFor: (url: URL) => http.Agent | undefined | Promise<http.Agent | undefined>): typeof fetch =>
-  async (input, init) => {
-    const outgoing = await outgoingOf(input, init);
-    return responseOf(await exchange({ ...outgoing, agent: await agentFor(outgoing.url) }));
-  };
+const proxyAgents = new Map<string, http.Agent>();
+
+/** A `fetch` for a model's server, which follows no redirect. HTTPS goes through the operator's proxy. */
+export const providerFetch: typeof fetch = async (input, init) => {
+  const outgoing = await outgoingOf(input, init);
+  const proxy = (outgoing.url.protocol === "https:" && proxyFor(outgoing.url)?.href) || "";
+  if (proxy && !proxyAgents.has(proxy)) {
+    proxyAgents.set(proxy, new (await import("https-proxy-agent")).HttpsProxyAgent(proxy, { keepAlive: true }));
+  }
+  return responseOf(await exchange({ ...outgoing, agent: proxyAgents.get(proxy) }));
+};
 
 export async function whole(incoming: http.IncomingMessage, most = MOST_ANSWER_BYTES): Promise<Buffer> {
   const chunks: Buffer[] = [];
