@@ -49,7 +49,7 @@ export async function outgoingOf(input: string | URL | Request, init?: RequestIn
 
 const proxyAgents = new Map<string, http.Agent>();
 
-/** A `fetch` for a model's server, which follows no redirect. HTTPS goes through the operator's proxy. */
+/** A `fetch` for a server that the operator configured, which follows no redirect. HTTPS goes through the operator's proxy. */
 export const providerFetch: typeof fetch = async (input, init) => {
   const outgoing = await outgoingOf(input, init);
   const proxy = (outgoing.url.protocol === "https:" && proxyFor(outgoing.url)?.href) || "";
