@@ -7,6 +7,7 @@ const PACKAGES = {
   openssl: "openssl",
   bwrap: "bubblewrap",
   curl: "curl",
+  faketime: "faketime",
   git: "git",
   ip: "iproute2",
   unshare: "util-linux",
