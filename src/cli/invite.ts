@@ -66,7 +66,8 @@ function tunnelAdvice({ url, hubs }: Route): string[] {
 
 export function howToServe(program: Command): string {
   const postern = program.opts().home ? `postern --home ${quoted(home().dir)}` : "postern";
-  return `Nothing is serving yet. Start it with: ${postern} service install\nOr, in a terminal: ${postern} serve`;
+  const install = hasSystemd() ? `${postern} service install\nOr, in a terminal: ` : "";
+  return `Nothing is serving yet. Start it with: ${install}${postern} serve`;
 }
 
 /** Returns whether the service runs now. */

@@ -55,7 +55,11 @@ export async function openNetwork(parts: Parts, flags: Partial<Listen>): Promise
   const network: Network = {
     listening: () => listener.current as Listen,
     links: () => [...links.values()].map(({ status }) => ({ ...status })),
-    listen: (listen) => inTurn(() => listener.open(listen)),
+    listen: (listen) =>
+      inTurn(async () => {
+        await listener.open(listen);
+        flags = { ...listen };
+      }),
     async update() {
       const warn = (error: unknown): void => log("warn", `The change is not taken up. ${messageOf(error)}`);
       await Promise.all([inTurn(followListen).catch(warn), inTurn(followHubs).catch(warn)]);

@@ -8,6 +8,7 @@ import {
 } from "@modelcontextprotocol/client";
 import { Failure, messageOf } from "../trust/errors.ts";
 import { VERSION } from "../trust/version.ts";
+import { Unreached } from "./reach.ts";
 import type { Remote } from "./remote.ts";
 
 /** The device bounds each call, so the SDK's own minute is lifted. */
@@ -23,7 +24,7 @@ export function notSent(error: unknown): never {
 
 /** What to say of a request that was sent and got no answer. */
 export function fateOf({ name }: Remote, error: unknown): Failure {
-  if (error instanceof Failure && TURNED_AWAY.includes(error.code)) notSent(error);
+  if (error instanceof Unreached || (error instanceof Failure && TURNED_AWAY.includes(error.code))) notSent(error);
   return new Failure(
     "outcome_unknown",
     `No answer came from ${name}, so it is not known whether this call ran, in whole or in part. It was not sent ` +

@@ -20,6 +20,9 @@ const MOST_AGENTS = 64;
 /** A device to reach. A peer is one. */
 export type Target = Route & { name: string; key: PublicJwk };
 
+/** There was no connection, so nothing was sent. */
+export class Unreached extends Failure {}
+
 interface Way {
   label: string;
   patienceMs: number;
@@ -121,7 +124,7 @@ function unreachable({ name }: Target, ways: Way[], errors: unknown[]): Failure 
     ? ""
     : "\nCheck that postern is serving there, and that no firewall is in the way.";
   const code = codes.includes("certificate_untrusted") ? "certificate_untrusted" : "peer_unreachable";
-  return new Failure(code, `${name} cannot be reached ${reasons.join(", nor ")}.${advice}`, 3);
+  return new Unreached(code, `${name} cannot be reached ${reasons.join(", nor ")}.${advice}`, 3);
 }
 
 /** The successions that lead on from the target's key, from whoever shows them. The request says nothing of us. */

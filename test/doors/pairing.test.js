@@ -37,7 +37,7 @@ test("an invitation made with nothing serving says how to serve, and outlasts a 
   await other.stop();
   other.configure({ listen: { port: Number(new URL(other.url).port) } });
   const { stdout, stderr } = await other.run(["invite", "laptop", ...READER, "--json"]);
-  expect(stderr).toContain("postern service install");
+  expect(stderr).toMatch(/Nothing is serving.*postern serve/s);
   const [laptop, { invitation }] = [fresh(), JSON.parse(stdout)];
   expect(await laptop.run(["join", invitation])).toMatchObject({ code: 3, stderr: expect.stringContaining("ssh -N") });
   await other.serve();
