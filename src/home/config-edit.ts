@@ -1,4 +1,4 @@
-import { applyEdits, modify } from "jsonc-parser";
+import { applyEdits, modify, parse } from "jsonc-parser";
 import { configSchema } from "./config-schema.ts";
 import { readText, realPath, writeAtomic } from "./files.ts";
 import type { Home } from "./home.ts";
@@ -13,7 +13,10 @@ export function editConfig(home: Home, ...edits: ConfigEdit[]): void {
   let text = readText(file) ?? "";
   parseJsonc(file, text, configSchema);
   for (const [path, value] of edits) {
-    text = applyEdits(text, modify(text, path, value, { formattingOptions: { insertSpaces: true, tabSize: 2 } }));
+    // A new section goes first. After the last one, it would come between that and the comment on its line.
+    const getInsertionIndex = Object.hasOwn(parse(text) ?? {}, path[0] ?? "") ? undefined : () => 0;
+    const formattingOptions = { insertSpaces: true, tabSize: 2 };
+    text = applyEdits(text, modify(text, path, value, { formattingOptions, getInsertionIndex }));
   }
   parseJsonc(file, text, configSchema);
   // The file may be a link into the operator's own repository.

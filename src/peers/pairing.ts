@@ -14,8 +14,9 @@ import { checkedJwk, type Identity } from "../trust/keys.ts";
 import { routeOf } from "../trust/route.ts";
 import { documentHolds } from "../trust/signed.ts";
 import { SUCCESSION_ROUTE, type Succession } from "../trust/succession.ts";
+import { agentFor } from "./agent.ts";
 import { exchange, fieldsOf, problemIn, whole } from "./http.ts";
-import { agentFor, originOf, type Target, withNewestKey } from "./reach.ts";
+import { originOf, type Target, withNewestKey } from "./reach.ts";
 
 const ANSWER_MS = 30_000;
 

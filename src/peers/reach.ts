@@ -6,16 +6,13 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { codeOf, Failure, messageOf } from "../trust/errors.ts";
 import { jwkOf, type PublicJwk } from "../trust/keys.ts";
 import { LIMITS } from "../trust/limits.ts";
-import { type Route, routeOf, urlsOf } from "../trust/route.ts";
+import { type Route, urlsOf } from "../trust/route.ts";
 import { keysAfter, SUCCESSION_ROUTE, type Succession, successionsSchema } from "../trust/succession.ts";
 import { dial, secure } from "./dial.ts";
 import { whole } from "./http.ts";
 
 /** The head start that each way has on the next (RFC 8305). */
 const STAGGER_MS = 250;
-/** Under the 65 s after which a device closes an idle connection. */
-const IDLE_MS = 50_000;
-const MOST_AGENTS = 64;
 
 /** A device to reach. A peer is one. */
 export type Target = Route & { name: string; key: PublicJwk };
@@ -53,7 +50,9 @@ async function throughHub(hub: Target, target: Target, key: string | undefined, 
   const { streamOf, upgrade } = await import("./websocket.ts");
   const outer = await withNewestKey(hub, (newest) => connect(newest, signal)).catch((error) => {
     // The hub's key is not the device's: a change of it must not be taken for one.
-    throw new Failure("hub_unreachable", messageOf(error).split("\n")[0] ?? "", 3);
+    const changed = "the hub does not have the key that your invitation gave for it: ask for a new invitation";
+    const why = codeOf(error) === "key_changed" ? changed : messageOf(error).replace(/\.(\n.*)?$/s, "");
+    throw new Failure("hub_unreachable", why, 3);
   });
   const url = new URL(`/hub/to/${target.key.kid}`, originOf(hub));
   const inner = await secure(streamOf(await upgrade(outer, url, target.ticket ?? "", signal)), { key }, signal);
@@ -156,24 +155,4 @@ export async function withNewestKey<T>(target: Target, use: (target: Target) => 
     if (!key) throw error;
     return use({ ...target, key });
   }
-}
-
-const agents = new Map<string, http.Agent>();
-
-/** Keeps connections to a target for reuse. A request gets one only after its key was checked. */
-export function agentFor(target: Target): http.Agent {
-  const id = JSON.stringify([target.name, target.key.x, routeOf(target)]);
-  const agent =
-    agents.get(id) ??
-    Object.assign(new http.Agent({ keepAlive: true, timeout: IDLE_MS }), {
-      protocol: new URL(originOf(target)).protocol,
-      defaultPort: originOf(target).startsWith("https:") ? 443 : 80,
-      createConnection(_: unknown, done: (error: unknown, socket?: Duplex) => void): void {
-        connect(target).then((socket) => done(null, socket), done);
-      },
-    });
-  agents.delete(id);
-  agents.set(id, agent);
-  if (agents.size > MOST_AGENTS) agents.delete(agents.keys().next().value ?? "");
-  return agent;
 }

@@ -4,8 +4,9 @@ import { type Identity, publicKeyOf, randomToken } from "../trust/keys.ts";
 import { LIMITS } from "../trust/limits.ts";
 import { addressesOf } from "../trust/route.ts";
 import { claimOf, type Fields, signRequest, verifyClaim, verifyDigest } from "../trust/signature.ts";
+import { agentFor } from "./agent.ts";
 import { exchange, fieldsOf, type Outgoing, outgoingOf, type Problem, problemIn, responseOf, whole } from "./http.ts";
-import { agentFor, keyChanged } from "./reach.ts";
+import { keyChanged } from "./reach.ts";
 
 export interface SigningOptions {
   /** Further `Postern-*` headers for every request. */

@@ -71,7 +71,7 @@ test("all three may rotate their keys, and a hub with a stranger's key gets no t
   }
   const [first] = peerFile(laptop, "gateway").hubs;
   peerFile(laptop, "gateway", { hubs: [{ ...first, key: (await Device.create()).jwk.x }] });
-  expect(await laptop.run(READ)).toMatchObject(refused("through the hub"));
+  expect(await laptop.run(READ)).toMatchObject(refused("the hub does not have the key"));
 });
 
 test("megabytes pass unchanged, and a hub cannot put another device in the real one's place", async () => {
