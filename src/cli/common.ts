@@ -52,16 +52,7 @@ export function show<T>(options: { json?: boolean }, value: T, lines: (value: T)
   else print(...lines(value));
 }
 
-/** Rows as lines, in aligned columns. */
-export function table(rows: string[][]): string[] {
-  const widths = (rows[0] ?? []).map((_, column) => Math.max(...rows.map((row) => row[column]?.length ?? 0)));
-  return rows.map((row) =>
-    row
-      .map((cell, column) => cell.padEnd(widths[column] ?? 0))
-      .join("  ")
-      .trimEnd(),
-  );
-}
+export { table } from "../trust/text.ts";
 
 /** For a flag that may be given more than once. */
 export const repeated = (value: string, before: string[] = []): string[] => [...before, value];

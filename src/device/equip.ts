@@ -14,6 +14,8 @@ import { fileRead } from "../tools/file-read.ts";
 import { fileResource, fileResources } from "../tools/file-resources.ts";
 import { fileSearch } from "../tools/file-search.ts";
 import { fileWrite } from "../tools/file-write.ts";
+import { hostRead } from "../tools/host-read.ts";
+import { hostRestart } from "../tools/host-restart.ts";
 import { hubLink } from "../tools/hub-link.ts";
 import { jobCancel } from "../tools/job-cancel.ts";
 import { jobRead } from "../tools/job-read.ts";
@@ -45,6 +47,8 @@ export function equip(core: Core): Equipment & { stop(): Promise<void> } {
   const jobs = new Jobs(home, sandbox, () => clock.now());
   gate.onReview(() => sandbox.review());
   registry.set("commands", [shellExec(jobs), jobRead(jobs), jobCancel(jobs)]);
+
+  registry.set("host", [hostRead(core), hostRestart(core)]);
 
   const { models, tasks } = equipPeerWork(core, workspace, jobs);
 

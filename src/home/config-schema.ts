@@ -2,6 +2,7 @@ import * as z from "zod";
 import { RISKS } from "../trust/effects.ts";
 import { compartmentSchema, LEVELS } from "../trust/labels.ts";
 import { MOST_HUBS } from "../trust/route.ts";
+import { unitSchema } from "../trust/units.ts";
 import { duration, flagsSchema, hostRule, toolPattern } from "./grant-flags.ts";
 
 export const httpUrl = z.url({ protocol: /^https?$/, error: "expected a URL that starts with http:// or https://" });
@@ -50,11 +51,17 @@ const policy = z.strictObject({
   approvalsExpire: duration.default("1h"),
 });
 
-const labelRule = z.strictObject({
-  path: z.string().regex(/^(\/|~\/|\*\*\/)/, "expected a path that starts with /, ~/ or **/"),
-  level: level.default("internal"),
-  compartments,
-});
+const labelRule = z
+  .strictObject({
+    path: z
+      .string()
+      .regex(/^(\/|~\/|\*\*\/)/, "expected a path that starts with /, ~/ or **/")
+      .optional(),
+    unit: unitSchema.optional(),
+    level: level.default("internal"),
+    compartments,
+  })
+  .refine(({ path, unit }) => (path === undefined) !== (unit === undefined), 'a label needs either "path" or "unit"');
 
 const model = z
   .strictObject({

@@ -50,6 +50,6 @@ function stampOf(file: string): string {
 
 const labelsOf = ({ labels }: Config): Labels =>
   compileLabels(
-    labels.map((rule) => ({ ...rule, path: expandTilde(rule.path) })),
+    labels.flatMap(({ path, ...rule }) => (path === undefined ? [] : { ...rule, path: expandTilde(path) })),
     realPath,
   );

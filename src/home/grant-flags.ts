@@ -4,6 +4,7 @@ import { usage } from "../trust/errors.ts";
 import { LIMIT_NAMES, MODES, type Powers, ROLES } from "../trust/grant.ts";
 import { parseHostRule } from "../trust/hosts.ts";
 import { compartmentSchema, LEVELS } from "../trust/labels.ts";
+import { unitSchema } from "../trust/units.ts";
 
 const UNITS: Record<string, number> = { s: 1e3, m: 60e3, h: 3600e3, d: 86_400e3, w: 604_800e3 };
 const DURATION = /^(\d{1,6}(?:\.\d+)?) ?([smhdw])$/;
@@ -39,7 +40,7 @@ export const flagsSchema = z
     models: names,
     peers: names,
     commands: names,
-    units: names,
+    units: z.array(unitSchema),
     devices: z.array(z.string().startsWith("/dev/")),
     toolFolders: paths,
     env: z.record(z.string().regex(/^[A-Za-z_]\w*$/), z.string()),

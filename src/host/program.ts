@@ -13,6 +13,8 @@ export interface Ran {
 export interface RunOptions {
   timeoutMs: number;
   input?: string;
+  /** Which part of a long output stays. The end usually says the most. */
+  keep?: "start" | "end";
   cwd?: string;
   uid?: number;
   gid?: number;
@@ -23,17 +25,19 @@ export interface RunOptions {
 /** Runs a program on the host, outside any sandbox. A limit or a cancel ends its whole process group. */
 export function runProgram(
   [program = "", ...args]: readonly string[],
-  { timeoutMs, input, signal, ...options }: RunOptions,
+  { timeoutMs, input, signal, keep, ...options }: RunOptions,
 ): Promise<Ran> {
   return new Promise((resolve) => {
     const child = spawn(program, args, { ...options, detached: true });
     const [stdout, stderr] = [child.stdout, child.stderr].map((stream) => {
       const chunks: Buffer[] = [];
       let size = 0;
+      let full = false;
       stream.on("data", (chunk: Buffer) => {
+        if (keep === "start" && size + chunk.length > MOST_OUTPUT_BYTES) full = true;
+        if (full) return;
         size += chunk.length;
         chunks.push(chunk);
-        // The end of a long output says the most.
         while (size > MOST_OUTPUT_BYTES) size -= chunks.shift()?.length ?? size;
       });
       return chunks;

@@ -11,6 +11,10 @@ export interface Unit {
 }
 
 export interface UnitState {
+  /** Its own name, which is not the one asked for if that is an alias. */
+  id: string;
+  /** Empty while it has no process. */
+  cgroup: string;
   /** `loaded`, `not-found`, `masked`… */
   load: string;
   /** `active`, `failed`, `activating`… */
@@ -39,11 +43,13 @@ export function systemctl({ user }: Pick<Unit, "user">, ...args: string[]): Prom
 
 /** Undefined if systemd does not answer. */
 export async function stateOf(unit: Unit): Promise<UnitState | undefined> {
-  const names = "LoadState,ActiveState,SubState,UnitFileState,MainPID,NRestarts,Result,ExecMainStatus";
+  const names = "Id,ControlGroup,LoadState,ActiveState,SubState,UnitFileState,MainPID,NRestarts,Result,ExecMainStatus";
   const { fault, stdout } = await systemctl(unit, "show", `--property=${names}`, "--", unit.name);
   if (fault) return undefined;
   const shown = Object.fromEntries(stdout.split("\n").map((line) => line.split("=")));
   return {
+    id: shown.Id,
+    cgroup: shown.ControlGroup ?? "",
     load: shown.LoadState,
     active: shown.ActiveState,
     sub: shown.SubState,

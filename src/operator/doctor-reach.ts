@@ -8,22 +8,9 @@ import { remoteNamed } from "../peers/remote.ts";
 import { messageOf } from "../trust/errors.ts";
 import { hasAddress } from "../trust/route.ts";
 import { clip } from "../trust/text.ts";
-import { ANSWER_MS, type Check, type Finding, fault, ok, warning } from "./doctor-check.ts";
+import { ANSWER_MS, type Check, each, type Finding, fault, ok, warning } from "./doctor-check.ts";
 
-const AT_ONCE = 32;
 const SKEW_MS = 5 * 60_000;
-
-/** Checks each of several things, a few at a time. What one throws is its own fault. */
-export async function each(names: string[], check: (name: string) => Promise<Finding[]>): Promise<Finding[]> {
-  const findings: Finding[][] = [];
-  for (let first = 0; first < names.length; first += AT_ONCE) {
-    const checked = names
-      .slice(first, first + AT_ONCE)
-      .map((name) => check(name).catch((error) => [fault(`${name}: ${messageOf(error)}`)]));
-    findings.push(...(await Promise.all(checked)));
-  }
-  return findings.flat();
-}
 
 /** A whole signed call, since only that shows that both keys are still the pinned ones. */
 async function called(home: Home, name: string): Promise<Finding> {

@@ -7,6 +7,7 @@ import { allCallers } from "./callers.ts";
 import * as access from "./doctor-access.ts";
 import { type Check, type Examined, type Finding, fault } from "./doctor-check.ts";
 import * as own from "./doctor-home.ts";
+import { units } from "./doctor-host.ts";
 import * as machine from "./doctor-machine.ts";
 import * as reach from "./doctor-reach.ts";
 import type { Parts } from "./parts.ts";
@@ -23,6 +24,7 @@ const CHECKS: Record<string, Check> = {
   sandbox: machine.sandbox,
   folder: access.folders,
   device: access.devices,
+  unit: units,
   peer: reach.peers,
   hub: reach.hubs,
   model: reach.models,

@@ -2,8 +2,7 @@ import type { GrantFlags } from "../home/grant-flags.ts";
 import { type Powers, signGrant } from "../trust/grant.ts";
 import { callerNamed, setGrant } from "./callers.ts";
 import { checkCommands } from "./commands.ts";
-import { devices, folders } from "./doctor-access.ts";
-import { troubles } from "./doctor-check.ts";
+import { accessWarnings } from "./doctor-host.ts";
 import { changed, type Parts } from "./parts.ts";
 import { powersOf, warningsAbout } from "./powers.ts";
 
@@ -23,7 +22,7 @@ export const actions = {
     const aboutCommands = await checkCommands(parts, powers);
     setGrant(parts, name, signGrant(identity, root, powers, clock.now()));
     await changed(parts, "grant", { name, powers: { ...powers, env: Object.keys(powers.env) } });
-    const aboutAccess = troubles([folders, devices].flatMap((check) => check({ grants: [powers] })));
+    const aboutAccess = await accessWarnings(powers);
     return { powers, warnings: [...warningsAbout(parts, flags, powers), ...aboutCommands, ...aboutAccess] };
   },
 

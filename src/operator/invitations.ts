@@ -20,6 +20,7 @@ import { MOST_HUBS, type Route, routeOf } from "../trust/route.ts";
 import { signDocument } from "../trust/signed.ts";
 import { listenAt, ownRoute } from "./addresses.ts";
 import { checkCommands } from "./commands.ts";
+import { accessWarnings } from "./doctor-host.ts";
 import { changed, type Parts } from "./parts.ts";
 import { checkName, checkPin } from "./peers.ts";
 import { powersOf, warningsAbout } from "./powers.ts";
@@ -47,7 +48,13 @@ export const actions = {
     checkName(parts, name);
     const expires = clock.now() + milliseconds(valid);
     const given = Object.keys(flags).length > 0 ? powersOf(parts, flags) : undefined;
-    const warnings = given ? [...warningsAbout(parts, flags, given), ...(await checkCommands(parts, given))] : [];
+    const warnings = given
+      ? [
+          ...warningsAbout(parts, flags, given),
+          ...(await checkCommands(parts, given)),
+          ...(await accessWarnings(given)),
+        ]
+      : [];
     if (listen !== undefined) await listenAt(parts, listen);
     const route = ownRoute(parts);
 

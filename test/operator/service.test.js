@@ -1,7 +1,7 @@
 import { spawnSync } from "node:child_process";
 import fs from "node:fs";
-import { describe, expect, test } from "vitest";
-import { Device, folder, Machine, NO_MACHINE, until } from "../rig/index.js";
+import { expect, test } from "vitest";
+import { Device, folder, Machine, until, withSystemd } from "../rig/index.js";
 
 const ODD = `a b %h $HOME "q" \\n`;
 
@@ -15,7 +15,7 @@ test.each([[[]], [["--system"]]])("systemd-analyze has nothing to say against th
   expect(fs.existsSync(`${device.env.HOME}/.config`)).toBe(false);
 });
 
-describe.skipIf(NO_MACHINE)(`on a real systemd${NO_MACHINE ? ` (skipped: ${NO_MACHINE})` : ""}`, () => {
+withSystemd(() => {
   const shell = (command) => `postern call gateway shell_exec '${JSON.stringify({ command })}'`;
 
   test("a system unit serves as its user, with a sandbox, devices and folders that are granted later", async () => {
@@ -30,7 +30,7 @@ describe.skipIf(NO_MACHINE)(`on a real systemd${NO_MACHINE ? ` (skipped: ${NO_MA
       mount -t tmpfs -o mode=755 none /dev/shm && mknod -m 660 /dev/shm/ttyX c 1 5 && chgrp dialout /dev/shm/ttyX
       mkdir -p /home/pi/app && chown pi /home/pi/app`);
     const refused = await machine.run(`${postern} grant laptop --write /home/pi/app`);
-    await machine.ok(/Run: (sudo setfacl.*)/.exec(refused.stderr)[1].replaceAll("sudo ", ""));
+    await machine.apply(refused.stderr, "sudo setfacl");
     const granted =
       await machine.run(`${postern} grant laptop --role coder --mode auto --write /etc/app --write /usr/local/app --write /tmp/app \\
         --write /home/pi/app --devices /dev/shm/ttyX`);
@@ -63,7 +63,7 @@ describe.skipIf(NO_MACHINE)(`on a real systemd${NO_MACHINE ? ` (skipped: ${NO_MA
     await machine.ok(`${plain} service install && postern call gateway whoami && ${plain} service uninstall`);
     expect(await machine.ok("find /etc/systemd -name 'postern*'")).toBe("");
     expect(await machine.ok(`${plain} journal --json`)).toMatch(/"event":"stop"/);
-  }, 180_000);
+  });
 
   test("a user unit serves with a sandbox, and says what keeps it from starting", async () => {
     const machine = await Machine.boot();
@@ -88,7 +88,7 @@ describe.skipIf(NO_MACHINE)(`on a real systemd${NO_MACHINE ? ` (skipped: ${NO_MA
     expect((await pi("postern service logs")).stdout).toContain("may not open that port");
     expect((await machine.run(`${postern} service uninstall`)).stderr).toContain("Run this as pi");
     expect(await pi("postern service uninstall; postern service status")).toMatchObject({ code: 1 });
-  }, 180_000);
+  });
 
   test("root leaves nothing of its own in another user's home, and serves it as that user", async () => {
     const machine = await Machine.boot();
@@ -113,5 +113,5 @@ describe.skipIf(NO_MACHINE)(`on a real systemd${NO_MACHINE ? ` (skipped: ${NO_MA
       "/home/postern/.postern as postern",
     );
     expect((await machine.run("postern status")).stderr).toContain("--home /home/postern/.postern");
-  }, 180_000);
+  });
 });

@@ -5,12 +5,16 @@ import { once } from "node:events";
 import fs from "node:fs";
 import path from "node:path";
 import { text } from "node:stream/consumers";
-import { expect } from "vitest";
+import { describe, expect } from "vitest";
 import { BUNDLE } from "./device.js";
 import { atEnd, folder, until } from "./scratch.js";
 
-/** Why no machine can start here, if none can. */
-export const NO_MACHINE = process.getuid() === 0 ? undefined : "starting a systemd as PID 1 needs root";
+/** A suite that boots machines, which only root can. */
+export function withSystemd(suite) {
+  if (process.getuid() === 0) return describe("on a real systemd", { timeout: 240_000 }, suite);
+  console.warn("The tests on a real systemd are skipped: they need root.");
+  describe.skip("on a real systemd", suite);
+}
 
 const USERS = { root: 0, messagebus: 101, polkitd: 102, pi: 1000, postern: 1001, nobody: 65534 };
 const GROUPS = { ...USERS, adm: 4, tty: 5, dialout: 20, "systemd-journal": 103 };
@@ -133,6 +137,17 @@ export class Machine {
     return this.ok(`
       postern init && postern id | ${postern} peer add laptop --key -
       ${postern} id | postern peer add gateway --key - --url http://127.0.0.1:7717`);
+  }
+
+  /** Runs, as root, the command that ends a remedy. */
+  apply(advice, first) {
+    return this.ok(new RegExp(`${first}.*`).exec(advice)[0].replaceAll("sudo ", ""));
+  }
+
+  /** Installs a system unit with this `[Service]` section, and starts it. */
+  async unit(name, service) {
+    await this.write(`/etc/systemd/system/${name}.service`, `[Service]\n${service}\n`);
+    await this.ok(`systemctl daemon-reload && systemctl start ${name}`);
   }
 
   write(file, input, user) {

@@ -1,0 +1,96 @@
+// Who runs and who listens, from /proc. No process's arguments or environment are ever opened.
+import fs from "node:fs/promises";
+import os from "node:os";
+import { setTimeout as sleep } from "node:timers/promises";
+import ipaddr from "ipaddr.js";
+import { runProgram } from "./program.ts";
+import { kernelFile, mib } from "./resources.ts";
+import { withoutInstance } from "./units.ts";
+
+const SAMPLE_MS = 250;
+/** /proc counts time in hundredths of a second on every Linux. */
+const TICK_MS = 10;
+const PF_KTHREAD = 0x200000;
+
+/** The states of a socket that waits for others: TCP_LISTEN, and for UDP, not connected. */
+const WAITING = { tcp: "0A", udp: "07" };
+
+async function userNames(uids: string[]): Promise<(uid: string) => string> {
+  const { stdout } = await runProgram(["getent", "passwd", "0", ...new Set(uids)], { timeoutMs: 5000 });
+  const entries = stdout.split("\n").map((line) => line.split(":"));
+  const names = new Map(entries.map(([name, , uid]) => [uid, name]));
+  return (uid) => names.get(uid) ?? uid;
+}
+
+/** proc_pid_stat(5). The name may hold spaces and brackets, so the fields count from its end. */
+async function statOf(pid: string) {
+  const stat = /\((.*)\) (.*)/s.exec(await kernelFile(`/proc/${pid}/stat`));
+  const [name = "", fields] = [stat?.[1], stat?.[2]?.split(" ")];
+  if (!fields) return undefined;
+  const ticks = Number(fields[11]) + Number(fields[12]);
+  return {
+    pid,
+    name,
+    ticks,
+    state: String(fields[0]),
+    ofKernel: Number(fields[6]) & PF_KTHREAD,
+    at: performance.now(),
+  };
+}
+
+/** The busiest first, then the largest. Idle threads of the kernel are left out. */
+export async function processRows(): Promise<string[][]> {
+  const before = [];
+  for (const pid of await fs.readdir("/proc")) if (/^\d+$/.test(pid)) before.push(await statOf(pid));
+  await sleep(SAMPLE_MS);
+  const found = [];
+  for (const earlier of before) {
+    const now = earlier && (await statOf(earlier.pid));
+    if (!earlier || !now) continue;
+    const cpu = Math.round((100 * (now.ticks - earlier.ticks) * TICK_MS) / (now.at - earlier.at));
+    if (now.ofKernel && cpu === 0) continue;
+    const [status, cgroup] = await Promise.all(
+      ["status", "cgroup"].map((file) => kernelFile(`/proc/${now.pid}/${file}`)),
+    );
+    const field = (name: string): string => new RegExp(`^${name}:\\s*(\\d+)`, "m").exec(status ?? "")?.[1] ?? "0";
+    const unit = cgroup?.match(/[^/\n]+\.service(?=\/|$)/gm)?.at(-1) ?? "";
+    if (status)
+      found.push({ ...now, cpu, unit, uid: field("Uid"), parent: field("PPid"), kib: Number(field("VmRSS")) });
+  }
+  const nameOf = await userNames(found.map(({ uid }) => uid));
+  return [
+    ["PID", "PARENT", "USER", "STATE", "CPU", "MEMORY", "NAME", "UNIT"],
+    ...found
+      .sort((a, b) => b.cpu - a.cpu || b.kib - a.kib)
+      .map(({ pid, parent, uid, state, cpu, kib, name, unit }) => {
+        return [pid, parent, nameOf(uid), state, `${cpu}%`, mib(kib * 1024), name, withoutInstance(unit)];
+      }),
+  ];
+}
+
+/** The kernel prints an address as 32-bit words, in the machine's own byte order. */
+function addressOf(hex: string): string {
+  const bytes = Buffer.from(hex, "hex");
+  const address = ipaddr.fromByteArray([...(os.endianness() === "LE" ? bytes.swap32() : bytes)]).toString();
+  return bytes.length > 4 ? `[${address}]` : address;
+}
+
+/** Only what listens. Who is connected to whom is not shown. */
+export async function portRows(): Promise<string[][]> {
+  const found = [];
+  for (const [protocol, waiting] of Object.entries(WAITING)) {
+    const tables = await Promise.all(["", "6"].map((version) => kernelFile(`/proc/net/${protocol}${version}`)));
+    for (const line of tables.join("\n").split("\n")) {
+      const [, local = "", , state, , , , uid = ""] = line.trim().split(/ +/);
+      const [hex = "", port = ""] = local.split(":");
+      if (state === waiting) found.push({ protocol, address: addressOf(hex), port: Number.parseInt(port, 16), uid });
+    }
+  }
+  const nameOf = await userNames(found.map(({ uid }) => uid));
+  return [
+    ["PROTOCOL", "ADDRESS", "USER"],
+    ...found
+      .sort((a, b) => a.port - b.port)
+      .map(({ protocol, address, port, uid }) => [protocol, `${address}:${port}`, nameOf(uid)]),
+  ];
+}
