@@ -3,12 +3,11 @@ import { statSync } from "node:fs";
 
 const changed = (path) => statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? 0;
 
-/** Installs a folder's locked dependencies, unless they are already in place. Returns whether it did. */
+/** Installs a folder's locked dependencies, unless they are already in place. */
 export function installLocked(cwd) {
-  if (changed(`${cwd}/node_modules/.package-lock.json`) >= changed(`${cwd}/package-lock.json`)) return false;
+  if (changed(`${cwd}/node_modules/.package-lock.json`) >= changed(`${cwd}/package-lock.json`)) return;
   execSync("npm ci --global=false --dry-run=false --prefix . --ignore-scripts --include=dev --no-audit --no-fund", {
     cwd,
     stdio: ["ignore", process.stderr, "inherit"],
   });
-  return true;
 }

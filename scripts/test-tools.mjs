@@ -42,7 +42,4 @@ if (missing().length > 0) {
 }
 
 // Programs from npm have a manifest of their own, so that building postern never fetches them.
-if (installLocked("test/programs")) {
-  // No install script runs but this one, which picks the binary for the machine.
-  spawnSync(process.execPath, ["test/programs/node_modules/opencode-ai/postinstall.mjs"], { stdio: "inherit" });
-}
+installLocked("test/programs");

@@ -29,6 +29,7 @@ const device = await (await Device.create()).serve({}, { wrapper: inside });
 
 const EDITORS = {
   codex: {
+    program: ".bin/codex",
     config: {
       ".codex/config.toml": `model = "scripted" # mine\nmodel_provider = "here"\n\n[model_providers.here]\nname = "here"\nbase_url = "${modelUrl}"\n`,
     },
@@ -42,6 +43,8 @@ const EDITORS = {
     ],
   },
   opencode: {
+    // Its makers' binary, which their opencode-ai package would pick with an install script.
+    program: `opencode-linux-${process.arch === "x64" ? "x64-baseline" : process.arch}/bin/opencode`,
     config: {
       ".config/opencode/opencode.jsonc": `// mine\n${JSON.stringify({
         model: "here/scripted",
@@ -63,11 +66,14 @@ test.each(Object.keys(EDITORS))(
     laptop.env.HOME = folder(EDITORS[name].config);
     await laptop.ok("connect", name, "--peer", "gateway");
 
-    const editor = start([...inside, beside(`../programs/node_modules/.bin/${name}`), ...EDITORS[name].args], {
-      cwd: folder(),
-      env: laptop.env,
-      stdio: ["ignore", "pipe", "pipe"],
-    });
+    const editor = start(
+      [...inside, beside(`../programs/node_modules/${EDITORS[name].program}`), ...EDITORS[name].args],
+      {
+        cwd: folder(),
+        env: laptop.env,
+        stdio: ["ignore", "pipe", "pipe"],
+      },
+    );
     const [stdout, stderr, [code]] = await Promise.all([
       text(editor.stdout),
       text(editor.stderr),
