@@ -5,6 +5,7 @@ import type { Reviewed, Summary } from "../operator/connectors.ts";
 import { command, JSON_FLAG, operate, print, show, table } from "./common.ts";
 import { type ConnectorOptions, connectorFlagsOf, thisPrompt, withConnectorFlags } from "./connector-flags.ts";
 import { commaList } from "./grant-flags.ts";
+import { promoteCommand } from "./pack-promote.ts";
 
 const healthText = ({ state, fault }: Health): string => (fault ? `${state}. ${fault}` : state);
 
@@ -135,4 +136,6 @@ export function connectorCommands(program: Command): void {
         ),
       ),
     );
+
+  promoteCommand(connector);
 }

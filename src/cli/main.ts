@@ -14,6 +14,8 @@ import { inviteCommand } from "./invite.ts";
 import { joinCommand } from "./join.ts";
 import { journalCommands } from "./journal.ts";
 import { keyCommands } from "./key.ts";
+import { engagementCommands } from "./pack-engagements.ts";
+import { packCommands } from "./packs.ts";
 import { peerCommands } from "./peers.ts";
 import { postureCommands } from "./posture.ts";
 import { secretCommands } from "./secrets.ts";
@@ -48,6 +50,8 @@ const GROUPS = [
   postureCommands,
   secretCommands,
   connectorCommands,
+  packCommands,
+  engagementCommands,
 ];
 
 const program = new Command("postern")

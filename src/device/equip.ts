@@ -23,6 +23,7 @@ import { shellExec } from "../tools/shell-exec.ts";
 import { webFetch } from "../tools/web-fetch.ts";
 import { whoami } from "../tools/whoami.ts";
 import { Workspace } from "../workspace/workspace.ts";
+import { equipPacks } from "./equip-packs.ts";
 import { equipPeerWork } from "./equip-peer-work.ts";
 
 export function equip(core: Core): Equipment & { stop(): Promise<void> } {
@@ -55,7 +56,10 @@ export function equip(core: Core): Equipment & { stop(): Promise<void> } {
   const connectors = new Connectors({ home, gate, secrets, sandbox, fetch: providerFetch });
   gate.onReview(() => connectors.review());
 
+  const { stop: stopPacks, ...packs } = equipPacks(core, jobs);
+
   return {
+    ...packs,
     connectors,
     egress,
     sandbox,
@@ -65,7 +69,7 @@ export function equip(core: Core): Equipment & { stop(): Promise<void> } {
     async stop() {
       await tasks.stop();
       models.budget.flush();
-      await connectors.stop();
+      await Promise.all([connectors.stop(), stopPacks()]);
       egress.stop();
       await sandbox.close();
     },

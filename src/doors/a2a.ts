@@ -40,7 +40,7 @@ export function a2aDoor(parts: Parts, card: (skills?: Skill[]) => object): Door 
         id: tool.name,
         name: tool.name,
         description: `${tool.description}\nArguments: ${JSON.stringify(inputSchemaOf(tool))}`,
-        tags: [tool.source ?? "tool"],
+        tags: [tool.source ?? "tool", ...(tool.prompt ? ["skill"] : [])],
       }));
       return AgentCard.fromJSON(card(skills));
     },

@@ -10,6 +10,9 @@ import * as grants from "./grants.ts";
 import * as invitations from "./invitations.ts";
 import * as journal from "./journal.ts";
 import * as key from "./key.ts";
+import * as engagements from "./pack-engagements.ts";
+import * as promote from "./pack-promote.ts";
+import * as packs from "./packs.ts";
 import type { Channel, Parts } from "./parts.ts";
 import * as peers from "./peers.ts";
 import * as posture from "./posture.ts";
@@ -23,6 +26,9 @@ const ACTIONS = {
   ...ask.actions,
   ...approvals.actions,
   ...connectors.actions,
+  ...packs.actions,
+  ...promote.actions,
+  ...engagements.actions,
   ...explain.actions,
   ...doctor.actions,
   ...status.actions,

@@ -21,11 +21,11 @@ export const LONGEST_CONNECTOR_NAME = 20;
 const LONGEST_TIMEOUT = "7d";
 
 /** The prefixes of built-in tools. */
-const RESERVED =
+export const RESERVED =
   /^(approval|coding|connector|file|grant|host|job|model|pack|peer|security|shell|skill|task|tool|web)(_|$)/;
 
 /** Refuses a name under which `NAME_*` would grant anything but this connector's tools, or the other way round. */
-export function checkNewName({ connectors, gate }: Parts, name: string): void {
+export function checkNewName({ connectors, gate, packs }: Parts, name: string): void {
   if (!/^[a-z]/.test(name) || portable(name) !== name || name.length > LONGEST_CONNECTOR_NAME) {
     const like =
       portable(name)
@@ -42,6 +42,7 @@ export function checkNewName({ connectors, gate }: Parts, name: string): void {
   const tools = gate.registry.all().filter(({ source }) => source !== sourceOf(name));
   const clash =
     others.find((other) => name.startsWith(`${other}_`) || other.startsWith(`${name}_`)) ??
+    (packs.find(name.replace(/_.*/, "")) && `those of the pack ${name.replace(/_.*/, "")}`) ??
     tools.find((tool) => tool.name.startsWith(`${name}_`))?.name;
   if (clash) throw usage(`A grant could not tell the tools of ${name} from ${clash}. Choose another name.`);
   if (others.length >= MOST_CONNECTORS) throw usage(`There are ${MOST_CONNECTORS} connectors already. Remove one.`);

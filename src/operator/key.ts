@@ -54,6 +54,7 @@ async function rotate(parts: Parts): Promise<Rotated> {
   await network?.rekey();
 
   const warnings = pins.all().flatMap((peer) => (peer.subgrant ? passOn(parts, old, peer) : []));
+  warnings.push(...signedOff(parts, old));
   const successions = ownSuccessions(home, next.jwk);
   const waiting = pins.all().filter((peer) => hasAddress(peer) && !peer.subgrant);
   const told: Rotated["told"] = [];
@@ -64,6 +65,15 @@ async function rotate(parts: Parts): Promise<Rotated> {
   };
   await Promise.all(Array.from({ length: TOLD_AT_ONCE }, tell));
   return { was: old.jwk.kid, kid: next.jwk.kid, told: told.sort((a, b) => a.name.localeCompare(b.name)), warnings };
+}
+
+/** The old key may have been stolen, so what it signed, or what was signed for it, does not carry over. */
+function signedOff({ packs, engagements }: Parts, { jwk }: Identity): string[] {
+  const names = [
+    ...packs.all().flatMap(({ signed }) => (signed.signer === jwk.x ? `The pack ${signed.pack.name}` : [])),
+    ...engagements.all().flatMap(({ rules }) => (rules.device === jwk.kid ? `The engagement ${rules.name}` : [])),
+  ];
+  return names.map((name) => `${name} is tied to the old key, and is off until you sign and add it again.`);
 }
 
 /** A sub-grant names our old key, and the peer pins neither. All that we can do is sign it over to the new one. */

@@ -12,6 +12,8 @@ import type { Secrets } from "../home/secrets.ts";
 import type { Tokens } from "../home/tokens.ts";
 import type { Journal } from "../journal/journal.ts";
 import type { Models } from "../models/models.ts";
+import type { Engagements } from "../packs/engagements.ts";
+import type { Packs } from "../packs/packs.ts";
 import type { LinkState } from "../peers/link.ts";
 import type { Jobs } from "../sandbox/jobs.ts";
 import type { Sandbox } from "../sandbox/sandbox.ts";
@@ -33,8 +35,13 @@ export interface Core {
   gate: Gate;
 }
 
+export interface PackParts {
+  packs: Packs;
+  engagements: Engagements;
+}
+
 /** The mechanisms and the long work behind the gate. */
-export interface Equipment {
+export interface Equipment extends PackParts {
   egress: Egress;
   sandbox: Sandbox;
   jobs: Jobs;

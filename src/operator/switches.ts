@@ -9,6 +9,7 @@ function switchNamed(parts: Parts, typed: string): string {
     "all",
     ...parts.gate.world.switches.off,
     ...parts.gate.registry.all().flatMap(({ name, source }) => [`tool:${name}`, ...(source ? [source] : [])]),
+    ...parts.packs.all().map(({ signed }) => `pack:${signed.pack.name}`),
     ...allCallers(parts).map(({ name }) => `caller:${name}`),
   ]);
   if (known.has(typed)) return typed;

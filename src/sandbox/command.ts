@@ -43,6 +43,8 @@ export interface Setting {
   label: Label;
   /** It is the first in a lease that has replaced one with processes in it. */
   parted?: boolean;
+  /** It runs outside any sandbox, so `view` does not bind it. */
+  onHost?: boolean;
 }
 
 /** A program that runs in a lease. Its output must be read, or it will wait. */
@@ -92,7 +94,7 @@ export class Command implements Dialler {
         setTimeout(resolve, GRACE_MS).unref();
       });
       await this.tree.kill();
-      this.#finish({ stopped: why });
+      this.#finish({ stopped: why, interrupted: why === SERVICE_STOPPED });
     }
     await this.ended;
   }

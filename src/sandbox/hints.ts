@@ -17,12 +17,13 @@ const WHY: Partial<Record<Found["why"], string>> = {
 
 const SHUT = {
   taint: "You have read data that taints, so commands have read-only folders and no network. whoami says more.",
-  plan: "In plan mode, commands have read-only folders and no network.",
+  plan: "In plan mode, commands have read-only folders and no network. So has an R0 command of a pack.",
 };
 
 /** `said` is the command line with some of its output. */
 export function hintsAbout({ setting, call, refusals }: Command, said: string, code: number | undefined): string[] {
-  const { view, masks } = setting;
+  const { view, masks, onHost } = setting;
+  if (onHost) return [];
   const words = new Set(said.split(/[\s/'"‘’`:;,=<>|&()]+/));
   const hints = masks
     .filter((mask) => words.has(path.basename(mask.path)))

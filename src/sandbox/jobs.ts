@@ -7,7 +7,7 @@ import type { Acting } from "../trust/effects.ts";
 import { Failure, messageOf } from "../trust/errors.ts";
 import type { Caller } from "../trust/scope.ts";
 import { clip, oneLine } from "../trust/text.ts";
-import type { Program } from "./command.ts";
+import type { Command, Program } from "./command.ts";
 import { Job, type JobRecord, jobSchema } from "./job.ts";
 import type { Sandbox } from "./sandbox.ts";
 
@@ -43,11 +43,14 @@ export class Jobs {
     return this.#loaded;
   }
 
-  /** The job has its call's id, so the journal tells of it under the same one. */
-  async start(call: Acting, program: Program, line: string, timeout_s = Number.POSITIVE_INFINITY): Promise<Job> {
+  async start(call: Acting, program: Program, line: string, timeout_s?: number): Promise<Job> {
+    return this.follow(call, await this.sandbox.start(call, program), line, timeout_s);
+  }
+
+  /** Makes a job of a command that has just started. It has its call's id, so the journal tells of it under that. */
+  follow(call: Acting, command: Command, line: string, timeout_s = Number.POSITIVE_INFINITY): Job {
     const { id, caller } = call;
     const jobs = this.#jobs;
-    const command = await this.sandbox.start(call, program);
     const record: JobRecord = {
       ...{ id, owner: caller.id, caller: caller.name, command: clip(line, MOST_COMMAND_KEPT), started: this.now() },
       ...{ label: command.setting.label, state: "running", notes: command.setting.parted ? [PARTED] : [] },

@@ -2,6 +2,7 @@ import type { Home } from "../home/home.ts";
 import type { Acting } from "../trust/effects.ts";
 import { Failure } from "../trust/errors.ts";
 import { covers, type Label, type Labels, type Level, taints } from "../trust/labels.ts";
+import type { Caller } from "../trust/scope.ts";
 import { probe } from "./bubblewrap.ts";
 import { type Command, type Program, SERVICE_STOPPED } from "./command.ts";
 import { refuseTracked } from "./git.ts";
@@ -93,6 +94,14 @@ export class Sandbox {
     const theirs = [...this.#tenants.values()].filter(({ caller }) => caller.root === root);
     const ended = Promise.all(theirs.map((tenant) => tenant.end("your posture was reset")));
     return this.#scratch.empty(root, ended);
+  }
+
+  /** Ends the leases of a caller that will not come again, and removes its home and temp folder. */
+  async release(caller: Caller): Promise<void> {
+    const theirs = [...this.#tenants].filter(([, tenant]) => tenant.caller.id === caller.id);
+    for (const [key] of theirs) this.#tenants.delete(key);
+    await Promise.all(theirs.map(([, tenant]) => tenant.end("its call is over")));
+    this.#scratch.forget(caller);
   }
 
   /** Fails as the first command of such a grant would, if one of its repositories tracks a masked path. */

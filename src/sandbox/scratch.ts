@@ -61,6 +61,10 @@ export class Scratch {
     );
   }
 
+  forget({ root, id }: Caller): void {
+    for (const folder of this.#foldersOf(root)) void this.#discard(`${folder}/${nameOf(id)}`);
+  }
+
   #foldersOf(root: string): [string, string] {
     return [`${this.folder}/homes/${nameOf(root)}`, `${this.#run}/temp/${nameOf(root)}`];
   }

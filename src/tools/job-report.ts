@@ -2,10 +2,13 @@
 import * as z from "zod";
 import { type Call, failed, type ToolResult, text } from "../gate/tool.ts";
 import type { Job } from "../sandbox/job.ts";
+import { headAndTail } from "../sandbox/output.ts";
 import { clip, oneLine } from "../trust/text.ts";
 
 /** Editors give up on a call after 30 to 60 s. */
 export const WAIT_S = 25;
+/** The job is recorded and its id is sent within the time that is promised. */
+export const MOST_WAIT_MS = WAIT_S * 1000 - 500;
 const PROGRESS_MS = 2000;
 
 export const waitSchema = z.number().min(0);
@@ -54,4 +57,22 @@ export function statusOf({ record: { id, state, code, reason }, seconds }: Job):
 export function report(job: Job, output: string, isError = !job.running && job.record.code !== 0): ToolResult {
   const notes = job.notes.map((note) => `[postern] ${clip(note, 500)}`);
   return (isError ? failed : text)([statusOf(job), ...notes, ...(output ? [output] : [])].join("\n"));
+}
+
+/** The reply to the call that started a job: its result, or at `due`, by `performance.now()`, its id. */
+export async function attend(job: Job, call: Call, due: number): Promise<ToolResult> {
+  try {
+    await call.saw({ what: "a command's output", label: job.record.label });
+    do await waitFor(job, call, Math.max(0, due - performance.now()) / 1000);
+    while (job.running && !call.signal.aborted && performance.now() < due);
+    if (call.signal.aborted) await job.stop("it was cancelled");
+    // A dropped connection is a cancel too, and its caller will come back to look.
+    if (job.running || call.signal.aborted) job.keep();
+  } catch (error) {
+    await job.stop("it could not be recorded");
+    throw error;
+  }
+  call.notes[job.record.state === "exited" ? "exit" : "job"] = job.record.code ?? job.record.state;
+  job.shown = job.bytes;
+  return report(job, headAndTail(job, 0));
 }

@@ -1,0 +1,39 @@
+// Builds the tools of packs, and security_run, around their mechanisms.
+import dns from "node:dns/promises";
+import type { Core, PackParts } from "../operator/parts.ts";
+import { commandTool } from "../packs/commands.ts";
+import { Engagements } from "../packs/engagements.ts";
+import { Packs, sourceOf } from "../packs/packs.ts";
+import { Runs } from "../packs/runs.ts";
+import { securityRun } from "../packs/security-run.ts";
+import { Signers } from "../packs/signers.ts";
+import { skillTool } from "../packs/skills.ts";
+import type { Surroundings } from "../packs/surroundings.ts";
+import type { Jobs } from "../sandbox/jobs.ts";
+import { attend, MOST_WAIT_MS } from "../tools/job-report.ts";
+
+/** A name that does not resolve is for the run itself to report. */
+const lookup = async (host: string): Promise<string[]> =>
+  (await dns.lookup(host, { all: true }).catch(() => [])).map(({ address }) => address);
+
+export function equipPacks(core: Core, jobs: Jobs): PackParts & { stop(): Promise<void> } {
+  const { home, identity, clock, gate, secrets } = core;
+  const signers = new Signers(home, identity);
+  const engagements = new Engagements(home, identity, signers, () => clock.now());
+  const packs: Packs = new Packs(home, signers, (name, added) => {
+    const tools = added?.signed.pack.entries.flatMap((entry) => {
+      if (entry.kind === "assessment") return [];
+      return entry.kind === "skill" ? skillTool(around, added, entry) : commandTool(around, runs, added, entry);
+    });
+    gate.registry.set(sourceOf(name), tools ?? []);
+  });
+  const around: Surroundings = {
+    ...{ home, gate, jobs, packs, secrets },
+    attend: (job, call, toTheEnd) => attend(job, call, toTheEnd ? Infinity : performance.now() + MOST_WAIT_MS),
+  };
+  const runs = new Runs(around);
+  gate.onReview(() => runs.review());
+  gate.registry.set("security", [securityRun(around, runs, engagements, lookup)]);
+  packs.load();
+  return { packs, engagements, stop: () => runs.stop() };
+}

@@ -1,0 +1,142 @@
+// Typed arguments, and the argument vector that they become.
+import path from "node:path";
+import * as z from "zod";
+import type { Effect } from "../trust/effects.ts";
+import { messageOf, usage } from "../trust/errors.ts";
+import type { Argument, Runnable } from "./manifest.ts";
+
+const LONGEST_VALUE = 4096;
+const PLACE = /\{([a-z][a-z0-9_]*)\}/g;
+const INTERPRETER = /^((ba|da|z|k|a|fi)?sh|python[\d.]*|node|perl|ruby|php|lua)$/;
+const BEFORE_CODE = /^(-\w*c|-[epr]|--eval)$/;
+
+export type Values = Record<string, string | number | boolean | undefined>;
+
+const argumentsOf = (entry: Runnable): [string, Argument][] => Object.entries(entry.arguments ?? {});
+
+/** The places that postern fills. */
+const builtIn = ({ kind }: Runnable): string[] => [
+  "pack",
+  ...(kind === "assessment" ? ["host", "port", "target"] : []),
+];
+
+const isPath = (argument: Argument | undefined): boolean => argument?.type === "read" || argument?.type === "write";
+
+const placesIn = (word: string): string[] => [...word.matchAll(PLACE)].map(([, name = ""]) => name);
+
+function typeOf({ type, choices, pattern, min, max }: Argument): z.ZodType {
+  if (type === "boolean") return z.boolean();
+  if (type === "integer" || type === "number") {
+    const bounds = [...(min === undefined ? [] : [z.gte(min)]), ...(max === undefined ? [] : [z.lte(max)])];
+    return (type === "integer" ? z.int() : z.number()).check(...bounds);
+  }
+  if (choices) return z.enum(choices);
+  const text = z
+    .string()
+    .min(1)
+    .max(LONGEST_VALUE, { abort: true })
+    .refine((value) => !value.includes("\0"), "it cannot hold a NUL character");
+  return pattern === undefined ? text : text.regex(new RegExp(`^(?:${pattern})$`, "u"));
+}
+
+const HINTS: Partial<Record<Argument["type"], string>> = {
+  read: "A path in your folders.",
+  write: "A path in your writable folders.",
+};
+
+export function inputOf(entry: Runnable): z.ZodType<Values> {
+  const shape = argumentsOf(entry).map(([name, argument]) => {
+    const { type, description = HINTS[type], optional = type === "boolean" } = argument;
+    const plain = description ? typeOf(argument).describe(description) : typeOf(argument);
+    return [
+      name,
+      argument.default !== undefined ? plain.default(argument.default) : optional ? plain.optional() : plain,
+    ];
+  });
+  return z.strictObject(Object.fromEntries(shape)) as z.ZodType<Values>;
+}
+
+/** The effect of each path that was given, with its argument's name. */
+export const pathsOf = (entry: Runnable, values: Values): [string, Effect][] =>
+  argumentsOf(entry).flatMap(([name, { type }]): [string, Effect][] =>
+    (type === "read" || type === "write") && typeof values[name] === "string"
+      ? [[name, { kind: type, path: values[name] }]]
+      : [],
+  );
+
+/** A word, or a list of words, is left out if it holds an argument that is absent or false. */
+export function argvOf(entry: Runnable, given: Values): string[] {
+  const declared = new Map(argumentsOf(entry));
+  const values = new Map(Object.entries(given));
+  const known = (name: string): boolean => declared.has(name) || builtIn(entry).includes(name);
+  const placesOf = (word: string): string[] => placesIn(word).filter(known);
+  const fill = (word: string): string[] => {
+    const [first = ""] = placesOf(word);
+    if (values.get(first) === true) return [];
+    const filled = word.replace(PLACE, (place, name) => (known(name) ? String(values.get(name)) : place));
+    if (filled.startsWith("-") && !word.startsWith("-") && !declared.get(first)?.choices) {
+      throw usage(`${first}: it cannot start with "-", since the program would take it for a flag.`);
+    }
+    return [filled];
+  };
+  return entry.run
+    .map((words) => [words].flat())
+    .filter((words) => words.flatMap(placesOf).every((name) => (values.get(name) ?? false) !== false))
+    .flatMap((words) => words.flatMap(fill));
+}
+
+function argumentFault(argument: Argument): string | undefined {
+  const { type, choices, pattern, min, max } = argument;
+  if ((choices || pattern !== undefined) && type !== "string") return '"choices" and "pattern" are for strings';
+  if (choices && pattern !== undefined) return 'give "choices" or "pattern", not both';
+  if ((min ?? max) !== undefined && type !== "integer" && type !== "number") return '"min" and "max" are for numbers';
+  try {
+    // By itself too, so that a stray bracket cannot undo the anchors.
+    new RegExp(pattern ?? "", "u");
+  } catch (error) {
+    return messageOf(error);
+  }
+  return argument.default === undefined || typeOf(argument).safeParse(argument.default).success
+    ? undefined
+    : "its default is not a value that it takes";
+}
+
+function placeFault(name: string, argument: Argument | undefined, word: string, before: string[]): string | undefined {
+  const place = `{${name}}`;
+  if (before.length === 0) return `${place} cannot choose the program`;
+  const isCode = BEFORE_CODE.test(before.at(-1) ?? "") && before.some((each) => INTERPRETER.test(path.basename(each)));
+  if (isCode || /\s/.test(word)) return `${place} would be pasted into a line of code. Give it a word of its own`;
+  if (argument?.type === "boolean" && word !== place) return `write a switch as a list, such as ["--flag", "${place}"]`;
+  if (/^-+\{/.test(word) && placesIn(word)[0] === name && !argument?.choices)
+    return `${place} would name a flag, so it needs "choices"`;
+  return undefined;
+}
+
+/** What is wrong with an entry's `run` and `arguments`, for its author. */
+export function runFault(entry: Runnable): string | undefined {
+  const words = entry.run.flat();
+  const [program] = entry.run;
+  if (typeof program !== "string" || !/^(\/|\{pack\}\/|[^/\s]+$)/.test(program)) {
+    return "run: the first word is the program: a bare name, an absolute path, or {pack}/FILE. No shell splits it";
+  }
+  const declared = new Map(argumentsOf(entry));
+  for (const [name, argument] of declared) {
+    const fault = builtIn(entry).includes(name)
+      ? "postern fills that in. Choose another name"
+      : (argumentFault(argument) ?? (words.flatMap(placesIn).includes(name) ? undefined : `"run" has no {${name}}`));
+    if (fault) return `arguments.${name}: ${fault}`;
+  }
+  for (const [index, word] of words.entries()) {
+    for (const name of placesIn(word).filter((each) => each !== "pack")) {
+      const known = declared.has(name) || builtIn(entry).includes(name);
+      // Other braces are the program's own, as in awk's {print}.
+      if (!known && (word === `{${name}}` || word.endsWith(`={${name}}`))) return `run: "arguments" has no ${name}`;
+      const fault = known && placeFault(name, declared.get(name), word, words.slice(0, index));
+      if (fault) return `run: ${fault}`;
+    }
+    const folder = placesIn(word).find((name) => name === "pack" || isPath(declared.get(name)));
+    const free = placesIn(word).find((name) => declared.get(name)?.type === "string" && !declared.get(name)?.choices);
+    if (folder && free) return `run: {${free}} could lead out of {${folder}}. Give it "choices", or make it a path`;
+  }
+  return undefined;
+}

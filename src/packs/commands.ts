@@ -1,0 +1,47 @@
+// A named command as a tool.
+import { defineTool, type Tool } from "../gate/tool.ts";
+import type { Effect, Risk } from "../trust/effects.ts";
+import { INTERNAL } from "../trust/labels.ts";
+import { inputOf, pathsOf, type Values } from "./arguments.ts";
+import { type Entry, type Runnable, shortHash, toolNameOf } from "./manifest.ts";
+import { type Added, sourceOf } from "./packs.ts";
+import { lineOf, type Plan, type Runs } from "./runs.ts";
+import type { Surroundings } from "./surroundings.ts";
+
+/** Names exactly what would run, for the journal and so that no approval outlives a change to it. */
+export const titleOf = ({ signed: { pack } }: Added, entry: Entry): string =>
+  `${toolNameOf(pack, entry)} ${pack.version} (${shortHash(entry)})`;
+
+/** A path counts as absolute here, as it will be when it runs, so a file may be named `-v`. */
+export function checkedLine(entry: Runnable, values: Values): string {
+  const paths = pathsOf(entry, values).map(([name]) => [name, String(values[name]).replace(/^-/, "./-")]);
+  return lineOf(entry, { ...values, ...Object.fromEntries(paths) });
+}
+
+export function commandTool({ packs, jobs }: Surroundings, runs: Runs, added: Added, entry: Runnable): Tool {
+  const { pack } = added.signed;
+  const onHost = added.host.includes(entry.name);
+  const risk: Risk = onHost ? "R3" : entry.risk;
+  const writes = Object.values(entry.arguments ?? {}).some(({ type }) => type === "write");
+  const planOf = (values: Values): Plan => {
+    const what = `${titleOf(added, entry)}${onHost ? " on the host" : ""}: ${checkedLine(entry, values)}`;
+    // An `act`, because an approval of one holds for these very arguments and no others.
+    return { added, entry, values, onHost, effect: { kind: "act", what, risk, reaches: onHost } };
+  };
+  return defineTool({
+    name: toolNameOf(pack, entry),
+    description: onHost ? `${entry.description} Runs on the host, outside the sandbox.` : entry.description,
+    source: sourceOf(pack.name),
+    readOnly: risk === "R0" && !writes,
+    input: inputOf(entry),
+    unavailable: () => packs.whyOff(added) ?? (onHost ? undefined : jobs.sandbox.unavailable()),
+    effects(values) {
+      const output: Effect[] = onHost ? [{ kind: "see", what: "its output", label: INTERNAL }] : [];
+      return [planOf(values).effect, ...pathsOf(entry, values).map(([, effect]) => effect), ...output];
+    },
+    preview: (values, call) => runs.preview(planOf(values), call),
+    // What was allowed as reading is held to that: it gets read-only folders and no network.
+    run: (values, call) =>
+      runs.run({ ...planOf(values), powers: call.verdict.risk === "R0" ? { mode: "plan" } : {} }, call),
+  });
+}

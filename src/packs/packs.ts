@@ -1,0 +1,155 @@
+// The packs that the operator has added. Start-up reads their manifests, and neither checks nor opens anything else.
+import fs from "node:fs";
+import * as z from "zod";
+import { makeFolder, namesIn, removeFile } from "../home/files.ts";
+import type { Home } from "../home/home.ts";
+import { log } from "../home/log.ts";
+import { readStored, writeStored } from "../home/stored.ts";
+import { Denied } from "../trust/effects.ts";
+import { Failure, messageOf, usage } from "../trust/errors.ts";
+import { randomId } from "../trust/keys.ts";
+import { nearest } from "../trust/text.ts";
+import { copyVerified, removeFolder } from "./files.ts";
+import { digestOf, filesOf, type Manifest, shortHash, signedPackSchema } from "./manifest.ts";
+import type { Signers } from "./signers.ts";
+
+const MOST_PACKS = 32;
+/** Past this, the versions that were added longest ago are forgotten. */
+const MOST_VERSIONS = 10_000;
+
+const addedSchema = z.object({
+  signed: signedPackSchema,
+  /** The commands that the operator lets run outside the sandbox. */
+  host: z.array(z.string()),
+  /** Variables for those, each with the name of the secret that it gets. */
+  secrets: z.record(z.string(), z.string()),
+});
+export type Added = z.infer<typeof addedSchema>;
+
+const publishedSchema = z.object({ digests: z.record(z.string(), z.string()) });
+
+export const sourceOf = (pack: string): string => `pack:${pack}`;
+
+export class Packs {
+  /** Why each file that could not be read was left out, by the pack's name. */
+  readonly damaged = new Map<string, string>();
+  readonly #all = new Map<string, Added>();
+  #queue: Promise<unknown> = Promise.resolve();
+
+  /** `offer` is told of each pack that comes, changes or goes. */
+  constructor(
+    private readonly home: Home,
+    readonly signers: Signers,
+    private readonly offer: (name: string, added: Added | undefined) => void,
+  ) {}
+
+  load(): void {
+    for (const file of namesIn(this.home.config("packs")).filter((each) => each.endsWith(".json"))) {
+      const name = file.slice(0, -".json".length);
+      try {
+        const added = readStored(this.#fileOf(name), addedSchema);
+        if (added?.signed.pack.name !== name) throw usage(`${this.#fileOf(name)} holds another pack. Remove it.`);
+        this.#set(name, added);
+      } catch (error) {
+        this.damaged.set(name, messageOf(error));
+        log("warn", `The pack ${name} is off. ${messageOf(error)}`);
+      }
+    }
+  }
+
+  all(): Added[] {
+    return [...this.#all.values()];
+  }
+
+  find(name: string): Added | undefined {
+    return this.#all.get(name);
+  }
+
+  named(name: string): Added {
+    const added = this.find(name);
+    if (added) return added;
+    const close = nearest(name, [...this.#all.keys()]);
+    const next = close ? `Did you mean ${close}?` : "Add one with: postern pack add FOLDER";
+    throw usage(this.damaged.get(name) ?? `No pack is named "${name}". ${next}`);
+  }
+
+  /** Where the home keeps its files. */
+  folderOf(pack: Manifest): string {
+    return this.home.state("packs", pack.name, shortHash(pack));
+  }
+
+  /** Why none of it may run, as far as that shows without reading a file. */
+  whyOff({ signed: { pack, signer } }: Added): string | undefined {
+    if (this.signers.nameOf(signer)) return undefined;
+    return `The key that signed the pack ${pack.name} is no longer trusted. The operator can run: postern pack trust NAME --key FILE`;
+  }
+
+  /** Checks the signature, and has `read` check the files. A fault of either denies the call. */
+  async verify<T>({ signed }: Added, read: (folder: string) => Promise<T>): Promise<T> {
+    const { name } = signed.pack;
+    try {
+      this.signers.check(`the pack ${name}`, "pack", signed);
+      return await read(this.folderOf(signed.pack));
+    } catch (error) {
+      if (!(error instanceof Failure)) throw error;
+      const reason = `the pack ${name} is not as it was signed. ${error.message}`;
+      const next = "Nothing was run. The operator can restore it with: postern pack add FOLDER";
+      throw new Denied({ decision: "deny", layer: "policy", code: "pack_unverified", reason, next });
+    }
+  }
+
+  /** Copies what a verified manifest lists from a folder, and puts the pack in place of any other version of it. */
+  add(from: string, added: Added): Promise<void> {
+    return this.#inTurn(async () => {
+      const { pack } = added.signed;
+      if (!this.#all.has(pack.name) && this.#all.size >= MOST_PACKS) {
+        throw usage(`There are ${MOST_PACKS} packs already. Remove one.`);
+      }
+      const ledger = this.home.state("published.json");
+      const digests = readStored(ledger, publishedSchema)?.digests ?? {};
+      const [key, digest] = [`${pack.name} ${pack.version}`, digestOf(pack)];
+      if ((digests[key] ?? digest) !== digest) {
+        const next = 'A published version never changes. Raise "version" in pack.jsonc, and sign it again.';
+        throw new Failure("version_changed", `${key} was added before with other content. ${next}`);
+      }
+      const [top, kept] = [this.home.state("packs", pack.name), this.folderOf(pack)];
+      const draft = `${top}/${randomId()}`;
+      makeFolder(top);
+      await copyVerified(from, filesOf(pack), draft, true);
+      const latest = Object.entries({ ...digests, [key]: digest }).slice(-MOST_VERSIONS);
+      writeStored(ledger, { digests: Object.fromEntries(latest) });
+      if (fs.existsSync(kept)) fs.renameSync(kept, `${draft}-replaced`);
+      fs.renameSync(draft, kept);
+      writeStored(this.#fileOf(pack.name), added);
+      this.#set(pack.name, added);
+      const stale = namesIn(top).filter((name) => `${top}/${name}` !== kept);
+      await Promise.all(stale.map((name) => removeFolder(`${top}/${name}`)));
+    });
+  }
+
+  remove(name: string): Promise<void> {
+    return this.#inTurn(async () => {
+      if (!this.damaged.has(name)) this.named(name);
+      removeFile(this.#fileOf(name));
+      this.#set(name, undefined);
+      await removeFolder(this.home.state("packs", name));
+    });
+  }
+
+  #set(name: string, added: Added | undefined): void {
+    this.offer(name, added);
+    this.damaged.delete(name);
+    if (added) this.#all.set(name, added);
+    else this.#all.delete(name);
+  }
+
+  #inTurn(change: () => Promise<void>): Promise<void> {
+    const done = this.#queue.then(change);
+    this.#queue = done.catch(() => {});
+    return done;
+  }
+
+  #fileOf(name: string): string {
+    return this.home.config("packs", `${name}.json`);
+  }
+}

@@ -1,0 +1,163 @@
+// Runs an entry: from a copy of its files that was verified for this one run, and in a lease of its own or on the host.
+import type { Call, Tool, ToolResult } from "../gate/tool.ts";
+import { namesIn } from "../home/files.ts";
+import { milliseconds } from "../home/grant-flags.ts";
+import { log } from "../home/log.ts";
+import { SERVICE_STOPPED } from "../sandbox/command.ts";
+import type { Job } from "../sandbox/job.ts";
+import { SYSTEM_PATH } from "../sandbox/system.ts";
+import { type Acting, allowed, type Effect } from "../trust/effects.ts";
+import { Failure, messageOf } from "../trust/errors.ts";
+import type { Powers } from "../trust/grant.ts";
+import { quoted } from "../trust/text.ts";
+import { argvOf, pathsOf, type Values } from "./arguments.ts";
+import { checkFiles, copyVerified, removeFolder } from "./files.ts";
+import { hostInputs, startOnHost } from "./host.ts";
+import type { Runnable } from "./manifest.ts";
+import { type Added, sourceOf } from "./packs.ts";
+import type { Surroundings } from "./surroundings.ts";
+
+const MOST_RUNNING_FOR_A_KEY = 8;
+/** Where a sandbox shows the entry's files. */
+const INSIDE = "/run/pack";
+
+export interface Plan {
+  added: Added;
+  entry: Runnable;
+  values: Values;
+  /** What the gate is asked, and asked again for as long as it runs. */
+  effect: Effect;
+  onHost?: boolean;
+  /** What its sandbox is narrowed to. */
+  powers?: Partial<Powers>;
+  /** In device time. */
+  until?: number;
+  /** Why it must end, in words that follow "because". */
+  lapsed?(): string | undefined;
+}
+
+/** The argument vector for people to read. No shell ever does. */
+export const lineOf = (entry: Runnable, values: Values): string =>
+  argvOf(entry, { ...values, pack: "{pack}" })
+    .map((word) => (word.startsWith("{pack}") ? word : quoted(word)))
+    .join(" ");
+
+/** The values with each path as the gate judged it: absolute, and with its links followed. */
+async function withRealPaths(call: Acting, { entry, values }: Plan): Promise<Values> {
+  const real = { ...values };
+  for (const [name, effect] of pathsOf(entry, values)) real[name] = allowed(await call.judge(effect)).what;
+  return real;
+}
+
+export class Runs {
+  readonly #running = new Map<Call, { plan: Plan; job?: Job }>();
+  #swept: Promise<unknown> | undefined;
+
+  constructor(private readonly around: Surroundings) {}
+
+  async preview(plan: Plan, call: Acting): ReturnType<NonNullable<Tool["preview"]>> {
+    const { added, entry, onHost } = plan;
+    await this.around.packs.verify(added, (folder) => checkFiles(folder, entry.files));
+    const values = await withRealPaths(call, plan);
+    const state = onHost ? (await hostInputs(this.around, call, pathsOf(entry, values))).state : undefined;
+    return {
+      text: `${onHost ? "On the host, outside the sandbox" : "In the sandbox"}:\n$ ${lineOf(entry, values)}`,
+      state,
+    };
+  }
+
+  async run(plan: Plan, call: Call): Promise<ToolResult> {
+    const { gate, home, jobs, packs, attend } = this.around;
+    const theirs = [...this.#running.keys()].filter(({ caller }) => caller.root === call.caller.root);
+    if (theirs.length >= MOST_RUNNING_FOR_A_KEY) {
+      throw new Failure(
+        "commands_too_many",
+        `You have ${theirs.length} entries of packs running. Wait for one to end.`,
+      );
+    }
+    const run: { plan: Plan; job?: Job } = { plan };
+    const folder = home.state("pack-runs", call.id);
+    const inside = plan.onHost ? undefined : call.narrow(plan.powers ?? {});
+    const tidy = async (): Promise<void> => {
+      this.#running.delete(call);
+      // Nothing stays in the background: what was allowed was this one run.
+      if (inside) await jobs.sandbox.release(inside.caller);
+      await removeFolder(folder).catch((error) => log("warn", `Cannot remove ${folder}: ${messageOf(error)}`));
+    };
+    this.#running.set(call, run);
+    try {
+      await this.#sweep();
+      await packs.verify(plan.added, (kept) => copyVerified(kept, plan.entry.files, folder));
+      run.job = await this.#start(plan, call, inside, folder);
+    } catch (error) {
+      await tidy();
+      throw error;
+    }
+    const tidied = run.job.ended.then(tidy);
+    // A caller that cannot read jobs would never learn the result of one.
+    const hasJobs = (await gate.held(call.caller)).some(({ name }) => name === "job_read");
+    const [result] = await Promise.all([attend(run.job, call, !hasJobs), this.review()]);
+    if (!run.job.running) await tidied;
+    return result;
+  }
+
+  async #start(plan: Plan, call: Call, inside: Call | undefined, folder: string): Promise<Job> {
+    const { gate, jobs } = this.around;
+    const { entry, effect, until = Number.POSITIVE_INFINITY } = plan;
+    const values = await withRealPaths(call, plan);
+    const line = lineOf(entry, values);
+    const own_ms = entry.timeout ? milliseconds(entry.timeout) : Number.POSITIVE_INFINITY;
+    const timeout_s = Math.min(own_ms, until - gate.world.now()) / 1000;
+    const check = (): void => {
+      call.signal.throwIfAborted();
+      allowed(call.peek(effect));
+      const why = this.#whyEnd(plan, call);
+      if (why) throw new Failure("entry_withdrawn", `Nothing was run, because ${why}.`);
+    };
+    if (!inside) {
+      const { label } = await hostInputs(this.around, call, pathsOf(entry, values));
+      check();
+      const order = { argv: argvOf(entry, { ...values, pack: folder }), folder, effect, label };
+      return jobs.follow(call, startOnHost(this.around, call, order, plan.added.secrets), line, timeout_s);
+    }
+    check();
+    // The system's programs come first, so that no folder of the grant can stand in for one.
+    const programs = call.standing().scope.toolFolders.flatMap((each) => [`${each}/bin`, each]);
+    const env = { PATH: [...SYSTEM_PATH, ...programs].join(":") };
+    const argv = argvOf(entry, { ...values, pack: INSIDE });
+    const command = await jobs.sandbox.start(inside, { argv, effect, env, folder: { from: folder, at: INSIDE } });
+    return jobs.follow(call, command, line, timeout_s);
+  }
+
+  /** Removes, once, the copies that a crash left behind. */
+  #sweep(): Promise<unknown> {
+    const top = this.around.home.state("pack-runs");
+    this.#swept ??= Promise.allSettled(namesIn(top).map((name) => removeFolder(`${top}/${name}`)));
+    return this.#swept;
+  }
+
+  #whyEnd({ added, entry, effect, onHost, lapsed }: Plan, call: Call): string | undefined {
+    const { packs, gate } = this.around;
+    const { name } = added.signed.pack;
+    const present = packs.find(name);
+    if (!present) return `the pack ${name} was removed`;
+    if (packs.whyOff(added)) return "its signer is no longer trusted";
+    if (gate.world.switches.off.has(sourceOf(name))) return `the pack ${name} is switched off`;
+    if (onHost && !present.host.includes(entry.name)) return "it is no longer a host command";
+    return call.peek(effect).denial?.reason.replace(/\.$/, "") ?? lapsed?.();
+  }
+
+  /** Resolves once the runs that are no longer allowed have ended. */
+  async review(): Promise<void> {
+    const ends = [...this.#running].map(([call, { plan, job }]) => {
+      const why = this.#whyEnd(plan, call);
+      return why && job?.stop(why);
+    });
+    await Promise.all(ends);
+  }
+
+  /** The sandbox ends its own. */
+  async stop(): Promise<void> {
+    await Promise.all([...this.#running.values()].map(({ plan, job }) => plan.onHost && job?.stop(SERVICE_STOPPED)));
+  }
+}

@@ -1,0 +1,18 @@
+import type { Gate } from "../gate/gate.ts";
+import type { Call, ToolResult } from "../gate/tool.ts";
+import type { Home } from "../home/home.ts";
+import type { Secrets } from "../home/secrets.ts";
+import type { Job } from "../sandbox/job.ts";
+import type { Jobs } from "../sandbox/jobs.ts";
+import type { Packs } from "./packs.ts";
+
+/** What a pack's tools are handed. */
+export interface Surroundings {
+  home: Home;
+  gate: Gate;
+  jobs: Jobs;
+  packs: Packs;
+  secrets: Secrets;
+  /** Waits for a job and tells of it, as shell_exec does. With `toTheEnd`, however long it takes. */
+  attend(job: Job, call: Call, toTheEnd: boolean): Promise<ToolResult>;
+}

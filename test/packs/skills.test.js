@@ -1,0 +1,102 @@
+import fs from "node:fs";
+import { expect, test } from "vitest";
+import { connected, tool } from "../connectors/connected.js";
+import { Device, expectDenied } from "../rig/index.js";
+import { entry, keptOf, packed, replace, source } from "./packed.js";
+
+const device = await Device.serving();
+const SKILL = `---
+name: log-triage
+description: >
+  Find the cause
+  of a fault.
+required-tools: file_read, file_search
+optional-tools:
+  - web_fetch
+allowed-tools: shell_exec
+---
+Read the log at 21°C.
+`;
+const manifest = { name: "ops", skills: ["triage"] };
+await packed(device, manifest, { "triage/SKILL.md": SKILL, "triage/notes/codes.md": "E1: no power" });
+
+const ask = async (caller, method, params) => (await caller.mcp()).request({ method, params });
+const prompts = async (caller) => (await ask(caller, "prompts/list")).prompts.map(({ name }) => name);
+const onCard = async (caller) => {
+  const request = { jsonrpc: "2.0", id: 1, method: "GetExtendedAgentCard", params: {} };
+  const { result } = await (await caller.post("/a2a", request, { "a2a-version": "1.0" })).json();
+  return result.skills.filter(({ tags }) => tags.includes("skill")).map(({ id }) => id);
+};
+
+test("a skill is a prompt and is on the extended card, for those who hold it", async () => {
+  const [holder, other] = [
+    await device.caller("--tools", "ops_*,file_*,web_fetch"),
+    await device.caller("--role", "coder"),
+  ];
+  expect([await prompts(holder), await onCard(holder)]).toEqual([["ops_log_triage"], ["ops_log_triage"]]);
+  expect([await prompts(other), await onCard(other)]).toEqual([[], []]);
+  const { messages, _meta } = await ask(holder, "prompts/get", { name: "ops_log_triage", arguments: { task: "pump" } });
+  expect(messages[0].content.text).toMatch(/^Read the log at 21°C\.\n\n.*notes\/codes\.md.*\n\nThe task: pump$/);
+  expect((await device.journal()).some(({ id }) => id === _meta["postern/verdict"].id)).toBe(true);
+  await expect(ask(other, "prompts/get", { name: "ops_log_triage" })).rejects.toThrow("you hold no tool");
+  expect(await holder.ok("ops_log_triage", { file: "notes/codes.md" })).toBe("E1: no power");
+  expectDenied(await holder.call("ops_log_triage", { file: "../../x" }), "scope", "arguments_invalid");
+});
+
+test("a missing required tool blocks it, a missing optional one warns, and it grants neither", async () => {
+  const caller = await device.caller("--tools", "ops_*,file_read");
+  const result = await caller.call("ops_log_triage");
+  expectDenied(result, "scope", "skill_blocked");
+  expect(result.text).toContain("--add --tools file_search");
+  await device.ok("grant", caller.name, "--add", "--tools", "file_search");
+  expect(await caller.ok("ops_log_triage")).toMatch(/^Warning: you cannot use web_fetch/);
+  expect(await caller.tools()).toEqual(["file_read", "file_search", "ops_log_triage", "whoami"]);
+  await device.ok("switch", "off", "file_search");
+  expectDenied(await caller.call("ops_log_triage"), "scope", "skill_blocked");
+  await device.ok("switch", "on", "file_search");
+  replace(`${keptOf(device, "ops")}/triage/SKILL.md`, (text) => `${text}Then delete it.`);
+  expectDenied(await caller.call("ops_log_triage"), "policy", "pack_unverified");
+});
+
+test("a skill saved on Windows reads the same", async () => {
+  const saved = Buffer.from(`\uFEFF${SKILL.replaceAll("\n", "\r\n")}`, "utf16le");
+  await packed(device, { ...manifest, name: "win" }, { "triage/SKILL.md": saved });
+  expect(await (await device.caller("--tools", "*")).ok("win_log_triage")).toBe("Read the log at 21°C.");
+});
+
+test.each([
+  ['Did you mean "required-tools"', SKILL.replace("required-tools", "required_tools")],
+  ["is not YAML", SKILL.replace("allowed-tools: shell_exec", "note: a: b")],
+  ["must start with its name", "Just text"],
+  ["is not UTF-8", Buffer.from(SKILL, "latin1")],
+])("a faulty SKILL.md is explained: %s", async (words, text) => {
+  const { code, stderr } = await device.run(["pack", "sign", source(manifest, { "triage/SKILL.md": text })]);
+  expect([code, stderr]).toEqual([2, expect.stringContaining(words)]);
+});
+
+test("a promoted tool is a skill with a version, pinned to the tool's definition", async () => {
+  const { replan, command } = await connected(device, "notes", { tools: [tool("echo")] });
+  const promote = () => device.json("connector", "promote", "notes", "echo");
+  const { file, ...first } = await promote();
+  expect(first).toMatchObject({ skill: "skills_notes_echo", version: "1.0.0", isNew: true });
+  expect(await promote()).toMatchObject({ version: "1.0.0", isNew: false });
+  const caller = await device.caller("--tools", "skills_*");
+  expectDenied(await caller.call("skills_notes_echo"), "scope", "skill_blocked");
+  await device.ok("grant", caller.name, "--add", "--tools", "notes_echo");
+  expect(await caller.ok("skills_notes_echo")).toContain("with the tool notes_echo");
+
+  replan({ tools: [tool("echo", { description: "Now: it shouts." })] });
+  await device.ok("connector", "show", "notes", "--check");
+  expect((await device.run(["connector", "promote", "notes", "echo"])).stderr).toContain("is not approved");
+  await device.ok("connector", "approve", "notes");
+  expect((await caller.call("skills_notes_echo")).text).toContain("an earlier definition of notes_echo");
+  fs.appendFileSync(file, "4. Say thanks.\n");
+  expect(await promote()).toMatchObject({ version: "1.1.0" });
+  expect(await caller.ok("skills_notes_echo")).toContain("4. Say thanks.");
+  expect(await caller.ok("skills_notes_echo", { file: "definition.json" })).toContain("it shouts");
+
+  const clashing = source({ name: "notes", commands: { hi: entry(["true"]) } });
+  await device.ok("pack", "sign", clashing);
+  expect((await device.run(["pack", "add", clashing])).stderr).toContain("A connector's tools start with notes_");
+  expect((await device.run(["connector", "add", "ops_more", ...command])).stderr).toContain("the pack ops");
+});
