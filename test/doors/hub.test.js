@@ -1,7 +1,7 @@
 import crypto from "node:crypto";
 import { once } from "node:events";
 import fs from "node:fs";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { WebSocket } from "ws";
 import {
   atEnd,
@@ -15,6 +15,9 @@ import {
   subgrantHolder,
   until,
 } from "../rig/index.js";
+
+// Each test starts several devices, and restarts some.
+vi.setConfig({ testTimeout: 180_000 });
 
 const work = folder({ "notes.txt": "a plain note\n" });
 const CODER = ["--role", "coder", "--write", work];
