@@ -26,6 +26,11 @@ export const withConnectorFlags = (command: Command): Command =>
     .option("--untrusted", "its answers are untrusted content")
     .option("--no-untrusted", "they are not (the default)")
     .option("--risk <list>", "R0 to R3 for all its tools, or TOOL=RISK, where a name may end in *", risks)
+    .option(
+      "--may-ask <list>",
+      "what it may ask of a caller: elicitation, sampling, roots (default: nothing)",
+      commaList,
+    )
     .option("--timeout <time>", "how long a call may stay silent (default: 5m)")
     .option("--idle <time>", "how long it runs on unused (default: 10m)");
 

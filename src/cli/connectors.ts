@@ -4,6 +4,7 @@ import type { OutputOf } from "../operator/actions.ts";
 import type { Reviewed, Summary } from "../operator/connectors.ts";
 import { command, JSON_FLAG, operate, print, show, table } from "./common.ts";
 import { type ConnectorOptions, connectorFlagsOf, thisPrompt, withConnectorFlags } from "./connector-flags.ts";
+import { importCommand } from "./connector-import.ts";
 import { commaList } from "./grant-flags.ts";
 import { promoteCommand } from "./pack-promote.ts";
 
@@ -138,4 +139,5 @@ export function connectorCommands(program: Command): void {
     );
 
   promoteCommand(connector);
+  importCommand(connector);
 }

@@ -48,6 +48,10 @@ function lines(status: Status, unit: string | undefined): string[] {
     ["Peers", list(status.peers)],
     ["Hubs", list(status.hubs.map(({ hub, state }) => `${hub} (${state})`))],
     ["Models", list(status.models)],
+    [
+      "Connectors",
+      list(status.connectors.map(({ name, state, changed }) => `${name} (${changed > 0 ? "changed" : state})`)),
+    ],
     ["Jobs", running && `${running} running`],
     ["Waiting", waiting && `${waiting} for approval: postern approvals`],
     ["Off", list(status.off)],

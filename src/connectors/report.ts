@@ -92,6 +92,7 @@ export function settingsLines(settings: Settings): string[] {
       ...Object.entries(env).map((pair) => pair.join("=")),
       ...Object.entries(secrets).map(([key, name]) => `${key}=[secret ${name}]`),
     ].join(", "),
+    "may ask": settings.mayAsk.join(", "),
     label: showLabel(labelOf(settings)) + (untrusted ? "; untrusted" : ""),
   };
   return Object.entries(rows).flatMap(([key, value]) => (value ? oneLine(`  ${key.padEnd(9)} ${value}`) : []));

@@ -14,6 +14,7 @@ import {
   showLabel,
   taints,
 } from "../trust/labels.ts";
+import { QUESTIONS } from "../trust/round.ts";
 
 const paths = z.array(z.string()).default([]);
 
@@ -33,6 +34,8 @@ export const settingsSchema = z.strictObject({
   untrusted: z.boolean().default(false),
   /** By tool name, which may end in `*` and leave out the connector's prefix. */
   risk: z.record(z.string(), z.enum(RISKS)).default({}),
+  /** The kinds of question that it may put to a caller. */
+  mayAsk: z.array(z.enum(QUESTIONS)).default([]),
   timeout: duration.default("5m"),
   idle: duration.default("10m"),
 });

@@ -4,10 +4,11 @@ import * as z from "zod";
 import { defineTool, type Tool, type ToolResult, text } from "../gate/tool.ts";
 import type { Effect, Risk } from "../trust/effects.ts";
 import { sourceOf } from "./acting.ts";
-import { argumentsFitting } from "./arguments.ts";
+import { type Arguments, argumentsFitting } from "./arguments.ts";
 import type { Connector } from "./connector.ts";
 import { forward, readingOf, type Send, whyOff } from "./forward.ts";
 import type { Definition, Pin } from "./pins.ts";
+import { inRound, withRound } from "./questions.ts";
 import { labelOf, reaches, riskOf } from "./settings.ts";
 import type { Surroundings } from "./surroundings.ts";
 
@@ -56,6 +57,8 @@ export function toolOf(around: Surroundings, connector: Connector, pin: Pin): To
     unavailable: () => off,
     effects: () => effects,
   };
+  const asking = (input: z.ZodType<Arguments>) =>
+    settings.mayAsk.length > 0 ? { asks: true, input: withRound(input) } : { input };
   const through =
     <Input>(send: (args: Input, ...rest: Parameters<Send>) => ReturnType<Send>): Tool<Input>["run"] =>
     (args, call) =>
@@ -69,9 +72,14 @@ export function toolOf(around: Surroundings, connector: Connector, pin: Pin): To
       return defineTool({
         ...common,
         pinned: { title: tool.title, inputSchema: tool.inputSchema, outputSchema: portableOutput(tool) },
-        input: argumentsFitting(tool.inputSchema),
-        run: through(async (args, client, options) =>
-          passedOn(await client.callTool({ name: tool.name, arguments: args }, { ...options, toolDefinition })),
+        ...asking(argumentsFitting(tool.inputSchema)),
+        run: through((args, client, options) =>
+          inRound(
+            settings,
+            args,
+            (params, how) => client.callTool({ name: tool.name, ...params }, { ...options, ...how, toolDefinition }),
+            passedOn,
+          ),
         ),
       });
     }
@@ -81,11 +89,15 @@ export function toolOf(around: Surroundings, connector: Connector, pin: Pin): To
       return defineTool({
         ...common,
         prompt: { title, arguments: named, original: name },
-        input: z.strictObject(Object.fromEntries(shape)) as z.ZodType<Record<string, string>>,
-        run: through(async (args, client, options) => {
-          const { description, messages } = await client.getPrompt({ name, arguments: args }, options);
-          return structured({ description, messages });
-        }),
+        ...asking(z.strictObject(Object.fromEntries(shape))),
+        run: through((args, client, options) =>
+          inRound(
+            settings,
+            args,
+            (params, how) => client.getPrompt({ name, ...(params as object) }, { ...options, ...how }),
+            ({ description, messages }) => structured({ description, messages }),
+          ),
+        ),
       });
     }
     case "completions":

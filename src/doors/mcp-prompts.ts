@@ -11,6 +11,7 @@ import type { Gate } from "../gate/gate.ts";
 import { type ToolResult, textOf } from "../gate/tool.ts";
 import type { Caller } from "../trust/scope.ts";
 import { clip } from "../trust/text.ts";
+import { argumentsOf, questionsIn } from "./mcp-rounds.ts";
 
 /** A call for a request whose result cannot say that it failed. */
 export async function callOrThrow(
@@ -19,9 +20,11 @@ export async function callOrThrow(
   context: ServerContext,
   tool: string,
   args: unknown,
+  about?: object,
 ): Promise<ToolResult> {
   const { result } = await gate.call(caller, tool, args, { signal: context.mcpReq.signal });
-  if (result.isError) throw new ProtocolError(ProtocolErrorCode.InvalidParams, textOf(result), result._meta);
+  if (result.isError && !result.fault)
+    throw new ProtocolError(ProtocolErrorCode.InvalidParams, textOf(result), { ...result._meta, ...about });
   return result;
 }
 
@@ -37,8 +40,8 @@ export function servePrompts(server: Server, gate: Gate, callerOf: (context: Ser
     // Whatever the caller does not hold is the gate's to deny, so that the answer never tells what exists.
     if ((await gate.held(caller)).some(({ name, prompt }) => name === params.name && !prompt))
       throw new ProtocolError(ProtocolErrorCode.InvalidParams, `${clip(params.name, 64)} is a tool, not a prompt.`);
-    const { structuredContent, _meta } = await callOrThrow(gate, caller, context, params.name, params.arguments);
-    return { ...(structuredContent as GetPromptResult), _meta };
+    const result = await callOrThrow(gate, caller, context, params.name, argumentsOf(gate, params, context));
+    return questionsIn(result) ?? { ...(result.structuredContent as GetPromptResult), _meta: result._meta };
   });
 
   server.setRequestHandler("completion/complete", async ({ params: { ref, argument, context: given } }, context) => {

@@ -60,13 +60,8 @@ export function serveResources(server: Server, gate: Gate, callerOf: (context: S
           : "No connector of yours has this URI, and a file's is file:// and then an absolute path.";
       throw new ProtocolError(ProtocolErrorCode.InvalidParams, why, { uri });
     }
-    const { content, _meta } = await callOrThrow(
-      gate,
-      caller,
-      context,
-      names[0] ?? "file_resource",
-      names[0] ? { uri } : { path },
-    );
+    const [tool, args] = names[0] ? [names[0], { uri }] : ["file_resource", { path }];
+    const { content, _meta } = await callOrThrow(gate, caller, context, tool, args, { uri });
     const contents = content.flatMap((part) => (part.type === "resource" ? [part.resource] : []));
     return { contents: names[0] ? contents : contents.map((resource) => ({ ...resource, uri })), _meta };
   });

@@ -7,6 +7,7 @@ import type { Caller } from "../trust/scope.ts";
 import { VERSION } from "../trust/version.ts";
 import { servePrompts } from "./mcp-prompts.ts";
 import { serveResources } from "./mcp-resources.ts";
+import { argumentsOf, questionsIn } from "./mcp-rounds.ts";
 
 /** One request's caller. The SDK carries it from the door to the handler as `authInfo.extra`. */
 export type Exchange = { caller: Caller };
@@ -49,8 +50,13 @@ export function mcpServer(gate: Gate, instructions?: string, listChanged?: true)
     return { tools: advertised(held).map(definitionOf) };
   });
   server.setRequestHandler("tools/call", async ({ params }, context) => {
-    const { result } = await gate.call(exchangeOf(context).caller, params.name, params.arguments, optionsOf(context));
-    return result;
+    const { result } = await gate.call(
+      exchangeOf(context).caller,
+      params.name,
+      argumentsOf(gate, params, context),
+      optionsOf(context),
+    );
+    return questionsIn(result) ?? result;
   });
   serveResources(server, gate, (context) => exchangeOf(context).caller);
   servePrompts(server, gate, (context) => exchangeOf(context).caller);

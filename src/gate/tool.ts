@@ -1,12 +1,22 @@
 // The contract between the gate and a tool.
-import type { CallToolResult, Tool as McpTool, Prompt, ResourceTemplateType } from "@modelcontextprotocol/server";
+import type {
+  CallToolResult,
+  InputRequiredResult,
+  Tool as McpTool,
+  Prompt,
+  ResourceTemplateType,
+} from "@modelcontextprotocol/server";
 import type * as z from "zod";
 import type { Acting, Effect, Layer, Risk, Standing } from "../trust/effects.ts";
 import type { Powers } from "../trust/grant.ts";
 import type { Label } from "../trust/labels.ts";
 import type { Caller } from "../trust/scope.ts";
 
-export type ToolResult = Pick<CallToolResult, "content" | "isError" | "structuredContent" | "_meta">;
+export type ToolResult = Pick<CallToolResult, "content" | "isError" | "structuredContent" | "_meta"> & {
+  /** Only in answer to a round: what the tool needs to know first, or MCP's error for why the round cannot go on. */
+  questions?: Pick<InputRequiredResult, "inputRequests" | "requestState">;
+  fault?: { code: number; data?: unknown };
+};
 
 export interface Verdict {
   id: string;
@@ -77,6 +87,8 @@ export interface Tool<Input = unknown> {
   prompt?: Pick<Prompt, "title" | "arguments"> & { original?: string };
   /** It reads the MCP resource in `{uri}`, and without one lists them as links. */
   resources?: { listed: string[]; templates: ResourceTemplateType[] };
+  /** It may come back with questions, and takes a round among its arguments. */
+  asks?: boolean;
   /** It completes arguments for the prompts and templates of its source. */
   completes?: boolean;
   /** Why the tool cannot work on this machine, with the remedy. Such a tool is not offered. */

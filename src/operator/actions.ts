@@ -2,6 +2,7 @@
 import { usage } from "../trust/errors.ts";
 import * as approvals from "./approvals.ts";
 import * as ask from "./ask.ts";
+import * as connectorImport from "./connector-import.ts";
 import * as connectors from "./connectors.ts";
 import * as doctor from "./doctor.ts";
 import * as editors from "./editors.ts";
@@ -29,6 +30,7 @@ const ACTIONS = {
   ...packs.actions,
   ...promote.actions,
   ...engagements.actions,
+  ...connectorImport.actions,
   ...explain.actions,
   ...doctor.actions,
   ...status.actions,

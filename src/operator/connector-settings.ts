@@ -16,7 +16,7 @@ import type { Parts } from "./parts.ts";
 
 export type ConnectorFlags = z.input<typeof settingsSchema> & { template?: string };
 
-export const LONGEST_CONNECTOR_NAME = 20;
+const LONGEST_CONNECTOR_NAME = 20;
 /** A timer cannot be set for much longer. */
 const LONGEST_TIMEOUT = "7d";
 
@@ -24,15 +24,16 @@ const LONGEST_TIMEOUT = "7d";
 export const RESERVED =
   /^(approval|coding|connector|file|grant|host|job|model|pack|peer|security|shell|skill|task|tool|web)(_|$)/;
 
+/** The nearest name that a connector may have. */
+export function nameLike(given: string): string {
+  const name = portable(given).replace(/^[^a-z]+/, "") || "server";
+  return (RESERVED.test(name) ? `mcp_${name}` : name).slice(0, LONGEST_CONNECTOR_NAME).replace(/_$/, "");
+}
+
 /** Refuses a name under which `NAME_*` would grant anything but this connector's tools, or the other way round. */
 export function checkNewName({ connectors, gate, packs }: Parts, name: string): void {
   if (!/^[a-z]/.test(name) || portable(name) !== name || name.length > LONGEST_CONNECTOR_NAME) {
-    const like =
-      portable(name)
-        .replace(/^[^a-z]+/, "")
-        .slice(0, LONGEST_CONNECTOR_NAME)
-        .replace(/_$/, "") || "notes";
-    const rule = `up to ${LONGEST_CONNECTOR_NAME} lower-case letters, digits and "_", such as ${like}`;
+    const rule = `up to ${LONGEST_CONNECTOR_NAME} lower-case letters, digits and "_", such as ${nameLike(name)}`;
     throw usage(`"${name}" cannot name a connector, whose name starts each of its tools' names. Use ${rule}.`);
   }
   const others = [...connectors.all().map((connector) => connector.name), ...connectors.damaged.keys()];
@@ -64,7 +65,9 @@ export function settingsOf(
   const { data: settings, error } = settingsSchema.safeParse(merged, { reportInput: true });
   if (error) {
     const { path = [], input, message } = error.issues[0] ?? {};
-    throw usage(`--${String(path[0] ?? "")} ${path[0] === "url" ? "" : JSON.stringify(input)}: ${message}.`);
+    throw usage(
+      `--${String(path[0]).replace(/[A-Z]/, "-$&").toLowerCase()} ${path[0] === "url" ? "" : JSON.stringify(input)}: ${message}.`,
+    );
   }
   for (const key of ["read", "write", "toolFolders"] as const)
     settings[key] = [

@@ -6,6 +6,7 @@ import type { Powers } from "../trust/grant.ts";
 import { allCallers } from "./callers.ts";
 import * as access from "./doctor-access.ts";
 import { type Check, type Examined, type Finding, fault } from "./doctor-check.ts";
+import { connectors } from "./doctor-connectors.ts";
 import * as own from "./doctor-home.ts";
 import { units } from "./doctor-host.ts";
 import * as machine from "./doctor-machine.ts";
@@ -28,6 +29,7 @@ const CHECKS: Record<string, Check> = {
   peer: reach.peers,
   hub: reach.hubs,
   model: reach.models,
+  connector: connectors,
 };
 
 export interface Diagnosis extends Finding {

@@ -1,5 +1,6 @@
 import { hasAddress } from "../trust/route.ts";
 import { VERSION } from "../trust/version.ts";
+import { connectorSummaries } from "./connectors.ts";
 import type { Parts } from "./parts.ts";
 import { actions as roster } from "./roster.ts";
 
@@ -22,6 +23,11 @@ export const actions = {
       peers: pins.all().flatMap((peer) => (hasAddress(peer) ? peer.name : [])),
       hubs: parts.network?.links() ?? [],
       models: Object.keys(config.current.models),
+      connectors: connectorSummaries(parts).map(({ name, health, counts }) => ({
+        name,
+        state: health.state,
+        ...counts,
+      })),
       waiting: gate.approvals.waiting().length,
       running: jobs.all().filter(({ record }) => record.state === "running").length,
       off,

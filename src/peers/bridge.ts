@@ -1,6 +1,12 @@
 // Speaks MCP to an editor on stdio, in either protocol era, and forwards each request to a peer with a signature.
 import type { RequestOptions } from "@modelcontextprotocol/client";
-import { type CallToolResult, Server, type ServerContext, type Tool } from "@modelcontextprotocol/server";
+import {
+  type CallToolResult,
+  CLIENT_CAPABILITIES_META_KEY,
+  Server,
+  type ServerContext,
+  type Tool,
+} from "@modelcontextprotocol/server";
 import { serveStdio } from "@modelcontextprotocol/server/stdio";
 import { messageOf } from "../trust/errors.ts";
 import { VERSION } from "../trust/version.ts";
@@ -38,6 +44,14 @@ function optionsOf({ mcpReq: { signal, notify, _meta } }: ServerContext): Reques
   };
 }
 
+/** What the editor can answer and has answered, for a connector that may ask. The SDK plays the rounds for an old editor. */
+function roundOf(server: Server, { mcpReq }: ServerContext): object {
+  const key = CLIENT_CAPABILITIES_META_KEY;
+  const { elicitation, sampling, roots } = Object(mcpReq.envelope)[key] ?? server.getClientCapabilities() ?? {};
+  const { inputResponses, requestState } = mcpReq;
+  return { inputResponses, requestState: requestState(), _meta: { [key]: { elicitation, sampling, roots } } };
+}
+
 function serveTools(server: Server, upstream: Upstream, own: OwnTool[]): void {
   server.setRequestHandler("tools/list", async () => {
     await upstream.refresh();
@@ -48,17 +62,17 @@ function serveTools(server: Server, upstream: Upstream, own: OwnTool[]): void {
   server.setRequestHandler("tools/call", async ({ params }, context) => {
     const options = optionsOf(context);
     const caller =
-      (given: RequestOptions): CallPeer =>
+      (given: RequestOptions, round?: object): CallPeer =>
       (name, args) =>
         upstream.send(
-          (client, how) => client.request({ method: "tools/call", params: { name, arguments: args } }, how),
+          (client, how) => client.request({ method: "tools/call", params: { name, arguments: args, ...round } }, how),
           given,
         );
     const tool = own.find(({ definition }) => definition.name === params.name);
     try {
       return await (tool
         ? tool.run(params.arguments, caller({ signal: options.signal }), options)
-        : caller(options)(params.name, params.arguments));
+        : caller({ ...options, allowInputRequired: true }, roundOf(server, context))(params.name, params.arguments));
     } catch (error) {
       return { isError: true, content: [{ type: "text", text: messageOf(error) }] };
     }

@@ -54,7 +54,7 @@ function write(file: string, text: string): void {
 /** Whether an entry runs `postern mcp`, however it was written. */
 export function runsBridge(entry: unknown): boolean {
   const { command, args } = Object(entry) as Entry;
-  const words = [command, args].flat().map(String);
+  const words = [command, args].flat().filter((word) => typeof word === "string");
   const at = words.indexOf("mcp");
   return at > 0 && words.slice(0, at).some((word) => /postern[^\\/]*$/.test(word) || word === process.argv[1]);
 }

@@ -1,6 +1,7 @@
 // Puts the scripted server behind a device, by command or by URL.
 import fs from "node:fs";
 import { fileURLToPath } from "node:url";
+import { buildSync } from "esbuild";
 import { folder, server } from "../rig/index.js";
 import { answer } from "./servers/scripted.mjs";
 
@@ -58,3 +59,10 @@ export const processesWith = (mark) =>
         return [];
       }
     });
+
+/** The fixtures' server as one file, so that its sandbox needs none of this project. */
+export function fixturesCommand() {
+  const outfile = `${folder()}/fixtures.mjs`;
+  buildSync({ entryPoints: [beside("servers/fixtures.mjs")], outfile, bundle: true, platform: "node", format: "esm" });
+  return ["--", "node", outfile];
+}
