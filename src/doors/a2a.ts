@@ -1,6 +1,7 @@
 // A2A over JSON-RPC, in versions 1.0 and 0.3.
 import { AgentCard } from "@a2a-js/sdk";
 import { LegacyJsonRpcTransportHandler } from "@a2a-js/sdk/compat/v0_3/server";
+import { ContentTypeNotSupportedError } from "@a2a-js/sdk/errors";
 import { JsonRpcTransportHandler, ServerCallContext, validateVersion } from "@a2a-js/sdk/server";
 import { inputSchemaOf } from "../gate/catalog.ts";
 import type { Parts } from "../operator/parts.ts";
@@ -59,6 +60,9 @@ export function a2aDoor(parts: Parts, card: (skills?: Skill[]) => object): Door 
           ? LegacyJsonRpcTransportHandler.mapToLegacyJSONRPCError(error)
           : JsonRpcTransportHandler.mapToJSONRPCError(error),
       );
+    if (!/^application\/(a2a\+)?json\b/i.test(request.headers.get("content-type") ?? "")) {
+      return Response.json(answerTo(new ContentTypeNotSupportedError("Content-Type must be application/json.")));
+    }
     try {
       body = Object(json());
     } catch (error) {

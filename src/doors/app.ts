@@ -38,7 +38,8 @@ export function createApp(parts: Parts, openHub: () => Promise<Hub>): Hono {
     return signed.card;
   };
 
-  const app = new Hono();
+  // Some clients put a slash after the address that the card gives.
+  const app = new Hono({ strict: false });
   app.use(async (c, next) => {
     await next();
     if (!c.res.headers.has("postern-epoch")) c.res.headers.set("postern-epoch", freshness.epoch);
