@@ -1,0 +1,33 @@
+// npm run bench [-- [--quick] PART…] prints the table of docs/performance.md.
+import os from "node:os";
+import { parseArgs } from "node:util";
+import { installLocked } from "../scripts/locked.mjs";
+import { needPrograms } from "../scripts/programs.mjs";
+
+installLocked("bench");
+needPrograms({ bwrap: "bubblewrap", socat: "socat", rg: "ripgrep" });
+
+const PARTS = {
+  ...(await import("./calls.mjs")),
+  ...(await import("./tools.mjs")),
+  ...(await import("./size.mjs")),
+  ...(await import("./growth.mjs")),
+};
+
+const { values, positionals } = parseArgs({ options: { quick: { type: "boolean" } }, allowPositionals: true });
+const unknown = positionals.find((name) => !PARTS[name]);
+if (unknown) {
+  console.error(`There is no part ${unknown}. There are: ${Object.keys(PARTS).join(", ")}.`);
+  process.exit(2);
+}
+
+const row = (cells) => console.log(`| ${cells.join(" | ")} |`);
+console.log(
+  `${os.availableParallelism()} cores of ${os.cpus()[0].model}, Node ${process.version}, load ${os.loadavg()[0]}\n`,
+);
+row(["Measure", "postern", "Beside", "Ratio (range)", "Target"]);
+row(Array(5).fill("---"));
+for (const name of positionals.length > 0 ? positionals : Object.keys(PARTS)) {
+  for (const cells of await PARTS[name](values.quick ? { rounds: 3, scale: 0.1 } : { rounds: 7, scale: 1 })) row(cells);
+}
+process.exit(0);

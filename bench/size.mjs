@@ -1,0 +1,46 @@
+// Memory, and the bundle.
+import { once } from "node:events";
+import fs from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
+import WebSocket from "ws";
+import { Load, NEW, smallFile } from "./mcp-load.mjs";
+import { bounded, compared, mebibytesOf } from "./measure.mjs";
+import { BUNDLE, node, Postern } from "./servers.mjs";
+
+export async function memory({ scale }) {
+  const { work, args, expected } = smallFile();
+  const bare = node("-e", "setInterval(() => {}, 1e6)");
+  const postern = await (await Postern.create({}, "--role", "coder", "--write", work)).start();
+  await new Load(postern, NEW, "file_read", args, expected).warm(30_000 * scale);
+  const peak = mebibytesOf(postern.child.pid, "VmHWM");
+  await sleep(60_000);
+  const [idle, theirs] = [mebibytesOf(postern.child.pid), [mebibytesOf(bare.pid)]];
+  bare.kill();
+  await postern.stop();
+  return [
+    compared("Peak memory under load, beside bare Node", "MiB", [peak], theirs, { atMost: 3 }),
+    compared("Memory 60 s after the last call", "MiB", [idle], theirs, { atMost: 1.9 }),
+  ];
+}
+
+export async function hub({ scale }) {
+  const postern = await (await Postern.create({}, "--role", "reader")).start();
+  const links = [];
+  for (const key of await postern.addPeers(1000 * scale, { role: "carried" })) {
+    const client = postern.client(key);
+    const { token } = JSON.parse((await client.post("/hub/link", "")).text);
+    client.agent.destroy();
+    const link = new WebSocket(`${postern.url}/hub/socket`, { headers: { authorization: `Bearer ${token}` } });
+    await once(link, "open");
+    link.send(JSON.stringify({ tickets: [key.jwk.kid] }));
+    links.push(link);
+  }
+  // Long enough for a round of keep-alives.
+  await sleep(25_000 * scale);
+  const [open, used] = [links.filter((link) => link.readyState === link.OPEN).length, mebibytesOf(postern.child.pid)];
+  for (const link of links) link.terminate();
+  await postern.stop();
+  return [bounded(`A hub with ${open} idle links`, "MiB", used, 250)];
+}
+
+export const bundle = () => [bounded("The bundle", "MB", fs.statSync(BUNDLE).size / 1e6, 2.5)];
