@@ -4,8 +4,11 @@ import fs from "node:fs";
 import https from "node:https";
 import net from "node:net";
 import tls from "node:tls";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { atEnd, Device, folder, fresh, invitationOf, joined, peerFile, relayTo, server, until } from "../rig/index.js";
+
+// Each test starts several devices.
+vi.setConfig({ testTimeout: 180_000 });
 
 const work = folder({ "notes.txt": "a plain note\n" });
 const READER = ["--role", "reader", "--read", work];
