@@ -86,7 +86,7 @@ export async function openNetwork(parts: Parts, flags: Partial<Listen>): Promise
     listener.close();
     for (const link of links.values()) link.stop();
     await servers.closeHub();
-    for (const deadline = performance.now() + drainMs; servers.busy > 0 && performance.now() < deadline; ) {
+    for (const deadline = performance.now() + drainMs; servers.connections.busy > 0 && performance.now() < deadline; ) {
       for (const server of servers.all) server.closeIdleConnections();
       await sleep(20);
     }

@@ -6,11 +6,12 @@ import type { Parts } from "../operator/parts.ts";
 import { codeOf } from "../trust/errors.ts";
 import { Admission, type Door } from "./admit.ts";
 import { HOW_TO_GET_IN, type Skill, signedCard } from "./card.ts";
+import type { Connections } from "./connections.ts";
 import { Freshness } from "./freshness.ts";
 import type { Hub } from "./hub.ts";
 import { chatDoor, modelsDoor } from "./openai.ts";
 import { pairingRoutes } from "./pairing.ts";
-import { ownHostOnly, smallBodyOnly } from "./perimeter.ts";
+import { ownHostOnly, smallLengthOnly, tooLarge } from "./perimeter.ts";
 import { HUB_OFFLINE, problem } from "./problem.ts";
 
 /** A door whose SDK is loaded by the first request, so that a device pays only for those that it uses. */
@@ -22,10 +23,10 @@ function onFirstUse(open: () => Promise<Door>): Door {
   };
 }
 
-export function createApp(parts: Parts, openHub: () => Promise<Hub>): Hono {
+export function createApp(parts: Parts, connections: Connections, openHub: () => Promise<Hub>): Hono {
   const { config, identity } = parts;
   const freshness = new Freshness();
-  const admission = new Admission(parts, freshness);
+  const admission = new Admission(parts, freshness, connections);
 
   let signed: { of: string; card: object } | undefined;
   const card = (skills?: Skill[]): object => {
@@ -46,7 +47,7 @@ export function createApp(parts: Parts, openHub: () => Promise<Hub>): Hono {
   });
   app.use(
     ownHostOnly(() => config.current.publicUrl),
-    smallBodyOnly,
+    smallLengthOnly,
   );
 
   app.get("/", (c) =>
@@ -78,6 +79,7 @@ export function createApp(parts: Parts, openHub: () => Promise<Hub>): Hono {
   for (const guarded of ["/a2a", "/v1/*"]) app.all(guarded, admission.guard(notFound));
   app.notFound(notFound);
   app.onError((error) => {
+    if (codeOf(error) === "body_too_large") return tooLarge();
     if (codeOf(error) !== "ECONNRESET") log("error", `A request failed: ${error.stack}`);
     return problem(500, "internal", "The device failed to answer. Its log has the cause.");
   });

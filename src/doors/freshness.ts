@@ -36,6 +36,8 @@ interface Epoch {
 
 const newEpoch = (): Epoch => ({ token: randomToken(12), nonces: new Map() });
 
+type Age = "fresh" | "epoch_stale" | "replayed" | "full";
+
 export class Freshness {
   /** The current epoch and the one before, which are accepted, and one more whose nonces are still remembered. */
   #epochs: [Epoch, ...Epoch[]] = [newEpoch()];
@@ -62,13 +64,14 @@ export class Freshness {
   }
 
   /** Spends the nonce only when it returns `fresh`. `root` is the pinned key whose share it counts against. */
-  spend(root: string, epoch: string, nonce: string): "fresh" | "epoch_stale" | "replayed" | "full" {
+  spend(root: string, epoch: string, nonce: string, { dryRun = false } = {}): Age {
     if (epoch !== this.epoch && epoch !== this.#epochs[1]?.token) return "epoch_stale";
     const print = 1 + Number.parseInt(crypto.hash("sha256", this.#salt + nonce).slice(0, 12), 16);
     if (this.#epochs.some(({ nonces }) => nonces.get(root)?.has(print))) return "replayed";
     const { nonces } = this.#epochs[0];
     const spent = nonces.get(root) ?? new Fingerprints();
     if (spent.size >= this.share) return "full";
+    if (dryRun) return "fresh";
     spent.add(print);
     nonces.set(root, spent);
     return "fresh";

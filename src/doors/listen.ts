@@ -77,6 +77,7 @@ export class Listener {
 
   /** Loopback may still speak plain HTTP, so that turning TLS on locks out no local editor and no ssh tunnel. */
   #accept(socket: net.Socket): void {
+    this.servers.connections.accept(socket);
     const secure = this.#secure;
     const plain = (): void =>
       void this.servers.plain.emit("connection", Object.assign(socket, { allowHalfOpen: true }));

@@ -91,7 +91,9 @@ export function mcpDoor(parts: Parts): Door {
       return rpcError(400, -32600, `A batch holds at most ${MOST_IN_A_BATCH} messages.`);
     // Progress would turn one answer into a stream.
     for (const { params } of messages) delete params?._meta?.progressToken;
-    const responses = await Promise.all(messages.map((message) => legacy(admitted, message)));
+    // In turn, so that one request is one call under way and a key's share bounds its calls too.
+    const responses: Response[] = [];
+    for (const message of messages) responses.push(await legacy(admitted, message));
     const answers = await Promise.all(
       responses.filter(({ status }) => status !== 202).map((response) => response.json()),
     );

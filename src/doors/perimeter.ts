@@ -3,6 +3,7 @@ import type { MiddlewareHandler } from "hono";
 import { bodyLimit } from "hono/body-limit";
 import { isLoopback } from "../trust/hosts.ts";
 import { LIMITS } from "../trust/limits.ts";
+import { TOO_LARGE } from "./body.ts";
 import { problem } from "./problem.ts";
 
 const hostnameOf = (url: string): string | undefined => (URL.canParse(url) ? new URL(url).hostname : undefined);
@@ -29,13 +30,14 @@ export function ownHostOnly(publicUrl: () => string | undefined): MiddlewareHand
   };
 }
 
-const tooLarge = (): Response =>
-  problem(413, "body_too_large", `The body is over ${LIMITS.bodyBytes >> 20} MiB. Send less at a time.`);
+export const tooLarge = (): Response => problem(413, "body_too_large", TOO_LARGE);
 
 const limitChunked = bodyLimit({ maxSize: LIMITS.bodyBytes, onError: tooLarge });
 
-/** A declared length is judged without touching the body, which keeps the server's fast path. */
-export const smallBodyOnly: MiddlewareHandler = async (c, next) => {
-  if (c.req.header("transfer-encoding")) return limitChunked(c, next);
-  return Number(c.req.header("content-length")) > LIMITS.bodyBytes ? tooLarge() : next();
-};
+/** Judges without touching the body, which keeps the server's fast path. Whatever reads a chunked one counts it. */
+export const smallLengthOnly: MiddlewareHandler = async (c, next) =>
+  Number(c.req.header("content-length")) > LIMITS.bodyBytes ? tooLarge() : next();
+
+/** Holds a chunked body in memory, so it is only for a client that is already known. */
+export const smallBodyOnly: MiddlewareHandler = (c, next) =>
+  (c.req.header("transfer-encoding") ? limitChunked : smallLengthOnly)(c, next);

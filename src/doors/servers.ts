@@ -10,6 +10,7 @@ import { expandTilde } from "../home/home.ts";
 import type { Parts } from "../operator/parts.ts";
 import { messageOf, usage } from "../trust/errors.ts";
 import { createApp } from "./app.ts";
+import { Connections } from "./connections.ts";
 import type { Hub } from "./hub.ts";
 
 /** A client that is slow to say what it wants is not waited for. */
@@ -25,20 +26,15 @@ export type Tls = NonNullable<Config["listen"]["tls"]>;
 
 export class Servers {
   readonly plain: http.Server;
-  /** How many requests are being answered. */
-  busy = 0;
+  readonly connections = new Connections();
   readonly #answer: http.RequestListener;
   readonly #secure: { pinned?: https.Server; own?: https.Server } = {};
   #hub: Promise<Hub> | undefined;
   #onUpgrade: Hub["upgrade"] | undefined;
 
   constructor(private readonly parts: Parts) {
-    const answer = getRequestListener(createApp(parts, () => this.#openHub()).fetch);
-    const done = (): void => void this.busy--;
-    this.#answer = (request, response) => {
-      this.busy++;
-      answer(request, response.on("close", done));
-    };
+    const answer = getRequestListener(createApp(parts, this.connections, () => this.#openHub()).fetch);
+    this.#answer = (request, response) => this.connections.serve(request, response, () => answer(request, response));
     this.plain = this.#start(http.createServer(TIMEOUTS, this.#answer));
   }
 
@@ -82,7 +78,10 @@ export class Servers {
   #openHub(): Promise<Hub> {
     this.#hub ??= import("./hub.ts").then(({ Hub }) => {
       const hub = new Hub(this.parts);
-      this.#onUpgrade = hub.upgrade.bind(hub);
+      this.#onUpgrade = (request, socket, head) => {
+        this.connections.forget(socket);
+        hub.upgrade(request, socket, head);
+      };
       for (const server of this.all) server.on("upgrade", this.#onUpgrade);
       return hub;
     });

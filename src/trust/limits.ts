@@ -12,6 +12,9 @@ export const LIMITS = {
   resignMs: 30_000,
   /** Messages that one pinned key, with its sub-grants, may send in one epoch. */
   noncesPerEpoch: 500_000,
+  /** What one pinned key may have under way: requests, and the bytes of their bodies and unread answers. */
+  requestsForAKey: 256,
+  bytesForAKey: 64 * MIB,
   subgrantDepth: 4,
   /** A join, or a list of successions. */
   pairingBytes: 16 * KIB,

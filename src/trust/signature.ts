@@ -112,8 +112,9 @@ export function verifyClaim({ base, signature }: Pick<Claim, "base" | "signature
   }
 }
 
-export function verifyDigest(headers: Fields, body: Uint8Array): void {
-  const expected = contentDigest(body);
+/** Takes the body, or its `contentDigest`. */
+export function verifyDigest(headers: Fields, body: Uint8Array | string): void {
+  const expected = typeof body === "string" ? body : contentDigest(body);
   if (headers["content-digest"] === expected) return;
   const sent = dictionary(headers, "content-digest").get("sha-256")?.[0];
   if (!(sent instanceof ArrayBuffer) || `sha-256=:${Buffer.from(sent).toString("base64")}:` !== expected) {

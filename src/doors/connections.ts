@@ -1,0 +1,83 @@
+// Shares the port among its clients, so that none can keep another out.
+import type { IncomingMessage, ServerResponse } from "node:http";
+import type { Socket } from "node:net";
+import type { Duplex } from "node:stream";
+import { Crowd } from "./crowd.ts";
+
+/** Connections on which no request has been let in yet, shared by address. */
+const MOST_STRANGERS = 1024;
+/** The others, shared by key. */
+const MOST_KNOWN = 1024;
+/** Requests sent on one connection ahead of their answers. */
+const MOST_PIPELINED = 32;
+/** How many strangers' requests are looked at before the known connections have their turn again. */
+const STRANGERS_A_TURN = 4;
+
+/** The connection that was accepted, also where TLS lies over it. */
+const beneath = (socket: Duplex): Duplex => (socket as { _parent?: Duplex })._parent ?? socket;
+
+export class Connections {
+  /** How many requests are being answered. */
+  busy = 0;
+  readonly #unanswered = new WeakMap<Duplex, number>();
+  readonly #strangers = new Crowd<Duplex>(MOST_STRANGERS);
+  readonly #known = new Crowd<Duplex>(MOST_KNOWN, (socket) => Boolean(this.#unanswered.get(socket)));
+  /** A stranger's request that waits for its turn. */
+  readonly #waiting = new Map<Duplex, () => void>();
+  #turn: NodeJS.Immediate | undefined;
+
+  accept(socket: Socket): void {
+    socket.once("close", () => this.forget(socket));
+    this.#strangers.add(socket, socket.remoteAddress ?? "")?.destroy();
+  }
+
+  /** A request of this pinned key was let in on the connection. */
+  vouch(socket: Duplex, root: string): void {
+    const accepted = beneath(socket);
+    if (!this.#strangers.has(accepted) && !this.#known.has(accepted)) return;
+    this.#strangers.delete(accepted);
+    this.#known.add(accepted, root)?.destroy();
+  }
+
+  /** For a connection that has ended, or that the hub has taken and counts itself. */
+  forget(socket: Duplex): void {
+    for (const table of [this.#strangers, this.#known, this.#waiting]) table.delete(beneath(socket));
+  }
+
+  /** Calls `answer` when it is the request's turn: one at a time on each connection, and known connections first. */
+  serve(request: IncomingMessage, response: ServerResponse, answer: () => void): void {
+    const socket = beneath(request.socket);
+    const count = (change: number): number => {
+      const unanswered = (this.#unanswered.get(socket) ?? 0) + change;
+      this.#unanswered.set(socket, unanswered);
+      return unanswered;
+    };
+    if (count(1) > MOST_PIPELINED) return void request.socket.destroy();
+    const start = (): void => {
+      if (request.socket.destroyed) return;
+      this.busy++;
+      response.once("close", () => {
+        this.busy--;
+        count(-1);
+      });
+      answer();
+    };
+    const line = (): void => {
+      if (!this.#strangers.has(socket)) return void start();
+      this.#waiting.set(socket, start);
+      this.#turn ??= setImmediate(this.#takeTurn);
+    };
+    if (response.socket) line();
+    else response.once("socket", () => queueMicrotask(line));
+  }
+
+  readonly #takeTurn = (): void => {
+    let left = STRANGERS_A_TURN;
+    for (const [socket, start] of this.#waiting) {
+      if (left-- === 0) break;
+      this.#waiting.delete(socket);
+      start();
+    }
+    this.#turn = this.#waiting.size > 0 ? setImmediate(this.#takeTurn) : undefined;
+  };
+}

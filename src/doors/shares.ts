@@ -1,0 +1,35 @@
+// What one pinned key, with its sub-grants, may have under way at once.
+import { LIMITS } from "../trust/limits.ts";
+
+/** One request's part of its key's share. */
+export interface Share {
+  /** Whether the key has room for this many more. */
+  fits(bytes: number): boolean;
+  /** Counts bytes that are in memory for the request: its body, and its answer until that is read. */
+  hold(bytes: number): void;
+  release(): void;
+}
+
+export class Shares {
+  readonly #held = new Map<string, { requests: number; bytes: number }>();
+
+  /** Undefined if the key has all the requests under way that it may. */
+  take(root: string): Share | undefined {
+    const held = this.#held.get(root) ?? { requests: 0, bytes: 0 };
+    if (held.requests >= LIMITS.requestsForAKey) return undefined;
+    held.requests++;
+    this.#held.set(root, held);
+    let own = 0;
+    return {
+      fits: (bytes) => held.bytes + bytes <= LIMITS.bytesForAKey,
+      hold(bytes) {
+        own += bytes;
+        held.bytes += bytes;
+      },
+      release: () => {
+        held.bytes -= own;
+        if (--held.requests === 0) this.#held.delete(root);
+      },
+    };
+  }
+}
