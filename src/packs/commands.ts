@@ -36,7 +36,7 @@ export function commandTool({ packs, jobs }: Surroundings, runs: Runs, added: Ad
     input: inputOf(entry),
     unavailable: () => packs.whyOff(added) ?? (onHost ? undefined : jobs.sandbox.unavailable()),
     effects(values) {
-      const output: Effect[] = onHost ? [{ kind: "see", what: "its output", label: INTERNAL }] : [];
+      const output: Effect[] = onHost ? [{ kind: "see", what: "the host", label: INTERNAL }] : [];
       return [planOf(values).effect, ...pathsOf(entry, values).map(([, effect]) => effect), ...output];
     },
     preview: (values, call) => runs.preview(planOf(values), call),

@@ -10,7 +10,9 @@ export const MOST_ENTRIES = 100;
 export const LONGEST_TOOL_NAME = 40;
 
 /** Without "_", so that `NAME_*` in a grant means one pack. */
-export const packName = z.string().regex(/^[a-z][a-z0-9]{0,19}$/, "expected up to 20 small letters and digits");
+export const packName = z
+  .string('expected the pack\'s name, such as "lab"')
+  .regex(/^[a-z][a-z0-9]{0,19}$/, "expected up to 20 small letters and digits");
 export const packVersion = z
   .string('expected a version in quotes, such as "1.0.0"')
   .regex(/^\d{1,9}\.\d{1,9}\.\d{1,9}(-[\w.-]{1,30})?$/, "expected a version such as 1.0.0");

@@ -108,6 +108,28 @@ test("always allowing a host command covers those arguments and no others", asyn
   expect((await caller.call("lab_host_echo", { text: "two" })).verdict).toMatchObject({ decision: "ask", risk: "R3" });
 });
 
+test("no approval outlives a change to the entry", async () => {
+  const publish = (version, text) =>
+    packed(device, { name: "up", version, commands: { go: entry(["sh", "{pack}/go"]) } }, { go: text }, "--host", "go");
+  await publish("1.0.0", "echo one");
+  const who = await granted("--tools", "up_*");
+  expect((await approved(who, "up_go", {}, "--always")).text).toContain("one");
+  await publish("1.0.1", "echo two");
+  expect((await who.call("up_go")).verdict.decision).toBe("ask");
+});
+
+test("a caller has a bounded number of runs, and a cancel ends each", async () => {
+  const cancel = new AbortController();
+  const start = () => caller.call("lab_sh", { line: "exec sleep 987005" }, { signal: cancel.signal }).catch(() => {});
+  const sleepers = () => processesWith("sleep\u0000987005").length;
+  const calls = Array.from({ length: 8 }, start);
+  await until(() => sleepers() === 8);
+  expect((await caller.call("lab_sh", { line: "true" })).text).toContain("You have 8 entries of packs running");
+  cancel.abort();
+  await Promise.all(calls);
+  await until(() => sleepers() === 0 && fs.readdirSync(`${device.home}/state/pack-runs`).length === 0);
+});
+
 test("a file that changes after its approval is asked about again", async () => {
   const args = { text: "t", from: "a.txt" };
   await device.ok("approve", (await caller.call("lab_host_echo", args)).verdict.id);

@@ -53,6 +53,12 @@ test("the sandbox reaches the one target and nothing else, and nothing outlives 
   expect(processesWith("sleep\u0000987011")).toEqual([]);
 });
 
+test("the grant's device nodes stay outside", async () => {
+  await device.ok("grant", caller.name, "--add", "--devices", "/dev/zero");
+  // A sandbox is shown /sys exactly when it has device nodes.
+  expect((await run("audit_sh", target, "test -e /sys || echo none")).text).toContain("none");
+});
+
 test("a name reaches a private address only if the rules list that too, and one port means one", () => {
   const nas = { host: "nas.lan", port: 443 };
   const found = ["192.168.1.9", "10.0.0.1"];
