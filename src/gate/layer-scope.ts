@@ -1,5 +1,5 @@
 import { dirname } from "node:path";
-import { listed } from "../trust/grant.ts";
+import { listed, pathCovers } from "../trust/grant.ts";
 import { reach, ruleFor } from "../trust/hosts.ts";
 import { covers, INTERNAL, type Label, rank, showLabel } from "../trust/labels.ts";
 import { within, withinAny } from "../trust/paths.ts";
@@ -92,7 +92,7 @@ function checkPrograms({ scope: { commands }, caller }: Case, programs: string[]
     const next = "Write each program's name out, without variables or substitutions in its place.";
     return deny("command_not_granted", `the line cannot be checked against ${yours}.`, next);
   }
-  const others = programs.filter((program) => !listed(commands, program)).join(",");
+  const others = programs.filter((program) => !commands.some((pattern) => pathCovers(pattern, program))).join(",");
   if (!others) return undefined;
   return deny("command_not_granted", `${others} is not among ${yours}.`, widen(caller, `--commands ${quoted(others)}`));
 }

@@ -104,5 +104,11 @@ export const grantHolds = (device: PublicJwk, subject: string, grant: Grant): bo
 export const nameCovers = (pattern: string, name: string): boolean =>
   pattern.endsWith("*") ? name.startsWith(pattern.slice(0, -1)) : pattern === name;
 
+/** As `nameCovers`, for a path. A `*` after a prefix stands for the rest of one name, so `..` cannot climb out of it. */
+export const pathCovers = (pattern: string, path: string): boolean =>
+  pattern === "*" ||
+  pattern === path ||
+  (nameCovers(pattern, path) && !path.includes("/", pattern.length - 1) && !path.endsWith("/.."));
+
 export const listed = (patterns: readonly string[], name: string): boolean =>
   patterns.some((pattern) => nameCovers(pattern, name));

@@ -1,4 +1,4 @@
-import { DEFAULT_LIMITS, LIMIT_NAMES, MODES, nameCovers, type Powers } from "./grant.ts";
+import { DEFAULT_LIMITS, LIMIT_NAMES, MODES, nameCovers, type Powers, pathCovers } from "./grant.ts";
 import { type Label, LEVELS } from "./labels.ts";
 import { within } from "./paths.ts";
 import type { Trace } from "./travel.ts";
@@ -89,9 +89,9 @@ function narrow(outer: Scope, link: Partial<Powers>, real: (path: string) => str
     hosts: link.hosts ? [...outer.hosts, link.hosts] : outer.hosts,
     models: meet(outer.models, link.models),
     peers: meet(outer.peers, link.peers),
-    commands: outer.commands ? meet(outer.commands, link.commands) : link.commands,
+    commands: outer.commands ? meet(outer.commands, link.commands, pathCovers) : link.commands,
     units: meet(outer.units, link.units),
-    devices: meet(outer.devices, link.devices),
+    devices: meet(outer.devices, link.devices, pathCovers),
     limits: Object.fromEntries(limits),
     clearance: lower(LEVELS, outer.clearance, link.clearance),
     compartments: meet(outer.compartments, link.compartments),
