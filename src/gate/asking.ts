@@ -58,11 +58,12 @@ function draftOf(
   preview: Preview,
   world: World,
 ): Approval {
-  const { caller, name, args, facts } = hearing;
+  const { caller, name, args, facts, start } = hearing;
   // A new reason to ask, such as untrusted content read since, is a new question.
   const what = [
     caller.id,
     name,
+    start ?? null,
     facts.map((fact) => [fact.kind, subjectOf(fact)]),
     risk,
     objections.map(({ layer, code }) => layer + code),
@@ -71,13 +72,15 @@ function draftOf(
   // A command line or a path says all that a rule needs. Any other effect is told apart only by its arguments.
   const saysItAll =
     facts.length > 0 && facts.every(({ kind }) => kind === "run" || kind === "read" || kind === "write");
+  // A sub-grant chooses its own first folder, which an approver cannot know.
+  const subjects = [...facts.map(subjectOf), ...(start && caller.narrowed.length > 0 ? [start] : [])];
   return {
     ids: [id],
     caller: { name: caller.name, root: caller.root, id: caller.id },
     tool: name,
     risk,
     reasons: objections.map(({ reason }) => reason),
-    subjects: [...new Set(facts.map((fact) => world.redact(subjectOf(fact))))],
+    subjects: [...new Set(subjects.map(world.redact))],
     preview: clip(world.redact(preview.text), MOST_PREVIEW_CHARACTERS),
     label: preview.label,
     key,

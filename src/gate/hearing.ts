@@ -18,6 +18,8 @@ export interface Hearing {
   tool: Tool | undefined;
   args: unknown;
   facts: Fact[];
+  /** The folder in which its command would start. */
+  start?: string;
   /** A fault of the request itself. */
   invalid?: Finding;
   /** A before-hook's denial. */
@@ -44,7 +46,8 @@ export async function hear(
   if (error) return { ...hearing, invalid: badArguments(name, complaints(error)) };
   try {
     const effects = await tool.effects(args, { caller, ...standingOf(world, caller, scope) });
-    return { ...hearing, args, facts: effects.map((effect) => factOf(world, resolved(world, effect, scope))) };
+    const start = effects.some(({ kind }) => kind === "run") ? scope.start : undefined;
+    return { ...hearing, args, start, facts: effects.map((effect) => factOf(world, resolved(world, effect, scope))) };
   } catch (error) {
     return { ...hearing, invalid: error instanceof Denied ? error.denial : badArguments(name, messageOf(error)) };
   }

@@ -1,9 +1,14 @@
+import path from "node:path";
 import * as z from "zod";
-import { defineTool, type Tool, text } from "../gate/tool.ts";
+import { type Context, defineTool, type Tool, text } from "../gate/tool.ts";
+import { realPath } from "../home/files.ts";
 import { flagsSchema, type GrantFlags } from "../home/grant-flags.ts";
+import { typedPath } from "../home/home.ts";
+import { withinAny } from "../trust/paths.ts";
 import { quoted } from "../trust/text.ts";
 
 const wanted = flagsSchema.omit({ env: true, toolFolders: true, limits: true, expires: true });
+const MOST_FOLDERS = 32;
 
 const asFlags = (flags: GrantFlags): string =>
   Object.entries(flags)
@@ -13,15 +18,26 @@ const asFlags = (flags: GrantFlags): string =>
     })
     .join(" ");
 
+/** The operator must be shown the very folder that would be granted, and the caller must not be able to swap it. */
+function checkFolder(folder: string, { scope }: Context): void {
+  const real = realPath(typedPath(folder));
+  if (real !== path.resolve(typedPath(folder))) throw new Error(`${folder} leads through a link, so ask for ${real}`);
+  if (withinAny(scope.write, real)) throw new Error(`you can already write in ${folder}`);
+}
+
 /** `widen` is the operator's `grant --add`. */
 export const grantRequest = (widen: (name: string, flags: GrantFlags) => Promise<unknown>): Tool =>
   defineTool({
     name: "grant_request",
     description: "Ask the operator to add to your grant, and say why. Once that is approved, make the same call again.",
     input: z.strictObject({ reason: z.string().min(1).max(2000), ...wanted.shape }),
-    effects({ reason: _, ...flags }, { caller }) {
+    effects({ reason: _, ...flags }, context) {
+      const { caller } = context;
       if (caller.narrowed.length > 0) throw new Error("you hold a sub-grant, so ask whoever signed it");
       if (Object.keys(flags).length === 0) throw new Error("name what you need, such as hosts or write");
+      const folders = [...(flags.read ?? []), ...(flags.write ?? [])];
+      if (folders.length > MOST_FOLDERS) throw new Error(`ask for at most ${MOST_FOLDERS} folders at once`);
+      for (const folder of folders) checkFolder(folder, context);
       return [
         { kind: "act", what: `postern grant ${caller.name} --add ${asFlags(flags)}`, risk: "R0", demands: "operator" },
       ];
