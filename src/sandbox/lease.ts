@@ -130,7 +130,9 @@ export class Lease {
     if (oldest && this.commands.size >= MOST_REMEMBERED) this.commands.delete(oldest[0]);
     this.commands.set(id, command);
     const proxy = this.#network?.variables(command.token, view.loopback);
-    const variables = Object.entries({ ...variablesOf(view.toolFolders), ...proxy, ...view.env, ...env });
+    // A name that was scored or listed must not mean a program that the caller put in its home.
+    const own = effect.unjudged === true && !call.standing().scope.commands;
+    const variables = Object.entries({ ...variablesOf(view.toolFolders, own), ...proxy, ...view.env, ...env });
     const files = [input?.inside ?? "/dev/null", output.inside, (errors ?? output).inside];
     const words = [...files, view.start ?? INSIDE.home, INSIDE.home, ...variables.map((pair) => pair.join("="))];
     this.#shell.send(order("run", id, ...words, "--", ...argv));

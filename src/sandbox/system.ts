@@ -58,11 +58,11 @@ export function systemMounts(): Mount[] {
 export const dataFolders = (): string[] =>
   DATA_FOLDERS.filter((folder) => exists(folder) && realPath(folder) === folder);
 
-/** The variables that every command starts with. None comes from the service. */
-export function variablesOf(toolFolders: readonly string[]): Record<string, string> {
+/** The variables that every command starts with. None comes from the service. `own` adds the caller's programs, last. */
+export function variablesOf(toolFolders: readonly string[], own: boolean): Record<string, string> {
   const programs = toolFolders.flatMap((folder) => [`${folder}/bin`, folder]);
   return {
-    PATH: [...programs, `${INSIDE.home}/.local/bin`, ...SYSTEM_PATH].join(":"),
+    PATH: [...programs, ...SYSTEM_PATH, ...(own ? [`${INSIDE.home}/.local/bin`] : [])].join(":"),
     HOME: INSIDE.home,
     LANG: "C.UTF-8",
     TERM: "dumb",

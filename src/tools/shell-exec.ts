@@ -26,7 +26,7 @@ export const shellExec = (jobs: Jobs): Tool =>
     effects: async ({ command }) => [await runEffect(command)],
     async run({ command, timeout_s, wait_s = WAIT_S }, call) {
       const due = performance.now() + Math.min(wait_s * 1000, MOST_WAIT_MS);
-      const program = { argv: ["bash", "-c", "--", command], effect: await runEffect(command) };
+      const program = { argv: ["bash", "--norc", "-c", "--", command], effect: await runEffect(command) };
       return attend(await jobs.start(call, program, command, timeout_s), call, due);
     },
   });
