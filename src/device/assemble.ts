@@ -1,5 +1,6 @@
 // Builds a device's parts around one gate. The caller holds the home's lock.
 
+import { existsSync } from "node:fs";
 import type { World } from "../gate/facts.ts";
 import { Gate } from "../gate/gate.ts";
 import { Postures } from "../gate/posture.ts";
@@ -66,6 +67,7 @@ export function assemble(home: Home): Device {
     hooks: hooksOf(config, secrets),
     redact: (text) => secrets.redact(text),
     resolve: realPath,
+    exists: existsSync,
     now: () => clock.now(),
   };
   const gate = new Gate(home, world, journal);

@@ -9,6 +9,8 @@ import type { ToolName } from "./tool.ts";
 export type Fact = Effect & {
   /** Of the path, or of the data that is read or sent. */
   label?: Label;
+  /** The folder that a write would put a new name in. Looked up only for a tainted caller. */
+  into?: { path: string; label: Label };
   /** Of the model. Absent if there is no such model. */
   clearance?: Label;
 };

@@ -1,10 +1,11 @@
 // Looks up everything that the pure decision needs.
-import { isAbsolute } from "node:path";
+import { dirname, isAbsolute } from "node:path";
 import type { ConfigFile } from "../home/config.ts";
 import type { Effect, Judgement, Objection, Standing } from "../trust/effects.ts";
 import { NO_POWERS, type Powers } from "../trust/grant.ts";
 import { listsHost, reach } from "../trust/hosts.ts";
-import { covers, PUBLIC, taints } from "../trust/labels.ts";
+import { covers, INTERNAL, PUBLIC, taints } from "../trust/labels.ts";
+import { within } from "../trust/paths.ts";
 import { type Caller, clearanceOf, type Scope, scopeOf } from "../trust/scope.ts";
 import type { Case, Fact, Finding } from "./case.ts";
 import type { Postures } from "./posture.ts";
@@ -46,6 +47,7 @@ export interface World {
   grantOf(root: string): Powers | undefined;
   /** Follows the links in an absolute path. */
   resolve(path: string): string;
+  exists(path: string): boolean;
   /** Device time. */
   now(): number;
 }
@@ -90,6 +92,15 @@ export function factOf({ config }: World, effect: Effect): Fact {
   return { ...effect, clearance: model && clearanceOf(model) };
 }
 
+/** A name is data too, and its folder holds it. The names in the operator's own rules say nothing. */
+function withFolder({ config: { labels }, exists }: World, fact: Fact): Fact {
+  if (fact.kind !== "write") return fact;
+  const settled = (path: string): boolean => exists(path) || labels.bases.some((base) => within(path, base));
+  let path = fact.path;
+  while (!settled(path)) path = dirname(path);
+  return path === fact.path ? fact : { ...fact, into: { path, label: labels.ofAllIn(path) ?? INTERNAL } };
+}
+
 export function caseOf(
   world: World,
   caller: Caller,
@@ -97,16 +108,17 @@ export function caseOf(
   tool: ToolName,
   facts: readonly Fact[],
 ): Case {
+  const [{ policy }, posture] = [world.config.current, world.postures.of(caller.root)];
   return {
     caller: caller.name,
     tool,
     off: world.switches.ofCall(caller.name, tool),
     labelRules: world.config.labels.rules,
-    facts,
+    facts: taints(posture.label, policy.taintAt) ? facts.map((fact) => withFolder(world, fact)) : facts,
     scope: scope ?? EMPTY,
     lapsed: !scope,
-    policy: world.config.current.policy,
-    posture: world.postures.of(caller.root),
+    policy,
+    posture,
     home: world.home,
   };
 }

@@ -69,5 +69,10 @@ function checkTainted(c: Case, fact: Fact, reopen: string): Finding | undefined 
     const reason = `${fact.path} (${showLabel(fact.label ?? INTERNAL)}) is closed to writing ${beyond(fact.label)}.`;
     return deny("write_down", reason, `${stillWritable(c)} ${reopen}`);
   }
+  if (fact.into && !covers(fact.into.label, posture.label)) {
+    const { path, label } = fact.into;
+    const next = `Replace a file that exists, or use a folder that is labelled ${showLabel(posture.label)} as a whole.`;
+    return deny("write_down", `${path} (${showLabel(label)}) takes no new name ${beyond(label)}.`, `${next} ${reopen}`);
+  }
   return undefined;
 }
