@@ -20,7 +20,7 @@ import type { Parts } from "../operator/parts.ts";
 import { isOpen, type TaskHead, type TaskRecord } from "../tasks/record.ts";
 import type { TaskRequest } from "../tasks/tasks.ts";
 import { listed } from "../trust/grant.ts";
-import { join, PUBLIC } from "../trust/labels.ts";
+import { covers, join, PUBLIC, taints } from "../trust/labels.ts";
 import type { Caller } from "../trust/scope.ts";
 import type { Marking } from "../trust/travel.ts";
 import { bareTask, STATES, wholeTask } from "./a2a-task.ts";
@@ -84,7 +84,7 @@ export class Handler implements A2ARequestHandler {
     const ended = (): Error => new errors.TaskNotCancelableError("That task has already ended.");
     if (isOpen(this.#own(id))) await this.parts.tasks.cancel(id);
     if (this.#own(id).state !== "cancelled") throw ended();
-    return bareTask(this.#own(id));
+    return this.#bare(this.#own(id));
   }
 
   /** A task that would taint the caller is listed without its content. */
@@ -101,7 +101,7 @@ export class Handler implements A2ARequestHandler {
       .all()
       .filter(
         (head) =>
-          head.caller.id === this.caller.id && head.updated >= after && (!contextId || head.contextId === contextId),
+          head.caller.id === this.caller.id && head.updated >= after && (!contextId || this.#contextOf(head) === contextId),
       )
       .filter(({ state }) => !status || TaskState[STATES[state]] === status);
     const rest = all.filter(
@@ -117,7 +117,7 @@ export class Handler implements A2ARequestHandler {
       tasks: records.map((record) =>
         shown.includes(record.id)
           ? this.#whole(record, { historyLength, artifacts: includeArtifacts })
-          : bareTask(record),
+          : this.#bare(record),
       ),
       nextPageToken: end ? `${end.updated}.${end.id}` : "",
       pageSize,
@@ -130,6 +130,17 @@ export class Handler implements A2ARequestHandler {
     const head = this.parts.tasks.head(id, this.caller);
     if (head) return head;
     throw new errors.TaskNotFoundError("You have no task with that id.");
+  }
+
+  /** The caller chose it, so it has the task's label. Until that is in the posture, the task's id stands in. */
+  #contextOf({ id, contextId, label }: TaskHead | TaskRecord): string {
+    const { postures, config } = this.parts;
+    const seen = postures.of(this.caller.root).label;
+    return taints(label, config.current.policy.taintAt) && !covers(seen, label) ? id : contextId;
+  }
+
+  #bare(task: TaskHead | TaskRecord, note?: string): Task {
+    return bareTask({ ...task, contextId: this.#contextOf(task) }, note);
   }
 
   #whole(record: TaskRecord, options?: Parameters<typeof wholeTask>[1]): Task {
@@ -151,14 +162,14 @@ export class Handler implements A2ARequestHandler {
     // Taken first, since its label only rises.
     const record = this.parts.tasks.get(id);
     const refusal = await this.#refusal(id);
-    return refusal ? bareTask(record, refusal) : this.#whole(record, { historyLength });
+    return refusal ? this.#bare(record, refusal) : this.#whole(record, { historyLength });
   }
 
   async *#follow(id: string, isNew: boolean): AsyncGenerator<StreamResponse, void, undefined> {
     let said: string | undefined;
     for await (const record of this.parts.tasks.follow(id, this.signal)) {
       const refusal = isNew || (said && isOpen(record)) ? undefined : await this.#refusal(id);
-      const task = refusal ? bareTask(record, refusal) : wholeTask(record);
+      const task = refusal ? this.#bare(record, refusal) : wholeTask(record);
       const about = { taskId: id, contextId: task.contextId, metadata: task.metadata };
       const news = JSON.stringify([record.state, record.steps.at(-1), record.approval]);
       if (said === undefined) yield { payload: { $case: "task", value: task } };

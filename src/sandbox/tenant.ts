@@ -1,6 +1,6 @@
 import { type Acting, allowed, Denied } from "../trust/effects.ts";
 import { codeOf, Failure } from "../trust/errors.ts";
-import { covers, join, type Labels } from "../trust/labels.ts";
+import { cappedAt, join, type Labels } from "../trust/labels.ts";
 import { withinAny } from "../trust/paths.ts";
 import type { Caller } from "../trust/scope.ts";
 import type { Bubblewrap } from "./bubblewrap.ts";
@@ -100,8 +100,8 @@ export class Tenant {
     const found = await survey.look();
     const masks = masksOf(view, found);
     this.#untracked = await refuseTracked(this.bubblewrap, outermost(view.read), masks, this.#untracked);
-    // A sub-grant shares a posture that may lie above its clearance. Its commands see nothing of that.
-    const label = covers(view.clearance, standing.seen) ? join(survey.visible, standing.seen) : survey.visible;
+    // A sub-grant shares a posture that may lie above its clearance. Its commands see nothing of that part.
+    const label = join(survey.visible, cappedAt(view.clearance, standing.seen));
     const setting = { view, masks, label };
     const lease = await this.#leaseFor(setting, found, program);
     await lease.prepare(program);

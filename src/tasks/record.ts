@@ -14,6 +14,8 @@ export const taskSchema = z.object({
     id: z.string(),
     narrowed: z.array(powersSchema.partial()).readonly(),
     trace: traceSchema.optional(),
+    label: labelSchema.optional(),
+    unsigned: z.literal(true).optional(),
   }),
   tool: z.string(),
   /** Kept while the task may still have to run, and after that only if they are small. */

@@ -3,7 +3,7 @@ import type { Gate } from "../gate/gate.ts";
 import { type Emitted, failed, type Outcome } from "../gate/tool.ts";
 import { log } from "../home/log.ts";
 import { messageOf } from "../trust/errors.ts";
-import { join } from "../trust/labels.ts";
+import { covers, join, taints } from "../trust/labels.ts";
 import type { Caller } from "../trust/scope.ts";
 import { clip } from "../trust/text.ts";
 import { isOpen, type TaskRecord } from "./record.ts";
@@ -28,6 +28,11 @@ export const lapsed = ({ approval }: TaskRecord): Partial<TaskRecord> => ({
   state: "rejected",
   result: failed(`Its approval ${approval} expired, or another call used it. Nothing was run.`),
 });
+
+const RESET: Partial<TaskRecord> = {
+  state: "rejected",
+  result: failed("Your posture was reset while this task waited, and it may hold what you had read. Nothing was run."),
+};
 
 /** A task that is under way. */
 export class TaskRun {
@@ -70,6 +75,10 @@ export class TaskRun {
         if (this.#ending === "interrupted") return;
         if (this.#ending) this.gate.approvals.withdraw(approval ?? "");
         if (!answered) return this.#finish(lapsed(this.record));
+        if (this.#outlivedPosture) {
+          this.gate.approvals.withdraw(approval ?? "");
+          return this.#finish(RESET);
+        }
         this.#save({ state: "working", approval: undefined, verdict: undefined, result: undefined });
       }
       const outcome = await this.gate.call(caller, tool, this.record.arguments, {
@@ -83,6 +92,11 @@ export class TaskRun {
       if (!outcome.approval) return this.#finish({ ...ended, state: stateOf(outcome) });
       this.#save({ ...ended, state: "waiting", approval: outcome.approval });
     }
+  }
+
+  get #outlivedPosture(): boolean {
+    const [{ postures, config }, { caller, label }] = [this.gate.world, this.record];
+    return taints(label, config.current.policy.taintAt) && !covers(postures.of(caller.root).label, label);
   }
 
   #finish(change: Partial<TaskRecord>): void {

@@ -66,9 +66,10 @@ export const jobRead = (jobs: Jobs): Tool =>
 function list(jobs: readonly Job[], call: Call): string {
   const rows = jobs.map((job) => {
     const { id, state, code, command, label } = job.record;
-    // A command line may quote what its caller had read by then.
+    // Its line, its exit code and its size may each tell what its caller had read by then.
     const { denial, taints } = call.peek(seeing(job));
-    const line = denial || taints ? `(labelled ${showLabel(label)})` : oneLine(clip(command, 80));
+    if (denial || taints) return `${id}  (labelled ${showLabel(label)})`;
+    const line = oneLine(clip(command, 80));
     return `${id}  ${state === "exited" ? `exit code ${code}` : state}  ${job.bytes} bytes  ${line}`;
   });
   return rows.reverse().join("\n") || "You have no jobs.";

@@ -27,6 +27,12 @@ export const join = (a: Label, b: Label): Label => ({
   compartments: [...new Set([...a.compartments, ...b.compartments])].sort(),
 });
 
+/** As much of a label as a clearance covers. */
+export const cappedAt = (clearance: Label, { level, compartments }: Label): Label => ({
+  level: rank(level) <= rank(clearance.level) ? level : clearance.level,
+  compartments: compartments.filter((name) => covers(clearance, { level: "public", compartments: [name] })),
+});
+
 export const taints = (label: Label, taintAt: Level): boolean =>
   rank(label.level) >= rank(taintAt) || label.compartments.length > 0;
 
