@@ -3,7 +3,7 @@ import type { Journal } from "../journal/journal.ts";
 import { Denied, type Effect, type Judgement, type Objection, type Source, type Standing } from "../trust/effects.ts";
 import { codeOf, Failure, messageOf } from "../trust/errors.ts";
 import type { Powers } from "../trust/grant.ts";
-import { join, type Label, PUBLIC } from "../trust/labels.ts";
+import { covers, join, type Label, PUBLIC } from "../trust/labels.ts";
 import type { Caller, Scope } from "../trust/scope.ts";
 import type { Fact } from "./case.ts";
 import { decide } from "./decide.ts";
@@ -150,7 +150,10 @@ export class RunningCall implements Call {
   }
 
   async dispatch(tool: string, args: unknown, options: CallOptions = {}): Promise<Outcome> {
-    const outcome = await this.#gate.call(this.caller, tool, args, { signal: this.signal, ...options }, this);
+    // The arguments may hold all that this call has read. Once that taints, the posture says so.
+    const { caller, label } = this;
+    const said = covers(PUBLIC, label) || this.standing().tainted ? caller : { ...caller, label: join(label, caller.label ?? PUBLIC) };
+    const outcome = await this.#gate.call(said, tool, args, { signal: this.signal, ...options }, this);
     this.#carry(outcome.label);
     this.#dispatched = outcome;
     return outcome;
@@ -158,9 +161,9 @@ export class RunningCall implements Call {
 
   narrow(powers: Partial<Powers>): Call {
     const { caller, verdict, tool, facts, signal, emit } = this;
-    const tools = powers.tools && [...powers.tools, tool.name];
-    const narrower = { ...caller, id: `${caller.id}>${this.id}`, narrowed: [...caller.narrowed, { ...powers, tools }] };
-    const view = new RunningCall(this.#gate, verdict, narrower, tool, facts, { signal, emit }, this);
+    const narrower = { ...caller, id: `${caller.id}>${this.id}`, narrowed: [...caller.narrowed, powers] };
+    // The whole call answers for its tool. The narrower caller need not hold it, and so cannot call it again.
+    const view = new RunningCall(this.#gate, verdict, narrower, { ...tool, comesWith: "*" }, facts, { signal, emit }, this);
     view.label = this.label;
     return view;
   }

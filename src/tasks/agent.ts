@@ -46,6 +46,17 @@ export class Agent {
   ) {}
 
   async work(): Promise<void> {
+    await this.#converse();
+    // The summary is made of the conversation too.
+    await this.#recall();
+  }
+
+  /** The conversation still holds all that was read, so a reset of the posture must not open anything for it. */
+  #recall(): Promise<void> {
+    return this.call.saw({ what: "a coding run's conversation", label: this.call.label, untrusted: this.#untrusted });
+  }
+
+  async #converse(): Promise<void> {
     const { call, brief } = this;
     const deadline = AbortSignal.timeout(brief.timeout_s * 1000);
     const signal = AbortSignal.any([call.signal, deadline]);
@@ -108,8 +119,7 @@ export class Agent {
 
   async #dispatch(tool: string, args: unknown, signal: AbortSignal, what = tool): Promise<Outcome> {
     const { call } = this;
-    // The conversation still holds all that was read, so a reset of the posture must not open anything for it.
-    await call.saw({ what: "a coding run's conversation", label: call.label, untrusted: this.#untrusted });
+    await this.#recall();
     const outcome = await call.dispatch(tool, args, { signal });
     this.#untrusted ||= call.standing().untrusted;
     const { decision, code } = outcome.verdict;

@@ -41,6 +41,8 @@ export class Checkout {
     private readonly jobs: Jobs,
     private readonly call: Call,
     root: string,
+    /** Whether the caller may run commands at this moment. */
+    private readonly mayRun: () => Promise<boolean>,
   ) {
     this.folder = `${root}/${RUNS_FOLDER}/${call.id}`;
     this.branch = `postern/${call.id}`;
@@ -66,6 +68,10 @@ export class Checkout {
   }
 
   async #run(call: Call, script: string, ...args: string[]): Promise<string> {
+    // A repository's settings can name programs, and a run can write those of its checkout.
+    if (!(await this.mayRun())) {
+      throw new Failure("tool_not_granted", "A coding run in a repository runs git, so it needs shell_exec. whoami lists your tools.");
+    }
     const command = script.trim().replace(/\n\s*/g, "; ");
     const argv = ["bash", "-ec", script, "git", this.folder, this.branch, ...args];
     const job = await this.jobs.start(call, { argv, effect: { kind: "run", command, programs: ["git"] } }, command);

@@ -52,7 +52,8 @@ export const codingRun = (coding: Coding): Tool =>
     async run(brief, call) {
       const { scope, seen, tainted } = call.standing();
       const root = scope.write[0] as string;
-      const checkout = Checkout.isRepository(root) ? new Checkout(coding.jobs, call, root) : undefined;
+      const mayRun = async () => (await coding.gate.held(call.caller)).some(({ name }) => name === "shell_exec");
+      const checkout = Checkout.isRepository(root) ? new Checkout(coding.jobs, call, root, mayRun) : undefined;
       if (checkout && tainted) return failed("You are tainted, so commands cannot write and no checkout can be made.");
       await call.saw({ what: "a coding run's goal", label: seen });
       await checkout?.create();
@@ -62,7 +63,9 @@ export const codingRun = (coding: Coding): Tool =>
       );
       const inside = call.narrow({ write: [checkout?.folder ?? root], tools: tools.map(({ name }) => name) });
       const agent = new Agent(inside, advertised(tools), brief);
-      await agent.work();
+      // Nobody else can see or cancel the run's jobs.
+      const release = () => coding.jobs.sandbox.release(inside, "its coding run ended");
+      await agent.work().finally(release);
 
       const message = `${clip(brief.goal.split("\n", 1)[0] ?? "", 72)}\n\n${clip(agent.summary, 2000)}`.replaceAll(
         "\0",
@@ -73,6 +76,7 @@ export const codingRun = (coding: Coding): Tool =>
         ? await checkout
             .publish(inside, message)
             .catch((error) => ({ where: `The changes stay in ${checkout.folder}. ${messageOf(error)}`, diff: "" }))
+            .finally(release)
         : {
             where: `It worked in place in ${root}, which is not a git repository. Changes by commands are not shown.`,
             diff: clip(agent.edits.join("\n"), 8000),
