@@ -1,4 +1,5 @@
 import type { Home } from "../home/home.ts";
+import { withPatience } from "../home/patience.ts";
 import type { Journal } from "../journal/journal.ts";
 import type { Objection, Source } from "../trust/effects.ts";
 import { codeOf, messageOf } from "../trust/errors.ts";
@@ -86,11 +87,8 @@ export class Gate implements Gatehouse {
     const outcome = await this.#attempt(caller, name, given, options, parent);
     if (outcome.approval === undefined || outcome.forwarded || !watched) return outcome;
     await options.emit?.({ message: `Waiting for approval ${outcome.approval}.` });
-    const patience = AbortSignal.any([
-      AbortSignal.timeout(WAIT_FOR_ANSWER_MS),
-      ...(options.signal ? [options.signal] : []),
-    ]);
-    const answered = await this.approvals.answered(outcome.approval, patience);
+    const { approval } = outcome;
+    const answered = await withPatience(WAIT_FOR_ANSWER_MS, options.signal, (patience) => this.approvals.answered(approval, patience));
     return answered ? this.#attempt(caller, name, given, options, parent) : outcome;
   }
 

@@ -2,6 +2,7 @@
 import { once } from "node:events";
 import { setImmediate as turn } from "node:timers/promises";
 import type { Worker } from "node:worker_threads";
+import { withPatience } from "../home/patience.ts";
 import { Failure } from "../trust/errors.ts";
 import { HELD_BYTES, type Job } from "./job.ts";
 
@@ -11,6 +12,8 @@ const CHUNK_BYTES = 256 * 1024;
 /** A longer line counts as several, so that all of it can be paged through. */
 const LINE_CHARACTERS = 2000;
 const SEARCH_MS = 10_000;
+/** For one peer. Each holds a thread. */
+const MOST_SEARCHES = 4;
 
 const isContinuation = (byte = 0): boolean => (byte & 0xc0) === 0x80;
 
@@ -69,17 +72,32 @@ export interface Range {
   pattern?: string;
 }
 
+/** Each worker, with the peer that it searches for. */
+const searching = new Map<Worker, string>();
+
 /** Numbered lines: a range of all, or of those that match. */
 export async function selectLines(job: Job, range: Range, cancel: AbortSignal): Promise<string> {
-  const { offset = 1, tail, limit = Number.POSITIVE_INFINITY, pattern } = range;
+  if (range.pattern === undefined) return select(job, range);
   const { Worker } = await import("node:worker_threads");
-  const worker = pattern === undefined ? undefined : new Worker(MATCHER, { eval: true, workerData: pattern });
-  const signal = AbortSignal.any([cancel, AbortSignal.timeout(SEARCH_MS)]);
+  if ([...searching.values()].filter((name) => name === job.record.caller).length >= MOST_SEARCHES) {
+    throw new Failure("busy", `You have ${MOST_SEARCHES} searches of job output under way. Wait for one to end.`);
+  }
+  const worker = new Worker(MATCHER, { eval: true, workerData: range.pattern, execArgv: [] }).on("error", () => {});
+  searching.set(worker, job.record.caller);
+  try {
+    return await withPatience(SEARCH_MS, cancel, (signal) => select(job, range, (lines) => matching(worker, lines, signal)));
+  } finally {
+    await worker.terminate();
+    searching.delete(worker);
+  }
+}
+
+async function select(job: Job, range: Range, match?: (lines: string[]) => Promise<boolean[]>): Promise<string> {
+  const { offset = 1, tail, limit = Number.POSITIVE_INFINITY, pattern } = range;
   const chosen: string[] = [];
   let [number, size, dropped] = [0, 0, false];
-  try {
     for await (const lines of linesOf(job)) {
-      const hits = worker && (await matching(worker, lines, signal));
+      const hits = await match?.(lines);
       for (const [index, line] of lines.entries()) {
         if (++number < offset || (hits && !hits[index])) continue;
         const row = `${number}\t${line}`;
@@ -94,9 +112,6 @@ export async function selectLines(job: Job, range: Range, cancel: AbortSignal): 
         }
       }
     }
-  } finally {
-    await worker?.terminate();
-  }
   if (dropped) chosen.unshift('[Earlier lines do not fit. Read them with "offset".]');
   return (
     chosen.join("\n") || `[${pattern === undefined ? "Nothing there" : "No match"}. The output has ${number} lines.]`

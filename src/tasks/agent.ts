@@ -2,6 +2,7 @@
 import * as z from "zod";
 import { inputSchemaOf } from "../gate/catalog.ts";
 import { type Call, type Outcome, type Tool, textOf } from "../gate/tool.ts";
+import { withPatience } from "../home/patience.ts";
 import { messageOf } from "../trust/errors.ts";
 import { parseJson } from "../trust/json.ts";
 import { clip, oneLine } from "../trust/text.ts";
@@ -46,7 +47,7 @@ export class Agent {
   ) {}
 
   async work(): Promise<void> {
-    await this.#converse();
+    await withPatience(this.brief.timeout_s * 1000, this.call.signal, (signal) => this.#converse(signal));
     // The summary is made of the conversation too.
     await this.#recall();
   }
@@ -56,10 +57,8 @@ export class Agent {
     return this.call.saw({ what: "a coding run's conversation", label: this.call.label, untrusted: this.#untrusted });
   }
 
-  async #converse(): Promise<void> {
+  async #converse(signal: AbortSignal): Promise<void> {
     const { call, brief } = this;
-    const deadline = AbortSignal.timeout(brief.timeout_s * 1000);
-    const signal = AbortSignal.any([call.signal, deadline]);
     const tools = this.tools.map((tool) => ({
       type: "function",
       function: { name: tool.name, description: tool.description, parameters: inputSchemaOf(tool) },
@@ -70,7 +69,7 @@ export class Agent {
     ];
     const limit = (): string | undefined => {
       if (signal.aborted)
-        return deadline.aborted ? `it reached its limit of ${brief.timeout_s} s.` : "it was cancelled.";
+        return call.signal.aborted ? "it was cancelled." : `it reached its limit of ${brief.timeout_s} s.`;
       return this.#tokens >= brief.max_tokens ? `it reached its limit of ${brief.max_tokens} tokens.` : undefined;
     };
 

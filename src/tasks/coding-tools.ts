@@ -1,6 +1,7 @@
 // A coding run is a task. These tools start, follow and cancel one over MCP.
 import * as z from "zod";
 import { type Call, defineTool, failed, type Tool, type ToolResult, text, textOf } from "../gate/tool.ts";
+import { withPatience } from "../home/patience.ts";
 import { allowed } from "../trust/effects.ts";
 import { Failure } from "../trust/errors.ts";
 import { briefSchema, type Coding, runEffects } from "./coding-run.ts";
@@ -45,7 +46,7 @@ export function codingTools(coding: Coding, tasks: Tasks): Tool[] {
           arguments: brief,
           text: brief.goal,
         });
-        await tasks.settled(id, AbortSignal.timeout(100));
+        await withPatience(100, call.signal, (patience) => tasks.settled(id, patience));
         return report(call, id);
       },
     }),
@@ -56,9 +57,10 @@ export function codingTools(coding: Coding, tasks: Tasks): Tool[] {
       readOnly: true,
       effects: () => [],
       async run({ id, wait_s }, call) {
-        const patience = AbortSignal.any([call.signal, AbortSignal.timeout(wait_s * 1000)]);
+        await withPatience(wait_s * 1000, call.signal, async (patience) => {
         for await (const _ of tasks.follow(own(call, id), patience))
           await call.emit?.({ message: `Run ${id} goes on.` });
+});
         return report(call, id);
       },
     }),

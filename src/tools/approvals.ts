@@ -4,6 +4,7 @@ import { barred, type Waiting } from "../gate/approval.ts";
 import { waitingLines } from "../gate/approval-text.ts";
 import type { Gate } from "../gate/gate.ts";
 import { type Call, defineTool, type Tool, text } from "../gate/tool.ts";
+import { withPatience } from "../home/patience.ts";
 import { allowed } from "../trust/effects.ts";
 import { Failure } from "../trust/errors.ts";
 import { showLabel } from "../trust/labels.ts";
@@ -38,9 +39,10 @@ export const approvalList = ({ approvals, world }: Gate): Tool =>
           .filter((approval) => !barred(world.config.current.policy, approval, call.caller))
           .slice(0, MOST_LISTED)
           .map((approval) => approvals.shown(approval));
-      const patience = AbortSignal.any([call.signal, AbortSignal.timeout(wait_s * 1000)]);
+      await withPatience(wait_s * 1000, call.signal, async (patience) => {
       while (wait_s > 0 && !patience.aborted && mine().every(({ id }) => known.includes(id)))
         await approvals.watch(patience);
+});
       const waiting = await Promise.all(mine().map((one) => forApprover(call, one)));
       const lines = waiting.map((one) => waitingLines(one).join("\n"));
       return { ...text(lines.join("\n\n") || "No call is waiting."), structuredContent: { waiting } };

@@ -1,5 +1,6 @@
 import * as z from "zod";
 import { defineTool, type Tool, type ToolResult } from "../gate/tool.ts";
+import { withPatience } from "../home/patience.ts";
 import { isUnderWay, type Part, partsOf, TaskClient } from "../peers/a2a-client.ts";
 import type { Remote } from "../peers/remote.ts";
 import { allowed } from "../trust/effects.ts";
@@ -41,12 +42,11 @@ export const peerSend = (remoteNamed: (name: string) => Remote): Tool =>
       call.notes.trace = trace.id;
       const work = earlier ?? (tool === undefined ? { text } : { data: { tool, arguments: rest.arguments ?? {} } });
       const client = new TaskClient(remoteNamed(peer), work, traceField(trace));
-      const patience = AbortSignal.any([call.signal, AbortSignal.timeout(wait_s * 1000)]);
       // The peer's own words carry a label that is not known yet, so only the fact of progress is passed on.
-      await client.follow(({ state }) => {
+      await withPatience(wait_s * 1000, call.signal, (patience) => client.follow(({ state }) => {
         void call.emit?.({ message: `${peer} is working.` });
         return state.endsWith("_AUTH_REQUIRED") && earlier === undefined;
-      }, patience);
+      }, patience));
       if (call.signal.aborted) await client.cancel();
       call.signal.throwIfAborted();
       if (!client.id)
