@@ -45,9 +45,13 @@ export function createApp(parts: Parts, connections: Connections, openHub: () =>
     await next();
     if (!c.res.headers.has("postern-epoch")) c.res.headers.set("postern-epoch", freshness.epoch);
   });
+  const refuse: typeof problem = (...refusal) => {
+    parts.journal.refusals.count(refusal[1]);
+    return problem(...refusal);
+  };
   app.use(
-    ownHostOnly(() => config.current.publicUrl),
-    smallLengthOnly,
+    ownHostOnly(() => config.current.publicUrl, refuse),
+    smallLengthOnly(refuse),
   );
 
   app.get("/", (c) =>
@@ -79,7 +83,7 @@ export function createApp(parts: Parts, connections: Connections, openHub: () =>
   for (const guarded of ["/a2a", "/v1/*"]) app.all(guarded, admission.guard(notFound));
   app.notFound(notFound);
   app.onError((error) => {
-    if (codeOf(error) === "body_too_large") return tooLarge();
+    if (codeOf(error) === "body_too_large") return tooLarge(refuse);
     if (codeOf(error) !== "ECONNRESET") log("error", `A request failed: ${error.stack}`);
     return problem(500, "internal", "The device failed to answer. Its log has the cause.");
   });

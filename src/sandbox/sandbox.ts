@@ -13,6 +13,8 @@ import { type Landlord, Tenant } from "./tenant.ts";
 import { outermost } from "./view.ts";
 
 const MOST_TENANTS = 64;
+/** One pinned key can make any number of sub-grants. */
+const MOST_TENANTS_FOR_A_KEY = 16;
 /** After a failed probe, the operator may apply the remedy without a restart. */
 const REPROBE_MS = 5000;
 
@@ -73,7 +75,7 @@ export class Sandbox {
     const tenant = this.#tenants.get(key) ?? new Tenant(this.#landlord, probed.bubblewrap, call);
     // The map is kept in the order of use.
     this.#tenants.delete(key);
-    if (this.#tenants.size >= MOST_TENANTS) this.#makeRoom();
+    this.#makeRoom(call.caller.root);
     this.#tenants.set(key, tenant);
     return tenant.start(call, program);
   }
@@ -126,9 +128,15 @@ export class Sandbox {
     await Promise.all([...this.#tenants.values()].map((tenant) => tenant.end(SERVICE_STOPPED)));
   }
 
-  #makeRoom(): void {
-    const spare = [...this.#tenants].find(([, { busy }]) => !busy);
-    if (!spare) throw new Failure("leases_too_many", `${MOST_TENANTS} callers have commands running. Try again later.`);
+  #makeRoom(root: string): void {
+    const theirs = [...this.#tenants].filter(([, { caller }]) => caller.root === root);
+    const atShare = theirs.length >= MOST_TENANTS_FOR_A_KEY;
+    if (!atShare && this.#tenants.size < MOST_TENANTS) return;
+    const spare = (atShare ? theirs : [...this.#tenants]).find(([, { busy }]) => !busy);
+    const who = atShare
+      ? `Your key and its sub-grants have commands running in ${MOST_TENANTS_FOR_A_KEY} sandboxes`
+      : `${MOST_TENANTS} callers have commands running`;
+    if (!spare) throw new Failure("leases_too_many", `${who}. Try again later.`);
     this.#evict(...spare);
   }
 
