@@ -101,7 +101,9 @@ export class Handler implements A2ARequestHandler {
       .all()
       .filter(
         (head) =>
-          head.caller.id === this.caller.id && head.updated >= after && (!contextId || this.#contextOf(head) === contextId),
+          head.caller.id === this.caller.id &&
+          head.updated >= after &&
+          (!contextId || this.#contextOf(head) === contextId),
       )
       .filter(({ state }) => !status || TaskState[STATES[state]] === status);
     const rest = all.filter(

@@ -90,18 +90,27 @@ export class Gate implements Gatehouse {
     parent?: RunningCall,
   ): Promise<Outcome> {
     const count = (step: number) => this.#underWay.set(caller.root, (this.#underWay.get(caller.root) ?? 0) + step);
-    if ((this.#underWay.get(caller.root) ?? 0) >= MOST_CALLS) return this.#attempt(caller, name, given, options, parent, CROWDED);
+    if ((this.#underWay.get(caller.root) ?? 0) >= MOST_CALLS)
+      return this.#attempt(caller, name, given, options, parent, CROWDED);
     count(1);
     return this.#patiently(caller, name, given, options, parent).finally(() => count(-1));
   }
 
-  async #patiently(caller: Caller, name: string, given: unknown, options: CallOptions, parent?: RunningCall): Promise<Outcome> {
+  async #patiently(
+    caller: Caller,
+    name: string,
+    given: unknown,
+    options: CallOptions,
+    parent?: RunningCall,
+  ): Promise<Outcome> {
     const watched = this.approvals.watched;
     const outcome = await this.#attempt(caller, name, given, options, parent);
     if (outcome.approval === undefined || outcome.forwarded || !watched) return outcome;
     await options.emit?.({ message: `Waiting for approval ${outcome.approval}.` });
     const { approval } = outcome;
-    const answered = await withPatience(WAIT_FOR_ANSWER_MS, options.signal, (patience) => this.approvals.answered(approval, patience));
+    const answered = await withPatience(WAIT_FOR_ANSWER_MS, options.signal, (patience) =>
+      this.approvals.answered(approval, patience),
+    );
     return answered ? this.#attempt(caller, name, given, options, parent) : outcome;
   }
 

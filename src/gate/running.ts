@@ -152,7 +152,10 @@ export class RunningCall implements Call {
   async dispatch(tool: string, args: unknown, options: CallOptions = {}): Promise<Outcome> {
     // The arguments may hold all that this call has read. Once that taints, the posture says so.
     const { caller, label } = this;
-    const said = covers(PUBLIC, label) || this.standing().tainted ? caller : { ...caller, label: join(label, caller.label ?? PUBLIC) };
+    const said =
+      covers(PUBLIC, label) || this.standing().tainted
+        ? caller
+        : { ...caller, label: join(label, caller.label ?? PUBLIC) };
     const outcome = await this.#gate.call(said, tool, args, { signal: this.signal, ...options }, this);
     this.#carry(outcome.label);
     this.#dispatched = outcome;
@@ -163,7 +166,15 @@ export class RunningCall implements Call {
     const { caller, verdict, tool, facts, signal, emit } = this;
     const narrower = { ...caller, id: `${caller.id}>${this.id}`, narrowed: [...caller.narrowed, powers] };
     // The whole call answers for its tool. The narrower caller need not hold it, and so cannot call it again.
-    const view = new RunningCall(this.#gate, verdict, narrower, { ...tool, comesWith: "*" }, facts, { signal, emit }, this);
+    const view = new RunningCall(
+      this.#gate,
+      verdict,
+      narrower,
+      { ...tool, comesWith: "*" },
+      facts,
+      { signal, emit },
+      this,
+    );
     view.label = this.label;
     return view;
   }

@@ -85,7 +85,9 @@ export async function selectLines(job: Job, range: Range, cancel: AbortSignal): 
   const worker = new Worker(MATCHER, { eval: true, workerData: range.pattern, execArgv: [] }).on("error", () => {});
   searching.set(worker, job.record.caller);
   try {
-    return await withPatience(SEARCH_MS, cancel, (signal) => select(job, range, (lines) => matching(worker, lines, signal)));
+    return await withPatience(SEARCH_MS, cancel, (signal) =>
+      select(job, range, (lines) => matching(worker, lines, signal)),
+    );
   } finally {
     await worker.terminate();
     searching.delete(worker);
@@ -96,22 +98,22 @@ async function select(job: Job, range: Range, match?: (lines: string[]) => Promi
   const { offset = 1, tail, limit = Number.POSITIVE_INFINITY, pattern } = range;
   const chosen: string[] = [];
   let [number, size, dropped] = [0, 0, false];
-    for await (const lines of linesOf(job)) {
-      const hits = await match?.(lines);
-      for (const [index, line] of lines.entries()) {
-        if (++number < offset || (hits && !hits[index])) continue;
-        const row = `${number}\t${line}`;
-        size += Buffer.byteLength(row) + 1;
-        if (!tail && chosen.length > 0 && (chosen.length >= limit || size > HELD_BYTES)) {
-          return `${chosen.join("\n")}\n[There is more. Go on with "offset": ${number}.]`;
-        }
-        chosen.push(row);
-        while (tail && chosen.length > 1 && (chosen.length > tail || size > HELD_BYTES)) {
-          dropped = chosen.length <= tail;
-          size -= Buffer.byteLength(chosen.shift() ?? "") + 1;
-        }
+  for await (const lines of linesOf(job)) {
+    const hits = await match?.(lines);
+    for (const [index, line] of lines.entries()) {
+      if (++number < offset || (hits && !hits[index])) continue;
+      const row = `${number}\t${line}`;
+      size += Buffer.byteLength(row) + 1;
+      if (!tail && chosen.length > 0 && (chosen.length >= limit || size > HELD_BYTES)) {
+        return `${chosen.join("\n")}\n[There is more. Go on with "offset": ${number}.]`;
+      }
+      chosen.push(row);
+      while (tail && chosen.length > 1 && (chosen.length > tail || size > HELD_BYTES)) {
+        dropped = chosen.length <= tail;
+        size -= Buffer.byteLength(chosen.shift() ?? "") + 1;
       }
     }
+  }
   if (dropped) chosen.unshift('[Earlier lines do not fit. Read them with "offset".]');
   return (
     chosen.join("\n") || `[${pattern === undefined ? "Nothing there" : "No match"}. The output has ${number} lines.]`

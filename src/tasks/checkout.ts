@@ -70,7 +70,10 @@ export class Checkout {
   async #run(call: Call, script: string, ...args: string[]): Promise<string> {
     // A repository's settings can name programs, and a run can write those of its checkout.
     if (!(await this.mayRun())) {
-      throw new Failure("tool_not_granted", "A coding run in a repository runs git, so it needs shell_exec. whoami lists your tools.");
+      throw new Failure(
+        "tool_not_granted",
+        "A coding run in a repository runs git, so it needs shell_exec. whoami lists your tools.",
+      );
     }
     const command = script.trim().replace(/\n\s*/g, "; ");
     const argv = ["bash", "-ec", script, "git", this.folder, this.branch, ...args];

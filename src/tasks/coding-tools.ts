@@ -58,9 +58,9 @@ export function codingTools(coding: Coding, tasks: Tasks): Tool[] {
       effects: () => [],
       async run({ id, wait_s }, call) {
         await withPatience(wait_s * 1000, call.signal, async (patience) => {
-        for await (const _ of tasks.follow(own(call, id), patience))
-          await call.emit?.({ message: `Run ${id} goes on.` });
-});
+          for await (const _ of tasks.follow(own(call, id), patience))
+            await call.emit?.({ message: `Run ${id} goes on.` });
+        });
         return report(call, id);
       },
     }),

@@ -40,9 +40,9 @@ export const approvalList = ({ approvals, world }: Gate): Tool =>
           .slice(0, MOST_LISTED)
           .map((approval) => approvals.shown(approval));
       await withPatience(wait_s * 1000, call.signal, async (patience) => {
-      while (wait_s > 0 && !patience.aborted && mine().every(({ id }) => known.includes(id)))
-        await approvals.watch(patience);
-});
+        while (wait_s > 0 && !patience.aborted && mine().every(({ id }) => known.includes(id)))
+          await approvals.watch(patience);
+      });
       const waiting = await Promise.all(mine().map((one) => forApprover(call, one)));
       const lines = waiting.map((one) => waitingLines(one).join("\n"));
       return { ...text(lines.join("\n\n") || "No call is waiting."), structuredContent: { waiting } };

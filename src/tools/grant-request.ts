@@ -1,4 +1,3 @@
-import path from "node:path";
 import * as z from "zod";
 import { type Context, defineTool, type Tool, text } from "../gate/tool.ts";
 import { realPath } from "../home/files.ts";
@@ -21,7 +20,7 @@ const asFlags = (flags: GrantFlags): string =>
 /** The operator must be shown the very folder that would be granted, and the caller must not be able to swap it. */
 function checkFolder(folder: string, { scope }: Context): void {
   const real = realPath(typedPath(folder));
-  if (real !== path.resolve(typedPath(folder))) throw new Error(`${folder} leads through a link, so ask for ${real}`);
+  if (real !== typedPath(folder)) throw new Error(`${folder} leads through a link, so ask for ${real}`);
   if (withinAny(scope.write, real)) throw new Error(`you can already write in ${folder}`);
 }
 

@@ -9,8 +9,12 @@ const FETCHING: Effect = { kind: "act", what: "a URL for the model's server to f
 
 /** Servers download an `image_url` or the like that is not inline, which is a way out even from a local model. */
 function linksOut(messages: Json[]): boolean {
-  const members = messages.flatMap(({ content }) => [content].flat()).flatMap((part) => (typeof part === "object" && part ? Object.entries(part) : []));
-  return members.some(([name, value]) => name.endsWith("_url") && !String(Object(value).url ?? value).startsWith("data:"));
+  const members = messages
+    .flatMap(({ content }) => [content].flat())
+    .flatMap((part) => (typeof part === "object" && part ? Object.entries(part) : []));
+  return members.some(
+    ([name, value]) => name.endsWith("_url") && !String(Object(value).url ?? value).startsWith("data:"),
+  );
 }
 
 /** The tool behind `/v1/chat/completions`. Its result's structure is the completion, or the fault's status and code. */
@@ -27,7 +31,10 @@ export const modelChat = (relay: Relay): Tool =>
     }),
     unlisted: true,
     comesWith: "model_query",
-    effects: ({ model, messages }, context) => [...queryEffects(relay, model, context), ...(linksOut(messages) ? [FETCHING] : [])],
+    effects: ({ model, messages }, context) => [
+      ...queryEffects(relay, model, context),
+      ...(linksOut(messages) ? [FETCHING] : []),
+    ],
     async run({ attachments: paths, stream, dry_run: dry, ...request }, call) {
       const { model, label, messages, attachments } = await prepare(relay, call, {
         ...request,

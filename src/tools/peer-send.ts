@@ -43,10 +43,12 @@ export const peerSend = (remoteNamed: (name: string) => Remote): Tool =>
       const work = earlier ?? (tool === undefined ? { text } : { data: { tool, arguments: rest.arguments ?? {} } });
       const client = new TaskClient(remoteNamed(peer), work, traceField(trace));
       // The peer's own words carry a label that is not known yet, so only the fact of progress is passed on.
-      await withPatience(wait_s * 1000, call.signal, (patience) => client.follow(({ state }) => {
-        void call.emit?.({ message: `${peer} is working.` });
-        return state.endsWith("_AUTH_REQUIRED") && earlier === undefined;
-      }, patience));
+      await withPatience(wait_s * 1000, call.signal, (patience) =>
+        client.follow(({ state }) => {
+          void call.emit?.({ message: `${peer} is working.` });
+          return state.endsWith("_AUTH_REQUIRED") && earlier === undefined;
+        }, patience),
+      );
       if (call.signal.aborted) await client.cancel();
       call.signal.throwIfAborted();
       if (!client.id)

@@ -1,7 +1,7 @@
 // A caller never ends up with more than the operator gave or was shown.
 import fs from "node:fs";
 import { expect, test } from "vitest";
-import { Caller, Device, expectDenied, folder, keyPair, subgrantHolder, homeOf } from "../rig/index.js";
+import { Caller, Device, expectDenied, folder, homeOf, keyPair, subgrantHolder } from "../rig/index.js";
 import { coderOn } from "../sandbox/commands.js";
 
 const device = await Device.serving();
