@@ -9,7 +9,16 @@ import type { Fact } from "./case.ts";
 import { decide } from "./decide.ts";
 import { caseOf, factOf, judgementOf, resolved, standingOf, subjectOf, type World } from "./facts.ts";
 import { outcomeOf, refused } from "./outcome.ts";
-import { type Call, type CallOptions, failed, type Outcome, type Tool, type ToolResult, type Verdict } from "./tool.ts";
+import {
+  type Call,
+  type CallOptions,
+  failed,
+  namesOf,
+  type Outcome,
+  type Tool,
+  type ToolResult,
+  type Verdict,
+} from "./tool.ts";
 
 /** A command that retries a refused connection must not fill the journal. */
 const MOST_DENIALS_JOURNALED = 50;
@@ -38,6 +47,8 @@ export class RunningCall implements Call {
   #abort: AbortController | undefined;
   #denials = 0;
   readonly #models: string[];
+  /** Who it dispatches as. */
+  #sender: Caller;
 
   constructor(
     gate: Gatehouse,
@@ -51,6 +62,7 @@ export class RunningCall implements Call {
   ) {
     this.id = verdict.id;
     this.#gate = gate;
+    this.#sender = caller;
     this.#models = facts.flatMap((fact) => (fact.kind === "model" ? [fact.name] : []));
     this.#outer = options.signal;
     this.emit = options.emit;
@@ -151,7 +163,7 @@ export class RunningCall implements Call {
 
   async dispatch(tool: string, args: unknown, options: CallOptions = {}): Promise<Outcome> {
     // The arguments may hold all that this call has read. Once that taints, the posture says so.
-    const { caller, label } = this;
+    const [caller, label] = [this.#sender, this.label];
     const said =
       covers(PUBLIC, label) || this.standing().tainted
         ? caller
@@ -164,17 +176,15 @@ export class RunningCall implements Call {
 
   narrow(powers: Partial<Powers>): Call {
     const { caller, verdict, tool, facts, signal, emit } = this;
-    const narrower = { ...caller, id: `${caller.id}>${this.id}`, narrowed: [...caller.narrowed, powers] };
-    // The whole call answers for its tool. The narrower caller need not hold it, and so cannot call it again.
-    const view = new RunningCall(
-      this.#gate,
-      verdict,
-      narrower,
-      { ...tool, comesWith: "*" },
-      facts,
-      { signal, emit },
-      this,
-    );
+    const under = (link: Partial<Powers>): Caller => ({
+      ...caller,
+      id: `${caller.id}>${this.id}`,
+      narrowed: [...caller.narrowed, link],
+    });
+    // The view is judged as its tool, but must not be able to call that tool again.
+    const tools = powers.tools && [...powers.tools, ...namesOf(tool)];
+    const view = new RunningCall(this.#gate, verdict, under({ ...powers, tools }), tool, facts, { signal, emit }, this);
+    view.#sender = under(powers);
     view.label = this.label;
     return view;
   }

@@ -91,13 +91,6 @@ export class Sandbox {
     await Promise.all([...this.#tenants.values()].map((tenant) => tenant.review()));
   }
 
-  /** Ends the leases of a caller that will not come back. */
-  async release(call: Acting, why: string): Promise<void> {
-    const tenant = this.#tenants.get(keyOf(call));
-    this.#tenants.delete(keyOf(call));
-    await tenant?.end(why);
-  }
-
   /** Ends the leases of a pinned key and its sub-grants, and empties their homes and temp folders at once. */
   reset(root: string): Promise<void> {
     const theirs = [...this.#tenants.values()].filter(({ caller }) => caller.root === root);

@@ -64,7 +64,7 @@ export const codingRun = (coding: Coding): Tool =>
       const inside = call.narrow({ write: [checkout?.folder ?? root], tools: tools.map(({ name }) => name) });
       const agent = new Agent(inside, advertised(tools), brief);
       // Nobody else can see or cancel the run's jobs.
-      const release = () => coding.jobs.sandbox.release(inside, "its coding run ended");
+      const release = () => coding.jobs.sandbox.release(inside.caller);
       await agent.work().finally(release);
 
       const message = `${clip(brief.goal.split("\n", 1)[0] ?? "", 72)}\n\n${clip(agent.summary, 2000)}`.replaceAll(
