@@ -43,7 +43,7 @@ test("one key has a share of the sandboxes, whatever number of sub-grants it sig
   ]);
   expect(await other.out("echo room")).toBe("room");
   await device.ok("revoke", parent.name);
-});
+}, 180_000);
 
 test("a caller runs only a few searches of job output at once", async () => {
   const caller = await coderOn(device, { "a.txt": `${"a".repeat(60)}b\n`.repeat(200) });

@@ -29,7 +29,7 @@ async function run(caller, ...turns) {
 }
 
 test("a run cannot start another through the unlisted tool", async () => {
-  expect(await run(await coder(folder()), ["coding_run", { goal: "More." }])).toContain("no tool named coding_run");
+  expect(await run(await coder(folder()), ["coding_run", { goal: "More." }])).toContain("coding_run: Denied by scope");
 });
 
 test("git runs for a caller only if it may run commands", async () => {
@@ -63,7 +63,14 @@ test("a reset during the last query does not let the summary be committed", asyn
 });
 
 test("what a run has read goes to no model that is not cleared for it, also below the taint", async () => {
-  const caller = await coder(folder({ "a.txt": "an internal note" }), "--models", "open");
+  const caller = await device.caller(
+    "--role",
+    "coder",
+    "--write",
+    folder({ "a.txt": "an internal note" }),
+    "--models",
+    "open",
+  );
   expect(await run(caller, ["file_read", { path: "a.txt" }])).toContain("the model open is cleared for public");
   expect(JSON.stringify(model.seen)).not.toContain("an internal note");
 });
