@@ -1,8 +1,9 @@
 // Builds the one file that postern ships as, and the small library that its package exports.
-import { chmod, copyFile } from "node:fs/promises";
+import { chmod, copyFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
+import { oneFile } from "./one-file.mjs";
 
 const root = fileURLToPath(new URL("..", import.meta.url));
 
@@ -37,22 +38,34 @@ const embeddedWorkers = {
   },
 };
 
-const esm = (firstLine = "") => ({
+const esm = {
   ...common,
   format: "esm",
   mainFields: ["module", "main"],
   loader: { ".jsonc": "text", ".service": "text" },
   plugins: [embeddedWorkers, lightValidator],
-  // The CommonJS libraries in the bundle call require() for Node's own modules.
-  banner: {
-    js: `${firstLine}import { createRequire as __createRequire } from "node:module"; const require = __createRequire(import.meta.url);`,
-  },
   logLevel: "warning",
-});
+};
+
+async function command() {
+  const { outputFiles } = await build({
+    ...esm,
+    entryPoints: ["src/cli/main.ts"],
+    splitting: true,
+    outdir: "build",
+    write: false,
+  });
+  await writeFile(join(root, "build/postern.mjs"), await oneFile(outputFiles, "main.js", common.target));
+  await chmod(join(root, "build/postern.mjs"), 0o755);
+}
+
+/** The CommonJS libraries in it call require() for Node's own modules. */
+const banner = {
+  js: 'import { createRequire as __createRequire } from "node:module"; const require = __createRequire(import.meta.url);',
+};
 
 await Promise.all([
-  build({ ...esm("#!/usr/bin/env node\n"), entryPoints: ["src/cli/main.ts"], outfile: "build/postern.mjs" }),
-  build({ ...esm(), entryPoints: ["src/peers/library.ts"], outfile: "build/library.mjs" }),
+  command(),
+  build({ ...esm, banner, entryPoints: ["src/peers/library.ts"], outfile: "build/library.mjs" }),
   copyFile(join(root, "src/peers/library-types.d.ts"), join(root, "build/library.d.mts")),
 ]);
-await chmod(join(root, "build/postern.mjs"), 0o755);

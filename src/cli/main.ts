@@ -1,58 +1,8 @@
 import { Command, CommanderError } from "commander";
 import { codeOf, Failure, messageOf } from "../trust/errors.ts";
 import { VERSION } from "../trust/version.ts";
-import { approvalCommands } from "./approvals.ts";
-import { askCommand } from "./ask.ts";
-import { callCommands } from "./call.ts";
 import { setHome, warn } from "./common.ts";
-import { connectCommand } from "./connect.ts";
-import { connectorCommands } from "./connectors.ts";
-import { doctorCommand } from "./doctor.ts";
-import { explainCommands } from "./explain.ts";
-import { identityCommands } from "./identity.ts";
-import { inviteCommand } from "./invite.ts";
-import { joinCommand } from "./join.ts";
-import { journalCommands } from "./journal.ts";
-import { keyCommands } from "./key.ts";
-import { engagementCommands } from "./pack-engagements.ts";
-import { packCommands } from "./packs.ts";
-import { peerCommands } from "./peers.ts";
-import { postureCommands } from "./posture.ts";
-import { secretCommands } from "./secrets.ts";
-import { sendCommand } from "./send.ts";
 import { serveCommand } from "./serve.ts";
-import { serviceCommands } from "./service.ts";
-import { statusCommand } from "./status.ts";
-import { subgrantCommand } from "./subgrant.ts";
-import { switchCommand } from "./switch.ts";
-import { tokenCommands } from "./token.ts";
-
-const GROUPS = [
-  identityCommands,
-  serveCommand,
-  serviceCommands,
-  inviteCommand,
-  joinCommand,
-  statusCommand,
-  doctorCommand,
-  peerCommands,
-  connectCommand,
-  tokenCommands,
-  keyCommands,
-  callCommands,
-  sendCommand,
-  askCommand,
-  subgrantCommand,
-  approvalCommands,
-  journalCommands,
-  explainCommands,
-  switchCommand,
-  postureCommands,
-  secretCommands,
-  connectorCommands,
-  packCommands,
-  engagementCommands,
-];
 
 const program = new Command("postern")
   .description("A small guarded door into a device, for editors, coding agents and other devices.")
@@ -63,7 +13,15 @@ const program = new Command("postern")
   .addHelpText("after", "\nExample:\n  postern status")
   .showHelpAfterError("(--help shows the usage, with an example)")
   .exitOverride();
-for (const register of GROUPS) register(program);
+
+async function main(): Promise<void> {
+  // The service's start does not wait for the other commands to load, and it does not keep them in memory.
+  const [first, , third] = process.argv.slice(2);
+  const groups =
+    (first === "--home" ? third : first) === "serve" ? [serveCommand] : (await import("./groups.ts")).GROUPS;
+  for (const register of groups) register(program);
+  await program.parseAsync();
+}
 
 // A reader such as `head` may stop early. The service outlives whoever reads its log.
 for (const stream of [process.stdout, process.stderr]) {
@@ -72,7 +30,7 @@ for (const stream of [process.stdout, process.stderr]) {
   });
 }
 
-program.parseAsync().catch((error) => {
+main().catch((error) => {
   if (error instanceof CommanderError) {
     process.exitCode = error.exitCode === 0 ? 0 : 2;
     return;

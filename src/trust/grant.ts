@@ -1,5 +1,5 @@
 import * as z from "zod";
-import type { Identity, PublicJwk } from "./keys.ts";
+import { type Identity, type PublicJwk, verifyOwnText } from "./keys.ts";
 import { LEVELS } from "./labels.ts";
 import { documentHolds, type Signed, signDocument } from "./signed.ts";
 
@@ -98,7 +98,7 @@ export const signGrant = (device: Identity, subject: string, powers: Powers, iss
   signDocument(device, "grant", { version: 1 as const, subject, issued, powers });
 
 export const grantHolds = (device: PublicJwk, subject: string, grant: Grant): boolean =>
-  grant.subject === subject && documentHolds(device, "grant", grant);
+  grant.subject === subject && documentHolds(device, "grant", grant, verifyOwnText);
 
 /** Whether a name, or a prefix followed by `*`, covers another. */
 export const nameCovers = (pattern: string, name: string): boolean =>

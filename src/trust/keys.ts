@@ -86,9 +86,13 @@ export function signText({ privateKey }: Identity, text: string): string {
   return Buffer.from(ed.sign(Buffer.from(text), seedOf(privateKey))).toString("base64url");
 }
 
+/** Enough for what this device signed with its own key. It spares a start noble's tables, which take 30 ms to build. */
+export const verifyOwnText = (signer: PublicJwk, text: string, signature: string): boolean =>
+  crypto.verify(null, Buffer.from(text), publicKeyOf(signer), Buffer.from(signature, "base64url"));
+
 export function verifyText(signer: PublicJwk, text: string, signature: string): boolean {
-  const [bytes, key] = [Buffer.from(signature, "base64url"), Buffer.from(signer.x, "base64url")];
+  const key = Buffer.from(signer.x, "base64url");
   // The quick check comes first, so that a forgery costs little. The strict one decides.
-  if (key.length !== 32 || !crypto.verify(null, Buffer.from(text), publicKeyOf(signer), bytes)) return false;
-  return ed.verify(bytes, Buffer.from(text), key, { zip215: false });
+  if (key.length !== 32 || !verifyOwnText(signer, text, signature)) return false;
+  return ed.verify(Buffer.from(signature, "base64url"), Buffer.from(text), key, { zip215: false });
 }

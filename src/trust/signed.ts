@@ -15,5 +15,9 @@ export const signDocument = <T extends object>(signer: Identity, purpose: string
   signature: signText(signer, input(purpose, body)),
 });
 
-export const documentHolds = (signer: PublicJwk, purpose: string, { signature, ...body }: Signed<object>): boolean =>
-  typeof signature === "string" && verifyText(signer, input(purpose, body), signature);
+export const documentHolds = (
+  signer: PublicJwk,
+  purpose: string,
+  { signature, ...body }: Signed<object>,
+  verify = verifyText,
+): boolean => typeof signature === "string" && verify(signer, input(purpose, body), signature);

@@ -1,5 +1,6 @@
 // A whole device, driven through the built bundle as its operator would.
 import { spawn } from "node:child_process";
+import { createPrivateKey } from "node:crypto";
 import { once } from "node:events";
 import fs from "node:fs";
 import path from "node:path";
@@ -8,6 +9,7 @@ import { fileURLToPath } from "node:url";
 import { expect } from "vitest";
 import { Caller } from "./caller.js";
 import { atEnd, folder, until } from "./scratch.js";
+import { keyPair } from "./signer.js";
 
 export const BUNDLE = fileURLToPath(new URL("../../build/postern.mjs", import.meta.url));
 
@@ -23,7 +25,7 @@ export class Device {
     device.home = home;
     await device.ok("init");
     if (config) device.configure(config);
-    device.jwk = JSON.parse(await device.ok("id"));
+    device.jwk = keyPair(createPrivateKey(fs.readFileSync(`${home}/certs/device.key`))).jwk;
     return device;
   }
 
