@@ -76,9 +76,11 @@ export function imported(given: unknown, folder: string, env: NodeJS.ProcessEnv)
 
   const { command, args, bearer_token_env_var: bearer } = entry;
   const nested = typeof command === "object" && !Array.isArray(command) ? command : undefined;
-  const words = (nested ? [nested.path, nested.args ?? []] : [command ?? [], args ?? []]).flat() as string[];
+  const words = (
+    nested ? [nested.path, nested.args ?? []] : [command ?? [], (command && args) || []]
+  ).flat() as string[];
   const url = entry.httpUrl ?? entry.url;
-  if (words.length === 0 && !url) throw skip("It has neither a command nor a URL.");
+  if (!url && !words[0]) throw skip("It has neither a command nor a URL.");
   if (/(^|\/)(docker|podman)$/.test(words[0] ?? ""))
     throw skip("It starts a container, which a sandbox cannot. Run that yourself, and add it with --url.");
 

@@ -70,13 +70,15 @@ test("what cannot come over is named with its reason, and shows no secret", asyn
     unset: { command: "srv", env: { KEY: "${env:NOT_SET}" } },
     off: { command: "srv", disabled: true },
     odd: 5,
+    headless: { args: ["srv"] },
     dud: { command, args, env: { KEY: "hunter22" } },
   };
   const { code, stdout } = await importing("vscode", { servers });
-  expect([code, stdout.match(/left out/g).length]).toEqual([1, 9]);
+  expect([code, stdout.match(/left out/g).length]).toEqual([1, 10]);
   expect(stdout.match(/to hold a secret/g)).toHaveLength(3);
   for (const cause of [
     "container",
+    "neither a command",
     "input:key",
     "$NOT_SET",
     "disabled",
