@@ -9,7 +9,9 @@ import { Sandbox } from "../sandbox/sandbox.ts";
 import { approvalAnswer, approvalList } from "../tools/approvals.ts";
 import { toolCall, toolSearch } from "../tools/dispatcher.ts";
 import { fileEdit } from "../tools/file-edit.ts";
+import { fileGetTools } from "../tools/file-get.ts";
 import { fileList } from "../tools/file-list.ts";
+import { filePutTools } from "../tools/file-put.ts";
 import { fileRead } from "../tools/file-read.ts";
 import { fileResource, fileResources } from "../tools/file-resources.ts";
 import { fileSearch } from "../tools/file-search.ts";
@@ -33,12 +35,13 @@ export function equip(core: Core): Equipment & { stop(): Promise<void> } {
 
   registry.set("hub", [hubLink]);
 
-  const workspace = new Workspace(home.state("backups"));
+  const workspace = new Workspace(home.state());
   const fileTools = [fileRead, fileWrite, fileEdit, fileList, fileSearch, fileResource, fileResources];
   registry.set(
     "files",
     fileTools.map((tool) => tool(workspace)),
   );
+  registry.set("copy", [...fileGetTools(workspace, gate), ...filePutTools(workspace, gate)]);
 
   const egress = new Egress();
   gate.onReview(() => egress.review());

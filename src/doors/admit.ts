@@ -11,6 +11,7 @@ import { type Claim, claimOf, type RequestHead, signResponse, verifyClaim, verif
 import { markingOf, traceOf } from "../trust/travel.ts";
 import { bearerOf, holderOf } from "./bearer.ts";
 import { readBody } from "./body.ts";
+import { knownBody } from "./bytes-response.ts";
 import { HOW_TO_GET_IN } from "./card.ts";
 import type { Connections } from "./connections.ts";
 import type { Freshness } from "./freshness.ts";
@@ -22,6 +23,7 @@ import { Signers } from "./signers.ts";
 export interface Admitted {
   caller: Caller;
   request: Request;
+  body: Uint8Array;
   /** Fails with `json_invalid` or `json_too_deep`, which each door words in its own protocol. */
   json(): unknown;
 }
@@ -105,7 +107,7 @@ export class Admission {
   }
 
   #enter(door: Door, caller: Caller, c: Exchange, body: Uint8Array | undefined): ReturnType<Door> {
-    if (body) return door({ caller, request: c.req.raw, json: () => parseJson(utf8.decode(body)) });
+    if (body) return door({ caller, request: c.req.raw, body, json: () => parseJson(utf8.decode(body)) });
     const most = `${LIMITS.requestsForAKey} requests or ${LIMITS.bytesForAKey >> 20} MiB`;
     const detail = `Your key has ${most} under way, so this one did not run. Send it again once some have ended.`;
     return this.#refuse(caller, 429, "too_many_at_once", detail, { "retry-after": "1" });
@@ -166,7 +168,7 @@ export class Admission {
       "postern-epoch": this.freshness.epoch,
     };
     const streamed = headers["content-type"]?.startsWith("text/event-stream");
-    const body = streamed ? undefined : new Uint8Array(await response.arrayBuffer());
+    const body = streamed ? undefined : (knownBody(response) ?? new Uint8Array(await response.arrayBuffer()));
     share?.hold(body?.length ?? 0);
     signResponse(this.parts.identity, { status, headers, request }, body);
     return new Response(body ? (body.length > 0 ? body : null) : response.body, { status, headers });

@@ -3,8 +3,10 @@ import os from "node:os";
 import { Hono } from "hono";
 import { log } from "../home/log.ts";
 import type { Parts } from "../operator/parts.ts";
+import { BYTES_ROUTE } from "../trust/copy.ts";
 import { codeOf } from "../trust/errors.ts";
 import { Admission, type Door } from "./admit.ts";
+import { bytesDoor } from "./bytes.ts";
 import { HOW_TO_GET_IN, type Skill, signedCard } from "./card.ts";
 import type { Connections } from "./connections.ts";
 import { Freshness } from "./freshness.ts";
@@ -67,6 +69,7 @@ export function createApp(parts: Parts, connections: Connections, openHub: () =>
 
   app.all("/mcp", admission.guard(onFirstUse(async () => (await import("./mcp.ts")).mcpDoor(parts))));
   app.post("/a2a", admission.guard(onFirstUse(async () => (await import("./a2a.ts")).a2aDoor(parts, card))));
+  app.post(BYTES_ROUTE, admission.guard(bytesDoor(parts)));
   app.post("/v1/chat/completions", admission.guard(chatDoor(parts)));
   app.get("/v1/models", admission.guard(modelsDoor(parts)));
 

@@ -37,6 +37,7 @@ export class RunningCall implements Call {
   readonly id: string;
   readonly notes: Call["notes"] = {};
   readonly emit: Call["emit"];
+  readonly bytes: Call["bytes"];
   /** The label of all that it has read. */
   label: Label = PUBLIC;
   /** Why the gate ended it. */
@@ -66,6 +67,7 @@ export class RunningCall implements Call {
     this.#models = facts.flatMap((fact) => (fact.kind === "model" ? [fact.name] : []));
     this.#outer = options.signal;
     this.emit = options.emit;
+    this.bytes = options.bytes;
   }
 
   /** Made on first use: most calls are over before anything could stop them. */

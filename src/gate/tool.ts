@@ -45,12 +45,14 @@ export interface CallOptions {
   signal?: AbortSignal;
   /** Present only if the caller asked for progress or a stream. Awaiting it gives back-pressure. */
   emit?: (event: Emitted) => void | Promise<void>;
+  /** Present only if the door carries raw bytes: those that came with the call, and those to go with its result. */
+  bytes?: { sent: Uint8Array; reply?: Uint8Array };
   /** Told of an allowed call once it is on record. If this throws, the tool does not run. */
   allowed?: (verdict: Verdict) => void;
 }
 
 /** What a tool holds while it runs. */
-export interface Call extends Acting, Pick<CallOptions, "emit"> {
+export interface Call extends Acting, Pick<CallOptions, "emit" | "bytes"> {
   readonly verdict: Verdict;
   /** The label of all that it has read. */
   readonly label: Label;

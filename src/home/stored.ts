@@ -6,8 +6,9 @@ import { readText, writeAtomic } from "./files.ts";
 
 const VERSION = 1;
 
-export const writeStored = (file: string, value: object): void =>
-  writeAtomic(file, `${JSON.stringify({ version: VERSION, ...value }, null, 2)}\n`);
+export const storedText = (value: object): string => `${JSON.stringify({ version: VERSION, ...value }, null, 2)}\n`;
+
+export const writeStored = (file: string, value: object): void => writeAtomic(file, storedText(value));
 
 /** Undefined if there is no such file. Fails with `file_damaged` or `file_newer`. */
 export function readStored<T>(file: string, schema: z.ZodType<T>): T | undefined {

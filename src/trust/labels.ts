@@ -1,5 +1,6 @@
 import picomatch from "picomatch";
 import * as z from "zod";
+import { fileBehind } from "./drafts.ts";
 import { within } from "./paths.ts";
 
 export const LEVELS = ["public", "internal", "confidential", "secret"] as const;
@@ -14,6 +15,8 @@ export type Label = z.infer<typeof labelSchema>;
 export const PUBLIC: Label = { level: "public", compartments: [] };
 export const INTERNAL: Label = { level: "internal", compartments: [] };
 const SECRET: Label = { level: "secret", compartments: [] };
+/** Only the operator is cleared for every compartment. */
+const SEALED: Label = { level: "secret", compartments: ["*"] };
 
 export const rank = (level: Level): number => LEVELS.indexOf(level);
 
@@ -94,7 +97,12 @@ export function compileLabels(rules: readonly LabelRule[], resolve: (path: strin
     return found;
   };
   return {
-    of: (path) => ruled(original(path)) ?? builtIn(original(path)),
+    of(path) {
+      const file = fileBehind(original(path));
+      if (file === undefined) return SEALED;
+      const label = ruled(file) ?? builtIn(file);
+      return file === path ? label : join(label, ruled(original(path)) ?? PUBLIC);
+    },
     ofAllIn: (folder) => ruled(original(folder)),
     bases: compiled.map(({ base }) => base),
     rules: compiled.map(({ path, base, label }) => ({ path, base, ...label })),

@@ -1,4 +1,5 @@
 // Files that the operator's own git or editor acts on unasked. This guards against accidents, and is no boundary.
+import { fileBehind } from "./drafts.ts";
 
 const GIT = /\/\.git\/((modules|worktrees)\/.+\/)?(hooks(\/.*)?|config|config\.worktree)$/s;
 
@@ -26,6 +27,10 @@ const DEPENDENCY = /\/(node_modules|site-packages|\.postern-runs)\//;
 /** A submodule's branch may be named `config` or `hooks/…`. */
 const BRANCH = /\/\.git\/.*\/refs\//s;
 
-/** Whether a real path is a git hook or config, or an editor's task or MCP file. */
-export const isProtected = (path: string): boolean =>
-  (GIT.test(path) ? !BRANCH.test(path) : EDITOR_FILES.some((name) => path.endsWith(name))) && !DEPENDENCY.test(path);
+/** Whether a real path is a git hook or config, an editor's task or MCP file, or the draft of one. */
+export function isProtected(real: string): boolean {
+  const path = fileBehind(real) ?? real;
+  return (
+    (GIT.test(path) ? !BRANCH.test(path) : EDITOR_FILES.some((name) => path.endsWith(name))) && !DEPENDENCY.test(path)
+  );
+}

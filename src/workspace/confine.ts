@@ -1,18 +1,14 @@
 // Opens exactly what the gate judged, so a link that is swapped in leads nowhere.
 import fs from "node:fs";
 import path from "node:path";
+import { isDraft } from "../trust/drafts.ts";
 import { type Acting, allowed, type Judgement } from "../trust/effects.ts";
 import { codeOf, Failure } from "../trust/errors.ts";
-import { randomId } from "../trust/keys.ts";
 import { oneLine } from "../trust/text.ts";
 
 /** Linux: takes hold of a name without opening it, so no device is woken and no pipe is waited on. */
 const O_PATH = 0o10000000;
 const MOST_TRIES = 3;
-
-/** A draft has the content of another file but not its label, so no caller is shown one. */
-export const draftName = (): string => `.postern-${randomId()}.draft`;
-export const isDraft = (name: string): boolean => name.startsWith(".postern-") && name.endsWith(".draft");
 
 /** A file or folder that stays the same one, whatever happens to its name. */
 export interface Held {

@@ -4,13 +4,16 @@ import fsp, { type FileHandle } from "node:fs/promises";
 import path from "node:path";
 import { promisify } from "node:util";
 import { makeFolder, syncFolder } from "../home/files.ts";
+import { modeWith } from "../home/part.ts";
+import { draftName } from "../trust/drafts.ts";
 import { type Acting, allowed } from "../trust/effects.ts";
 import { codeOf, Failure, messageOf } from "../trust/errors.ts";
 import { randomId } from "../trust/keys.ts";
 import { withinAny } from "../trust/paths.ts";
 import { oneLine } from "../trust/text.ts";
 import { chunks, fileBytes } from "./bytes.ts";
-import { draftName, type Held, hold, moved, type Opened } from "./confine.ts";
+import { type Held, hold, moved, type Opened } from "./confine.ts";
+import type { Drafts } from "./drafts.ts";
 
 /** Each piece is written before the next is asked for. */
 export type Content = Iterable<Uint8Array> | AsyncIterable<Uint8Array>;
@@ -20,13 +23,27 @@ const NEEDS_IN_PLACE = ["EACCES", "EPERM", "EINVAL", "EROFS", "EBUSY"];
 /** As the kernel does when a user writes: new content must not inherit another's powers. */
 const SET_ID_BITS = 0o6000;
 
-/** `old` is the file as it is now, open for writing. `content` may be called a second time. */
+const fsync = promisify(fs.fsync);
+
+/** What a file is to become. */
+export interface Replacement {
+  /** It may be called a second time. */
+  content(): Content;
+  /** Absent: as the old file. */
+  executable?: boolean;
+  /** An open draft beside the file that holds the content already. */
+  part?: { name: string; fd: number };
+}
+
+export const newMode = (executable: boolean | undefined): number => (executable ? 0o777 : 0o666);
+
+/** `old` is the file as it is now, open for writing. */
 export async function replace(
   call: Acting,
   real: string,
   old: Opened | undefined,
-  content: () => Content,
-  backups: string,
+  { content, executable, part }: Replacement,
+  { backups, drafts }: { backups: string; drafts: Drafts },
 ): Promise<void> {
   const folder = holdOrMake(call, path.dirname(real));
   const target = path.join(folder.at, path.basename(real));
@@ -38,8 +55,26 @@ export async function replace(
     const why = `Another program changed ${oneLine(real)} meanwhile, so nothing was written.`;
     throw new Failure("file_changed", `${why} Read it and try again.`);
   };
+  const name = part?.name ?? draftName(path.basename(real), randomId());
+  const draft = path.join(folder.at, name);
+  const rename = async (fd: number): Promise<void> => {
+    const made = fs.fstatSync(fd);
+    if (old) takeOver(fd, made, old.stat, executable);
+    await fsync(fd);
+    confirm();
+    if (fs.lstatSync(draft).ino !== made.ino) throw moved(real);
+    fs.renameSync(draft, target);
+  };
   try {
-    await byRename(folder, target, old?.stat, content(), confirm);
+    if (part) await rename(part.fd);
+    else {
+      const noted = path.join(path.dirname(real), name);
+      drafts.note(noted);
+      const mode = old ? 0o600 : newMode(executable);
+      await byDraft(draft, mode, content(), rename).finally(() => drafts.forget(noted));
+    }
+    // The file is replaced by now, so a folder that cannot be synced is not a failed write.
+    await using(fsp.open(folder.at, "r"), (file) => file.sync()).catch(() => {});
   } catch (error) {
     if (!old || !NEEDS_IN_PLACE.includes(codeOf(error) ?? "")) throw error;
     await inPlace(old, content(), confirm, backups);
@@ -48,7 +83,7 @@ export async function replace(
   }
 }
 
-function holdOrMake(call: Acting, real: string): Held {
+export function holdOrMake(call: Acting, real: string): Held {
   try {
     return hold(real);
   } catch (error) {
@@ -74,30 +109,22 @@ async function using<T>(opening: Promise<FileHandle>, use: (file: FileHandle) =>
   }
 }
 
-async function byRename(
-  folder: Held,
-  target: string,
-  old: fs.Stats | undefined,
-  content: Content,
-  confirm: () => void,
-): Promise<void> {
-  const draft = path.join(folder.at, draftName());
-  await using(fsp.open(draft, "wx", old ? 0o600 : 0o666), async (file) => {
+function takeOver(fd: number, made: fs.Stats, old: fs.Stats, executable: boolean | undefined): void {
+  if (made.uid !== old.uid || made.gid !== old.gid) fs.fchownSync(fd, old.uid, old.gid);
+  const mode = modeWith(old.mode, executable) & 0o7777 & ~SET_ID_BITS;
+  if ((made.mode & 0o7777) !== mode) fs.fchmodSync(fd, mode);
+}
+
+function byDraft(draft: string, mode: number, content: Content, rename: (fd: number) => Promise<void>): Promise<void> {
+  return using(fsp.open(draft, "wx", mode), async (file) => {
     try {
-      const made = await file.stat();
-      if (old && (made.uid !== old.uid || made.gid !== old.gid)) await file.chown(old.uid, old.gid);
       await fsp.writeFile(file, content);
-      if (old && made.mode !== old.mode) await file.chmod(old.mode & 0o7777 & ~SET_ID_BITS);
-      await file.sync();
-      confirm();
-      fs.renameSync(draft, target);
+      await rename(file.fd);
     } catch (error) {
       await fsp.rm(draft, { force: true });
       throw error;
     }
   });
-  // The file is replaced by now, so a folder that cannot be synced is not a failed write.
-  await using(fsp.open(folder.at, "r"), (file) => file.sync()).catch(() => {});
 }
 
 /** The copies lie in the home, where no caller can read them under another label. */
@@ -139,5 +166,5 @@ async function overwrite(fd: number, source: string): Promise<void> {
     position += chunk.length;
   }
   fs.ftruncateSync(fd, position);
-  await promisify(fs.fsync)(fd);
+  await fsync(fd);
 }

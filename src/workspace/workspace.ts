@@ -1,15 +1,18 @@
 import { createHash } from "node:crypto";
 import fs from "node:fs";
+import path from "node:path";
 import type { Acting, Judgement } from "../trust/effects.ts";
-import { codeOf, Failure } from "../trust/errors.ts";
+import { Failure } from "../trust/errors.ts";
 import { oneLine } from "../trust/text.ts";
 import { chunks } from "./bytes.ts";
 import type { Change } from "./change.ts";
-import { explained, hold, judged, moved, type Opened, openRegular } from "./confine.ts";
+import { explained, judged, moved, type Opened, openRegular } from "./confine.ts";
+import { Drafts } from "./drafts.ts";
 import { type Edit, planEdit } from "./edit.ts";
 import { type Listing, list } from "./list.ts";
+import { closing, inspecting, openIfThere, refuseFolderName } from "./opening.ts";
 import { type Range, type Reader, type Reading, read } from "./read.ts";
-import { type Content, replace } from "./replace.ts";
+import { holdOrMake, type Replacement, replace } from "./replace.ts";
 import type { Query } from "./search.ts";
 import { textFile } from "./text-file.ts";
 import { Turns } from "./turns.ts";
@@ -41,8 +44,15 @@ export const editing =
 export class Workspace {
   readonly #turns = new Turns();
 
-  /** `backups` holds a file's old content while it is written in place. */
-  constructor(readonly backups: string) {}
+  /** Holds a file's old content while it is written in place. */
+  readonly backups: string;
+  readonly drafts: Drafts;
+
+  /** `state` is the home's folder of that name. */
+  constructor(state: string) {
+    this.backups = path.join(state, "backups");
+    this.drafts = new Drafts(path.join(state, "drafts"));
+  }
 
   /** Lends out an open regular file, which counts as read. `admit` may throw to refuse it before that. */
   async open<T>(
@@ -108,12 +118,12 @@ export class Workspace {
   }
 
   /** Creates or replaces a file, whole or not at all. Writers of one file take turns, so none loses another's work. */
-  async replace<T extends { content(): Content }>(
+  async replace<T extends Replacement>(
     call: Acting,
     given: string,
     plan: (call: Acting, real: string, old: Opened | undefined) => Promise<T>,
   ): Promise<T> {
-    if (given.endsWith("/")) throw new Failure("not_a_file", `${oneLine(given)} names a folder. Add the file's name.`);
+    refuseFolderName(given);
     const real = await judged(call, "write", given, ({ what }) => what);
     return this.#turns.take(real, async () => {
       const old = await judged(call, "write", real, (file) => {
@@ -122,9 +132,28 @@ export class Workspace {
       });
       return closing(real, old, async () => {
         const planned = await plan(call, real, old);
-        await replace(call, real, old, planned.content, this.backups);
+        await replace(call, real, old, planned, this);
         return planned;
       });
+    });
+  }
+
+  /** Where a path leads. Nothing counts as read. */
+  place(call: Acting, given: string): Promise<{ path: string; folder: boolean }> {
+    return judged(call, "read", given, ({ what }) => ({
+      path: what,
+      folder: fs.lstatSync(what, { throwIfNoEntry: false })?.isDirectory() ?? false,
+    }));
+  }
+
+  /** Returns its real path. */
+  makeFolder(call: Acting, given: string): Promise<string> {
+    return judged(call, "write", given, ({ what }) => {
+      const { stat, release } = holdOrMake(call, what);
+      release();
+      if (!stat.isDirectory())
+        throw new Failure("not_a_folder", `${oneLine(what)} is there already, and is no folder.`);
+      return what;
     });
   }
 
@@ -152,36 +181,4 @@ export class Workspace {
       return { text, state: old ? digest.digest("base64url") : "absent" };
     });
   }
-}
-
-function openIfThere(judgement: Judgement, flags: "r" | "r+"): Opened | undefined {
-  try {
-    return openRegular(judgement, flags);
-  } catch (error) {
-    if (codeOf(error) === "ENOENT") return undefined;
-    // A running program cannot be opened for writing, but it can be replaced.
-    if (codeOf(error) === "ETXTBSY") return openRegular(judgement);
-    throw error;
-  }
-}
-
-async function closing<T>(real: string, file: Opened | undefined, work: () => Promise<T>): Promise<T> {
-  try {
-    return await work();
-  } catch (error) {
-    throw explained(error, real);
-  } finally {
-    if (file) fs.closeSync(file.fd);
-  }
-}
-
-/** For a path that may be a file or a folder. */
-async function inspecting<T>(
-  call: Acting,
-  given: string,
-  work: (root: Judgement, stat: fs.Stats) => Promise<T>,
-): Promise<T> {
-  const [root, { stat, release }] = await judged(call, "read", given, (file) => [file, hold(file.what)] as const);
-  release();
-  return closing(root.what, undefined, () => work(root, stat));
 }

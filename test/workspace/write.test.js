@@ -35,8 +35,8 @@ test("a write is by rename, keeps the mode, and drops set-id bits", async () => 
   expect([get("twin", "utf8"), fs.statSync(`${work}/run.sh`).mode & 0o7777]).toEqual(["old", 0o777]);
 });
 
-test("a draft, which lacks its file's label, is shown to nobody", async () => {
-  const draft = put("drafts/.postern-abc.draft", "TOKEN=1");
+test("the file tools show a draft to nobody", async () => {
+  const draft = put("drafts/.postern-0123456789ab.notes.draft", "TOKEN=1");
   expect(await fails("file_read", { path: draft })).toContain("draft");
   expect(await caller.ok("file_search", { path: "drafts", pattern: "TOKEN" })).toContain("No match");
 });

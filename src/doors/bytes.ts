@@ -1,0 +1,27 @@
+// A tool call with raw bytes beside it, since base64 in JSON costs a large copy too much time and memory.
+import * as z from "zod";
+import type { CallOptions } from "../gate/tool.ts";
+import type { Parts } from "../operator/parts.ts";
+import { frame, unframe } from "../trust/copy.ts";
+import type { Door } from "./admit.ts";
+import { bytesResponse } from "./bytes-response.ts";
+import { problem } from "./problem.ts";
+
+const callSchema = z.object({ tool: z.string().regex(/^file_(get|put)(_|$)/), arguments: z.unknown() });
+
+export const bytesDoor =
+  ({ gate }: Parts): Door =>
+  async ({ caller, request, body }) => {
+    let call: z.infer<typeof callSchema>;
+    let bytes: NonNullable<CallOptions["bytes"]>;
+    try {
+      const { head, bytes: sent } = unframe(body);
+      [call, bytes] = [callSchema.parse(head), { sent }];
+    } catch {
+      const expected = 'The body must start with a line such as {"tool":"file_get","arguments":{"path":"a"}}.';
+      return problem(400, "message_invalid", `${expected} Other tools are at /mcp.`);
+    }
+    const { result } = await gate.call(caller, call.tool, call.arguments, { signal: request.signal, bytes });
+    // A call that the gate stopped may have set its reply already.
+    return bytesResponse(frame(result, result.isError ? undefined : bytes.reply));
+  };

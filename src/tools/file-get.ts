@@ -1,0 +1,41 @@
+import * as z from "zod";
+import type { Gate } from "../gate/gate.ts";
+import { defineTool, type Tool } from "../gate/tool.ts";
+import { MOST_CHUNK_BYTES } from "../trust/copy.ts";
+import { Downloads } from "../workspace/downloads.ts";
+import type { Workspace } from "../workspace/workspace.ts";
+import { path } from "./file-arguments.ts";
+import { answer, asksOf } from "./file-copy.ts";
+
+export function fileGetTools(workspace: Workspace, gate: Gate): Tool[] {
+  const downloads = new Downloads(workspace);
+  const reading = { unlisted: true, readOnly: true };
+
+  const fileGet = defineTool({
+    ...reading,
+    name: "file_get",
+    description: "Start to copy a file from the device, or list the names in a folder. A small file comes whole.",
+    input: z.strictObject({ path }),
+    effects: ({ path }) => [{ kind: "read", path }],
+    run: async ({ path }, call) =>
+      answer(call, await downloads.find(call, path, await asksOf(gate, call, "file_get", { path }))),
+  });
+
+  const fileGetPart = defineTool({
+    ...reading,
+    name: "file_get_part",
+    comesWith: "file_get",
+    neverAsks: true,
+    description: "Give a range of the file that file_get described. Without a range, give its SHA-256.",
+    input: z.strictObject({
+      path,
+      version: z.string().max(64),
+      range: z.strictObject({ offset: z.int().min(0), length: z.int().min(0).max(MOST_CHUNK_BYTES) }).optional(),
+    }),
+    effects: ({ path }) => [{ kind: "read", path }],
+    run: async (wish, call) =>
+      answer(call, await downloads.piece(call, wish, await asksOf(gate, call, "file_get", { path: wish.path }))),
+  });
+
+  return [fileGet, fileGetPart];
+}

@@ -1,0 +1,59 @@
+// What the two ends of a copy say to each other.
+import * as z from "zod";
+import { parseJson } from "./json.ts";
+
+/** Takes a call and its bytes in one frame, and answers with the result and its bytes in another. */
+export const BYTES_ROUTE = "/bytes";
+
+/** A file up to this size travels whole, in the first call. */
+export const SMALL_FILE_BYTES = 64 * 1024;
+export const MOST_CHUNK_BYTES = 4 * 1024 * 1024;
+
+const LINE_FEED = 10;
+
+/** One line of JSON, and then bytes as they are. */
+export const frame = (head: object, bytes: Uint8Array = new Uint8Array()): Buffer<ArrayBuffer> =>
+  Buffer.concat([Buffer.from(`${JSON.stringify(head)}\n`), bytes]);
+
+export function unframe(body: Uint8Array): { head: unknown; bytes: Uint8Array } {
+  const end = body.indexOf(LINE_FEED) + 1 || body.length;
+  return { head: parseJson(new TextDecoder().decode(body.subarray(0, end))), bytes: body.subarray(end) };
+}
+
+export const sha256Schema = z.string().regex(/^[0-9a-f]{64}$/, "expected 64 lower-case hexadecimal digits");
+
+/** What an upload is to make. `executable` is absent where the source's system has no such bit. */
+export type Wanted = { path: string; size: number; sha256: string; executable?: boolean };
+
+/** `closed` needs a call of file_put. `offset` is how much the device has. */
+export const progressSchema = z.object({ state: z.enum(["closed", "open", "done"]), offset: z.int().min(0) });
+export type Progress = z.infer<typeof progressSchema>;
+
+const fileSchema = z.object({
+  kind: z.literal("file"),
+  path: z.string(),
+  size: z.int().min(0),
+  executable: z.boolean(),
+  /** Differs once the file does. */
+  version: z.string(),
+  /** Present if the whole file came with this. */
+  sha256: sha256Schema.optional(),
+});
+export type RemoteFile = z.infer<typeof fileSchema>;
+
+const folderSchema = z.object({
+  kind: z.literal("folder"),
+  path: z.string(),
+  names: z.array(z.string()),
+  /** What was left out of `names`, in words. */
+  leftOut: z.array(z.string()),
+});
+export type RemoteFolder = z.infer<typeof folderSchema>;
+
+export const foundSchema = z.discriminatedUnion("kind", [fileSchema, folderSchema]);
+
+/** `closed` needs a call of file_get. */
+export const pieceSchema = z.object({ state: z.enum(["closed", "open", "changed"]), sha256: sha256Schema.optional() });
+export type Piece = z.infer<typeof pieceSchema>;
+
+export const placeSchema = z.object({ path: z.string(), folder: z.boolean() });

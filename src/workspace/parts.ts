@@ -1,0 +1,107 @@
+// The part-files of uploads: how many there may be, and which are open.
+import fs from "node:fs";
+import path from "node:path";
+import { Part, refuseIfNoRoom } from "../home/part.ts";
+import type { Wanted } from "../trust/copy.ts";
+import type { Acting } from "../trust/effects.ts";
+import { codeOf, Failure } from "../trust/errors.ts";
+import { hold, moved } from "./confine.ts";
+import type { Drafts, Upload } from "./drafts.ts";
+import { holdOrMake, newMode } from "./replace.ts";
+import { Turns } from "./turns.ts";
+
+const MOST_FOR_A_KEY = 8;
+const MOST_IN_ALL = 64;
+const SWEEP_MS = 3_600_000;
+
+/** Each is named by its real path. Work on one only in its turn. */
+export class Parts {
+  readonly turns = new Turns();
+  readonly #open = new Map<string, Part>();
+
+  constructor(private readonly drafts: Drafts) {
+    setInterval(() => this.#evict((draft) => drafts.isAbandoned(draft)), SWEEP_MS).unref();
+  }
+
+  /** Makes one, unless it is there from before. Returns its size. */
+  async make(call: Acting, draft: string, upload: Upload, { size, executable }: Wanted): Promise<number> {
+    const { uploads } = this.drafts;
+    const had = (await this.find(draft))?.size;
+    if (had === undefined) await this.#makeWay(upload);
+    const folder = holdOrMake(call, path.dirname(draft));
+    try {
+      refuseIfNoRoom(folder.at, size - (had ?? 0), upload.target);
+      if (had === undefined && uploads.size >= MOST_IN_ALL) {
+        throw new Failure("too_many_uploads", `${MOST_IN_ALL} uploads are unfinished on this device. Try again later.`);
+      }
+      this.drafts.note(draft, upload);
+      if (had !== undefined) return had;
+      const at = path.join(folder.at, path.basename(draft));
+      fs.rmSync(at, { force: true });
+      fs.writeFileSync(at, "", { flag: "wx", mode: upload.old === "absent" ? newMode(executable) : 0o600 });
+      return 0;
+    } catch (error) {
+      if (had === undefined) this.drafts.forget(draft);
+      throw error;
+    } finally {
+      folder.release();
+    }
+  }
+
+  /** One that another program has touched is read afresh, so that its hash is always that of the file. */
+  async find(draft: string): Promise<Part | undefined> {
+    if (!this.drafts.uploads.has(draft)) return undefined;
+    const known = this.#open.get(draft);
+    if (known && !known.disturbed && fs.existsSync(draft)) return known;
+    await this.#close(draft);
+    try {
+      const part = await Part.of(openOwn(draft));
+      this.#open.set(draft, part);
+      return part;
+    } catch (error) {
+      await this.drop(draft);
+      if (codeOf(error) === "ENOENT") return undefined;
+      throw error;
+    }
+  }
+
+  async drop(draft: string): Promise<void> {
+    if (this.drafts.uploads.has(draft)) this.drafts.remove(draft);
+    await this.#close(draft);
+  }
+
+  /** A key's earlier try at the same file goes, and so does its oldest upload if it has too many. */
+  async #makeWay({ root, target }: Upload): Promise<void> {
+    await this.#evict(
+      (draft, other) => (other.root === root && other.target === target) || this.drafts.isAbandoned(draft),
+    );
+    const own = [...this.drafts.uploads].filter(([, other]) => other.root === root).map(([draft]) => draft);
+    if (own.length < MOST_FOR_A_KEY) return;
+    const idle = own.find((draft) => !this.turns.busy(draft));
+    if (!idle) throw new Failure("too_many_uploads", `You have ${own.length} uploads under way. Wait for one to end.`);
+    await this.#evict((draft) => draft === idle);
+  }
+
+  async #evict(unwanted: (draft: string, upload: Upload) => boolean): Promise<void> {
+    for (const [draft, upload] of [...this.drafts.uploads]) {
+      if (!this.turns.busy(draft) && unwanted(draft, upload)) await this.turns.take(draft, () => this.drop(draft));
+    }
+  }
+
+  async #close(draft: string): Promise<void> {
+    const part = this.#open.get(draft);
+    this.#open.delete(draft);
+    await part?.close();
+  }
+}
+
+/** A link of either kind in its place would lead the chunks into another file. */
+function openOwn(draft: string): number {
+  const { at, stat, release } = hold(draft);
+  try {
+    if (!stat.isFile() || stat.nlink > 1) throw moved(draft);
+    return fs.openSync(at, "r+");
+  } finally {
+    release();
+  }
+}

@@ -1,0 +1,34 @@
+// What an approver is shown of an upload.
+import { isUtf8 } from "node:buffer";
+import { SMALL_FILE_BYTES, type Wanted } from "../trust/copy.ts";
+import type { Acting } from "../trust/effects.ts";
+import { oneLine } from "../trust/text.ts";
+import { unifiedDiff } from "./change.ts";
+import { judged } from "./confine.ts";
+import { stampAt } from "./opening.ts";
+import { isWanted, mismatch } from "./uploads.ts";
+import { counted } from "./words.ts";
+import type { Workspace } from "./workspace.ts";
+
+/** A small text file that came with the call is shown as a diff. */
+export async function previewUpload(
+  workspace: Workspace,
+  call: Acting,
+  wanted: Wanted,
+  bytes: Buffer | undefined,
+): Promise<{ text: string; state: string }> {
+  const real = await judged(call, "read", wanted.path, ({ what }) => what);
+  if (bytes && !isWanted(wanted, bytes)) throw mismatch(real);
+  const state = await stampAt(call, wanted.path, "read");
+  const old = state === "absent" ? undefined : await workspace.readText(call, real, SMALL_FILE_BYTES);
+  const lines = [
+    `${old ? "Replace" : "Create"} ${oneLine(real)}${old ? ` (now ${counted(old.size, "byte")})` : ""} with a copied file:`,
+    `${counted(wanted.size, "byte")}${wanted.executable ? ", executable" : ""}, SHA-256 ${wanted.sha256}`,
+  ];
+  const isText = bytes && bytes.length <= SMALL_FILE_BYTES && isUtf8(bytes) && !bytes.includes(0);
+  if (isText) {
+    const before = old && old.size <= SMALL_FILE_BYTES ? old.text : "";
+    lines.push(await unifiedDiff(oneLine(real), before, bytes.toString(), 1, 2 * SMALL_FILE_BYTES));
+  }
+  return { text: lines.join("\n"), state };
+}
