@@ -41,9 +41,11 @@ export function callCommands(program: Command): void {
       "mcp <peer>",
       "Speak MCP on stdio to an editor, and sign each message to the peer. Flags narrow this editor's grant.",
       "postern mcp gateway --tools file_read,file_search --read src",
-    ),
-  ).action(async (peer: string, options: GrantFlags) => {
+    ).option("--local <dir>", "add upload and download tools, confined to this folder of this machine"),
+  ).action(async (peer: string, options: GrantFlags & { local?: string }) => {
     const remote = remoteNamed(home(), peer, parseNarrowing(grantFlagsOf(options)));
-    (await import("../peers/bridge.ts")).serveBridge(remote);
+    const own =
+      options.local === undefined ? [] : (await import("./cp-local.ts")).toolsOverFolder(remote, options.local);
+    (await import("../peers/bridge.ts")).serveBridge(remote, own);
   });
 }

@@ -4,6 +4,7 @@ import { type Command, Option } from "commander";
 import { type GrantFlags, parseNarrowing } from "../home/grant-flags.ts";
 import { type Home, homeAt, initHome, loadIdentity, typedPath } from "../home/home.ts";
 import { Pins, peerNames, readPeer } from "../home/pins.ts";
+import { grantableFolder } from "../operator/folders.ts";
 import { EditorFile, runsBridge, syntaxOf } from "../peers/editor-file.ts";
 import { EDITORS, type Editor } from "../peers/editors.ts";
 import { remoteNamed } from "../peers/remote.ts";
@@ -20,6 +21,7 @@ interface Options extends GrantFlags {
   project?: boolean;
   print?: boolean;
   remove?: boolean;
+  local?: string;
 }
 
 /** The name by which an editor on the device knows the device. */
@@ -134,6 +136,7 @@ async function connect(id: string, options: Options): Promise<void> {
   const args = peer
     ? [peer, "--home", home().dir, ...narrowingArguments(peer, flags)]
     : [THIS_DEVICE, "--home", homeOfEditor(id).dir];
+  if (options.local !== undefined) args.push("--local", grantableFolder(home(), typedPath(options.local), true));
   // An editor that is started from a desktop has no version manager on its PATH.
   const entry = editor.entry(process.execPath, [fileURLToPath(import.meta.url), "mcp", ...args]);
   if (options.print) {
@@ -160,6 +163,7 @@ export function connectCommand(program: Command): void {
         "the device that it will use, where the flags below narrow your grant (default: this one)",
       )
       .option("--name <name>", "the entry's name (default: postern-PEER, or postern)")
+      .option("--local <dir>", "add upload and download tools, confined to this folder of this machine")
       .option("--project", "write the config of the project in this folder, not your own")
       .addOption(new Option("--file <file>", "write this file instead").conflicts("project"))
       .option("--print", "print the entry and change nothing")

@@ -3,6 +3,7 @@ import { askCommand } from "./ask.ts";
 import { callCommands } from "./call.ts";
 import { connectCommand } from "./connect.ts";
 import { connectorCommands } from "./connectors.ts";
+import { cpCommand } from "./cp.ts";
 import { doctorCommand } from "./doctor.ts";
 import { explainCommands } from "./explain.ts";
 import { identityCommands } from "./identity.ts";
@@ -37,6 +38,7 @@ export const GROUPS = [
   tokenCommands,
   keyCommands,
   callCommands,
+  cpCommand,
   sendCommand,
   askCommand,
   subgrantCommand,

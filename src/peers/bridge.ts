@@ -14,15 +14,10 @@ import { boundedStdio } from "./bridge-stdio.ts";
 import { Upstream } from "./bridge-upstream.ts";
 import type { Remote } from "./remote.ts";
 
-/** Calls a tool on the peer, once. */
-export type CallPeer = (name: string, args?: Record<string, unknown>) => Promise<CallToolResult>;
-
 /** A tool that the bridge serves itself. */
 export interface OwnTool {
   definition: Tool;
-  /** The peer's tool that it works through. It is offered only while that one is. */
-  needs: string;
-  run(args: unknown, callPeer: CallPeer, options: RequestOptions): Promise<CallToolResult>;
+  run(args: unknown, options: RequestOptions): Promise<CallToolResult>;
 }
 
 /** Stands in for the tools of a device that cannot be used, so that the model can find out why. */
@@ -56,23 +51,19 @@ function serveTools(server: Server, upstream: Upstream, own: OwnTool[]): void {
   server.setRequestHandler("tools/list", async () => {
     await upstream.refresh();
     const { tools = [standIn(upstream.remote)] } = upstream;
-    const usable = own.filter(({ needs }) => tools.some(({ name }) => name === needs));
+    const usable = upstream.tools ? own : [];
     return { tools: [...tools, ...usable.map(({ definition }) => definition)] };
   });
   server.setRequestHandler("tools/call", async ({ params }, context) => {
     const options = optionsOf(context);
-    const caller =
-      (given: RequestOptions, round?: object): CallPeer =>
-      (name, args) =>
-        upstream.send(
-          (client, how) => client.request({ method: "tools/call", params: { name, arguments: args, ...round } }, how),
-          given,
-        );
     const tool = own.find(({ definition }) => definition.name === params.name);
     try {
-      return await (tool
-        ? tool.run(params.arguments, caller({ signal: options.signal }), options)
-        : caller({ ...options, allowInputRequired: true }, roundOf(server, context))(params.name, params.arguments));
+      if (tool) return await tool.run(params.arguments, options);
+      const call = { name: params.name, arguments: params.arguments, ...roundOf(server, context) };
+      return await upstream.send((client, how) => client.request({ method: "tools/call", params: call }, how), {
+        ...options,
+        allowInputRequired: true,
+      });
     } catch (error) {
       return { isError: true, content: [{ type: "text", text: messageOf(error) }] };
     }

@@ -1,12 +1,12 @@
 import { type Home, loadIdentity } from "../home/home.ts";
 import { type Peer, readPeer } from "../home/pins.ts";
-import { usage } from "../trust/errors.ts";
+import { Failure, usage } from "../trust/errors.ts";
 import type { Powers } from "../trust/grant.ts";
 import type { Identity } from "../trust/keys.ts";
 import { hasAddress } from "../trust/route.ts";
 import { narrowed } from "./narrow.ts";
 import { originOf } from "./reach.ts";
-import { type SigningOptions, signingFetch } from "./signing-fetch.ts";
+import { fetchOver, type Send, type SigningOptions, signingSend } from "./signing-fetch.ts";
 
 /** A peer that can be called. */
 export interface Remote {
@@ -14,13 +14,16 @@ export interface Remote {
   /** The address of a route, such as `/mcp`. */
   url(route: string): URL;
   fetch: typeof fetch;
+  /** As `fetch`, without the copies that it makes of each body. */
+  send: Send;
 }
 
 export function remoteOf(self: Identity, peer: Peer, options?: SigningOptions): Remote {
   const { name } = peer;
   if (!hasAddress(peer))
     throw usage(`${name} has no address. Give it one with: postern peer add ${name} --key FILE --url URL`);
-  return { name, url: (route) => new URL(route, originOf(peer)), fetch: signingFetch(self, peer, options) };
+  const send = signingSend(self, peer, options);
+  return { name, url: (route) => new URL(route, originOf(peer)), fetch: fetchOver(send), send };
 }
 
 /**
@@ -42,4 +45,18 @@ export function remoteNamed(home: Home, name: string, only: Partial<Powers> = {}
     return peer.key.kid === used.key.kid ? undefined : ends(peer);
   };
   return remoteOf(...ends(), { ...options, recover });
+}
+
+/** A peer as the approver key calls it. That key never rotates, but the peer's may. */
+export function remoteAsApprover(home: Home, name: string, approver: Identity): Remote {
+  const recover: SigningOptions["recover"] = async (code, _, used) => {
+    if (code === "key_unknown") {
+      const next = "There, run `postern invite NAME --approver` with this device's name, and join here.";
+      throw new Failure("approver_unknown", `${name} does not know this approver key. ${next}`, 3);
+    }
+    const pinned = readPeer(home, name);
+    const peer = (await (await import("./recover.ts")).followPeer(home, pinned)) ?? pinned;
+    return peer.key.kid === used.key.kid ? undefined : [approver, peer];
+  };
+  return remoteOf(approver, readPeer(home, name), { recover });
 }

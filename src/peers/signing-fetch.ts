@@ -1,3 +1,4 @@
+import type { IncomingMessage } from "node:http";
 import type { Peer } from "../home/pins.ts";
 import { codeOf, Failure, messageOf } from "../trust/errors.ts";
 import { type Identity, publicKeyOf, randomToken } from "../trust/keys.ts";
@@ -15,12 +16,23 @@ export interface SigningOptions {
   recover?(code: "key_changed" | "key_unknown", self: Identity, peer: Peer): Promise<[Identity, Peer] | undefined>;
 }
 
-/** A `fetch` that signs each request to one peer, and believes only answers that the pinned key has signed. */
-export function signingFetch(self: Identity, peer: Peer, options: SigningOptions = {}): typeof fetch {
+/** A stream has no `body`. */
+type Answer = { incoming: IncomingMessage; body?: Buffer };
+export type Send = (message: Outgoing) => Promise<Answer>;
+
+export const fetchOver =
+  (send: Send): typeof fetch =>
+  async (input, init) => {
+    const { incoming, body } = await send(await outgoingOf(input, init));
+    return responseOf(incoming, body);
+  };
+
+/** Signs each request to one peer, and believes only answers that the pinned key has signed. */
+export function signingSend(self: Identity, peer: Peer, options: SigningOptions = {}): Send {
   let [key, agent] = [publicKeyOf(peer.key), agentFor(peer)];
   let epoch = "none";
 
-  async function attempt(message: Outgoing, nonce: string): Promise<{ response: Response; problem?: Problem }> {
+  async function attempt(message: Outgoing, nonce: string): Promise<Answer & { problem?: Problem }> {
     const headers = {
       ...message.headers,
       ...options.headers,
@@ -49,20 +61,19 @@ export function signingFetch(self: Identity, peer: Peer, options: SigningOptions
       throw notAuthenticated(peer, problem, error);
     }
     epoch = head.headers["postern-epoch"] ?? epoch;
-    return { response: responseOf(incoming, body), problem };
+    return { incoming, body, problem };
   }
 
-  return async (input, init) => {
-    const message = await outgoingOf(input, init);
+  return async (message) => {
     const [nonce, sent] = [randomToken(), performance.now()];
     // Always the same nonce, so that the message cannot run twice even if an earlier copy was in fact accepted.
     const untried = new Set(["epoch_stale", "key_changed", "key_unknown"]);
     for (;;) {
       const used = peer;
       try {
-        const { response, problem } = await attempt(message, nonce);
-        if (!problem) return response;
-        throw new Failure(problem.code, `${peer.name} refused: ${problem.detail}`, response.status === 401 ? 3 : 1);
+        const { incoming, body, problem } = await attempt(message, nonce);
+        if (!problem) return { incoming, body };
+        throw new Failure(problem.code, `${peer.name} refused: ${problem.detail}`, incoming.statusCode === 401 ? 3 : 1);
       } catch (error) {
         const code = codeOf(error) ?? "";
         if (!untried.delete(code)) throw error;

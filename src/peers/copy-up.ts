@@ -1,0 +1,67 @@
+// Copies one file to a peer.
+import fs from "node:fs";
+import { hashOf, readAt, stampOf } from "../home/part.ts";
+import { type Progress, progressSchema, SMALL_FILE_BYTES, type Wanted } from "../trust/copy.ts";
+import { codeOf, Failure } from "../trust/errors.ts";
+import { oneLine } from "../trust/text.ts";
+import { type Line, sourceChanged } from "./copy-line.ts";
+
+/** The device may ask for a new file_put, or for an earlier chunk. One that keeps doing so is given up on. */
+const MOST_FRESH_STARTS = 5;
+
+/** With `unlessThere`, a small file too is left alone if the device has it from an earlier run. Returns its size. */
+export async function uploadFile(line: Line, source: string, path: string, unlessThere: boolean): Promise<number> {
+  const { progress, signal } = line.options;
+  const fd = fs.openSync(source, "r");
+  try {
+    const stat = fs.fstatSync(fd);
+    const { size } = stat;
+    const check = (): void => {
+      if (stampOf(fs.fstatSync(fd)) !== stampOf(stat)) throw sourceChanged(oneLine(source), oneLine(path));
+      signal.throwIfAborted();
+    };
+    const hash = await hashOf(fd, size, (done) => {
+      check();
+      progress(source, done, size, "hashing");
+    });
+    const executable = process.platform === "win32" ? undefined : (stat.mode & 0o100) !== 0;
+    const wanted: Wanted = { path, size, sha256: hash.digest("hex"), executable };
+    const read = async (offset: number, length: number): Promise<Buffer> => readAt(fd, offset, length).finally(check);
+    const part = (more: object, how = {}): Promise<Progress> =>
+      line.call("file_put_part", { ...wanted, ...more }, progressSchema, how);
+
+    const sendFrom = async (from: number): Promise<Progress> => {
+      const move = async (offset: number, length: number, signal: AbortSignal): Promise<Progress> =>
+        part({ offset }, { bytes: await read(offset, length), signal });
+      let last: Progress = { state: "open", offset: from };
+      progress(source, from, size, "copying");
+      for await (const { answer, end } of line.chunks(from, size, move)) {
+        last = answer;
+        if (answer.state !== "open" || answer.offset < end) break;
+        progress(source, answer.offset, size, "copying");
+      }
+      return last;
+    };
+
+    const small = size <= SMALL_FILE_BYTES;
+    const data = small ? (await read(0, size)).toString("base64") : undefined;
+    const attempt = async (again: boolean): Promise<void> => {
+      let now: Progress = small && !again && !unlessThere ? { state: "closed", offset: 0 } : await part({});
+      for (let starts = 0; now.state !== "done"; starts++) {
+        if (starts === MOST_FRESH_STARTS) {
+          throw new Failure("target_busy", `Something else keeps changing ${oneLine(path)}. Copy again when it stops.`);
+        }
+        if (now.state === "closed") now = await line.call("file_put", { ...wanted, data }, progressSchema);
+        if (now.state === "open") now = await sendFrom(now.offset);
+      }
+    };
+    await line.persist(attempt).catch(async (error) => {
+      if (codeOf(error) === "source_changed") await part({ cancel: true }).catch(() => {});
+      throw error;
+    });
+    progress(source, size, size, "copying");
+    return size;
+  } finally {
+    fs.closeSync(fd);
+  }
+}
