@@ -7,6 +7,7 @@ import type { Desk } from "./desk.ts";
 import { promptLine } from "./prompt.ts";
 
 const RETRY_MS = 3000;
+const LOST = ["peer_unreachable", "outcome_unknown"];
 
 export const howToAnswer = ({ peer }: Desk, id: string): string => {
   const where = peer ? ` --peer ${peer}` : "";
@@ -33,10 +34,11 @@ export async function watchDesks(desks: Desk[], json: boolean): Promise<void> {
   await Promise.all(
     desks.map(async (desk) => {
       let open = new Set<string>();
-      let lost = false;
+      let fault: string | undefined;
       const onWaiting = (all: Waiting[]): void => {
         const before = open;
-        [open, lost] = [new Set(all.map(({ id }) => id)), false];
+        if (fault) warn(`${desk.peer ?? "This device"} is watched again.`);
+        [open, fault] = [new Set(all.map(({ id }) => id)), undefined];
         for (const waiting of all.filter(({ id }) => !before.has(id))) {
           if (json) print(jsonText({ ...waiting, peer: desk.peer }));
           else turn = turn.then(() => (open.has(waiting.id) ? present(desk, waiting) : undefined));
@@ -44,9 +46,13 @@ export async function watchDesks(desks: Desk[], json: boolean): Promise<void> {
       };
       for (;;) {
         await desk.watch(onWaiting).catch((error) => {
-          if (codeOf(error) !== "peer_unreachable") throw error;
-          if (!lost) warn(`${messageOf(error)} Still trying.`);
-          lost = true;
+          const lost = LOST.includes(codeOf(error) ?? "");
+          // One device's trouble must not end the watch over the others.
+          if (!lost && desks.length === 1) throw error;
+          const now = lost ? "lost" : messageOf(error);
+          if (now !== fault)
+            warn(`${desk.peer ?? "This device"} is not watched. Still trying.\n${lost ? "It does not answer." : now}`);
+          fault = now;
         });
         await sleep(RETRY_MS);
       }

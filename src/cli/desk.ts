@@ -1,9 +1,11 @@
 // Where waiting calls are listed and answered: on this device, or on a peer for which this key is an approver.
 import type { Waiting } from "../gate/approval.ts";
 import { type ToolResult, textOf } from "../gate/tool.ts";
-import type { Remote } from "../peers/remote.ts";
-import { Failure, usage } from "../trust/errors.ts";
-import { operate } from "./common.ts";
+import { peerNames, readPeer } from "../home/pins.ts";
+import { type Remote, remoteAsApprover, remoteNamed } from "../peers/remote.ts";
+import { Failure, messageOf, usage } from "../trust/errors.ts";
+import { openApproverKey } from "./approvals-key.ts";
+import { home, operate, warn } from "./common.ts";
 
 export interface Desk {
   /** The peer's name. Absent for this device. */
@@ -21,7 +23,7 @@ export const localDesk: Desk = {
   answer: (id, allow, always) => operate("answer", { id, allow, always }),
 };
 
-export function remoteDesk(remote: Remote): Desk {
+function remoteDesk(remote: Remote): Desk {
   async function call(name: string, args: Record<string, unknown>): Promise<ToolResult> {
     const result = await (await import("../peers/mcp-client.ts")).callOnce(remote, name, args);
     if (result.isError) throw new Failure("approval_failed", textOf(result));
@@ -41,4 +43,25 @@ export function remoteDesk(remote: Remote): Desk {
       return textOf(await call("approval_answer", { id, allow }));
     },
   };
+}
+
+/** The peers that have pinned this device's approver key. */
+export const answeredFor = (): string[] =>
+  peerNames(home()).filter((name) => {
+    try {
+      return readPeer(home(), name).answeredFor;
+    } catch (error) {
+      return warn(messageOf(error));
+    }
+  });
+
+/** Asks for the passphrase, once for all of them. */
+export async function approverDesks(peers: string[]): Promise<Desk[]> {
+  const approver = await openApproverKey();
+  return peers.map((peer) => remoteDesk(remoteAsApprover(home(), peer, approver)));
+}
+
+export async function deskAt(peer: string): Promise<Desk> {
+  if (!readPeer(home(), peer).answeredFor) return remoteDesk(remoteNamed(home(), peer));
+  return (await approverDesks([peer]))[0] as Desk;
 }

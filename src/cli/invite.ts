@@ -3,6 +3,7 @@ import type { Command } from "commander";
 import type { GrantFlags } from "../home/grant-flags.ts";
 import { initHome } from "../home/home.ts";
 import { hasSystemd } from "../host/systemd.ts";
+import { approverName } from "../operator/approver.ts";
 import type { Invited } from "../operator/invitations.ts";
 import { Failure, messageOf } from "../trust/errors.ts";
 import { isLoopback } from "../trust/hosts.ts";
@@ -12,7 +13,7 @@ import { command, home, JSON_FLAG, operate, print, show, warn } from "./common.t
 import { grantFlagsOf, powersLines, withGrantFlags } from "./grant-flags.ts";
 import { promptLine } from "./prompt.ts";
 
-type Options = GrantFlags & { listen?: string; valid: string; json?: boolean; home?: string };
+type Options = GrantFlags & { listen?: string; valid: string; approver?: true; json?: boolean; home?: string };
 
 export function inviteCommand(program: Command): void {
   withGrantFlags(
@@ -23,22 +24,27 @@ export function inviteCommand(program: Command): void {
       "postern invite laptop --listen 0.0.0.0 --role coder --write ~/app",
     ).option("--listen <address>", "open this device there with TLS, such as 0.0.0.0 or 0.0.0.0:7717"),
   )
+    .option("--approver", "also enrol a second key of that device, under a passphrase, to approve calls with")
     .option("--valid <time>", "how long the invitation can be used", "1h")
     .option(...JSON_FLAG)
     .action(async (name: string, options: Options) => {
       initHome(home());
-      const { listen, valid } = options;
-      const invited = await operate("invite", { name, listen, valid, flags: grantFlagsOf(options) });
+      const { listen, valid, approver } = options;
+      const invited = await operate("invite", { name, listen, valid, approver, flags: grantFlagsOf(options) });
       const attended = !options.json && process.stdin.isTTY && process.stdout.isTTY;
       const serving = invited.serving || (attended && (await offerService()));
-      show(options, { invitation: invited.invitation, fingerprint: invited.kid }, () => lines(name, valid, invited));
+      show(options, { invitation: invited.invitation, fingerprint: invited.kid }, () => lines(name, options, invited));
       for (const warning of invited.warnings) warn(`Warning: ${warning}`);
       if (!serving) warn(howToServe(program));
       else if (attended) await waitForJoin(name, invited.id);
     });
 }
 
-function lines(name: string, valid: string, { invitation, device, kid, route, powers }: Invited): string[] {
+function lines(
+  name: string,
+  { valid, approver }: Options,
+  { invitation, device, kid, route, powers }: Invited,
+): string[] {
   return [
     `On ${name}, within ${valid}, run:`,
     "",
@@ -46,6 +52,7 @@ function lines(name: string, valid: string, { invitation, device, kid, route, po
     "",
     "It works once, for whoever has it, so send it privately.",
     ...(powers ? [`${name} will hold:`, ...powersLines({ ...powers, expires: undefined })] : []),
+    ...(approver ? [`Its second key, ${approverName(name)}, will answer the calls that wait for approval here.`] : []),
     `Addresses: ${addressesOf(route).join(", ")}`,
     `Fingerprint of ${device}: ${kid}`,
     ...tunnelAdvice(route),

@@ -7,6 +7,7 @@ import type { Powers } from "../trust/grant.ts";
 import { isLoopback } from "../trust/hosts.ts";
 import { decodeInvitation, type Invitation } from "../trust/invitation.ts";
 import { routeOf } from "../trust/route.ts";
+import { approverKeyToEnrol } from "./approvals-key.ts";
 import { command, home, JSON_FLAG, operate, show, warn } from "./common.ts";
 import { powersLines } from "./grant-flags.ts";
 import { howToServe, offerService } from "./invite.ts";
@@ -33,11 +34,13 @@ export function joinCommand(program: Command): void {
         hub,
       });
       const self = loadIdentity(home());
+      const { approver } = invitation;
+      const second = approver && (await approverKeyToEnrol());
       const { join } = await import("../peers/pairing.ts");
-      const { device, welcome } = await join(self, invitation).catch((error) => {
+      const { device, welcome } = await join(self, invitation, second).catch((error) => {
         throw withTunnelAdvice(error, invitation);
       });
-      const serving = await operate("joined", { name, key: device.key, route: routeOf(device), hub });
+      const serving = await operate("joined", { name, key: device.key, route: routeOf(device), hub, approver });
 
       const { powers } = welcome;
       const next = hub ? "postern invite laptop --role coder --write DIR" : `postern connect EDITOR --peer ${name}`;
@@ -45,6 +48,7 @@ export function joinCommand(program: Command): void {
         `Paired with ${name}, which knows this device as ${welcome.name}.`,
         `Fingerprint of ${name}: ${device.key.kid}`,
         `Fingerprint of ${welcome.name}: ${self.jwk.kid}`,
+        ...(approver ? [`Answer its waiting calls with: postern approvals --watch`] : []),
         ...(powers
           ? ["There it holds:", ...powersLines(powers as Partial<Powers>), `Next: ${next}`]
           : [`It holds nothing there until the operator runs: postern grant ${welcome.name} FLAGS`]),

@@ -1,5 +1,7 @@
+import fs from "node:fs";
 import type { Command } from "commander";
-import { command, JSON_FLAG, operate, show, warn } from "./common.ts";
+import { approverFile } from "../home/approver.ts";
+import { command, home, JSON_FLAG, operate, show, warn } from "./common.ts";
 
 export function keyCommands(program: Command): void {
   const key = command(program, "key", "Manage this device's key.", "postern key rotate");
@@ -16,6 +18,7 @@ export function keyCommands(program: Command): void {
             : `${name} has pinned the new key.`,
         ),
         "Peers that call this device follow at their next call.",
+        ...(fs.existsSync(approverFile(home())) ? ["The approver key is a key of its own, and works as before."] : []),
       ]);
       for (const warning of rotated.warnings) warn(`Warning: ${warning}`);
     });

@@ -4,15 +4,17 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 /** Reads a line at the terminal without showing it. */
 export async function promptHidden(question: string): Promise<string> {
-  process.stderr.write(question);
   const output = new Writable({ write: (_chunk, _encoding, done) => done() });
   const reader = createInterface({ input: process.stdin, output, terminal: true }).on("SIGINT", () =>
     process.exit(130),
   );
+  // Only now is the echo off.
+  process.stderr.write(question);
+  const ended = (): never => process.exit(1);
   try {
-    return await reader.question("");
+    return await reader.once("close", ended).question("");
   } finally {
-    reader.close();
+    reader.off("close", ended).close();
     process.stderr.write("\n");
   }
 }

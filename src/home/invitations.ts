@@ -19,6 +19,8 @@ const issuedSchema = z.object({
   name: z.string(),
   powers: powersSchema.optional(),
   lastsMs: z.number().optional(),
+  /** The joiner also enrols an approver key. */
+  approver: z.literal(true).optional(),
   /** Device time. */
   expires: z.number(),
   /** The id of the key that joined. */

@@ -22,6 +22,10 @@ export interface Peer extends Route {
   grant?: Grant;
   /** What admits this device there, if its own key is not pinned. */
   subgrant?: string;
+  /** This is the approver key of the peer of that name. */
+  approverOf?: string;
+  /** The peer has pinned this device's approver key. */
+  answeredFor?: true;
 }
 
 /** What a peer's grant, posture and limits belong to. It stays when the peer rotates its key. */
@@ -34,6 +38,8 @@ const peerSchema = routeSchema.extend({
   former: z.array(z.string()).optional(),
   ticketHash: z.string().optional(),
   subgrant: z.string().optional(),
+  approverOf: z.string().optional(),
+  answeredFor: z.literal(true).optional(),
   grant: grantSchema.optional(),
 });
 

@@ -19,6 +19,7 @@ import { checkedJwk, type PublicJwk, randomToken, sha256 } from "../trust/keys.t
 import { MOST_HUBS, type Route, routeOf } from "../trust/route.ts";
 import { signDocument } from "../trust/signed.ts";
 import { listenAt, ownRoute } from "./addresses.ts";
+import { approverName, checkApprover, pinApprover } from "./approver.ts";
 import { checkCommands } from "./commands.ts";
 import { accessWarnings } from "./doctor-host.ts";
 import { changed, type Parts } from "./parts.ts";
@@ -42,10 +43,17 @@ export const actions = {
   /** A new invitation for a name withdraws the last one. */
   async invite(
     parts: Parts,
-    { name, listen, valid, flags }: { name: string; listen?: string; valid: string; flags: GrantFlags },
+    {
+      name,
+      listen,
+      valid,
+      flags,
+      approver,
+    }: { name: string; listen?: string; valid: string; flags: GrantFlags; approver?: true },
   ): Promise<Invited> {
     const { identity, invitations, clock, config, pins, network } = parts;
     checkName(parts, name);
+    if (approver) checkApprover(parts, name);
     const expires = clock.now() + milliseconds(valid);
     const given = Object.keys(flags).length > 0 ? powersOf(parts, flags) : undefined;
     const warnings = given
@@ -62,16 +70,25 @@ export const actions = {
     const [key, ticket] = [invitationKey(secret).jwk, sha256(invitationTicket(secret))];
     const lastsMs = given?.expires === undefined ? undefined : given.expires - clock.now();
     invitations.withdraw(name);
-    invitations.save({ key, ticket, name, expires, powers: given && { ...given, expires: undefined }, lastsMs });
-    await changed(parts, "invite", { name, invitation: key.kid, expires });
+    invitations.save({
+      key,
+      ticket,
+      name,
+      expires,
+      powers: given && { ...given, expires: undefined },
+      lastsMs,
+      approver,
+    });
+    await changed(parts, "invite", { name, invitation: key.kid, expires, approver });
 
     if (pins.find(name)) warnings.push(`${name} is already pinned, so only that same key can use this invitation.`);
-    else if (!given) warnings.push(`It grants nothing. Add --role, or later run: postern grant ${name} FLAGS`);
+    else if (!given && !approver)
+      warnings.push(`It grants nothing. Add --role, or later run: postern grant ${name} FLAGS`);
     for (const { hub, fault } of network?.links() ?? []) {
       if (fault) warnings.push(`The link to the hub ${hub} is down. ${fault}`);
     }
     const device = config.current.name ?? os.hostname();
-    const invitation = encodeInvitation({ name: device, key: identity.jwk.x, secret, ...route });
+    const invitation = encodeInvitation({ name: device, key: identity.jwk.x, secret, approver, ...route });
     return {
       invitation,
       id: key.kid,
@@ -107,11 +124,21 @@ export const actions = {
     return name;
   },
 
-  async joined(parts: Parts, input: { name: string; key: PublicJwk; route: Route; hub?: boolean }): Promise<boolean> {
+  async joined(
+    parts: Parts,
+    input: { name: string; key: PublicJwk; route: Route; hub?: boolean; approver?: true },
+  ): Promise<boolean> {
     const { home, pins, config } = parts;
     const { name, key, route } = input;
     checkPin(parts, name, key);
-    pins.save({ ...pins.find(name), name, key, subgrant: undefined, ...routeOf(route) });
+    pins.save({
+      ...pins.find(name),
+      name,
+      key,
+      subgrant: undefined,
+      ...routeOf(route),
+      ...(input.approver && { answeredFor: true }),
+    });
     if (input.hub) {
       editConfig(home, [["hubs"], [...new Set([...config.current.hubs, name])]]);
       config.refresh();
@@ -139,7 +166,20 @@ export async function welcome(parts: Parts, join: Join): Promise<object> {
   } else {
     if (issued.withdrawn) throw refuse("withdrawn", "The invitation was withdrawn, or replaced by a newer one.");
     if (!invitations.isOpen(issued)) throw refuse("expired", "The invitation has expired.");
-    await admit(parts, issued, key, join.ticket);
+    const offered = issued.approver && join.approver?.key;
+    if (issued.approver && (!offered || offered === key.x)) {
+      throw new Failure(
+        "approver_missing",
+        "The invitation needs a second key, to approve with. Upgrade postern, and join again.",
+      );
+    }
+    await admit(
+      parts,
+      issued,
+      key,
+      join.ticket,
+      offered ? checkedJwk({ kty: "OKP", crv: "Ed25519", x: offered }) : undefined,
+    );
   }
   const granted = pins.powers(key.kid);
   return signDocument(identity, welcomeTo(join), {
@@ -149,15 +189,30 @@ export async function welcome(parts: Parts, join: Join): Promise<object> {
 }
 
 /** Nothing is awaited before the invitation is marked, so that two joins cannot both get it. */
-async function admit(parts: Parts, issued: Issued, key: PublicJwk, ticketHash: string): Promise<void> {
+async function admit(
+  parts: Parts,
+  issued: Issued,
+  key: PublicJwk,
+  ticketHash: string,
+  approver?: PublicJwk,
+): Promise<void> {
   const { identity, invitations, pins, clock } = parts;
   const { name, lastsMs } = issued;
   checkPin(parts, name, key);
+  if (approver) checkApprover(parts, name, approver);
   const peer = { ...pins.find(name), name, key, ticketHash };
   const powers = issued.powers && { ...issued.powers, expires: lastsMs && clock.now() + lastsMs };
   pins.save(powers ? { ...peer, grant: signGrant(identity, rootOf(peer), powers, clock.now()) } : peer);
+  const approving = approver && pinApprover(parts, name, approver, pins.powers(key.kid));
   invitations.save({ ...issued, usedBy: key.kid });
   log("info", `${name} has joined. Its fingerprint is ${key.kid}.`);
   const granted = powers && { ...powers, env: Object.keys(powers.env) };
   await changed(parts, "pair", { name, key: key.x, invitation: issued.key.kid, powers: granted });
+  if (!approver) return;
+  await changed(parts, "pair", {
+    name: approverName(name),
+    key: approver.x,
+    invitation: issued.key.kid,
+    powers: { ...approving, env: [] },
+  });
 }

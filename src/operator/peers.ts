@@ -7,6 +7,7 @@ import type { Powers } from "../trust/grant.ts";
 import { checkedJwk, type PublicJwk } from "../trust/keys.ts";
 import { addressesOf, hasAddress, routeOf, routeSchema } from "../trust/route.ts";
 import { decodeChain } from "../trust/subgrant.ts";
+import { approverOf } from "./approver.ts";
 import { refuseTakenName } from "./callers.ts";
 import { changed, type Parts } from "./parts.ts";
 
@@ -75,7 +76,7 @@ export const actions = {
 
   peerList: (parts: Parts, _: object): PeerSummary[] => parts.pins.all().map((peer) => summary(parts, peer)),
 
-  /** The posture stays, so that removing and pinning a key again does not wash it. An open invitation ends too. */
+  /** The posture stays, so that removing and pinning a key again does not wash it. Its open invitation and its approver key go too. */
   async peerRemove(parts: Parts, { name }: { name: string }): Promise<void> {
     const { pins, postures, invitations } = parts;
     if (!invitations.withdraw(name) || pins.find(name)) {
@@ -84,6 +85,8 @@ export const actions = {
       if (peer.former && posture.readings.length > 0) postures.set(peer.key.kid, posture);
       pins.remove(name);
     }
-    await changed(parts, "peer remove", { name });
+    const approver = approverOf(parts, name);
+    if (approver) pins.remove(approver.name);
+    await changed(parts, "peer remove", { name, approver: approver?.name });
   },
 };

@@ -42,10 +42,14 @@ async function post(target: Target, route: string, value: object): Promise<unkno
 }
 
 /** Has the inviting device pin this one. Returns what to pin in turn. */
-export async function join(self: Identity, invitation: Invitation): Promise<{ device: Target; welcome: Welcome }> {
+export async function join(
+  self: Identity,
+  invitation: Invitation,
+  approver?: Identity,
+): Promise<{ device: Target; welcome: Welcome }> {
   const { name, secret, hubs } = invitation;
   const key = checkedJwk({ kty: "OKP", crv: "Ed25519", x: invitation.key });
-  const request = signJoin(self, secret);
+  const request = signJoin(self, secret, approver);
   try {
     return await withNewestKey(
       { ...routeOf(invitation), name, key, ticket: invitationTicket(secret) },

@@ -15,6 +15,8 @@ const invitationSchema = routeSchema.omit({ ticket: true }).extend({
   /** The `x` of its key. */
   key: z.string().length(43),
   secret: z.string().min(22),
+  /** The joiner is to enrol an approver key too. */
+  approver: z.literal(true).optional(),
 });
 
 export type Invitation = z.infer<typeof invitationSchema>;
@@ -65,6 +67,8 @@ export const joinSchema = z.looseObject({
   key: z.string().length(43),
   /** The hash of the joiner's ticket. */
   ticket: z.string().length(43),
+  /** The `x` of its approver key, which signs for this invitation and this joiner. */
+  approver: z.object({ key: z.string().length(43), signature: z.string() }).optional(),
   /** By the joiner's key. */
   signature: z.string(),
   /** By the invitation's key, over all the rest. */
@@ -73,21 +77,26 @@ export const joinSchema = z.looseObject({
 
 export type Join = z.infer<typeof joinSchema>;
 
-export function signJoin(joiner: Identity, secret: string): Join {
+const enrolling = (invitation: string, joiner: string): string => `approver for ${joiner} by ${invitation}`;
+
+export function signJoin(joiner: Identity, secret: string, approver?: Identity): Join {
   const invitation = invitationKey(secret);
   const signed = signDocument(joiner, "join", {
     version: 1 as const,
     invitation: invitation.jwk.kid,
     key: joiner.jwk.x,
     ticket: sha256(peerTicket(joiner, secret)),
+    approver: approver && signDocument(approver, enrolling(invitation.jwk.kid, joiner.jwk.x), { key: approver.jwk.x }),
   });
   return { ...signed, invited: signDocument(invitation, "invited", { signed }).signature };
 }
 
-/** Whether both the invitation's key and the joiner's have signed. The quicker refusal comes first. */
+/** Whether the invitation's key and each of the joiner's have signed. The quicker refusal comes first. */
 export const joinHolds = (invitation: PublicJwk, { invited, ...signed }: Join): boolean =>
   documentHolds(invitation, "invited", Object.assign({ signed }, { signature: invited })) &&
-  documentHolds(jwkOf(signed.key), "join", signed);
+  documentHolds(jwkOf(signed.key), "join", signed) &&
+  (!signed.approver ||
+    documentHolds(jwkOf(signed.approver.key), enrolling(invitation.kid, signed.key), signed.approver));
 
 /** The device's answer, which it signs for the purpose `welcomeTo(join)`. */
 export const welcomeSchema = z.looseObject({

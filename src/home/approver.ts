@@ -1,0 +1,43 @@
+// The second key of a lone operator's laptop. It answers waiting calls, and lies under a passphrase.
+import crypto from "node:crypto";
+import * as z from "zod";
+import { Failure } from "../trust/errors.ts";
+import { type Identity, identityOf, newKeyPem, randomToken } from "../trust/keys.ts";
+import { writeAtomic } from "./files.ts";
+import type { Home } from "./home.ts";
+import { readStored, storedText } from "./stored.ts";
+
+/** A program that can read the file can also guess, and PKCS#8's own 2,048 rounds would hardly slow it. */
+const SCRYPT = { N: 2 ** 17, r: 8, p: 1, maxmem: 256 * 1024 * 1024 };
+
+const lockedSchema = z.object({
+  salt: z.string(),
+  key: z.string().startsWith("-----BEGIN ENCRYPTED PRIVATE KEY-----"),
+});
+
+export type LockedKey = z.infer<typeof lockedSchema>;
+
+export const approverFile = (home: Home): string => home.certs("approver.json");
+
+export const lockedApproverKey = (home: Home): LockedKey | undefined => readStored(approverFile(home), lockedSchema);
+
+/** Keyboards differ in how they spell an accented letter. */
+const stretched = (passphrase: string, salt: string): string =>
+  crypto.scryptSync(passphrase.normalize("NFKC"), salt, 32, SCRYPT).toString("base64url");
+
+export function makeApproverKey(home: Home, passphrase: string): Identity {
+  const [identity, salt] = [identityOf(newKeyPem()), randomToken()];
+  const cipher = { cipher: "aes-256-cbc", passphrase: stretched(passphrase, salt) };
+  const key = identity.privateKey.export({ type: "pkcs8", format: "pem", ...cipher });
+  writeAtomic(approverFile(home), storedText({ salt, key }), { replace: false });
+  return identity;
+}
+
+export function unlock({ salt, key }: LockedKey, passphrase: string): Identity {
+  const encrypted = { key, passphrase: stretched(passphrase, salt) };
+  try {
+    return identityOf(crypto.createPrivateKey(encrypted).export({ type: "pkcs8", format: "pem" }).toString());
+  } catch {
+    throw new Failure("passphrase_wrong", "That passphrase does not open the approver key.");
+  }
+}
