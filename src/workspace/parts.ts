@@ -31,8 +31,9 @@ export class Parts {
     const folder = holdOrMake(call, path.dirname(draft));
     try {
       refuseIfNoRoom(folder.at, size - (had ?? 0), upload.target);
-      if (had === undefined && uploads.size >= MOST_IN_ALL) {
-        throw new Failure("too_many_uploads", `${MOST_IN_ALL} uploads are unfinished on this device. Try again later.`);
+      if (had === undefined && (uploads.size >= MOST_IN_ALL || this.#of(upload.root).length >= MOST_FOR_A_KEY)) {
+        const most = `${MOST_FOR_A_KEY} for a key, and ${MOST_IN_ALL} in all`;
+        throw new Failure("too_many_uploads", `Too many uploads are unfinished: at most ${most}. Try again later.`);
       }
       this.drafts.note(draft, upload);
       if (had !== undefined) return had;
@@ -75,11 +76,14 @@ export class Parts {
     await this.#evict(
       (draft, other) => (other.root === root && other.target === target) || this.drafts.isAbandoned(draft),
     );
-    const own = [...this.drafts.uploads].filter(([, other]) => other.root === root).map(([draft]) => draft);
+    const own = this.#of(root);
     if (own.length < MOST_FOR_A_KEY) return;
     const idle = own.find((draft) => !this.turns.busy(draft));
-    if (!idle) throw new Failure("too_many_uploads", `You have ${own.length} uploads under way. Wait for one to end.`);
     await this.#evict((draft) => draft === idle);
+  }
+
+  #of(root: string): string[] {
+    return [...this.drafts.uploads].filter(([, upload]) => upload.root === root).map(([draft]) => draft);
   }
 
   async #evict(unwanted: (draft: string, upload: Upload) => boolean): Promise<void> {

@@ -78,6 +78,9 @@ export async function replace(
   } catch (error) {
     if (!old || !NEEDS_IN_PLACE.includes(codeOf(error) ?? "")) throw error;
     await inPlace(old, content(), confirm, backups);
+    // Only its owner can change a file's mode, and the content is in place either way.
+    if (executable !== undefined)
+      await promisify(fs.fchmod)(old.fd, modeWith(old.stat.mode, executable) & 0o777).catch(() => {});
   } finally {
     folder.release();
   }
