@@ -1,7 +1,8 @@
 // Builds the one file that postern ships as, and the small library that its package exports.
 import { chmod, copyFile, writeFile } from "node:fs/promises";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { fileURLToPath } from "node:url";
+import { brotliCompressSync } from "node:zlib";
 import { build } from "esbuild";
 import { oneFile } from "./one-file.mjs";
 
@@ -38,12 +39,36 @@ const embeddedWorkers = {
   },
 };
 
+/** `import files from "page:./FOLDER"` gives the text of each file that a browser loads for the page in that folder. */
+const embeddedPages = {
+  name: "embedded-pages",
+  setup(bundler) {
+    bundler.onResolve({ filter: /^page:/ }, ({ path, resolveDir }) => ({
+      path: join(resolveDir, path.slice("page:".length)),
+      namespace: "page",
+    }));
+    bundler.onLoad({ filter: /./, namespace: "page" }, async ({ path }) => {
+      const { outputFiles } = await build({
+        ...{ ...common, platform: "browser", target: "es2023", format: "esm", outdir: "page", write: false },
+        entryPoints: ["index.html", "icon.svg", "main.tsx", "style.css"].map((name) => join(path, name)),
+        loader: { ".html": "copy", ".svg": "copy" },
+      });
+      const files = Object.fromEntries(outputFiles.map((file) => [basename(file.path), file.text]));
+      const packed = brotliCompressSync(JSON.stringify(files)).toString("base64");
+      return {
+        contents: `import { brotliDecompressSync } from "node:zlib";
+          export default JSON.parse(brotliDecompressSync(Buffer.from("${packed}", "base64")));`,
+      };
+    });
+  },
+};
+
 const esm = {
   ...common,
   format: "esm",
   mainFields: ["module", "main"],
   loader: { ".jsonc": "text", ".service": "text" },
-  plugins: [embeddedWorkers, lightValidator],
+  plugins: [embeddedWorkers, embeddedPages, lightValidator],
   logLevel: "warning",
 };
 

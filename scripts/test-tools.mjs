@@ -18,6 +18,8 @@ const PACKAGES = {
   "dbus-daemon": "dbus",
   pkaction: "polkitd",
   setfacl: "acl",
+  chromium: "chromium",
+  promtool: "prometheus",
 };
 needPrograms(PACKAGES);
 

@@ -9,6 +9,12 @@ declare module "worker:*" {
   export default source;
 }
 
+/** A browser's files, by name. */
+declare module "page:*" {
+  const files: Record<string, string>;
+  export default files;
+}
+
 declare module "*.service" {
   const text: string;
   export default text;

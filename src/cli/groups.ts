@@ -3,6 +3,7 @@ import { askCommand } from "./ask.ts";
 import { callCommands } from "./call.ts";
 import { connectCommand } from "./connect.ts";
 import { connectorCommands } from "./connectors.ts";
+import { consoleCommand } from "./console.ts";
 import { cpCommand } from "./cp.ts";
 import { doctorCommand } from "./doctor.ts";
 import { explainCommands } from "./explain.ts";
@@ -23,6 +24,7 @@ import { statusCommand } from "./status.ts";
 import { subgrantCommand } from "./subgrant.ts";
 import { switchCommand } from "./switch.ts";
 import { tokenCommands } from "./token.ts";
+import { workCommands } from "./work.ts";
 
 /** Every command, in the order of the help. */
 export const GROUPS = [
@@ -32,6 +34,7 @@ export const GROUPS = [
   inviteCommand,
   joinCommand,
   statusCommand,
+  consoleCommand,
   doctorCommand,
   peerCommands,
   connectCommand,
@@ -45,6 +48,7 @@ export const GROUPS = [
   approvalCommands,
   journalCommands,
   explainCommands,
+  workCommands,
   switchCommand,
   postureCommands,
   secretCommands,

@@ -1,5 +1,5 @@
 import { buffer } from "node:stream/consumers";
-import type { Command } from "commander";
+import { type Command, Option } from "commander";
 import { decodeText, readText } from "../home/files.ts";
 import type { GrantFlags } from "../home/grant-flags.ts";
 import { typedPath } from "../home/home.ts";
@@ -74,9 +74,11 @@ export function peerCommands(program: Command): void {
     ),
   )
     .option("--add", "add to the present grant")
+    .addOption(new Option("--edit", "replace what the flags name, and keep the rest").conflicts("add"))
     .option(...JSON_FLAG)
-    .action(async (name: string, options: GrantFlags & { add?: boolean; json?: boolean }) => {
-      const { powers, warnings } = await operate("grant", { name, add: options.add, flags: grantFlagsOf(options) });
+    .action(async (name: string, options: GrantFlags & { add?: boolean; edit?: boolean; json?: boolean }) => {
+      const { add, edit } = options;
+      const { powers, warnings } = await operate("grant", { name, add, edit, flags: grantFlagsOf(options) });
       show(options, powers, () => [`${name} now holds:`, ...powersLines(powers)]);
       for (const warning of warnings) warn(`Warning: ${warning}`);
     });

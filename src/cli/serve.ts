@@ -3,7 +3,7 @@ import { initHome } from "../home/home.ts";
 import { log } from "../home/log.ts";
 import { command, home, print } from "./common.ts";
 
-function portNumber(text: string): number {
+export function portNumber(text: string): number {
   if (/^\d+$/.test(text) && Number(text) <= 65535) return Number(text);
   throw new InvalidArgumentError("A port is a number from 0 to 65535.");
 }
@@ -21,13 +21,15 @@ export function serveCommand(program: Command): void {
         log("error", error instanceof Error ? String(error.stack) : String(error)),
       );
       const admitted = parts.pins.all().filter(({ grant }) => grant).length;
-      print(
-        `listening on ${parts.url}`,
+      print(`listening on ${parts.url}`);
+      const greet = parts.config.current.log === "json" ? (line: string) => log("info", line) : print;
+      const greeting = [
         `key ${parts.identity.jwk.kid}`,
         admitted > 0
           ? `Peers with a grant: ${admitted}. Watch them with: postern journal --follow`
           : "Nobody is admitted yet. Next: postern invite laptop --role reader --read DIR",
-      );
+      ];
+      for (const line of greeting) greet(line);
       await stopping;
       await stop();
       process.exit(0);

@@ -41,9 +41,8 @@ export interface Device extends Parts {
   close(): Promise<void>;
 }
 
-export function assemble(home: Home): Device {
+export function assemble(home: Home, config = new ConfigFile(home)): Device {
   const identity = loadIdentity(home);
-  const config = new ConfigFile(home);
   const clock = new Clock();
   const secrets = new Secrets(home);
   const pins = new Pins(home, identity);

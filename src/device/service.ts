@@ -1,12 +1,14 @@
 // Starts, reloads and stops the service.
 import { serveControl } from "../doors/control.ts";
+import { ConfigFile } from "../home/config.ts";
 import type { Home } from "../home/home.ts";
 import { lockOrConnect } from "../home/lock.ts";
-import { log } from "../home/log.ts";
-import type { Parts } from "../operator/parts.ts";
+import { log, setLogFormat } from "../home/log.ts";
+import type { ConsoleDoor, Parts } from "../operator/parts.ts";
 import { Failure, messageOf } from "../trust/errors.ts";
 import { VERSION } from "../trust/version.ts";
 import { assemble, type Device } from "./assemble.ts";
+import { monitoring } from "./monitoring.ts";
 import { openNetwork } from "./network.ts";
 
 const DRAIN_MS = 5000;
@@ -39,16 +41,22 @@ export async function startService(home: Home, flags: { host?: string; port?: nu
     }
   };
   try {
-    const parts = assemble(home);
+    const config = new ConfigFile(home);
+    setLogFormat(config.current.log);
+    const parts = assemble(home, config);
     device = parts;
     const stopping = new AbortController();
     parts.stopping = stopping.signal;
     const closeNetwork = await openNetwork(parts, { ...flags });
+    const monitor = monitoring(parts);
+    await monitor();
+    let door: Promise<ConsoleDoor> | undefined;
+    parts.console = () => (door ??= import("../doors/console/door.ts").then(({ consoleDoor }) => consoleDoor(parts)));
     holder.lock.serve((socket) => serveControl(parts, socket));
     parts.journal.note({ kind: "service", event: "start", detail: { version: VERSION, url: parts.url } });
     void parts.sandbox.unavailable().then((fault) => fault && log("warn", `There is no shell_exec. ${fault}`));
     parts.tasks.resume();
-    const watching = watch(parts);
+    const watching = watch(parts, monitor);
     return {
       parts,
       async stop() {
@@ -65,9 +73,10 @@ export async function startService(home: Home, flags: { host?: string; port?: nu
   }
 }
 
-function watch({ config, gate, journal, network }: Parts): NodeJS.Timeout {
+function watch({ config, gate, journal, network }: Parts, monitor: () => Promise<void>): NodeJS.Timeout {
   const review = (): void => void gate.review().catch((error) => log("error", messageOf(error)));
   config.onChange = () => {
+    void monitor();
     if (config.fault) log("warn", `The last good config stays in force. ${config.fault}`);
     else log("info", "Reloaded the config.");
     journal.note({ kind: "service", event: config.fault ? "config refused" : "config reloaded" });

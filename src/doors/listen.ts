@@ -13,7 +13,7 @@ import { type Servers, TIMEOUTS } from "./servers.ts";
 
 type Listen = Config["listen"];
 
-const ADVICE: Record<string, string> = {
+export const ADVICE: Record<string, string> = {
   EADDRINUSE: "The port is in use. Stop what holds it, or pick another port.",
   EACCES: "This user may not open that port. Pick one above 1023.",
   EADDRNOTAVAIL: "That is not one of this machine's addresses. Pick another, or 0.0.0.0 for all.",

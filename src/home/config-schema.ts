@@ -97,6 +97,8 @@ export const configSchema = z.strictObject({
   hubs: z.array(z.string()).max(MOST_HUBS).default([]),
   policy: policy.prefault({}),
   journal: z.strictObject({ maxMiB: z.number().min(1).default(256) }).prefault({}),
+  log: z.enum(["text", "json"]).default("text"),
+  metrics: z.strictObject({ port: z.int().min(0).max(65535) }).optional(),
   labels: z.array(labelRule).default([]),
   hooks: z.array(hook).default([]),
   roles: z.record(z.string(), flagsSchema).default({}),

@@ -1,13 +1,16 @@
 // Everything that the operator can do to a device. Input and output are JSON, to pass through the control socket.
 import { usage } from "../trust/errors.ts";
+import * as activity from "./activity.ts";
 import * as approvals from "./approvals.ts";
 import * as ask from "./ask.ts";
 import * as connectorImport from "./connector-import.ts";
 import * as connectors from "./connectors.ts";
+import * as consoles from "./console.ts";
 import * as doctor from "./doctor.ts";
 import * as editors from "./editors.ts";
 import * as explain from "./explain.ts";
 import * as grants from "./grants.ts";
+import * as inventory from "./inventory.ts";
 import * as invitations from "./invitations.ts";
 import * as journal from "./journal.ts";
 import * as key from "./key.ts";
@@ -22,9 +25,14 @@ import * as secrets from "./secrets.ts";
 import * as status from "./status.ts";
 import * as switches from "./switches.ts";
 import * as tokens from "./tokens.ts";
+import * as work from "./work.ts";
 
 const ACTIONS = {
   ...ask.actions,
+  ...activity.actions,
+  ...consoles.actions,
+  ...inventory.actions,
+  ...work.actions,
   ...approvals.actions,
   ...connectors.actions,
   ...packs.actions,

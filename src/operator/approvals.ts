@@ -27,6 +27,8 @@ export const actions = {
       throw usage("This call needs an answer each time, so --always does not apply.");
     }
     const { id: first, approvedBy, needs } = approvals.shown(await approvals.answer(id, OPERATOR, allow));
+    // The answer's own record names who gave it, and not through which door.
+    if (parts.via && !always) await changed(parts, allow ? "approve" : "deny", { name: asked.caller.name, id: first });
     if (!always) return answerText(id, allow, approvedBy.length, needs);
     rules.add(asked);
     await changed(parts, "approve always", {

@@ -55,7 +55,11 @@ export const actions = {
     checkNewName(parts, name);
     const settings = settingsOf(parts, flags, prompt);
     const saved = await parts.connectors.discover(name, { settings, pins: [], resources: [] }, signal);
-    if (input.dryRun) return reviewed(parts, name, saved);
+    if (input.dryRun) {
+      // Nothing is kept, but the server has run.
+      await changed(parts, "connector try", { name, settings });
+      return reviewed(parts, name, saved);
+    }
     const connector = await parts.connectors.put(name, saved);
     await changed(parts, "connector add", { name, settings });
     return shown(parts, connector);

@@ -8,15 +8,25 @@ import { powersOf, warningsAbout } from "./powers.ts";
 
 const TOKEN_LIFE_MS = 30 * 86_400_000;
 
+interface Granting {
+  name: string;
+  flags: GrantFlags;
+  add?: boolean;
+  /** What the flags do not name stays as it is, but for `unset`. */
+  edit?: boolean;
+  unset?: ("commands" | "expires")[];
+}
+
 export const actions = {
   async grant(
     parts: Parts,
-    { name, add, flags }: { name: string; add?: boolean; flags: GrantFlags },
+    { name, add, edit, unset = [], flags }: Granting,
   ): Promise<{ powers: Powers; warnings: string[] }> {
     const { tokens, identity, clock, gate } = parts;
     const { root } = callerNamed(parts, name);
     const before = gate.world.grantOf(root);
-    const powers = powersOf(parts, flags, add ? before : undefined);
+    const kept = edit && before && { ...before, ...Object.fromEntries(unset.map((key) => [key, undefined])) };
+    const powers = powersOf(parts, flags, add ? before : undefined, kept || undefined);
     // Whoever copies a token can use it, so none lasts for ever.
     if (tokens.find(name)) powers.expires ??= before?.expires ?? clock.now() + TOKEN_LIFE_MS;
     const aboutCommands = await checkCommands(parts, powers);

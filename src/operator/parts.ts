@@ -62,6 +62,13 @@ export interface Network {
   rekey(): Promise<void>;
 }
 
+export interface ConsoleDoor {
+  /** Opens its port if need be, and returns a link that works once. */
+  open(options: { port?: number; idleMs: number; validMs: number }): Promise<string>;
+  /** Returns whether it was open. */
+  close(why: string): Promise<boolean>;
+}
+
 /** An assembled device, as the operator's actions and the doors see it. */
 export interface Parts extends Core, Equipment {
   /** Where the service listens. Absent while a command holds the home without one. */
@@ -70,6 +77,10 @@ export interface Parts extends Core, Equipment {
   stopping?: AbortSignal;
   /** Absent likewise: a command opens no port and no link. */
   network?: Network;
+  /** Absent likewise. Its code is loaded on first use. */
+  console?(): Promise<ConsoleDoor>;
+  /** The door that an action came through, where that is not the CLI. */
+  via?: "console";
 }
 
 /** How a long action talks to whoever started it. */
@@ -80,11 +91,11 @@ export interface Channel {
 
 /** Ends an action that changed something: once this resolves, the change holds for running work and is on record. */
 export async function changed(
-  parts: Core & Pick<Parts, "network">,
+  parts: Core & Pick<Parts, "network" | "via">,
   action: string,
   detail: Record<string, unknown>,
 ): Promise<void> {
   await Promise.all([parts.gate.review(), parts.network?.update()]);
   // The journal logs its own failure. A full disk must not keep the operator from shutting someone out.
-  await parts.journal.append({ kind: "operator", action, detail }).catch(() => {});
+  await parts.journal.append({ kind: "operator", action, detail: { ...detail, via: parts.via } }).catch(() => {});
 }

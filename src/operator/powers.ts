@@ -6,14 +6,14 @@ import { nearest } from "../trust/text.ts";
 import { grantableFolder } from "./folders.ts";
 import type { Core } from "./parts.ts";
 
-/** The powers that flags describe, added to `base` if there is one. */
-export function powersOf({ home, clock, config }: Core, flags: GrantFlags, base?: Powers): Powers {
+/** The powers that flags describe, added to `base` if there is one, and else laid over `rest`. */
+export function powersOf({ home, clock, config }: Core, flags: GrantFlags, base?: Powers, rest = NO_POWERS): Powers {
   const given = parseFlags(flags, clock.now(), config.current.roles);
   for (const key of ["read", "write", "toolFolders"] as const) {
     const folders = given[key]?.map((folder) => grantableFolder(home, typedPath(folder), key === "write"));
     if (folders) given[key] = [...new Set(folders)];
   }
-  if (!base) return { ...NO_POWERS, ...given };
+  if (!base) return { ...rest, ...given };
   const merged: Record<string, unknown> = { ...base };
   for (const [key, value] of Object.entries(given)) {
     const before = merged[key];

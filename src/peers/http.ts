@@ -33,7 +33,10 @@ export const fieldsOf = ({ headers }: http.IncomingMessage): Fields =>
 export function responseOf(incoming: http.IncomingMessage, body?: Uint8Array): Response {
   const status = incoming.statusCode ?? 502;
   const content = [204, 205, 304].includes(status) ? null : (body ?? (Readable.toWeb(incoming) as ReadableStream));
-  return new Response(content, { status, headers: fieldsOf(incoming) });
+  return new Response(content as ReadableStream | Uint8Array<ArrayBuffer> | null, {
+    status,
+    headers: fieldsOf(incoming),
+  });
 }
 
 export async function outgoingOf(input: string | URL | Request, init?: RequestInit): Promise<Outgoing> {

@@ -1,0 +1,87 @@
+// Forms. A field keeps its own value, so that the page's updates never disturb typing.
+import type { ComponentChildren as Children } from "preact";
+import { useId } from "preact/hooks";
+import { useDoing } from "./hooks.ts";
+import { Fault } from "./parts.tsx";
+
+interface FieldProps {
+  name: string;
+  label: string;
+  value?: string;
+  hint?: string;
+  /** It is a choice of these, each a value or a value and its words. */
+  options?: readonly (string | readonly [string, string])[];
+  /** It takes one item a line. */
+  lines?: boolean;
+  required?: boolean;
+  wide?: boolean;
+  onChange?(value: string): void;
+}
+
+export function Field({ name, label, value = "", hint, options, lines, required, wide, onChange }: FieldProps) {
+  const id = useId();
+  const shared = { id, name, required, "aria-describedby": hint && `${id}-hint` };
+  const typed = {
+    ...shared,
+    defaultValue: value,
+    spellcheck: false,
+    autocapitalize: "off",
+    autocomplete: "off",
+  } as const;
+  const pairs = options?.map((option) => (typeof option === "string" ? [option, option] : option));
+  return (
+    <div class={wide || lines ? "field wide" : "field"}>
+      <label for={id}>{label}</label>
+      {pairs ? (
+        <select {...shared} onChange={(event) => onChange?.(event.currentTarget.value)}>
+          {pairs.map(([key, words]) => (
+            <option key={key} value={key} selected={key === value}>
+              {words}
+            </option>
+          ))}
+        </select>
+      ) : lines ? (
+        <textarea {...typed} rows={Math.min(6, value.split("\n").length + 1)} />
+      ) : (
+        <input {...typed} type="text" />
+      )}
+      {hint && <small id={`${id}-hint`}>{hint}</small>}
+    </div>
+  );
+}
+
+export type Values = Record<string, string>;
+
+export const itemsOf = (text = "", separator = /[,\n]/): string[] =>
+  text.split(separator).flatMap((item) => item.trim() || []);
+
+/** Paths may hold commas. */
+export const linesOf = (text?: string): string[] => itemsOf(text, /\n/);
+
+/** What was typed stays when the device refuses it. */
+export function Form(props: { word: string; does(values: Values): Promise<unknown>; children: Children }) {
+  const { busy, fault, run } = useDoing();
+  function submit(event: SubmitEvent): void {
+    event.preventDefault();
+    const entries = [...new FormData(event.target as HTMLFormElement)];
+    void run(() => props.does(Object.fromEntries(entries.map(([name, value]) => [name, String(value).trim()]))));
+  }
+  return (
+    <form class="stack" onSubmit={submit}>
+      <div class="fields">{props.children}</div>
+      <Fault text={fault} />
+      <div class="buttons">
+        <button type="submit" class="primary" aria-disabled={busy}>
+          {busy ? "Working…" : props.word}
+        </button>
+      </div>
+    </form>
+  );
+}
+
+export const More = ({ title, children }: { title: string; children: Children }) => (
+  <details class="wide">
+    <summary>{title}</summary>
+    <div class="fields">{children}</div>
+  </details>
+);

@@ -1,0 +1,70 @@
+// A grant's fields, and the flags that they stand for.
+import type { GrantFlags } from "../../../home/grant-flags.ts";
+import type { Mode, Powers } from "../../../trust/grant.ts";
+import type { Level } from "../../../trust/labels.ts";
+import { Field, itemsOf, linesOf, More, type Values } from "./fields.tsx";
+import { moment } from "./words.ts";
+
+export const LEVELS: Level[] = ["public", "internal", "confidential", "secret"];
+
+const MODES: Record<Mode, string> = {
+  plan: "plan: only reads",
+  ask: "ask: each change waits",
+  "accept-edits": "accept-edits: R2 and above wait",
+  auto: "auto: only policy asks",
+};
+
+const FOLDERS = ["read", "write"] as const;
+const LISTS = ["tools", "hosts", "models", "peers", "commands", "units", "devices", "compartments"] as const;
+
+const valuesOf = (grant?: Powers): Values =>
+  Object.fromEntries([
+    ...FOLDERS.map((key) => [key, grant?.[key].join("\n") ?? ""]),
+    ...LISTS.map((key) => [key, grant?.[key]?.join(", ") ?? ""]),
+    ...(["mode", "clearance"] as const).map((key) => [key, grant?.[key] ?? ""]),
+  ]);
+
+/** Only what differs from `grant`, so that an edit leaves alone what it did not touch. */
+export function changesIn(values: Values, grant?: Powers): { flags: GrantFlags; unset: ("commands" | "expires")[] } {
+  const before = valuesOf(grant);
+  const differs = (key: string): boolean => (values[key] ?? "") !== (before[key] ?? "");
+  const flags: GrantFlags = Object.fromEntries([
+    ...FOLDERS.filter(differs).map((key) => [key, linesOf(values[key])]),
+    ...LISTS.filter(differs).map((key) => [key, itemsOf(values[key])]),
+    ...["role", "mode", "clearance", "expires"].filter(differs).map((key) => [key, values[key]]),
+  ]);
+  const lifted = { commands: flags.commands?.length === 0, expires: /^never$/i.test(flags.expires ?? "") };
+  const unset = (["commands", "expires"] as const).filter((key) => lifted[key]);
+  for (const key of unset) delete flags[key];
+  return { flags, unset };
+}
+
+/** Without a grant, a role supplies what is left empty. */
+export function GrantFields({ grant, roles }: { grant?: Powers; roles: string[] }) {
+  const values = valuesOf(grant);
+  const field = (name: string, label: string, hint?: string) => ({ name, label, hint, value: values[name] });
+  const byRole = grant ? [] : [["", "As the role says"] as const];
+  const until = grant?.expires ? `Now: ${moment(grant.expires)}. Give a time such as 8h, or never.` : undefined;
+  const tools = <Field {...field("tools", "Tools", "Separated by commas. A name may end in *.")} lines />;
+  return (
+    <>
+      {!grant && <Field name="role" label="Role" value="reader" options={roles} />}
+      <Field {...field("mode", "Mode")} options={[...byRole, ...Object.entries(MODES)]} />
+      <Field {...field("expires", "Expires in", until ?? "Such as 8h or 30d. Empty: never.")} />
+      {grant && tools}
+      <Field {...field("read", "Folders it reads", "One whole path a line.")} lines />
+      <Field {...field("write", "Folders it writes")} lines />
+      <Field {...field("hosts", "Hosts", "Such as docs.example.com, *.example.com")} wide />
+      <More title="More powers">
+        {!grant && tools}
+        <Field {...field("models", "Models")} />
+        <Field {...field("peers", "Peers")} />
+        <Field {...field("commands", "Programs", "Empty: any program.")} />
+        <Field {...field("units", "Units")} />
+        <Field {...field("clearance", "Clearance")} options={[...byRole, ...LEVELS]} />
+        <Field {...field("compartments", "Compartments")} />
+        <Field {...field("devices", "Device nodes")} />
+      </More>
+    </>
+  );
+}

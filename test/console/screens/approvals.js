@@ -1,0 +1,58 @@
+import fs from "node:fs";
+import { expect, test } from "vitest";
+import { expectDenied } from "../../rig/index.js";
+import { looksRight, press, sees, visit } from "../browser.js";
+
+export function approvals({ device, config, page, app, admit }) {
+  const card = (text) => page.getByRole("article").filter({ hasText: text });
+  let agent;
+
+  test("a waiting call shows its diff or its command, and one click answers it", async () => {
+    agent = await admit("agent", "--role", "coder", "--write", app, "--mode", "ask");
+    await visit(page, "Approvals");
+    const edit = () =>
+      agent.call("file_edit", { path: "config.toml", old: "port = 1883", new: "port = 8883\ntls = true" });
+    const remove = () => agent.call("shell_exec", { command: "rm -r build # \u202etidy" });
+    const first = [edit(), remove()];
+    await sees(card("file_edit"), "+tls = true");
+    await sees(card("shell_exec"), "$ rm -r build # \\u{202e}tidy");
+    await sees(page.getByRole("navigation"), "2");
+    await press(card("file_edit"), "Approve");
+    await press(card("shell_exec"), "Deny");
+    await sees(page, "Nothing is waiting");
+    // Neither was asked twice: with the page open, a call waits for its answer.
+    const [edited, removed] = await Promise.all(first);
+    expect(edited.verdict.decision).toBe("allow");
+    expect(fs.readFileSync(`${app}/config.toml`, "utf8")).toContain("tls = true");
+    expectDenied(removed, "policy", "approval_denied");
+  });
+
+  test("always allow holds for that very command, until it is forgotten", async () => {
+    const touch = () => agent.call("shell_exec", { command: "touch stamp" });
+    const first = touch();
+    await press(card("touch stamp"), "Always allow");
+    expect([await first, await touch()].map(({ verdict }) => verdict.decision)).toEqual(["allow", "allow"]);
+    await sees(page, "Always allowed");
+  });
+
+  test("it shows who has approved so far, and a double click answers only one call", async () => {
+    device.configure({ ...config, policy: { quorum: { needs: 2, at: "R2" } } });
+    const approver = await admit("phone", "--role", "approver");
+    const calls = [agent.call("file_edit", { path: "config.toml", old: '"info"', new: '"debug"' })];
+    await card("debug").waitFor();
+    calls.push(agent.call("shell_exec", { command: "rm -rf dist && npm run build" }));
+    await sees(card("rm -rf dist"), "Nobody yet (0 of 2)");
+    await approver.ok("approval_answer", { id: (await device.json("approvals"))[1].id, allow: true });
+    await sees(card("rm -rf dist"), "phone (1 of 2)");
+    await looksRight(page, "approvals");
+    await card("rm -rf dist").getByRole("button", { name: "Approve" }).dispatchEvent("click", { detail: 2 });
+    await press(card("debug"), "Deny");
+    await card("debug").waitFor({ state: "detached" });
+    expect(await device.json("approvals")).toHaveLength(1);
+    await press(card("rm -rf dist"), "Deny");
+    await Promise.all(calls);
+    device.configure(config);
+    await press(page, "Forget");
+    await page.getByText("Always allowed").waitFor({ state: "detached" });
+  });
+}
