@@ -37,7 +37,7 @@ export async function readable(download: Download, raw: boolean, secrets: Secret
   }
   // Before and after converting, since tags may split a secret.
   const clean = ({ text, cut }: Text): Text => ({
-    text: redacted(secrets, cut ? text.slice(0, text.length - secrets.openEnd(text)) : text),
+    text: redacted(secrets, cut ? secrets.redactStart(text)[0] : text),
     cut,
   });
   const source = clean({ text: decoded, cut: download.cut });

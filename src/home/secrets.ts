@@ -72,13 +72,27 @@ export class Secrets {
     });
   }
 
-  /** How many characters at the end of a text could be the start of a secret. A stream holds those back. */
-  openEnd(text: string): number {
+  /** How many characters at the end of a text could be the start of a secret. */
+  #openEnd(text: string): number {
     for (let length = Math.min(text.length, (this.#spellings[0]?.[0].length ?? 0) - 1); length > 0; length--) {
       const end = text.slice(-length);
       if (this.#spellings.some(([spelling]) => spelling.length > length && spelling.startsWith(end))) return length;
     }
     return 0;
+  }
+
+  /** Splits a stream's text into what can go out now, redacted, and the rest, which waits for the next piece. */
+  redactStart(text: string): [shown: string, held: string] {
+    let cut = text.length - this.#openEnd(text);
+    // A whole secret across the cut waits too: it may turn out to be the start of a longer one.
+    for (let before = -1; cut !== before; ) {
+      before = cut;
+      for (const [spelling] of this.#spellings) {
+        const at = text.indexOf(spelling, cut - spelling.length + 1);
+        if (at >= 0 && at < cut) cut = at;
+      }
+    }
+    return [this.redact(text.slice(0, cut)), text.slice(cut)];
   }
 
   #spell(): void {

@@ -30,10 +30,10 @@ export class ChunkRedactor {
       const { index = 0, delta = {}, finish_reason } = choice;
       const held = this.#held.get(index) ?? new Map<Strand, string>();
       const pass = (strand: Strand, piece: string): string => {
-        const text = this.secrets.redact((held.get(strand) ?? "") + piece);
-        const safe = text.length - (finish_reason ? 0 : this.secrets.openEnd(text));
-        held.set(strand, text.slice(safe));
-        return text.slice(0, safe);
+        const text = (held.get(strand) ?? "") + piece;
+        const [shown, rest] = finish_reason ? [this.secrets.redact(text), ""] : this.secrets.redactStart(text);
+        held.set(strand, rest);
+        return shown;
       };
       for (const field of TEXTS) if (typeof delta[field] === "string") delta[field] = pass(field, delta[field]);
       for (const { index: strand = 0, function: called } of delta.tool_calls ?? []) {
@@ -52,7 +52,7 @@ export class ChunkRedactor {
   }
 
   #release(index: number, delta: Delta): Delta {
-    for (const [strand, text] of this.#held.get(index) ?? []) if (text) append(delta, strand, text);
+    for (const [strand, text] of this.#held.get(index) ?? []) if (text) append(delta, strand, this.secrets.redact(text));
     this.#held.delete(index);
     return delta;
   }

@@ -60,10 +60,9 @@ export function startOnHost(
   // Each stream holds back what could be the start of a secret.
   const held = { stdout: "", stderr: "" };
   const heard = (stream: keyof typeof held, text: string): void => {
-    const safe = secrets.redact(held[stream] + text);
-    const end = safe.length - secrets.openEnd(safe);
-    held[stream] = safe.slice(end);
-    output.write(safe.slice(0, end));
+    const [shown, rest] = secrets.redactStart(held[stream] + text);
+    held[stream] = rest;
+    output.write(shown);
   };
   const signals = { signal: kill.signal, terminate: terminate.signal };
   const ran = runProgram(argv, { cwd: folder, env, timeoutMs: MOST_TIMER_MS, heard, ...signals });
