@@ -15,9 +15,16 @@ export const signDocument = <T extends object>(signer: Identity, purpose: string
   signature: signText(signer, input(purpose, body)),
 });
 
-export const documentHolds = (
+export function documentHolds(
   signer: PublicJwk,
   purpose: string,
   { signature, ...body }: Signed<object>,
   verify = verifyText,
-): boolean => typeof signature === "string" && verify(signer, input(purpose, body), signature);
+): boolean {
+  try {
+    return verify(signer, input(purpose, body), signature);
+  } catch {
+    // What has no canonical form, such as half a surrogate pair, was never signed.
+    return false;
+  }
+}
