@@ -3,7 +3,7 @@ import { RISKS } from "../trust/effects.ts";
 import { compartmentSchema, LEVELS } from "../trust/labels.ts";
 import { MOST_HUBS } from "../trust/route.ts";
 import { unitSchema } from "../trust/units.ts";
-import { duration, flagsSchema, hostRule, toolPattern } from "./grant-flags.ts";
+import { duration, flagsSchema, hostRule, timeout, toolPattern } from "./grant-flags.ts";
 
 export const httpUrl = z.url({ protocol: /^https?$/, error: "expected a URL that starts with http:// or https://" });
 
@@ -35,7 +35,7 @@ const hook = z.strictObject({
   on: z.enum(["before", "after", "denied", "waiting"]),
   command: z.union([z.string().min(1), z.array(z.string()).min(1)]),
   tools: z.array(toolPattern).default(["*"]),
-  timeout: duration.default("5s"),
+  timeout: timeout.default("5s"),
 });
 
 const policy = z.strictObject({
@@ -72,7 +72,7 @@ const model = z
     clearance: level.default("internal"),
     compartments,
     fallback: z.string().optional(),
-    timeout: duration.default("5m"),
+    timeout: timeout.default("5m"),
   })
   .refine(({ url, peer }) => (url === undefined) !== (peer === undefined), 'expected either "url" or "peer"')
   .refine(({ peer, secret }) => !(peer && secret), 'a model behind a peer takes no "secret": the peer holds it');

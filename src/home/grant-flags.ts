@@ -17,6 +17,14 @@ export function milliseconds(text: string): number {
   return Number(count) * (UNITS[unit] ?? 0);
 }
 
+/** A timer that is set for much longer fires at once. */
+export const LONGEST_TIMEOUT = "7d";
+
+export const timeout = duration.refine(
+  (text) => !DURATION.test(text) || milliseconds(text) <= milliseconds(LONGEST_TIMEOUT),
+  `expected at most ${LONGEST_TIMEOUT}`,
+);
+
 export const toolPattern = z
   .string()
   .regex(/^(\*|[a-z][a-z0-9_]{0,39}\*?)$/, "expected a tool name, which may end in *");

@@ -60,8 +60,9 @@ function repeatedKey(node: Node): Node | undefined {
 
 function keysAt(schema: unknown, path: Path): string[] {
   if (typeof schema !== "object" || schema === null) return [];
-  const { anyOf, properties = {}, items, additionalProperties } = schema as z.core.JSONSchema.JSONSchema;
+  const { anyOf, properties = {}, items, additionalProperties, propertyNames } = schema as z.core.JSONSchema.JSONSchema;
   if (anyOf) return anyOf.flatMap((branch) => keysAt(branch, path));
   const [step, ...rest] = path;
-  return step === undefined ? Object.keys(properties) : keysAt(properties[step] ?? items ?? additionalProperties, rest);
+  if (step === undefined) return Object(propertyNames).enum ?? Object.keys(properties);
+  return keysAt(properties[step] ?? items ?? additionalProperties, rest);
 }

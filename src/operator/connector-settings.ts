@@ -6,7 +6,7 @@ import { portable } from "../connectors/pins.ts";
 import { located, type Prompt } from "../connectors/program.ts";
 import { labelOf, reaches, riskCovers, type Settings, settingsSchema, writesDown } from "../connectors/settings.ts";
 import { templateNamed } from "../connectors/templates.ts";
-import { milliseconds } from "../home/grant-flags.ts";
+import { LONGEST_TIMEOUT, milliseconds } from "../home/grant-flags.ts";
 import { typedPath } from "../home/home.ts";
 import { messageOf, usage } from "../trust/errors.ts";
 import { isLoopback } from "../trust/hosts.ts";
@@ -17,8 +17,6 @@ import type { Parts } from "./parts.ts";
 export type ConnectorFlags = z.input<typeof settingsSchema> & { template?: string };
 
 const LONGEST_CONNECTOR_NAME = 20;
-/** A timer cannot be set for much longer. */
-const LONGEST_TIMEOUT = "7d";
 
 /** The prefixes of built-in tools. */
 export const RESERVED =
