@@ -30,11 +30,17 @@ for (const stream of [process.stdout, process.stderr]) {
   });
 }
 
+/** The next step after a fault of the disk, which any command can meet. */
+const NEXT: Record<string, string> = {
+  ENOSPC: ". Free some space, and run this again.",
+  EROFS: ". Mount it writable, and run this again. A home must lie where postern can write its journal.",
+};
+
 main().catch((error) => {
   if (error instanceof CommanderError) {
     process.exitCode = error.exitCode === 0 ? 0 : 2;
     return;
   }
-  warn(`postern: ${messageOf(error)}`);
+  warn(`postern: ${messageOf(error)}${NEXT[codeOf(error) ?? ""] ?? ""}`);
   process.exitCode = error instanceof Failure ? error.exit : 1;
 });

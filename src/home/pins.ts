@@ -8,7 +8,7 @@ import { keysAfter, MOST_SUCCESSIONS, type Succession } from "../trust/successio
 import { namesIn, removeFile } from "./files.ts";
 import { checkedName, type Home } from "./home.ts";
 import { log } from "./log.ts";
-import { readStored, writeStored } from "./stored.ts";
+import { readStored, writeCaller } from "./stored.ts";
 import { isOwnGrant } from "./successions.ts";
 
 /** Another device's key, pinned under a name. */
@@ -141,7 +141,7 @@ export class Pins {
 
   save(peer: Peer): void {
     const { name, ...stored } = peer;
-    writeStored(fileOf(this.#home, name), stored);
+    writeCaller(fileOf(this.#home, name), stored);
     this.#forget(name);
     this.#index(peer);
   }

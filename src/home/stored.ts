@@ -1,6 +1,7 @@
 // JSON files that postern writes for itself. Each carries the version of its format.
+import fs from "node:fs";
 import type * as z from "zod";
-import { Failure, messageOf } from "../trust/errors.ts";
+import { codeOf, Failure, messageOf } from "../trust/errors.ts";
 import { complaints } from "../trust/json.ts";
 import { readText, writeAtomic } from "./files.ts";
 
@@ -9,6 +10,20 @@ const VERSION = 1;
 export const storedText = (value: object): string => `${JSON.stringify({ version: VERSION, ...value }, null, 2)}\n`;
 
 export const writeStored = (file: string, value: object): void => writeAtomic(file, storedText(value));
+
+/**
+ * Stores a caller. One that has no grant is written over its old file if the disk is full, which takes no new block:
+ * the operator can always revoke, and a file that a power cut tears admits nobody either.
+ */
+export function writeCaller(file: string, value: { grant?: object }): void {
+  try {
+    writeStored(file, value);
+  } catch (error) {
+    const [bytes, size] = [Buffer.from(storedText(value)), fs.statSync(file, { throwIfNoEntry: false })?.size ?? 0];
+    if (value.grant || bytes.length > size || !["ENOSPC", "EDQUOT"].includes(codeOf(error) ?? "")) throw error;
+    fs.writeFileSync(file, Buffer.concat([bytes, Buffer.alloc(size - bytes.length, " ")]), { flag: "r+", flush: true });
+  }
+}
 
 /** Undefined if there is no such file. Fails with `file_damaged` or `file_newer`. */
 export function readStored<T>(file: string, schema: z.ZodType<T>): T | undefined {

@@ -5,7 +5,7 @@ import { type Identity, randomToken, sha256 } from "../trust/keys.ts";
 import { namesIn, removeFile } from "./files.ts";
 import { checkedName, type Home } from "./home.ts";
 import { log } from "./log.ts";
-import { readStored, writeStored } from "./stored.ts";
+import { readStored, writeCaller } from "./stored.ts";
 import { isOwnGrant } from "./successions.ts";
 
 /** Tells a token from the placeholder that a client sends as its API key, and lets secret scanners find one. */
@@ -69,7 +69,7 @@ export class Tokens {
     const { name, ...stored } = token;
     if (!this.#byRoot.has(token.root) && this.#byRoot.size >= MOST_TOKENS)
       throw usage(`There are ${MOST_TOKENS} tokens already. Remove one with: postern token remove NAME`);
-    writeStored(this.#fileOf(name), stored);
+    writeCaller(this.#fileOf(name), stored);
     this.#byRoot.set(token.root, { token });
   }
 
