@@ -1,6 +1,7 @@
 // Starts, reloads and stops the service.
 import { serveControl } from "../doors/control.ts";
 import { ConfigFile } from "../home/config.ts";
+import { removeDrafts } from "../home/files.ts";
 import type { Home } from "../home/home.ts";
 import { lockOrConnect } from "../home/lock.ts";
 import { log, setLogFormat } from "../home/log.ts";
@@ -43,6 +44,7 @@ export async function startService(home: Home, flags: { host?: string; port?: nu
   try {
     const config = new ConfigFile(home);
     setLogFormat(config.current.log);
+    for (const folder of ["", "approvals", "drafts", "jobs", "posture", "tasks"]) removeDrafts(home.state(folder));
     const parts = assemble(home, config);
     device = parts;
     const stopping = new AbortController();

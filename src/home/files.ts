@@ -59,6 +59,11 @@ export function writeAtomic(file: string, data: string | Uint8Array, { replace =
   syncFolder(folder);
 }
 
+/** Removes what a kill in the middle of `writeAtomic` left. Only a folder's one writer may. */
+export function removeDrafts(folder: string): void {
+  for (const name of namesIn(folder)) if (/^\.\w+\.tmp$/.test(name)) fs.rmSync(path.join(folder, name));
+}
+
 export function removeFile(file: string): void {
   if (!fs.existsSync(file)) return;
   fs.rmSync(file);
