@@ -39,13 +39,20 @@ async function askPeer(peer: string, request: object): Promise<unknown> {
   });
   if (!response.ok) return printChunk(await response.json());
   if (!response.body || !response.headers.get("content-type")?.startsWith("text/event-stream")) return response.json();
-  for await (const { data } of response.body
-    .pipeThrough(new TextDecoderStream())
-    .pipeThrough(new EventSourceParserStream())) {
-    if (data === "[DONE]") return undefined;
-    printChunk(JSON.parse(data));
+  const events = response.body.pipeThrough(new TextDecoderStream()).pipeThrough(new EventSourceParserStream());
+  try {
+    for await (const { data } of events) {
+      if (data === "[DONE]") return undefined;
+      printChunk(JSON.parse(data));
+    }
+  } catch (error) {
+    if (error instanceof Failure) throw error;
   }
-  throw new Failure("peer_unreachable", `${peer} stopped before the answer was complete.`, 3);
+  throw new Failure(
+    "peer_unreachable",
+    `The connection to ${peer} ended before the answer was complete. Ask again.`,
+    3,
+  );
 }
 
 export function askCommand(program: Command): void {
