@@ -10,8 +10,10 @@ const MOST_STRANGERS = 1024;
 const MOST_KNOWN = 1024;
 /** Requests sent on one connection ahead of their answers. */
 const MOST_PIPELINED = 32;
-/** How many strangers' requests are looked at before the known connections have their turn again. */
+/** How many requests of each line of strangers are looked at before the known connections have their turn again. */
 const STRANGERS_A_TURN = 4;
+/** A good caller is let in by then: it needs a request for the card, and one for the epoch. */
+const FIRST_REQUESTS = 4;
 
 /** The connection that was accepted, also where TLS lies over it. */
 const beneath = (socket: Duplex): Duplex => (socket as { _parent?: Duplex })._parent ?? socket;
@@ -22,8 +24,10 @@ export class Connections {
   readonly #unanswered = new WeakMap<Duplex, number>();
   readonly #strangers = new Crowd<Duplex>(MOST_STRANGERS);
   readonly #known = new Crowd<Duplex>(MOST_KNOWN, (socket) => Boolean(this.#unanswered.get(socket)));
-  /** A stranger's request that waits for its turn. */
-  readonly #waiting = new Map<Duplex, () => void>();
+  /** Strangers' requests that wait for their turn. A connection's first few go before those of a flood. */
+  readonly #early = new Map<Duplex, () => void>();
+  readonly #late = new Map<Duplex, () => void>();
+  readonly #asked = new WeakMap<Duplex, number>();
   #turn: NodeJS.Immediate | undefined;
 
   accept(socket: Socket): void {
@@ -41,7 +45,7 @@ export class Connections {
 
   /** For a connection that has ended, or that the hub has taken and counts itself. */
   forget(socket: Duplex): void {
-    for (const table of [this.#strangers, this.#known, this.#waiting]) table.delete(beneath(socket));
+    for (const table of [this.#strangers, this.#known, this.#early, this.#late]) table.delete(beneath(socket));
   }
 
   /** Calls `answer` when it is the request's turn: one at a time on each connection, and known connections first. */
@@ -64,7 +68,9 @@ export class Connections {
     };
     const line = (): void => {
       if (!this.#strangers.has(socket)) return void start();
-      this.#waiting.set(socket, start);
+      const asked = this.#asked.get(socket) ?? 0;
+      this.#asked.set(socket, asked + 1);
+      (asked < FIRST_REQUESTS ? this.#early : this.#late).set(socket, start);
       this.#turn ??= setImmediate(this.#takeTurn);
     };
     if (response.socket) line();
@@ -72,12 +78,14 @@ export class Connections {
   }
 
   readonly #takeTurn = (): void => {
-    let left = STRANGERS_A_TURN;
-    for (const [socket, start] of this.#waiting) {
-      if (left-- === 0) break;
-      this.#waiting.delete(socket);
-      start();
+    for (const waiting of [this.#early, this.#late]) {
+      let left = STRANGERS_A_TURN;
+      for (const [socket, start] of waiting) {
+        if (left-- === 0) break;
+        waiting.delete(socket);
+        start();
+      }
     }
-    this.#turn = this.#waiting.size > 0 ? setImmediate(this.#takeTurn) : undefined;
+    this.#turn = this.#early.size + this.#late.size > 0 ? setImmediate(this.#takeTurn) : undefined;
   };
 }
