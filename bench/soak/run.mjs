@@ -1,0 +1,36 @@
+// Breaks a device in every way that it claims to survive, and counts. Exits 1 if a promise was broken.
+//   npm run soak -- [--short] [--seed N] [PART…]
+import { parseArgs } from "node:util";
+import { cleanUp, inOwnMounts } from "./device.mjs";
+import { Tally } from "./tally.mjs";
+
+const PARTS = ["kills", "disk", "clock", "drops", "floods", "endurance"];
+const LONGEST_PART_MS = 30 * 60_000;
+
+const { values, positionals } = parseArgs({
+  options: { short: { type: "boolean" }, seed: { type: "string", default: String(Date.now() % 1e6) } },
+  allowPositionals: true,
+});
+if (!/^\d+$/.test(values.seed) || positionals.some((part) => !PARTS.includes(part))) {
+  console.error(`Usage: npm run soak -- [--short] [--seed NUMBER] [${PARTS.join("|")}]…`);
+  process.exit(2);
+}
+inOwnMounts();
+
+console.log(`Seed ${values.seed}`);
+let broken = 0;
+for (const part of positionals.length > 0 ? positionals : PARTS) {
+  const tally = new Tally(Number(values.seed), values.short);
+  const started = performance.now();
+  const tooLong = setTimeout(() => {
+    console.log(`${part}\n  BROKEN: it did not end`);
+    process.exit(1);
+  }, LONGEST_PART_MS);
+  await (await import(`./${part}.mjs`)).default(tally).catch((error) => tally.holds(false, error.stack));
+  await cleanUp();
+  clearTimeout(tooLong);
+  console.log([`${part} (${Math.round((performance.now() - started) / 1000)} s)`, ...tally.lines()].join("\n  "));
+  broken += tally.broken.length;
+}
+console.log(`Broken promises: ${broken}`);
+process.exit(broken > 0 ? 1 : 0);

@@ -1,0 +1,40 @@
+import crypto from "node:crypto";
+
+const MOST_SHOWN = 20;
+
+/** What one part of the soak draws, counts and finds. */
+export class Tally {
+  broken = [];
+  #counts = new Map();
+  #draws = 0;
+
+  constructor(seed, short) {
+    Object.assign(this, { seed, short });
+  }
+
+  /** A seeded whole number from 0 up to `limit`. */
+  below(limit) {
+    return Number.parseInt(crypto.hash("sha256", `${this.seed} ${this.#draws++}`).slice(0, 8), 16) % limit;
+  }
+
+  count(what, more = 1) {
+    this.#counts.set(what, (this.#counts.get(what) ?? 0) + more);
+  }
+
+  note(what, figure) {
+    this.#counts.set(what, figure);
+  }
+
+  /** `seen` is shown if the promise does not hold. */
+  holds(condition, promise, seen) {
+    if (!condition)
+      this.broken.push(seen === undefined ? promise : `${promise}: ${JSON.stringify(seen).slice(0, 600)}`);
+  }
+
+  lines() {
+    return [
+      ...[...this.#counts].map(([what, figure]) => `${what}: ${figure}`),
+      ...this.broken.slice(0, MOST_SHOWN).map((promise) => `BROKEN: ${promise}`),
+    ];
+  }
+}
