@@ -52,7 +52,8 @@ export class ChunkRedactor {
   }
 
   #release(index: number, delta: Delta): Delta {
-    for (const [strand, text] of this.#held.get(index) ?? []) if (text) append(delta, strand, this.secrets.redact(text));
+    for (const [strand, text] of this.#held.get(index) ?? [])
+      if (text) append(delta, strand, this.secrets.redact(text));
     this.#held.delete(index);
     return delta;
   }
