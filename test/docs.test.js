@@ -4,11 +4,18 @@ import { expect, test } from "vitest";
 import { Device } from "./rig/index.js";
 
 const read = (file) => fs.readFileSync(file, "utf8");
-const pages = ["README.md", ...fs.readdirSync("docs").filter((name) => name.endsWith(".md")).map((name) => `docs/${name}`)];
+const pages = [
+  "README.md",
+  ...fs
+    .readdirSync("docs")
+    .filter((name) => name.endsWith(".md"))
+    .map((name) => `docs/${name}`),
+];
 const captures = (text, pattern) => [...text.matchAll(pattern)].map(([, capture]) => capture);
 
 test("every link leads to a file, and the README leads to every page", () => {
-  const links = (page) => captures(read(page), /\]\((?!https:)([^)#]+)/g).map((link) => path.join(path.dirname(page), link));
+  const links = (page) =>
+    captures(read(page), /\]\((?!https:)([^)#]+)/g).map((link) => path.join(path.dirname(page), link));
   expect(pages.flatMap(links).filter((file) => !fs.existsSync(file))).toEqual([]);
   expect(links("README.md")).toEqual(expect.arrayContaining(pages.slice(1)));
 });

@@ -7,11 +7,19 @@ import { Failure } from "../trust/errors.ts";
 import { parseJson } from "../trust/json.ts";
 import { LIMITS } from "../trust/limits.ts";
 import type { Caller } from "../trust/scope.ts";
-import { type Claim, claimOf, type RequestHead, signResponse, verifyClaim, verifyDigest } from "../trust/signature.ts";
+import {
+  type Claim,
+  claimOf,
+  type Fields,
+  type RequestHead,
+  signResponse,
+  verifyClaim,
+  verifyClaimAside,
+  verifyDigest,
+} from "../trust/signature.ts";
 import { markingOf, traceOf } from "../trust/travel.ts";
 import { bearerOf, holderOf } from "./bearer.ts";
 import { readBody } from "./body.ts";
-import { knownBody } from "./bytes-response.ts";
 import { HOW_TO_GET_IN } from "./card.ts";
 import type { Connections } from "./connections.ts";
 import type { Freshness } from "./freshness.ts";
@@ -23,22 +31,35 @@ import { Signers } from "./signers.ts";
 export interface Admitted {
   caller: Caller;
   request: Request;
+  headers: Fields;
   body: Uint8Array;
   /** Fails with `json_invalid` or `json_too_deep`, which each door words in its own protocol. */
   json(): unknown;
 }
 
+/** A 200 whose body is at hand. Reading that back from a Response, to sign it, costs as much as a small call. */
+export interface Whole {
+  type: string;
+  body: Uint8Array<ArrayBuffer>;
+}
+
+export type Reply = Response | Whole;
+
 /** A door turns a request into calls of the gate. */
-export type Door = (admitted: Admitted) => Response | Promise<Response>;
+export type Door = (admitted: Admitted) => Reply | Promise<Reply>;
 
 type Refusal = Parameters<typeof problem>;
-type Exchange = Context<{ Bindings: HttpBindings }>;
+type Exchange = Context<{ Bindings: HttpBindings; Variables: { signed?: true } }>;
+
+/** Node has already gathered them, by lower-case name. */
+export const headersOf = (c: Context): Fields => (c as Exchange).env.incoming.headers as Fields;
 
 const utf8 = new TextDecoder();
 
 export class Admission {
   readonly #signers: Signers;
   readonly #shares = new Shares();
+  #underWay = 0;
 
   constructor(
     private readonly parts: Parts,
@@ -51,12 +72,12 @@ export class Admission {
   /** The route handler that puts a door behind admission. */
   guard(door: Door): (c: Context) => Promise<Response> {
     return async (c: Exchange) => {
-      const head: RequestHead = { method: c.req.method, url: new URL(c.req.url), headers: c.req.header() };
+      const head: RequestHead = { method: c.req.method, url: new URL(c.req.url), headers: headersOf(c) };
       const secret = bearerOf(head);
       if (secret) return this.#unsigned(door, holderOf(this.parts, head, secret), c);
       let signed: { caller: Caller; claim: Claim };
       try {
-        signed = this.#verify(head);
+        signed = await this.#verify(head);
       } catch (error) {
         // A body that is too large is refused for that first, and only reading shows the size of a chunked one.
         if (head.headers["transfer-encoding"]) await readBody(c.req.raw, undefined);
@@ -74,6 +95,7 @@ export class Admission {
         }
         const refusal = this.#refusal(head, caller, claim, false);
         const response = refusal ? this.#refuse(caller, ...refusal) : await this.#enter(door, caller, c, bytes);
+        c.set("signed", true);
         return this.#sign(head, response, share);
       });
     };
@@ -83,9 +105,10 @@ export class Admission {
   async #unsigned(door: Door, caller: ReturnType<typeof holderOf>, c: Exchange): Promise<Response> {
     if (Array.isArray(caller)) return this.#refuse(undefined, ...caller);
     const share = this.#shares.take(caller.root);
-    return this.#within(share, caller, c, async () =>
-      this.#enter(door, caller, c, (await readBody(c.req.raw, share)).bytes),
-    );
+    return this.#within(share, caller, c, async () => {
+      const reply = await this.#enter(door, caller, c, (await readBody(c.req.raw, share)).bytes);
+      return "status" in reply ? reply : new Response(reply.body, { headers: { "content-type": reply.type } });
+    });
   }
 
   /** A share is held until the call has ended and its answer has gone out. A dropped connection need not end a call. */
@@ -98,25 +121,36 @@ export class Admission {
     if (!share) return answer();
     const { incoming, outgoing } = c.env;
     this.connections.vouch(incoming.socket, root);
+    this.#underWay++;
     try {
       return await answer();
     } finally {
+      this.#underWay--;
       if (outgoing.closed) share.release();
       else outgoing.once("close", share.release);
     }
   }
 
   #enter(door: Door, caller: Caller, c: Exchange, body: Uint8Array | undefined): ReturnType<Door> {
-    if (body) return door({ caller, request: c.req.raw, body, json: () => parseJson(utf8.decode(body)) });
+    if (body)
+      return door({
+        caller,
+        request: c.req.raw,
+        headers: headersOf(c),
+        body,
+        json: () => parseJson(utf8.decode(body)),
+      });
     const most = `${LIMITS.requestsForAKey} requests or ${LIMITS.bytesForAKey >> 20} MiB`;
     const detail = `Your key has ${most} under way, so this one did not run. Send it again once some have ended.`;
     return this.#refuse(caller, 429, "too_many_at_once", detail, { "retry-after": "1" });
   }
 
-  #verify(head: RequestHead): { caller: Caller; claim: Claim } {
+  async #verify(head: RequestHead): Promise<{ caller: Caller; claim: Claim }> {
     const claim = claimOf(head);
     const { caller, key, x } = this.#signers.of(claim.keyid, head.headers["postern-grant"]);
-    verifyClaim(claim, key);
+    // With other requests under way, another core does this. Alone, handing it over would only add to the wait.
+    if (this.#underWay > 0) await verifyClaimAside(claim, key);
+    else verifyClaim(claim, key);
     const proof = { base: claim.base, signature: claim.signature.toString("base64"), key: x };
     const [trace, marking] = [traceOf(head.headers["postern-trace"]), markingOf(head.headers["postern-label"])];
     return { caller: { ...caller, proof, trace, label: marking?.label }, claim };
@@ -161,16 +195,14 @@ export class Admission {
     return problem(...refusal);
   }
 
-  async #sign(request: RequestHead, response: Response, share: Share | undefined): Promise<Response> {
-    const { status } = response;
-    const headers: Record<string, string> = {
-      ...Object.fromEntries(response.headers),
-      "postern-epoch": this.freshness.epoch,
-    };
+  async #sign(request: RequestHead, reply: Reply, share: Share | undefined): Promise<Response> {
+    const [status, headers] =
+      "status" in reply ? [reply.status, Object.fromEntries(reply.headers)] : [200, { "content-type": reply.type }];
     const streamed = headers["content-type"]?.startsWith("text/event-stream");
-    const body = streamed ? undefined : (knownBody(response) ?? new Uint8Array(await response.arrayBuffer()));
+    const body = "status" in reply ? (streamed ? undefined : new Uint8Array(await reply.arrayBuffer())) : reply.body;
     share?.hold(body?.length ?? 0);
-    signResponse(this.parts.identity, { status, headers, request }, body);
-    return new Response(body ? (body.length > 0 ? body : null) : response.body, { status, headers });
+    const head = { status, request, headers: { ...headers, "postern-epoch": this.freshness.epoch } };
+    signResponse(this.parts.identity, head, body);
+    return new Response(body?.length === 0 ? null : (body ?? reply.body), { status, headers: head.headers });
   }
 }

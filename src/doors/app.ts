@@ -1,6 +1,6 @@
 // The device's routes, as a function from Request to Response.
 import os from "node:os";
-import { Hono } from "hono";
+import { type Context, Hono } from "hono";
 import { log } from "../home/log.ts";
 import type { Parts } from "../operator/parts.ts";
 import { BYTES_ROUTE } from "../trust/copy.ts";
@@ -43,9 +43,9 @@ export function createApp(parts: Parts, connections: Connections, openHub: () =>
 
   // Some clients put a slash after the address that the card gives.
   const app = new Hono({ strict: false });
-  app.use(async (c, next) => {
+  app.use(async (c: Context, next) => {
     await next();
-    if (!c.res.headers.has("postern-epoch")) c.res.headers.set("postern-epoch", freshness.epoch);
+    if (!c.get("signed")) c.res.headers.set("postern-epoch", freshness.epoch);
   });
   const refuse: typeof problem = (...refusal) => {
     parts.journal.refusals.count(refusal[1]);

@@ -4,7 +4,6 @@ import type { CallOptions } from "../gate/tool.ts";
 import type { Parts } from "../operator/parts.ts";
 import { frame, unframe } from "../trust/copy.ts";
 import type { Door } from "./admit.ts";
-import { bytesResponse } from "./bytes-response.ts";
 import { problem } from "./problem.ts";
 
 const callSchema = z.object({ tool: z.string().regex(/^file_(get|put)(_|$)/), arguments: z.unknown() });
@@ -23,5 +22,5 @@ export const bytesDoor =
     }
     const { result } = await gate.call(caller, call.tool, call.arguments, { signal: request.signal, bytes });
     // A call that the gate stopped may have set its reply already.
-    return bytesResponse(frame(result, result.isError ? undefined : bytes.reply));
+    return { type: "application/octet-stream", body: frame(result, result.isError ? undefined : bytes.reply) };
   };

@@ -1,5 +1,5 @@
 // What an MCP server of this device answers. It only translates: the gate judges each call.
-import { type Tool as McpTool, Server, type ServerContext } from "@modelcontextprotocol/server";
+import { type AuthInfo, type Tool as McpTool, Server, type ServerContext } from "@modelcontextprotocol/server";
 import { advertised, inputSchemaOf } from "../gate/catalog.ts";
 import type { Gate } from "../gate/gate.ts";
 import type { CallOptions, Tool } from "../gate/tool.ts";
@@ -9,10 +9,19 @@ import { servePrompts } from "./mcp-prompts.ts";
 import { serveResources } from "./mcp-resources.ts";
 import { argumentsOf, questionsIn } from "./mcp-rounds.ts";
 
-/** One request's caller. The SDK carries it from the door to the handler as `authInfo.extra`. */
-export type Exchange = { caller: Caller };
+/** The SDK carries a request's caller from the door to the handler as `authInfo`. */
+export const authOf = (caller: Caller): AuthInfo => ({ token: "", clientId: caller.id, scopes: [], extra: { caller } });
 
-const exchangeOf = (context: ServerContext): Exchange => context.http?.authInfo?.extra as Exchange;
+export const callerIn = (authInfo: AuthInfo | undefined): Caller => authInfo?.extra?.caller as Caller;
+
+const callerOf = (context: ServerContext): Caller => callerIn(context.http?.authInfo);
+
+export const MODERN = "2026-07-28";
+
+/** The current protocol has no handshake from which a server could learn that it speaks it. */
+export class ModernServer extends Server {
+  protected override _negotiatedProtocolVersion = MODERN;
+}
 
 const definitionOf = (tool: Tool): McpTool => ({
   ...tool.pinned,
@@ -37,8 +46,8 @@ function optionsOf({ mcpReq: { signal, notify, _meta } }: ServerContext): CallOp
 }
 
 /** The low-level Server, because McpServer would answer unknown tools and bad arguments before the gate saw them. */
-export function mcpServer(gate: Gate, instructions?: string, listChanged?: true): Server {
-  const server = new Server(
+export function mcpServer(gate: Gate, instructions?: string, listChanged?: true, Kind = Server): Server {
+  const server = new Kind(
     { name: "postern", version: VERSION },
     {
       capabilities: { tools: { listChanged }, resources: { listChanged }, prompts: { listChanged }, completions: {} },
@@ -46,19 +55,19 @@ export function mcpServer(gate: Gate, instructions?: string, listChanged?: true)
     },
   );
   server.setRequestHandler("tools/list", async (_, context) => {
-    const held = await gate.held(exchangeOf(context).caller);
+    const held = await gate.held(callerOf(context));
     return { tools: advertised(held).map(definitionOf) };
   });
   server.setRequestHandler("tools/call", async ({ params }, context) => {
     const { result } = await gate.call(
-      exchangeOf(context).caller,
+      callerOf(context),
       params.name,
       argumentsOf(gate, params, context),
       optionsOf(context),
     );
     return questionsIn(result) ?? result;
   });
-  serveResources(server, gate, (context) => exchangeOf(context).caller);
-  servePrompts(server, gate, (context) => exchangeOf(context).caller);
+  serveResources(server, gate, callerOf);
+  servePrompts(server, gate, callerOf);
   return server;
 }

@@ -1,12 +1,12 @@
 // MCP over Streamable HTTP, in both protocol eras, with no session needed.
 import {
-  type AuthInfo,
   classifyInboundRequest,
   createMcpHandler,
   isJSONRPCRequest,
   isJsonContentType,
   type JSONRPCRequest,
   PerRequestHTTPServerTransport,
+  PROTOCOL_VERSION_META_KEY,
   type Server,
   SUPPORTED_PROTOCOL_VERSIONS,
 } from "@modelcontextprotocol/server";
@@ -15,11 +15,11 @@ import type { Parts } from "../operator/parts.ts";
 import { messageOf } from "../trust/errors.ts";
 import { randomToken } from "../trust/keys.ts";
 import type { Caller } from "../trust/scope.ts";
-import type { Admitted, Door } from "./admit.ts";
+import type { Admitted, Door, Whole } from "./admit.ts";
+import { CANCELLED, Line, type Placed } from "./mcp-line.ts";
 import { listening } from "./mcp-listen.ts";
-import { type Exchange, mcpServer } from "./mcp-server.ts";
+import { authOf, callerIn, MODERN, ModernServer, mcpServer } from "./mcp-server.ts";
 
-const MOST_IDLE_SERVERS = 32;
 const MOST_IN_A_BATCH = 64;
 
 const rpcError = (status: number, code: number, message: string, id: unknown = null): Response =>
@@ -30,57 +30,81 @@ const rpcError = (status: number, code: number, message: string, id: unknown = n
 
 const isListen = (body: unknown): body is JSONRPCRequest => Object(body).method === "subscriptions/listen";
 
-type Extra = Exchange & { plainCall: boolean };
+/** Most calls are over sooner, and watching a connection is not free. */
+const WATCH_AFTER_MS = 20;
 
-function authOf(caller: Caller, message: unknown): AuthInfo {
-  const { method, params } = Object(message) as Partial<JSONRPCRequest>;
-  const plainCall = method === "tools/call" && params?._meta?.progressToken === undefined;
-  return { token: "", clientId: caller.id, scopes: [], extra: { caller, plainCall } satisfies Extra };
+/** The era of a tool call that asks for no progress, if its headers agree with its body. */
+function plainEra(body: unknown, { headers }: Admitted): "legacy" | "modern" | undefined {
+  const { method, id, params } = Object(body) as Partial<JSONRPCRequest>;
+  if (method !== "tools/call" || !(typeof id === "string" || Number.isInteger(id))) return undefined;
+  if (params?._meta?.progressToken !== undefined) return undefined;
+  const [claimed, revision] = [params?._meta?.[PROTOCOL_VERSION_META_KEY], headers["mcp-protocol-version"]];
+  if (claimed === undefined) return isLegacy(revision) ? "legacy" : undefined;
+  const agrees = revision === claimed && headers["mcp-method"] === method && headers["mcp-name"] === params?.name;
+  return agrees && claimed === MODERN ? "modern" : undefined;
 }
 
-export function mcpDoor(parts: Parts): Door {
-  const { gate } = parts;
-  const idle = { modern: [] as Server[], legacy: [] as Server[] };
-  /** Old-protocol requests under way, for `notifications/cancelled` to find. */
-  const underWay = new Map<string, Server>();
+const isLegacy = (revision: string | undefined): boolean =>
+  revision === undefined || SUPPORTED_PROTOCOL_VERSIONS.includes(revision);
 
-  /**
-   * Making a server costs more than a small call, so those that serve calls are used again. One that may send
-   * progress is not: a late notification would reach the next caller.
-   */
-  function serverFor(era: keyof typeof idle, authInfo: AuthInfo | undefined): Server {
-    const { caller, plainCall } = (authInfo as AuthInfo).extra as Extra;
-    // Only the current protocol can be told of changes without a session.
-    const told = era === "modern" || undefined;
-    if (!plainCall) return mcpServer(gate, `${briefing(gate, caller).join("\n")}\nCall whoami for more.`, told);
-    const pool = idle[era];
-    const server = pool.pop() ?? mcpServer(gate);
-    server.onclose = () => queueMicrotask(() => void (pool.length < MOST_IDLE_SERVERS && pool.push(server)));
-    return server;
+/** Two editors with one key both count from 1. A session id, which holds no state, keeps their cancels apart. */
+const keyOf = ({ caller, headers }: Admitted, id: unknown): string =>
+  JSON.stringify([caller.id, headers["mcp-session-id"], id]);
+
+export async function mcpDoor(parts: Parts): Promise<Door> {
+  const { gate } = parts;
+  const lines = {
+    legacy: await Line.to(mcpServer(gate)),
+    modern: await Line.to(mcpServer(gate, undefined, undefined, ModernServer)),
+  };
+  /** How to cancel each old-protocol request under way. There a dropped connection is not a cancel. */
+  const underWay = new Map<string, () => unknown>();
+
+  function cancellable(key: string, cancel: () => unknown): () => void {
+    underWay.set(key, cancel);
+    return () => void (underWay.get(key) === cancel && underWay.delete(key));
   }
 
-  const modern = createMcpHandler(({ authInfo }) => serverFor("modern", authInfo), { legacy: "reject" });
+  async function plain(
+    admitted: Admitted,
+    era: keyof typeof lines,
+    id: unknown,
+    { answer, cancel }: Placed,
+  ): Promise<Whole> {
+    const watch = (): void => {
+      const { signal } = admitted.request;
+      if (signal.aborted) cancel();
+      else signal.addEventListener("abort", cancel);
+    };
+    const timer = era === "modern" ? setTimeout(watch, WATCH_AFTER_MS) : undefined;
+    const forget = era === "legacy" ? cancellable(keyOf(admitted, id), cancel) : undefined;
+    const body = Buffer.from(JSON.stringify(await answer));
+    clearTimeout(timer);
+    forget?.();
+    return { type: "application/json", body };
+  }
+
+  /** Only the current protocol can be told of changes without a session. */
+  const serverFor = (caller: Caller, told?: true): Server =>
+    mcpServer(gate, `${briefing(gate, caller).join("\n")}\nCall whoami for more.`, told);
+
+  const modern = createMcpHandler(({ authInfo }) => serverFor(callerIn(authInfo), true), { legacy: "reject" });
   const listen = listening(parts, () => mcpServer(gate, undefined, true));
 
   /** The SDK's own fallback always streams, which would leave the body unsigned. */
-  async function legacy({ caller, request }: Admitted, message: unknown): Promise<Response> {
-    // Two editors with one key both count from 1. A session id, which holds no state, keeps their cancels apart.
-    const keyOf = (id: unknown): string => JSON.stringify([caller.id, request.headers.get("mcp-session-id"), id]);
+  async function legacy(admitted: Admitted, message: unknown): Promise<Response> {
     if (!isJSONRPCRequest(message)) {
       const { method, params } = message as Partial<JSONRPCRequest>;
-      if (method === "notifications/cancelled") await underWay.get(keyOf(params?.requestId))?.close();
+      if (method === "notifications/cancelled") await underWay.get(keyOf(admitted, params?.requestId))?.();
       return new Response(null, { status: 202 });
     }
-    const [authInfo, key] = [authOf(caller, message), keyOf(message.id)];
-    const server = serverFor("legacy", authInfo);
+    const server = serverFor(admitted.caller);
     const transport = new PerRequestHTTPServerTransport({ classification: { era: "legacy" } });
-    transport.onclose = () => void (underWay.get(key) === server && underWay.delete(key));
-    underWay.set(key, server);
+    transport.onclose = cancellable(keyOf(admitted, message.id), () => server.close());
     await server.connect(transport);
-    // In the old protocol a dropped connection is not a cancel, so the request's signal stays out of it.
     const response = await transport
-      .handleMessage(message, { authInfo })
-      .catch(() => rpcError(200, -32800, "The request was cancelled.", message.id));
+      .handleMessage(message, { authInfo: authOf(admitted.caller) })
+      .catch(() => rpcError(200, CANCELLED.code, CANCELLED.message, message.id));
     if (message.method === "initialize") response.headers.set("mcp-session-id", randomToken());
     // Old clients take a 404 for a lost session, so an unknown method is an ordinary answer.
     return response.ok ? response : Response.json(await response.json());
@@ -101,11 +125,10 @@ export function mcpDoor(parts: Parts): Door {
   }
 
   return (admitted) => {
-    const { request, caller } = admitted;
-    const header = (name: string): string | undefined => request.headers.get(name) ?? undefined;
+    const { request, caller, headers } = admitted;
     if (request.method !== "POST")
       return rpcError(405, -32000, "This server keeps no session or stream open. Use POST.");
-    if (!isJsonContentType(header("content-type")))
+    if (!isJsonContentType(headers["content-type"]))
       return rpcError(415, -32000, "Content-Type must be application/json.");
     let body: unknown;
     try {
@@ -113,17 +136,19 @@ export function mcpDoor(parts: Parts): Door {
     } catch (error) {
       return rpcError(400, -32700, messageOf(error));
     }
-    const revision = header("mcp-protocol-version");
-    const known = revision === undefined || SUPPORTED_PROTOCOL_VERSIONS.includes(revision);
+    const era = plainEra(body, admitted);
+    const placed = era && lines[era].place(caller, body as JSONRPCRequest);
+    if (placed) return plain(admitted, era, (body as JSONRPCRequest).id, placed);
+    const revision = headers["mcp-protocol-version"];
     if (
-      !known ||
+      !isLegacy(revision) ||
       classifyInboundRequest({ httpMethod: "POST", protocolVersionHeader: revision, body }).kind !== "legacy"
     ) {
       if (isListen(body)) {
         const full = (): Response => rpcError(200, -32603, "Too many streams are open. Close one first.", body.id);
         return listen(caller, request, body).then((response) => response ?? full());
       }
-      return modern.fetch(request, { parsedBody: body, authInfo: authOf(caller, body) });
+      return modern.fetch(request, { parsedBody: body, authInfo: authOf(caller) });
     }
     return Array.isArray(body) ? batch(admitted, body) : legacy(admitted, body);
   };

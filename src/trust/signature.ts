@@ -6,8 +6,8 @@ import {
   type Item,
   isInnerList,
   parseDictionary,
-  serializeInnerList,
   serializeItem,
+  serializeParameters,
 } from "structured-headers";
 import { Failure } from "./errors.ts";
 import type { Identity } from "./keys.ts";
@@ -59,7 +59,7 @@ export function signResponse(signer: Identity, response: ResponseHead, body: Uin
 
 function sign(signer: Identity, head: Head, components: Item[], nonce: string): void {
   const created = Math.floor(Date.now() / 1000);
-  const names = components.map((component) => serializeItem(component));
+  const names = components.map(nameOf);
   const params = `(${names.join(" ")});created=${created}${nonce};keyid="${signer.jwk.kid}";tag="${SIGNATURE_TAG}"`;
   const signature = crypto.sign(
     null,
@@ -70,13 +70,19 @@ function sign(signer: Identity, head: Head, components: Item[], nonce: string): 
   head.headers.signature = `${LABEL}=:${signature.toString("base64")}:`;
 }
 
+const NO_PARAMS: Item[1] = new Map();
+const plain = (name: string): Item => [name, NO_PARAMS];
+const ANSWERED: Item = ["signature-input", new Map([["req", true]])];
+
+/** Nearly every component is a bare name, which needs no escapes. */
+const nameOf = (item: Item): string =>
+  item[1].size === 0 && typeof item[0] === "string" && /^[@\w-]+$/.test(item[0]) ? `"${item[0]}"` : serializeItem(item);
+
 /** What a message must cover. */
 function required(head: Head, streamed: boolean): Item[] {
   const own = Object.keys(head.headers).filter((name) => name.startsWith("postern-"));
-  const plain = (name: string): Item => [name, new Map()];
-  if (!("status" in head)) return [...new Set([...OF_REQUEST, ...own])].map(plain);
-  const answers: Item = ["signature-input", new Map([["req", true]])];
-  return [plain("@status"), answers, ...own.map(plain), ...(streamed ? [] : [plain("content-digest")])];
+  if (!("status" in head)) return [...OF_REQUEST, ...own.filter((name) => !OF_REQUEST.includes(name))].map(plain);
+  return [plain("@status"), ANSWERED, ...own.map(plain), ...(streamed ? [] : [plain("content-digest")])];
 }
 
 /** Reads a message's signature, and checks that it covers all that it must. */
@@ -88,11 +94,12 @@ export function claimOf(head: Head, streamed = false): Claim {
     throw invalid(`Signature-Input and Signature must each have a well-formed member "${LABEL}"`);
   }
   const [components, params]: InnerList = input;
-  const names = components.map((component) => serializeItem(component));
+  const names = components.map(nameOf);
   if (new Set(names).size < names.length) throw invalid("it names a component twice");
-  for (const component of required(head, streamed)) {
-    if (!names.includes(serializeItem(component))) throw invalid(`it must cover ${serializeItem(component)}`);
-  }
+  const missing = required(head, streamed)
+    .map(nameOf)
+    .find((name) => !names.includes(name));
+  if (missing) throw invalid(`it must cover ${missing}`);
   const [keyid, nonce] = [params.get("keyid"), params.get("nonce")];
   if (typeof keyid !== "string") throw invalid("it needs a keyid");
   if (params.get("tag") !== SIGNATURE_TAG) throw invalid(`its tag must be "${SIGNATURE_TAG}"`);
@@ -101,16 +108,27 @@ export function claimOf(head: Head, streamed = false): Claim {
   return {
     keyid,
     nonce: typeof nonce === "string" ? nonce : undefined,
-    base: baseOf(head, components, names, serializeInnerList(input)),
+    base: baseOf(head, components, names, `(${names.join(" ")})${serializeParameters(params)}`),
     signature: Buffer.from(signature),
   };
 }
 
+const FORGED = "it was not made by the pinned key over this message";
+
 export function verifyClaim({ base, signature }: Pick<Claim, "base" | "signature">, key: KeyObject): void {
-  if (!crypto.verify(null, Buffer.from(base, "latin1"), key, signature)) {
-    throw invalid("it was not made by the pinned key over this message");
-  }
+  if (!crypto.verify(null, Buffer.from(base, "latin1"), key, signature)) throw invalid(FORGED);
 }
+
+/** The same, on Node's thread pool. */
+export const verifyClaimAside = (
+  { base, signature }: Pick<Claim, "base" | "signature">,
+  key: KeyObject,
+): Promise<void> =>
+  new Promise((resolve, reject) => {
+    crypto.verify(null, Buffer.from(base, "latin1"), key, signature, (_, holds) =>
+      holds ? resolve() : reject(invalid(FORGED)),
+    );
+  });
 
 /** Takes the body, or its `contentDigest`. */
 export function verifyDigest(headers: Fields, body: Uint8Array | string): void {

@@ -5,7 +5,7 @@ import { Client as OldClient } from "@modelcontextprotocol/sdk/client/index.js";
 import { StdioClientTransport as OldStdio } from "@modelcontextprotocol/sdk/client/stdio.js";
 import { StreamableHTTPClientTransport as OldHttp } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
 import { describe, expect, test } from "vitest";
-import { atEnd, BUNDLE, Device, expectDenied, folder, handy } from "../rig/index.js";
+import { atEnd, BUNDLE, Device, expectDenied, folder, handy, server, until } from "../rig/index.js";
 
 const work = folder({ "notes.txt": "a plain note\n", ".env": "TOKEN=hidden\n" });
 const device = await Device.serving();
@@ -98,4 +98,40 @@ test.each([
   const response = await caller.post("/mcp", body);
   expect([response.status, (await response.json()).error.message]).toEqual([400, expect.stringMatching(cause)]);
   expect(await caller.ok("whoami")).toContain(caller.name);
+});
+
+test("a call whose headers or envelope are wrong is refused, and nothing runs", async () => {
+  const version = "2026-07-28";
+  const envelope = {
+    "io.modelcontextprotocol/protocolVersion": version,
+    "io.modelcontextprotocol/clientCapabilities": {},
+  };
+  const status = async (headers, _meta = envelope) => {
+    const params = { name: "file_write", arguments: { path: "envelope.txt", content: "" }, _meta };
+    const right = { "mcp-protocol-version": version, "mcp-method": "tools/call", "mcp-name": "file_write" };
+    return (
+      await caller.post("/mcp", { jsonrpc: "2.0", id: 1, method: "tools/call", params }, { ...right, ...headers })
+    ).status;
+  };
+  for (const wrong of [{ "mcp-name": "whoami" }, { "mcp-method": "ping" }, { "mcp-protocol-version": "2025-06-18" }]) {
+    expect(await status(wrong)).toBe(400);
+  }
+  expect(await status({}, { ...envelope, "io.modelcontextprotocol/clientCapabilities": 1 })).toBe(400);
+  expect((await caller.post("/mcp", { ...oldCall(1, "notes.txt"), jsonrpc: "1.0" })).status).toBe(400);
+  expect(fs.existsSync(`${work}/envelope.txt`)).toBe(false);
+  expect(await status({})).toBe(200);
+});
+
+test("an old client's cancel ends its own call, and not another session's with the same id", async () => {
+  const silent = await server(() => {});
+  const fetcher = await device.caller("--tools", "web_fetch", "--hosts", silent.host);
+  const send = (session, message) =>
+    fetcher.post("/mcp", { jsonrpc: "2.0", ...message }, { "mcp-session-id": session });
+  const call = { id: 7, method: "tools/call", params: { name: "web_fetch", arguments: { url: silent.url } } };
+  const [first, second] = [send("a", call), send("b", call)];
+  await until(() => silent.seen.length === 2);
+  await send("a", { method: "notifications/cancelled", params: { requestId: 7 } });
+  expect(await (await first).json()).toMatchObject({ id: 7, error: { code: -32800 } });
+  silent.close();
+  expect((await (await second).json()).result.isError).toBe(true);
 });
