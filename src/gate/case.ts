@@ -33,7 +33,7 @@ export interface Case {
   /** The kill switch that is off. */
   off?: string;
   overLimit?: RateLimit & { waitMs: number };
-  /** A before-hook's denial, or that of one call too many. */
+  /** A before-hook's denial. */
   veto?: Finding;
   /** The operator's label rules, to say where a tainted caller may still write. */
   labelRules: Labels["rules"];

@@ -10,7 +10,7 @@ import { clip } from "../trust/text.ts";
 import { type Approval, idOf } from "./approval.ts";
 import { Approvals } from "./approvals.ts";
 import { type Answer, consult, howToApprove, previewOf } from "./asking.ts";
-import { deny, type Finding } from "./case.ts";
+import { deny } from "./case.ts";
 import { type Decision, decide } from "./decide.ts";
 import { caseOf, liveScope, type World } from "./facts.ts";
 import { type Hearing, hear, rule } from "./hearing.ts";
@@ -25,18 +25,12 @@ import { type CallOptions, namesOf, type Outcome, type Tool } from "./tool.ts";
 /** How long a call waits for an answer while someone is watching. Editors give up at about 30 s. */
 const WAIT_FOR_ANSWER_MS = 25_000;
 
-/** For one pinned key. A call can hold a file open, and can outlive its connection. */
-const MOST_CALLS = 256;
-const CROWDED = deny("too_many_calls", `you have ${MOST_CALLS} calls under way.`, "Wait for some to end.");
-
 /** The one way to run a tool. */
 export class Gate implements Gatehouse {
   readonly registry = new Registry();
   readonly approvals: Approvals;
   readonly rules: Rules;
   readonly #running = new Set<RunningCall>();
-  /** How many calls each pinned key has under way. */
-  readonly #underWay = new Map<string, number>();
   readonly #reviewers = new Set<() => void | Promise<void>>();
   /** Scopes, kept until the event loop turns, since a listing asks about each of its entries. */
   readonly #scopes = new Map<Caller, Scope | undefined>();
@@ -89,20 +83,6 @@ export class Gate implements Gatehouse {
     options: CallOptions = {},
     parent?: RunningCall,
   ): Promise<Outcome> {
-    const count = (step: number) => this.#underWay.set(caller.root, (this.#underWay.get(caller.root) ?? 0) + step);
-    if ((this.#underWay.get(caller.root) ?? 0) >= MOST_CALLS)
-      return this.#attempt(caller, name, given, options, parent, CROWDED);
-    count(1);
-    return this.#patiently(caller, name, given, options, parent).finally(() => count(-1));
-  }
-
-  async #patiently(
-    caller: Caller,
-    name: string,
-    given: unknown,
-    options: CallOptions,
-    parent?: RunningCall,
-  ): Promise<Outcome> {
     const watched = this.approvals.watched;
     const outcome = await this.#attempt(caller, name, given, options, parent);
     if (outcome.approval === undefined || outcome.forwarded || !watched) return outcome;
@@ -120,12 +100,10 @@ export class Gate implements Gatehouse {
     given: unknown,
     options: CallOptions,
     parent?: RunningCall,
-    veto?: Finding,
   ): Promise<Outcome> {
     const { world } = this;
     const id = randomId();
     const hearing = await this.#hear(caller, name, given);
-    hearing.veto = veto;
     const { tool, facts, args } = hearing;
     let decision = this.#rule(hearing);
     const event = { id, caller: caller.name, tool: hearing.name, arguments: args, effects: facts, risk: decision.risk };

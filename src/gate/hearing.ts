@@ -22,7 +22,7 @@ export interface Hearing {
   start?: string;
   /** A fault of the request itself. */
   invalid?: Finding;
-  /** A before-hook's denial, or that of one call too many. */
+  /** A before-hook's denial. */
   veto?: Finding;
 }
 

@@ -3,7 +3,7 @@ import { once } from "node:events";
 import http from "node:http";
 import { expect, test } from "vitest";
 import { encodeChain, extendChain } from "../../src/trust/subgrant.ts";
-import { atEnd, Caller, Device, folder, keyPair, until } from "../rig/index.js";
+import { atEnd, Caller, Device, keyPair } from "../rig/index.js";
 import { coderOn } from "../sandbox/commands.js";
 
 const collecting = "--expose-gc --import=data:text/javascript,setInterval(gc,500).unref()";
@@ -13,20 +13,6 @@ test("a wait ends on time although garbage is collected meanwhile, and takes any
   const approver = await device.caller("--role", "approver");
   for (const wait_s of [2, 0.0005])
     expect(await approver.ok("approval_list", { wait_s }, { timeout: 20_000 })).toBe("No call is waiting.");
-});
-
-test("one key has a share of the calls under way, also after their connections have gone", async () => {
-  const work = folder({ "a.log": "" });
-  const [caller, other] = await Promise.all([1, 2].map(() => device.caller("--role", "reader", "--read", work)));
-  const params = { name: "file_read", arguments: { path: "a.log", follow_s: 50 } };
-  const batch = Array.from({ length: 64 }, (_, id) => ({ jsonrpc: "2.0", id, method: "tools/call", params }));
-  const batches = [1, 2, 3, 4].map(() => caller.post("/mcp", batch));
-  await until(async () => (await caller.call("whoami")).verdict.code === "too_many_calls", 20_000);
-  await other.ok("whoami");
-  await device.ok("switch", "off", caller.name);
-  await Promise.all(batches);
-  await device.ok("switch", "on", caller.name);
-  await caller.ok("whoami");
 });
 
 test("one key has a share of the sandboxes, whatever number of sub-grants it signs", async () => {
