@@ -1,6 +1,7 @@
 // A tool call with raw bytes beside it, since base64 in JSON costs a large copy too much time and memory.
 import * as z from "zod";
 import type { CallOptions } from "../gate/tool.ts";
+import { tidyAfter } from "../home/garbage.ts";
 import type { Parts } from "../operator/parts.ts";
 import { frame, unframe } from "../trust/copy.ts";
 import type { Door } from "./admit.ts";
@@ -21,6 +22,7 @@ export const bytesDoor =
       return problem(400, "message_invalid", `${expected} Other tools are at /mcp.`);
     }
     const { result } = await gate.call(caller, call.tool, call.arguments, { signal: request.signal, bytes });
+    tidyAfter(body.length + (bytes.reply?.length ?? 0));
     // A call that the gate stopped may have set its reply already.
     return { type: "application/octet-stream", body: frame(result, result.isError ? undefined : bytes.reply) };
   };

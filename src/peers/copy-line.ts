@@ -1,6 +1,7 @@
 // The calls of one copy, and what keeps them going over a poor link.
 import { setTimeout as sleep } from "node:timers/promises";
 import * as z from "zod";
+import { tidyAfter } from "../home/garbage.ts";
 import { BYTES_ROUTE, frame, unframe } from "../trust/copy.ts";
 import { codeOf, Failure } from "../trust/errors.ts";
 import { within } from "./reach.ts";
@@ -71,6 +72,7 @@ export class Line {
       throw new Failure("peer_unreachable", `${remote.name} did not answer in time.`, 3);
     });
     this.#reached = true;
+    tidyAfter(body.length + (bytes?.length ?? 0));
     const answer = unframe(body);
     const { isError, content, structuredContent, _meta } = resultSchema.parse(answer.head);
     if (isError) {

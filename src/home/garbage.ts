@@ -1,0 +1,23 @@
+// V8 lets some 32 MiB of dead buffers pile up before it looks for them, which is half of what a copy may add.
+import v8 from "node:v8";
+import vm from "node:vm";
+
+/** Well over what one copy has in flight: a buffer that outlives two collections is kept far longer. */
+const BETWEEN_BYTES = 6 * 1024 * 1024;
+/** Some are promoted all the same, so every so many collections are whole ones. */
+const WHOLE_EVERY = 6;
+
+let passed = 0;
+let collections = 0;
+let collect: ((options?: { type: "minor" }) => void) | undefined;
+
+/** Counts bytes that a copy has moved, and now and then has the garbage collected. */
+export function tidyAfter(bytes: number): void {
+  passed += bytes;
+  if (passed < BETWEEN_BYTES) return;
+  passed = 0;
+  if (!collect) v8.setFlagsFromString("--expose-gc");
+  collect ??= vm.runInNewContext("gc");
+  if (++collections % WHOLE_EVERY === 0) collect?.();
+  else collect?.({ type: "minor" });
+}
