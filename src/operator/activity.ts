@@ -3,6 +3,7 @@ import { deciding } from "../gate/decide.ts";
 import { subjectOf } from "../gate/facts.ts";
 import { type Filter, queryJournal } from "../journal/read.ts";
 import type { JournalRecord } from "../journal/record.ts";
+import { countVerdicts, type Decision, decisionOf } from "../journal/verdicts.ts";
 import { clip, oneLine } from "../trust/text.ts";
 import { describeRecord } from "./describe.ts";
 import { actions as explain } from "./explain.ts";
@@ -13,13 +14,12 @@ const MOST_LINES_OF_A_CALL = 200;
 const LONGEST_SUBJECT = 300;
 /** A record is stamped a moment before it is written. */
 const LAG_MS = 10_000;
-const RECORDS_AT_A_TIME = 2000;
 const MOST_CHARTS_KEPT = 16;
 
 /** How many bars each span has, and how long each bar is. */
 const SPANS = { hour: [60, 60_000], day: [48, 1_800_000], week: [56, 10_800_000] } as const;
 
-export type Decision = "allow" | "deny" | "ask";
+export type { Decision };
 export type Span = keyof typeof SPANS;
 export type Bar = Record<Decision | "start", number>;
 type Whose = Pick<Filter, "caller" | "tool">;
@@ -30,11 +30,6 @@ export interface Row {
   text: string;
   /** Present for a verdict on a call, or on something that turned up while it ran. */
   call?: { id: string; caller: string; tool: string; decision: Decision; risk?: string; layer?: string };
-}
-
-function decisionOf(record: JournalRecord): Decision | undefined {
-  if (record.kind === "call") return record.decision;
-  return record.kind === "effect" && record.denial ? "deny" : undefined;
 }
 
 function rowOf(record: JournalRecord): Row | undefined {
@@ -110,18 +105,11 @@ export const actions = {
     const bars = Array.from({ length: count + 1 }, (_, index) => first + index * stepMs).map(
       (start): Bar => ({ start, allow: 0, deny: 0, ask: 0, ...known.bars.find((bar) => bar.start === start) }),
     );
-    const query = { caller, tool, signal, since: Math.max(first, known.asked - LAG_MS), limit: RECORDS_AT_A_TIME };
-    let [seq, cursor]: [number, string?] = [known.seq];
-    do {
-      const page = await queryJournal(home.state("journal"), { ...query, cursor });
-      const fresh = page.records.filter((record) => record.seq > known.seq);
-      for (const record of fresh) {
-        const [bar, decision] = [bars[Math.floor((Date.parse(record.time) - first) / stepMs)], decisionOf(record)];
-        if (bar && decision) bar[decision]++;
-        seq = Math.max(seq, record.seq);
-      }
-      cursor = fresh.length === page.records.length ? page.cursor : undefined;
-    } while (cursor);
+    const query = { caller, tool, signal, since: first, after: known.seq };
+    const seq = await countVerdicts(home.state("journal"), query, (time, decision) => {
+      const bar = bars[Math.floor((time - first) / stepMs)];
+      if (bar) bar[decision]++;
+    });
     charts.delete(key);
     charts.set(key, { seq, asked, bars });
     for (const old of [...charts.keys()].slice(0, -MOST_CHARTS_KEPT)) charts.delete(old);
