@@ -24,44 +24,44 @@ const lightValidator = {
 
 const common = { absWorkingDir: root, bundle: true, platform: "node", target: "node20.19", minify: true };
 
-/** `import source from "worker:./FILE"` gives that file, bundled by itself, as text for `new Worker`. */
-const embeddedWorkers = {
-  name: "embedded-workers",
-  setup(bundler) {
-    bundler.onResolve({ filter: /^worker:/ }, ({ path, resolveDir }) => ({
-      path: join(resolveDir, path.slice("worker:".length)),
-      namespace: "worker",
-    }));
-    bundler.onLoad({ filter: /./, namespace: "worker" }, async ({ path }) => {
-      const { outputFiles } = await build({ ...common, entryPoints: [path], format: "cjs", write: false });
-      return { contents: outputFiles[0].text, loader: "text" };
-    });
-  },
-};
+/** Larger texts are stored compressed, and unpacked when their importer is first loaded. */
+const MOST_PLAIN_CHARACTERS = 50_000;
 
-/** `import files from "page:./FOLDER"` gives the text of each file that a browser loads for the page in that folder. */
-const embeddedPages = {
-  name: "embedded-pages",
+/** `import value from "PREFIX:./PATH"` gives what `make` returns for that path at build time. */
+const embedded = (prefix, make) => ({
+  name: `embedded-${prefix}`,
   setup(bundler) {
-    bundler.onResolve({ filter: /^page:/ }, ({ path, resolveDir }) => ({
-      path: join(resolveDir, path.slice("page:".length)),
-      namespace: "page",
+    bundler.onResolve({ filter: new RegExp(`^${prefix}:`) }, ({ path, resolveDir }) => ({
+      path: join(resolveDir, path.slice(prefix.length + 1)),
+      namespace: prefix,
     }));
-    bundler.onLoad({ filter: /./, namespace: "page" }, async ({ path }) => {
-      const { outputFiles } = await build({
-        ...{ ...common, platform: "browser", target: "es2023", format: "esm", outdir: "page", write: false },
-        entryPoints: ["index.html", "icon.svg", "main.tsx", "style.css"].map((name) => join(path, name)),
-        loader: { ".html": "copy", ".svg": "copy" },
-      });
-      const files = Object.fromEntries(outputFiles.map((file) => [basename(file.path), file.text]));
-      const packed = brotliCompressSync(JSON.stringify(files)).toString("base64");
+    bundler.onLoad({ filter: /./, namespace: prefix }, async ({ path }) => {
+      const json = JSON.stringify(await make(path));
+      if (json.length <= MOST_PLAIN_CHARACTERS) return { contents: `export default ${json}` };
+      const packed = brotliCompressSync(json).toString("base64");
       return {
         contents: `import { brotliDecompressSync } from "node:zlib";
           export default JSON.parse(brotliDecompressSync(Buffer.from("${packed}", "base64")));`,
       };
     });
   },
-};
+});
+
+/** A file, bundled by itself, as text for `new Worker`. */
+const embeddedWorkers = embedded("worker", async (path) => {
+  const { outputFiles } = await build({ ...common, entryPoints: [path], format: "cjs", write: false });
+  return outputFiles[0].text;
+});
+
+/** The text of each file that a browser loads for the page in a folder. */
+const embeddedPages = embedded("page", async (path) => {
+  const { outputFiles } = await build({
+    ...{ ...common, platform: "browser", target: "es2023", format: "esm", outdir: "page", write: false },
+    entryPoints: ["index.html", "icon.svg", "main.tsx", "style.css"].map((name) => join(path, name)),
+    loader: { ".html": "copy", ".svg": "copy" },
+  });
+  return Object.fromEntries(outputFiles.map((file) => [basename(file.path), file.text]));
+});
 
 const esm = {
   ...common,
