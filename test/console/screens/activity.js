@@ -57,14 +57,17 @@ export function activity(scene) {
 
   test("a paused list stands still, and older pages can be reached", async () => {
     await press(page, "Pause list");
-    await Promise.all(Array.from({ length: 60 }, () => scene.ci.ok("whoami")));
-    await page.getByRole("img", { name: /: 64 allowed/ }).waitFor();
+    // More than a page holds, however their records interleave.
+    await Promise.all(Array.from({ length: 150 }, () => scene.ci.ok("whoami")));
+    await page.getByRole("img", { name: /: 154 allowed/ }).waitFor();
     expect(await calls.count()).toBe(6);
     await press(page, "Pause list");
     await press(page, "Older");
-    await sees(calls, "config.toml");
+    await page.getByRole("button", { name: "Newer" }).waitFor();
+    const older = await calls.first().getAttribute("href");
     await press(page, "Newer");
     await page.getByRole("button", { name: "Newer" }).waitFor({ state: "detached" });
-    await sees(calls, "whoami");
+    await calls.first().waitFor();
+    expect(await calls.and(page.locator(`[href="${older}"]`)).count()).toBe(0);
   });
 }
