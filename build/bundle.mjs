@@ -22,6 +22,14 @@ const lightValidator = {
   },
 };
 
+/** The SDKs use jose only to sign cards and OAuth assertions, which postern never asks of them. */
+const withoutJose = {
+  name: "without-jose",
+  setup(bundler) {
+    bundler.onResolve({ filter: /^jose$/ }, ({ path }) => ({ path, external: true, sideEffects: false }));
+  },
+};
+
 const common = { absWorkingDir: root, bundle: true, platform: "node", target: "node20.19", minify: true };
 
 /** Larger texts are stored compressed, and unpacked when their importer is first loaded. */
@@ -68,7 +76,7 @@ const esm = {
   format: "esm",
   mainFields: ["module", "main"],
   loader: { ".jsonc": "text", ".service": "text" },
-  plugins: [embeddedWorkers, embeddedPages, lightValidator],
+  plugins: [embeddedWorkers, embeddedPages, lightValidator, withoutJose],
   logLevel: "warning",
 };
 
@@ -77,6 +85,7 @@ async function command() {
     ...esm,
     entryPoints: ["src/cli/main.ts"],
     splitting: true,
+    chunkNames: "[hash]",
     outdir: "build",
     write: false,
   });

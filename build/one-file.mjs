@@ -18,8 +18,10 @@ function load(name) {
 }`;
 
 /** In single quotes, which minified code has few of, and in ASCII, which V8 keeps at one byte a character. */
-const literal = (code) =>
-  `'${code.replace(/[\\']/g, "\\$&").replace(/[^ -~]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`)}'`;
+const literal = (code) => `'${code.replace(/[^ -~]|[\\']/g, escaped)}'`;
+
+const escaped = (unit) =>
+  ({ "\\": "\\\\", "'": "\\'", "\n": "\\n" })[unit] ?? `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
 
 export async function oneFile(outputFiles, entry, target) {
   const options = {

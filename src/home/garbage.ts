@@ -16,8 +16,12 @@ export function tidyAfter(bytes: number): void {
   passed += bytes;
   if (passed < BETWEEN_BYTES) return;
   passed = 0;
+  if (++collections % WHOLE_EVERY === 0) collectGarbage();
+  else collectGarbage({ type: "minor" });
+}
+
+export function collectGarbage(...options: [{ type: "minor" }?]): void {
   if (!collect) v8.setFlagsFromString("--expose-gc");
   collect ??= vm.runInNewContext("gc");
-  if (++collections % WHOLE_EVERY === 0) collect?.();
-  else collect?.({ type: "minor" });
+  collect?.(...options);
 }

@@ -1,10 +1,11 @@
 // The calls of one copy, and what keeps them going over a poor link.
+
 import { setTimeout as sleep } from "node:timers/promises";
 import * as z from "zod";
 import { tidyAfter } from "../home/garbage.ts";
+import { withPatience } from "../home/patience.ts";
 import { BYTES_ROUTE, frame, unframe } from "../trust/copy.ts";
 import { codeOf, Failure } from "../trust/errors.ts";
-import { within } from "./reach.ts";
 import type { Remote } from "./remote.ts";
 
 /** Longer than a call waits for its approval, or a chunk for the one before it. */
@@ -67,7 +68,7 @@ export class Line {
       });
       return answer.body ?? new Uint8Array();
     };
-    const body = await (patient ? send(signal) : within(ANSWER_MS, signal, send)).catch((error) => {
+    const body = await (patient ? send(signal) : withPatience(ANSWER_MS, signal, send)).catch((error) => {
       if (signal.aborted || error instanceof Failure) throw error;
       throw new Failure("peer_unreachable", `${remote.name} did not answer in time.`, 3);
     });

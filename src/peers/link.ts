@@ -1,4 +1,5 @@
 // A device's standing connection to one hub. For each caller, the hub asks over it for one more connection.
+
 import { once } from "node:events";
 import type { Duplex } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -6,10 +7,11 @@ import type { WebSocket } from "ws";
 import * as z from "zod";
 import type { Home } from "../home/home.ts";
 import { log } from "../home/log.ts";
+import { withPatience } from "../home/patience.ts";
 import { readPeer } from "../home/pins.ts";
 import { messageOf } from "../trust/errors.ts";
 import { LIMITS } from "../trust/limits.ts";
-import { connect, originOf, within, withNewestKey } from "./reach.ts";
+import { connect, originOf, withNewestKey } from "./reach.ts";
 import { remoteNamed } from "./remote.ts";
 
 const FIRST_PAUSE_MS = 500;
@@ -86,7 +88,7 @@ export class Link {
   async #hold(): Promise<string> {
     const { signal } = this.#stopped;
     const hub = remoteNamed(this.end.home, this.status.hub);
-    const { token } = await within(LONGEST_PAUSE_MS, signal, async (limit) =>
+    const { token } = await withPatience(LONGEST_PAUSE_MS, signal, async (limit) =>
       tokenSchema.parse(await (await hub.fetch(hub.url("/hub/link"), { method: "POST", signal: limit })).json()),
     );
     const ws = await this.#open(token);
@@ -114,7 +116,7 @@ export class Link {
   async #open(token: string): Promise<WebSocket> {
     const { upgrade } = await import("./websocket.ts");
     const hub = readPeer(this.end.home, this.status.hub);
-    return within(2 * LIMITS.connectMs, this.#stopped.signal, async (limit) => {
+    return withPatience(2 * LIMITS.connectMs, this.#stopped.signal, async (limit) => {
       const socket = await withNewestKey(hub, (newest) => connect(newest, limit));
       return upgrade(socket, new URL("/hub/socket", originOf(hub)), token, limit);
     });

@@ -1,8 +1,10 @@
 // Reaches a device by the first of its addresses and hubs that works.
+
 import http from "node:http";
 import type { Socket } from "node:net";
 import type { Duplex } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
+import { withPatience } from "../home/patience.ts";
 import { codeOf, Failure, messageOf } from "../trust/errors.ts";
 import { jwkOf, type PublicJwk } from "../trust/keys.ts";
 import { LIMITS } from "../trust/limits.ts";
@@ -71,7 +73,7 @@ export async function connect(target: Target, signal?: AbortSignal): Promise<Dup
     const started = turn;
     const attempt = started.then(async () => {
       won.signal.throwIfAborted();
-      const socket = await within(way.patienceMs, won.signal, (limit) => way.open(target.key.x, limit));
+      const socket = await withPatience(way.patienceMs, won.signal, (limit) => way.open(target.key.x, limit));
       if (won.signal.aborted) socket.destroy();
       won.signal.throwIfAborted();
       abandon();
@@ -86,20 +88,6 @@ export async function connect(target: Target, signal?: AbortSignal): Promise<Dup
     throw unreachable(target, ways, (error as AggregateError).errors);
   } finally {
     signal?.removeEventListener("abort", abandon);
-  }
-}
-
-/** Node 20 may collect an `AbortSignal.timeout` that only `AbortSignal.any` refers to, so this keeps a timer. */
-export async function within<T>(ms: number, signal: AbortSignal, work: (limit: AbortSignal) => Promise<T>): Promise<T> {
-  const limit = new AbortController();
-  const end = (): void => limit.abort();
-  const timer = setTimeout(end, ms);
-  signal.addEventListener("abort", end);
-  try {
-    return await work(limit.signal);
-  } finally {
-    clearTimeout(timer);
-    signal.removeEventListener("abort", end);
   }
 }
 
@@ -140,7 +128,7 @@ export async function successionsOf(target: Target): Promise<Succession[] | unde
     if (keysAfter(target.key, successions).length === 0) throw new Error("They do not start at the pinned key.");
     return successions;
   };
-  const asking = waysTo(target).map((way) => within(way.patienceMs, found.signal, (signal) => ask(way, signal)));
+  const asking = waysTo(target).map((way) => withPatience(way.patienceMs, found.signal, (signal) => ask(way, signal)));
   return Promise.any(asking)
     .catch(() => undefined)
     .finally(() => found.abort());

@@ -2,9 +2,10 @@
 import fs from "node:fs";
 import type { Call } from "../gate/tool.ts";
 import type { Jobs } from "../sandbox/jobs.ts";
-import { headAndTail } from "../sandbox/output.ts";
 import { Failure } from "../trust/errors.ts";
 import { RUNS_FOLDER } from "../trust/labels.ts";
+
+const MOST_SHOWN_BYTES = 8000;
 
 // In each script $1 is the checkout and $2 the branch.
 
@@ -80,7 +81,10 @@ export class Checkout {
     const job = await this.jobs.start(call, { argv, effect: { kind: "run", command, programs: ["git"] } }, command);
     await call.saw({ what: "a command's output", label: job.record.label });
     await job.ended;
-    const output = headAndTail(job, 0);
+    // The job is the run's own, so its caller cannot read the rest there.
+    const cut =
+      job.bytes > MOST_SHOWN_BYTES ? `\n[Cut after ${MOST_SHOWN_BYTES} of ${job.bytes} bytes. git has the whole.]` : "";
+    const output = String(job.read(0, Math.min(job.bytes, MOST_SHOWN_BYTES))) + cut;
     if (job.record.code === 0) return output;
     throw new Failure("git_failed", `git failed in ${this.folder}: ${job.record.reason ?? output.trim()}`);
   }

@@ -20,11 +20,14 @@ export interface Edit {
   encoding?: string;
 }
 
-export async function planEdit(file: TextFile, edit: Edit): Promise<Change> {
+export async function planEdit(file: TextFile, edit: Edit, mostBytes: number): Promise<Change> {
   if (isGzip(file.bytes)) throw new Failure("binary", `${file.name} is compressed. Unpack it with gunzip first.`);
   await refuseMixing(file, edit.old + edit.new);
   const found = await find(file, edit);
   const replacement = replacer(file, edit);
+  if (found.length * (Buffer.byteLength(edit.new) - Buffer.byteLength(edit.old)) > mostBytes) {
+    throw new Failure("too_large", `That would grow ${file.name} past your limit on a file's size. Replace less.`);
+  }
 
   async function* spliced(some: Occurrence[], from: number, to: number): AsyncGenerator<Buffer> {
     let [position, index] = [from, 0];

@@ -37,7 +37,7 @@ export const editing =
     if (!old) throw new Failure("not_found", `${oneLine(real)} does not exist. file_write creates a file.`);
     // The diff shows content, and so does the news that some text is or is not there.
     await call.saw(old.judgement);
-    return planEdit(textFile(call, old, edit.encoding), edit);
+    return planEdit(textFile(call, old, edit.encoding), edit, call.standing().scope.limits.file_mb * 2 ** 20);
   };
 
 /** The caller's files. */

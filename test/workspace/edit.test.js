@@ -142,3 +142,10 @@ test("an approver sees the diff, and is asked again once the file has changed", 
   await edit();
   expect(get("asked", "utf8")).toBe("A\nc\n");
 });
+
+test("an edit cannot grow a file past the grant's limit", async () => {
+  const limited = await callerWith("--limits", "file_mb=1");
+  const edit = { path: put("file", "a\n".repeat(2000)), old: "a", new: "b".repeat(1000), all: true };
+  expect((await limited.call("file_edit", edit)).text).toContain("past your limit");
+  expect(fs.statSync(`${work}/file`).size).toBe(4000);
+});
