@@ -1,14 +1,13 @@
 // Copies one large file each way with `postern cp` over pinned TLS, and with scp, between two network namespaces.
-// Usage: node bench/copy.mjs [MEGABYTES] [ROUNDS]. It needs root, ip, nsenter, unshare, GNU time, scp and sshd.
 import { execFile, spawn } from "node:child_process";
 import crypto from "node:crypto";
 import { once } from "node:events";
 import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
-import { fileURLToPath, pathToFileURL } from "node:url";
+import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
+import { bounded, compared, mebibytesOf } from "./measure.mjs";
 
 const BUNDLE = fileURLToPath(new URL("../build/postern.mjs", import.meta.url));
 const LIBRARY = new URL("../build/library.mjs", import.meta.url);
@@ -17,16 +16,7 @@ const [LAPTOP, DEVICE] = ["10.77.0.1", "10.77.0.2"];
 const env = { PATH: `${process.env.PATH}:/usr/sbin` };
 
 const run = ([program, ...args]) => promisify(execFile)(program, args, { env });
-const median = (values) => values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)];
 const rounded = (value) => Math.round(value * 100) / 100;
-const mibOf = (pid, field) =>
-  Number(new RegExp(`${field}:\\s*(\\d+)`).exec(fs.readFileSync(`/proc/${pid}/status`, "utf8"))[1]) / 1024;
-
-/** The CPU seconds of a process and of its children that have ended. */
-function cpuOf(pid) {
-  const fields = fs.readFileSync(`/proc/${pid}/stat`, "utf8").split(") ")[1].split(" ");
-  return fields.slice(11, 15).reduce((sum, ticks) => sum + ticks / 100, 0);
-}
 
 /** Starts a program, and waits until it has said that it is ready. */
 async function start(children, [program, ...args], ready) {
@@ -83,14 +73,10 @@ async function startPostern(children, dir, { laptop, device }) {
 }
 
 /** Seconds, CPU seconds at both ends, and the client's peak memory. */
-async function timed({ pid, command }, from, to) {
-  const [cpu, started] = [cpuOf(pid), performance.now()];
-  const { stderr } = await run(["time", "-f", "%U %S %M", ...command, from, to]);
-  const seconds = (performance.now() - started) / 1000;
-  const [user, system, kib] = stderr.trim().split("\n").at(-1).split(" ").map(Number);
-  // sshd counts a session only once it has ended.
-  await sleep(200);
-  return { seconds, cpu: user + system + cpuOf(pid) - cpu, clientMib: kib / 1024 };
+async function timed({ command }, from, to) {
+  const started = performance.now();
+  const { stderr } = await run(["time", "-f", "%M", ...command, from, to]);
+  return { seconds: (performance.now() - started) / 1000, clientMib: stderr.trim().split("\n").at(-1) / 1024 };
 }
 
 /** Another caller's slowest small call while `work` runs, in milliseconds. */
@@ -117,7 +103,7 @@ async function slowestCallDuring(children, dir, { laptop }, work) {
   return Number((await once(caller.stdout, "data"))[0]);
 }
 
-export async function copyBenchmark({ megabytes = 1000, rounds = 3 } = {}) {
+async function measure({ megabytes, rounds = 3 }) {
   const [dir, children] = [fs.mkdtempSync(path.join(os.tmpdir(), "postern-bench-")), []];
   try {
     fs.mkdirSync(`${dir}/work`);
@@ -131,7 +117,7 @@ export async function copyBenchmark({ megabytes = 1000, rounds = 3 } = {}) {
     };
     const { postern } = tools;
     const small = await timed(postern, `${dir}/tiny`, `device:tiny`);
-    const idleMib = mibOf(postern.pid, "VmRSS");
+    const idleMib = mebibytesOf(postern.pid, "VmRSS");
     fs.writeFileSync(`/proc/${postern.pid}/clear_refs`, "5");
 
     const runs = { up: { scp: [], postern: [] }, down: { scp: [], postern: [] } };
@@ -146,20 +132,17 @@ export async function copyBenchmark({ megabytes = 1000, rounds = 3 } = {}) {
         for (const copy of [`${dir}/work/file`, `${dir}/back`]) fs.rmSync(copy);
       }
     }
-    const deviceAddedMib = rounded(mibOf(postern.pid, "VmHWM") - idleMib);
+    const deviceAddedMib = rounded(mebibytesOf(postern.pid, "VmHWM") - idleMib);
     const slowestCallMs = await slowestCallDuring(children, dir, network, async () => {
       await timed(postern, `${dir}/source`, "device:file");
       await timed(postern, "device:file", `${dir}/back`);
     });
 
     const figures = (way) => {
-      const of = (name, field) => rounded(median(runs[way][name].map((one) => one[field])));
+      const secondsOf = (name) => runs[way][name].map(({ seconds }) => seconds);
       return {
-        posternSeconds: of("postern", "seconds"),
-        scpSeconds: of("scp", "seconds"),
-        timeRatio: rounded(of("postern", "seconds") / of("scp", "seconds")),
-        posternCpuSeconds: of("postern", "cpu"),
-        scpCpuSeconds: of("scp", "cpu"),
+        ours: secondsOf("postern"),
+        theirs: secondsOf("scp"),
         clientAddedMib: rounded(Math.max(...runs[way].postern.map(({ clientMib }) => clientMib)) - small.clientMib),
       };
     };
@@ -177,7 +160,17 @@ export async function copyBenchmark({ megabytes = 1000, rounds = 3 } = {}) {
   }
 }
 
-if (import.meta.url === pathToFileURL(process.argv[1] ?? "").href) {
-  const [megabytes, rounds] = process.argv.slice(2).map(Number);
-  console.log(JSON.stringify(await copyBenchmark({ megabytes, rounds }), null, 2));
+export async function copy({ scale }) {
+  if (process.getuid() !== 0 || !fs.existsSync("/usr/sbin/sshd") || !fs.existsSync("/usr/bin/time")) {
+    return [["Copying: not run. It needs root, sshd and GNU time.", "", "", "", ""]];
+  }
+  const { megabytes, up, down, deviceAddedMib, slowestCallMs } = await measure({ megabytes: 1000 * scale });
+  return [
+    ...Object.entries({ up, down }).map(([way, { ours, theirs }]) =>
+      compared(`Copying ${megabytes} MB ${way}, beside scp`, "s", ours, theirs, { atMost: 2 }),
+    ),
+    bounded("Memory that a copy adds, on the device", "MiB", deviceAddedMib, 64),
+    bounded("Memory that a copy adds, on the laptop", "MiB", Math.max(up.clientAddedMib, down.clientAddedMib), 64),
+    ["Another caller's slowest call during a copy", `${Math.round(slowestCallMs)} ms`, "", "", ""],
+  ];
 }

@@ -12,6 +12,7 @@ const PARTS = {
   ...(await import("./tools.mjs")),
   ...(await import("./size.mjs")),
   ...(await import("./growth.mjs")),
+  ...(await import("./copy.mjs")),
 };
 
 const { values, positionals } = parseArgs({ options: { quick: { type: "boolean" } }, allowPositionals: true });

@@ -1,6 +1,6 @@
 // The tests use real programs. This installs the missing ones where it can, and otherwise says how.
 import { installLocked } from "./locked.mjs";
-import { needPrograms } from "./programs.mjs";
+import { needPrograms, unpackProgram } from "./programs.mjs";
 
 /** Program, and the package that holds it. */
 const PACKAGES = {
@@ -19,9 +19,10 @@ const PACKAGES = {
   pkaction: "polkitd",
   setfacl: "acl",
   chromium: "chromium",
-  promtool: "prometheus",
 };
 needPrograms(PACKAGES);
+// Installing this package would start a server on every interface.
+unpackProgram("promtool", "prometheus", "test/programs/unpacked");
 
 // Programs from npm have a manifest of their own, so that building postern never fetches them.
 installLocked("test/programs");
