@@ -59,6 +59,10 @@ export class Invitations {
     return !usedBy && !withdrawn && expires > this.clock.now();
   }
 
+  openFor(name: string): Issued | undefined {
+    return this.all().find((issued) => issued.name === name && this.isOpen(issued));
+  }
+
   /** Adds or changes one. The oldest that is no longer open makes room. */
   save(issued: Issued): void {
     const others = this.all().filter(({ key }) => key.kid !== issued.key.kid);
@@ -73,7 +77,7 @@ export class Invitations {
 
   /** Ends the open invitation for a name. Returns whether there was one. */
   withdraw(name: string): boolean {
-    const open = this.all().find((issued) => issued.name === name && this.isOpen(issued));
+    const open = this.openFor(name);
     if (open) this.save({ ...open, withdrawn: true });
     return open !== undefined;
   }

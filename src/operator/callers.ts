@@ -25,10 +25,18 @@ export function callerNamed(parts: Core, name: string): Caller {
   throw usage(`No peer or token is named "${name}". Did you mean ${nearest(name, names)}?`);
 }
 
-export function setGrant({ pins, tokens }: Core, name: string, grant: Grant | undefined): void {
+/** An open invitation with a grant of its own would undo this, so it is withdrawn. Returns whether there was one. */
+export function setGrant({ pins, tokens, invitations }: Core, name: string, grant: Grant | undefined): boolean {
   const token = tokens.find(name);
   if (token) tokens.save({ ...token, grant });
   else pins.save({ ...pins.named(name), grant });
+  return invitations.openFor(name)?.powers !== undefined && invitations.withdraw(name);
+}
+
+/** What was approved for a caller goes with it, so that pinning its key again does not bring that back. */
+export function forgetApprovals({ gate: { approvals, rules } }: Core, name: string): void {
+  for (const approval of approvals.all()) if (approval.caller.name === name) approvals.drop(approval);
+  for (const rule of rules.all) if (rule.caller === name) rules.remove(rule.id);
 }
 
 /** One name means one caller, in commands, switches and the journal. */

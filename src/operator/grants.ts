@@ -30,10 +30,14 @@ export const actions = {
     // Whoever copies a token can use it, so none lasts for ever.
     if (tokens.find(name)) powers.expires ??= before?.expires ?? clock.now() + TOKEN_LIFE_MS;
     const aboutCommands = await checkCommands(parts, powers);
-    setGrant(parts, name, signGrant(identity, root, powers, clock.now()));
+    const withdrew = setGrant(parts, name, signGrant(identity, root, powers, clock.now()));
+    const aboutInvitation = withdrew ? [`The open invitation for ${name} held another grant, so it is withdrawn.`] : [];
     await changed(parts, "grant", { name, powers: { ...powers, env: Object.keys(powers.env) } });
     const aboutAccess = await accessWarnings(powers);
-    return { powers, warnings: [...warningsAbout(parts, flags, powers), ...aboutCommands, ...aboutAccess] };
+    return {
+      powers,
+      warnings: [...warningsAbout(parts, flags, powers), ...aboutCommands, ...aboutAccess, ...aboutInvitation],
+    };
   },
 
   async revoke(parts: Parts, { name }: { name: string }): Promise<void> {

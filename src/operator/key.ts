@@ -8,11 +8,11 @@ import { announce } from "../peers/pairing.ts";
 import { Failure, messageOf, usage } from "../trust/errors.ts";
 import { type Identity, identityOf, newKeyPem } from "../trust/keys.ts";
 import { hasAddress } from "../trust/route.ts";
-import type { Succession } from "../trust/succession.ts";
+import { keysAfter, type Succession } from "../trust/succession.ts";
 import { changed, type Parts } from "./parts.ts";
 
 const TOLD_AT_ONCE = 16;
-/** Each costs a write and a record, and needs no grant. */
+/** Each costs many checks, or a write and a record, and needs no grant. */
 const MOST_MOVES_A_MINUTE = 10;
 
 export interface Rotated {
@@ -98,9 +98,12 @@ export async function followPeer(parts: Parts, successions: Succession[]): Promi
   const count = moves.counts.get(rootOf(peer)) ?? 0;
   if (count >= MOST_MOVES_A_MINUTE)
     throw new Failure("too_many_messages", "Your key changes too often. Wait a minute.");
-  const moved = parts.pins.follow(successions);
+  // It counts wherever it leads, but only if the peer itself has signed its first step.
+  const first = successions.find(({ from }) => from === peer.key.x);
+  const signed = first && keysAfter(peer.key, [first]).length > 0;
+  if (signed) moves.counts.set(rootOf(peer), count + 1);
+  const moved = signed ? parts.pins.follow(successions) : undefined;
   if (moved) {
-    moves.counts.set(rootOf(peer), count + 1);
     log("info", `${peer.name} has rotated its key. Its fingerprint is now ${moved.key.kid}.`);
     await changed(parts, "peer rotated", { name: peer.name, from: peer.key.x, key: moved.key.x });
   }

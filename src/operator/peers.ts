@@ -8,7 +8,7 @@ import { checkedJwk, type PublicJwk } from "../trust/keys.ts";
 import { addressesOf, hasAddress, routeOf, routeSchema } from "../trust/route.ts";
 import { decodeChain } from "../trust/subgrant.ts";
 import { approverOf } from "./approver.ts";
-import { refuseTakenName } from "./callers.ts";
+import { forgetApprovals, refuseTakenName } from "./callers.ts";
 import { changed, type Parts } from "./parts.ts";
 
 export interface PeerSummary {
@@ -88,5 +88,6 @@ export const actions = {
     const approver = approverOf(parts, name);
     if (approver) pins.remove(approver.name);
     await changed(parts, "peer remove", { name, approver: approver?.name });
+    forgetApprovals(parts, name);
   },
 };

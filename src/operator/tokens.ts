@@ -2,7 +2,7 @@ import type { GrantFlags } from "../home/grant-flags.ts";
 import { newToken } from "../home/tokens.ts";
 import { usage } from "../trust/errors.ts";
 import type { Powers } from "../trust/grant.ts";
-import { refuseTakenName } from "./callers.ts";
+import { forgetApprovals, refuseTakenName } from "./callers.ts";
 import { localAddress } from "./editors.ts";
 import { actions as grants } from "./grants.ts";
 import { changed, type Parts } from "./parts.ts";
@@ -44,5 +44,6 @@ export const actions = {
     if (!token) throw usage(`No token is named "${name}". See them with: postern token list`);
     parts.tokens.remove(token);
     await changed(parts, "token remove", { name });
+    forgetApprovals(parts, name);
   },
 };

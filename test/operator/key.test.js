@@ -133,7 +133,7 @@ test("a succession needs both keys' signatures, cannot land on a pinned key, and
   );
 
   let key = first.key;
-  for (let n = 0; n < 10; n++) {
+  for (let n = 1; n < 10; n++) {
     const next = keyPair();
     expect(await tell(signSuccession(key, next))).toBe(200);
     key = next;
