@@ -6,7 +6,7 @@ import * as z from "zod";
 import { textOf } from "../gate/tool.ts";
 import { rootOf } from "../home/pins.ts";
 import type { Parts } from "../operator/parts.ts";
-import { SOCKET_OPTIONS, streamOf } from "../peers/websocket.ts";
+import { SOCKET_OPTIONS, streamOf, tended } from "../peers/websocket.ts";
 import { hubLink } from "../tools/hub-link.ts";
 import { listed } from "../trust/grant.ts";
 import { randomToken, sha256 } from "../trust/keys.ts";
@@ -29,8 +29,8 @@ interface Carried {
   answered: boolean;
   /** The hashes of the tickets that it wants let through. Absent until it has said. */
   tickets?: string[];
-  /** Its callers' sockets. */
-  connections: Set<Duplex>;
+  /** Its callers' sockets, each with the hash of its ticket. */
+  connections: Map<Duplex, string>;
 }
 
 export class Hub {
@@ -55,7 +55,7 @@ export class Hub {
     }
     const { result } = await this.parts.gate.call(caller, hubLink.name, {});
     if (result.isError) return problem(403, "hub_refused", textOf(result));
-    const device = this.#carried.get(caller.root) ?? { caller, answered: true, connections: new Set() };
+    const device: Carried = this.#carried.get(caller.root) ?? { caller, answered: true, connections: new Map() };
     this.#carried.set(caller.root, device);
     this.#expected.delete(device.token ?? "");
     device.token = randomToken();
@@ -66,7 +66,7 @@ export class Hub {
   upgrade(request: IncomingMessage, socket: Duplex, head: Buffer): void {
     const token = request.headers.authorization?.replace(/^Bearer /, "") ?? "";
     const accept = (use: (ws: WebSocket) => void): void =>
-      this.#server.handleUpgrade(request, socket, head, (ws) => use(ws.on("error", () => {})));
+      this.#server.handleUpgrade(request, socket, head, (ws) => use(tended(ws)));
     socket.on("error", () => {});
     const [, kid] = /^\/hub\/to\/([\w-]+)$/.exec(request.url ?? "") ?? [];
     const expected = this.#expected.get(token);
@@ -104,17 +104,20 @@ export class Hub {
     const peer = this.parts.pins.withId(kid);
     const device = peer && this.#carried.get(rootOf(peer));
     if (!device?.link || !device.tickets) return void refuse(socket, 503, "hub_offline", HUB_OFFLINE);
-    if (!device.tickets.includes(sha256(ticket))) {
+    const holder = sha256(ticket);
+    if (!device.tickets.includes(holder)) {
       const why = "the device does not know your ticket: it has removed your key, or the invitation expired long ago";
       return void refuse(socket, 403, "hub_refused", why);
     }
-    if (device.connections.size >= LIMITS.hubConnections || this.#connections >= MOST_CONNECTIONS) {
+    // A ticket never holds more than it leaves free, so that its holder cannot shut the others out.
+    const held = [...device.connections.values()].filter((each) => each === holder).length;
+    if (held >= LIMITS.hubConnections - device.connections.size || this.#connections >= MOST_CONNECTIONS) {
       return void refuse(socket, 503, "hub_refused", "the hub carries all the connections that it can: try again soon");
     }
     const token = randomToken();
     const patience = setTimeout(() => refuse(socket, 504, "hub_offline", HUB_OFFLINE), LIMITS.connectMs);
     this.#connections++;
-    device.connections.add(socket);
+    device.connections.set(socket, holder);
     socket.once("close", () => {
       clearTimeout(patience);
       this.#connections--;
@@ -151,7 +154,7 @@ export class Hub {
 
   #drop(device: Carried): void {
     device.link?.terminate();
-    for (const socket of device.connections) socket.destroy();
+    for (const socket of device.connections.keys()) socket.destroy();
     this.#expected.delete(device.token ?? "");
     this.#carried.delete(device.caller.root);
   }

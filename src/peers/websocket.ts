@@ -8,7 +8,13 @@ import { Failure } from "../trust/errors.ts";
 import { LIMITS } from "../trust/limits.ts";
 import { fieldsOf, problemIn, whole } from "./http.ts";
 
-export const SOCKET_OPTIONS = { maxPayload: LIMITS.hubMessageBytes, perMessageDeflate: false };
+export const SOCKET_OPTIONS = { maxPayload: LIMITS.hubMessageBytes, perMessageDeflate: false, autoPong: false };
+
+const MOST_UNSENT_BYTES = 1 << 20;
+
+/** Answers pings, but not those of one who does not read: the answers would pile up here. */
+export const tended = (ws: WebSocket): WebSocket =>
+  ws.on("error", () => {}).on("ping", (data) => ws.bufferedAmount < MOST_UNSENT_BYTES && ws.pong(data));
 
 /** Upgrades a connection that is already checked. It comes back paused, so that no early message is lost. */
 export async function upgrade(socket: Duplex, url: URL, token: string, signal: AbortSignal): Promise<WebSocket> {
@@ -17,7 +23,7 @@ export async function upgrade(socket: Duplex, url: URL, token: string, signal: A
     headers: { authorization: `Bearer ${token}` },
     createConnection: () => socket as Socket,
   });
-  ws.on("error", () => {}).once("open", () => ws.pause());
+  tended(ws).once("open", () => ws.pause());
   ws.once("unexpected-response", async (_, response: IncomingMessage) => {
     const body = await whole(response, 4096).catch(() => Buffer.alloc(0));
     const { code = "hub_refused", detail = `it answers ${response.statusCode}` } =

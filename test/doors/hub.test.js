@@ -124,7 +124,7 @@ test("tokens work once, a device's connections are bounded, and a slow reader ho
   const call = () => open(`/hub/to/${device.jwk.kid}`, "ticket");
   const sender = await call();
   for (let n = 0; n < 2048; n++) sender.send(Buffer.alloc(65_536));
-  for (let n = 1; n < 64; n++) await call();
+  for (let n = 1; n < 32; n++) await call();
   await expect(call()).rejects.toThrow("503");
   expect(sender.bufferedAmount).toBeGreaterThan(64 << 20);
   const closed = once(sender, "close");
