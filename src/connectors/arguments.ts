@@ -4,12 +4,12 @@ import * as z from "zod";
 
 export type Arguments = Record<string, unknown>;
 
-/** A stranger's regular expression could hold up the whole service, so those are left for the server to check. */
-const withoutPatterns = (schema: unknown): JsonSchemaType =>
+/** A stranger's regular expression, or comparing all pairs of a long list, could hold up the whole service. The server checks those. */
+const withoutSlowChecks = (schema: unknown): JsonSchemaType =>
   JSON.parse(JSON.stringify(schema), (key, value) => {
     const isKeyword = (key === "pattern" || key === "format") && typeof value === "string";
     if (key === "patternProperties") throw new Error("This schema cannot be checked without its patterns.");
-    return isKeyword ? undefined : value;
+    return isKeyword || (key === "uniqueItems" && value === true) ? undefined : value;
   });
 
 /** Checks arguments against a pinned JSON Schema, and passes them on untouched. It compiles on first use. */
@@ -18,7 +18,7 @@ export function argumentsFitting(schema: unknown): z.ZodType<Arguments> {
   const complaint = (value: unknown): string | undefined => {
     if (typeof value !== "object" || Array.isArray(value)) return "expected an object";
     try {
-      validate ??= new CfWorkerJsonSchemaValidator().getValidator(withoutPatterns(schema));
+      validate ??= new CfWorkerJsonSchemaValidator().getValidator(withoutSlowChecks(schema));
       return validate(value).errorMessage?.replaceAll("#: ", "");
     } catch {
       // A schema in another dialect, or with a reference that leads nowhere, is the server's to judge by.

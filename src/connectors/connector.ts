@@ -9,7 +9,7 @@ import { Output } from "./output.ts";
 import { compared, type Saved } from "./pins.ts";
 import type { Health } from "./report.ts";
 import type { Session } from "./session.ts";
-import { writesDown } from "./settings.ts";
+import { labelOf, writesDown } from "./settings.ts";
 import { type Surroundings, valuesOf } from "./surroundings.ts";
 
 /** A server need not say that its definitions have changed, so a call trusts the last look only for this long. */
@@ -43,7 +43,7 @@ export class Connector {
     /** Keeps what a look has found. A connector on trial has none. */
     private readonly keep?: (saved: Saved) => void,
   ) {
-    this.#output = new Output(name, around.secrets);
+    this.#output = new Output(name, around.secrets, labelOf(saved.settings));
   }
 
   get health(): Health {

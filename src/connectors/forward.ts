@@ -6,11 +6,16 @@ import { milliseconds } from "../home/grant-flags.ts";
 import { Denied, type Objection } from "../trust/effects.ts";
 import { Failure, messageOf } from "../trust/errors.ts";
 import { listsHost } from "../trust/hosts.ts";
+import { clip } from "../trust/text.ts";
 import type { Connector } from "./connector.ts";
 import { type Pin, stateOf } from "./pins.ts";
 import type { Session } from "./session.ts";
 import { labelOf } from "./settings.ts";
 import type { Surroundings } from "./surroundings.ts";
+
+/** Beyond this many lines of progress that have yet to go out, further ones are dropped. */
+const MOST_PROGRESS_WAITING = 64;
+const LONGEST_PROGRESS = 2000;
 
 export type Send = (client: Session["client"], options: RequestOptions) => Promise<ToolResult>;
 
@@ -51,11 +56,15 @@ export async function forward(
   const options: RequestOptions = { signal, timeout: milliseconds(connector.saved.settings.timeout) };
   if (emit) {
     options.resetTimeoutOnProgress = true;
+    let waiting = 0;
     options.onprogress = ({ message = "", progress, total }) => {
-      const event = { message: around.secrets.redact(message), progress, total };
+      if (waiting >= MOST_PROGRESS_WAITING) return;
+      waiting++;
+      const event = { message: clip(around.secrets.redact(message), LONGEST_PROGRESS), progress, total };
       relayed = Promise.all([relayed, saw()])
         .then(() => emit(event))
-        .catch(() => {});
+        .catch(() => {})
+        .finally(() => waiting--);
     };
   }
   let result: ToolResult;

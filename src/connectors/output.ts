@@ -1,6 +1,7 @@
 import type { Readable } from "node:stream";
 import { log } from "../home/log.ts";
 import type { Secrets } from "../home/secrets.ts";
+import { covers, INTERNAL, type Label } from "../trust/labels.ts";
 import { clip } from "../trust/text.ts";
 
 const MOST_LINES = 20;
@@ -15,16 +16,16 @@ export class Output {
   constructor(
     private readonly connector: string,
     private readonly secrets: Secrets,
+    /** Of all that it says. A caller may be granted the service's log, which is internal. */
+    private readonly label: Label,
   ) {}
 
   /** A line on its standard output that is not a message, such as a banner. */
   skipped(line: string): void {
     this.#add(this.secrets.redactLine(line));
-    if (this.#logged++ < MOST_LOGGED)
-      log(
-        "info",
-        `The connector ${this.connector} printed a line that is not MCP, which is skipped: ${this.lines.at(-1)}`,
-      );
+    if (this.#logged++ >= MOST_LOGGED) return;
+    const shown = covers(INTERNAL, this.label) ? this.lines.at(-1) : `see postern connector show ${this.connector}`;
+    log("info", `The connector ${this.connector} printed a line that is not MCP, which is skipped: ${shown}`);
   }
 
   follow(errors: Readable): void {

@@ -3,7 +3,7 @@ import * as z from "zod";
 import type { Home } from "../home/home.ts";
 import { sha256 } from "../trust/keys.ts";
 import { canonical } from "../trust/signed.ts";
-import { settingsSchema } from "./settings.ts";
+import { type Settings, settingsSchema } from "./settings.ts";
 
 const LONGEST_NAME = 40;
 
@@ -44,9 +44,14 @@ export const stateOf = ({ offered, approved, changed }: Pin): State =>
 
 export const isWaiting = (pin: Pin): boolean => ["new", "changed"].includes(stateOf(pin));
 
+const digest = (value: unknown): string => Buffer.from(sha256(canonical(value)), "base64url").toString("hex", 0, 8);
+
 /** Stands for all that an approval would cover. */
-export const digestOf = ({ settings, pins }: Saved): string =>
-  Buffer.from(sha256(canonical([settings, pins])), "base64url").toString("hex", 0, 8);
+export const digestOf = ({ settings, pins }: Saved): string => digest([settings, pins]);
+
+/** Stands for what a call of one definition runs, so that no approval of a call outlives a change to that. */
+export const markOf = ({ timeout: _, idle: __, ...settings }: Settings, of: Definition): string =>
+  digest([settings, of]);
 
 /** The nearest name that every editor accepts. */
 export const portable = (name: string): string =>

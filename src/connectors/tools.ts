@@ -7,7 +7,7 @@ import { sourceOf } from "./acting.ts";
 import { type Arguments, argumentsFitting } from "./arguments.ts";
 import type { Connector } from "./connector.ts";
 import { forward, readingOf, type Send, whyOff } from "./forward.ts";
-import type { Definition, Pin } from "./pins.ts";
+import { type Definition, markOf, type Pin } from "./pins.ts";
 import { inRound, withRound } from "./questions.ts";
 import { labelOf, reaches, riskOf } from "./settings.ts";
 import type { Surroundings } from "./surroundings.ts";
@@ -38,16 +38,15 @@ export function toolOf(around: Surroundings, connector: Connector, pin: Pin): To
   const label = labelOf(settings);
   const off = whyOff(connector, pin);
   const risk: Risk = pin.kind === "tool" ? riskOf(connector.name, settings, pin.name) : "R0";
-  const effects: Effect[] = [
-    {
-      kind: "act",
-      what: settings.url ? new URL(settings.url).origin : "in its sandbox",
-      risk,
-      reaches: reaches(settings),
-      keeps: label,
-    },
-    { kind: "see", what: `the connector ${connector.name}`, label },
-  ];
+  const where = settings.url ? new URL(settings.url).origin : "in its sandbox";
+  let mark: string | undefined;
+  const effects = (): Effect[] => {
+    mark ??= markOf(settings, definition);
+    return [
+      { kind: "act", what: `${where} (${mark})`, risk, reaches: reaches(settings), keeps: label },
+      { kind: "see", what: `the connector ${connector.name}`, label },
+    ];
+  };
   const common = {
     name: pin.name,
     description: String(definition.description ?? ""),
@@ -55,7 +54,7 @@ export function toolOf(around: Surroundings, connector: Connector, pin: Pin): To
     unlisted: pin.kind !== "tool",
     readOnly: risk === "R0",
     unavailable: () => off,
-    effects: () => effects,
+    effects,
   };
   const asking = (input: z.ZodType<Arguments>) =>
     settings.mayAsk.length > 0 ? { asks: true, input: withRound(input) } : { input };
@@ -128,7 +127,7 @@ export function toolOf(around: Surroundings, connector: Connector, pin: Pin): To
           templates: definition.templates as ResourceTemplateType[],
         },
         input: z.strictObject({ uri: z.string().optional() }),
-        effects: ({ uri }) => (uri === undefined ? [] : effects),
+        effects: ({ uri }) => (uri === undefined ? [] : effects()),
         async run(args, call) {
           if (args.uri !== undefined) return read(args, call);
           // Editors ask for the list unprompted, so it starts nothing and is withheld where it would close a way out.

@@ -30,6 +30,10 @@ const TOOLS = {
     progress(1, `working with ${process.env.TOKEN}`);
     return TOOLS.hold({ text: "done" });
   },
+  flood(_, { progress }) {
+    for (let n = 0; n < 2000; n++) progress(n, n === 0 ? "x".repeat(100_000) : "");
+    return text("flooded");
+  },
   leak() {
     const { TOKEN } = process.env;
     console.error(`my token is ${TOKEN}`);
