@@ -39,8 +39,8 @@ export interface Case {
   labelRules: Labels["rules"];
 }
 
-/** An objection, before it is put under its layer. */
-export type Finding = Omit<Objection, "layer">;
+/** An objection, before it is put under its layer. A tool's own denial names its layer already. */
+export type Finding = Omit<Objection, "layer"> & Partial<Pick<Objection, "layer">>;
 
 export const deny = (code: string, reason: string, next: string): Finding => ({ decision: "deny", code, reason, next });
 

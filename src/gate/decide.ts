@@ -30,7 +30,9 @@ export function decide(c: Case): Decision {
   const scored = score(c.facts);
   const objections = LAYERS.flatMap((layer) => {
     const finding = CHECKS[layer](c, scored);
-    return finding && !(finding.decision === "ask" && c.tool.neverAsks) ? [{ ...finding, layer }] : [];
+    return finding && !(finding.decision === "ask" && c.tool.neverAsks)
+      ? [{ ...finding, layer: finding.layer ?? layer }]
+      : [];
   });
   const risk = scored.unjudged && scored.risk === "R1" ? "unjudged" : scored.risk;
   return { risk, objections, objection: deciding(objections) };

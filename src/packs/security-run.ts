@@ -1,7 +1,7 @@
 // The one verb for assessment work: an entry of a signed pack, against one target, under signed rules of engagement.
 import * as z from "zod";
 import { defineTool, type Tool, text } from "../gate/tool.ts";
-import { Denied, type Effect, higherRisk } from "../trust/effects.ts";
+import { Denied, type Effect, higherRisk, type Layer } from "../trust/effects.ts";
 import { messageOf, usage } from "../trust/errors.ts";
 import type { Target } from "../trust/hosts.ts";
 import { complaints } from "../trust/json.ts";
@@ -22,8 +22,8 @@ const input = z.strictObject({
 });
 type Input = z.infer<typeof input>;
 
-const denied = (code: string, reason: string, next: string): Denied =>
-  new Denied({ decision: "deny", layer: "scope", code, reason, next });
+const denied = (code: string, reason: string, next: string, layer: Layer = "scope"): Denied =>
+  new Denied({ decision: "deny", layer, code, reason, next });
 
 const isOurs = (state: State): boolean => state !== "signer not trusted" && state !== "for another key";
 
@@ -76,7 +76,7 @@ export function securityRun(
     const pack = added.signed.pack.name;
     if (gate.world.switches.off.has(sourceOf(pack))) {
       const next = `The operator can restore it with: postern switch on ${sourceOf(pack)}`;
-      throw denied("switched_off", `the pack ${pack} is switched off.`, next);
+      throw denied("switched_off", `the pack ${pack} is switched off.`, next, "policy");
     }
     const target = parseTarget(args.target ?? "");
     const engagement = governing(engagements, name, target);

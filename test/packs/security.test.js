@@ -107,7 +107,7 @@ test("a run ends when its rules are removed, and when its pack is switched off",
     expect(processesWith("sleep\u0000987012")).toEqual([]);
     expect((await running).text).toMatch(/no longer in force|is switched off/);
   }
-  expectDenied(await run("audit_get", target), "scope", "switched_off");
+  expectDenied(await run("audit_get", target), "policy", "switched_off");
   await device.ok("switch", "on", "audit");
 });
 
