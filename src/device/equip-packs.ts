@@ -29,7 +29,8 @@ export function equipPacks(core: Core, jobs: Jobs): PackParts & { stop(): Promis
   });
   const around: Surroundings = {
     ...{ home, gate, jobs, packs, secrets },
-    attend: (job, call, toTheEnd) => attend(job, call, toTheEnd ? Infinity : performance.now() + MOST_WAIT_MS),
+    attend: (job, call, { toTheEnd, lasting }) =>
+      attend(job, call, toTheEnd ? Infinity : performance.now() + MOST_WAIT_MS, lasting),
   };
   const runs = new Runs(around);
   gate.onReview(() => runs.review());

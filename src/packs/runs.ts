@@ -96,7 +96,9 @@ export class Runs {
     const tidied = run.job.ended.then(tidy);
     // A caller that cannot read jobs would never learn the result of one.
     const hasJobs = (await gate.held(call.caller)).some(({ name }) => name === "job_read");
-    const [result] = await Promise.all([attend(run.job, call, !hasJobs), this.review()]);
+    // A cancel may be only a dropped connection, which must not cut a flash short. `review` ends what the gate stops.
+    const how = { toTheEnd: !hasJobs, lasting: plan.onHost };
+    const [result] = await Promise.all([attend(run.job, call, how), this.review()]);
     if (!run.job.running) await tidied;
     return result;
   }

@@ -13,6 +13,6 @@ export interface Surroundings {
   jobs: Jobs;
   packs: Packs;
   secrets: Secrets;
-  /** Waits for a job and tells of it, as shell_exec does. With `toTheEnd`, however long it takes. */
-  attend(job: Job, call: Call, toTheEnd: boolean): Promise<ToolResult>;
+  /** Waits for a job and tells of it, as shell_exec does. With `toTheEnd`, however long it takes. A `lasting` one outlives a cancel. */
+  attend(job: Job, call: Call, how: { toTheEnd: boolean; lasting?: boolean }): Promise<ToolResult>;
 }

@@ -59,13 +59,16 @@ export function report(job: Job, output: string, isError = !job.running && job.r
   return (isError ? failed : text)([statusOf(job), ...notes, ...(output ? [output] : [])].join("\n"));
 }
 
-/** The reply to the call that started a job: its result, or at `due`, by `performance.now()`, its id. */
-export async function attend(job: Job, call: Call, due: number): Promise<ToolResult> {
+/**
+ * The reply to the call that started a job: its result, or at `due`, by `performance.now()`, its id.
+ * With `lasting`, a cancel ends only the wait.
+ */
+export async function attend(job: Job, call: Call, due: number, lasting = false): Promise<ToolResult> {
   try {
     await call.saw({ what: "a command's output", label: job.record.label });
     do await waitFor(job, call, Math.max(0, due - performance.now()) / 1000);
     while (job.running && !call.signal.aborted && performance.now() < due);
-    if (call.signal.aborted) await job.stop("it was cancelled");
+    if (call.signal.aborted && !lasting) await job.stop("it was cancelled");
     // A dropped connection is a cancel too, and its caller will come back to look.
     if (job.running || call.signal.aborted) job.keep();
   } catch (error) {
