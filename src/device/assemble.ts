@@ -6,6 +6,7 @@ import { Gate } from "../gate/gate.ts";
 import { Postures } from "../gate/posture.ts";
 import { Rates } from "../gate/rates.ts";
 import { Switches } from "../gate/switches.ts";
+import { namesOf } from "../gate/tool.ts";
 import { Usage } from "../gate/usage.ts";
 import { Clock } from "../home/clock.ts";
 import { ConfigFile } from "../home/config.ts";
@@ -63,13 +64,13 @@ export function assemble(home: Home, config = new ConfigFile(home)): Device {
   const [switches, rates, usage] = [new Switches(home), new Rates(home), new Usage(home)];
   const world: World = {
     ...{ home: home.dir, config, postures, switches, rates, usage, grantOf },
-    hooks: hooksOf(config, secrets),
+    hooks: hooksOf(config, secrets, (name) => namesOf(gate.registry.get(name) ?? { name })),
     redact: (text) => secrets.redact(text),
     resolve: realPath,
     exists: existsSync,
     now: () => clock.now(),
   };
-  const gate = new Gate(home, world, journal);
+  const gate: Gate = new Gate(home, world, journal);
 
   const core = { home, identity, config, clock, secrets, pins, tokens, invitations, postures, journal, gate };
   const { stop, ...equipment } = equip(core);

@@ -14,10 +14,11 @@ import { clip } from "../trust/text.ts";
 /** For each event, so that slow after-hooks never make a before-hook deny. */
 const MOST_AT_ONCE = 32;
 
-export function hooksOf(config: ConfigFile, secrets: Secrets): Hooks {
+/** `namesOf` gives a tool's name and that of the one it comes with: a hook on `model_query` must hold at /v1 too. */
+export function hooksOf(config: ConfigFile, secrets: Secrets, namesOf: (tool: string) => string[]): Hooks {
   const running = { before: 0, after: 0, denied: 0, waiting: 0 };
   const hooksOn = (on: HookConfig["on"], tool: string): HookConfig[] =>
-    config.current.hooks.filter((hook) => hook.on === on && listed(hook.tools, tool));
+    config.current.hooks.filter((hook) => hook.on === on && namesOf(tool).some((name) => listed(hook.tools, name)));
 
   async function run({ on, command, timeout }: HookConfig, event: CallEvent): Promise<Ran> {
     if (running[on] >= MOST_AT_ONCE) return { fault: `${MOST_AT_ONCE} are running already`, stdout: "", stderr: "" };
