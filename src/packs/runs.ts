@@ -88,7 +88,8 @@ export class Runs {
     try {
       await this.#sweep();
       await packs.verify(plan.added, (kept) => copyVerified(kept, plan.entry.files, folder));
-      run.job = await this.#start(plan, call, inside, folder);
+      run.plan = { ...plan, values: await withRealPaths(call, plan) };
+      run.job = await this.#start(run.plan, call, inside, folder);
     } catch (error) {
       await tidy();
       throw error;
@@ -105,8 +106,7 @@ export class Runs {
 
   async #start(plan: Plan, call: Call, inside: Call | undefined, folder: string): Promise<Job> {
     const { gate, jobs } = this.around;
-    const { entry, effect, until = Number.POSITIVE_INFINITY } = plan;
-    const values = await withRealPaths(call, plan);
+    const { entry, values, effect, until = Number.POSITIVE_INFINITY } = plan;
     const line = lineOf(entry, values);
     const own_ms = entry.timeout ? milliseconds(entry.timeout) : Number.POSITIVE_INFINITY;
     const timeout_s = Math.min(own_ms, until - gate.world.now()) / 1000;
@@ -138,7 +138,7 @@ export class Runs {
     return this.#swept;
   }
 
-  #whyEnd({ added, entry, effect, onHost, lapsed }: Plan, call: Call): string | undefined {
+  #whyEnd({ added, entry, values, effect, onHost, lapsed }: Plan, call: Call): string | undefined {
     const { packs, gate } = this.around;
     const { name } = added.signed.pack;
     const present = packs.find(name);
@@ -146,7 +146,10 @@ export class Runs {
     if (packs.whyOff(added)) return "its signer is no longer trusted";
     if (gate.world.switches.off.has(sourceOf(name))) return `the pack ${name} is switched off`;
     if (onHost && !present.host.includes(entry.name)) return "it is no longer a host command";
-    return call.peek(effect).denial?.reason.replace(/\.$/, "") ?? lapsed?.();
+    // No sandbox holds a host command to its caller's folders.
+    const paths = onHost ? pathsOf(entry, values).map(([, path]) => path) : [];
+    const denial = [effect, ...paths].map((each) => call.peek(each).denial).find(Boolean);
+    return denial?.reason.replace(/\.$/, "") ?? lapsed?.();
   }
 
   /** Resolves once the runs that are no longer allowed have ended. */
