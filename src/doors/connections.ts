@@ -3,6 +3,7 @@ import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
 import type { Duplex } from "node:stream";
 import { Crowd } from "./crowd.ts";
+import { Lines } from "./lines.ts";
 
 /** Connections on which no request has been let in yet, shared by address. */
 const MOST_STRANGERS = 1024;
@@ -10,8 +11,8 @@ const MOST_STRANGERS = 1024;
 const MOST_KNOWN = 1024;
 /** Requests sent on one connection ahead of their answers. */
 const MOST_PIPELINED = 32;
-/** How many requests of each line of strangers are looked at before the known connections have their turn again. */
-const STRANGERS_A_TURN = 4;
+/** How many requests start in one turn of the event loop: of one key, and of each line of strangers. */
+const A_TURN = { key: 16, strangers: 4 };
 /** A good caller is let in by then: it needs a request for the card, and one for the epoch. */
 const FIRST_REQUESTS = 4;
 
@@ -24,11 +25,8 @@ export class Connections {
   readonly #unanswered = new WeakMap<Duplex, number>();
   readonly #strangers = new Crowd<Duplex>(MOST_STRANGERS);
   readonly #known = new Crowd<Duplex>(MOST_KNOWN, (socket) => Boolean(this.#unanswered.get(socket)));
-  /** Strangers' requests that wait for their turn. A connection's first few go before those of a flood. */
-  readonly #early = new Map<Duplex, () => void>();
-  readonly #late = new Map<Duplex, () => void>();
+  readonly #lines = new Lines<Duplex>();
   readonly #asked = new WeakMap<Duplex, number>();
-  #turn: NodeJS.Immediate | undefined;
 
   accept(socket: Socket): void {
     socket.once("close", () => this.forget(socket));
@@ -45,10 +43,11 @@ export class Connections {
 
   /** For a connection that has ended, or that the hub has taken and counts itself. */
   forget(socket: Duplex): void {
-    for (const table of [this.#strangers, this.#known, this.#early, this.#late]) table.delete(beneath(socket));
+    for (const table of [this.#strangers, this.#known]) table.delete(beneath(socket));
+    this.#lines.leave(beneath(socket));
   }
 
-  /** Calls `answer` when it is the request's turn: one at a time on each connection, and known connections first. */
+  /** Calls `answer` when it is the request's turn: one at a time on each connection. */
   serve(request: IncomingMessage, response: ServerResponse, answer: () => void): void {
     const socket = beneath(request.socket);
     const count = (change: number): number => {
@@ -66,26 +65,19 @@ export class Connections {
       });
       answer();
     };
-    const line = (): void => {
-      if (!this.#strangers.has(socket)) return void start();
-      const asked = this.#asked.get(socket) ?? 0;
-      this.#asked.set(socket, asked + 1);
-      (asked < FIRST_REQUESTS ? this.#early : this.#late).set(socket, start);
-      this.#turn ??= setImmediate(this.#takeTurn);
-    };
-    if (response.socket) line();
-    else response.once("socket", () => queueMicrotask(line));
+    if (response.socket) this.#lineUp(socket, start);
+    else response.once("socket", () => queueMicrotask(() => this.#lineUp(socket, start)));
   }
 
-  readonly #takeTurn = (): void => {
-    for (const waiting of [this.#early, this.#late]) {
-      let left = STRANGERS_A_TURN;
-      for (const [socket, start] of waiting) {
-        if (left-- === 0) break;
-        waiting.delete(socket);
-        start();
-      }
+  /** A stranger's first few requests have a line of their own, apart from the floods. */
+  #lineUp(socket: Duplex, start: () => void): void {
+    if (this.#strangers.has(socket)) {
+      const asked = this.#asked.get(socket) ?? 0;
+      this.#asked.set(socket, asked + 1);
+      this.#lines.join(asked < FIRST_REQUESTS ? "early" : "late", A_TURN.strangers, socket, start);
+    } else {
+      // A connection through a hub is counted by its link, and has no owner here.
+      this.#lines.join(this.#known.ownerOf(socket) ?? "carried", A_TURN.key, socket, start);
     }
-    this.#turn = this.#early.size + this.#late.size > 0 ? setImmediate(this.#takeTurn) : undefined;
-  };
+  }
 }

@@ -14,6 +14,10 @@ export class Crowd<Member> {
     return this.#owners.has(member);
   }
 
+  ownerOf(member: Member): string | undefined {
+    return this.#owners.get(member);
+  }
+
   /** Adds a member, or marks it as just used. Returns the one that had to make room, if any. */
   add(member: Member, owner: string): Member | undefined {
     this.delete(member);

@@ -1,0 +1,34 @@
+// The soak floods a whole device. These are the rules by which it shares.
+import { expect, test } from "vitest";
+import { Crowd } from "../../src/doors/crowd.ts";
+import { Lines } from "../../src/doors/lines.ts";
+import { Device, folder } from "../rig/index.js";
+
+test("whoever holds the most gives way, with the idle member that was used longest ago", () => {
+  const crowd = new Crowd(4, (member) => member === "busy");
+  crowd.add("lone", "good");
+  for (const member of ["busy", "used again", "idle", "used again"]) expect(crowd.add(member, "flood")).toBeUndefined();
+  expect(crowd.add("new", "other")).toBe("idle");
+  expect(crowd.has("lone")).toBe(true);
+});
+
+test("a long line starts a few in each turn, in order, and holds up no other", async () => {
+  const [lines, started] = [new Lines(), []];
+  for (const member of [1, 2, 3, 4, 5, 6]) lines.join("flood", 2, member, () => started.push(member));
+  lines.join("good", 2, "good", () => started.push("good"));
+  lines.leave(3);
+  for (const expected of [[1, 2, "good"], [4, 5], [6]]) {
+    expect(started.splice(0)).toEqual(expected);
+    await new Promise(setImmediate);
+  }
+});
+
+test("a batch runs in turn, so that it is one call under way", async () => {
+  const caller = await (await Device.serving()).caller("--role", "coder", "--write", folder());
+  const batch = [
+    { name: "shell_exec", arguments: { command: "echo first > made.txt" } },
+    { name: "file_read", arguments: { path: "made.txt" } },
+  ].map((params, id) => ({ jsonrpc: "2.0", id, method: "tools/call", params }));
+  const [, { result }] = await (await caller.post("/mcp", batch)).json();
+  expect(result.content[0].text).toContain("first");
+});
