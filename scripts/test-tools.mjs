@@ -12,6 +12,7 @@ const PACKAGES = {
   ip: "iproute2",
   unshare: "util-linux",
   nsenter: "util-linux",
+  setpriv: "util-linux",
   make: "make",
   python3: "python3",
   "systemd-analyze": "systemd",

@@ -69,13 +69,14 @@ export class Device {
   }
 
   /** `ended` resolves with its exit code and output, and `output` grows meanwhile. It dies with this process. */
-  spawn(args, input = "") {
-    const command = [process.execPath, ...this.nodeFlags, BUNDLE, "--home", this.home, ...args];
+  spawn(args, { input = "", wrapper = [] } = {}) {
+    const command = [...wrapper, process.execPath, ...this.nodeFlags, BUNDLE, "--home", this.home, ...args];
     const child = spawn("setpriv", ["--pdeathsig", "KILL", ...command], { env: this.env, cwd: "/" });
     const output = { stdout: "", stderr: "" };
     for (const name in output)
       child[name].on("data", (piece) => Object.assign(output, { [name]: output[name] + piece }));
-    child.stdin.on("error", () => {}).end(input);
+    child.stdin.on("error", () => {});
+    if (input !== null) child.stdin.end(input);
     const ended = once(child, "close").then(([code]) => ({ code, ...output }));
     atEnd(() => child.kill("SIGKILL") && ended);
     return Object.assign(child, { output, ended });

@@ -41,7 +41,7 @@ export default async function endurance(tally) {
   for (let tenth = 0; tenth < 10; tenth++) {
     let left = tally.short ? 200 : 20_000;
     const lanes = Array.from({ length: AT_ONCE }, async (_, lane) => {
-      while (left-- > 0) {
+      while (left-- > 0 && tally.hasTime((tenth + 1) / 10)) {
         const step = steps[tally.below(steps.length)];
         tally.holds(await step(callers[lane % callers.length], lane), "each call gets its right answer", String(step));
         tally.count("calls");

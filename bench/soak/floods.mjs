@@ -102,7 +102,7 @@ export default async function floods(tally) {
     if (refusal) await until(async () => (await greedy.call("whoami")).code === refusal);
 
     let slowest = 0;
-    for (let calls = 0; calls < (tally.short ? 4 : 50); calls++) {
+    for (let calls = 0; calls < (tally.short ? 4 : 50) && tally.hasTime(); calls++) {
       // Every other call comes on a new connection, which the device cannot yet tell from a stranger's.
       const caller = calls % 2 ? new Caller(device, good.name, good.key) : good;
       const started = performance.now();

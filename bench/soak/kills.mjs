@@ -49,7 +49,7 @@ export default async function kills(tally) {
   }
 
   async function loadAndKill() {
-    const [killAt, taintAt] = [answered + 1 + tally.below(120), answered + tally.below(100)];
+    const [killAt, taintAt] = [answered + 1 + tally.below(60), answered + tally.below(50)];
     let killed = false;
     const repeat = async (step) => {
       for (let steps = 0; steps < MOST_STEPS && !killed; steps++, answered++) await step();
@@ -86,7 +86,7 @@ export default async function kills(tally) {
     tally.holds(result.layer === "posture", "a taint outlives a kill", result);
   }
 
-  for (let round = 1; round <= (tally.short ? 5 : 200); round++) {
+  for (let round = 1; round <= (tally.short ? 5 : 200) && tally.hasTime(); round++) {
     await loadAndKill();
     if (round % 5 === 0) await killStart(device.startMs);
     const started = performance.now();
@@ -113,8 +113,7 @@ export default async function kills(tally) {
     tally.holds(whole, "a file is whole or absent", name);
   }
   tally.count("effects matched to a record", files.size);
-  tally.count("drafts left in the granted folder", fs.readdirSync(work).filter((name) => name[0] === ".").length);
-  const drafts = fs.readdirSync(device.home, { recursive: true }).filter((name) => name.endsWith(".tmp"));
-  tally.holds(drafts.length === 0, "no draft stays in the home", drafts);
+  const drafts = [work, device.home].flatMap((dir) => fs.readdirSync(dir, { recursive: true }));
+  for (const name of drafts) tally.holds(!/\.(tmp|draft|sock\.new)$/.test(name), "no draft is left behind", name);
   await device.verifyJournal(tally);
 }

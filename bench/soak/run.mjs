@@ -1,18 +1,26 @@
 // Breaks a device in every way that it claims to survive, and counts. Exits 1 if a promise was broken.
-//   npm run soak -- [--short] [--seed N] [PART…]
+//   npm run soak -- [--short] [--seed N] [--minutes N] [PART…]
 import { parseArgs } from "node:util";
 import { cleanUp, inOwnMounts } from "./device.mjs";
 import { Tally } from "./tally.mjs";
 
-const PARTS = ["kills", "disk", "clock", "drops", "floods", "endurance"];
-const LONGEST_PART_MS = 30 * 60_000;
+const PARTS = ["kills", "disk", "damage", "clock", "drops", "floods", "endurance"];
+/** After its minutes, for the checks that end a part. */
+const GRACE_MS = 10 * 60_000;
 
 const { values, positionals } = parseArgs({
-  options: { short: { type: "boolean" }, seed: { type: "string", default: String(Date.now() % 1e6) } },
+  options: {
+    minutes: { type: "string", default: "30" },
+    short: { type: "boolean" },
+    seed: { type: "string", default: String(Date.now() % 1e6) },
+  },
   allowPositionals: true,
 });
-if (!/^\d+$/.test(values.seed) || positionals.some((part) => !PARTS.includes(part))) {
-  console.error(`Usage: npm run soak -- [--short] [--seed NUMBER] [${PARTS.join("|")}]…`);
+if (
+  ![values.seed, values.minutes].every((text) => /^\d+$/.test(text)) ||
+  positionals.some((part) => !PARTS.includes(part))
+) {
+  console.error(`Usage: npm run soak -- [--short] [--seed N] [--minutes N] [${PARTS.join("|")}]…`);
   process.exit(2);
 }
 inOwnMounts();
@@ -20,12 +28,15 @@ inOwnMounts();
 console.log(`Seed ${values.seed}`);
 let broken = 0;
 for (const part of positionals.length > 0 ? positionals : PARTS) {
-  const tally = new Tally(Number(values.seed), values.short);
+  const tally = new Tally(Number(values.seed), values.short, values.minutes * 60_000);
   const started = performance.now();
-  const tooLong = setTimeout(() => {
-    console.log(`${part}\n  BROKEN: it did not end`);
-    process.exit(1);
-  }, LONGEST_PART_MS);
+  const tooLong = setTimeout(
+    () => {
+      console.log(`${part}\n  BROKEN: it did not end`);
+      process.exit(1);
+    },
+    values.minutes * 60_000 + GRACE_MS,
+  );
   await (await import(`./${part}.mjs`)).default(tally).catch((error) => tally.holds(false, error.stack));
   await cleanUp();
   clearTimeout(tooLong);

@@ -8,8 +8,17 @@ export class Tally {
   #counts = new Map();
   #draws = 0;
 
-  constructor(seed, short) {
-    Object.assign(this, { seed, short });
+  #started = performance.now();
+
+  constructor(seed, short, mostMs) {
+    Object.assign(this, { seed, short, mostMs });
+  }
+
+  /** Whether less than this share of the part's time has passed. The report says so if a loop ran out of it. */
+  hasTime(share = 1) {
+    if (performance.now() - this.#started < this.mostMs * share) return true;
+    this.note("cut short by --minutes", "yes");
+    return false;
   }
 
   /** A seeded whole number from 0 up to `limit`. */
