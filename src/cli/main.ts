@@ -1,7 +1,8 @@
 import { Command, CommanderError } from "commander";
+import { refuseNewer } from "../home/home.ts";
 import { codeOf, Failure, messageOf } from "../trust/errors.ts";
 import { VERSION } from "../trust/version.ts";
-import { setHome, warn } from "./common.ts";
+import { home, setHome, warn } from "./common.ts";
 import { serveCommand } from "./serve.ts";
 
 const program = new Command("postern")
@@ -12,7 +13,15 @@ const program = new Command("postern")
   .configureHelp({ showGlobalOptions: true })
   .addHelpText("after", "\nExample:\n  postern status")
   .showHelpAfterError("(--help shows the usage, with an example)")
-  .exitOverride();
+  .exitOverride()
+  .hook("preAction", () => {
+    try {
+      refuseNewer(home());
+    } catch (error) {
+      // Any other fault is left to the commands that need the home.
+      if (codeOf(error) === "file_newer") throw error;
+    }
+  });
 
 async function main(): Promise<void> {
   // The service's start does not wait for the other commands to load, and it does not keep them in memory.

@@ -50,7 +50,7 @@ export function initHome(home: Home, name = os.hostname()): boolean {
 }
 
 /** The version in home.json is that of the home's layout. */
-const refuseNewer = (home: Home): void => void readStored(home.state("home.json"), z.object({}));
+export const refuseNewer = (home: Home): void => void readStored(home.state("home.json"), z.object({}));
 
 export function loadIdentity(home: Home): Identity {
   refuseNewer(home);
