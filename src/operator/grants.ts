@@ -1,4 +1,5 @@
 import type { GrantFlags } from "../home/grant-flags.ts";
+import { usage } from "../trust/errors.ts";
 import { type Powers, signGrant } from "../trust/grant.ts";
 import { callerNamed, setGrant } from "./callers.ts";
 import { checkCommands } from "./commands.ts";
@@ -27,6 +28,12 @@ export const actions = {
     const before = gate.world.grantOf(root);
     const kept = edit && before && { ...before, ...Object.fromEntries(unset.map((key) => [key, undefined])) };
     const powers = powersOf(parts, flags, add ? before : undefined, kept || undefined);
+    if (before?.tools.length && powers.tools.length === 0 && !flags.role && !flags.tools) {
+      throw usage(
+        `That would replace the grant of ${name} with one that has no tool, so nothing was changed.\n` +
+          `Use --add or --edit to change it, --role or --tools to replace it, or: postern revoke ${name}`,
+      );
+    }
     // Whoever copies a token can use it, so none lasts for ever.
     if (tokens.find(name)) powers.expires ??= before?.expires ?? clock.now() + TOKEN_LIFE_MS;
     const aboutCommands = await checkCommands(parts, powers);

@@ -63,3 +63,12 @@ test("a granted folder that is later replaced by a link grants nothing", async (
   fs.symlinkSync(folder({ "b.txt": "elsewhere" }), `${work}/sub`);
   expectDenied(await caller.call("file_read", { path: `${work}/sub/b.txt` }), "scope", "path_outside");
 });
+
+test.each([[[]], [["--hosts", "pypi.org"]]])("a forgotten --add with %j does not wipe the grant", async (flags) => {
+  const held = await grant("--role", "reader", "--read", work);
+  expect(await device.run(["grant", caller.name, ...flags])).toMatchObject({
+    code: 2,
+    stderr: expect.stringMatching(/nothing was changed.*--add/s),
+  });
+  expect(await grant("--add")).toEqual(held);
+});
