@@ -84,16 +84,19 @@ export function compileLabels(rules: readonly LabelRule[], resolve: (path: strin
     while (parts.at(-1) === "**") parts.pop();
     const wild = parts.findIndex((part) => /[*?[{]/.test(part));
     const base = resolve(`/${(wild < 0 ? parts : parts.slice(0, wild)).join("/")}`);
-    const glob = parts.slice(wild).join("/").replace(/[()|]/g, "\\$&");
+    const glob = parts.slice(wild).join("/").normalize().replace(/[()|]/g, "\\$&");
     // "s" lets a wildcard match a line break in a name.
     const rest = wild < 0 ? undefined : picomatch([glob, `${glob}/**`], { dot: true, nonegate: true, flags: "s" });
+    const top = base.normalize();
     const matches = (real: string): boolean =>
-      within(base, real) && (!rest || rest(real.slice(base === "/" ? 1 : base.length + 1)));
+      within(top, real) && (!rest || rest(real.slice(top === "/" ? 1 : top.length + 1)));
     return { path, base, matches, label: { level, compartments } };
   });
   const ruled = (path: string): Label | undefined => {
     let found: Label | undefined;
-    for (const { matches, label } of compiled) if (matches(path)) found = found ? join(found, label) : label;
+    // A name that came from a Mac has its accents as separate characters, and looks the same.
+    const composed = path.normalize();
+    for (const { matches, label } of compiled) if (matches(composed)) found = found ? join(found, label) : label;
     return found;
   };
   return {

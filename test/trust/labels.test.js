@@ -38,3 +38,12 @@ test.each([
 ])("%j is %s", (path, expected) => {
   expect(showLabel(labels.of(path))).toBe(expected);
 });
+
+test.each([
+  ["NFC", "NFD"],
+  ["NFD", "NFC"],
+])("a rule with accents in %s covers a name in %s", (typed, stored) => {
+  const accented = compileLabels([rule("/Büro/*/Gehälter".normalize(typed), "secret")], String);
+  expect(accented.of("/Büro/2026/Gehälter/a.csv".normalize(stored)).level).toBe("secret");
+  expect(accented.of("/Büro/2026/Pläne/a.csv".normalize(stored)).level).toBe("internal");
+});
