@@ -24,10 +24,10 @@ function lines(found: Diagnosis[]): string[] {
     const { length } = found.filter((finding) => finding.status === status);
     return `${length || "no"} ${status}${length > 1 ? "s" : ""}`;
   };
-  const rows = found.flatMap(({ status, check, text, remedy }) => [
-    [status === "fault" ? "FAULT" : status, check, text],
-    ...(remedy?.split("\n").map((line) => ["", "", line]) ?? []),
-  ]);
+  const rows = found.flatMap(({ status, check, text, remedy }) => {
+    const [first = "", ...rest] = (remedy ? `${text}\n${remedy}` : text).split("\n");
+    return [[status === "fault" ? "FAULT" : status, check, first], ...rest.map((line) => ["", "", line])];
+  });
   return [...table(rows), "", `Found ${count("fault")} and ${count("warning")}.`];
 }
 

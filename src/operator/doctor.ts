@@ -24,6 +24,7 @@ const CHECKS: Record<string, Check> = {
   port: machine.port,
   sandbox: machine.sandbox,
   folder: access.folders,
+  label: access.labels,
   device: access.devices,
   unit: units,
   peer: reach.peers,

@@ -132,3 +132,17 @@ test("models: each is asked with its key, and one's fault hides no other", async
     expect.stringMatching(/^fault: down cannot be reached/),
   ]);
 });
+
+test("a label rule whose folder does not exist is a warning", async () => {
+  const work = folder({ "customers/q3.csv": "" });
+  const labels = [`${work}/customers/**`, `${work}/custmers/**`, "**/*.db"].map((path) => ({ path, level: "secret" }));
+  const of = await doctor(await Device.create({ ...ANY_PORT, labels }));
+  expect(of("label")).toMatch(/^warning: [^\n]*custmers, which does not exist[^\n]*$/);
+});
+
+test("the advice for a peer that has stopped is on a line of its own", async () => {
+  const device = await Device.serving();
+  const laptop = await device.paired("laptop", "--role", "reader");
+  await device.stop();
+  expect((await laptop.run(["doctor"])).stdout).toMatch(/cannot be reached.*\n +Check that postern is serving/);
+});
