@@ -2,15 +2,21 @@ import type { Command } from "commander";
 import { type ToolResult, textOf } from "../gate/tool.ts";
 import { type GrantFlags, parseNarrowing } from "../home/grant-flags.ts";
 import { remoteNamed } from "../peers/remote.ts";
-import { usage } from "../trust/errors.ts";
+import { messageOf, usage } from "../trust/errors.ts";
 import { parseJson } from "../trust/json.ts";
 import { command, home, JSON_FLAG, printContent, show, warn } from "./common.ts";
 import { grantFlagsOf, withNarrowingFlags } from "./grant-flags.ts";
 
 export function argumentsOf(json = "{}"): Record<string, unknown> {
-  const value = parseJson(json);
+  const form = `The arguments must be a JSON object, quoted for the shell, such as '{"path":"notes.txt"}'.`;
+  let value: unknown;
+  try {
+    value = parseJson(json);
+  } catch (error) {
+    throw usage(`${messageOf(error)}\nThe shell passed on: ${json.slice(0, 200)}\n${form}`);
+  }
   if (typeof value === "object" && value !== null && !Array.isArray(value)) return value as Record<string, unknown>;
-  throw usage(`The arguments must be a JSON object, such as '{"path":"notes.txt"}'.`);
+  throw usage(form);
 }
 
 function printResult(result: ToolResult): void {

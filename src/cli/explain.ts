@@ -2,9 +2,10 @@ import type { Command } from "commander";
 import { describeRecord } from "../operator/describe.ts";
 import type { Explanation } from "../operator/explain.ts";
 import type { Roster, RosterCaller } from "../operator/roster.ts";
+import { messageOf } from "../trust/errors.ts";
 import { showLabel } from "../trust/labels.ts";
 import { argumentsOf } from "./call.ts";
-import { command, JSON_FLAG, operate, show, table } from "./common.ts";
+import { command, home, JSON_FLAG, operate, show, table, warn } from "./common.ts";
 
 function explanationLines({
   caller,
@@ -69,6 +70,16 @@ function byKind(entries: string[]): string[] {
   return table(kinds.map((kind) => [`  ${kind}`, of(kind).join(", ")]));
 }
 
+/** Whoever checks a rule that they have just saved must learn that the service has not taken it up. */
+async function warnOfBrokenConfig(): Promise<void> {
+  const { ConfigFile } = await import("../home/config.ts");
+  try {
+    new ConfigFile(home());
+  } catch (error) {
+    warn(`Warning: That was judged by the last good config. ${messageOf(error)}`);
+  }
+}
+
 export function explainCommands(program: Command): void {
   command(program, "why <id>", "Walk the four layers for a past call.", "postern why 5f3a9c01be72")
     .option(...JSON_FLAG)
@@ -84,6 +95,7 @@ export function explainCommands(program: Command): void {
     .action(async (name: string, tool: string, json: string | undefined, options) => {
       const explanation = await operate("check", { name, tool, args: argumentsOf(json) });
       show(options, explanation, explanationLines);
+      await warnOfBrokenConfig();
       process.exitCode = explanation.decision === "allow" ? 0 : 1;
     });
 

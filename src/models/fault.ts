@@ -72,7 +72,7 @@ export function faultOf(
     return new UpstreamFault(400, ownCode ?? "upstream_refused", `The model ${model} refused the query: ${said}`);
   }
   const check = { 401: "secret", 403: "secret", 404: "url and model" }[status];
-  const next = check ? ` The operator can check its ${check} in the config.` : "";
+  const next = check ? `\nThe operator can check its ${check} in the config.` : "";
   return new UpstreamFault(502, "upstream_error", `The model ${model} answered ${status}: ${said}${next}`, {
     again: status > 501,
     retryAfter,

@@ -5,7 +5,11 @@ import type { Channel, Parts } from "./parts.ts";
 
 export const actions = {
   /** Sends a chat request through the relay as the caller `operator`, and emits the answer's chunks. A dry run returns its report. */
-  async ask({ gate }: Parts, request: Record<string, unknown>, { emit, signal }: Channel): Promise<unknown> {
+  async ask({ gate, config }: Parts, request: Record<string, unknown>, { emit, signal }: Channel): Promise<unknown> {
+    if (Object.keys(config.current.models).length === 0) {
+      const next = 'Add one under "models" in the config, or ask through a peer with --peer NAME.';
+      throw new Failure("model_unknown", `This device has no model. ${next}`);
+    }
     const { verdict, result } = await gate.call(OPERATOR, "model_chat", request, {
       signal,
       emit: (event) => emit("chunk" in event ? event.chunk : {}),

@@ -1,0 +1,22 @@
+import { expect, test } from "vitest";
+import { Device } from "../rig/index.js";
+
+const device = await Device.serving();
+const caller = await device.caller("--role", "reader");
+
+test("arguments whose quotes the shell has taken are shown as they came, with the right form", async () => {
+  const { code, stderr } = await device.run(["check", caller.name, "file_read", "{path:a.txt}"]);
+  expect(code).toBe(2);
+  expect(stderr).toMatch(/malformed.*passed on: \{path:a.txt\}.*'\{"path":"notes.txt"\}'/s);
+});
+
+test("ask on a device with no model points to --peer", async () => {
+  expect(await device.run(["ask", "hello"])).toMatchObject({ code: 1, stderr: expect.stringContaining("--peer NAME") });
+});
+
+test("check says when the saved config is not the one in force", async () => {
+  const check = () => device.run(["check", caller.name, "whoami"]);
+  expect(await check()).toMatchObject({ code: 0, stderr: "" });
+  device.configure('{}\n{ "labels": [] }');
+  expect(await check()).toMatchObject({ code: 0, stderr: expect.stringMatching(/last good config.*line 2/) });
+});
