@@ -3,6 +3,7 @@ import fs from "node:fs";
 import { HOMES, unpack } from "../../test/fixtures/homes.mjs";
 import { Caller, keyIn } from "./caller.mjs";
 import { Device, mount } from "./device.mjs";
+import { startModel } from "./model.mjs";
 
 const HOME = "/srv/postern";
 const WAYS = {
@@ -15,13 +16,14 @@ const WAYS = {
 const VITAL = /device\.key|postern\.jsonc|home\.json|successions\.json/;
 /** Damage to one of these shuts the laptop out. */
 const LAPTOPS = /switches\.json|peers\/laptop/;
-/** Callers' and packs' own files, and secrets, have no form to check. The certificate is made anew. */
-const UNCHECKED = /\/(sandbox|secrets)\/|state\/packs\/|\.log$|\.crt$/;
+/** These have no form to check, or are made anew or dropped without a word. */
+const UNCHECKED = /\/(sandbox|secrets)\/|state\/(packs|drafts)\/|\.log$|\.crt$/;
 /** Any object is a sound one of these. */
 const isStillSound = (file, way) => file === "state/home.json" && way === "of another shape";
 
 export default async function damage(tally) {
   mount("-t", "tmpfs", "none", "/srv");
+  const { host } = new URL((await startModel()).url);
   unpack(HOMES.at(-1), "/srv");
   const files = fs.readdirSync(HOME, { recursive: true }).filter((file) => fs.statSync(`${HOME}/${file}`).isFile());
   const all = [0, 1, 2, 3].flatMap((round) =>
@@ -38,6 +40,9 @@ export default async function damage(tally) {
     const holds = (condition, promise, seen) => tally.holds(condition, `${file} ${way}: ${promise}`, seen);
     for (const name of fs.readdirSync("/srv")) fs.rmSync(`/srv/${name}`, { recursive: true });
     const known = unpack(HOMES.at(-1), "/srv");
+    // The ports that it was made with may be anyone's by now.
+    for (const at of [`${HOME}/config/postern.jsonc`, `${HOME}/config/peers/lab.json`])
+      fs.writeFileSync(at, fs.readFileSync(at, "utf8").replace(/127\.0\.0\.1:\d+/, host));
     fs.writeFileSync(`${HOME}/${file}`, WAYS[way](fs.readFileSync(`${HOME}/${file}`)));
     tally.count("files damaged");
 
@@ -71,7 +76,8 @@ export default async function damage(tally) {
       laptop.call("job_read"),
       intern.a2a("GetTask", { id: known.waiting }),
       ...["roster", "engagementList", "packSigners"].map((action) => device.operate(action).catch(String)),
-      /published/.test(file) && device.run("pack", "add", "/srv/postern"),
+      /published/.test(file) && device.run("connector", "promote", "notes", "count"),
+      /spent/.test(file) && laptop.chat("local"),
       /approver/.test(file) && device.run("approvals", "--peer", "lab"),
     ]);
     holds(!fs.existsSync("/srv/app/waited.txt"), "a waiting task does not run");

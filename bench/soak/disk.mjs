@@ -56,7 +56,8 @@ export default async function disk(tally) {
       const result = await write();
       if (!result.ok) tally.count("calls refused with the cause");
       const clear = result.code === "journal_failed" && /no space left/.test(result.text);
-      tally.holds(clear || (result.ok && writes < 10), "a full disk stops calls, and is named", result);
+      const early = writes < 10 && (result.ok || /the disk is full/.test(result.text));
+      tally.holds(clear || early, "a full disk stops calls, and is named", result);
     }
     await nothingIsLetThrough(/no space left/);
     if (round === 0) {

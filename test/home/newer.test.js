@@ -7,6 +7,9 @@ const srv = folder();
 unpack(HOMES.at(-1), srv);
 const device = Object.assign(new Device(), { home: `${srv}/postern` });
 fs.writeFileSync(`${device.home}/state/home.json`, '{ "version": 2 }\n');
+// Whoever took the lock would remove this, as a dead holder's.
+fs.mkdirSync(`${device.home}/state/lock`, { recursive: true });
+fs.writeFileSync(`${device.home}/state/lock/earlier.sock`, "");
 // If the refusal ever fails, a command such as `service install` still reaches nothing but this copy.
 const wrapper = [
   "bwrap",
@@ -49,6 +52,8 @@ async function commandsUnder(words) {
 async function run(words) {
   const ended = await device.run(words, { wrapper });
   const [, needed] = /required option '(--[\w-]+)/.exec(ended.stderr) ?? [];
+  const [, choice] = /Allowed choices are (\w+)/.exec(ended.stderr) ?? [];
+  if (choice) return run(words.with(words.indexOf("x"), choice));
   return needed ? run([...words, needed, "x"]) : ended;
 }
 
@@ -64,5 +69,4 @@ test("every command refuses a home from a newer version, and leaves it untouched
     expect.soft([code, stderr], words.join(" ")).toEqual([2, expect.stringMatching(refusal)]);
   }
   expect(snapshot()).toEqual(before);
-  expect(fs.existsSync(`${device.home}/state/lock`)).toBe(false);
 });
