@@ -56,9 +56,9 @@ test("secrets are scrubbed in any spelling of a URL, also from what the caller s
 });
 
 test("a long text is clipped, and leaves no start of a secret", async () => {
-  await caller.call("file_read", { path: `${"x".repeat(4083 - work.length)}/a-stored-secret/y` });
-  const [record] = await device.journal("--tool", "file_read", "--last", "1");
-  expect(record.effects[0].path).toMatch(/x\/\[secret key… \(\d+ more characters\)$/);
+  await caller.call("shell_exec", { command: `#${"x".repeat(4083)}/a-stored-secret/y` });
+  const [record] = await device.journal("--tool", "shell_exec", "--last", "1");
+  expect(record.effects[0].command).toMatch(/x\/\[secret key… \(\d+ more characters\)$/);
 });
 
 test("filters combine, and a caller's text cannot forge a line", async () => {

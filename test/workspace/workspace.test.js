@@ -22,7 +22,7 @@ function acting(work, afterJudging = () => {}) {
     seen,
     peek,
     signal: new AbortController().signal,
-    standing: () => ({ scope: { write: [work] } }),
+    standing: () => ({ scope: { write: [work], limits: { file_mb: 1 } } }),
     saw: async ({ what }) => void seen.push(what),
     async judge({ path }) {
       const judgement = peek({ path: realPath(path) });
