@@ -7,6 +7,7 @@ import {
   type JSONRPCRequest,
   PerRequestHTTPServerTransport,
   PROTOCOL_VERSION_META_KEY,
+  ProtocolErrorCode,
   type Server,
   SUPPORTED_PROTOCOL_VERSIONS,
 } from "@modelcontextprotocol/server";
@@ -15,7 +16,7 @@ import type { Parts } from "../operator/parts.ts";
 import { messageOf } from "../trust/errors.ts";
 import { randomToken } from "../trust/keys.ts";
 import type { Caller } from "../trust/scope.ts";
-import type { Admitted, Door, Whole } from "./admit.ts";
+import type { Admitted, Door, Reply } from "./admit.ts";
 import { CANCELLED, Line, type Placed } from "./mcp-line.ts";
 import { listening } from "./mcp-listen.ts";
 import { authOf, callerIn, MODERN, ModernServer, mcpServer } from "./mcp-server.ts";
@@ -70,7 +71,7 @@ export async function mcpDoor(parts: Parts): Promise<Door> {
     era: keyof typeof lines,
     id: unknown,
     { answer, cancel }: Placed,
-  ): Promise<Whole> {
+  ): Promise<Reply> {
     const watch = (): void => {
       const { signal } = admitted.request;
       if (signal.aborted) cancel();
@@ -78,9 +79,14 @@ export async function mcpDoor(parts: Parts): Promise<Door> {
     };
     const timer = era === "modern" ? setTimeout(watch, WATCH_AFTER_MS) : undefined;
     const forget = era === "legacy" ? cancellable(keyOf(admitted, id), cancel) : undefined;
-    const body = Buffer.from(JSON.stringify(await answer));
+    const message = await answer;
     clearTimeout(timer);
     forget?.();
+    // The one error of a call that has a status of its own.
+    if ("error" in message && message.error.code === ProtocolErrorCode.MissingRequiredClientCapability) {
+      return Response.json(message, { status: 400 });
+    }
+    const body = Buffer.from(JSON.stringify(message));
     return { type: "application/json", body };
   }
 

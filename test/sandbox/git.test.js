@@ -67,7 +67,7 @@ test("hooks, git config and editors' files are read-only to commands, and R3 for
 });
 
 test("a repository that a command has just made is its own to configure and remove", async () => {
-  const { out } = await coderOn(device, {});
+  const { out } = await coderOn(device, {}, "--mode", "auto");
   await out("git init -q scratch");
   expect(await out("git -C scratch remote add origin ../x && rm -rf scratch && ls")).toBe("");
 });
