@@ -29,6 +29,6 @@ console.log(
 row(["Measure", "postern", "Beside", "Ratio (range)", "Target"]);
 row(Array(5).fill("---"));
 for (const name of positionals.length > 0 ? positionals : Object.keys(PARTS)) {
-  for (const cells of await PARTS[name](values.quick ? { rounds: 3, scale: 0.1 } : { rounds: 7, scale: 1 })) row(cells);
+  for (const cells of await PARTS[name](values.quick ? { rounds: 3, scale: 0.3 } : { rounds: 7, scale: 1 })) row(cells);
 }
 process.exit(0);

@@ -21,7 +21,7 @@ process.on("exit", () => {
   for (const child of children) child.kill("SIGKILL");
   fs.rmSync(root, { recursive: true, force: true, maxRetries: 5 });
 });
-process.on("SIGINT", () => process.exit(130));
+for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => process.exit(1));
 
 export const folder = () => fs.mkdtempSync(`${root}/f`);
 
