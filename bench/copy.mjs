@@ -44,6 +44,8 @@ async function namespaces(children) {
   const up = (address) => `ip address add ${address}/24 dev cable && ip link set cable up && ip link set lo up`;
   await run([...laptop, "sh", "-c", up(LAPTOP)]);
   await run([...device, "sh", "-c", up(DEVICE)]);
+  // An address counts only once the kernel has seen the cable's carrier.
+  while (!(await run([...device, "ip", "link", "show", "cable"])).stdout.includes("state UP"));
   return { laptop, device };
 }
 

@@ -67,6 +67,9 @@ export async function search({ rounds }) {
   return rows;
 }
 
+/** llama-server hangs up after a stream without saying so. */
+const CLOSE = { connection: "close" };
+
 export async function relay({ rounds, scale }) {
   const llama = await llamaServer(folder());
   process.on("exit", llama.stop);
@@ -89,7 +92,10 @@ export async function relay({ rounds, scale }) {
       await client.refresh();
       const times = [];
       while (times.length < count) {
-        const [request, started] = [client.prepare("/v1/chat/completions", body), performance.now()];
+        const [request, started] = [
+          client.prepare("/v1/chat/completions", body, client.key ? {} : CLOSE),
+          performance.now(),
+        ];
         let first;
         const answer = await client.send(request, (text) => {
           if (text.includes('"content":"z')) first ??= performance.now();
