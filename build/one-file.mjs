@@ -2,6 +2,7 @@
 // code that a command never runs would otherwise be a third of every start.
 import { basename } from "node:path";
 import { transform } from "esbuild";
+import { withOrdinarySpreads } from "./spreads.mjs";
 
 const LOADER = `
 const fromNode = createRequire(import.meta.url);
@@ -32,9 +33,10 @@ export async function oneFile(outputFiles, entry, target) {
     define: { "import.meta.url": "bundleUrl" },
   };
   const chunks = await Promise.all(
-    outputFiles.map(
-      async ({ path, text }) => `"./${basename(path)}": ${literal((await transform(text, options)).code)},`,
-    ),
+    outputFiles.map(async ({ path, text }) => {
+      const { code } = await transform(text, options);
+      return `"./${basename(path)}": ${literal(withOrdinarySpreads(code))},`;
+    }),
   );
   return [
     "#!/usr/bin/env node",

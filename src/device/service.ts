@@ -9,7 +9,7 @@ import type { ConsoleDoor, Parts } from "../operator/parts.ts";
 import { Failure, messageOf } from "../trust/errors.ts";
 import { VERSION } from "../trust/version.ts";
 import { assemble, type Device } from "./assemble.ts";
-import { shrinkWhenIdle } from "./memory.ts";
+import { keepHeapSmall } from "./memory.ts";
 import { monitoring } from "./monitoring.ts";
 import { openNetwork } from "./network.ts";
 
@@ -59,7 +59,7 @@ export async function startService(home: Home, flags: { host?: string; port?: nu
     parts.journal.note({ kind: "service", event: "start", detail: { version: VERSION, url: parts.url } });
     void parts.sandbox.unavailable().then((fault) => fault && log("warn", `There is no shell_exec. ${fault}`));
     parts.tasks.resume();
-    shrinkWhenIdle(parts.journal);
+    keepHeapSmall();
     const watching = watch(parts, monitor);
     return {
       parts,

@@ -80,14 +80,14 @@ export class Admission {
         signed = await this.#verify(head);
       } catch (error) {
         // A body that is too large is refused for that first, and only reading shows the size of a chunked one.
-        if (head.headers["transfer-encoding"]) await readBody(c.req.raw, undefined);
+        if (head.headers["transfer-encoding"]) await readBody(c.req.raw, head.headers, undefined);
         return this.#unproven(error);
       }
       const { caller, claim } = signed;
       // Anyone may hold a copy of an old head. It must not use up its signer's share.
       const share = this.#refusal(head, caller, claim, true) ? undefined : this.#shares.take(caller.root);
       return this.#within(share, caller, c, async () => {
-        const { bytes, digest } = await readBody(c.req.raw, share);
+        const { bytes, digest } = await readBody(c.req.raw, head.headers, share);
         try {
           verifyDigest(head.headers, digest);
         } catch (error) {
@@ -106,7 +106,7 @@ export class Admission {
     if (Array.isArray(caller)) return this.#refuse(undefined, ...caller);
     const share = this.#shares.take(caller.root);
     return this.#within(share, caller, c, async () => {
-      const reply = await this.#enter(door, caller, c, (await readBody(c.req.raw, share)).bytes);
+      const reply = await this.#enter(door, caller, c, (await readBody(c.req.raw, headersOf(c), share)).bytes);
       return "status" in reply ? reply : new Response(reply.body, { headers: { "content-type": reply.type } });
     });
   }

@@ -2,7 +2,7 @@
 import crypto from "node:crypto";
 import { Failure } from "../trust/errors.ts";
 import { LIMITS } from "../trust/limits.ts";
-import { contentDigest } from "../trust/signature.ts";
+import { contentDigest, type Fields } from "../trust/signature.ts";
 import type { Share } from "./shares.ts";
 
 /** What it costs to keep a piece, however short. */
@@ -18,16 +18,17 @@ export interface Body {
 }
 
 /** Fails with `body_too_large`. */
-export async function readBody(request: Request, share: Share | undefined): Promise<Body> {
-  const declared = Number(request.headers.get("content-length"));
+export async function readBody(request: Request, headers: Fields, share: Share | undefined): Promise<Body> {
+  const declared = Number(headers["content-length"] ?? 0);
+  const chunked = "transfer-encoding" in headers;
   // The server's fast path.
-  if (!request.headers.has("transfer-encoding") && share?.fits(declared)) {
+  if (!chunked && share?.fits(declared)) {
     share.hold(declared);
     const bytes = new Uint8Array(await request.arrayBuffer());
     return { bytes, digest: contentDigest(bytes) };
   }
   const hash = crypto.createHash("sha256");
-  let pieces: Uint8Array[] | undefined = share && request.headers.has("transfer-encoding") ? [] : undefined;
+  let pieces: Uint8Array[] | undefined = share && chunked ? [] : undefined;
   let size = 0;
   for await (const piece of request.body?.values({ preventCancel: true }) ?? []) {
     size += piece.length;

@@ -12,6 +12,7 @@ import {
   SUPPORTED_PROTOCOL_VERSIONS,
 } from "@modelcontextprotocol/server";
 import { briefing } from "../gate/briefing.ts";
+import { UnderWay } from "../home/under-way.ts";
 import type { Parts } from "../operator/parts.ts";
 import { messageOf } from "../trust/errors.ts";
 import { randomToken } from "../trust/keys.ts";
@@ -59,11 +60,11 @@ export async function mcpDoor(parts: Parts): Promise<Door> {
     modern: await Line.to(mcpServer(gate, undefined, undefined, ModernServer)),
   };
   /** How to cancel each old-protocol request under way. There a dropped connection is not a cancel. */
-  const underWay = new Map<string, () => unknown>();
+  const underWay = new UnderWay<string, () => unknown>();
 
   function cancellable(key: string, cancel: () => unknown): () => void {
     underWay.set(key, cancel);
-    return () => void (underWay.get(key) === cancel && underWay.delete(key));
+    return () => void (underWay.get(key) === cancel && underWay.take(key));
   }
 
   async function plain(

@@ -1,8 +1,10 @@
 import type { Home } from "../home/home.ts";
 import { withPatience } from "../home/patience.ts";
+import { UnderWay } from "../home/under-way.ts";
 import type { Journal } from "../journal/journal.ts";
 import type { Objection, Source } from "../trust/effects.ts";
 import { codeOf, messageOf } from "../trust/errors.ts";
+import type { Powers } from "../trust/grant.ts";
 import { randomId, sha256 } from "../trust/keys.ts";
 import { taints } from "../trust/labels.ts";
 import { type Caller, OPERATOR, type Scope } from "../trust/scope.ts";
@@ -30,10 +32,10 @@ export class Gate implements Gatehouse {
   readonly registry = new Registry();
   readonly approvals: Approvals;
   readonly rules: Rules;
-  readonly #running = new Set<RunningCall>();
+  readonly #running = new UnderWay<string, RunningCall>();
   readonly #reviewers = new Set<() => void | Promise<void>>();
-  /** Scopes, kept until the event loop turns, since a listing asks about each of its entries. */
-  readonly #scopes = new Map<Caller, Scope | undefined>();
+  /** Kept until the event loop turns: a listing asks about each entry, and calls that come together share a grant. */
+  #scopes: Map<Powers | Caller, Scope | undefined> | undefined;
   /** For each pinned key, the closing of its ways out that is under way. */
   readonly #closing = new Map<string, Promise<void>>();
 
@@ -48,11 +50,11 @@ export class Gate implements Gatehouse {
 
   /** What a caller may do now. Undefined if it has no live grant. */
   scopeOf(caller: Caller): Scope | undefined {
-    if (!this.#scopes.has(caller)) {
-      if (this.#scopes.size === 0) setImmediate(() => this.#scopes.clear());
-      this.#scopes.set(caller, liveScope(this.world, caller));
-    }
-    return this.#scopes.get(caller);
+    const key = (caller.narrowed.length === 0 && this.world.grantOf(caller.root)) || caller;
+    if (!this.#scopes) setImmediate(() => (this.#scopes = undefined));
+    this.#scopes ??= new Map();
+    if (!this.#scopes.has(key)) this.#scopes.set(key, liveScope(this.world, caller));
+    return this.#scopes.get(key);
   }
 
   /** The tools that a caller holds, that policy leaves and that work on this machine. */
@@ -124,7 +126,7 @@ export class Gate implements Gatehouse {
       this.#count(hearing, objection);
       if (tool && !objection) {
         call = new RunningCall(this, { id, decision: "allow", risk }, caller, tool, facts, options);
-        this.#running.add(call);
+        this.#running.set(id, call);
       }
       await this.journal.append({
         kind: "call",
@@ -155,7 +157,7 @@ export class Gate implements Gatehouse {
       );
       return refused(id, risk, { layer: "policy", ...cause });
     } finally {
-      if (call) this.#running.delete(call);
+      if (call) this.#running.take(id);
     }
   }
 
@@ -217,8 +219,8 @@ export class Gate implements Gatehouse {
 
   /** After a grant, the policy or a posture has changed: resolves once all that is no longer allowed has ended. */
   async review(): Promise<void> {
-    this.#scopes.clear();
-    for (const call of this.#running) {
+    this.#scopes = undefined;
+    for (const call of this.#running.values()) {
       const { caller, tool, facts } = call;
       const { objections } = decide(caseOf(this.world, caller, this.scopeOf(caller), tool, facts));
       // Posture is left to the mechanisms: a call may raise it itself, and must still return what it read.

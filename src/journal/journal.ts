@@ -102,10 +102,10 @@ export class Journal {
     }
   }
 
-  /** Entries that arrive while one sync runs share the next. */
+  /** Entries that arrive in one turn of the event loop, or while one sync runs, share the next. */
   async #drain(): Promise<void> {
-    await Promise.resolve();
     while (this.#queue.length > 0 || this.#signing.length > 0) {
+      await new Promise(setImmediate);
       const signing = this.#signing.splice(0);
       if (this.#queue.length > 0 || !this.#writer.isSigned) await this.#writeBatch(signing.length > 0);
       for (const resolve of signing) resolve();

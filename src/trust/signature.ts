@@ -86,7 +86,26 @@ function required(head: Head, streamed: boolean): Item[] {
 }
 
 /** Reads a message's signature, and checks that it covers all that it must. */
-export function claimOf(head: Head, streamed = false): Claim {
+export const claimOf = (head: Head, streamed = false): Claim =>
+  usualClaim(head, required(head, streamed)) ?? parsedClaim(head, streamed);
+
+/** The parameters as `sign` writes them. Each value is in its one canonical form, so the text is its own serialization. */
+const USUAL_PARAMS = /^;created=[1-9]\d{0,14}(?:;nonce="([\w-]+)")?;keyid="([\w-]+)";tag="postern-1"$/;
+const USUAL_SIGNATURE = /^postern=:([A-Za-z0-9+/]{85}[AQgw]==):$/;
+
+/** A signature that is written just as `sign` would write it needs no parser, which costs a tenth of a small call. */
+function usualClaim(head: Head, components: Item[]): Claim | undefined {
+  const { "signature-input": input = "", signature = "" } = head.headers;
+  const names = components.map(nameOf);
+  const start = `${LABEL}=(${names.join(" ")})`;
+  const [, nonce, keyid] = (input.startsWith(start) && USUAL_PARAMS.exec(input.slice(start.length))) || [];
+  const bytes = USUAL_SIGNATURE.exec(signature)?.[1];
+  if (!keyid || !bytes || !(nonce || "status" in head)) return undefined;
+  const base = baseOf(head, components, names, input.slice(LABEL.length + 1));
+  return { keyid, nonce, base, signature: Buffer.from(bytes, "base64") };
+}
+
+function parsedClaim(head: Head, streamed: boolean): Claim {
   const input = dictionary(head.headers, "signature-input").get(LABEL);
   const signature = dictionary(head.headers, "signature").get(LABEL)?.[0];
   if (!input && !signature) throw new Failure("signature_missing", `There is no signature labelled "${LABEL}".`, 3);
