@@ -1,6 +1,10 @@
-// A service is crash-looping. From the laptop, with nothing but postern: find the fault, mend it, restart, check.
+// A service is crash-looping. A lone operator, with nothing but postern on one laptop, finds the fault, mends it,
+// approves the restart and checks the port.
 import { expect, test } from "vitest";
 import { Machine, until, withSystemd } from "../rig/index.js";
+import { atTerminal } from "../rig/terminal.js";
+
+const PASSPHRASE = "a long passphrase";
 
 const APP = `
   const { port } = JSON.parse(require("fs").readFileSync("/etc/app/app.json"));
@@ -18,24 +22,23 @@ withSystemd(() => {
     );
     await until(async () => (await machine.run("systemctl is-failed app")).code === 0);
 
-    // The operator sets the device up once, and does what grant says is missing.
+    // The operator pairs the laptop once, and does what invite says is missing.
     const device = "postern --home /home/postern/.postern";
-    const [laptop, approver] = ["postern --home /home/pi/laptop", "postern --home /home/pi/approver"];
-    const asPi = (line) => machine.run(line, { user: "pi" });
+    const laptop = { spawn: (args, options) => machine.spawn(["postern", ...args], { ...options, user: "pi" }) };
+    const onLaptop = (line, input) => machine.run(`postern ${line}`, { user: "pi", input });
     await machine.ok("postern service install --run-as postern");
-    const invite = async (name, side, flags) => {
-      const { stdout, stderr } = await machine.run(`${device} invite ${name} ${flags} --json`);
-      expect(await asPi(`${side} join '${JSON.parse(stdout).invitation}' --name gateway`)).toMatchObject({ code: 0 });
-      return stderr + stdout;
-    };
-    await invite("approver", approver, "--role approver");
-    await invite("laptop", laptop, "--role maintainer --write /etc/app --units app");
-    const { stderr: advice } = await machine.run(`${device} grant laptop --add --units app.service`);
+    const { stdout: invited, stderr: advice } = await machine.run(
+      `${device} invite laptop --role maintainer --write /etc/app --units app --approver`,
+    );
+    const join = atTerminal(laptop, "join", /postern join (\S+)/.exec(invited)[1]);
+    await join.answer("Choose a passphrase:", PASSPHRASE);
+    await join.answer("Type it again:", PASSPHRASE);
+    expect(await join.ended, join.screen).toBe(0);
     for (const first of ["sudo setfacl", "printf", "sudo usermod"]) await machine.apply(advice, first);
-    await machine.ok("postern --home /home/postern/.postern service install");
+    await machine.ok(`${device} service install`);
     await until(async () => (await machine.run(`${device} doctor`)).code === 0);
 
-    const call = (tool, args) => asPi(`${laptop} call gateway ${tool} '${JSON.stringify(args)}'`);
+    const call = (tool, args) => onLaptop(`call gateway ${tool} '${JSON.stringify(args)}'`);
     const read = async (args) => (await call("host_read", args)).stdout;
     expect(await read({ topic: "units" })).toMatch(/YOUR UNITS\napp.service +failed/);
     expect(await read({ topic: "log", unit: "app" })).toContain("app.json: port must be a number, not 80a0");
@@ -43,16 +46,24 @@ withSystemd(() => {
     expect(await call("file_edit", { path: "app.json", old: '"80a0"', new: "8080" })).toMatchObject({ code: 0 });
 
     const [, id] = /postern approve (\S+)/.exec((await call("host_restart", { unit: "app" })).stdout);
-    expect((await asPi(`${laptop} approve ${id} --peer gateway`)).code).toBe(1);
-    expect((await asPi(`${approver} approvals --peer gateway`)).stdout).toContain(
-      "Restart app.service, which is failed",
-    );
-    expect(await asPi(`${approver} approve ${id} --peer gateway`)).toMatchObject({ code: 0 });
+    // An agent on the laptop has its everyday key and no terminal, and can approve with neither.
+    expect((await call("approval_answer", { id, allow: true })).code).toBe(1);
+    expect((await onLaptop(`approve ${id}`, `${PASSPHRASE}\n`)).code).toBe(2);
+    const unlocked = async (...args) => {
+      const terminal = atTerminal(laptop, ...args);
+      await terminal.answer("Passphrase of the approver key:", PASSPHRASE);
+      expect(await terminal.ended, terminal.screen).toBe(0);
+      return terminal.screen;
+    };
+    expect(await unlocked("approvals", "--peer", "gateway")).toContain("Restart app.service, which is failed");
+    await unlocked("approve", id);
     expect(await call("host_restart", { unit: "app.service" })).toMatchObject({
       code: 0,
       stdout: expect.stringContaining("app.service was restarted: active (running)."),
     });
     await until(async () => /tcp +127.0.0.1:8080 +nobody/.test(await read({ topic: "ports" })));
+    const journal = await machine.ok(`${device} journal --json`);
+    expect(journal.match(/.*"kind":"approval".*/g)).toEqual([expect.stringContaining("laptop-approver")]);
     expect((await call("host_restart", { unit: "app" })).stdout).toContain("Held for approval");
 
     expect(await machine.ok("stat -c %U /etc/app/app.json")).toBe("root\n");

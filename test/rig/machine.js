@@ -113,14 +113,21 @@ export class Machine {
     return machine;
   }
 
-  /** Runs a shell command line there, as one of its users. */
-  async run(line, { user = "root", input = "" } = {}) {
+  /** Starts a program there, as one of its users, under `wrapper` if there is one. */
+  spawn(args, { user = "root", wrapper = [] } = {}) {
     const child = spawn("nsenter", [
       ...["--target", String(this.pid), "--all", "--root", "--wd"],
       ...["setpriv", "--reuid", user, "--regid", user, "--init-groups"],
-      ...["env", "-i", `HOME=${homeOf(user)}`, "PATH=/opt/bin:/usr/sbin:/usr/bin", "sh", "-ec", line],
+      ...["env", "-i", `HOME=${homeOf(user)}`, "PATH=/opt/bin:/usr/sbin:/usr/bin", ...wrapper, ...args],
     ]);
-    child.stdin.on("error", () => {}).end(input);
+    child.stdin.on("error", () => {});
+    return child;
+  }
+
+  /** Runs a shell command line there. */
+  async run(line, { user, input = "" } = {}) {
+    const child = this.spawn(["sh", "-ec", line], { user });
+    child.stdin.end(input);
     const [stdout, stderr, [code]] = await Promise.all([text(child.stdout), text(child.stderr), once(child, "close")]);
     return { code, stdout, stderr };
   }
