@@ -2,7 +2,7 @@ import fs from "node:fs";
 import { expect, test } from "vitest";
 import { decodeInvitation, signJoin } from "../../src/trust/invitation.ts";
 import { identityOf, newKeyPem } from "../../src/trust/keys.ts";
-import { Device, folder } from "../rig/index.js";
+import { Device, folder, linkTo, peerFile } from "../rig/index.js";
 import { atTerminal } from "../rig/terminal.js";
 
 const PASSPHRASE = "crème brûlée 42";
@@ -96,4 +96,22 @@ test("a join enrols no key but a second one that it holds, and only if the invit
   expect((await pi.json("peer", "list")).map(({ name }) => name)).toEqual(["desk"]);
   await pi.pin("desk-approver", stranger.jwk);
   expect((await pi.run(["invite", "desk", "--approver"])).stderr).toContain("peer remove desk-approver");
+});
+
+test("the approver key answers for a device that is reached only through a hub", SLOW, async () => {
+  const [hub, hidden] = await Promise.all([Device.serving({ listen: { tls: "pinned" } }), Device.serving()]);
+  await linkTo(hub, hidden, "hidden");
+  fs.rmSync(`${laptop.home}/certs/approver.json`, { force: true });
+  await choosing(await invite(hidden), "hidden");
+  expect(peerFile(laptop, "hidden").url).toBeUndefined();
+  expect(await (await unlocking("approve", await held("hidden", "far"))).ended).toBe(0);
+  expect((await write("hidden", "far")).code).toBe(0);
+
+  await hidden.ok("key", "rotate");
+  const watch = await unlocking("approvals", "--watch", "--peer", "hidden");
+  const writing = write("hidden", "further");
+  await watch.answer("leave it:", "yes");
+  await watch.shows("Approved");
+  if ((await writing).code !== 0) await write("hidden", "further");
+  expect(fs.existsSync(`${work}/further`)).toBe(true);
 });
