@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { Machine, NO_MACHINE } from "../rig/machine.js";
+import { Machine, withSystemd } from "../rig/machine.js";
 
 /** Types an answer at the question, and ends the command once it waits for a join. */
 const TYPIST = `
@@ -17,15 +17,16 @@ os.write(terminal, b"\\x03")
 os.waitpid(pid, 0)
 print(screen.decode())`;
 
-test("at a terminal, invite installs and starts the service, and its invitation works", async ({ skip }) => {
-  skip(NO_MACHINE !== undefined, NO_MACHINE);
-  const machine = await Machine.boot();
-  await machine.write("/srv/app/notes.txt", "a plain note\n");
-  const screen = await machine.ok("python3 - invite laptop --listen 0.0.0.0 --role reader --read /srv/app", {
-    input: TYPIST,
+withSystemd(() => {
+  test("at a terminal, invite installs and starts the service, and its invitation works", async () => {
+    const machine = await Machine.boot();
+    await machine.write("/srv/app/notes.txt", "a plain note\n");
+    const screen = await machine.ok("python3 - invite laptop --listen 0.0.0.0 --role reader --read /srv/app", {
+      input: TYPIST,
+    });
+    expect(screen).toContain("is serving");
+    await machine.ok(/postern join \S+/.exec(screen)[0], { user: "pi" });
+    const read = `postern call gateway file_read '{"path":"notes.txt"}'`;
+    expect(await machine.ok(read, { user: "pi" })).toContain("a plain note");
   });
-  expect(screen).toContain("is serving");
-  await machine.ok(/postern join \S+/.exec(screen)[0], { user: "pi" });
-  const read = `postern call gateway file_read '{"path":"notes.txt"}'`;
-  expect(await machine.ok(read, { user: "pi" })).toContain("a plain note");
 });
