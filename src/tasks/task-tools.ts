@@ -2,7 +2,7 @@
 import * as z from "zod";
 import { fullBriefing } from "../gate/briefing.ts";
 import type { Gate } from "../gate/gate.ts";
-import { defineTool, type Tool, text } from "../gate/tool.ts";
+import { defineTool, failed, type Tool, text } from "../gate/tool.ts";
 import { allowed } from "../trust/effects.ts";
 import { sourceOf, type Tasks } from "./tasks.ts";
 
@@ -34,7 +34,7 @@ export const taskRead = (tasks: Tasks): Tool =>
     },
   });
 
-/** The answer to plain text where no coding run can start. */
+/** The answer to plain text where no coding run can start. The task fails, since what was asked is not done. */
 export const taskHelp = (gate: Gate): Tool =>
   defineTool({
     name: "task_help",
@@ -54,6 +54,6 @@ export const taskHelp = (gate: Gate): Tool =>
         'Send a data part {"tool": NAME, "arguments": {…}}, or use: postern send PEER --tool NAME JSON',
         "The extended agent card gives each tool's arguments.",
       ];
-      return text([...lines, "", ...(await fullBriefing(gate, caller))].join("\n"));
+      return failed([...lines, "", ...(await fullBriefing(gate, caller))].join("\n"));
     },
   });

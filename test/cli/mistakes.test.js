@@ -20,3 +20,11 @@ test("check says when the saved config is not the one in force", async () => {
   device.configure('{}\n{ "labels": [] }');
   expect(await check()).toMatchObject({ code: 0, stderr: expect.stringMatching(/last good config.*line 2/) });
 });
+
+test("plain text to a device with no model does nothing, so send exits 1, with what to do instead", async () => {
+  const laptop = await device.paired("laptop", "--role", "reader");
+  expect(await laptop.run(["send", "gateway", "Make the failing test pass."])).toMatchObject({
+    code: 1,
+    stdout: expect.stringMatching(/^This device has no model.*send PEER --tool/s),
+  });
+});

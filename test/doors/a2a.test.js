@@ -86,8 +86,10 @@ describe.each(["1.0", "0.3"])("version %s", async (version) => {
     if (version === "1.0") await verifyAgentCardSignature(async () => device.jwk)(extended);
   });
 
-  test("with no model, plain text is answered with what the device can do", async () => {
-    expect(textOf(await client.sendMessage(request({ text: "Hello?" })))).toMatch(/no model.*"tool": NAME.*file_read/s);
+  test("with no model, plain text fails, and is answered with what the device can do", async () => {
+    const task = await client.sendMessage(request({ text: "Hello?" }));
+    expect(stateOf(task)).toBe("FAILED");
+    expect(textOf(task)).toMatch(/no model.*"tool": NAME.*file_read/s);
   });
 });
 
