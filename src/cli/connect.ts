@@ -10,7 +10,7 @@ import { EDITORS, type Editor } from "../peers/editors.ts";
 import { remoteNamed } from "../peers/remote.ts";
 import { usage } from "../trust/errors.ts";
 import { hasAddress } from "../trust/route.ts";
-import { nearest, quoted } from "../trust/text.ts";
+import { didYouMean, quoted } from "../trust/text.ts";
 import { command, home, operate, print, warn } from "./common.ts";
 import { grantFlagsOf, powersLines, withGrantFlags } from "./grant-flags.ts";
 
@@ -120,8 +120,7 @@ async function remove(id: string, config: EditorFile, name: string, { peer }: Op
 
 async function connect(id: string, options: Options): Promise<void> {
   const editor = Object.hasOwn(EDITORS, id) ? EDITORS[id] : undefined;
-  const ids = Object.keys(EDITORS);
-  if (!editor) throw usage(`No editor is named "${id}". Did you mean ${nearest(id, ids)}? Known: ${ids.join(", ")}.`);
+  if (!editor) throw usage(`No editor is named "${id}". ${didYouMean(id, Object.keys(EDITORS))}`);
   const [{ peer }, flags, file, name] = [options, grantFlagsOf(options), fileOf(editor, options), entryName(options)];
   const syntax = await syntaxOf(editor);
   const open = (): EditorFile => {

@@ -7,7 +7,7 @@ import { nameLike } from "../operator/connector-settings.ts";
 import { EditorFile, runsBridge, syntaxOf } from "../peers/editor-file.ts";
 import { EDITORS, type Editor } from "../peers/editors.ts";
 import { codeOf, messageOf, usage } from "../trust/errors.ts";
-import { nearest, quoted } from "../trust/text.ts";
+import { didYouMean, quoted } from "../trust/text.ts";
 import { command, operate, print } from "./common.ts";
 import { thisPrompt } from "./connector-flags.ts";
 import { commaList } from "./grant-flags.ts";
@@ -100,9 +100,7 @@ export function importCommand(connector: Command): void {
       const servers = await serversOf(editor, options.file);
       const unknown = names.find((name) => !servers.has(name));
       if (unknown)
-        throw usage(
-          `${editor.title} has no server "${unknown}". Did you mean ${nearest(unknown, [...servers.keys()])}?`,
-        );
+        throw usage(`${editor.title} has no server "${unknown}". ${didYouMean(unknown, [...servers.keys()])}`);
       for (const name of names.length > 0 ? names : servers.keys()) await importOne(name, servers.get(name), options);
     });
 }

@@ -9,7 +9,7 @@ import {
 } from "jsonc-parser";
 import * as z from "zod";
 import { Failure } from "../trust/errors.ts";
-import { nearest } from "../trust/text.ts";
+import { keyMeant } from "../trust/text.ts";
 
 type Path = (string | number)[];
 
@@ -38,8 +38,8 @@ export function parseJsonc<T>(file: string, text: string, schema: z.ZodType<T>):
   if (issue.code !== "unrecognized_keys")
     throw fault(offsetOf(path), `${path.join(".") || "the file"}: ${issue.message}`);
   const key = String(issue.keys[0]);
-  const known = nearest(key, keysAt(z.toJSONSchema(schema, { io: "input" }), path));
-  throw fault(offsetOf([...path, key]), `unknown key "${[...path, key].join(".")}". Did you mean "${known}"?`);
+  const next = keyMeant(key, keysAt(z.toJSONSchema(schema, { io: "input" }), path));
+  throw fault(offsetOf([...path, key]), `unknown key "${[...path, key].join(".")}". ${next}`);
 }
 
 /** A mistyped key also shows as a missing one, and a union hides the complaints of its closest branch. */

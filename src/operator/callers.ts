@@ -4,7 +4,7 @@ import { rootOf } from "../home/pins.ts";
 import { usage } from "../trust/errors.ts";
 import type { Grant } from "../trust/grant.ts";
 import type { Caller } from "../trust/scope.ts";
-import { nearest } from "../trust/text.ts";
+import { didYouMean } from "../trust/text.ts";
 import type { Core } from "./parts.ts";
 
 const whole = (name: string, root: string): Caller => ({ name, root, id: root, narrowed: [] });
@@ -22,7 +22,7 @@ export function callerNamed(parts: Core, name: string): Caller {
   if (token) return whole(name, token.root);
   if (pins.find(name) || tokens.all().length === 0) return whole(name, rootOf(pins.named(name)));
   const names = allCallers(parts).map((caller) => caller.name);
-  throw usage(`No peer or token is named "${name}". Did you mean ${nearest(name, names)}?`);
+  throw usage(`No peer or token is named "${name}". ${didYouMean(name, names)}`);
 }
 
 /** An open invitation with a grant of its own would undo this, so it is withdrawn. Returns whether there was one. */

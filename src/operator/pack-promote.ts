@@ -5,7 +5,7 @@ import { PROMOTED, writeSkill } from "../packs/promote.ts";
 import { SKILL_FILE } from "../packs/skill-file.ts";
 import { signPack } from "../packs/source.ts";
 import { usage } from "../trust/errors.ts";
-import { nearest } from "../trust/text.ts";
+import { didYouMean } from "../trust/text.ts";
 import { checkName, actions as packs } from "./packs.ts";
 import type { Parts } from "./parts.ts";
 
@@ -20,11 +20,9 @@ export const actions = {
     const pin = pins.find(({ name }) => name === input.tool || name === `${connector}_${input.tool}`);
     const tool = pin && parts.gate.registry.get(pin.name);
     if (!pin || !tool) {
-      const close = nearest(
-        `${connector}_${input.tool}`,
-        pins.map(({ name }) => name),
-      );
-      throw usage(`${connector} has no tool named ${input.tool}.${close ? ` Did you mean ${close}?` : ""}`);
+      const names = pins.map(({ name }) => name.replace(`${connector}_`, ""));
+      const next = didYouMean(input.tool.replace(`${connector}_`, ""), names);
+      throw usage(`${connector} has no tool named ${input.tool}. ${next}`);
     }
     if (stateOf(pin) !== "approved") {
       throw usage(`${pin.name} is not approved as it is now. See: postern connector show ${connector}`);

@@ -8,7 +8,7 @@ import { Denied, higherRisk, type Risk } from "../trust/effects.ts";
 import { Failure, usage } from "../trust/errors.ts";
 import { nameCovers } from "../trust/grant.ts";
 import { checkedJwk, jwkOf } from "../trust/keys.ts";
-import { nearest } from "../trust/text.ts";
+import { didYouMean } from "../trust/text.ts";
 import { RESERVED } from "./connector-settings.ts";
 import { type Channel, changed, type Parts } from "./parts.ts";
 
@@ -69,11 +69,8 @@ function hostCommands({ pack }: SignedPack, typed: readonly string[]): string[] 
   return typed.map((name) => {
     const entry = commands.find((each) => each.name === name || toolNameOf(pack, each) === name);
     if (entry) return entry.name;
-    const close = nearest(
-      name,
-      commands.map((each) => each.name),
-    );
-    throw usage(`--host ${name}: the pack has no named command of that name.${close ? ` Did you mean ${close}?` : ""}`);
+    const names = commands.map((each) => each.name);
+    throw usage(`--host ${name}: the pack has no named command of that name. ${didYouMean(name, names)}`);
   });
 }
 

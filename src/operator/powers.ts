@@ -2,7 +2,7 @@
 import { type GrantFlags, parseFlags } from "../home/grant-flags.ts";
 import { typedPath } from "../home/home.ts";
 import { listed, NO_POWERS, nameCovers, type Powers } from "../trust/grant.ts";
-import { nearest } from "../trust/text.ts";
+import { didYouMean } from "../trust/text.ts";
 import { grantableFolder } from "./folders.ts";
 import type { Core } from "./parts.ts";
 
@@ -33,7 +33,9 @@ export function warningsAbout({ gate, config, clock }: Core, flags: GrantFlags, 
   );
   const folderless = listed(powers.tools, "file_read") && powers.read.length + powers.write.length === 0;
   return [
-    ...unknownTools.map((name) => `No tool is named ${name}. Did you mean ${nearest(name, tools)}?`),
+    ...unknownTools.map(
+      (name) => `No tool is named ${name}. ${didYouMean(name, tools, "See them with: postern roster")}`,
+    ),
     ...unknownModels.map((name) => `The config has no model named ${name}.`),
     ...(powers.tools.length === 0 ? ["It holds no tool but whoami. Add --role or --tools."] : []),
     ...(folderless ? ["It holds no folder, so the file tools reach nothing. Add --read DIR or --write DIR."] : []),

@@ -1,5 +1,5 @@
 import { usage } from "../trust/errors.ts";
-import { nearest } from "../trust/text.ts";
+import { didYouMean } from "../trust/text.ts";
 import { allCallers } from "./callers.ts";
 import { changed, type Parts } from "./parts.ts";
 
@@ -15,10 +15,10 @@ function switchNamed(parts: Parts, typed: string): string {
   if (known.has(typed)) return typed;
   const bare = (target: string): string => target.slice(target.indexOf(":") + 1);
   const [only, ...others] = [...known].filter((target) => bare(target) === typed);
-  if (!only)
-    throw usage(
-      `No tool, connector or caller is named "${typed}". Did you mean ${nearest(typed, [...known].map(bare))}?`,
-    );
+  if (!only) {
+    const next = didYouMean(bare(typed), [...known].map(bare), "See them with: postern roster");
+    throw usage(`No tool, connector or caller is named "${typed}". ${next}`);
+  }
   if (others.length > 0) throw usage(`"${typed}" could mean ${[only, ...others].join(" or ")}. Give one of those.`);
   return only;
 }

@@ -8,7 +8,7 @@ import { readStored, writeStored } from "../home/stored.ts";
 import { Denied } from "../trust/effects.ts";
 import { Failure, messageOf, usage } from "../trust/errors.ts";
 import { randomId } from "../trust/keys.ts";
-import { nearest } from "../trust/text.ts";
+import { didYouMean } from "../trust/text.ts";
 import { copyVerified, removeFolder } from "./files.ts";
 import { digestOf, filesOf, type Manifest, shortHash, signedPackSchema } from "./manifest.ts";
 import type { Signers } from "./signers.ts";
@@ -68,8 +68,7 @@ export class Packs {
   named(name: string): Added {
     const added = this.find(name);
     if (added) return added;
-    const close = nearest(name, [...this.#all.keys()]);
-    const next = close ? `Did you mean ${close}?` : "Add one with: postern pack add FOLDER";
+    const next = didYouMean(name, [...this.#all.keys()], "See them with: postern pack list");
     throw usage(this.damaged.get(name) ?? `No pack is named "${name}". ${next}`);
   }
 

@@ -4,7 +4,7 @@ import { decodeText } from "../home/files.ts";
 import { toolPattern } from "../home/grant-flags.ts";
 import { messageOf, usage } from "../trust/errors.ts";
 import { complaints } from "../trust/json.ts";
-import { nearest } from "../trust/text.ts";
+import { keyMeant } from "../trust/text.ts";
 import { description, licence, risk } from "./manifest.ts";
 
 export const SKILL_FILE = "SKILL.md";
@@ -56,7 +56,7 @@ export async function frontMatterOf(file: string, bytes: Uint8Array): Promise<z.
   // A requirement under a mistyped key would be dropped without a word.
   const meant = /^(require|option|pinned|tools$|risk|licen[cs]e$)/i;
   const typo = Object.keys(Object(front)).find((key) => !KEYS.includes(key) && meant.test(key));
-  if (typo) throw fault(`unknown key "${typo}". Did you mean "${nearest(typo, KEYS)}"?`);
+  if (typo) throw fault(`unknown key "${typo}". ${keyMeant(typo, KEYS)}`);
   const { data, error } = frontSchema.safeParse(front);
   if (error) throw fault(complaints(error));
   if (data.description.includes("\uFFFD")) throw fault("it is not UTF-8. Save it as that.");

@@ -29,22 +29,42 @@ export function table(rows: string[][]): string[] {
   );
 }
 
-/** The candidate with the smallest edit distance to `word`, ignoring case. */
+/** The candidate that `word` is likeliest to stand for: it is part of it, or at most a third of it is wrong. */
 export function nearest(word: string, candidates: readonly string[]): string | undefined {
   const typed = word.slice(0, 64).toLowerCase();
+  const isPartOf = (candidate: string): boolean => typed.length > 2 && candidate.toLowerCase().includes(typed);
   return candidates
-    .map((candidate) => ({ candidate, cost: distance(typed, candidate.toLowerCase()) }))
+    .map((candidate) => ({ candidate, cost: distance(typed, candidate) }))
+    .filter(({ candidate, cost }) => cost <= Math.max(1, typed.length / 3) || isPartOf(candidate))
     .sort((a, b) => a.cost - b.cost)[0]?.candidate;
 }
 
-function distance(a: string, b: string): number {
+/** A sentence to follow "there is no such thing": the nearest candidate if one is near, else `otherwise`. */
+export function didYouMean(word: string, candidates: readonly string[], otherwise = known(candidates)): string {
+  const meant = nearest(word, candidates);
+  return meant === undefined ? otherwise : `Did you mean ${meant}?`;
+}
+
+/** As `didYouMean`, for a key in a file, where it stands in quotes. */
+export function keyMeant(key: string, keys: readonly string[]): string {
+  const meant = nearest(key, keys);
+  return meant === undefined ? known(keys) : `Did you mean "${meant}"?`;
+}
+
+const known = (names: readonly string[]): string => `Known: ${clip(names.join(", "), 400) || "none"}.`;
+
+/** How many characters must be added, dropped, changed or swapped with a neighbour, ignoring case. */
+export function distance(one: string, other: string): number {
+  const [a, b] = [one.toLowerCase(), other.toLowerCase()];
+  let before: number[] = [];
   let row = Array.from({ length: b.length + 1 }, (_, index) => index);
   for (let i = 0; i < a.length; i++) {
     const next = [i + 1];
     for (let j = 0; j < b.length; j++) {
-      next.push(Math.min((next[j] ?? 0) + 1, (row[j + 1] ?? 0) + 1, (row[j] ?? 0) + (a[i] === b[j] ? 0 : 1)));
+      const swapped = a[i] === b[j - 1] && a[i - 1] === b[j] ? (before[j - 1] ?? 0) + 1 : Infinity;
+      next.push(Math.min((next[j] ?? 0) + 1, (row[j + 1] ?? 0) + 1, (row[j] ?? 0) + (a[i] === b[j] ? 0 : 1), swapped));
     }
-    row = next;
+    [before, row] = [row, next];
   }
   return row[b.length] ?? 0;
 }

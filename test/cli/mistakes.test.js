@@ -28,3 +28,15 @@ test("plain text to a device with no model does nothing, so send exits 1, with w
     stdout: expect.stringMatching(/^This device has no model.*send PEER --tool/s),
   });
 });
+
+test.each([
+  ["Did you mean shell_exec?", "switch", "off", "shell_exce"],
+  ["Did you mean shell_exec?", "switch", "off", "shell"],
+  ["See them with: postern roster", "switch", "off", "banana"],
+  ["See them with: postern roster", "grant", caller.name, "--add", "--tools", "banana"],
+  ["Known: ", "connect", "emacs"],
+])("only a name that is near is suggested: %s after %s %s %s", async (advice, ...args) => {
+  const { stderr } = await device.run(args);
+  expect(stderr).toContain(advice);
+  expect(stderr.includes("Did you mean")).toBe(advice.includes("Did you mean"));
+});

@@ -7,6 +7,7 @@ import { Device, expectDenied, folder, until } from "../rig/index.js";
 const device = await Device.create();
 
 test.each([
+  ['{\n  "firewall": {}\n}', /line 2: unknown key "firewall"\. Known: .*listen.*policy/],
   ['{\n  "polcy": {}\n}', /line 2: unknown key "polcy"\. Did you mean "policy"\?/],
   ['{\n"models": {\n"a": {\n"ulr": "http://x"}}}', /line 4: unknown key "models\.a\.ulr"\. Did you mean "url"\?/],
   ['{\n"name": "a"\n"labels": []}', /line 3: comma expected/],
