@@ -4,19 +4,25 @@ import { reach, ruleFor } from "../trust/hosts.ts";
 import { covers, INTERNAL, type Label, rank, showLabel } from "../trust/labels.ts";
 import { within, withinAny } from "../trust/paths.ts";
 import { clearanceOf, type Scope } from "../trust/scope.ts";
-import { quoted } from "../trust/text.ts";
+import { distance, quoted } from "../trust/text.ts";
 import { type Case, deny, type Fact, type Finding, firstFinding, widen } from "./case.ts";
 import { namesOf, type ToolName } from "./tool.ts";
 
 export const holdsTool = (scope: Scope, tool: ToolName): boolean =>
   tool.comesWith === "*" || namesOf(tool).some((name) => listed(scope.tools, name));
 
-export const toolNotHeld = (caller: string, tool: string): Finding =>
-  deny(
-    "tool_not_granted",
-    `you hold no tool named ${tool}.`,
-    `whoami lists your tools. ${widen(caller, `--tools ${quoted(tool)}`)}`,
-  );
+export const toolNotHeld = (_caller: string, tool: string): Finding =>
+  deny("tool_not_granted", `you hold no tool named ${tool}.`, "whoami lists your tools.");
+
+/** Only the name and the caller's own grant shape the advice, so it does not tell whether such a tool exists. */
+function outsideGrant({ caller, scope }: Case, tool: string): Finding {
+  const finding = toolNotHeld(caller, tool);
+  const meant = ["whoami", ...scope.tools].find((held) => !held.endsWith("*") && distance(tool, held) <= 1);
+  const next = meant
+    ? `Did you mean ${meant}? ${finding.next}`
+    : `${finding.next} Check that the name is right. ${widen(caller, `--tools ${quoted(tool)}`)}`;
+  return { ...finding, next };
+}
 
 /** The first layer: is it within the grant? */
 export function scopeLayer(c: Case): Finding | undefined {
@@ -24,7 +30,7 @@ export function scopeLayer(c: Case): Finding | undefined {
     const next = `The operator can sign another with: postern grant ${c.caller} FLAGS`;
     return deny("grant_missing", "your grant has expired or was revoked.", next);
   }
-  if (!holdsTool(c.scope, c.tool)) return toolNotHeld(c.caller, c.tool.comesWith ?? c.tool.name);
+  if (!holdsTool(c.scope, c.tool)) return outsideGrant(c, c.tool.comesWith ?? c.tool.name);
   return c.invalid ?? firstFinding(c.facts, (fact) => checkFact(c, fact));
 }
 

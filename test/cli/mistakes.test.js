@@ -29,6 +29,16 @@ test("plain text to a device with no model does nothing, so send exits 1, with w
   });
 });
 
+test("a mistyped tool is met with the one that the caller holds, and never shows what else exists", async () => {
+  const holder = await device.caller("--tools", "file_read,file_get,host_*");
+  const denial = async (tool) => (await holder.call(tool)).text.replaceAll(tool, "TOOL");
+  for (const typo of ["file_raed", "file-read", "File_Read"])
+    expect(await denial(typo)).toMatch(/\nDid you mean file_read\? whoami lists your tools\.$/);
+  expect(await denial("host_raed")).not.toContain("postern grant");
+  expect(await denial("file_put")).toContain("--add --tools TOOL");
+  for (const absent of ["shell_exce", "no_such_tool"]) expect(await denial(absent)).toBe(await denial("shell_exec"));
+});
+
 test.each([
   ["Did you mean shell_exec?", "switch", "off", "shell_exce"],
   ["Did you mean shell_exec?", "switch", "off", "shell"],
