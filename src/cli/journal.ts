@@ -7,7 +7,7 @@ import { type Filter, placeOf, placeSince, queryJournal, recordsFrom } from "../
 import type { JournalRecord } from "../journal/record.ts";
 import { describeRecord } from "../operator/describe.ts";
 import { usage } from "../trust/errors.ts";
-import { oneLine } from "../trust/text.ts";
+import { didYouMean, oneLine } from "../trust/text.ts";
 import { command, JSON_FLAG, jsonText, warn } from "./common.ts";
 import { clockCommands } from "./journal-clock.ts";
 import { typedTime } from "./journal-time.ts";
@@ -16,6 +16,7 @@ import { folderOf, proofCommands } from "./journal-verify.ts";
 /** Looking again outlives rotation, a restart and a removed folder, which a watcher does not. */
 const POLL_MS = 200;
 const LAST_BEFORE_FOLLOWING = 10;
+const RECORDS_FOR_NAMES = 1000;
 
 interface Options extends Omit<Filter, "since"> {
   since?: string;
@@ -45,6 +46,14 @@ async function startOf(folder: string, filter: Filter, { last, follow }: Options
   return filter.since === undefined ? undefined : placeSince(folder, filter.since);
 }
 
+/** Tells a mistyped name from a quiet one. The names come from the journal, since a copy of it has no home. */
+async function warnOfUnknown(folder: string, key: "caller" | "tool", name: string | undefined): Promise<void> {
+  if (name === undefined || (await queryJournal(folder, { [key]: name, limit: 1 })).records.length > 0) return;
+  const { records } = await queryJournal(folder, { limit: RECORDS_FOR_NAMES });
+  const names = new Set(records.flatMap((record) => (record.kind === "call" ? record[key] : [])));
+  warn(oneLine(`The journal has no record of a ${key} named "${name}". ${didYouMean(name, [...names], "")}`.trim()));
+}
+
 async function list(options: Options): Promise<void> {
   const folder = folderOf(options);
   const { caller, tool, denied, all } = options;
@@ -52,6 +61,8 @@ async function list(options: Options): Promise<void> {
   const filter = { caller, tool, denied, all, since };
   const lineOf = (record: JournalRecord): string =>
     options.json ? jsonText(record) : `${oneLine(record.time)} #${record.seq} ${describeRecord(record)}`;
+  await warnOfUnknown(folder, "caller", caller);
+  await warnOfUnknown(folder, "tool", tool);
   let place = await startOf(folder, filter, options);
   for (let warned = false; ; await sleep(POLL_MS)) {
     for (const { records, damaged, next } of recordsFrom(folder, place, filter)) {

@@ -50,3 +50,16 @@ test.each([
   expect(stderr).toContain(advice);
   expect(stderr.includes("Did you mean")).toBe(advice.includes("Did you mean"));
 });
+
+test("a journal filter that names nobody says so, and one that only finds nothing does not", async () => {
+  const quiet = await device.caller("--role", "reader");
+  await quiet.ok("whoami");
+  const listing = (...flags) => device.run(["journal", ...flags]);
+  expect(await listing("--caller", quiet.name.replace("ll", "l"), "--json")).toEqual({
+    code: 0,
+    stdout: "",
+    stderr: expect.stringMatching(`no record of a caller named "caler.*Did you mean ${quiet.name}\\?`),
+  });
+  expect((await listing("--tool", "whoaim")).stderr).toContain("Did you mean whoami?");
+  expect(await listing("--caller", quiet.name, "--denied")).toEqual({ code: 0, stdout: "", stderr: "" });
+});
