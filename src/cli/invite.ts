@@ -43,7 +43,7 @@ export function inviteCommand(program: Command): void {
 function lines(
   name: string,
   { valid, approver }: Options,
-  { invitation, device, kid, route, powers }: Invited,
+  { invitation, device, kid, route, powers, offline }: Invited,
 ): string[] {
   return [
     `On ${name}, within ${valid}, run:`,
@@ -55,12 +55,19 @@ function lines(
     ...(approver ? [`Its second key, ${approverName(name)}, will answer the calls that wait for approval here.`] : []),
     `Addresses: ${addressesOf(route).join(", ")}`,
     `Fingerprint of ${device}: ${kid}`,
-    ...tunnelAdvice(route),
+    ...loopbackAdvice(route, offline),
   ];
 }
 
-function tunnelAdvice({ url, hubs }: Route): string[] {
+function loopbackAdvice({ url, hubs }: Route, offline: boolean): string[] {
   if (hubs || !url || !isLoopback(new URL(url).hostname)) return [];
+  if (offline) {
+    return [
+      "",
+      "This device has no network address now, so the invitation works only on this machine.",
+      "Connect it to a network, then invite again. On a network with only IPv6, add --listen ::",
+    ];
+  }
   const { port } = new URL(url);
   return [
     "",

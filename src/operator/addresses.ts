@@ -13,6 +13,8 @@ type Listen = Config["listen"];
 /** Bridges to this machine's own containers and virtual machines, which are seldom where a caller is. */
 const INWARD = /^(docker|br-|veth|virbr|podman|cni|lxc|lxd)/;
 
+const WILDCARDS = ["0.0.0.0", "::"];
+
 const listeningOf = ({ network, config }: Parts): Listen => network?.listening() ?? config.current.listen;
 
 function parseAddress(typed: string): { host: string; port?: number } {
@@ -31,7 +33,7 @@ export async function listenAt(parts: Parts, typed: string): Promise<void> {
   const { host, port = before.port } = parseAddress(typed);
   const listen = { host, port, tls: before.tls ?? "pinned" };
   if (network) await network.listen(listen);
-  else if (net.isIP(host) && !isLoopback(host) && !["0.0.0.0", "::", ...ownAddresses("::")].includes(host)) {
+  else if (net.isIP(host) && !isLoopback(host) && ![...WILDCARDS, ...ownAddresses("::")].includes(host)) {
     throw usage(`${host} is not one of this machine's addresses. Pick another, or 0.0.0.0 for all.`);
   }
   editConfig(home, [["listen", "host"], host], [["listen", "port"], port], [["listen", "tls"], listen.tls]);
@@ -48,12 +50,18 @@ function ownAddresses(wildcard: string): string[] {
 }
 
 function hostsOf({ host }: Listen): string[] {
-  if (!["0.0.0.0", "::"].includes(host)) return [host];
+  if (!WILDCARDS.includes(host)) return [host];
   const addresses = ownAddresses(host).slice(0, MOST_ADDRESSES - 2);
   // The name is for the day when DHCP hands out another address.
   const name = os.hostname().toLowerCase();
   const names = /^[a-z][a-z\d.-]*$/.test(name) && !isLoopback(name) ? [name] : [];
   return addresses.length > 0 ? [...addresses, ...names] : ["127.0.0.1"];
+}
+
+/** It listens on all of its addresses, and has none but loopback. */
+export function isOffline(parts: Parts): boolean {
+  const { host } = listeningOf(parts);
+  return WILDCARDS.includes(host) && ownAddresses(host).length === 0;
 }
 
 /** What an invitation says of the way here. */

@@ -18,7 +18,7 @@ import {
 import { checkedJwk, type PublicJwk, randomToken, sha256 } from "../trust/keys.ts";
 import { MOST_HUBS, type Route, routeOf } from "../trust/route.ts";
 import { signDocument } from "../trust/signed.ts";
-import { listenAt, ownRoute } from "./addresses.ts";
+import { isOffline, listenAt, ownRoute } from "./addresses.ts";
 import { approverName, checkApprover, pinApprover } from "./approver.ts";
 import { checkCommands } from "./commands.ts";
 import { accessWarnings } from "./doctor-host.ts";
@@ -36,6 +36,8 @@ export interface Invited {
   route: Route;
   powers?: Powers;
   serving: boolean;
+  /** It listens beyond loopback, but has no address there. */
+  offline: boolean;
   warnings: string[];
 }
 
@@ -97,6 +99,7 @@ export const actions = {
       route,
       powers: given,
       serving: !!network,
+      offline: isOffline(parts),
       warnings,
     };
   },

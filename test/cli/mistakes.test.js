@@ -63,3 +63,14 @@ test("a journal filter that names nobody says so, and one that only finds nothin
   expect((await listing("--tool", "whoaim")).stderr).toContain("Did you mean whoami?");
   expect(await listing("--caller", quiet.name, "--denied")).toEqual({ code: 0, stdout: "", stderr: "" });
 });
+
+test("with no network, invite says so instead of advising the flag that it was given", async () => {
+  const alone = await Device.create();
+  const wrapper = ["unshare", "--map-root-user", "--net"];
+  const invite = async (...flags) => (await alone.run(["invite", "laptop", ...flags], { wrapper })).stdout;
+  expect(await invite()).toContain("invite again with --listen 0.0.0.0");
+  for (const screen of [await invite("--listen", "0.0.0.0"), await invite()]) {
+    expect(screen).toContain("no network address");
+    expect(screen).not.toContain("--listen 0.0.0.0");
+  }
+});
