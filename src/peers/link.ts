@@ -11,11 +11,14 @@ import { withPatience } from "../home/patience.ts";
 import { readPeer } from "../home/pins.ts";
 import { messageOf } from "../trust/errors.ts";
 import { LIMITS } from "../trust/limits.ts";
+import { clip } from "../trust/text.ts";
 import { connect, originOf, withNewestKey } from "./reach.ts";
 import { remoteNamed } from "./remote.ts";
 
 const FIRST_PAUSE_MS = 500;
 const LONGEST_PAUSE_MS = 30_000;
+/** The hub decides how often a pick-up fails, so the log gets one line about that in this time. */
+const QUIET_MS = 60_000;
 
 export interface LinkState {
   hub: string;
@@ -42,6 +45,8 @@ export class Link {
   readonly #stopped = new AbortController();
   #ws: WebSocket | undefined;
   #told: { text: string; heard: Promise<unknown> } | undefined;
+  /** The failed pick-ups since the last line about them. Absent when the next may be logged at once. */
+  #missed: { count: number; why?: string } | undefined;
 
   constructor(
     hub: string,
@@ -133,9 +138,24 @@ export class Link {
       this.end.accept(stream);
       await closed;
     } catch (error) {
-      log("warn", `A caller at the hub ${this.status.hub} was not picked up. ${messageOf(error)}`);
+      this.#miss(1, clip(messageOf(error), 300));
     } finally {
       this.status.connections--;
     }
+  }
+
+  #miss(count: number, why?: string): void {
+    if (this.#missed) {
+      this.#missed = { count: this.#missed.count + count, why };
+      return;
+    }
+    const who = count === 1 ? "A caller" : `${count} callers`;
+    log("warn", `${who} at the hub ${this.status.hub} could not be picked up. ${why}`);
+    this.#missed = { count: 0 };
+    setTimeout(() => {
+      const missed = this.#missed;
+      this.#missed = undefined;
+      if (missed?.count) this.#miss(missed.count, missed.why);
+    }, QUIET_MS).unref();
   }
 }

@@ -2,7 +2,7 @@ import crypto from "node:crypto";
 import { once } from "node:events";
 import fs from "node:fs";
 import { expect, test, vi } from "vitest";
-import { WebSocket } from "ws";
+import { WebSocket, WebSocketServer } from "ws";
 import {
   atEnd,
   Device,
@@ -12,6 +12,7 @@ import {
   joined,
   linkTo,
   peerFile,
+  server,
   subgrantHolder,
   until,
 } from "../rig/index.js";
@@ -130,4 +131,23 @@ test("tokens work once, a device's connections are bounded, and a slow reader ho
   const closed = once(sender, "close");
   await hub.ok("switch", "off", device.name);
   await closed;
+});
+
+test("a hub that sends nonsense costs the device's log one line", async () => {
+  const [hub, device] = await Promise.all([Device.serving(), Device.serving()]);
+  await linkTo(hub, device, "gateway");
+  await device.stop();
+  // The real hub signs the answer with the link's token, and the broken one takes the link.
+  const broken = await server(async (response, { method, url, headers: { host: _, ...headers }, body }) => {
+    const answer = await fetch(hub.url + url, { method, headers, body });
+    response.writeHead(answer.status, Object.fromEntries(answer.headers)).end(await answer.text());
+  });
+  const sockets = new WebSocketServer({ server: broken.listener });
+  peerFile(device, "hub", { url: broken.url });
+  const [[link]] = await Promise.all([once(sockets, "connection"), device.serve()]);
+  await until(() => linksUp(device) === 1);
+  for (let n = 0; n < 1000; n++) link.send(n % 2 ? "nonsense" : '{"token":7}');
+  link.close();
+  await until(() => device.log.includes("The hub closed it."));
+  expect(device.log.match(/picked up/g)).toHaveLength(1);
 });

@@ -40,7 +40,7 @@ export async function server(answer) {
   const close = () => listener.close().closeAllConnections();
   atEnd(close);
   const { port } = listener.address();
-  return { seen, port, close, host: `127.0.0.1:${port}`, url: `http://127.0.0.1:${port}` };
+  return { seen, listener, port, close, host: `127.0.0.1:${port}`, url: `http://127.0.0.1:${port}` };
 }
 
 export const page = (content, type = "text/plain") =>
