@@ -3,10 +3,20 @@ import { chmod, copyFile, writeFile } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { brotliCompressSync } from "node:zlib";
-import { build } from "esbuild";
+import * as esbuild from "esbuild";
+import { notices } from "./notices.mjs";
 import { oneFile } from "./one-file.mjs";
 
 const root = fileURLToPath(new URL("..", import.meta.url));
+
+/** Of every build, also those for the workers and the page. */
+const metafiles = [];
+
+async function build(options) {
+  const result = await esbuild.build({ ...options, metafile: true });
+  metafiles.push(result.metafile);
+  return result;
+}
 
 /** The MCP SDK's Node shims bring ajv, twice. Its own lighter validator does the same job in 290 KB less. */
 const lightValidator = {
@@ -103,3 +113,4 @@ await Promise.all([
   build({ ...esm, banner, entryPoints: ["src/peers/library.ts"], outfile: "build/library.mjs" }),
   copyFile(join(root, "src/peers/library-types.d.ts"), join(root, "build/library.d.mts")),
 ]);
+await writeFile(join(root, "build/THIRD-PARTY.txt"), notices(root, metafiles));

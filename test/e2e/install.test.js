@@ -50,7 +50,9 @@ async function expectInstalls(source) {
   const prefix = path.join(folder(), "a prefix");
   await run(folder(), "npm", "install", "-g", "--prefix", prefix, source);
   await expectWorks(`${prefix}/bin/postern`);
-  expect(fs.existsSync(`${prefix}/lib/node_modules/postern/build/library.mjs`)).toBe(true);
+  expect(fs.readdirSync(`${prefix}/lib/node_modules/postern/build`)).toEqual(
+    expect.arrayContaining(["library.mjs", "THIRD-PARTY.txt"]),
+  );
   expect(fs.readdirSync(`${prefix}/lib/node_modules/postern`)).not.toContain("node_modules");
 }
 
