@@ -11,7 +11,7 @@ import { readKeyFile } from "./peers.ts";
 const runOf = (run: (string | string[])[] = []): string =>
   run.map((word) => (Array.isArray(word) ? `[${runOf(word)}]` : /\s|^$/.test(word) ? quoted(word) : word)).join(" ");
 
-export const packLines = ({ name, version, signer, entries }: PackSummary): string[] => [
+const packLines = ({ name, version, signer, entries }: PackSummary): string[] => [
   `${name} ${version}, ${signer ? `signed by ${signer}` : "off: its signer is no longer trusted"}`,
   ...table(
     entries.map(({ name, kind, host, offensive, risk, license, hash, run }) => [

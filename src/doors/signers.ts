@@ -7,7 +7,7 @@ import { type Chain, decodeChain, verifyChain } from "../trust/subgrant.ts";
 
 const MOST_CHAINS_REMEMBERED = 256;
 
-export interface Signer {
+interface Signer {
   caller: Caller;
   key: KeyObject;
   /** The key's `x`, for the journal. */

@@ -16,14 +16,14 @@ const IDLE_MS = 30_000;
 const HOP_BY_HOP = /^(connection|keep-alive|proxy-.*|te|upgrade|expect)$/i;
 
 /** The command behind a request. */
-export interface Command {
+interface Command {
   call: Acting;
   /** Puts a denial into the command's result, since few programs show a proxy's answer. */
   refused(text: string): void;
 }
 
 /** `token` is the user name of the proxy's Basic credentials. */
-export type CommandFor = (token: string | undefined) => Command | undefined;
+type CommandFor = (token: string | undefined) => Command | undefined;
 
 /** Carries a request's traffic, and resolves when that is over. It calls `answering` before it writes to the client. */
 type Carry = (connection: Connection, answering: () => void) => Promise<void>;

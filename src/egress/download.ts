@@ -13,7 +13,7 @@ import { unreachable } from "./unreachable.ts";
 
 /** After decompression. */
 export const MOST_BYTES = 5 * 1024 * 1024;
-export const MOST_URL_LENGTH = 4096;
+const MOST_URL_LENGTH = 4096;
 const MOST_REDIRECTS = 10;
 const REDIRECTS = [301, 302, 303, 307, 308];
 const HEADERS = {

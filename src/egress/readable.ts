@@ -13,7 +13,7 @@ const ENTITIES: Record<string, string> = { amp: "&", lt: "<", gt: ">", quot: '"'
 const HTML = /^(text\/html|application\/xhtml\+xml)$/;
 const BINARY = /^(image\/(?!svg)|audio\/|video\/|font\/|application\/pdf$)/;
 
-export interface Text {
+interface Text {
   text: string;
   cut: boolean;
 }

@@ -5,7 +5,7 @@ import type { Opened } from "./egress.ts";
 import { proxyFailure, proxyHeaders } from "./operator-proxy.ts";
 import { secured } from "./tls.ts";
 
-export interface Request {
+interface Request {
   url: URL;
   method?: string;
   headers: http.OutgoingHttpHeaders;

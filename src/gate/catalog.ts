@@ -3,7 +3,7 @@ import * as z from "zod";
 import type { Tool } from "./tool.ts";
 
 /** Editors slow down, or drop tools, somewhere past this. */
-export const MOST_ADVERTISED = 40;
+const MOST_ADVERTISED = 40;
 
 const schemas = new WeakMap<Tool, object>();
 

@@ -11,7 +11,7 @@ const MOST_DEPTH = 8;
 const MOST_CHARACTERS = 400_000;
 const SYSTEM_PROGRAM = /^(\/usr)?\/bin\/[^/]+$/;
 
-export interface CommandScore {
+interface CommandScore {
   /** Of the parts that are judged. */
   risk: Risk;
   unjudged: boolean;

@@ -72,7 +72,7 @@ export const operands = (args: readonly Arg[]): Arg[] => args.filter(({ value })
 export const hidesFlag = (args: readonly Arg[]): boolean => args.some(({ mayBeFlag }) => mayBeFlag);
 
 /** The flags that make a program riskier, and those with which it `runs` another that is named in their value. */
-export type Flags = Partial<Record<"R1" | "R2" | "unjudged" | "runs", string>>;
+type Flags = Partial<Record<"R1" | "R2" | "unjudged" | "runs", string>>;
 
 export const rule =
   (base: Risk | "unjudged", flags?: Flags): Rule =>

@@ -20,7 +20,7 @@ export type Reading = z.infer<typeof readingSchema>;
 /** What a pinned key and its sub-grants have seen. `readings` are those that raised it. */
 export type Posture = z.infer<typeof postureSchema>;
 
-export const CLEAN: Posture = { label: PUBLIC, untrusted: false, readings: [] };
+const CLEAN: Posture = { label: PUBLIC, untrusted: false, readings: [] };
 
 const WORST: Label = { level: "secret", compartments: ["*"] };
 

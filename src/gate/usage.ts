@@ -11,7 +11,7 @@ const MOST_POWERS_REMEMBERED = 1000;
 const useSchema = z.object({ last: z.number(), calls: z.number(), denied: z.number(), used: z.array(z.string()) });
 
 /** `used` holds entries of the grant, such as `hosts docs.example.com`. */
-export type Use = z.infer<typeof useSchema>;
+type Use = z.infer<typeof useSchema>;
 
 const TRACKED = ["tools", "read", "write", "hosts", "models", "peers", "commands", "units"] as const;
 

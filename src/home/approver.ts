@@ -15,7 +15,7 @@ const lockedSchema = z.object({
   key: z.string().startsWith("-----BEGIN ENCRYPTED PRIVATE KEY-----"),
 });
 
-export type LockedKey = z.infer<typeof lockedSchema>;
+type LockedKey = z.infer<typeof lockedSchema>;
 
 export const approverFile = (home: Home): string => home.certs("approver.json");
 

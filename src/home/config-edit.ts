@@ -5,7 +5,7 @@ import type { Home } from "./home.ts";
 import { parseJsonc } from "./jsonc.ts";
 
 /** The keys that lead to a value, and the new value. Undefined removes it. */
-export type ConfigEdit = [path: (string | number)[], value: unknown];
+type ConfigEdit = [path: (string | number)[], value: unknown];
 
 /** Changes values in the operator's config, and keeps its comments. A file that is or would be invalid is left alone. */
 export function editConfig(home: Home, ...edits: ConfigEdit[]): void {

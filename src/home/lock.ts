@@ -13,7 +13,7 @@ import { becomeOwner } from "./owner.ts";
 
 const PATIENCE_MS = 30_000;
 
-export interface Lock {
+interface Lock {
   /** Makes this process the home's service: others now get a connection to it instead of waiting for the lock. */
   serve(onConnection: (socket: net.Socket) => void): void;
   release(): void;

@@ -13,7 +13,7 @@ export const TOKEN_PREFIX = "postern_";
 const MOST_TOKENS = 256;
 
 /** A caller that cannot sign. */
-export interface Token {
+interface Token {
   name: string;
   /** The SHA-256 of its secret, which stands where a peer has its key's id. The secret is random, so this is enough. */
   root: string;

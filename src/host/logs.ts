@@ -10,7 +10,7 @@ const READ_MS = 20_000;
 const MOST_ENTRIES = 200;
 const MOST_LINE_CHARACTERS = 2000;
 
-export interface LogQuery {
+interface LogQuery {
   /** Microseconds since 1970. */
   since?: number;
   until?: number;

@@ -13,7 +13,7 @@ export interface Ran {
   stderr: string;
 }
 
-export interface RunOptions {
+interface RunOptions {
   timeoutMs: number;
   input?: string;
   /** Which part of a long output stays. The end usually says the most. */

@@ -21,7 +21,7 @@ const SYSTEM_ONLY = [
 ];
 
 /** The absolute paths that a unit starts the service with. */
-export interface Launch {
+interface Launch {
   node: string;
   bundle: string;
   home: string;

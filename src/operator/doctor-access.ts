@@ -10,7 +10,7 @@ import { type Examined, type Finding, fault, ok, warning } from "./doctor-check.
 
 const { F_OK, R_OK, W_OK, X_OK } = fs.constants;
 
-export const RESTART = "then restart the service";
+const RESTART = "then restart the service";
 
 /** Opens nothing: opening a serial port resets some boards, and opening a watchdog starts it. */
 export function refusal(file: string, mode: number): string | undefined {

@@ -6,7 +6,7 @@ import type { Parts } from "./parts.ts";
 import { actions as peers } from "./peers.ts";
 import { powersOf } from "./powers.ts";
 
-export interface Admission {
+interface Admission {
   url: string;
   serving: boolean;
   powers: Powers;

@@ -15,7 +15,7 @@ const TOLD_AT_ONCE = 16;
 /** Each costs many checks, or a write and a record, and needs no grant. */
 const MOST_MOVES_A_MINUTE = 10;
 
-export interface Rotated {
+interface Rotated {
   was: string;
   kid: string;
   /** Peers with an address. Those with a `fault` learn of the new key at the next call. */

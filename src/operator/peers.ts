@@ -11,7 +11,7 @@ import { approverOf } from "./approver.ts";
 import { forgetApprovals, refuseTakenName } from "./callers.ts";
 import { changed, type Parts } from "./parts.ts";
 
-export interface PeerSummary {
+interface PeerSummary {
   name: string;
   kid: string;
   url?: string;

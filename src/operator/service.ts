@@ -26,7 +26,7 @@ export interface InstallOptions {
   runAs?: string;
 }
 
-export interface Installed extends UnitFile {
+interface Installed extends UnitFile {
   runAs: string;
   /** What the operator should know or still has to do. */
   warnings: string[];
@@ -42,7 +42,7 @@ export const systemctlLine = ({ name, user }: Unit, verb: string): string =>
   `${user ? "systemctl --user" : "sudo systemctl"} ${verb} ${name}`;
 
 /** By full paths, since sudo's PATH holds no version manager. */
-export const sudoLine = (home: Home, words: string): string =>
+const sudoLine = (home: Home, words: string): string =>
   `sudo ${[process.execPath, bundlePath(), "--home", home.dir].map(quoted).join(" ")} ${words}`;
 
 export function namedAccount(name: string): Account {

@@ -7,7 +7,7 @@ import { localAddress } from "./editors.ts";
 import { actions as grants } from "./grants.ts";
 import { changed, type Parts } from "./parts.ts";
 
-export interface TokenSummary {
+interface TokenSummary {
   name: string;
   grant?: Powers;
   expired: boolean;

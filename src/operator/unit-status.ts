@@ -5,7 +5,7 @@ import { installedUnits, type UnitFile } from "../host/unit-file.ts";
 import { quoted } from "../trust/text.ts";
 import { installedUnit } from "./service.ts";
 
-export interface UnitStatus extends UnitFile {
+interface UnitStatus extends UnitFile {
   /** Absent if systemd does not answer. */
   state?: UnitState;
 }

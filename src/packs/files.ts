@@ -5,7 +5,7 @@ import { makeFolder } from "../home/files.ts";
 import { codeOf, Failure, messageOf } from "../trust/errors.ts";
 import { type Entry, hashOf } from "./manifest.ts";
 
-export const MOST_FILES = 1000;
+const MOST_FILES = 1000;
 const MOST_PACK_MIB = 64;
 
 const fault = (message: string): Failure => new Failure("pack_unverified", message);

@@ -6,7 +6,7 @@ import { RISKS } from "../trust/effects.ts";
 import { canonical } from "../trust/signed.ts";
 import { signedBy } from "./signers.ts";
 
-export const MOST_ENTRIES = 100;
+const MOST_ENTRIES = 100;
 export const LONGEST_TOOL_NAME = 40;
 
 /** Without "_", so that `NAME_*` in a grant means one pack. */

@@ -13,7 +13,7 @@ export const THIS_DEVICE = "this device";
 /** `signer` is the `x` of a JWK. */
 export const signedBy = { signer: z.string().regex(/^[\w-]{43}$/), signature: z.string() };
 type Document = { signer: string; signature: string };
-export type Purpose = "pack" | "engagement";
+type Purpose = "pack" | "engagement";
 
 export const signAs = <T extends object>(identity: Identity, purpose: Purpose, body: T): T & Document =>
   signDocument(identity, purpose, { ...body, signer: identity.jwk.x });

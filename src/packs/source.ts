@@ -17,7 +17,7 @@ import { type Signers, signAs } from "./signers.ts";
 import { frontMatterOf, SKILL_FILE } from "./skill-file.ts";
 
 export const SOURCE_FILE = "pack.jsonc";
-export const SIGNED_FILE = "pack.signed.json";
+const SIGNED_FILE = "pack.signed.json";
 
 const command = manifest.runnable.extend({
   license: manifest.licence.optional(),

@@ -22,7 +22,7 @@ export interface Status {
   message?: { parts: Part[] };
 }
 
-export interface RemoteTask {
+interface RemoteTask {
   id: string;
   status: Status;
   artifacts?: { parts: Part[] }[];

@@ -8,7 +8,7 @@ import { Failure } from "../trust/errors.ts";
 const KEEP_ALIVE_MS = 15_000;
 
 /** Whose certificate counts. Without `key`, anyone's: that is only for reading what proves itself. */
-export interface Trust {
+interface Trust {
   /** The `x` of the pinned key. */
   key?: string;
   /** A name for which the usual authorities may vouch instead. */

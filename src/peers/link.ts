@@ -30,7 +30,7 @@ export interface LinkState {
 }
 
 /** What a link needs of its device. */
-export interface LinkEnd {
+interface LinkEnd {
   home: Home;
   /** The hashes of the tickets that the hub should let through. */
   tickets(): string[];

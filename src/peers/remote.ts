@@ -18,7 +18,7 @@ export interface Remote {
   send: Send;
 }
 
-export function remoteOf(self: Identity, peer: Peer, options?: SigningOptions): Remote {
+function remoteOf(self: Identity, peer: Peer, options?: SigningOptions): Remote {
   const { name } = peer;
   if (!hasAddress(peer))
     throw usage(`${name} has no address. Give it one with: postern peer add ${name} --key FILE --url URL`);

@@ -7,7 +7,7 @@ import { messageOf } from "../trust/errors.ts";
 import { parseJson } from "../trust/json.ts";
 import { clip, oneLine } from "../trust/text.ts";
 
-export interface Brief {
+interface Brief {
   goal: string;
   model?: string;
   max_steps: number;

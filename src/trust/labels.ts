@@ -42,7 +42,7 @@ export const taints = (label: Label, taintAt: Level): boolean =>
 export const showLabel = ({ level, compartments }: Label): string =>
   compartments.length > 0 ? `${level}, ${compartments.join(", ")}` : level;
 
-export interface LabelRule extends Label {
+interface LabelRule extends Label {
   path: string;
 }
 

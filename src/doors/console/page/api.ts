@@ -8,7 +8,7 @@ const RETRY_MS = 2000;
 const UNREACHED = "The device does not answer. Check the service and the tunnel.";
 
 /** The device has no session for this page, and will not have one again. */
-export class SignedOut extends Error {}
+class SignedOut extends Error {}
 
 /** The session is kept in `sessionStorage`, which belongs to one tab and, unlike a cookie, to one port. */
 async function request(route: string, init: RequestInit, secret = sessionStorage.getItem("session")) {

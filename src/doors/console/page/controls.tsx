@@ -11,7 +11,7 @@ type Said = { text: string; failed?: boolean };
 
 const listeners = new Set<(said: Said) => void>();
 
-export function say(text: string, failed?: boolean): void {
+function say(text: string, failed?: boolean): void {
   // An open panel covers the page, so the latest line is the one in sight.
   [...listeners].at(-1)?.({ text, failed });
 }
