@@ -1,6 +1,6 @@
 import type { Command } from "commander";
-import { EventSourceParserStream } from "eventsource-parser/stream";
 import { typedPath } from "../home/home.ts";
+import { eventsOf } from "../peers/events.ts";
 import { remoteNamed } from "../peers/remote.ts";
 import type { Attachment, Withheld } from "../tools/attachments.ts";
 import { Failure } from "../trust/errors.ts";
@@ -38,8 +38,8 @@ async function askPeer(peer: string, request: object): Promise<unknown> {
     body: JSON.stringify(request),
   });
   if (!response.ok) return printChunk(await response.json());
-  if (!response.body || !response.headers.get("content-type")?.startsWith("text/event-stream")) return response.json();
-  const events = response.body.pipeThrough(new TextDecoderStream()).pipeThrough(new EventSourceParserStream());
+  const events = eventsOf(response);
+  if (!events) return response.json();
   try {
     for await (const { data } of events) {
       if (data === "[DONE]") return undefined;

@@ -1,10 +1,10 @@
 // Sends a task to a peer and follows it. The stream only tells when to look: the result comes in a signed answer.
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
-import { EventSourceParserStream } from "eventsource-parser/stream";
 import { Failure } from "../trust/errors.ts";
 import type { Fields } from "../trust/signature.ts";
 import { type Marking, markingOf } from "../trust/travel.ts";
+import { eventsOf } from "./events.ts";
 import type { Remote } from "./remote.ts";
 
 /** A lost connection is tried again after each of these pauses. */
@@ -83,14 +83,13 @@ export class TaskClient {
     const response = await (this.id
       ? this.#post("SubscribeToTask", { id: this.id }, signal)
       : this.#post("SendStreamingMessage", { message }, signal));
-    if (!response.headers.get("content-type")?.startsWith("text/event-stream")) {
+    const events = eventsOf(response);
+    if (!events) {
       // A task that has ended cannot be subscribed to, and GetTask tells of one that is unknown.
       if (!this.id) this.#resultOf(await response.json());
       return;
     }
-    for await (const { data } of response.body
-      ?.pipeThrough(new TextDecoderStream())
-      .pipeThrough(new EventSourceParserStream()) ?? []) {
+    for await (const { data } of events) {
       const { task, statusUpdate } = this.#resultOf(JSON.parse(data)) as {
         task?: RemoteTask;
         statusUpdate?: { status: Status };
