@@ -12,6 +12,7 @@ import * as explain from "./explain.ts";
 import * as grants from "./grants.ts";
 import * as inventory from "./inventory.ts";
 import * as invitations from "./invitations.ts";
+import * as joining from "./joining.ts";
 import * as journal from "./journal.ts";
 import * as key from "./key.ts";
 import * as engagements from "./pack-engagements.ts";
@@ -50,6 +51,7 @@ const ACTIONS = {
   ...editors.actions,
   ...tokens.actions,
   ...invitations.actions,
+  ...joining.actions,
   ...key.actions,
   ...posture.actions,
   ...secrets.actions,
