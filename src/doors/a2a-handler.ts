@@ -1,34 +1,28 @@
 // One caller's A2A request, in the terms of the SDK, which speaks both versions of the protocol around it.
-import {
-  type AgentCard,
-  type CancelTaskRequest,
-  type GetTaskRequest,
-  type ListTasksRequest,
-  type ListTasksResponse,
-  type Message,
-  type SendMessageRequest,
-  type StreamResponse,
-  type SubscribeToTaskRequest,
-  type Task,
-  TaskState,
+import type {
+  AgentCard,
+  CancelTaskRequest,
+  GetTaskRequest,
+  ListTasksRequest,
+  ListTasksResponse,
+  SendMessageRequest,
+  StreamResponse,
+  SubscribeToTaskRequest,
+  Task,
 } from "@a2a-js/sdk";
 import * as errors from "@a2a-js/sdk/errors";
 import type { A2ARequestHandler } from "@a2a-js/sdk/server";
-import * as z from "zod";
 import { textOf } from "../gate/tool.ts";
 import type { Parts } from "../operator/parts.ts";
 import { isOpen, type TaskHead, type TaskRecord } from "../tasks/record.ts";
-import type { TaskRequest } from "../tasks/tasks.ts";
-import { listed } from "../trust/grant.ts";
 import { covers, join, PUBLIC, taints } from "../trust/labels.ts";
 import type { Caller } from "../trust/scope.ts";
 import type { Marking } from "../trust/travel.ts";
-import { bareTask, STATES, wholeTask } from "./a2a-task.ts";
+import { callIn } from "./a2a-message.ts";
+import { pageOf } from "./a2a-page.ts";
+import { bareTask, malformed, wholeTask } from "./a2a-task.ts";
 
 const LONGEST_ID = 256;
-const toolCall = z.strictObject({ tool: z.string(), arguments: z.unknown().optional() });
-
-const malformed = (message: string): Error => new errors.RequestMalformedError(message);
 
 const noPush = (): never => {
   throw new errors.PushNotificationNotSupportedError("This device sends nothing unasked. Use SubscribeToTask.");
@@ -89,41 +83,23 @@ export class Handler implements A2ARequestHandler {
 
   /** A task that would taint the caller is listed without its content. */
   async listTasks(request: ListTasksRequest): Promise<ListTasksResponse> {
-    const { contextId, status, pageSize = 50, pageToken, historyLength, includeArtifacts = false } = request;
-    const after = request.statusTimestampAfter ? Date.parse(request.statusTimestampAfter) : -Infinity;
-    const [, time, last = ""] = /^(\d+)\.(.+)$/.exec(pageToken) ?? [];
-    if (!(pageSize >= 1 && pageSize <= 100)) throw malformed("pageSize must be from 1 to 100.");
-    if (Number.isNaN(after)) throw malformed("statusTimestampAfter must be an ISO 8601 time.");
-    if (status === TaskState.UNRECOGNIZED) throw malformed("status is not a task state.");
-    if (pageToken && !time) throw malformed("pageToken is not one that this device gave.");
+    const { contextId, historyLength, includeArtifacts = false } = request;
     const { tasks, gate } = this.parts;
-    const all = tasks
+    const own = tasks
       .all()
-      .filter(
-        (head) =>
-          head.caller.id === this.caller.id &&
-          head.updated >= after &&
-          (!contextId || this.#contextOf(head) === contextId),
-      )
-      .filter(({ state }) => !status || TaskState[STATES[state]] === status);
-    const rest = all.filter(
-      ({ updated, id }) => !time || updated < Number(time) || (updated === Number(time) && id.localeCompare(last) > 0),
-    );
-    const page = rest.slice(0, pageSize);
+      .filter((head) => head.caller.id === this.caller.id && (!contextId || this.#contextOf(head) === contextId));
+    const { page, ...paging } = pageOf(own, request);
     const records = page.map(({ id }) => tasks.get(id));
     const shown = textOf(
       (await gate.call(this.caller, "task_read", { ids: page.map(({ id }) => id), list: true })).result,
     ).split(" ");
-    const end = rest.length > pageSize ? page.at(-1) : undefined;
     return {
       tasks: records.map((record) =>
         shown.includes(record.id)
           ? this.#whole(record, { historyLength, artifacts: includeArtifacts })
           : this.#bare(record),
       ),
-      nextPageToken: end ? `${end.updated}.${end.id}` : "",
-      pageSize,
-      totalSize: all.length,
+      ...paging,
     };
   }
 
@@ -193,33 +169,14 @@ export class Handler implements A2ARequestHandler {
       throw malformed(`An id has at most ${LONGEST_ID} characters.`);
     if (configuration?.taskPushNotificationConfig) noPush();
     if (!taskId)
-      return this.parts.tasks.submit(this.caller, { messageId, contextId, ...(await this.#callIn(message)) });
+      return this.parts.tasks.submit(this.caller, {
+        messageId,
+        contextId,
+        ...(await callIn(this.parts, this.caller, message)),
+      });
     const head = this.#own(taskId);
     if (contextId && contextId !== head.contextId) throw malformed("That task belongs to another contextId.");
     if (isOpen(head)) return { id: taskId, isNew: false };
     throw new errors.UnsupportedOperationError("That task has ended, and takes no more messages.");
-  }
-
-  /** A data part calls a tool. Plain text starts a coding run, where the caller can have one. */
-  async #callIn({ parts }: Message): Promise<Omit<TaskRequest, "messageId">> {
-    const contents = parts.map(({ content }) => content);
-    if (contents.some((content) => content?.$case !== "text" && content?.$case !== "data")) {
-      throw new errors.ContentTypeNotSupportedError(
-        "This device takes text and data parts. Copy files with postern cp.",
-      );
-    }
-    const data = contents.flatMap((content) =>
-      content?.$case === "data" ? [toolCall.safeParse(content.value).data] : [],
-    );
-    if (data.length === 1 && data[0]) return data[0];
-    if (data.length > 0) throw malformed('Send one data part, of the form {"tool": NAME, "arguments": {…}}.');
-    const { gate, config } = this.parts;
-    const text = contents.map((content) => content?.value).join("\n");
-    const held = (await gate.held(this.caller)).map(({ name }) => name);
-    const hasModel = Object.keys(config.current.models).some((name) =>
-      listed(gate.scopeOf(this.caller)?.models ?? [], name),
-    );
-    const canRun = hasModel && held.includes("coding_run") && held.includes("model_chat");
-    return canRun ? { tool: "coding_run", arguments: { goal: text }, text } : { tool: "task_help", text };
   }
 }

@@ -1,5 +1,6 @@
 // A task in A2A's words.
 import { Task } from "@a2a-js/sdk";
+import { RequestMalformedError } from "@a2a-js/sdk/errors";
 import { type ToolResult, textOf } from "../gate/tool.ts";
 import type { TaskHead, TaskRecord } from "../tasks/record.ts";
 
@@ -11,6 +12,8 @@ export const STATES = {
   rejected: "TASK_STATE_REJECTED",
   cancelled: "TASK_STATE_CANCELED",
 } as const;
+
+export const malformed = (message: string): Error => new RequestMalformedError(message);
 
 function partsOf({ content, structuredContent }: ToolResult): object[] {
   const parts = content.map((part) => {
