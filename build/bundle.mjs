@@ -74,7 +74,12 @@ const embeddedWorkers = embedded("worker", async (path) => {
 /** The text of each file that a browser loads for the page in a folder. */
 const embeddedPages = embedded("page", async (path) => {
   const { outputFiles } = await build({
-    ...{ ...common, platform: "browser", target: "es2023", format: "esm", outdir: "page", write: false },
+    ...common,
+    platform: "browser",
+    target: "es2023",
+    format: "esm",
+    outdir: "page",
+    write: false,
     entryPoints: ["index.html", "icon.svg", "main.tsx", "style.css"].map((name) => join(path, name)),
     loader: { ".html": "copy", ".svg": "copy" },
   });

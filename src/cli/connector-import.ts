@@ -51,7 +51,8 @@ function addCommand(name: string, server: Imported, hosts: string[] = []): strin
   const flags = [
     ...read.flatMap((folder) => ["--read", folder]),
     ...(words && hosts.length > 0 ? ["--hosts", hosts.join()] : []),
-    ...[...pairs("--env", env), ...pairs("--secret", secretsFor(name, server))],
+    ...pairs("--env", env),
+    ...pairs("--secret", secretsFor(name, server)),
     ...(words ? ["--", ...words] : ["--url", String(url)]),
   ];
   return `postern connector add ${name} ${flags.map(quoted).join(" ")}`;

@@ -20,7 +20,13 @@ const lines = (all: EngagementSummary[]): string[] =>
   table([
     ["NAME", "STATE", "FROM", "UNTIL", "SIGNER", "ENTRIES", "TARGETS"],
     ...all.map(({ name, state, from, until, signer = "", entries, targets }) => [
-      ...[name, state, iso(from), iso(until), signer, entries.join(","), targets.join(",")],
+      name,
+      state,
+      iso(from),
+      iso(until),
+      signer,
+      entries.join(","),
+      targets.join(","),
     ]),
   ]);
 

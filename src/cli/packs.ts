@@ -17,7 +17,10 @@ const packLines = ({ name, version, signer, entries }: PackSummary): string[] =>
     entries.map(({ name, kind, host, offensive, risk, license, hash, run }) => [
       `  ${name}`,
       `${host ? "host " : offensive ? "offensive " : ""}${kind}`,
-      ...[risk, license, hash.slice(0, 16), runOf(run)],
+      risk,
+      license,
+      hash.slice(0, 16),
+      runOf(run),
     ]),
   ),
 ];

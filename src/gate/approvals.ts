@@ -71,8 +71,14 @@ export class Approvals {
   shown(approval: Approval): Waiting {
     const { caller, tool, risk, reasons, subjects, preview, label, expires } = approval;
     return {
-      ...{ id: idOf(approval), caller: caller.id === caller.root ? caller.name : `${caller.name} (a sub-grant)` },
-      ...{ tool, risk, reasons, subjects, preview, label },
+      id: idOf(approval),
+      caller: caller.id === caller.root ? caller.name : `${caller.name} (a sub-grant)`,
+      tool,
+      risk,
+      reasons,
+      subjects,
+      preview,
+      label,
       approvedBy: this.#counted(approval).map(({ name }) => name),
       needs: approversNeeded(this.world.config.current.policy, approval),
       expires: new Date(expires).toISOString(),

@@ -25,11 +25,19 @@ export function secondPerson(
     throw new Failure("approval_denied", `${known.deniedBy} denied the approval of ${name}. Ask them why.`);
   }
   const approval = approvals.keep({
-    ...{ ids: [randomId()], caller: { name: OPERATOR.name, root: OPERATOR.root, id: OPERATOR.id } },
-    ...{ tool: "connector approve", risk: "R3", subjects: [`the connector ${name}`], label: INTERNAL },
+    ids: [randomId()],
+    caller: { name: OPERATOR.name, root: OPERATOR.root, id: OPERATOR.id },
+    tool: "connector approve",
+    risk: "R3",
+    subjects: [`the connector ${name}`],
+    label: INTERNAL,
     reasons: ["a connector needs a second person's approval on this device."],
     preview: [...settingsLines(settings), ...items.flatMap(itemLines)].join("\n"),
-    ...{ key, ruleKey: key, demands: "approver", approvers: [], created: clock.now() },
+    key,
+    ruleKey: key,
+    demands: "approver",
+    approvers: [],
+    created: clock.now(),
   });
   return { waiting: idOf(approval) };
 }

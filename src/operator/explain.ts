@@ -29,7 +29,12 @@ interface Subject {
 function explanation({ caller, tool, risk, effects }: Subject, objections: Objection[], approved = false): Explanation {
   const objection = deciding(objections.filter(({ decision }) => decision === "deny" || !approved));
   return {
-    ...{ caller, tool, risk, decision: objection?.decision ?? "allow", layer: objection?.layer, code: objection?.code },
+    caller,
+    tool,
+    risk,
+    decision: objection?.decision ?? "allow",
+    layer: objection?.layer,
+    code: objection?.code,
     effects: effects.map((effect) => `${effect.kind} ${subjectOf(effect)}`),
     layers: LAYERS.map(
       (layer) => deciding(objections.filter((one) => one.layer === layer)) ?? { layer, decision: "allow" },

@@ -31,7 +31,10 @@ export interface PackSummary {
 }
 
 export const summaryOf = ({ pack }: SignedPack, signer: string | undefined, host: string[] = []): PackSummary => ({
-  ...{ name: pack.name, version: pack.version, hash: digestOf(pack), signer },
+  name: pack.name,
+  version: pack.version,
+  hash: digestOf(pack),
+  signer,
   entries: pack.entries.map((entry) => ({
     name: toolNameOf(pack, entry),
     kind: entry.kind,

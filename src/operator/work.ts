@@ -39,9 +39,15 @@ export interface ModelUse {
 function ofJob({ secrets }: Parts, { record, running, seconds }: Job): Piece {
   const { id, caller, command, state, code, started } = record;
   return {
-    ...{ id, kind: "job", caller, title: clip(secrets.redact(command), LONGEST_TITLE) },
-    ...{ state: state === "exited" ? `exit ${code}` : state, open: running, failed: state === "exited" && code !== 0 },
-    ...{ started: new Date(started).toISOString(), seconds },
+    id,
+    kind: "job",
+    caller,
+    title: clip(secrets.redact(command), LONGEST_TITLE),
+    state: state === "exited" ? `exit ${code}` : state,
+    open: running,
+    failed: state === "exited" && code !== 0,
+    started: new Date(started).toISOString(),
+    seconds,
   };
 }
 
@@ -51,9 +57,14 @@ function ofTask({ tasks, secrets, clock }: Parts, head: TaskHead): Piece {
   const isRun = tool === "coding_run";
   const goal = isRun ? Object(tasks.get(id).arguments).goal : undefined;
   return {
-    ...{ id, kind: isRun ? "coding run" : "task", caller: caller.name },
+    id,
+    kind: isRun ? "coding run" : "task",
+    caller: caller.name,
     title: clip(secrets.redact(String(goal ?? tool)), LONGEST_TITLE),
-    ...{ state, open, failed: state === "failed" || state === "rejected", started: new Date(created).toISOString() },
+    state,
+    open,
+    failed: state === "failed" || state === "rejected",
+    started: new Date(created).toISOString(),
     seconds: Math.round(((open ? clock.now() : updated) - created) / 100) / 10,
   };
 }

@@ -82,9 +82,16 @@ async function skillOf(folder: string, listed: string, license: string): Promise
   const files = await hashed(folder, [own]);
   const front = await frontMatterOf(file, fs.readFileSync(file));
   return {
-    ...{ kind: "skill", name: front.name.replaceAll("-", "_"), description: front.description, risk: front.risk },
-    ...{ required: front["required-tools"], optional: front["optional-tools"], pinned: front["pinned-tools"] },
-    ...{ license: front.license ?? license, folder: own, files },
+    kind: "skill",
+    name: front.name.replaceAll("-", "_"),
+    description: front.description,
+    risk: front.risk,
+    required: front["required-tools"],
+    optional: front["optional-tools"],
+    pinned: front["pinned-tools"],
+    license: front.license ?? license,
+    folder: own,
+    files,
   };
 }
 

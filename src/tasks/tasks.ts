@@ -60,9 +60,17 @@ export class Tasks {
     const { label, untrusted } = world.postures.of(caller.root);
     const { name, root, narrowed, trace, unsigned } = caller;
     const record: TaskRecord = {
-      ...{ ...request, tool: clip(request.tool, 64), id, contextId: contextId || crypto.randomUUID() },
-      ...{ caller: { name, root, id: caller.id, narrowed, trace, unsigned, label: caller.label }, label, untrusted },
-      ...{ state: "working", created: world.now(), updated: world.now(), steps: [] },
+      ...request,
+      tool: clip(request.tool, 64),
+      id,
+      contextId: contextId || crypto.randomUUID(),
+      caller: { name, root, id: caller.id, narrowed, trace, unsigned, label: caller.label },
+      label,
+      untrusted,
+      state: "working",
+      created: world.now(),
+      updated: world.now(),
+      steps: [],
     };
     this.#store.save(record);
     this.#start(record, caller);

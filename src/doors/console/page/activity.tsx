@@ -111,7 +111,10 @@ export function Activity({ route: [id] }: { route: string[] }) {
   const chart = useLive("activityChart", { span, caller: filter.caller, tool: filter.tool }, "beat");
   const choice = (name: keyof Filter, label: string, options: (string | [string, string])[] = []) => (
     <Field
-      {...{ name, label, value: filter[name], options: [["", "All"], ...options] }}
+      name={name}
+      label={label}
+      value={filter[name]}
+      options={[["", "All"], ...options]}
       onChange={(value) => setFilter({ ...filter, [name]: value || undefined })}
     />
   );

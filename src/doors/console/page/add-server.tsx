@@ -24,8 +24,12 @@ async function flagsOf({ template, target = "", read, write, hosts, env, secrets
     template: template || undefined,
     url: isUrl ? target : undefined,
     command: target && !isUrl ? await act("connectorWords", { line: target }) : undefined,
-    ...{ read: given(linesOf(read)), write: given(linesOf(write)), hosts: given(itemsOf(hosts)) },
-    ...{ env: pairsOf(env), secrets: pairsOf(secrets), label: LEVELS.find((level) => level === label) },
+    read: given(linesOf(read)),
+    write: given(linesOf(write)),
+    hosts: given(itemsOf(hosts)),
+    env: pairsOf(env),
+    secrets: pairsOf(secrets),
+    label: LEVELS.find((level) => level === label),
   } satisfies ConnectorFlags;
 }
 
