@@ -11,13 +11,16 @@ import { readKeyFile } from "./peers.ts";
 const runOf = (run: (string | string[])[] = []): string =>
   run.map((word) => (Array.isArray(word) ? `[${runOf(word)}]` : /\s|^$/.test(word) ? quoted(word) : word)).join(" ");
 
-export const packLines = ({ name, version, signer, entries }: PackSummary): string[] => [
+const packLines = ({ name, version, signer, entries }: PackSummary): string[] => [
   `${name} ${version}, ${signer ? `signed by ${signer}` : "off: its signer is no longer trusted"}`,
   ...table(
     entries.map(({ name, kind, host, offensive, risk, license, hash, run }) => [
       `  ${name}`,
       `${host ? "host " : offensive ? "offensive " : ""}${kind}`,
-      ...[risk, license, hash.slice(0, 16), runOf(run)],
+      risk,
+      license,
+      hash.slice(0, 16),
+      runOf(run),
     ]),
   ),
 ];
