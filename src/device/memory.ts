@@ -23,8 +23,7 @@ export function keepHeapSmall(): void {
   new PerformanceObserver((list) => {
     const young = v8.getHeapSpaceStatistics().find((space) => space.space_name === "new_space");
     v8.setFlagsFromString(`--semi-space-growth-factor=${(young?.space_size ?? 0) < YOUNG_BYTES ? 2 : 1}`);
-    const forced = ({ detail }: { detail?: unknown }): number =>
-      (detail as NodeGCPerformanceDetail).flags & constants.NODE_PERFORMANCE_GC_FLAGS_FORCED;
-    if (!list.getEntries().every(forced)) idle.refresh();
+    const collections = list.getEntries() as unknown as { detail: NodeGCPerformanceDetail }[];
+    if (collections.some(({ detail }) => !(detail.flags & constants.NODE_PERFORMANCE_GC_FLAGS_FORCED))) idle.refresh();
   }).observe({ type: "gc" });
 }
