@@ -3,6 +3,7 @@ import type { HttpBindings } from "@hono/node-server";
 import type { Context } from "hono";
 import { ownKeys } from "../home/successions.ts";
 import type { Parts } from "../operator/parts.ts";
+import { isBare } from "../trust/copy.ts";
 import { Failure } from "../trust/errors.ts";
 import { parseJson } from "../trust/json.ts";
 import { LIMITS } from "../trust/limits.ts";
@@ -40,7 +41,8 @@ export interface Admitted {
 /** A 200 whose body is at hand. Reading that back from a Response, to sign it, costs as much as a small call. */
 export interface Whole {
   type: string;
-  body: Uint8Array<ArrayBuffer>;
+  headers?: Fields;
+  body: Uint8Array;
 }
 
 export type Reply = Response | Whole;
@@ -48,11 +50,14 @@ export type Reply = Response | Whole;
 /** A door turns a request into calls of the gate. */
 export type Door = (admitted: Admitted) => Reply | Promise<Reply>;
 
+type Content = ConstructorParameters<typeof Response>[0];
 type Refusal = Parameters<typeof problem>;
 type Exchange = Context<{ Bindings: HttpBindings; Variables: { signed?: true } }>;
 
 /** Node has already gathered them, by lower-case name. */
 export const headersOf = (c: Context): Fields => (c as Exchange).env.incoming.headers as Fields;
+
+const fieldsOf = ({ type, headers }: Whole): Fields => ({ "content-type": type, ...headers });
 
 const utf8 = new TextDecoder();
 
@@ -69,27 +74,28 @@ export class Admission {
     this.#signers = new Signers(parts.pins, () => ownKeys(parts.home, parts.identity.jwk));
   }
 
-  /** The route handler that puts a door behind admission. */
-  guard(door: Door): (c: Context) => Promise<Response> {
+  /** The route handler that puts a door behind admission. Only the door for copies takes a body with no digest. */
+  guard(door: Door, { takesBare = false } = {}): (c: Context) => Promise<Response> {
     return async (c: Exchange) => {
       const head: RequestHead = { method: c.req.method, url: new URL(c.req.url), headers: headersOf(c) };
       const secret = bearerOf(head);
       if (secret) return this.#unsigned(door, holderOf(this.parts, head, secret), c);
+      const bare = takesBare && isBare(head.headers);
       let signed: { caller: Caller; claim: Claim };
       try {
-        signed = await this.#verify(head);
+        signed = await this.#verify(head, bare);
       } catch (error) {
         // A body that is too large is refused for that first, and only reading shows the size of a chunked one.
-        if (head.headers["transfer-encoding"]) await readBody(c.req.raw, head.headers, undefined);
+        if (head.headers["transfer-encoding"]) await readBody(c.req.raw, c.env.incoming, undefined);
         return this.#unproven(error);
       }
       const { caller, claim } = signed;
       // Anyone may hold a copy of an old head. It must not use up its signer's share.
       const share = this.#refusal(head, caller, claim, true) ? undefined : this.#shares.take(caller.root);
       return this.#within(share, caller, c, async () => {
-        const { bytes, digest } = await readBody(c.req.raw, head.headers, share);
+        const { bytes, digest } = await readBody(c.req.raw, c.env.incoming, share);
         try {
-          verifyDigest(head.headers, digest);
+          if (!bare) verifyDigest(head.headers, bytes ?? digest);
         } catch (error) {
           return this.#unproven(error);
         }
@@ -106,8 +112,8 @@ export class Admission {
     if (Array.isArray(caller)) return this.#refuse(undefined, ...caller);
     const share = this.#shares.take(caller.root);
     return this.#within(share, caller, c, async () => {
-      const reply = await this.#enter(door, caller, c, (await readBody(c.req.raw, headersOf(c), share)).bytes);
-      return "status" in reply ? reply : new Response(reply.body, { headers: { "content-type": reply.type } });
+      const reply = await this.#enter(door, caller, c, (await readBody(c.req.raw, c.env.incoming, share)).bytes);
+      return "status" in reply ? reply : new Response(reply.body as Content, { headers: fieldsOf(reply) });
     });
   }
 
@@ -145,8 +151,8 @@ export class Admission {
     return this.#refuse(caller, 429, "too_many_at_once", detail, { "retry-after": "1" });
   }
 
-  async #verify(head: RequestHead): Promise<{ caller: Caller; claim: Claim }> {
-    const claim = claimOf(head);
+  async #verify(head: RequestHead, bare: boolean): Promise<{ caller: Caller; claim: Claim }> {
+    const claim = claimOf(head, bare);
     const { caller, key, x } = this.#signers.of(claim.keyid, head.headers["postern-grant"]);
     // With other requests under way, another core does this. Alone, handing it over would only add to the wait.
     if (this.#underWay > 0) await verifyClaimAside(claim, key);
@@ -197,12 +203,15 @@ export class Admission {
 
   async #sign(request: RequestHead, reply: Reply, share: Share | undefined): Promise<Response> {
     const [status, headers] =
-      "status" in reply ? [reply.status, Object.fromEntries(reply.headers)] : [200, { "content-type": reply.type }];
+      "status" in reply ? [reply.status, Object.fromEntries(reply.headers)] : [200, fieldsOf(reply)];
     const streamed = headers["content-type"]?.startsWith("text/event-stream");
     const body = "status" in reply ? (streamed ? undefined : new Uint8Array(await reply.arrayBuffer())) : reply.body;
     share?.hold(body?.length ?? 0);
     const head = { status, request, headers: { ...headers, "postern-epoch": this.freshness.epoch } };
-    signResponse(this.parts.identity, head, body);
-    return new Response(body?.length === 0 ? null : (body ?? reply.body), { status, headers: head.headers });
+    signResponse(this.parts.identity, head, "status" in reply || !isBare(headers) ? body : undefined);
+    return new Response(body?.length === 0 ? null : ((body ?? reply.body) as Content), {
+      status,
+      headers: head.headers,
+    });
   }
 }

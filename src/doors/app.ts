@@ -69,7 +69,7 @@ export function createApp(parts: Parts, connections: Connections, openHub: () =>
 
   app.all("/mcp", admission.guard(onFirstUse(async () => (await import("./mcp.ts")).mcpDoor(parts))));
   app.post("/a2a", admission.guard(onFirstUse(async () => (await import("./a2a.ts")).a2aDoor(parts, card))));
-  app.post(BYTES_ROUTE, admission.guard(bytesDoor(parts)));
+  app.post(BYTES_ROUTE, admission.guard(bytesDoor(parts), { takesBare: true }));
   app.post("/v1/chat/completions", admission.guard(chatDoor(parts)));
   app.get("/v1/models", admission.guard(modelsDoor(parts)));
 

@@ -3,20 +3,24 @@ import * as z from "zod";
 import type { CallOptions } from "../gate/tool.ts";
 import { tidyAfter } from "../home/garbage.ts";
 import type { Parts } from "../operator/parts.ts";
-import { frame, unframe } from "../trust/copy.ts";
+import { bare, frame, isBare, unframe } from "../trust/copy.ts";
 import type { Door } from "./admit.ts";
 import { problem } from "./problem.ts";
 
+const TYPE = "application/octet-stream";
+
 const callSchema = z.object({ tool: z.string().regex(/^file_(get|put)(_|$)/), arguments: z.unknown() });
+/** Only these have bytes that count for nothing until the whole file's SHA-256 holds. */
+const chunkSchema = callSchema.extend({ tool: z.enum(["file_get_part", "file_put_part"]) });
 
 export const bytesDoor =
   ({ gate }: Parts): Door =>
-  async ({ caller, request, body }) => {
+  async ({ caller, request, headers, body }) => {
     let call: z.infer<typeof callSchema>;
     let bytes: NonNullable<CallOptions["bytes"]>;
     try {
-      const { head, bytes: sent } = unframe(body);
-      [call, bytes] = [callSchema.parse(head), { sent }];
+      const { head, bytes: sent } = unframe(headers, body);
+      [call, bytes] = [(isBare(headers) ? chunkSchema : callSchema).parse(head), { sent }];
     } catch {
       const expected = 'The body must start with a line such as {"tool":"file_get","arguments":{"path":"a"}}.';
       return problem(400, "message_invalid", `${expected} Other tools are at /mcp.`);
@@ -24,5 +28,9 @@ export const bytesDoor =
     const { result } = await gate.call(caller, call.tool, call.arguments, { signal: request.signal, bytes });
     tidyAfter(body.length + (bytes.reply?.length ?? 0));
     // A call that the gate stopped may have set its reply already.
-    return { type: "application/octet-stream", body: frame(result, result.isError ? undefined : bytes.reply) };
+    const reply = result.isError ? undefined : bytes.reply;
+    return {
+      type: TYPE,
+      ...(reply && isBare(headers) ? bare(result, reply) : frame({ ...result, bare: true }, reply)),
+    };
   };

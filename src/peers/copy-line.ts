@@ -4,8 +4,9 @@ import { setTimeout as sleep } from "node:timers/promises";
 import * as z from "zod";
 import { tidyAfter } from "../home/garbage.ts";
 import { withPatience } from "../home/patience.ts";
-import { BYTES_ROUTE, frame, unframe } from "../trust/copy.ts";
+import { BYTES_ROUTE, bare, frame, unframe } from "../trust/copy.ts";
 import { codeOf, Failure } from "../trust/errors.ts";
+import { fieldsOf } from "./http.ts";
 import type { Remote } from "./remote.ts";
 
 /** Longer than a call waits for its approval, or a chunk for the one before it. */
@@ -13,13 +14,15 @@ const ANSWER_MS = 90_000;
 const RETRY_MS = { least: 200, most: 3000 };
 const IN_FLIGHT = 3;
 /** Chunks grow while they are quick, so that a slow link still shows progress and loses little when it drops. */
-const CHUNK = { leastBytes: 64 * 1024, mostBytes: 1024 * 1024, quickMs: 1000, slowMs: 5000 };
+const CHUNK = { leastBytes: 64 * 1024, mostBytes: 2 * 1024 * 1024, quickMs: 1000, slowMs: 5000 };
 
 /** A message may have been on its way for longer than it can be signed again, or its key's other calls may crowd it. */
 export const isLost = (error: unknown): boolean =>
   ["peer_unreachable", "epoch_stale", "too_many_at_once"].includes(codeOf(error) ?? "");
 
 const resultSchema = z.object({
+  /** The device takes bare chunks. */
+  bare: z.boolean().optional(),
   isError: z.boolean().optional(),
   content: z.array(z.object({ text: z.string().optional() })),
   structuredContent: z.unknown().optional(),
@@ -42,6 +45,7 @@ export class Line {
   /** Whether the peer has ever answered, and since when it has not. */
   #reached = false;
   #lostAt: number | undefined;
+  #takesBare = false;
 
   constructor(
     readonly remote: Remote,
@@ -57,25 +61,22 @@ export class Line {
   ): Promise<T & { bytes: Uint8Array }> {
     const { remote } = this;
     signal.throwIfAborted();
-    const send = async (limit: AbortSignal): Promise<Uint8Array> => {
-      const body = frame({ tool, arguments: args }, bytes);
-      const answer = await remote.send({
-        method: "POST",
-        url: remote.url(BYTES_ROUTE),
-        headers: {},
-        body,
-        signal: limit,
-      });
-      return answer.body ?? new Uint8Array();
-    };
-    const body = await (patient ? send(signal) : withPatience(ANSWER_MS, signal, send)).catch((error) => {
+    const url = remote.url(BYTES_ROUTE);
+    const goesBare = this.#takesBare && url.protocol === "https:" && tool.endsWith("_part");
+    const message = (goesBare ? bare : frame)({ tool, arguments: args }, bytes);
+    const send = (signal: AbortSignal) => remote.send({ ...message, method: "POST", url, bare: goesBare, signal });
+    const { incoming, body = new Uint8Array() } = await (patient
+      ? send(signal)
+      : withPatience(ANSWER_MS, signal, send)
+    ).catch((error) => {
       if (signal.aborted || error instanceof Failure) throw error;
       throw new Failure("peer_unreachable", `${remote.name} did not answer in time.`, 3);
     });
     this.#reached = true;
     tidyAfter(body.length + (bytes?.length ?? 0));
-    const answer = unframe(body);
-    const { isError, content, structuredContent, _meta } = resultSchema.parse(answer.head);
+    const answer = unframe(fieldsOf(incoming), body);
+    const { isError, content, structuredContent, _meta, ...device } = resultSchema.parse(answer.head);
+    this.#takesBare ||= device.bare === true;
     if (isError) {
       const { decision, code = "call_failed" } = _meta["postern/verdict"];
       throw new Failure(decision === "ask" ? "held" : code, content.map(({ text }) => text).join("\n"));

@@ -2,6 +2,7 @@ import { once } from "node:events";
 import http from "node:http";
 import https from "node:https";
 import { Readable } from "node:stream";
+import { gather } from "../home/gather.ts";
 import { proxyFor } from "../home/proxy.ts";
 import { Failure } from "../trust/errors.ts";
 import { LIMITS } from "../trust/limits.ts";
@@ -15,6 +16,8 @@ export interface Outgoing {
   url: URL;
   headers: Fields;
   body: Uint8Array;
+  /** A chunk of a copy, which with its answer goes without a digest. */
+  bare?: boolean;
   signal?: AbortSignal | null;
   agent?: http.Agent;
 }
@@ -63,6 +66,8 @@ export const providerFetch: typeof fetch = async (input, init) => {
 };
 
 export async function whole(incoming: http.IncomingMessage, most = MOST_ANSWER_BYTES): Promise<Buffer> {
+  const declared = Number(incoming.headers["content-length"]);
+  if (declared <= most) return gather(incoming, declared);
   const chunks: Buffer[] = [];
   let size = 0;
   for await (const chunk of incoming) {

@@ -1,5 +1,6 @@
 import type { IncomingMessage } from "node:http";
 import type { Peer } from "../home/pins.ts";
+import { isBare } from "../trust/copy.ts";
 import { codeOf, Failure, messageOf } from "../trust/errors.ts";
 import { type Identity, publicKeyOf, randomToken } from "../trust/keys.ts";
 import { LIMITS } from "../trust/limits.ts";
@@ -41,7 +42,7 @@ export function signingSend(self: Identity, peer: Peer, options: SigningOptions 
       "postern-epoch": epoch,
     };
     const request = { ...message, headers, agent };
-    signRequest(self, request, request.body, nonce);
+    signRequest(self, request, message.bare ? undefined : request.body, nonce);
     const unreachable = (error: unknown): never => {
       if (request.signal?.aborted || error instanceof Failure) throw error;
       const why = `${peer.name} did not answer (${messageOf(error) || codeOf(error)}).`;
@@ -54,8 +55,9 @@ export function signingSend(self: Identity, peer: Peer, options: SigningOptions 
     const body = streamed ? undefined : await whole(incoming).catch(unreachable);
     const problem = body && head.status >= 400 ? problemIn(head.headers, body) : undefined;
     try {
-      verifyClaim(claimOf(head, !body), key);
-      if (body) verifyDigest(head.headers, body);
+      const digested = body && !(message.bare && isBare(head.headers));
+      verifyClaim(claimOf(head, !digested), key);
+      if (digested) verifyDigest(head.headers, body);
     } catch (error) {
       incoming.destroy();
       throw notAuthenticated(peer, problem, error);

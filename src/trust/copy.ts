@@ -1,6 +1,7 @@
 // What the two ends of a copy say to each other.
 import * as z from "zod";
 import { parseJson } from "./json.ts";
+import type { Fields } from "./signature.ts";
 
 /** Takes a call and its bytes in one frame, and answers with the result and its bytes in another. */
 export const BYTES_ROUTE = "/bytes";
@@ -11,11 +12,29 @@ export const MOST_CHUNK_BYTES = 4 * 1024 * 1024;
 
 const LINE_FEED = 10;
 
-/** One line of JSON, and then bytes as they are. */
-export const frame = (head: object, bytes: Uint8Array = new Uint8Array()): Buffer<ArrayBuffer> =>
-  Buffer.concat([Buffer.from(`${JSON.stringify(head)}\n`), bytes]);
+type Message = { headers: Fields; body: Uint8Array };
 
-export function unframe(body: Uint8Array): { head: unknown; bytes: Uint8Array } {
+/** One line of JSON, and then bytes as they are. */
+export const frame = (head: object, bytes: Uint8Array = new Uint8Array()): Message => ({
+  headers: {},
+  body: Buffer.concat([Buffer.from(`${JSON.stringify(head)}\n`), bytes]),
+});
+
+/**
+ * The JSON goes in a signed header, and the bytes go with no digest of their own. TLS guards them on the way, and the
+ * whole file's signed SHA-256 decides whether they are kept. Hashing each byte twice would be half of a copy's work.
+ */
+export const bare = (head: object, bytes: Uint8Array = new Uint8Array()): Message => ({
+  headers: { "postern-chunk": Buffer.from(JSON.stringify(head)).toString("base64url") },
+  body: bytes,
+});
+
+export const isBare = (headers: Fields): boolean => "postern-chunk" in headers;
+
+/** Reads either form. */
+export function unframe(headers: Fields, body: Uint8Array): { head: unknown; bytes: Uint8Array } {
+  const chunk = headers["postern-chunk"];
+  if (chunk !== undefined) return { head: parseJson(Buffer.from(chunk, "base64url").toString()), bytes: body };
   const end = body.indexOf(LINE_FEED) + 1 || body.length;
   return { head: parseJson(new TextDecoder().decode(body.subarray(0, end))), bytes: body.subarray(end) };
 }

@@ -45,13 +45,13 @@ const invalid = (why: string): Failure => new Failure("signature_invalid", `The 
 
 export const contentDigest = (body: Uint8Array): string => `sha-256=:${crypto.hash("sha256", body, "base64")}:`;
 
-/** Adds the digest and the signature to a request that already has its `Postern-*` headers. */
-export function signRequest(signer: Identity, request: RequestHead, body: Uint8Array, nonce: string): void {
-  request.headers["content-digest"] = contentDigest(body);
-  sign(signer, request, required(request, false), `;nonce="${nonce}"`);
+/** Adds the digest and the signature to a request that already has its `Postern-*` headers. A bare chunk has no `body`. */
+export function signRequest(signer: Identity, request: RequestHead, body: Uint8Array | undefined, nonce: string): void {
+  if (body) request.headers["content-digest"] = contentDigest(body);
+  sign(signer, request, required(request, !body), `;nonce="${nonce}"`);
 }
 
-/** Adds the digest and the signature to a response. A stream has no `body`, and gets no digest. */
+/** Adds the digest and the signature to a response. A stream or a bare chunk has no `body`. */
 export function signResponse(signer: Identity, response: ResponseHead, body: Uint8Array | undefined): void {
   if (body) response.headers["content-digest"] = contentDigest(body);
   sign(signer, response, required(response, !body), "");
@@ -79,15 +79,18 @@ const nameOf = (item: Item): string =>
   item[1].size === 0 && typeof item[0] === "string" && /^[@\w-]+$/.test(item[0]) ? `"${item[0]}"` : serializeItem(item);
 
 /** What a message must cover. */
-function required(head: Head, streamed: boolean): Item[] {
+function required(head: Head, undigested: boolean): Item[] {
   const own = Object.keys(head.headers).filter((name) => name.startsWith("postern-"));
-  if (!("status" in head)) return [...OF_REQUEST, ...own.filter((name) => !OF_REQUEST.includes(name))].map(plain);
-  return [plain("@status"), ANSWERED, ...own.map(plain), ...(streamed ? [] : [plain("content-digest")])];
+  const items =
+    "status" in head
+      ? [plain("@status"), ANSWERED, ...own.map(plain), plain("content-digest")]
+      : [...OF_REQUEST, ...own.filter((name) => !OF_REQUEST.includes(name))].map(plain);
+  return undigested ? items.filter(([name]) => name !== "content-digest") : items;
 }
 
 /** Reads a message's signature, and checks that it covers all that it must. */
-export const claimOf = (head: Head, streamed = false): Claim =>
-  usualClaim(head, required(head, streamed)) ?? parsedClaim(head, streamed);
+export const claimOf = (head: Head, undigested = false): Claim =>
+  usualClaim(head, required(head, undigested)) ?? parsedClaim(head, undigested);
 
 /** The parameters as `sign` writes them. Each value is in its one canonical form, so the text is its own serialization. */
 const USUAL_PARAMS = /^;created=[1-9]\d{0,14}(?:;nonce="([\w-]+)")?;keyid="([\w-]+)";tag="postern-1"$/;
@@ -105,7 +108,7 @@ function usualClaim(head: Head, components: Item[]): Claim | undefined {
   return { keyid, nonce, base, signature: Buffer.from(bytes, "base64") };
 }
 
-function parsedClaim(head: Head, streamed: boolean): Claim {
+function parsedClaim(head: Head, undigested: boolean): Claim {
   const input = dictionary(head.headers, "signature-input").get(LABEL);
   const signature = dictionary(head.headers, "signature").get(LABEL)?.[0];
   if (!input && !signature) throw new Failure("signature_missing", `There is no signature labelled "${LABEL}".`, 3);
@@ -115,7 +118,7 @@ function parsedClaim(head: Head, streamed: boolean): Claim {
   const [components, params]: InnerList = input;
   const names = components.map(nameOf);
   if (new Set(names).size < names.length) throw invalid("it names a component twice");
-  const missing = required(head, streamed)
+  const missing = required(head, undigested)
     .map(nameOf)
     .find((name) => !names.includes(name));
   if (missing) throw invalid(`it must cover ${missing}`);
