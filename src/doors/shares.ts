@@ -21,7 +21,9 @@ export class Shares {
     this.#held.set(root, held);
     let own = 0;
     return {
-      fits: (bytes) => held.bytes + bytes <= LIMITS.bytesForAKey,
+      fits: (bytes) =>
+        held.bytes + bytes <= LIMITS.bytesAssured ||
+        (held.bytes + bytes <= LIMITS.bytesForAKey && this.#bytesInAll() + bytes <= LIMITS.bytesInAll),
       hold(bytes) {
         own += bytes;
         held.bytes += bytes;
@@ -31,5 +33,12 @@ export class Shares {
         if (--held.requests === 0) this.#held.delete(root);
       },
     };
+  }
+
+  /** Answers can take a key past its share. That must not cost the others their room. */
+  #bytesInAll(): number {
+    let sum = 0;
+    for (const { bytes } of this.#held.values()) sum += Math.min(bytes, LIMITS.bytesForAKey);
+    return sum;
   }
 }

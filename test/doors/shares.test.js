@@ -1,8 +1,10 @@
 // The soak floods a whole device. These are the rules by which it shares.
+import http from "node:http";
 import { expect, test } from "vitest";
 import { Crowd } from "../../src/doors/crowd.ts";
 import { Lines } from "../../src/doors/lines.ts";
-import { Device, folder } from "../rig/index.js";
+import { Device, folder, until } from "../rig/index.js";
+import { signed } from "../rig/signer.js";
 
 test("whoever holds the most gives way, with the idle member that was used longest ago", () => {
   const crowd = new Crowd(4, (member) => member === "busy");
@@ -31,4 +33,27 @@ test("a batch runs in turn, so that it is one call under way", async () => {
   ].map((params, id) => ({ jsonrpc: "2.0", id, method: "tools/call", params }));
   const [, { result }] = await (await caller.post("/mcp", batch)).json();
   expect(result.content[0].text).toContain("first");
+});
+
+test("keys share one bound on their bytes, past which each can still make small calls", async () => {
+  const [device, MIB] = [await Device.serving(), 2 ** 20];
+  const callers = [];
+  while (callers.length < 5) callers.push(await device.caller("--role", "reader"));
+  const other = callers.pop();
+  const ping = (bytes) => JSON.stringify({ jsonrpc: "2.0", id: 1, method: "ping" }).padEnd(bytes);
+  const status = async (bytes) => (await other.post("/mcp", ping(bytes))).status;
+  expect(await status(4 * MIB)).toBe(200);
+
+  const message = { url: `${device.url}/mcp`, headers: { "content-length": `${8 * MIB}` } };
+  const unfinished = [];
+  for (const { key } of callers.flatMap((caller) => Array(8).fill(caller))) {
+    const { method, headers } = await signed(key, message, { audience: device.jwk.kid, epoch: device.epoch });
+    const request = http.request(message.url, { method, headers }).on("error", () => {});
+    request.write("{");
+    unfinished.push(request);
+  }
+  await until(async () => (await status(4 * MIB)) === 429, 5000);
+  expect(await status(MIB)).toBe(200);
+  for (const request of unfinished) request.destroy();
+  await until(async () => (await status(4 * MIB)) === 200);
 });
