@@ -1,15 +1,25 @@
+import fs from "node:fs";
+import path from "node:path";
 import { ConfigFile } from "../home/config.ts";
-import { typedPath } from "../home/home.ts";
+import { type Home, homeAt, typedPath } from "../home/home.ts";
 import { grantableFolder } from "../operator/folders.ts";
 import type { OwnTool } from "../peers/bridge.ts";
 import { localTools } from "../peers/local.ts";
 import type { Remote } from "../peers/remote.ts";
 import { home } from "./common.ts";
 
+/** An editor on the device has a home of its own inside the device's, and the labels are in the device's. */
+function machineHome(): Home {
+  const above = path.dirname(home().dir);
+  const device = homeAt(path.dirname(above));
+  return path.basename(above) === "editors" && fs.existsSync(device.certs("device.key")) ? device : home();
+}
+
 /** For `mcp --local`. A folder that no peer could be granted is not given to an editor either. */
 export function toolsOverFolder(remote: Remote, typed: string): OwnTool[] {
-  const config = new ConfigFile(home());
-  return localTools(remote, grantableFolder(home(), typedPath(typed), true), () => {
+  const machine = machineHome();
+  const config = new ConfigFile(machine);
+  return localTools(remote, grantableFolder(machine, typedPath(typed), true), () => {
     config.refresh();
     return config.labels;
   });

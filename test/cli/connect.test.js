@@ -170,3 +170,13 @@ test("an editor on the device gets a key and a grant of its own, with a warning,
     expect.not.stringContaining("gemini"),
   ]);
 });
+
+test("the local folder of an editor on the device has the device's labels", async () => {
+  const app = folder({ "customers/q3.csv": "card 4111", "plain.txt": "plain" });
+  const own = await Device.serving({ labels: [{ path: `${app}/customers`, level: "confidential" }] });
+  await own.ok("connect", "gemini", "--role", "coder", "--write", app, "--local", app);
+  const call = await started(valuesIn(`${own.env.HOME}/.gemini/settings.json`).mcpServers.postern);
+  expect((await call("upload", { local: "plain.txt", remote: "copy.txt" })).isError).toBe(false);
+  const { text } = await call("upload", { local: "customers/q3.csv", remote: "washed.csv" });
+  expect([text, fs.existsSync(`${app}/washed.csv`)]).toEqual([expect.stringContaining("labelled confidential"), false]);
+});
