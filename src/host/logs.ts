@@ -79,7 +79,10 @@ function shown(entries: Entry[], { bytes, scrub }: LogQuery): string {
     lines.push(line);
   }
   const next = entries[lines.length];
-  const onward = next?.time ? ` For them, call host_read with until: "${exactly(next.time)}".` : "";
+  // Lines that are printed together share one time. If they fill a page, asking for that time would only repeat it.
+  const stuck = next?.time === entries[0]?.time;
+  const which = stuck ? "Some have the same time as these, and cannot be shown. For the rest" : "For them";
+  const onward = next?.time ? ` ${which}, call host_read with until: "${exactly(next.time - Number(stuck))}".` : "";
   if (next) lines.push(`[Earlier entries are left out.${onward}]`);
   return lines.reverse().join("\n") || "The log has no entry for that time.";
 }

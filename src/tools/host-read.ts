@@ -12,10 +12,14 @@ import { INTERNAL } from "../trust/labels.ts";
 import { LIMITS } from "../trust/limits.ts";
 import { oneLine, table } from "../trust/text.ts";
 import { unitSchema } from "../trust/units.ts";
+import { Turns } from "../workspace/turns.ts";
 import { type Host, scrubberOf, seeingLog } from "./host-log.ts";
 
 /** Leaves room for the line that says what was left out. */
 const ROOM = LIMITS.replyBytes - 200;
+
+/** Most topics start programs on the host, under no sandbox's limits. So a key reads each topic one call at a time. */
+const turns = new Turns();
 
 const TABLES = {
   processes: processRows,
@@ -99,11 +103,12 @@ export const hostRead = (host: Host): Tool =>
       const scrub = scrubberOf(host);
       const query = { since: timeOf(args.since), until: timeOf(args.until), bytes: ROOM, scrub, signal: call.signal };
       const read = async (): Promise<string> => {
+        call.signal.throwIfAborted();
         if (topic === "log") return unitLog(await findNamed(String(unit)), query);
         if (topic === "kernel") return kernelLog(query);
         return fitted(await (topic === "units" ? unitRows(call, unit) : TABLES[topic]()), scrub);
       };
-      const shown = await read();
+      const shown = await turns.take(`${call.caller.root} ${topic}`, read);
       await call.saw(allowed(call.peek(seeing(host, args, []))));
       return text(shown);
     },

@@ -81,3 +81,12 @@ test("a label names a path or a unit", async () => {
   const other = await Device.create({ labels: [{ level: "secret" }] });
   expect((await other.run(["status"])).stderr).toContain('either "path" or "unit"');
 });
+
+test("a key's reads of one topic take turns, so that it cannot fill the host with programs", async () => {
+  const bin = folder({ getent: '#!/bin/sh\necho start >> "$0.log"; sleep 0.1; echo end >> "$0.log"\n' });
+  fs.chmodSync(`${bin}/getent`, 0o755);
+  const slow = await Device.serving(undefined, { PATH: `${bin}:${process.env.PATH}` });
+  const reader = await slow.caller("--tools", "host_read");
+  await Promise.all([1, 2, 3, 4].map(() => reader.ok("host_read", { topic: "ports" })));
+  expect(fs.readFileSync(`${bin}/getent.log`, "utf8")).toBe("start\nend\n".repeat(4));
+});

@@ -112,6 +112,18 @@ withSystemd(() => {
     expect(await read({ topic: "log", unit: "chatty", since: "2999-01-01" })).toContain("no entry");
   });
 
+  test("paging goes on past more entries of one instant than a page holds", async () => {
+    await printing("burst", Array(450).fill("x").join("\n"));
+    await grant("--units burst");
+    const asked = [];
+    for (let earlier; ; asked.push(earlier)) {
+      earlier = /until: "(.*?)"/.exec(await read({ topic: "log", unit: "burst", until: earlier }))?.[1];
+      if (!earlier) break;
+      expect(asked).not.toContain(earlier);
+    }
+    expect(asked).not.toEqual([]);
+  });
+
   test("a listing shows no description, and no instance of another unit", async () => {
     await machine.ok("systemd-run --unit=session@alice sh -c 'exec sleep infinity' --password=hunter2");
     const shown = (await read({ topic: "units" })) + (await read({ topic: "processes" }));
