@@ -3,6 +3,7 @@ import path from "node:path";
 import { legacyHookDecode } from "@exodus/bytes/encoding-lite.js";
 import { codeOf, Failure, messageOf } from "../trust/errors.ts";
 import { randomId } from "../trust/keys.ts";
+import { oneLine } from "../trust/text.ts";
 import { isGuest } from "./owner.ts";
 
 /** Text as editors save it: a byte-order mark decides, else UTF-8. */
@@ -76,7 +77,7 @@ const MOST_LINKS = 40;
 /** Links can make a short path arbitrarily long to walk. */
 const MOST_STEPS = 2048;
 
-/** The real path, also of something that does not exist yet: links are followed as far as they go. */
+/** The real path, also of something that does not exist yet. A link that cannot be followed to its end stays in it. */
 export function realPath(absolute: string): string {
   if (absolute.length > LONGEST_PATH)
     throw new Failure("path_too_long", `A path has at most ${LONGEST_PATH} characters.`, 2);
@@ -85,6 +86,17 @@ export function realPath(absolute: string): string {
   } catch {
     return walked(absolute);
   }
+}
+
+/** For a path that is judged and then opened by name: the system may follow a link that `realPath` has left. */
+export function linkFreePath(absolute: string): string {
+  const real = realPath(absolute);
+  for (let at = real; at !== path.dirname(at); at = path.dirname(at)) {
+    if (linkTarget(at) === undefined) continue;
+    const why = `a loop, over ${MOST_LINKS} in a row, or a name that is not UTF-8`;
+    throw new Failure("name_refused", `${oneLine(absolute)} leads through links that cannot be followed: ${why}.`);
+  }
+  return real;
 }
 
 function walked(absolute: string): string {

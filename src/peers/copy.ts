@@ -2,7 +2,7 @@
 import fs from "node:fs";
 import path from "node:path";
 import * as z from "zod";
-import { realPath } from "../home/files.ts";
+import { linkFreePath } from "../home/files.ts";
 import { foundSchema, placeSchema } from "../trust/copy.ts";
 import { isDraft } from "../trust/drafts.ts";
 import { codeOf, Failure, messageOf } from "../trust/errors.ts";
@@ -34,7 +34,7 @@ export class Copy {
 
   constructor(
     private readonly line: Line,
-    private readonly admit: Admit = (file) => realPath(path.resolve(file)),
+    private readonly admit: Admit = (file) => linkFreePath(path.resolve(file)),
   ) {}
 
   /** `into` demands that the target is a folder, as with several sources. */
@@ -143,7 +143,7 @@ function refuseLoop(shown: string, real: string, above: string[]): void {
 
 /** A name from the peer leads nowhere but into the target, also not through a link that lies there. */
 function below(folder: string, name: string, root = folder): string {
-  const real = isPlainName(name) && realPath(path.join(folder, name));
+  const real = isPlainName(name) && linkFreePath(path.join(folder, name));
   if (real && isInside(root, real)) return real;
   const why = real ? `is a link that leads out of ${oneLine(root)}` : "cannot name a file here";
   throw new Failure("name_refused", `"${oneLine(name)}" ${why}.`);

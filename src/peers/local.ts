@@ -2,7 +2,7 @@
 import path from "node:path";
 import type { Tool } from "@modelcontextprotocol/server";
 import * as z from "zod";
-import { realPath } from "../home/files.ts";
+import { linkFreePath } from "../home/files.ts";
 import { fileBehind } from "../trust/drafts.ts";
 import { Failure, messageOf, usage } from "../trust/errors.ts";
 import { complaints } from "../trust/json.ts";
@@ -23,7 +23,7 @@ const MOST_NOTES = 10;
 const confinedTo =
   (folder: string, labels: Labels): Admit =>
   (file, use) => {
-    const real = realPath(path.resolve(folder, file));
+    const real = linkFreePath(path.resolve(folder, file));
     const refuse = (why: string): Failure =>
       new Failure("local_refused", `${oneLine(file)} ${why}. The user can copy it with: postern cp`);
     if (!isInside(folder, real)) throw refuse(`is outside the local folder, ${folder}`);

@@ -3,7 +3,7 @@ import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
 import { expect, test } from "vitest";
 import { atEnd, BUNDLE, folder, handy } from "../rig/index.js";
-import { copyRig, expectBytes, MB, noise } from "./copy-rig.js";
+import { copyRig, expectBytes, MB, noise, oddLinks } from "./copy-rig.js";
 
 const model = noise(MB);
 const { laptop, work } = await copyRig({ files: { "result.bin": model, "repo/.git/hooks/pre-commit": "evil" } });
@@ -48,6 +48,14 @@ test("nothing outside the folder, no secret and no hook is read or written", asy
   expect(fs.readdirSync(`${work}/app`)).toEqual(["main.py"]);
   expect((await call("download", { remote: "repo", local: "." })).text).toContain("git or an editor runs");
   expect(fs.existsSync(`${local}/repo/.git/hooks/pre-commit`)).toBe(false);
+});
+
+test("a link that cannot be followed to its end leads nowhere", async () => {
+  fs.mkdirSync(`${local}/odd`);
+  oddLinks(`${local}/odd`, outside);
+  await call("upload", { local: "odd/chain0/diary.txt", remote: "leak" });
+  await call("download", { remote: "result.bin", local: "odd/bytes/new" });
+  expect([fs.existsSync(`${work}/leak`), fs.readdirSync(outside)]).toEqual([false, ["diary.txt"]]);
 });
 
 test("the tools need --local, follow a narrowed grant, and never cover the home", async () => {

@@ -46,3 +46,11 @@ export async function copyRig({ flags = [], files, config, work = folder(files),
     },
   };
 }
+
+/** Links in `dir` that the system follows to `target`, and a resolver may not: a long chain, and names that are not UTF-8. */
+export function oddLinks(dir, target) {
+  for (let link = 0; link <= 40; link++) fs.symlinkSync(link < 40 ? `chain${link + 1}` : target, `${dir}/chain${link}`);
+  fs.symlinkSync(target, Buffer.concat([Buffer.from(`${dir}/`), Buffer.of(0xff)]));
+  fs.symlinkSync(Buffer.of(0xff), `${dir}/bytes`);
+  fs.symlinkSync("bytes", `${dir}/\ufffd`);
+}

@@ -4,9 +4,9 @@ import { expect, test } from "vitest";
 import { isPlainName, placeOf } from "../../src/peers/copy-paths.ts";
 import { folder } from "../rig/index.js";
 import { atTerminal } from "../rig/terminal.js";
-import { copyRig, draftsIn, expectBytes, MB, noise } from "./copy-rig.js";
+import { copyRig, draftsIn, expectBytes, MB, noise, oddLinks } from "./copy-rig.js";
 
-const { work, here, laptop, copies, fails } = await copyRig();
+const { work, here, laptop, cp, copies, fails } = await copyRig();
 const isExecutable = (file) => (fs.statSync(file).mode & 0o100) !== 0;
 
 test("a tree goes there and back with every byte, executable bit, empty file and empty folder", async () => {
@@ -76,6 +76,17 @@ test("links are followed; a loop, a dangling link and a pipe are named, and the 
     expect(fs.readdirSync(copy).sort()).toEqual(["alias", "real"]);
     expect(fs.lstatSync(`${copy}/alias`).isFile()).toBe(true);
   }
+});
+
+test("a name from the peer does not lead through a link that cannot be followed to its end", async () => {
+  const [outside, target] = [folder({ victim: "mine" }), folder()];
+  oddLinks(target, `${outside}/victim`);
+  fs.mkdirSync(`${work}/chained`);
+  for (const name of ["chain0", "fine"]) fs.writeFileSync(`${work}/chained/${name}`, "theirs");
+  const { stderr } = await cp("gateway:chained/.", target);
+  expectBytes(`${outside}/victim`, "mine");
+  expectBytes(`${target}/fine`, "theirs");
+  expect(stderr).toContain("cannot be followed");
 });
 
 test("a name from the peer does not lead through a link out of the target", async () => {
