@@ -51,11 +51,12 @@ async function copyAll(words: string[], { quiet = false, wait }: { quiet?: boole
     }
     meter.clear();
     const where = shown({ ...target, path: copy.target ?? target.path });
-    if (!quiet && (!failure || copy.files > 0)) {
+    const whole = !failure && copy.faults === 0;
+    if (!quiet && (whole || copy.files > 0)) {
       const files = copy.isFolder ? `${copy.files} ${copy.files === 1 ? "file" : "files"}, ` : "";
       print(`Copied ${shown(source)} to ${where} (${files}${amount(copy.bytes)}).`);
     }
-    if (!failure && copy.faults === 0) continue;
+    if (whole) continue;
     process.exitCode = failure instanceof Failure ? failure.exit : 1;
     // The same command would now find the folder there, and make a second one inside it.
     if (copy.isFolder && copy.target) {

@@ -48,6 +48,15 @@ test("a target that is a folder receives the source under its name, and dir/. st
   expect(await fails(2, `${from}/one.txt`, `${from}/two.txt`, "gateway:made/one.txt")).toContain("is not a folder");
 });
 
+test("a folder of which nothing arrived is not reported as copied", async () => {
+  fs.writeFileSync(`${work}/in-the-way`, "a file");
+  expect(await laptop.run(["cp", folder({ "one.txt": "1" }), "gateway:in-the-way"])).toMatchObject({
+    code: 1,
+    stdout: "",
+    stderr: expect.stringContaining("has a file where its path needs a folder"),
+  });
+});
+
 test("a replaced file keeps its mode, but for the executable bit", async () => {
   const [there, local] = [`${work}/kept`, `${here}/kept`];
   for (const file of [there, local]) fs.writeFileSync(file, "old", { mode: 0o640 });
