@@ -74,7 +74,7 @@ async function startPostern(children, dir, { laptop, device }) {
   return { pid: children.at(-1).pid, command: [...postern(laptop, "laptop"), "cp", "-q"], peer: "device" };
 }
 
-/** Seconds, CPU seconds at both ends, and the client's peak memory. */
+/** Seconds, and the client's peak memory. */
 async function timed({ command }, from, to) {
   const started = performance.now();
   const { stderr } = await run(["time", "-f", "%M", ...command, from, to]);
@@ -105,7 +105,7 @@ async function slowestCallDuring(children, dir, { laptop }, work) {
   return Number((await once(caller.stdout, "data"))[0]);
 }
 
-async function measure({ megabytes, rounds = 3 }) {
+async function measure({ megabytes, rounds }) {
   const [dir, children] = [fs.mkdtempSync(path.join(os.tmpdir(), "postern-bench-")), []];
   try {
     fs.mkdirSync(`${dir}/work`);
@@ -124,7 +124,7 @@ async function measure({ megabytes, rounds = 3 }) {
 
     const runs = { up: { scp: [], postern: [] }, down: { scp: [], postern: [] } };
     for (let round = 0; round < rounds; round++) {
-      for (const [name, tool] of Object.entries(tools)) {
+      for (const [name, tool] of round % 2 ? Object.entries(tools).reverse() : Object.entries(tools)) {
         const there = `${tool.peer}:${dir}/work/file`;
         runs.up[name].push(await timed(tool, `${dir}/source`, there));
         // scp leaves its bytes unwritten, which the next copy would pay for.
@@ -162,11 +162,11 @@ async function measure({ megabytes, rounds = 3 }) {
   }
 }
 
-export async function copy({ scale }) {
+export async function copy({ rounds, scale }) {
   if (process.getuid() !== 0 || !fs.existsSync("/usr/sbin/sshd") || !fs.existsSync("/usr/bin/time")) {
     return [["Copying: not run. It needs root, sshd and GNU time.", "", "", "", ""]];
   }
-  const { megabytes, up, down, deviceAddedMib, slowestCallMs } = await measure({ megabytes: 1000 * scale });
+  const { megabytes, up, down, deviceAddedMib, slowestCallMs } = await measure({ megabytes: 1000 * scale, rounds });
   return [
     ...Object.entries({ up, down }).map(([way, { ours, theirs }]) =>
       compared(`Copying ${megabytes} MB ${way}, beside scp`, "s", ours, theirs, { atMost: 2 }),

@@ -43,6 +43,8 @@ export interface Whole {
   type: string;
   headers?: Fields;
   body: Uint8Array;
+  /** Called once all of the body has gone out. */
+  sent?: () => void;
 }
 
 export type Reply = Response | Whole;
@@ -102,6 +104,7 @@ export class Admission {
         const refusal = this.#refusal(head, caller, claim, false);
         const response = refusal ? this.#refuse(caller, ...refusal) : await this.#enter(door, caller, c, bytes);
         c.set("signed", true);
+        if ("sent" in response && response.sent) c.env.outgoing.once("finish", response.sent);
         return this.#sign(head, response, share);
       });
     };

@@ -1,7 +1,7 @@
 // Reads a request's body. It is kept only within a key's share, so a stranger's costs no memory.
 import crypto from "node:crypto";
 import type { IncomingMessage } from "node:http";
-import { gather } from "../home/gather.ts";
+import { gather } from "../home/chunks.ts";
 import { Failure } from "../trust/errors.ts";
 import { LIMITS } from "../trust/limits.ts";
 import type { Share } from "./shares.ts";

@@ -1,6 +1,7 @@
 // A tool call with raw bytes beside it, since base64 in JSON costs a large copy too much time and memory.
 import * as z from "zod";
 import type { CallOptions } from "../gate/tool.ts";
+import { reuse } from "../home/chunks.ts";
 import { tidyAfter } from "../home/garbage.ts";
 import type { Parts } from "../operator/parts.ts";
 import { bare, frame, isBare, unframe } from "../trust/copy.ts";
@@ -26,11 +27,13 @@ export const bytesDoor =
       return problem(400, "message_invalid", `${expected} Other tools are at /mcp.`);
     }
     const { result } = await gate.call(caller, call.tool, call.arguments, { signal: request.signal, bytes });
+    reuse(body);
     tidyAfter(body.length + (bytes.reply?.length ?? 0));
     // A call that the gate stopped may have set its reply already.
     const reply = result.isError ? undefined : bytes.reply;
     return {
       type: TYPE,
+      sent: reply && (() => reuse(reply)),
       ...(reply && isBare(headers) ? bare(result, reply) : frame({ ...result, bare: true }, reply)),
     };
   };

@@ -4,6 +4,7 @@ import fs from "node:fs";
 import { promisify } from "node:util";
 import { Failure } from "../trust/errors.ts";
 import { oneLine } from "../trust/text.ts";
+import { bufferOf } from "./chunks.ts";
 
 /** A part-file that nobody has added to for this long is removed. */
 const ABANDONED_MS = 86_400_000;
@@ -49,7 +50,7 @@ export async function hashOf(fd: number, size: number, check = (_done: number): 
 
 /** Short only at the end of the file. */
 export async function readAt(fd: number, offset: number, length: number): Promise<Buffer> {
-  const bytes = Buffer.allocUnsafe(length);
+  const bytes = bufferOf(length);
   let done = 0;
   while (done < length) {
     const { bytesRead } = await read(fd, bytes, done, length - done, offset + done);

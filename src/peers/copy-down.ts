@@ -1,6 +1,7 @@
 // Copies one file from a peer.
 import fs from "node:fs";
 import path from "node:path";
+import { reuse } from "../home/chunks.ts";
 import { syncFolder } from "../home/files.ts";
 import { isAbandoned, modeWith, Part, refuseIfNoRoom } from "../home/part.ts";
 import { pieceSchema, type RemoteFile } from "../trust/copy.ts";
@@ -70,6 +71,7 @@ async function fill(line: Line, file: RemoteFile, part: Part, target: string): P
     for await (const { answer, end } of line.chunks(Math.min(part.size, size), size, move)) {
       if (part.size + answer.bytes.length !== end) return undefined;
       await part.append(answer.bytes);
+      reuse(answer.bytes);
       if (end < size) line.options.progress(path, end, size, "copying");
     }
     return (await digest).sha256;

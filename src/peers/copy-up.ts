@@ -1,5 +1,6 @@
 // Copies one file to a peer.
 import fs from "node:fs";
+import { reuse } from "../home/chunks.ts";
 import { hashOf, readAt, stampOf } from "../home/part.ts";
 import { type Progress, progressSchema, SMALL_FILE_BYTES, type Wanted } from "../trust/copy.ts";
 import { codeOf, Failure } from "../trust/errors.ts";
@@ -31,8 +32,12 @@ export async function uploadFile(line: Line, source: string, path: string, unles
       line.call("file_put_part", { ...wanted, ...more }, progressSchema, how);
 
     const sendFrom = async (from: number): Promise<Progress> => {
-      const move = async (offset: number, length: number, signal: AbortSignal): Promise<Progress> =>
-        part({ offset }, { bytes: await read(offset, length), signal });
+      const move = async (offset: number, length: number, signal: AbortSignal): Promise<Progress> => {
+        const bytes = await read(offset, length);
+        const answer = await part({ offset }, { bytes, signal });
+        reuse(bytes);
+        return answer;
+      };
       let last: Progress = { state: "open", offset: from };
       progress(source, from, size, "copying");
       for await (const { answer, end } of line.chunks(from, size, move)) {

@@ -2,7 +2,7 @@ import { once } from "node:events";
 import http from "node:http";
 import https from "node:https";
 import { Readable } from "node:stream";
-import { gather } from "../home/gather.ts";
+import { gather } from "../home/chunks.ts";
 import { proxyFor } from "../home/proxy.ts";
 import { Failure } from "../trust/errors.ts";
 import { LIMITS } from "../trust/limits.ts";

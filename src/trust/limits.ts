@@ -15,7 +15,7 @@ export const LIMITS = {
   /** What one pinned key may have under way: requests, and the bytes of their bodies and unread answers. */
   requestsForAKey: 256,
   bytesForAKey: 64 * MIB,
-  /** The same bytes for all keys together, and what each may hold past that: enough for a chunk of a copy. */
+  /** The same bytes for all keys together, and what each may hold past that. */
   bytesInAll: 256 * MIB,
   bytesAssured: 2 * MIB,
   subgrantDepth: 4,
