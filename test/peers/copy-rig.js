@@ -3,7 +3,7 @@ import crypto from "node:crypto";
 import fs from "node:fs";
 import { expect, vi } from "vitest";
 import { cableTo } from "../rig/cable.js";
-import { Device, folder } from "../rig/index.js";
+import { Device, folder, peerFile } from "../rig/index.js";
 
 // These tests start many processes.
 vi.setConfig({ testTimeout: 180_000 });
@@ -19,6 +19,7 @@ export async function copyRig({ flags = [], files, config, work = folder(files),
   const device = await (await Device.create(config?.(work))).serve(undefined, options);
   const [laptop, cable, here] = [await Device.create(), await cableTo(device), folder()];
   await Promise.all([device.pin("laptop", laptop.jwk), laptop.pin("gateway", device.jwk, "--url", cable.url)]);
+  if (cable.url.startsWith("https")) peerFile(laptop, "gateway", { tls: "pinned" });
   const grant = (...more) => device.ok("grant", "laptop", "--role", "coder", "--write", work, ...more);
   await grant(...flags);
   const cp = (...args) => laptop.run(["cp", ...args], { cwd: here });
