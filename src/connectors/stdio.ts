@@ -19,6 +19,7 @@ export class PipeTransport implements Transport {
   readonly pid = null;
   #pieces: Buffer[] = [];
   #bytes = 0;
+  #unsent = "";
   #closed = false;
 
   constructor(
@@ -41,16 +42,25 @@ export class PipeTransport implements Transport {
   }
 
   async send(message: JSONRPCMessage): Promise<void> {
-    if (this.input.writableLength > MOST_MESSAGE_BYTES) throw new Error("it has stopped reading its input");
-    this.input.write(`${JSON.stringify(message)}\n`);
+    if (this.input.writableLength + this.#unsent.length > MOST_MESSAGE_BYTES)
+      throw new Error("it has stopped reading its input");
+    // The calls that one sync of the journal lets go share a write, and so wake the program once.
+    if (!this.#unsent) process.nextTick(this.#flush);
+    this.#unsent += `${JSON.stringify(message)}\n`;
   }
 
   async close(): Promise<void> {
     if (this.#closed) return;
     this.#closed = true;
+    this.#flush();
     this.input.end();
     this.onclose?.();
   }
+
+  readonly #flush = (): void => {
+    if (this.#unsent && this.input.writable) this.input.write(this.#unsent);
+    this.#unsent = "";
+  };
 
   #keep(piece: Buffer): void {
     this.#bytes += piece.length;

@@ -3,7 +3,7 @@ import { setImmediate as turn } from "node:timers/promises";
 import { codeOf, Failure } from "../trust/errors.ts";
 import { join, type Label, type Labels, PUBLIC } from "../trust/labels.ts";
 import { isProtected } from "../trust/protected.ts";
-import { caughtUp, watchNames } from "./watch.ts";
+import { lossesOfReports, watchNames } from "./watch.ts";
 
 const MOST_FOLDERS = 200_000;
 /** Deeper than this, a mask's path could be too long to mount. */
@@ -40,21 +40,23 @@ export class Survey {
   readonly #replaced = new Set<string>();
   readonly #hidden = new Map<string, boolean>();
   #stamp = "";
+  #last: Found[] = [];
 
   constructor(
     readonly roots: readonly string[],
     readonly sight: Sight,
   ) {}
 
-  /** What is there now, in the order of paths. One call at a time. */
+  /** What is there by the watches' reports, in the order of paths: the same list if none came. One call at a time. */
   async look(): Promise<Found[]> {
-    const stamp = [await caughtUp(), ...this.roots.map(identityOf)].join();
+    const stamp = [lossesOfReports(), ...this.roots.map(identityOf)].join();
     if (stamp !== this.#stamp) this.close();
     for (const folder of this.#replaced) this.#forget(folder);
     const due = [...this.#stale].filter((folder) => this.#listings.has(folder));
     due.push(...this.roots.filter((root) => !this.#listings.has(root)));
     this.#stale.clear();
     this.#replaced.clear();
+    if (due.length === 0 && this.#stamp) return this.#last;
     // If this look fails half-way, the next one starts afresh.
     this.#stamp = "";
     let sliced = performance.now();
@@ -67,7 +69,8 @@ export class Survey {
       if (performance.now() - sliced > SLICE_MS) sliced = await turn().then(() => performance.now());
     }
     this.#stamp = stamp;
-    return [...this.#found.values()].flat().sort((a, b) => (a.path < b.path ? -1 : 1));
+    this.#last = [...this.#found.values()].flat().sort((a, b) => (a.path < b.path ? -1 : 1));
+    return this.#last;
   }
 
   close(): void {

@@ -1,3 +1,4 @@
+import { setImmediate as turn } from "node:timers/promises";
 import { type Acting, allowed, Denied } from "../trust/effects.ts";
 import { codeOf, Failure } from "../trust/errors.ts";
 import { cappedAt, join, type Labels } from "../trust/labels.ts";
@@ -34,7 +35,7 @@ export interface Landlord {
 /** One caller's leases: the present one, and earlier ones in which commands still run. */
 export class Tenant {
   readonly #leases = new Set<Lease>();
-  #present: { lease: Lease; key: string } | undefined;
+  #present: { lease: Lease; key: string; intactAt?: Found[] } | undefined;
   #survey: { survey: Survey; key: string } | undefined;
   /** The latest call, which answers for a lease that has no command yet. */
   #call: Acting;
@@ -93,6 +94,7 @@ export class Tenant {
   }
 
   async #try(call: Acting, program: Program): Promise<Command> {
+    await caughtUp();
     allowed(call.peek(program.effect));
     const standing = call.standing();
     const view = viewOf(standing);
@@ -108,7 +110,7 @@ export class Tenant {
     // Nothing waits from here on, so a taint comes either before these checks or after the command can be ended.
     allowed(call.peek(program.effect));
     call.signal.throwIfAborted();
-    if (withdrawn(view, call.standing()) || !lease.intact) {
+    if (withdrawn(view, call.standing()) || lease.ending) {
       throw new Failure(
         "sandbox_failed",
         "Your folders or your grant changed while the sandbox was starting. Try again.",
@@ -124,15 +126,20 @@ export class Tenant {
     return command;
   }
 
-  /** Those who ask before a look begins share it. */
+  /** Those who ask before a look begins share it. Each has waited for its record, so one more turn catches up. */
   async masksHold(command: Command): Promise<boolean> {
     if (!this.#looking) {
       this.#looking = this.#queue.then(async () => {
-        await caughtUp();
+        await turn();
         this.#looking = undefined;
         const view = viewOf(this.#call.standing());
-        const key = JSON.stringify([view, masksOf(view, await this.#surveyOf(view).look())]);
-        return this.#present?.key === key && this.#present.lease.intact ? this.#present.lease : undefined;
+        const found = await this.#surveyOf(view).look();
+        const present = this.#present;
+        if (present?.key !== JSON.stringify([view, masksOf(view, found)])) return undefined;
+        // A mask falls off only when a name changes, and reading the mounts costs as much as a call.
+        if (present.intactAt === found ? present.lease.ending : !present.lease.intact) return undefined;
+        present.intactAt = found;
+        return present.lease;
       });
       this.#queue = this.#looking.catch(() => {});
     }

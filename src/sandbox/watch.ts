@@ -20,12 +20,14 @@ function count(): void {
   if (events === BURST) overflows++;
 }
 
-/** Resolves once all that happened before has been reported. The number changes whenever reports may have been lost. */
-export async function caughtUp(): Promise<number> {
+/** Resolves once all that happened before has been reported. */
+export async function caughtUp(): Promise<void> {
   await turn();
   await turn();
-  return overflows;
 }
+
+/** Changes whenever reports may have been lost. */
+export const lossesOfReports = (): number => overflows;
 
 /** Reports each name that comes to or goes from a folder. Returns how to stop, or undefined if it cannot be watched. */
 export function watchNames(folder: string, changed: (name: string) => void): (() => void) | undefined {
