@@ -9,7 +9,7 @@ import type { View } from "./view.ts";
  * run ID INPUT OUTPUT ERRORS FOLDER OTHER-FOLDER NAME=VALUE… -- PROGRAM…; signal ID NAME; end ID.
  * `set -m` gives each command a process group, and keeps bash from having background work ignore SIGINT.
  */
-const FUNCTIONS = String.raw`
+const FUNCTIONS = `
 set -m
 cd /proc
 run() {
@@ -38,7 +38,7 @@ signal() {
   for process in [0-9]*; do
     limits=
     read -rd '' limits <"$process/limits"
-    [[ $limits =~ locks\ +$1\  ]] && kill "-$2" "$process" && missed=0
+    [[ $limits =~ locks\\ +$1\\  ]] && kill "-$2" "$process" && missed=0
   done
   return $missed
 }
