@@ -7,6 +7,8 @@ import { type Chunk, ChunkRedactor, type Json } from "./chunks.ts";
 import { faultOf, UpstreamFault } from "./fault.ts";
 
 const MOST_ANSWER_CHARACTERS = 2 * LIMITS.bodyBytes;
+/** How long the end of a stream may trail its [DONE]. Leaving before it would cost the next query a new connection. */
+const LAST_BYTE_MS = 100;
 
 export interface Upstream {
   name: string;
@@ -103,13 +105,19 @@ export class Query {
     const events: string[] = [];
     const parser = createParser({ onEvent: ({ data }) => events.push(data) });
     let [last, finished, unparsed] = [{} as Chunk, false, 0];
-    reading: for await (const piece of this.#pieces(response)) {
+    const pieces = this.#pieces(response);
+    reading: for await (const piece of pieces) {
       parser.feed(piece);
       unparsed = events.length > 0 ? 0 : unparsed + piece.length;
       if (unparsed > MOST_ANSWER_CHARACTERS) throw this.#cut();
       for (const data of events.splice(0)) {
-        finished ||= data === "[DONE]";
-        if (data === "[DONE]") break reading;
+        if (data === "[DONE]") {
+          finished = true;
+          clearTimeout(this.#timer);
+          this.#timer = setTimeout(() => this.#silence.abort(), LAST_BYTE_MS);
+          await pieces.next().catch(() => {});
+          break reading;
+        }
         last = JSON.parse(data);
         this.#take(last);
         this.received += JSON.stringify(last.choices?.[0]?.delta ?? "").length;

@@ -128,3 +128,22 @@ test("a dry run shows what would be sent and withheld, sends nothing and taints 
   expect(cloud.seen.length + local.seen.length).toBe(before);
   expect(await laptop.ok("call", "gateway", "whoami")).toContain("Posture: clean");
 });
+
+test("streams share one connection to the model, and one that stays open after its end is not waited for", async () => {
+  const ports = new Set();
+  let ends = true;
+  const model = await server((response) => {
+    ports.add(response.socket.remotePort);
+    response.writeHead(200, { "content-type": "text/event-stream" });
+    response.write('data: {"choices":[{"delta":{"content":"hi"}}]}\n\ndata: [DONE]\n\n');
+    if (ends) setTimeout(() => response.end(), 2);
+  });
+  const own = await Device.serving({ models: { one: { url: model.url } } });
+  const caller = await own.caller("--tools", "model_query", "--models", "one");
+  const ask = async () =>
+    expect(await (await caller.post("/v1/chat/completions", { messages, stream: true })).text()).toMatch(/hi.*DONE/s);
+  for (let count = 0; count < 6; count++) await ask();
+  expect(ports.size).toBeLessThan(4);
+  ends = false;
+  await ask();
+});
