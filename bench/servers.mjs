@@ -25,8 +25,16 @@ for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => process.exi
 
 export const folder = () => fs.mkdtempSync(`${root}/f`);
 
-export function node(...args) {
-  const child = spawn(process.execPath, args, { env, stdio: ["pipe", "ignore", "ignore"] });
+/** The variables that postern's systemd unit sets. */
+const OF_THE_UNIT = Object.fromEntries(
+  /^Environment=(.*)/m
+    .exec(fs.readFileSync(here("../config/postern.service"), "utf8"))[1]
+    .split(" ")
+    .map((pair) => pair.split("=")),
+);
+
+export function node(args, variables) {
+  const child = spawn(process.execPath, args, { env: { ...env, ...variables }, stdio: ["pipe", "ignore", "ignore"] });
   children.add(child);
   return child.on("exit", () => children.delete(child));
 }
@@ -44,7 +52,7 @@ class Server {
   async start() {
     const port = await freePort();
     this.url = `http://127.0.0.1:${port}`;
-    this.child = node(...this.argv(port));
+    this.child = node(this.argv(port), this.variables);
     for (;;) {
       const socket = net.connect(port, "127.0.0.1");
       if (await once(socket, "connect").catch(() => false)) return socket.destroy() && this;
@@ -90,6 +98,7 @@ export class Bridge extends Server {
 
 export class Postern extends Server {
   home = `${folder()}/home`;
+  variables = OF_THE_UNIT;
 
   /** A device with one caller, `bench`, that holds a grant of these flags. */
   static async create(config, ...flags) {

@@ -9,18 +9,26 @@ import { BUNDLE, node, Postern } from "./servers.mjs";
 
 export async function memory({ scale }) {
   const { work, args, expected } = smallFile();
-  const bare = node("-e", "setInterval(() => {}, 1e6)");
-  const postern = await (await Postern.create({}, "--role", "coder", "--write", work)).start();
-  await new Load(postern, NEW, "file_read", args, expected).warm(30_000 * scale);
-  const peak = mebibytesOf(postern.child.pid, "VmHWM");
-  await sleep(60_000);
-  const [idle, theirs] = [mebibytesOf(postern.child.pid), [mebibytesOf(bare.pid)]];
+  const bare = node(["-e", "setInterval(() => {}, 1e6)"]);
+  const devices = [];
+  for (const how of ["as a service", "started by hand"]) {
+    const postern = await Postern.create({}, "--role", "coder", "--write", work);
+    if (how === "started by hand") postern.variables = {};
+    await new Load(await postern.start(), NEW, "file_read", args, expected).warm(30_000 * scale);
+    const { pid } = postern.child;
+    devices.push({ how, postern, peak: mebibytesOf(pid, "VmHWM"), idle: sleep(60_000).then(() => mebibytesOf(pid)) });
+  }
+  const rows = [];
+  for (const { how, postern, peak, idle } of devices) {
+    const [after, theirs] = [await idle, [mebibytesOf(bare.pid)]];
+    rows.push(
+      compared(`Peak memory under load, ${how}, beside bare Node`, "MiB", [peak], theirs, { atMost: 3 }),
+      compared(`Memory 60 s after the last call, ${how}`, "MiB", [after], theirs, { atMost: 1.9 }),
+    );
+    await postern.stop();
+  }
   bare.kill();
-  await postern.stop();
-  return [
-    compared("Peak memory under load, beside bare Node", "MiB", [peak], theirs, { atMost: 3 }),
-    compared("Memory 60 s after the last call", "MiB", [idle], theirs, { atMost: 1.9 }),
-  ];
+  return rows;
 }
 
 export async function hub({ scale }) {

@@ -26,8 +26,8 @@ export async function command({ rounds, scale }) {
       assert.equal((await promisify(exec)(await SandboxManager.wrapWithSandbox("/bin/echo ran"))).stdout, "ran\n");
     }
   };
-  await ours.time(500 * scale);
-  await theirs(5);
+  for (let round = 0; round < 3; round++) await ours.time(1000 * scale);
+  await theirs(100 * scale);
   const figures = await interleaved(rounds, {
     ours: () => ours.rate(200 * scale, 1),
     theirs: async () => 20_000 / (await millisecondsOf(() => theirs(20))),
@@ -70,55 +70,49 @@ export async function search({ rounds }) {
 /** llama-server hangs up after a stream without saying so. */
 const CLOSE = { connection: "close" };
 
-export async function relay({ rounds, scale }) {
-  const llama = await llamaServer(folder());
-  process.on("exit", llama.stop);
-  const postern = await (
-    await Postern.create({ models: { tiny: { url: llama.url } } }, "--tools", "model_query", "--models", "tiny")
-  ).start();
-  const rows = [];
-  for (const tokens of [50, 1900]) {
-    // The model has a token for each character.
-    const messages = [{ role: "user", content: "a".repeat(tokens) }];
-    const body = JSON.stringify({
-      model: "tiny",
-      messages,
-      stream: true,
-      max_tokens: 2,
-      temperature: 0,
-      cache_prompt: false,
+/** The tiny model of the tests, and one that is wide enough to take as long as the quickest real ones. */
+const QUERIES = [
+  { model: "a tiny model", tokens: 50 },
+  { model: "a tiny model", tokens: 1900 },
+  { model: "a layer of 7 million weights", width: 1024, tokens: 500 },
+];
+
+async function firstToken(client, tokens, count) {
+  // The model has a token for each character.
+  const messages = [{ role: "user", content: "a".repeat(tokens) }];
+  const query = { model: "tiny", messages, stream: true, max_tokens: 2, temperature: 0, cache_prompt: false };
+  const times = [];
+  while (times.length < count) {
+    await client.refresh();
+    const request = client.prepare("/v1/chat/completions", JSON.stringify(query), client.key ? {} : CLOSE);
+    const started = performance.now();
+    let first;
+    const answer = await client.send(request, (text) => {
+      if (text.includes('"content":"z')) first ??= performance.now();
     });
-    const firstToken = async (client, count) => {
-      await client.refresh();
-      const times = [];
-      while (times.length < count) {
-        const [request, started] = [
-          client.prepare("/v1/chat/completions", body, client.key ? {} : CLOSE),
-          performance.now(),
-        ];
-        let first;
-        const answer = await client.send(request, (text) => {
-          if (text.includes('"content":"z')) first ??= performance.now();
-        });
-        client.check(request, answer);
-        assert.ok(first, answer.text);
-        times.push(first - started);
-      }
-      return median(times);
-    };
-    const [ours, theirs] = [postern.client(), new PlainClient(llama.url)];
-    await firstToken(ours, (tokens < 100 ? 2000 : 10) * scale);
-    const figures = await interleaved(rounds, {
-      ours: () => firstToken(ours, 30 * scale),
-      theirs: () => firstToken(theirs, 30 * scale),
-    });
-    rows.push(
-      compared(`First token after ${tokens} tokens, beside llama-server`, "ms", figures.ours, figures.theirs, {
-        atMost: 1.05,
-      }),
-    );
+    client.check(request, answer);
+    assert.ok(first, answer.text);
+    times.push(first - started);
   }
-  await postern.stop();
-  llama.stop();
+  return median(times);
+}
+
+export async function relay({ rounds, scale }) {
+  const rows = [];
+  for (const { model, width, tokens } of QUERIES) {
+    const llama = await llamaServer(folder(), width);
+    process.on("exit", llama.stop);
+    const config = { models: { tiny: { url: llama.url } } };
+    const postern = await (await Postern.create(config, "--tools", "model_query", "--models", "tiny")).start();
+    await firstToken(postern.client(), 1, 2000 * scale);
+    const { ours, theirs } = await interleaved(rounds, {
+      ours: () => firstToken(postern.client(), tokens, 20 * scale),
+      theirs: () => firstToken(new PlainClient(llama.url), tokens, 20 * scale),
+    });
+    const name = `First token after ${tokens} tokens, from ${model}, beside llama-server`;
+    rows.push(compared(name, "ms", ours, theirs, { atMost: 1.05 }));
+    await postern.stop();
+    llama.stop();
+  }
   return rows;
 }

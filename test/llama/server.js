@@ -21,8 +21,8 @@ function program() {
 }
 
 /** Serves the tiny model on loopback, with its file in `folder`. It answers with the letter z. */
-export async function llamaServer(folder) {
-  fs.writeFileSync(`${folder}/tiny.gguf`, tinyModel("z"));
+export async function llamaServer(folder, width) {
+  fs.writeFileSync(`${folder}/tiny.gguf`, tinyModel("z", width));
   const probe = net.createServer().listen(0, "127.0.0.1");
   await once(probe, "listening");
   const { port } = probe.address();

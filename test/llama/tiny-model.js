@@ -1,5 +1,5 @@
 // A GGUF file with a one-layer model whose every answer is a run of one letter. It is enough for a real llama-server.
-const [WIDTH, ALIGNMENT] = [32, 32];
+const ALIGNMENT = 32;
 const TYPE = { u32: 4, i32: 5, f32: 6, string: 8, array: 9 };
 
 const bytesOf = (typed) => Buffer.from(typed.buffer);
@@ -13,7 +13,7 @@ function setting(name, type, value) {
   return Buffer.concat([string(name), ...values, ...[value].flat().map(ENCODE[type])]);
 }
 
-export function tinyModel(letter) {
+export function tinyModel(letter, width = 32) {
   const byteTokens = Array.from(
     { length: 256 },
     (_, byte) => `<0x${byte.toString(16).toUpperCase().padStart(2, "0")}>`,
@@ -23,8 +23,8 @@ export function tinyModel(letter) {
     setting("general.architecture", "string", "llama"),
     ...Object.entries({
       context_length: 4096,
-      embedding_length: WIDTH,
-      feed_forward_length: WIDTH,
+      embedding_length: width,
+      feed_forward_length: width,
       block_count: 1,
       "attention.head_count": 1,
     }).map(([name, value]) => setting(`llama.${name}`, "u32", value)),
@@ -41,21 +41,21 @@ export function tinyModel(letter) {
   ];
 
   // The layer adds nothing, every token embeds alike, and only the letter's row of the output is not zero.
-  const filled = (rows, value) => new Float32Array(rows * WIDTH).fill(value);
+  const filled = (rows, value) => new Float32Array(rows * width).fill(value);
   const tensors = Object.entries({
     token_embd: filled(tokens.length, 1),
-    output: filled(tokens.length, 0).fill(1, -WIDTH),
+    output: filled(tokens.length, 0).fill(1, -width),
     ...Object.fromEntries(["output_norm", "blk.0.attn_norm", "blk.0.ffn_norm"].map((name) => [name, filled(1, 1)])),
     ...Object.fromEntries(
       ["attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"].map((name) => [
         `blk.0.${name}`,
-        filled(WIDTH, 0),
+        filled(width, 0),
       ]),
     ),
   });
   let offset = 0;
   const index = tensors.flatMap(([name, data]) => {
-    const shape = data.length === WIDTH ? [WIDTH] : [WIDTH, data.length / WIDTH];
+    const shape = data.length === width ? [width] : [width, data.length / width];
     offset += data.byteLength;
     return [string(`${name}.weight`), u32(shape.length), ...shape.map(u64), u32(0), u64(offset - data.byteLength)];
   });
