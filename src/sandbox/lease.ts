@@ -12,7 +12,7 @@ import { type Mount, misplaced, mountTable } from "./mounts.ts";
 import { type Broker, Network } from "./network.ts";
 import { Pipes } from "./pipes.ts";
 import { Shell } from "./shell.ts";
-import { FIRST_ID, order } from "./supervisor.ts";
+import { counted, FIRST_ID, order } from "./supervisor.ts";
 import { INSIDE, variablesOf } from "./system.ts";
 import { caughtUp } from "./watch.ts";
 
@@ -135,7 +135,7 @@ export class Lease {
     const variables = Object.entries({ ...variablesOf(view.toolFolders, own), ...proxy, ...view.env, ...env });
     const files = [input?.inside ?? "/dev/null", output.inside, (errors ?? output).inside];
     const words = [...files, view.start ?? INSIDE.home, INSIDE.home, ...variables.map((pair) => pair.join("="))];
-    this.#shell.send(order("run", id, ...words, "--", ...argv));
+    this.#shell.send(counted(order("run", id, ...words, "--", ...argv)));
     // The pipe outlasts the report of the exit, unless the command has killed the process that reports.
     output.stream.on("end", () => caughtUp().then(() => this.#exited(id, { code: 137 })));
     return command;

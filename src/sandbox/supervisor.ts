@@ -12,6 +12,9 @@ import type { View } from "./view.ts";
 const FUNCTIONS = `
 set -m
 cd /proc
+next() {
+  read -rN "$1" && eval "$REPLY"
+}
 run() {
   (
     exec 7<"$2" 8>"$3" 9>"$4"
@@ -52,6 +55,9 @@ end() {
 export const FIRST_ID = 1_000_000;
 
 export const order = (...words: (string | number)[]): string => `${words.map((word) => quoted(`${word}`)).join(" ")}\n`;
+
+/** bash reads its input with a system call for each byte, unless it is told how many are coming. */
+export const counted = (line: string): string => `next ${Buffer.byteLength(line)}\n${line}`;
 
 /** `listen` is a program to run first, which alone may use descriptor 5. The answer is `0 ready`. */
 export function preamble({ memory_mb, file_mb }: View["limits"], listen: string[] | undefined): string {

@@ -64,6 +64,7 @@ export function variablesOf(toolFolders: readonly string[], own: boolean): Recor
   return {
     PATH: [...programs, ...SYSTEM_PATH, ...(own ? [`${INSIDE.home}/.local/bin`] : [])].join(":"),
     HOME: INSIDE.home,
+    SHELL: "/bin/bash",
     LANG: "C.UTF-8",
     TERM: "dumb",
     GIT_CONFIG_SYSTEM: `${INSIDE.lease}/gitconfig`,
