@@ -109,9 +109,11 @@ export class Lease {
     return [...this.commands.values()].filter(({ running }) => running).length;
   }
 
-  /** Does all the waiting that `run` would need, so that nothing can change between the last check and the start. */
-  async prepare({ piped }: Program): Promise<void> {
-    await this.#pipes.reserve(piped ? 3 : 1).catch((error) => this.ending ?? Promise.reject(error));
+  /** Does all the waiting that `run` would need, and says whether the lease stayed intact meanwhile. */
+  async prepare({ piped }: Program): Promise<boolean> {
+    if (this.#pipes.free >= (piped ? 3 : 1)) return true;
+    await this.#pipes.makeMore().catch((error) => this.ending ?? Promise.reject(error));
+    return this.intact;
   }
 
   run(call: Acting, { argv, effect, env, piped }: Program, setting: Setting): Command {

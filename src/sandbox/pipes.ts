@@ -22,9 +22,13 @@ export class Pipes {
 
   constructor(readonly folder: string) {}
 
-  /** Makes sure that `count` can be opened at once. Node cannot make a named pipe, so they come in batches. */
-  async reserve(count: number): Promise<void> {
-    if (this.#free.length >= count) return;
+  /** How many can be opened at once. */
+  get free(): number {
+    return this.#free.length;
+  }
+
+  /** Node cannot make a named pipe, so they come in batches. */
+  async makeMore(): Promise<void> {
     if (this.#made >= MOST_PIPES) {
       const next = "End some with kill, and redirect the output of those that should stay.";
       throw new Failure("commands_too_many", `Too many of your commands have left processes running. ${next}`);

@@ -56,8 +56,11 @@ export const FIRST_ID = 1_000_000;
 
 export const order = (...words: (string | number)[]): string => `${words.map((word) => quoted(`${word}`)).join(" ")}\n`;
 
-/** bash reads its input with a system call for each byte, unless it is told how many are coming. */
-export const counted = (line: string): string => `next ${Buffer.byteLength(line)}\n${line}`;
+/**
+ * bash reads its input with a system call for each byte, unless it is told how many are coming. Only plain text is
+ * counted: bash skips a NUL, and would then stop in the middle of the next order and run the rest of it.
+ */
+export const counted = (line: string): string => (/^[\t\n -~]*$/.test(line) ? `next ${line.length}\n${line}` : line);
 
 /** `listen` is a program to run first, which alone may use descriptor 5. The answer is `0 ready`. */
 export function preamble({ memory_mb, file_mb }: View["limits"], listen: string[] | undefined): string {

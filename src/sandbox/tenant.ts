@@ -106,11 +106,11 @@ export class Tenant {
     const label = join(survey.visible, cappedAt(view.clearance, standing.seen));
     const setting = { view, masks, label };
     const lease = await this.#leaseFor(setting, found, program);
-    await lease.prepare(program);
+    const intact = await lease.prepare(program);
     // Nothing waits from here on, so a taint comes either before these checks or after the command can be ended.
     allowed(call.peek(program.effect));
     call.signal.throwIfAborted();
-    if (withdrawn(view, call.standing()) || lease.ending) {
+    if (withdrawn(view, call.standing()) || !intact || lease.ending) {
       throw new Failure(
         "sandbox_failed",
         "Your folders or your grant changed while the sandbox was starting. Try again.",

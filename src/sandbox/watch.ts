@@ -14,10 +14,20 @@ const REMOTE = new Set([0x6969, 0x517b, 0xff534d42, 0xfe534d42, 0x65735546, 0x01
 let watches = 0;
 let events = 0;
 let overflows = 0;
+const ending: fs.FSWatcher[] = [];
 
 function count(): void {
   if (events++ === 0) setImmediate(() => (events = 0));
   if (events === BURST) overflows++;
+}
+
+/** The end of a watch takes a place in the queue too, so a turn ends too few of them to pass for an overflow. */
+function endSome(): void {
+  for (const watcher of ending.splice(0, BURST / 4)) {
+    count();
+    watcher.close();
+  }
+  if (ending.length > 0) setImmediate(endSome);
 }
 
 /** Resolves once all that happened before has been reported. */
@@ -33,17 +43,17 @@ export const lossesOfReports = (): number => overflows;
 export function watchNames(folder: string, changed: (name: string) => void): (() => void) | undefined {
   try {
     if (watches >= MOST_WATCHES || REMOTE.has(fs.statfsSync(folder).type >>> 0)) return undefined;
+    let wanted = true;
     const watcher = fs.watch(folder, { persistent: false }, (event, name) => {
       count();
-      if (event === "rename") changed(name ?? "");
+      if (wanted && event === "rename") changed(name ?? "");
     });
     watcher.on("error", () => overflows++);
     watches++;
     return () => {
-      // The end of a watch takes a place in the queue too.
-      count();
+      wanted = false;
       watches--;
-      watcher.close();
+      if (ending.push(watcher) === 1) setImmediate(endSome);
     };
   } catch {
     return undefined;

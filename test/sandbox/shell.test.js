@@ -1,7 +1,11 @@
 import fs from "node:fs";
 import path from "node:path";
 import { beforeAll, expect, test } from "vitest";
+import { identityOf } from "../../src/trust/keys.ts";
+import { encodeChain, extendChain } from "../../src/trust/subgrant.ts";
+import { Caller } from "../rig/caller.js";
 import { Device, expectDenied, folder, until } from "../rig/index.js";
+import { keyPair } from "../rig/signer.js";
 import { coderOn, sleeper } from "./commands.js";
 
 let device;
@@ -161,4 +165,16 @@ test.each([
   expect(refusal.text).toMatch(remedy);
   expect(await caller.ok("file_read", { path: "notes.txt" })).toMatch(/plain/);
   await until(() => remedy.test(bare.log));
+});
+
+test("NULs in a sub-grant's folder do not turn the next command's text into an order", async () => {
+  const { work, key } = await coderOn(device, {}, "--commands", "echo");
+  const [signer, held] = [identityOf(key.privateKey.export({ type: "pkcs8", format: "pem" })), keyPair()];
+  const chain = extendChain(signer, device.jwk.kid, undefined, held.jwk, {
+    write: [`${work}/${"\0".repeat(1200)}`, work],
+  });
+  const holder = new Caller(device, "", held, { "postern-grant": encodeChain(chain) });
+  for (const words of ["one", `${"x".repeat(2000)}; touch ${work}/marker #`, "y".repeat(6000)])
+    expect(await holder.ok("shell_exec", { command: `echo "${words}"`, wait_s: 10 })).toContain(`\n${words}`);
+  expect(fs.readdirSync(work)).toEqual([]);
 });

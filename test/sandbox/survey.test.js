@@ -1,0 +1,27 @@
+import fs from "node:fs";
+import { expect, test } from "vitest";
+import { Survey } from "../../src/sandbox/survey.ts";
+import { caughtUp } from "../../src/sandbox/watch.ts";
+import { compileLabels } from "../../src/trust/labels.ts";
+import { folder } from "../rig/index.js";
+
+test("a burst of changes is read once, also by two large surveys, which then rest", async () => {
+  const names = Array.from({ length: 2100 }, (_, index) => `${index}`);
+  const root = folder(Object.fromEntries(names.map((name) => [`${name}/a`, ""])));
+  const sight = { labels: compileLabels([], (path) => path), hides: ({ level }) => level === "secret" };
+  const surveys = [new Survey([root], sight), new Survey([root], sight)];
+  const looks = async () => {
+    const found = [];
+    for (const survey of surveys) found.push(await caughtUp().then(() => survey.look()));
+    return found;
+  };
+  await looks();
+  for (const name of [...names.map((name) => `${name}/b`), "7/.env"]) fs.writeFileSync(`${root}/${name}`, "");
+  const after = await looks();
+  expect(after.flat().map(({ path }) => path)).toEqual(Array(2).fill(`${root}/7/.env`));
+  expect((await looks()).map((found, index) => found === after[index])).toEqual([true, true]);
+
+  fs.writeFileSync(`${root}/8/.env`, "");
+  expect((await looks()).flat()).toHaveLength(4);
+  for (const survey of surveys) survey.close();
+});
