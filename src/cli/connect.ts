@@ -10,7 +10,7 @@ import { EDITORS, type Editor } from "../peers/editors.ts";
 import { remoteNamed } from "../peers/remote.ts";
 import { usage } from "../trust/errors.ts";
 import { hasAddress } from "../trust/route.ts";
-import { didYouMean, quoted } from "../trust/text.ts";
+import { didYouMean, oneLine, quoted } from "../trust/text.ts";
 import { command, home, operate, print, warn } from "./common.ts";
 import { grantFlagsOf, powersLines, withGrantFlags } from "./grant-flags.ts";
 
@@ -104,13 +104,19 @@ async function dismiss(id: string): Promise<boolean> {
   return true;
 }
 
-async function remove(id: string, config: EditorFile, name: string, { peer }: Options): Promise<void> {
+/** An entry's command line, whichever keys its editor spreads that over. */
+const wordsOf = (entry: unknown): unknown[] => Object.values(Object(entry)).flat();
+
+async function remove(id: string, config: EditorFile, name: string, { peer, name: named }: Options): Promise<void> {
   const present = config.entries.has(name);
+  const usesOwnKey = (entry: unknown): boolean => wordsOf(entry).includes(homeOfEditor(id).dir);
+  const stillUsed = [...config.entries].some(([other, entry]) => other !== name && usesOwnKey(entry));
+  const dismisses = !peer && !stillUsed && (present ? usesOwnKey(config.entries.get(name)) : named === undefined);
   if (present) {
     config.remove(name);
     print(`Removed ${name} from ${config.file}.`);
   }
-  if ((!peer && (await dismiss(id))) || present) return;
+  if ((dismisses && (await dismiss(id))) || present) return;
   const others = [...config.entries].filter(([, entry]) => runsBridge(entry)).map(([other]) => other);
   if (others.length === 0) return print(`${config.file} has no entry ${name}. Nothing was changed.`);
   throw usage(
@@ -147,7 +153,14 @@ async function connect(id: string, options: Options): Promise<void> {
     await admit(id, flags);
   }
   const config = open();
+  const dropped = wordsOf(config.entries.get(name)).filter(
+    (word) => /^--[a-z]/.test(`${word}`) && !args.includes(`${word}`),
+  );
   config.set(name, entry, editor.defaults);
+  if (dropped.length > 0)
+    warn(
+      `Warning: the entry no longer has ${oneLine([...new Set(dropped)].join(", "))}. To keep that, connect again with it.`,
+    );
   print(`${config.entries.has(name) ? "Updated" : "Added"} ${name} in ${file}.`, `Restart ${editor.title} to use it.`);
   if (editor.note) print(editor.note);
 }

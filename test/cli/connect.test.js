@@ -107,6 +107,12 @@ test.each([
   expect(read(file)).toBe(after);
 });
 
+test("connecting again says so if that drops a narrowing", async () => {
+  const flags = ["--file", `${folder()}/mcp.json`];
+  for (const _ of [1, 2]) expect((await connect("vscode", [...flags, "--mode", "plan"])).stderr).toBe("");
+  expect((await connect("vscode", flags)).stderr).toContain("no longer has --mode");
+});
+
 test("a link stays a link, and the file keeps its mode", async () => {
   const cwd = folder({ "dotfiles/mcp.json": "{}" });
   fs.chmodSync(`${cwd}/dotfiles/mcp.json`, 0o664);
@@ -162,6 +168,11 @@ test("an editor on the device gets a key and a grant of its own, with a warning,
   const call = await started(valuesIn(file).mcpServers.postern);
   expect((await call("file_read", { path: "notes.txt" })).text).toContain("a plain note");
   expect((await call("file_write", { path: "x", content: "" })).text).toContain("postern grant gemini --add");
+
+  expect((await device.run(["connect", "gemini", "--remove", "--name", "typo"])).code).toBe(2);
+  await device.ok("connect", "gemini", "--name", "second");
+  await device.ok("connect", "gemini", "--remove", "--name", "second");
+  expect((await call("whoami", {})).isError).toBeFalsy();
 
   await device.ok("connect", "gemini", "--remove");
   expect(valuesIn(file)).toEqual({ mcpServers: {} });
