@@ -5,23 +5,13 @@ import { Bridge, FILE_SERVER, MODULES, Postern } from "./servers.mjs";
 
 export async function calls({ rounds, scale }) {
   const { work, args, expected } = smallFile();
-  const postern = await Postern.create({}, "--tools", "file_read,fs_*", "--read", work);
-  await postern.run(
-    "connector",
-    "add",
-    "fs",
-    "--read",
-    work,
-    "--tool-folders",
-    MODULES,
-    "--",
-    "node",
-    FILE_SERVER,
-    work,
-  );
-  await postern.run("connector", "approve", "fs");
+  const postern = await (await Postern.create({}, "--tools", "file_read", "--read", work)).start();
+  const gateway = await Postern.create({}, "--tools", "fs_*");
+  const program = ["--tool-folders", MODULES, "--", "node", FILE_SERVER, work];
+  await gateway.run("connector", "add", "fs", "--read", work, ...program);
+  await gateway.run("connector", "approve", "fs");
+  await gateway.start();
   const bridge = await new Bridge(work).start();
-  await postern.start();
   const rows = [];
   for (const revision of [OLD, NEW]) {
     const load = async (server, tool) =>
@@ -29,7 +19,7 @@ export async function calls({ rounds, scale }) {
     const [ours, theirs, connector] = [
       await load(postern, "file_read"),
       await load(bridge, "read_text_file"),
-      await load(postern, "fs_read_text_file"),
+      await load(gateway, "fs_read_text_file"),
     ];
     const [many, few] = [3000 * scale, 1000 * scale];
     const figures = await interleaved(rounds, {
@@ -49,7 +39,7 @@ export async function calls({ rounds, scale }) {
       }),
     );
   }
-  await Promise.all([postern.stop(), bridge.stop()]);
+  await Promise.all([postern, gateway, bridge].map((server) => server.stop()));
   return rows;
 }
 

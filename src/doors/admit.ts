@@ -52,9 +52,11 @@ export type Reply = Response | Whole;
 /** A door turns a request into calls of the gate. */
 export type Door = (admitted: Admitted) => Reply | Promise<Reply>;
 
+export type Bindings = HttpBindings & { signed?: true };
+
 type Content = ConstructorParameters<typeof Response>[0];
 type Refusal = Parameters<typeof problem>;
-type Exchange = Context<{ Bindings: HttpBindings; Variables: { signed?: true } }>;
+type Exchange = Context<{ Bindings: Bindings }>;
 
 /** Node has already gathered them, by lower-case name. */
 export const headersOf = (c: Context): Fields => (c as Exchange).env.incoming.headers as Fields;
@@ -103,7 +105,7 @@ export class Admission {
         }
         const refusal = this.#refusal(head, caller, claim, false);
         const response = refusal ? this.#refuse(caller, ...refusal) : await this.#enter(door, caller, c, bytes);
-        c.set("signed", true);
+        c.env.signed = true;
         if ("sent" in response && response.sent) c.env.outgoing.once("finish", response.sent);
         return this.#sign(head, response, share);
       });
@@ -150,7 +152,7 @@ export class Admission {
         json: () => parseJson(utf8.decode(body)),
       });
     const most = `${LIMITS.requestsForAKey} requests or ${LIMITS.bytesForAKey >> 20} MiB`;
-    const detail = `Your key has ${most} under way, so this one did not run. Send it again once some have ended.`;
+    const detail = `Your key has ${most} under way, or other keys hold the room, so this request did not run. Send it again once some have ended.`;
     return this.#refuse(caller, 429, "too_many_at_once", detail, { "retry-after": "1" });
   }
 

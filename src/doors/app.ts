@@ -1,11 +1,11 @@
 // The device's routes, as a function from Request to Response.
 import os from "node:os";
-import { type Context, Hono } from "hono";
+import { Hono } from "hono";
 import { log } from "../home/log.ts";
 import type { Parts } from "../operator/parts.ts";
 import { BYTES_ROUTE } from "../trust/copy.ts";
 import { codeOf } from "../trust/errors.ts";
-import { Admission, type Door } from "./admit.ts";
+import { Admission, type Bindings, type Door } from "./admit.ts";
 import { bytesDoor } from "./bytes.ts";
 import { HOW_TO_GET_IN, type Skill, signedCard } from "./card.ts";
 import type { Connections } from "./connections.ts";
@@ -13,7 +13,7 @@ import { Freshness } from "./freshness.ts";
 import type { Hub } from "./hub.ts";
 import { chatDoor, modelsDoor } from "./openai.ts";
 import { pairingRoutes } from "./pairing.ts";
-import { ownHostOnly, smallLengthOnly, tooLarge } from "./perimeter.ts";
+import { perimeter, tooLarge } from "./perimeter.ts";
 import { HUB_OFFLINE, problem } from "./problem.ts";
 
 /** A door whose SDK is loaded by the first request, so that a device pays only for those that it uses. */
@@ -25,7 +25,11 @@ function onFirstUse(open: () => Promise<Door>): Door {
   };
 }
 
-export function createApp(parts: Parts, connections: Connections, openHub: () => Promise<Hub>): Hono {
+export function createApp(
+  parts: Parts,
+  connections: Connections,
+  openHub: () => Promise<Hub>,
+): (request: Request, env: Bindings) => Promise<Response> {
   const { config, identity } = parts;
   const freshness = new Freshness();
   const admission = new Admission(parts, freshness, connections);
@@ -43,18 +47,10 @@ export function createApp(parts: Parts, connections: Connections, openHub: () =>
 
   // Some clients put a slash after the address that the card gives.
   const app = new Hono({ strict: false });
-  app.use(async (c: Context, next) => {
-    await next();
-    if (!c.get("signed")) c.res.headers.set("postern-epoch", freshness.epoch);
-  });
   const refuse: typeof problem = (...refusal) => {
     parts.journal.refusals.count(refusal[1]);
     return problem(...refusal);
   };
-  app.use(
-    ownHostOnly(() => config.current.publicUrl, refuse),
-    smallLengthOnly(refuse),
-  );
 
   app.get("/", (c) =>
     c.text(`${HOW_TO_GET_IN.replace(/\. /g, ".\n")}\nThe agent card is at /.well-known/agent-card.json.\n`),
@@ -90,5 +86,12 @@ export function createApp(parts: Parts, connections: Connections, openHub: () =>
     if (codeOf(error) !== "ECONNRESET") log("error", `A request failed: ${error.stack}`);
     return problem(500, "internal", "The device failed to answer. Its log has the cause.");
   });
-  return app;
+
+  // Not as middleware: Hono is quickest with one handler for a route.
+  const refusalOf = perimeter(() => config.current.publicUrl, refuse);
+  return async (request, env) => {
+    const response = refusalOf(env.incoming) ?? (await app.fetch(request, env));
+    if (!env.signed) response.headers.set("postern-epoch", freshness.epoch);
+    return response;
+  };
 }

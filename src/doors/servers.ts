@@ -3,7 +3,7 @@ import fs from "node:fs";
 import http from "node:http";
 import https from "node:https";
 import path from "node:path";
-import { getRequestListener } from "@hono/node-server";
+import { getRequestListener, type HttpBindings } from "@hono/node-server";
 import { pinnedCertificate } from "../home/certificate.ts";
 import type { Config } from "../home/config-schema.ts";
 import { expandTilde } from "../home/home.ts";
@@ -33,7 +33,8 @@ export class Servers {
   #onUpgrade: Hub["upgrade"] | undefined;
 
   constructor(private readonly parts: Parts) {
-    const answer = getRequestListener(createApp(parts, this.connections, () => this.#openHub()).fetch);
+    const app = createApp(parts, this.connections, () => this.#openHub());
+    const answer = getRequestListener((request, env) => app(request, env as HttpBindings));
     this.#answer = (request, response) => this.connections.serve(request, response, () => answer(request, response));
     this.plain = this.#start(http.createServer(TIMEOUTS, this.#answer));
   }
