@@ -12,7 +12,11 @@ const TYPE = "application/octet-stream";
 
 const callSchema = z.object({ tool: z.string().regex(/^file_(get|put)(_|$)/), arguments: z.unknown() });
 /** Only these have bytes that count for nothing until the whole file's SHA-256 holds. */
-const chunkSchema = callSchema.extend({ tool: z.enum(["file_get_part", "file_put_part"]) });
+const chunkSchema = z.object({
+  tool: z.enum(["file_get_part", "file_put_part"]),
+  // The journal keeps what was signed, and must hold no content.
+  arguments: z.looseObject({ data: z.never().optional() }),
+});
 
 export const bytesDoor =
   ({ gate }: Parts): Door =>

@@ -5,7 +5,7 @@ import { realPath } from "../home/files.ts";
 import { groupName, ownName } from "../home/owner.ts";
 import { nodesOf } from "../sandbox/view.ts";
 import { codeOf } from "../trust/errors.ts";
-import { quoted } from "../trust/text.ts";
+import { oneLine, quoted } from "../trust/text.ts";
 import { type Examined, type Finding, fault, ok, warning } from "./doctor-check.ts";
 
 const { F_OK, R_OK, W_OK, X_OK } = fs.constants;
@@ -25,7 +25,10 @@ export function folderFinding(folder: string, write: boolean): Finding {
   const code = refusal(folder, R_OK | X_OK | (write ? W_OK : 0));
   if (code === "ENOENT") return fault(`${folder} is gone.`, "Make or mount it, or sign the grant again without it.");
   if (realPath(folder) !== folder) {
-    return fault(`${folder} now leads to ${realPath(folder)}, so it counts for nothing.`, "Sign the grant again.");
+    return fault(
+      `${folder} now leads to ${oneLine(realPath(folder))}, so it counts for nothing.`,
+      "Sign the grant again.",
+    );
   }
   if (!code) return ok(`${folder} is ${write ? "writable" : "readable"}`);
   if (code === "EROFS") {

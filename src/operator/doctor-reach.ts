@@ -7,7 +7,7 @@ import { providerFetch } from "../peers/http.ts";
 import { remoteNamed } from "../peers/remote.ts";
 import { messageOf } from "../trust/errors.ts";
 import { hasAddress } from "../trust/route.ts";
-import { clip } from "../trust/text.ts";
+import { clip, oneLine } from "../trust/text.ts";
 import { ANSWER_MS, type Check, each, type Finding, fault, ok, warning } from "./doctor-check.ts";
 
 const SKEW_MS = 5 * 60_000;
@@ -84,7 +84,7 @@ async function listedBy(
   const ids = body.data.map(({ id }) => id);
   if (!model || ids.includes(model)) return ok(`${name} answers`);
   return warning(
-    `The server of ${name} does not list ${model}, only: ${clip(secrets.redact(ids.join(", ")), 200)}`,
+    `The server of ${name} does not list ${model}, only: ${clip(oneLine(secrets.redact(ids.join(", "))), 200)}`,
     mend,
   );
 }

@@ -15,7 +15,14 @@ import type { Remote } from "./remote.ts";
 export const PATIENT = { timeout: 2 ** 31 - 1 };
 
 /** Refusals that come before a request is looked at. */
-const TURNED_AWAY = ["grant_missing", "key_unknown", "key_changed", "body_too_large", "too_many_messages"];
+const TURNED_AWAY = [
+  "grant_missing",
+  "key_unknown",
+  "key_changed",
+  "body_too_large",
+  "too_many_messages",
+  "too_many_at_once",
+];
 
 export function notSent(error: unknown): never {
   const { code, exit } = error instanceof Failure ? error : ({ code: "peer_unreachable", exit: 3 } as const);

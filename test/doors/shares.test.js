@@ -46,13 +46,16 @@ test("keys share one bound on their bytes, past which each can still make small 
 
   const message = { url: `${device.url}/mcp`, headers: { "content-length": `${8 * MIB}` } };
   const unfinished = [];
-  for (const { key } of callers.flatMap((caller) => Array(8).fill(caller))) {
+  const begin = async ({ key }) => {
     const { method, headers } = await signed(key, message, { audience: device.jwk.kid, epoch: device.epoch });
     const request = http.request(message.url, { method, headers }).on("error", () => {});
     request.write("{");
     unfinished.push(request);
-  }
-  await until(async () => (await status(4 * MIB)) === 429, 5000);
+  };
+  await until(async () => {
+    await Promise.all(callers.map(begin));
+    return (await status(4 * MIB)) === 429;
+  });
   expect(await status(MIB)).toBe(200);
   for (const request of unfinished) request.destroy();
   await until(async () => (await status(4 * MIB)) === 200);

@@ -26,6 +26,7 @@ test("only a chunk goes bare, only at its own door, and its call is signed", asy
   expect((await sendBare("/bytes", chunk, "")).status).toBe(200);
   expect((await sendBare("/mcp", chunk, '{"jsonrpc":"2.0","id":1,"method":"ping"}')).status).toBe(401);
   expect((await sendBare("/bytes", encoded("file_put", wanted), "new")).status).toBe(400);
+  expect((await sendBare("/bytes", encoded("file_put_part", { ...wanted, data: "bmV3" }), "")).status).toBe(400);
   const other = { "postern-chunk": encoded("file_put_part", { ...wanted, cancel: true }) };
   expect((await sendBare("/bytes", chunk, "", other)).status).toBe(401);
 });
