@@ -105,7 +105,10 @@ async function dismiss(id: string): Promise<boolean> {
 }
 
 /** An entry's command line, whichever keys its editor spreads that over. */
-const wordsOf = (entry: unknown): unknown[] => Object.values(Object(entry)).flat();
+const wordsOf = (entry: unknown): string[] =>
+  Object.values(Object(entry))
+    .flat()
+    .filter((word) => typeof word === "string");
 
 async function remove(id: string, config: EditorFile, name: string, { peer, name: named }: Options): Promise<void> {
   const present = config.entries.has(name);
@@ -153,9 +156,7 @@ async function connect(id: string, options: Options): Promise<void> {
     await admit(id, flags);
   }
   const config = open();
-  const dropped = wordsOf(config.entries.get(name)).filter(
-    (word) => /^--[a-z]/.test(`${word}`) && !args.includes(`${word}`),
-  );
+  const dropped = wordsOf(config.entries.get(name)).filter((word) => /^--[a-z]/.test(word) && !args.includes(word));
   config.set(name, entry, editor.defaults);
   if (dropped.length > 0)
     warn(
