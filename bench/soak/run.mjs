@@ -1,6 +1,7 @@
 // Breaks a device in every way that it claims to survive, and counts. Exits 1 if a promise was broken.
 //   npm run soak -- [--short] [--seed N] [--minutes N] [PART…]
 import { parseArgs } from "node:util";
+import { needPrograms } from "../../scripts/programs.mjs";
 import { cleanUp, inOwnMounts } from "./device.mjs";
 import { Tally } from "./tally.mjs";
 
@@ -23,6 +24,7 @@ if (
   console.error(`Usage: npm run soak -- [--short] [--seed N] [--minutes N] [${PARTS.join("|")}]…`);
   process.exit(2);
 }
+needPrograms({ bwrap: "bubblewrap", faketime: "faketime", unshare: "util-linux", setpriv: "util-linux" });
 inOwnMounts();
 
 console.log(`Seed ${values.seed}`);
