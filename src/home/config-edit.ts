@@ -1,6 +1,7 @@
 import { applyEdits, modify, parse } from "jsonc-parser";
+import { configText } from "./config.ts";
 import { configSchema } from "./config-schema.ts";
-import { readText, realPath, writeAtomic } from "./files.ts";
+import { realPath, writeAtomic } from "./files.ts";
 import type { Home } from "./home.ts";
 import { parseJsonc } from "./jsonc.ts";
 
@@ -10,7 +11,7 @@ type ConfigEdit = [path: (string | number)[], value: unknown];
 /** Changes values in the operator's config, and keeps its comments. A file that is or would be invalid is left alone. */
 export function editConfig(home: Home, ...edits: ConfigEdit[]): void {
   const file = home.config("postern.jsonc");
-  let text = readText(file) ?? "";
+  let text = configText(file) ?? "";
   parseJsonc(file, text, configSchema);
   for (const [path, value] of edits) {
     // A new section goes first. After the last one, it would come between that and the comment on its line.

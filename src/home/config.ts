@@ -6,6 +6,20 @@ import { readText, realPath } from "./files.ts";
 import { expandTilde, type Home } from "./home.ts";
 import { parseJsonc } from "./jsonc.ts";
 
+const lost = (file: string, how: string): Failure =>
+  new Failure(
+    "config_invalid",
+    `${file} is ${how}. Restore it, or write {} for the defaults, which have no labels.`,
+    2,
+  );
+
+/** A save that meets a full disk or a power cut leaves an empty file. Read as the defaults, it would drop the labels. */
+export function configText(file: string): string | undefined {
+  const text = readText(file);
+  if (text?.trim() === "") throw lost(file, "empty");
+  return text;
+}
+
 /** The config as last saved without a fault. */
 export class ConfigFile {
   readonly file: string;
@@ -20,7 +34,7 @@ export class ConfigFile {
   constructor(home: Home) {
     this.file = home.config("postern.jsonc");
     this.#stamp = stampOf(this.file);
-    this.current = parseJsonc(this.file, readText(this.file) ?? "", configSchema);
+    this.current = parseJsonc(this.file, configText(this.file) ?? "", configSchema);
     this.labels = labelsOf(this.current);
   }
 
@@ -30,10 +44,9 @@ export class ConfigFile {
     if (stamp === this.#stamp) return;
     this.#stamp = stamp;
     try {
-      const text = readText(this.file);
-      // An editor empties or removes the file for a moment as it saves. That must not drop the labels.
-      if (!text?.trim())
-        throw new Failure("config_invalid", `${this.file} is empty or missing. For defaults, write {}.`);
+      const text = configText(this.file);
+      // An editor removes the file for a moment as it saves. That must not drop the labels.
+      if (text === undefined) throw lost(this.file, "missing");
       const config = parseJsonc(this.file, text, configSchema);
       [this.current, this.labels, this.fault] = [config, labelsOf(config), undefined];
     } catch (error) {

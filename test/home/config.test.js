@@ -2,7 +2,7 @@ import fs from "node:fs";
 import { expect, test } from "vitest";
 import * as z from "zod";
 import { configSchema } from "../../src/home/config-schema.ts";
-import { Device, expectDenied, folder, until } from "../rig/index.js";
+import { Device, expectDenied, folder, invitationOf, until } from "../rig/index.js";
 
 const device = await Device.create();
 
@@ -23,6 +23,17 @@ test.each([
     stdout: "",
     stderr: expect.stringMatching(cause),
   });
+});
+
+test.each(["", " \r\n"])("an emptied config is not written over, and stops the next start: %j", async (text) => {
+  const [live, hub] = await Promise.all([Device.serving(), Device.serving()]);
+  const invitation = await invitationOf(hub, "live", "--role", "carried");
+  const stderr = expect.stringMatching(/postern\.jsonc is empty\. Restore it, or write \{\}/);
+  live.configure(text);
+  expect(await live.run(["join", "--hub", invitation, "--name", "hub"])).toMatchObject({ stderr });
+  expect(fs.readFileSync(`${live.home}/config/postern.jsonc`, "utf8")).toBe(text);
+  await live.stop();
+  expect(await live.run(["serve", "--port", "0"])).toEqual({ code: 2, stdout: "", stderr });
 });
 
 test("a config is read as editors save it", async () => {
