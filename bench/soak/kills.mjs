@@ -2,9 +2,10 @@
 import fs from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Device, folder, until } from "./device.mjs";
-import { descendantsOf, isRunning } from "./vitals.mjs";
+import { descendantsOf, isRunning, isUnstarted } from "./vitals.mjs";
 
 const MOST_STEPS = 2000;
+const SETTLE_MS = 2000;
 const contentOf = (name) => `${name}\n`.repeat(500);
 
 export default async function kills(tally) {
@@ -48,6 +49,18 @@ export default async function kills(tally) {
     told.calls.push(result.id);
   }
 
+  /** Every process of the service's must go with it. bubblewrap's own start has a gap, which is counted. */
+  async function kill() {
+    const descendants = descendantsOf(device.process.pid);
+    await device.stop("SIGKILL");
+    const settled = performance.now() + SETTLE_MS;
+    await until(() => descendants.every((pid) => !isRunning(pid) || (isUnstarted(pid) && performance.now() > settled)));
+    for (const pid of descendants.filter(isUnstarted)) {
+      process.kill(Number(pid), "SIGKILL");
+      tally.count("bubblewraps left asleep, with nothing started");
+    }
+  }
+
   async function loadAndKill() {
     const [killAt, taintAt] = [answered + 1 + tally.below(60), answered + tally.below(50)];
     let killed = false;
@@ -59,10 +72,8 @@ export default async function kills(tally) {
     const ended = loops.map((loop) => loop.catch((error) => tally.holds(killed, "calls are answered", error.stack)));
     await until(() => answered >= killAt);
     await sleep(tally.below(20));
-    const descendants = descendantsOf(device.process.pid);
     killed = true;
-    await Promise.all([device.stop("SIGKILL"), ...ended]);
-    await until(() => !descendants.some(isRunning));
+    await Promise.all([kill(), ...ended]);
     tally.count("kills under load");
   }
 
@@ -70,7 +81,7 @@ export default async function kills(tally) {
   async function killStart(startMs) {
     device.process = device.spawn(["serve", "--port", "0"]);
     await sleep(startMs / 2 + tally.below(Math.ceil(startMs * 0.6)));
-    await device.stop("SIGKILL");
+    await kill();
     tally.count("kills during a start");
   }
 

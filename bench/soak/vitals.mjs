@@ -23,6 +23,9 @@ export const descendantsOf = (pid) =>
 
 export const isRunning = (pid) => /\) [^Z]/.test(read(`/proc/${pid}/stat`));
 
+/** A sandbox's first process, asleep before it has started any program. */
+export const isUnstarted = (pid) => /^Name:\tbwrap$.*^State:\tS.*^NSpid:[^\n]*\t1$/ms.test(read(`/proc/${pid}/status`));
+
 export const descriptorsOf = ({ process: { pid } }) => fs.readdirSync(`/proc/${pid}/fd`).length;
 
 export async function vitalsOf(device) {

@@ -20,8 +20,12 @@ export interface Broker {
   forward(socket: net.Socket, target: Target, command: Dialler): void;
 }
 
-/** Runs inside, before any command. It hands each listener out and exits. The proxy comes last, on a port left over. */
+/**
+ * Runs inside, before any command. It hands each listener out and exits. The proxy comes last, on a port left over.
+ * A sandbox does not die with a service that is killed just as it starts, so this must end by itself then.
+ */
 const LISTEN = `
+process.on("disconnect", () => process.exit());
 (async () => {
   for (const target of [...JSON.parse(process.argv[1]), undefined]) {
     const server = net.createServer().listen(target?.port ?? 0, target?.host.replace(/[[\\]]/g, "") ?? "127.0.0.1");
