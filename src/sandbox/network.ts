@@ -22,16 +22,16 @@ export interface Broker {
 
 /**
  * Runs inside, before any command. It hands each listener out and exits. The proxy comes last, on a port left over.
- * A sandbox does not die with a service that is killed just as it starts, so this must end by itself then.
+ * A sandbox does not die with a service that is killed just as it starts, so only the channel keeps this alive.
  */
 const LISTEN = `
-process.on("disconnect", () => process.exit());
+process.once("message", () => process.exit());
 (async () => {
   for (const target of [...JSON.parse(process.argv[1]), undefined]) {
-    const server = net.createServer().listen(target?.port ?? 0, target?.host.replace(/[[\\]]/g, "") ?? "127.0.0.1");
+    const server = net.createServer().unref();
+    server.listen(target?.port ?? 0, target?.host.replace(/[[\\]]/g, "") ?? "127.0.0.1");
     await new Promise((next) => server.on("error", next).on("listening", () => process.send({ target }, server, next)));
   }
-  process.once("message", () => process.exit());
 })()`;
 
 const bindable = ({ port }: Target): boolean => port >= FIRST_FREE_PORT;
