@@ -2,14 +2,13 @@ import fs from "node:fs";
 import { namesIn } from "../home/files.ts";
 import type { Home } from "../home/home.ts";
 import { log } from "../home/log.ts";
+import { overflow, type Retention } from "../home/retention.ts";
 import { readStored, writeStored } from "../home/stored.ts";
 import { messageOf } from "../trust/errors.ts";
 import { isOpen, type TaskHead, type TaskRecord, taskSchema } from "./record.ts";
 
-/** Finished tasks beyond any of these are removed, the oldest first. */
-const MOST_FOR_A_KEY = 200;
-const MOST_TASKS = 1000;
-const MOST_BYTES = 128 * 1024 * 1024;
+/** Of finished tasks. */
+const RETENTION: Retention = { maxForAnOwner: 200, maxCount: 1000, maxBytes: 128 * 1024 * 1024 };
 
 /** Tasks on disk, one file each. */
 export class TaskStore {
@@ -48,7 +47,7 @@ export class TaskStore {
   save(record: TaskRecord): void {
     writeStored(this.#file(record.id), record);
     this.#remember(record);
-    if (!isOpen(record)) this.#prune();
+    if (!isOpen(record)) this.#prune(record.id);
   }
 
   #file(id: string): string {
@@ -63,18 +62,12 @@ export class TaskStore {
     this.#heads.set(head.id, { ...head, bytes: fs.statSync(this.#file(head.id)).size });
   }
 
-  #prune(): void {
-    const counts = new Map<string, number>();
-    let [count, bytes] = [0, 0];
-    for (const head of this.heads().filter((head) => !isOpen(head))) {
-      const own = (counts.get(head.caller.root) ?? 0) + 1;
-      if (own <= MOST_FOR_A_KEY && count < MOST_TASKS && bytes + head.bytes <= MOST_BYTES) {
-        counts.set(head.caller.root, own);
-        [count, bytes] = [count + 1, bytes + head.bytes];
-      } else {
-        this.#heads.delete(head.id);
-        fs.rmSync(this.#file(head.id), { force: true });
-      }
+  #prune(spared: string): void {
+    const ended = this.heads().filter((head) => !isOpen(head));
+    const kept = ended.map(({ id, caller, bytes }) => ({ id, owner: caller.root, bytes }));
+    for (const { id } of overflow(kept, RETENTION, spared)) {
+      this.#heads.delete(id);
+      fs.rmSync(this.#file(id), { force: true });
     }
   }
 }
