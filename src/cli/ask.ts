@@ -37,7 +37,13 @@ async function askPeer(peer: string, request: object): Promise<unknown> {
     headers: { "content-type": "application/json" },
     body: JSON.stringify(request),
   });
-  if (!response.ok) return printChunk(await response.json());
+  if (!response.ok) {
+    const { error } = Object(await response.json().catch(() => ({}))) as Chunk;
+    throw new Failure(
+      error?.code ?? "query_failed",
+      error?.message ?? `${peer} answered with status ${response.status}.`,
+    );
+  }
   const events = eventsOf(response);
   if (!events) return response.json();
   try {

@@ -5,6 +5,9 @@ import { VERSION } from "../trust/version.ts";
 import { home, setHome, warn } from "./common.ts";
 import { serveCommand } from "./serve.ts";
 
+/** The command has nothing to finish once nobody reads its output, and may otherwise never end. */
+let onlyPrints = false;
+
 const program = new Command("postern")
   .description("A small guarded door into a device, for editors, coding agents and other devices.")
   .version(VERSION)
@@ -14,7 +17,8 @@ const program = new Command("postern")
   .addHelpText("after", "\nExample:\n  postern status")
   .showHelpAfterError("(--help shows the usage, with an example)")
   .exitOverride()
-  .hook("preAction", () => {
+  .hook("preAction", (_, action) => {
+    onlyPrints = action.name() === "mcp" || action.name() === "journal" || action.opts().watch === true;
     try {
       refuseNewer(home());
     } catch (error) {
@@ -32,10 +36,13 @@ async function main(): Promise<void> {
   await program.parseAsync();
 }
 
-// A reader such as `head` may stop early. The service outlives whoever reads its log.
+// A reader such as `head` may stop early. The work goes on, so that the exit code is still that of the work.
+// The service outlives whoever reads its log.
 for (const stream of [process.stdout, process.stderr]) {
   stream.on("error", (error) => {
-    if (program.args[0] !== "serve") process.exit(codeOf(error) === "EPIPE" ? 0 : 1);
+    if (program.args[0] === "serve") return;
+    if (codeOf(error) !== "EPIPE") process.exit(1);
+    if (onlyPrints) process.exit();
   });
 }
 
