@@ -1,7 +1,8 @@
+import { constants } from "node:os";
 import type { Command } from "commander";
 import { type ToolResult, textOf } from "../gate/tool.ts";
 import { type GrantFlags, parseNarrowing } from "../home/grant-flags.ts";
-import { remoteNamed } from "../peers/remote.ts";
+import { type Remote, remoteNamed } from "../peers/remote.ts";
 import { messageOf, usage } from "../trust/errors.ts";
 import { parseJson } from "../trust/json.ts";
 import { command, home, JSON_FLAG, printContent, show, warn } from "./common.ts";
@@ -25,17 +26,36 @@ function printResult(result: ToolResult): void {
   for (const { type } of others) warn(`The result also has a part of the type ${type}. --json prints it.`);
 }
 
+async function callToTheEnd(remote: Remote, name: string, args: Record<string, unknown>): Promise<ToolResult> {
+  const { callOnce } = await import("../peers/mcp-client.ts");
+  const first = await callOnce(remote, name, args);
+  const { follow, pendingOf } = await import("./call-follow.ts");
+  const pending = pendingOf(first);
+  if (!pending || first.isError || pending.wait_s === 0) return first;
+  const { cancel } = pending;
+  // Until now, ending this process dropped the connection, and that ended the command.
+  for (const signal of cancel ? (["SIGINT", "SIGTERM"] as const) : []) {
+    process.once(signal, async () => {
+      const ended = await callOnce(remote, cancel as string, pending.arguments).catch(() => undefined);
+      if (!ended || ended.isError) warn(`It could not be cancelled, so it may go on at ${remote.name}.`);
+      process.exit(128 + constants.signals[signal]);
+    });
+  }
+  warn(`Still running. Following it with ${pending.tool} ${JSON.stringify(pending.arguments)}.`);
+  return follow(remote, first, pending);
+}
+
 export function callCommands(program: Command): void {
   command(
     program,
     "call <peer> <tool> [json]",
-    "Call a tool on a peer and print the result.",
+    "Call a tool on a peer and print the result. Follows a command to its end, unless you give wait_s.",
     `postern call gateway file_read '{"path":"notes.txt"}'`,
   )
     .option(...JSON_FLAG)
     .action(async (peer: string, name: string, json: string | undefined, options: { json?: boolean }) => {
       const [remote, args] = [remoteNamed(home(), peer), argumentsOf(json)];
-      const result = await (await import("../peers/mcp-client.ts")).callOnce(remote, name, args);
+      const result = await callToTheEnd(remote, name, args);
       if (options.json) show(options, result, () => []);
       else printResult(result);
       process.exitCode = result.isError ? 1 : 0;

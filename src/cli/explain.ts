@@ -15,6 +15,8 @@ function explanationLines({
   layer,
   effects,
   layers,
+  refusals = [],
+  stopped,
   records = [],
 }: Explanation): string[] {
   const walk = layers.flatMap(({ layer, decision, reason = "", next }) => [
@@ -22,10 +24,12 @@ function explanationLines({
     ...(next ? [["", "", next]] : []),
   ]);
   return [
-    `${caller} ${tool}, risk ${risk}: ${decision}${layer ? ` by ${layer}` : ""}`,
+    `${caller} ${tool}, risk ${risk}: ${decision}${layer && !stopped ? ` by ${layer}` : ""}`,
     ...effects.map((effect) => `  ${effect}`),
     "",
     ...table(walk),
+    ...(refusals.length > 0 ? ["", stopped ? "It ran, and was stopped:" : "It ran, and was refused on the way:"] : []),
+    ...refusals.flatMap(({ layer, reason, next }) => [`  by ${layer}: ${reason}`, `  ${next}`]),
     ...(records.length > 0 ? ["", ...records.map((record) => `${record.time} ${describeRecord(record)}`)] : []),
   ];
 }

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { partsOf, type Status, TaskClient } from "../peers/a2a-client.ts";
+import { partsOf, type Status, succeeded, TaskClient } from "../peers/a2a-client.ts";
 import { remoteNamed } from "../peers/remote.ts";
 import { usage } from "../trust/errors.ts";
 import { argumentsOf } from "./call.ts";
@@ -26,12 +26,15 @@ export function sendCommand(program: Command): void {
     .action(async (peer: string, text: string | undefined, options: Options) => {
       const { tool, task: earlier, wait } = options;
       if (!text && !tool && !earlier) throw usage("Say what to do: give some text, or --tool.");
+      if (earlier && (text || tool))
+        throw usage("--task follows an earlier task, and sends nothing. Leave out the rest.");
       const work = earlier ?? (tool ? { data: { tool, arguments: argumentsOf(text) } } : { text });
       const client = new TaskClient(remoteNamed(home(), peer), work);
       process.once("SIGINT", () =>
         client
           .cancel()
-          .catch(() => warn(`${peer} was not reached, so the task may go on.`))
+          .catch(() => false)
+          .then((ended) => ended || warn(`${peer} did not confirm the cancel, so the task may go on.`))
           .finally(() => process.exit(130)),
       );
 
@@ -45,7 +48,7 @@ export function sendCommand(program: Command): void {
         return waits && !wait;
       });
       const { task } = await client.get();
-      const completed = task.status.state === "TASK_STATE_COMPLETED";
+      const completed = succeeded(task);
       if (!completed) warn(task.status.state);
       const texts = partsOf(task).map(
         (part) =>

@@ -76,6 +76,7 @@ export async function forward(
       if (off) throw new Denied(unavailable(pinned.name, off));
       signal.throwIfAborted();
       used = session;
+      call.began();
       session.acting.id = call.id;
       return send(session.client, options);
     }, signal);

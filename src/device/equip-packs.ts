@@ -10,7 +10,7 @@ import { Signers } from "../packs/signers.ts";
 import { skillTool } from "../packs/skills.ts";
 import type { Surroundings } from "../packs/surroundings.ts";
 import type { Jobs } from "../sandbox/jobs.ts";
-import { attend, MOST_WAIT_MS } from "../tools/job-report.ts";
+import { attend } from "../tools/job-report.ts";
 
 /** A name that does not resolve is for the run itself to report. */
 const lookup = async (host: string): Promise<string[]> =>
@@ -27,11 +27,7 @@ export function equipPacks(core: Core, jobs: Jobs): PackParts & { stop(): Promis
     });
     gate.registry.set(sourceOf(name), tools ?? []);
   });
-  const around: Surroundings = {
-    ...{ home, gate, jobs, packs, secrets },
-    attend: (job, call, { toTheEnd, lasting }) =>
-      attend(job, call, toTheEnd ? Infinity : performance.now() + MOST_WAIT_MS, lasting),
-  };
+  const around: Surroundings = { home, gate, jobs, packs, secrets, attend };
   const runs = new Runs(around);
   gate.onReview(() => runs.review());
   gate.registry.set("security", [securityRun(around, runs, engagements, lookup)]);

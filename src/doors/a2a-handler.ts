@@ -15,6 +15,7 @@ import type { A2ARequestHandler } from "@a2a-js/sdk/server";
 import { textOf } from "../gate/tool.ts";
 import type { Parts } from "../operator/parts.ts";
 import { isOpen, type TaskHead, type TaskRecord } from "../tasks/record.ts";
+import { codeOf, messageOf } from "../trust/errors.ts";
 import { covers, join, PUBLIC, taints } from "../trust/labels.ts";
 import type { Caller } from "../trust/scope.ts";
 import type { Marking } from "../trust/travel.ts";
@@ -133,7 +134,7 @@ export class Handler implements A2ARequestHandler {
   /** Why the caller may not see the task as it is now, if it may not. */
   async #refusal(id: string): Promise<string | undefined> {
     const { result } = await this.parts.gate.call(this.caller, "task_read", { ids: [id] });
-    return result.isError ? textOf(result) : undefined;
+    return result.isError ? `The task's content is withheld. ${textOf(result)}` : undefined;
   }
 
   async #read(id: string, historyLength?: number): Promise<Task> {
@@ -168,15 +169,22 @@ export class Handler implements A2ARequestHandler {
     if (messageId.length > LONGEST_ID || contextId.length > LONGEST_ID)
       throw malformed(`An id has at most ${LONGEST_ID} characters.`);
     if (configuration?.taskPushNotificationConfig) noPush();
-    if (!taskId)
-      return this.parts.tasks.submit(this.caller, {
-        messageId,
-        contextId,
-        ...(await callIn(this.parts, this.caller, message)),
-      });
+    if (!taskId) {
+      const call = await callIn(this.parts, this.caller, message);
+      try {
+        return this.parts.tasks.submit(this.caller, { messageId, contextId, ...call });
+      } catch (error) {
+        throw codeOf(error) === "message_id_reused" ? malformed(messageOf(error)) : error;
+      }
+    }
     const head = this.#own(taskId);
     if (contextId && contextId !== head.contextId) throw malformed("That task belongs to another contextId.");
-    if (isOpen(head)) return { id: taskId, isNew: false };
-    throw new errors.UnsupportedOperationError("That task has ended, and takes no more messages.");
+    if (!isOpen(head)) throw new errors.UnsupportedOperationError("That task has ended, and takes no more messages.");
+    // Clients go on after AUTH_REQUIRED by sending a few words, and by then the approval may have started the task.
+    const isNudge = head.tool !== "coding_run" || head.state === "waiting";
+    if (isNudge && message.parts.every(({ content }) => content?.$case === "text")) return { id: taskId, isNew: false };
+    throw new errors.UnsupportedOperationError(
+      "A task takes no further instructions, so this message was not acted on. Send it without a taskId.",
+    );
   }
 }

@@ -17,7 +17,7 @@ const TYPES: Record<number, string> = {
 function errorOf({ verdict, result }: Outcome): { status: number; body: object; headers: Record<string, string> } {
   const fault = (result.structuredContent ?? {}) as { status?: number; code?: string; retryAfter?: number };
   const refused = verdict.code === "arguments_invalid" ? 400 : 403;
-  const status = verdict.decision === "allow" ? (fault.status ?? 502) : refused;
+  const status = verdict.code ? refused : (fault.status ?? 502);
   const error = {
     message: textOf(result),
     type: TYPES[status] ?? "api_error",

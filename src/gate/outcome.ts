@@ -1,14 +1,35 @@
-import { explain, type Objection } from "../trust/effects.ts";
+import { Denied, explain, type Objection } from "../trust/effects.ts";
 import { type Label, PUBLIC } from "../trust/labels.ts";
-import { failed, type Outcome, type ToolResult, type Verdict } from "./tool.ts";
+import { failed, type Outcome, type Pending, type ToolResult, type Verdict } from "./tool.ts";
 
-export const outcomeOf = (verdict: Verdict, result: ToolResult, label: Label): Outcome => ({
+/** Both keys are always overwritten, so that a connector can forge neither. */
+export const outcomeOf = (verdict: Verdict, result: ToolResult, label: Label, pending?: Pending): Outcome => ({
   verdict,
-  result: { ...result, _meta: { ...result._meta, "postern/verdict": verdict } },
+  result: { ...result, _meta: { ...result._meta, "postern/verdict": verdict, "postern/pending": pending } },
   label,
 });
 
 export function refused(id: string, risk: Verdict["risk"], objection: Objection): Outcome {
   const { decision, layer, code } = objection;
   return outcomeOf({ id, decision, layer, code, risk }, failed(explain(objection)), PUBLIC);
+}
+
+/** A denial of the answer to work that is done. `account` tells the caller what happened, and how to get the answer. */
+export class Withheld extends Denied {
+  constructor(
+    denial: Objection,
+    readonly account: string,
+  ) {
+    super(denial);
+  }
+}
+
+/** A call that a refusal ended after it had begun its work. */
+export function stopped(verdict: Verdict, { layer, code, reason, next }: Objection, account?: string): Outcome {
+  const lines = [
+    `It ran, and was stopped by ${layer}: ${reason}`,
+    next,
+    "What it had done by then stands, so check that before you repeat it.",
+  ];
+  return outcomeOf({ ...verdict, layer, code }, failed(account ?? lines.join("\n")), PUBLIC);
 }

@@ -8,7 +8,7 @@ import type { Caller, Scope } from "../trust/scope.ts";
 import type { Fact } from "./case.ts";
 import { decide } from "./decide.ts";
 import { caseOf, factOf, judgementOf, resolved, standingOf, subjectOf, type World } from "./facts.ts";
-import { outcomeOf, refused } from "./outcome.ts";
+import { outcomeOf, refused, stopped, Withheld } from "./outcome.ts";
 import {
   type Call,
   type CallOptions,
@@ -38,11 +38,15 @@ export class RunningCall implements Call {
   readonly notes: Call["notes"] = {};
   readonly emit: Call["emit"];
   readonly bytes: Call["bytes"];
+  readonly toTheEnd: Call["toTheEnd"];
+  pending: Call["pending"];
   /** The label of all that it has read. */
   label: Label = PUBLIC;
   /** Why the gate ended it. */
   #stopped: Objection | undefined;
+  #began = false;
   #dispatched: Outcome | undefined;
+  readonly #refused: CallOptions["refused"];
   readonly #gate: Gatehouse;
   #outer: AbortSignal | undefined;
   #abort: AbortController | undefined;
@@ -68,6 +72,8 @@ export class RunningCall implements Call {
     this.#outer = options.signal;
     this.emit = options.emit;
     this.bytes = options.bytes;
+    this.toTheEnd = options.toTheEnd;
+    this.#refused = options.refused;
   }
 
   /** Made on first use: most calls are over before anything could stop them. */
@@ -87,19 +93,32 @@ export class RunningCall implements Call {
     this.#cancel();
   }
 
+  began(): void {
+    this.#began = true;
+    this.whole?.began();
+  }
+
   /** Runs the tool, and journals how that ended. */
   async run(args: unknown): Promise<Outcome> {
     const started = performance.now();
     const { id, tool, notes, verdict } = this;
-    let result: ToolResult = failed("The call was cancelled.");
+    let result: ToolResult = failed("The call was cancelled. Nothing was run.");
     let denial: Objection | undefined;
+    let account: string | undefined;
+    let entered = false;
     try {
       if (this.#outer?.aborted) this.signal.throwIfAborted();
-      if (!this.#stopped) result = await tool.run(args, this);
+      entered = !this.#stopped;
+      if (entered) result = await tool.run(args, this);
     } catch (error) {
+      if (error instanceof Withheld && !this.#stopped) account = error.account;
       if (error instanceof Denied) denial = error.denial;
       else if (!this.#abort?.signal.aborted) result = failed(failureText(tool, error));
+      else if (entered) result = failed("The call was cancelled while it ran. It may have done part of its work.");
     }
+    // A tool that throws a denial has done nothing unless it said so. One that is stopped from outside may have.
+    const ran = this.#began || (entered && !denial);
+    if (this.pending && this.#abort?.signal.aborted) result = { ...result, isError: true };
     // From here on the caller's signal means nothing, so a late cancel cannot end a job.
     if (this.#abort) this.#outer?.removeEventListener("abort", this.#cancel);
     this.#outer = undefined;
@@ -107,19 +126,20 @@ export class RunningCall implements Call {
     const { journal } = this.#gate;
     const caller = this.caller.name;
     if (denial) journal.note({ kind: "effect", id, caller, denial });
+    const ending = this.#abort?.signal.aborted ? "cancelled" : result.isError ? "error" : "ok";
     journal.note({
       kind: "outcome",
       id,
       caller,
-      status: denial ? "denied" : this.#abort?.signal.aborted ? "cancelled" : result.isError ? "error" : "ok",
+      status: denial ? (ran ? "stopped" : "denied") : ending,
       bytes: denial ? 0 : sizeOf(result),
       ms: Math.round(performance.now() - started),
       notes: Object.keys(notes).length > 0 ? notes : undefined,
     });
-    if (denial) return refused(id, verdict.risk, denial);
+    if (denial) return ran ? stopped(verdict, denial, account) : refused(id, verdict.risk, denial);
     // A tool that returns another call's result as it is passes that call's verdict on too.
     if (result === this.#dispatched?.result) return { ...this.#dispatched, forwarded: true };
-    return outcomeOf(verdict, result, this.label);
+    return outcomeOf(verdict, result, this.label, this.pending);
   }
 
   standing(): Standing {
@@ -146,8 +166,10 @@ export class RunningCall implements Call {
     const entry = { kind: "effect", id: this.id, caller: this.caller.name, effect } as const;
     if (judgement.denial) {
       if (this.#denials++ < MOST_DENIALS_JOURNALED) journal.note({ ...entry, denial: judgement.denial });
+      this.#refused?.(judgement.denial);
       return judgement;
     }
+    if (effect.kind === "connect" || effect.kind === "model") this.began();
     // A model that the verdict did not name, such as a fallback, is on record before anything is sent to it.
     const newModel = effect.kind === "model" && !this.#models.includes(effect.name);
     if (effect.kind !== "connect" && !newModel) return judgement;
@@ -170,7 +192,9 @@ export class RunningCall implements Call {
       covers(PUBLIC, label) || this.standing().tainted
         ? caller
         : { ...caller, label: join(label, caller.label ?? PUBLIC) };
-    const outcome = await this.#gate.call(said, tool, args, { signal: this.signal, ...options }, this);
+    const inherited = { signal: this.signal, refused: this.#refused };
+    const outcome = await this.#gate.call(said, tool, args, { ...inherited, ...options }, this);
+    if (outcome.verdict.decision === "allow") this.began();
     this.#carry(outcome.label);
     this.#dispatched = outcome;
     return outcome;
@@ -185,7 +209,8 @@ export class RunningCall implements Call {
     });
     // The view is judged as its tool, but must not be able to call that tool again.
     const tools = powers.tools && [...powers.tools, ...namesOf(tool)];
-    const view = new RunningCall(this.#gate, verdict, under({ ...powers, tools }), tool, facts, { signal, emit }, this);
+    const options = { signal, emit, refused: this.#refused };
+    const view = new RunningCall(this.#gate, verdict, under({ ...powers, tools }), tool, facts, options, this);
     view.#sender = under(powers);
     view.label = this.label;
     return view;

@@ -7,7 +7,7 @@ import type {
   ResourceTemplateType,
 } from "@modelcontextprotocol/server";
 import type * as z from "zod";
-import type { Acting, Effect, Layer, Risk, Standing } from "../trust/effects.ts";
+import type { Acting, Effect, Layer, Objection, Risk, Standing } from "../trust/effects.ts";
 import type { Powers } from "../trust/grant.ts";
 import type { Label } from "../trust/labels.ts";
 import type { Caller } from "../trust/scope.ts";
@@ -21,9 +21,21 @@ export type ToolResult = Pick<CallToolResult, "content" | "isError" | "structure
 export interface Verdict {
   id: string;
   decision: "allow" | "deny" | "ask";
+  /** With `allow`, these name the refusal that ended a call which had begun its work. */
   layer?: Layer;
   code?: string;
   risk: Risk | "unjudged";
+}
+
+/** Work that goes on after its call has returned. A result carries it as `_meta["postern/pending"]`. */
+export interface Pending {
+  /** The call that waits for more. */
+  tool: string;
+  arguments: Record<string, unknown>;
+  /** The tool that ends the work, given the same arguments. Only the call that started the work names it. */
+  cancel?: string;
+  /** How much longer the caller asked to wait. Absent if it set no limit. */
+  wait_s?: number;
 }
 
 /** What comes back through a door. The result's `_meta` carries the verdict too. */
@@ -49,13 +61,24 @@ export interface CallOptions {
   bytes?: { sent: Uint8Array; reply?: Uint8Array };
   /** Told of an allowed call once it is on record. If this throws, the tool does not run. */
   allowed?: (verdict: Verdict) => void;
+  /** Told of each refusal on the way, also of those that a job meets after its call has returned. */
+  refused?: (denial: Objection) => void;
+  /** The call is a task: no client times it out, and only a deliberate cancel aborts it. */
+  toTheEnd?: boolean;
 }
 
 /** What a tool holds while it runs. */
-export interface Call extends Acting, Pick<CallOptions, "emit" | "bytes"> {
+export interface Call extends Acting, Pick<CallOptions, "emit" | "bytes" | "toTheEnd"> {
   readonly verdict: Verdict;
   /** The label of all that it has read. */
   readonly label: Label;
+  /** Set by a tool that returns while its work goes on. */
+  pending?: Pending;
+  /**
+   * Says that it has begun to change or send something, so that a later refusal is not reported as if nothing ran.
+   * A connection or a model query that `judge` allows counts by itself.
+   */
+  began(): void;
   /** The same call with less power, and with a lease, jobs and approvals of its own. */
   narrow(powers: Partial<Powers>): Call;
   /** Calls another tool as the same caller, through the gate. */

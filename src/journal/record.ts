@@ -45,7 +45,8 @@ export type Entry =
       kind: "outcome";
       id: string;
       caller: string;
-      status: "ok" | "error" | "denied" | "cancelled";
+      /** A refusal on the way gives `denied` if nothing had been done by then, and else `stopped`. */
+      status: "ok" | "error" | "denied" | "stopped" | "cancelled";
       bytes: number;
       ms: number;
       /** Counts that the tool reported, such as an exit code or tokens. */

@@ -15,6 +15,9 @@ export interface Explanation extends Omit<Verdict, "id"> {
   effects: string[];
   /** Each layer in order. One with no objection lets the call pass. */
   layers: { layer: Layer; decision: Verdict["decision"]; code?: string; reason?: string; next?: string }[];
+  /** For a past call that ran: what it was refused on the way, and whether the last of that ended it. */
+  refusals?: Objection[];
+  stopped?: boolean;
   /** For a past call: its own record, and what followed. */
   records?: JournalRecord[];
 }
@@ -49,10 +52,18 @@ export const actions = {
     if (call?.kind !== "call")
       throw new Failure("call_unknown", `The journal has no call ${id}. Find its id with: postern journal`);
     const own = records.filter((record) => "id" in record && record.id === id);
-    // A denial on the way that ended the call is its verdict. The gate journals that one last.
-    const ended = own.some((record) => record.kind === "outcome" && record.status === "denied");
-    const late = own.flatMap((record) => (ended && record.kind === "effect" && record.denial) || []).slice(-1);
-    return { ...explanation(call, [...(call.objections ?? []), ...late], call.decision === "allow"), records };
+    const status = own.flatMap((record) => (record.kind === "outcome" ? record.status : []))[0];
+    const denials = own.flatMap((record) => (record.kind === "effect" && record.denial) || []);
+    // A denial that ended the call before it did anything is its verdict. The gate journals that one last.
+    const late = status === "denied" ? denials.splice(0).slice(-1) : [];
+    const last = status === "stopped" ? denials.at(-1) : undefined;
+    return {
+      ...explanation(call, [...(call.objections ?? []), ...late], call.decision === "allow"),
+      ...(last && { layer: last.layer, code: last.code }),
+      refusals: [...new Map(denials.map((denial) => [denial.reason, denial])).values()],
+      stopped: status === "stopped",
+      records,
+    };
   },
 
   async check(parts: Parts, input: { name: string; tool: string; args: unknown }): Promise<Explanation> {

@@ -1,14 +1,17 @@
 // Sends a task to a peer and follows it. The stream only tells when to look: the result comes in a signed answer.
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
-import { Failure } from "../trust/errors.ts";
+import { Failure, messageOf } from "../trust/errors.ts";
 import type { Fields } from "../trust/signature.ts";
 import { type Marking, markingOf } from "../trust/travel.ts";
 import { eventsOf } from "./events.ts";
+import { Unreached } from "./reach.ts";
 import type { Remote } from "./remote.ts";
 
 /** A lost connection is tried again after each of these pauses. */
-const RECONNECT_MS = [200, 1000, 2000, 4000, 8000, 15_000, 30_000];
+export const RECONNECT_MS = [200, 1000, 2000, 4000, 8000, 15_000, 30_000];
+
+class OutcomeUnknown extends Failure {}
 
 export interface Part {
   text?: string;
@@ -34,6 +37,10 @@ export const isUnderWay = ({ state }: Status): boolean => /_(SUBMITTED|WORKING|A
 export const partsOf = ({ artifacts, status }: RemoteTask): Part[] =>
   artifacts?.flatMap(({ parts }) => parts) ?? status.message?.parts ?? [];
 
+/** A task that has completed shows no result to a caller that may no longer see it. */
+export const succeeded = ({ status, artifacts }: RemoteTask): boolean =>
+  status.state === "TASK_STATE_COMPLETED" && Boolean(artifacts?.length);
+
 export class TaskClient {
   /** Known once the peer has acknowledged the task. */
   id: string | undefined;
@@ -50,32 +57,50 @@ export class TaskClient {
 
   /** Until the task has ended, `onStatus` returns true or the signal aborts. Sending again is safe: it is one task. */
   async follow(onStatus: (status: Status) => boolean | undefined, signal?: AbortSignal): Promise<void> {
+    let mayHaveIt = this.id !== undefined;
     for (let failures = 0; ; failures++) {
       try {
         for await (const status of this.#statuses(signal)) {
           failures = 0;
           if (onStatus(status) || !isUnderWay(status)) return;
         }
+        if (!this.id) throw new Error("The connection was lost.");
         if (!isUnderWay((await this.get()).task.status)) return;
       } catch (error) {
         if (signal?.aborted) return;
-        const refused = error instanceof Failure && (error.code !== "peer_unreachable" || !this.id);
-        if (refused || failures >= RECONNECT_MS.length) throw error;
+        const refused = error instanceof Failure && error.code !== "peer_unreachable";
+        // A connection that broke before the acknowledgement may still have delivered the message.
+        mayHaveIt ||= this.id !== undefined || !(refused || error instanceof Unreached);
+        if (!mayHaveIt) throw error;
+        if (refused || failures >= RECONNECT_MS.length) throw this.#unknown(error);
       }
       await sleep(RECONNECT_MS[failures] ?? 0, undefined, { signal }).catch(() => {});
     }
   }
 
   async get(): Promise<{ task: RemoteTask; marking?: Marking }> {
-    const response = await this.#post("GetTask", { id: this.id });
+    const response = await this.#post("GetTask", { id: this.id }).catch((error) => {
+      throw this.#unknown(error);
+    });
     return {
       task: this.#resultOf(await response.json()) as RemoteTask,
       marking: markingOf(response.headers.get("postern-label")),
     };
   }
 
-  async cancel(): Promise<void> {
-    if (this.id) await this.#post("CancelTask", { id: this.id });
+  /** Resolves to whether the task is known to have ended. */
+  async cancel(): Promise<boolean> {
+    return this.id !== undefined && (await this.#post("CancelTask", { id: this.id })).ok;
+  }
+
+  /** A fault that leaves open what became of the work says so, once. */
+  #unknown(error: unknown): unknown {
+    const { code, exit } = error instanceof Failure ? error : ({ code: "peer_unreachable", exit: 3 } as const);
+    if (error instanceof OutcomeUnknown || code === "task_refused") return error;
+    const fate = this.id
+      ? `${this.remote.name} has the task ${this.id}, which may have run or may still be running.`
+      : `It is not known whether ${this.remote.name} has the task. Look at what it would change before you repeat it.`;
+    return new OutcomeUnknown(code, `${messageOf(error)}\n${fate}`, exit);
   }
 
   async *#statuses(signal: AbortSignal | undefined): AsyncGenerator<Status> {

@@ -3,9 +3,13 @@ import * as z from "zod";
 import { inputSchemaOf } from "../gate/catalog.ts";
 import { type Call, type Outcome, type Tool, textOf } from "../gate/tool.ts";
 import { withPatience } from "../home/patience.ts";
+import type { Objection } from "../trust/effects.ts";
 import { messageOf } from "../trust/errors.ts";
 import { parseJson } from "../trust/json.ts";
 import { clip, oneLine } from "../trust/text.ts";
+
+/** A command that tries host after host must not fill the memory. */
+const MAX_REFUSALS = 200;
 
 interface Brief {
   goal: string;
@@ -33,7 +37,7 @@ export class Agent {
   summary = "";
   /** Why it ended before the model said that it was done. */
   stopped: string | undefined;
-  readonly refused: string[] = [];
+  readonly refused = new Set<string>();
   /** What each file tool reported, for where there is no repository to ask. */
   readonly edits: string[] = [];
   #steps = 0;
@@ -119,11 +123,14 @@ export class Agent {
   async #dispatch(tool: string, args: unknown, signal: AbortSignal, what = tool): Promise<Outcome> {
     const { call } = this;
     await this.#recall();
-    const outcome = await call.dispatch(tool, args, { signal });
+    // A command goes on after it is refused a host, so its verdict does not tell of that.
+    const refused = ({ layer, reason }: Objection): void => {
+      if (this.refused.size < MAX_REFUSALS) this.refused.add(`${what}: Denied by ${layer}: ${reason}`);
+    };
+    const outcome = await call.dispatch(tool, args, { signal, refused });
     this.#untrusted ||= call.standing().untrusted;
-    const { decision, code } = outcome.verdict;
-    if (decision !== "allow" && code !== "arguments_invalid")
-      this.refused.push(`${what}: ${textOf(outcome.result).split("\n", 1)[0]}`);
+    const { code } = outcome.verdict;
+    if (code && code !== "arguments_invalid") this.refused.add(`${what}: ${textOf(outcome.result).split("\n", 1)[0]}`);
     return outcome;
   }
 }

@@ -56,6 +56,7 @@ export const codingRun = (coding: Coding): Tool =>
       const checkout = Checkout.isRepository(root) ? new Checkout(coding.jobs, call, root, mayRun) : undefined;
       if (checkout && tainted) return failed("You are tainted, so commands cannot write and no checkout can be made.");
       await call.saw({ what: "a coding run's goal", label: seen });
+      call.began();
       await checkout?.create();
 
       const tools = (await coding.gate.held(call.caller)).filter(
@@ -72,10 +73,14 @@ export const codingRun = (coding: Coding): Tool =>
         "",
       );
       // After a cancel no command starts, and the work so far stays in the checkout.
-      const { where, diff } = checkout
+      const { where, diff, unpublished }: { where: string; diff: string; unpublished?: boolean } = checkout
         ? await checkout
             .publish(inside, message)
-            .catch((error) => ({ where: `The changes stay in ${checkout.folder}. ${messageOf(error)}`, diff: "" }))
+            .catch((error) => ({
+              where: `No branch was made, and the changes stay in ${checkout.folder}. ${messageOf(error)}`,
+              diff: "",
+              unpublished: true,
+            }))
             .finally(release)
         : {
             where: `It worked in place in ${root}, which is not a git repository. Changes by commands are not shown.`,
@@ -85,11 +90,11 @@ export const codingRun = (coding: Coding): Tool =>
         agent.stopped && `The run was stopped: ${agent.stopped}`,
         clip(agent.summary, 3000),
         where,
-        agent.refused.length > 0
-          ? `Refused:\n${clip(agent.refused.map((one) => `- ${one}`).join("\n"), 3000)}`
+        agent.refused.size > 0
+          ? `Refused:\n${clip([...agent.refused].map((one) => `- ${one}`).join("\n"), 3000)}`
           : "Nothing was refused.",
         diff,
       ];
-      return (agent.stopped ? failed : text)(lines.filter(Boolean).join("\n\n"));
+      return (agent.stopped || unpublished ? failed : text)(lines.filter(Boolean).join("\n\n"));
     },
   });

@@ -1,13 +1,14 @@
 // A coding run is a task. These tools start, follow and cancel one over MCP.
 import * as z from "zod";
 import { type Call, defineTool, failed, type Tool, type ToolResult, text, textOf } from "../gate/tool.ts";
+import { leavePending, WAIT_S, waitMs } from "../gate/waiting.ts";
 import { withPatience } from "../home/patience.ts";
 import { allowed } from "../trust/effects.ts";
 import { Failure } from "../trust/errors.ts";
 import { briefSchema, type Coding, runEffects } from "./coding-run.ts";
+import { isOpen } from "./record.ts";
 import { sourceOf, type Tasks } from "./tasks.ts";
 
-const WAIT_S = 25;
 const STEPS_SHOWN = 20;
 
 export function codingTools(coding: Coding, tasks: Tasks): Tool[] {
@@ -16,11 +17,12 @@ export function codingTools(coding: Coding, tasks: Tasks): Tool[] {
     throw new Failure("run_unknown", "You have no coding run with that id.");
   }
 
-  async function report(call: Call, id: string): Promise<ToolResult> {
+  async function report(call: Call, id: string, wait_s: number | undefined): Promise<ToolResult> {
     const record = tasks.get(id);
     allowed(await call.judge({ kind: "see", ...sourceOf(record) }));
     await call.saw(sourceOf(record));
     const { state, steps, result } = record;
+    if (isOpen(record)) leavePending(call, wait_s, { tool: "coding_status", arguments: { id } });
     const more = `coding_status {"id":"${id}"} waits for more, and coding_cancel ends it.`;
     if (state === "working") return text([`Run ${id} is working. ${more}`, ...steps.slice(-STEPS_SHOWN)].join("\n"));
     if (state === "waiting")
@@ -46,22 +48,23 @@ export function codingTools(coding: Coding, tasks: Tasks): Tool[] {
           arguments: brief,
           text: brief.goal,
         });
+        call.began();
         await withPatience(100, call.signal, (patience) => tasks.settled(id, patience));
-        return report(call, id);
+        return report(call, id, 0);
       },
     }),
     defineTool({
       name: "coding_status",
       description: `Wait up to ${WAIT_S} s for a coding run. Gives its steps so far, or its summary, diff and refusals.`,
-      input: z.strictObject({ id, wait_s: z.number().min(0).max(WAIT_S).default(WAIT_S) }),
+      input: z.strictObject({ id, wait_s: z.number().min(0).max(WAIT_S).optional() }),
       readOnly: true,
       effects: () => [],
       async run({ id, wait_s }, call) {
-        await withPatience(wait_s * 1000, call.signal, async (patience) => {
+        await withPatience(waitMs(call, wait_s), call.signal, async (patience) => {
           for await (const _ of tasks.follow(own(call, id), patience))
             await call.emit?.({ message: `Run ${id} goes on.` });
         });
-        return report(call, id);
+        return report(call, id, wait_s);
       },
     }),
     defineTool({
@@ -72,7 +75,8 @@ export function codingTools(coding: Coding, tasks: Tasks): Tool[] {
       effects: () => [],
       async run({ id }, call) {
         await tasks.cancel(own(call, id));
-        return { ...(await report(call, id)), isError: false };
+        call.began();
+        return { ...(await report(call, id, 0)), isError: false };
       },
     }),
   ];

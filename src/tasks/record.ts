@@ -17,6 +17,8 @@ export const taskSchema = z.object({
     label: labelSchema.optional(),
     unsigned: z.literal(true).optional(),
   }),
+  /** Of what the message asked for, which tells a message that is sent again from another with the same id. */
+  digest: z.string().optional(),
   tool: z.string(),
   /** Kept while the task may still have to run, and after that only if they are small. */
   arguments: z.unknown().optional(),

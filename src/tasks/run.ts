@@ -14,11 +14,17 @@ const MOST_ARGUMENTS_KEPT = 16_000;
 /** Progress is saved no more often than this. */
 const SAVE_MS = 200;
 
+const howFar = ({ verdict }: TaskRecord): string =>
+  verdict?.decision === "allow"
+    ? `It ran as call ${verdict.id}, and may have done all or part of its work.`
+    : "It had not begun.";
+
 /** What is said of a task that the service's end cut off. */
-export function interrupted({ steps, verdict }: TaskRecord): Partial<TaskRecord> {
+export function interrupted(record: TaskRecord): Partial<TaskRecord> {
+  const { steps } = record;
   const lines = [
     "Interrupted: the service stopped while this task ran. It will not be run again.",
-    verdict ? `It ran as call ${verdict.id}, and may have done all or part of its work.` : "It had not begun.",
+    howFar(record),
     ...(steps.length > 0 ? ["What it had done:", ...steps] : []),
   ];
   return { state: "failed", result: failed(lines.join("\n")) };
@@ -39,6 +45,7 @@ export class TaskRun {
   readonly #events = new EventEmitter().setMaxListeners(0);
   readonly #abort = new AbortController();
   #saving: NodeJS.Timeout | undefined;
+  #counting = false;
   #ending: "cancelled" | "interrupted" | undefined;
   readonly done: Promise<void>;
 
@@ -49,7 +56,8 @@ export class TaskRun {
     caller: Caller,
   ) {
     this.done = this.#drive(caller).catch((error) => {
-      this.#show({ state: "failed", result: failed(`The task cannot be saved: ${messageOf(error)}`) });
+      const lines = [`The task cannot be saved: ${messageOf(error)}`, howFar(this.record)];
+      this.#show({ state: "failed", result: failed(lines.join("\n")) });
       log("error", `Task ${record.id} cannot be saved: ${messageOf(error)}`);
     });
   }
@@ -83,6 +91,7 @@ export class TaskRun {
       }
       const outcome = await this.gate.call(caller, tool, this.record.arguments, {
         signal,
+        toTheEnd: true,
         emit: (event) => this.#progress(event),
         // On disk before the tool runs, so that a task cut off by a crash can name its call.
         allowed: (verdict) => this.#save({ verdict }),
@@ -113,7 +122,12 @@ export class TaskRun {
 
   #progress(event: Emitted): void {
     if ("chunk" in event || !isOpen(this.record)) return;
-    this.#show({ steps: [...this.record.steps.slice(1 - MOST_STEPS), clip(event.message, 300)] });
+    // A running count, such as a command's seconds, replaces the last one, and is not worth a write to an SD card.
+    const counts = event.progress !== undefined;
+    const steps = this.record.steps.slice(1 - MOST_STEPS, counts && this.#counting ? -1 : undefined);
+    this.#show({ steps: [...steps, clip(event.message, 300)] });
+    this.#counting = counts;
+    if (counts) return;
     this.#saving ??= setTimeout(() => {
       try {
         this.#save({});

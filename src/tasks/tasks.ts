@@ -3,6 +3,7 @@ import type { Gate } from "../gate/gate.ts";
 import type { Home } from "../home/home.ts";
 import type { Source } from "../trust/effects.ts";
 import { Failure } from "../trust/errors.ts";
+import { sha256 } from "../trust/keys.ts";
 import type { Caller } from "../trust/scope.ts";
 import { clip } from "../trust/text.ts";
 import { isOpen, type TaskHead, type TaskRecord } from "./record.ts";
@@ -18,6 +19,16 @@ const idFor = (caller: Caller, messageId: string): string =>
   crypto
     .hash("sha256", `${caller.id}\n${messageId}`)
     .replace(/^(.{8})(.{4}).(.{3}).(.{3})(.{12}).*/, "$1-$2-8$3-8$4-$5");
+
+/** The order of an object's members does not count. The tool for plain text may differ from one try to the next. */
+const digestOf = ({ tool, arguments: args, text }: TaskRequest): string =>
+  sha256(
+    JSON.stringify(text ?? [tool, args ?? {}], (_, value) =>
+      value?.constructor === Object ? Object.fromEntries(Object.entries(value).sort(byName)) : value,
+    ),
+  );
+
+const byName = ([a]: [string, unknown], [b]: [string, unknown]): number => (a < b ? -1 : 1);
 
 export const sourceOf = ({ id, label, untrusted }: Pick<TaskHead, "id" | "label" | "untrusted">): Source => ({
   what: `task ${id}`,
@@ -47,7 +58,15 @@ export class Tasks {
   /** The task is on disk when this returns. `isNew` is false for a message that was sent before. */
   submit(caller: Caller, { contextId, ...request }: TaskRequest): { id: string; isNew: boolean } {
     const id = idFor(caller, request.messageId);
-    if (this.head(id)) return { id, isNew: false };
+    const [earlier, digest] = [this.head(id), digestOf(request)];
+    if (earlier) {
+      // A task from version 0.1.0 has no digest.
+      if (digest === (earlier.digest ?? digestOf(this.get(id)))) return { id, isNew: false };
+      throw new Failure(
+        "message_id_reused",
+        `That messageId belongs to task ${id}, which asked for something else. Nothing was run. Use a new messageId.`,
+      );
+    }
     if (
       [...this.#runs.values()].filter(({ record }) => record.caller.root === caller.root).length >= MOST_OPEN_FOR_A_KEY
     ) {
@@ -63,6 +82,7 @@ export class Tasks {
       ...request,
       tool: clip(request.tool, 64),
       id,
+      digest,
       contextId: contextId || crypto.randomUUID(),
       caller: { name, root, id: caller.id, narrowed, trace, unsigned, label: caller.label },
       label,

@@ -59,5 +59,6 @@ export const toolCall: Tool = defineTool({
   }),
   neverAsks: true,
   effects: () => [],
-  run: async (args, call) => (await call.dispatch(args.tool, args.arguments, { emit: call.emit })).result,
+  run: async (args, call) =>
+    (await call.dispatch(args.tool, args.arguments, { emit: call.emit, toTheEnd: call.toTheEnd })).result,
 });

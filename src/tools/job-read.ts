@@ -1,5 +1,6 @@
 import * as z from "zod";
 import { type Call, defineTool, type Tool, text } from "../gate/tool.ts";
+import { leavePending, WAIT_S, waitMs } from "../gate/waiting.ts";
 import type { Job } from "../sandbox/job.ts";
 import type { Jobs } from "../sandbox/jobs.ts";
 import { headAndTail, selectLines } from "../sandbox/output.ts";
@@ -7,7 +8,7 @@ import { allowed, type Effect } from "../trust/effects.ts";
 import { messageOf } from "../trust/errors.ts";
 import { showLabel } from "../trust/labels.ts";
 import { clip, oneLine } from "../trust/text.ts";
-import { report, WAIT_S, waitFor, waitSchema } from "./job-report.ts";
+import { report, waitFor, waitSchema, waitUntil } from "./job-report.ts";
 
 /** Output that keeps coming is gathered, so that following a build takes few calls. */
 const QUIET_MS = 1500;
@@ -54,7 +55,11 @@ export const jobRead = (jobs: Jobs): Tool =>
       const job = jobs.find(id, call.caller);
       const ranged = Object.keys(range).length > 0;
       await call.saw(allowed(call.peek(seeing(job))));
-      await waitFor(job, call, wait_s ?? (ranged ? 0 : WAIT_S), QUIET_MS);
+      const wait = wait_s ?? (ranged ? 0 : undefined);
+      if (call.toTheEnd) await waitUntil(job, call, performance.now() + waitMs(call, wait));
+      else await waitFor(job, call, wait ?? WAIT_S, QUIET_MS);
+      // A range was asked for, and following it up would give something else.
+      if (job.running) leavePending(call, ranged ? 0 : wait, { tool: "job_read", arguments: { id } });
       if (ranged) return report(job, await selectLines(job, range, call.signal), false);
       // The result is shown whole, so that a reply lost with a connection loses nothing.
       const output = headAndTail(job, job.running ? job.shown : 0);

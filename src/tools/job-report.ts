@@ -1,14 +1,13 @@
 // What the command tools share: waiting for a job, and telling of it.
 import * as z from "zod";
 import { type Call, failed, type ToolResult, text } from "../gate/tool.ts";
+import { leavePending, WAIT_S, waitMs } from "../gate/waiting.ts";
 import type { Job } from "../sandbox/job.ts";
 import { headAndTail } from "../sandbox/output.ts";
 import { clip, oneLine } from "../trust/text.ts";
 
-/** Editors give up on a call after 30 to 60 s. */
-export const WAIT_S = 25;
 /** The job is recorded and its id is sent within the time that is promised. */
-export const MOST_WAIT_MS = WAIT_S * 1000 - 500;
+const MOST_WAIT_MS = WAIT_S * 1000 - 500;
 const PROGRESS_MS = 2000;
 
 export const waitSchema = z.number().min(0);
@@ -59,16 +58,35 @@ export function report(job: Job, output: string, isError = !job.running && job.r
   return (isError ? failed : text)([statusOf(job), ...notes, ...(output ? [output] : [])].join("\n"));
 }
 
-/**
- * The reply to the call that started a job: its result, or at `due`, by `performance.now()`, its id.
- * With `lasting`, a cancel ends only the wait.
- */
-export async function attend(job: Job, call: Call, due: number, lasting = false): Promise<ToolResult> {
+/** Waits for the job's end, a cancel or the time `due`, by `performance.now()`. */
+export async function waitUntil(job: Job, call: Call, due: number): Promise<void> {
+  do await waitFor(job, call, Math.max(0, due - performance.now()) / 1000);
+  while (job.running && !call.signal.aborted && performance.now() < due);
+}
+
+interface Attendance {
+  /** The caller's argument, and when its wait began, by `performance.now()`. */
+  wait_s?: number;
+  since?: number;
+  toTheEnd?: boolean;
+  /** A cancel that may be only a dropped connection ends the wait, and not the job. */
+  lasting?: boolean;
+}
+
+/** The reply to the call that started a job: its result, or its id once the wait is over. */
+export async function attend(job: Job, call: Call, how: Attendance): Promise<ToolResult> {
+  const { wait_s, since = performance.now(), toTheEnd, lasting } = how;
+  const asked = waitMs(call, wait_s);
+  call.began();
   try {
     await call.saw({ what: "a command's output", label: job.record.label });
-    do await waitFor(job, call, Math.max(0, due - performance.now()) / 1000);
-    while (job.running && !call.signal.aborted && performance.now() < due);
-    if (call.signal.aborted && !lasting) await job.stop("it was cancelled");
+    await waitUntil(job, call, since + Math.min(asked, MOST_WAIT_MS));
+    if (job.running && (toTheEnd || call.toTheEnd)) {
+      // On disk, so that its output outlives a crash during the long wait.
+      job.keep();
+      await waitUntil(job, call, toTheEnd ? Number.POSITIVE_INFINITY : since + asked);
+    }
+    if (call.signal.aborted && (!lasting || call.toTheEnd)) await job.stop("it was cancelled");
     // A dropped connection is a cancel too, and its caller will come back to look.
     if (job.running || call.signal.aborted) job.keep();
   } catch (error) {
@@ -77,5 +95,7 @@ export async function attend(job: Job, call: Call, due: number, lasting = false)
   }
   call.notes[job.record.state === "exited" ? "exit" : "job"] = job.record.code ?? job.record.state;
   job.shown = job.bytes;
+  if (job.running)
+    leavePending(call, wait_s, { tool: "job_read", arguments: { id: job.record.id }, cancel: "job_cancel" });
   return report(job, headAndTail(job, 0));
 }

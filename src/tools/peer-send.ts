@@ -1,14 +1,14 @@
 import * as z from "zod";
-import { defineTool, type Tool, type ToolResult } from "../gate/tool.ts";
+import { Withheld } from "../gate/outcome.ts";
+import { defineTool, failed, type Tool, type ToolResult } from "../gate/tool.ts";
+import { leavePending, WAIT_S, waitMs } from "../gate/waiting.ts";
 import { withPatience } from "../home/patience.ts";
-import { isUnderWay, type Part, partsOf, TaskClient } from "../peers/a2a-client.ts";
+import { isUnderWay, type Part, partsOf, succeeded, TaskClient } from "../peers/a2a-client.ts";
 import type { Remote } from "../peers/remote.ts";
-import { allowed } from "../trust/effects.ts";
+import type { Objection } from "../trust/effects.ts";
 import { Failure } from "../trust/errors.ts";
 import { INTERNAL } from "../trust/labels.ts";
 import { nextHop, traceField } from "../trust/travel.ts";
-
-const WAIT_S = 25;
 
 const input = z
   .strictObject({
@@ -17,7 +17,7 @@ const input = z
     tool: z.string().optional().describe("Or a tool to call there. whoami lists them."),
     arguments: z.record(z.string(), z.unknown()).optional(),
     task: z.string().optional().describe("Or the id of an earlier task, to wait for it again."),
-    wait_s: z.number().min(1).max(WAIT_S).default(WAIT_S),
+    wait_s: z.number().min(1).max(WAIT_S).optional(),
   })
   .refine(
     ({ text, tool, task }) => [text, tool, task].filter((one) => one !== undefined).length === 1,
@@ -27,6 +27,25 @@ const input = z
 function contentOf({ text, data, raw, mediaType = "" }: Part): ToolResult["content"][number] {
   if (raw !== undefined && mediaType.startsWith("image/")) return { type: "image", data: raw, mimeType: mediaType };
   return { type: "text", text: text ?? JSON.stringify(data) ?? `[${mediaType}]` };
+}
+
+/** Whether the work succeeded could tell of the labelled data, so all states after it has run read alike. */
+const FATES: Record<string, string> = {
+  TASK_STATE_WORKING: "It is running",
+  TASK_STATE_AUTH_REQUIRED: "It waits for approval",
+  TASK_STATE_REJECTED: "It was rejected",
+};
+
+function withheld(denial: Objection, again: { peer: string; task: string }, state: string): Withheld {
+  const { peer, task } = again;
+  const lines = [
+    `${FATES[state] ?? "It ran"}, and the answer is withheld: ${denial.reason} It is task ${task} at ${peer}.`,
+    `The operator of ${peer} can read the answer there with: postern work show ${task}`,
+    `With that clearance, peer_send ${JSON.stringify(again)} gives it without running it again. ${denial.next}`,
+    `${peer} labels each answer with all that this device has read there. If the label comes from earlier work, its ` +
+      "operator clears it for later tasks with: postern posture reset NAME, where NAME is this device's name there.",
+  ];
+  return new Withheld(denial, lines.join("\n"));
 }
 
 /** The work is done at the peer under this device's own key and grant. */
@@ -42,34 +61,38 @@ export const peerSend = (remoteNamed: (name: string) => Remote): Tool =>
       call.notes.trace = trace.id;
       const work = earlier ?? (tool === undefined ? { text } : { data: { tool, arguments: rest.arguments ?? {} } });
       const client = new TaskClient(remoteNamed(peer), work, traceField(trace));
+      const waitsOutApproval = earlier !== undefined || call.toTheEnd;
+      let said: string | undefined;
+      call.began();
       // The peer's own words carry a label that is not known yet, so only the fact of progress is passed on.
-      await withPatience(wait_s * 1000, call.signal, (patience) =>
+      await withPatience(waitMs(call, wait_s), call.signal, (patience) =>
         client.follow(({ state }) => {
-          void call.emit?.({ message: `${peer} is working.` });
-          return state.endsWith("_AUTH_REQUIRED") && earlier === undefined;
+          const waits = state.endsWith("_AUTH_REQUIRED");
+          const message = waits ? `The task waits for approval at ${peer}.` : `${peer} is working.`;
+          // An editor takes any progress as a sign of life. A task keeps each line, so there only news is worth one.
+          if (message !== said || !call.toTheEnd) void call.emit?.({ message });
+          said = message;
+          return waits && !waitsOutApproval;
         }, patience),
       );
-      if (call.signal.aborted) await client.cancel();
-      call.signal.throwIfAborted();
-      if (!client.id)
-        throw new Failure(
-          "peer_unreachable",
-          `${peer} did not answer in ${wait_s} s. It may or may not have the task.`,
-        );
+      if (call.signal.aborted) {
+        const cancelled = await client.cancel().catch(() => false);
+        return failed(`The call was cancelled. The task at ${peer} ${cancelled ? "has ended" : "may go on"}.`);
+      }
+      if (!client.id) {
+        throw new Failure("peer_unreachable", `${peer} did not answer in time. It may or may not have the task.`);
+      }
 
       const { task, marking = { label: INTERNAL } } = await client.get();
       const source = { what: `an answer from ${peer}`, ...marking };
-      allowed(await call.judge({ kind: "see", what: source.what, label: source.label }));
+      const again = { peer, task: task.id };
+      const { denial } = await call.judge({ kind: "see", what: source.what, label: source.label });
+      if (denial) throw withheld(denial, again, task.status.state);
       await call.saw(source);
       const state = task.status.state.replace("TASK_STATE_", "").toLowerCase();
-      const again = `peer_send ${JSON.stringify({ peer, task: task.id })} waits for it again.`;
-      const head =
-        state === "completed"
-          ? []
-          : [{ text: `The task at ${peer}: ${state}. ${isUnderWay(task.status) ? again : ""}`.trim() }];
-      return {
-        content: [...head, ...partsOf(task)].map(contentOf),
-        isError: state !== "completed" && state !== "working",
-      };
+      if (isUnderWay(task.status)) leavePending(call, wait_s, { tool: "peer_send", arguments: again });
+      const more = isUnderWay(task.status) ? ` peer_send ${JSON.stringify(again)} waits for it again.` : "";
+      const head = succeeded(task) ? [] : [{ text: `The task at ${peer}: ${state}.${more}` }];
+      return { content: [...head, ...partsOf(task)].map(contentOf), isError: !succeeded(task) && state !== "working" };
     },
   });

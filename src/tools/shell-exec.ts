@@ -1,8 +1,9 @@
 import * as z from "zod";
 import { runEffect } from "../gate/command-risk.ts";
 import { defineTool, type Tool } from "../gate/tool.ts";
+import { WAIT_S } from "../gate/waiting.ts";
 import type { Jobs } from "../sandbox/jobs.ts";
-import { attend, MOST_WAIT_MS, WAIT_S, waitSchema } from "./job-report.ts";
+import { attend, waitSchema } from "./job-report.ts";
 
 /** Linux takes 128 KiB in one argument. */
 const MOST_COMMAND_BYTES = 100_000;
@@ -24,9 +25,9 @@ export const shellExec = (jobs: Jobs): Tool =>
     }),
     unavailable: () => jobs.sandbox.unavailable(),
     effects: async ({ command }) => [await runEffect(command)],
-    async run({ command, timeout_s, wait_s = WAIT_S }, call) {
-      const due = performance.now() + Math.min(wait_s * 1000, MOST_WAIT_MS);
+    async run({ command, timeout_s, wait_s }, call) {
+      const since = performance.now();
       const program = { argv: ["bash", "--norc", "-c", "--", command], effect: await runEffect(command) };
-      return attend(await jobs.start(call, program, command, timeout_s), call, due);
+      return attend(await jobs.start(call, program, command, timeout_s), call, { wait_s, since });
     },
   });

@@ -1,6 +1,6 @@
 import zlib from "node:zlib";
 import { beforeAll, describe, expect, test } from "vitest";
-import { Device, expectDenied, folder, server, until } from "../rig/index.js";
+import { Device, expectDenied, expectStopped, folder, server, until } from "../rig/index.js";
 import { resolver, secureServer } from "./network.js";
 
 const SECRET = "tok_en*0123&456789";
@@ -111,7 +111,7 @@ describe("reach", () => {
   test("each redirect is judged before its name is looked up", async () => {
     expect((await get(`/to?url=${other.url}`)).text).toBe(`200 OK from ${other.url}/\n\nOTHER`);
     const result = await get(`/to?url=${at("unasked.test")}`);
-    expectDenied(result, "scope", "host_not_granted");
+    expectStopped(result, "scope", "host_not_granted");
     expect(result.text).toContain("redirects, and unasked.test");
     expect(dns.asked()).not.toContain("unasked");
   });
@@ -126,7 +126,7 @@ describe("reach", () => {
     const pending = get("/hang", {}, cleared);
     await until(() => hanging === 1);
     await cleared.ok("file_read", { path: "customers/q3.csv" });
-    expectDenied(await pending, "posture", "network_closed");
+    expectStopped(await pending, "posture", "network_closed");
     await until(() => hanging === 0);
   });
 });

@@ -1,6 +1,6 @@
 import fs from "node:fs";
 import { expect, test } from "vitest";
-import { Device, expectDenied, folder, server, subgrantHolder, until } from "../rig/index.js";
+import { Device, expectDenied, expectStopped, folder, server, subgrantHolder, until } from "../rig/index.js";
 
 const work = folder({ "a.txt": "text" });
 const silent = await server(() => {});
@@ -37,7 +37,7 @@ test.each(["all", "the caller", "the tools"])(
     const job = await caller.ok("shell_exec", { command: "sleep 600", wait_s: 0 });
     await until(() => silent.seen.length > seen);
     for (const target of targets) await device.ok("switch", "off", target);
-    expectDenied(await fetching, "policy", "switched_off");
+    expectStopped(await fetching, "policy", "switched_off");
     for (const target of targets) await device.ok("switch", "on", target);
     const id = /[0-9a-f]{12}/.exec(job)[0];
     expect((await caller.call("job_read", { id })).text).toContain("switched off");

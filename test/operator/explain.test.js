@@ -41,13 +41,15 @@ test("why walks all four layers of a past call, as check does for the same call 
   expect((await device.run(["why", "0123456789ab"])).code).toBe(1);
 });
 
-test("why names a denial that turned up on the way", async () => {
+test("why tells of a refusal on the way as part of a call that ran", async () => {
   const { verdict } = await caller.call("web_fetch", { url: hop.url });
   expect(await device.json("why", verdict.id)).toMatchObject({
-    decision: "deny",
+    decision: "allow",
     layer: "scope",
     code: "host_not_granted",
+    stopped: true,
   });
+  expect(await device.ok("why", verdict.id)).toMatch(/: allow\n.*It ran, and was stopped:.*--add --hosts.* stopped, /s);
 });
 
 test("roster shows what policy leaves, who holds what, and what was never used, also after a restart", async () => {

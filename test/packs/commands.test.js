@@ -1,7 +1,7 @@
 import fs from "node:fs";
 import { expect, test } from "vitest";
 import { processesWith } from "../connectors/connected.js";
-import { Device, expectDenied, folder, until } from "../rig/index.js";
+import { Device, expectDenied, expectStopped, folder, until } from "../rig/index.js";
 import { ARGS, entry, packed } from "./packed.js";
 
 const outside = folder({ "secret.txt": "outside" });
@@ -150,7 +150,7 @@ test("a switch ends a host command with all that it started, after a chance to t
   const running = approved(caller, "lab_host_sh", args);
   await until(() => processesWith("sleep\u0000987002").length > 0);
   await device.ok("switch", "off", "lab");
-  expectDenied(await running, "policy", "switched_off");
+  expectStopped(await running, "policy", "switched_off");
   await until(() => processesWith("sleep\u0000987002").length === 0);
   expect(fs.existsSync(`${outside}/tidied`)).toBe(true);
   await device.ok("switch", "on", "lab");

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { Device, expectDenied, folder, until } from "../rig/index.js";
+import { Device, expectDenied, expectStopped, folder, until } from "../rig/index.js";
 
 const work = folder({ "notes.txt": "a note over there", "customers/q3.csv": "a customer row" });
 const near = await Device.serving({ models: { loop: { peer: "far" } } });
@@ -54,7 +54,7 @@ test("long work can be waited for again, and a cancel reaches the peer", async (
 
 test("what a peer marks confidential taints a cleared caller, and is kept from another", async () => {
   const refused = await read(await sender(), "customers/q3.csv");
-  expectDenied(refused, "scope", "not_cleared");
+  expectStopped(refused, "scope", "not_cleared");
   expect(refused.text).not.toContain("a customer row");
   const cleared = await sender("--clearance", "confidential");
   expect((await read(cleared, "customers/q3.csv")).text).toContain("a customer row");

@@ -68,3 +68,9 @@ export function expectDenied(result, layer, code) {
   expect(result.verdict, result.text).toMatchObject({ decision: "deny", layer, ...(code && { code }) });
   expect(result.isError).toBe(true);
 }
+
+/** A call that had begun its work when a refusal ended it. */
+export function expectStopped(result, layer, code) {
+  expect(result.verdict, result.text).toMatchObject({ decision: "allow", layer, code });
+  expect(result).toMatchObject({ isError: true, text: expect.stringMatching(/^It ran, and /) });
+}

@@ -45,6 +45,25 @@ function Layers({ layers, decision: verdict }: Story) {
   );
 }
 
+function Refusals({ refusals = [], stopped }: Story) {
+  if (refusals.length === 0) return null;
+  return (
+    <>
+      <h3>{stopped ? "It ran, and was stopped" : "It ran, and was refused on the way"}</h3>
+      <ol class="layers">
+        {refusals.map(({ layer, reason, next }) => (
+          <li key={reason}>
+            <b>{capital(layer)}</b>
+            <Badge tone={VERDICTS.deny.tone}>Refused</Badge>
+            <p>{oneLine(reason)}</p>
+            <Next text={oneLine(next)} />
+          </li>
+        ))}
+      </ol>
+    </>
+  );
+}
+
 export function CallPanel({ id }: { id: string }) {
   // Finding an old call reads all that came after it, so one that cannot change is asked for once.
   const live = useLoaded<Story>(id, async (signal, last) => (last?.over ? last : act("callStory", { id }, signal)));
@@ -74,6 +93,7 @@ export function CallPanel({ id }: { id: string }) {
                 Id: <code>{id}</code>,
               }}
             />
+            <Refusals {...story} />
             <h3>The four layers</h3>
             <Layers {...story} />
             <h3>In the journal</h3>

@@ -1,0 +1,16 @@
+// How long a tool waits for work that may outlast its call.
+import type { Call, Pending } from "./tool.ts";
+
+/** Editors give up on a call after 30 to 60 s. */
+export const WAIT_S = 25;
+/** The longest that a timer can wait. */
+const MAX_TIMER_MS = 2 ** 31 - 1;
+
+/** `wait_s` is the caller's argument, if it gave one. */
+export const waitMs = (call: Call, wait_s = Number.POSITIVE_INFINITY): number =>
+  Math.min(wait_s * 1000, call.toTheEnd ? MAX_TIMER_MS : WAIT_S * 1000);
+
+/** Notes that the call returns while its work goes on, and what is left of the `wait_s` that the caller gave. */
+export function leavePending(call: Call, wait_s: number | undefined, pending: Omit<Pending, "wait_s">): void {
+  call.pending = wait_s === undefined ? pending : { ...pending, wait_s: Math.max(0, wait_s - waitMs(call) / 1000) };
+}
