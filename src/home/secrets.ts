@@ -5,6 +5,22 @@ import { checkedName, type Home, NAME } from "./home.ts";
 /** Anything shorter turns up in ordinary text, which redacting it would wreck. */
 export const SHORTEST_REDACTED = 6;
 
+/**
+ * A value in Base64 and Base64url: alone, and inside longer data such as a Basic credential. There it may start at
+ * any of the three places in a group of bytes, and the characters at its edges also depend on its neighbours.
+ */
+function inBase64(value: string): string[] {
+  const bytes = Buffer.from(value);
+  return (["base64", "base64url"] as const).flatMap((encoding) => [
+    bytes.toString(encoding),
+    ...[0, 1, 2].map((before) =>
+      Buffer.concat([Buffer.alloc(before), bytes])
+        .toString(encoding)
+        .slice(Math.ceil((before * 4) / 3), Math.floor(((before + bytes.length) * 4) / 3)),
+    ),
+  ]);
+}
+
 /** The stored secrets: one private file each, holding the bare value. */
 export class Secrets {
   readonly #home: Home;
@@ -99,7 +115,12 @@ export class Secrets {
     this.#spellings = [...this.#values]
       .filter(([, value]) => value.length >= SHORTEST_REDACTED)
       .flatMap(([name, value]) => {
-        const spellings = new Set([value, encodeURIComponent(value), JSON.stringify(value).slice(1, -1)]);
+        const spellings = new Set([
+          value,
+          encodeURIComponent(value),
+          JSON.stringify(value).slice(1, -1),
+          ...inBase64(value),
+        ]);
         return [...spellings].map((spelling): [string, string] => [spelling, name]);
       })
       .sort(([a], [b]) => b.length - a.length);

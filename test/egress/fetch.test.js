@@ -43,6 +43,10 @@ const ROUTES = {
   "/leak": (response, { query, headers }) => redirect(response, `${query.get("url")}?${headers.authorization}`),
   "/echo": (response, { headers }) =>
     html(response, `${headers.authorization} ${headers.authorization?.replace("&", "&amp;")}`),
+  "/basic"(response, { query }) {
+    const credential = Buffer.from(`${query.get("user")}:${SECRET}${query.get("after")}`);
+    response.end(`Basic ${credential.toString("base64")} ${credential.toString("base64url")}`);
+  },
   "/hang"(response) {
     hanging++;
     response.on("close", () => hanging--).write("start");
@@ -225,6 +229,13 @@ describe("a secret that is bound to a host", () => {
     await get(`http://api.test:${other.port}`);
     expect(other.seen.at(-1).headers["x-api-key"]).toBe(SECRET);
     expect(JSON.stringify(await device.journal())).not.toContain(SECRET);
+  });
+
+  test.each(["a", "ab", "abc"])("is hidden in Base64, after the user name %s", async (user) => {
+    for (const after of ["", "\n"]) {
+      const { text } = await get(`/basic?${new URLSearchParams({ user, after })}`);
+      expect(text).toMatch(/Basic \S{2,6}\[secret token\]\S{0,4} \S{2,6}\[secret token\]\S{0,4}$/);
+    }
   });
 
   test("is not carried over a redirect, in a header or in the address", async () => {
