@@ -34,9 +34,10 @@ async function callToTheEnd(remote: Remote, name: string, args: Record<string, u
   if (!pending || first.isError || pending.wait_s === 0) return first;
   const { cancel } = pending;
   // Until now, ending this process dropped the connection, and that ended the command.
-  for (const signal of cancel ? (["SIGINT", "SIGTERM"] as const) : []) {
+  for (const signal of ["SIGINT", "SIGTERM"] as const) {
+    if (!cancel) break;
     process.once(signal, async () => {
-      const ended = await callOnce(remote, cancel as string, pending.arguments).catch(() => undefined);
+      const ended = await callOnce(remote, cancel.tool, cancel.arguments).catch(() => undefined);
       if (!ended || ended.isError) warn(`It could not be cancelled, so it may go on at ${remote.name}.`);
       process.exit(128 + constants.signals[signal]);
     });

@@ -32,8 +32,8 @@ export interface Pending {
   /** The call that waits for more. */
   tool: string;
   arguments: Record<string, unknown>;
-  /** The tool that ends the work, given the same arguments. Only the call that started the work names it. */
-  cancel?: string;
+  /** The call that ends the work. Only the call that started the work names it. */
+  cancel?: { tool: string; arguments: Record<string, unknown> };
   /** How much longer the caller asked to wait. Absent if it set no limit. */
   wait_s?: number;
 }

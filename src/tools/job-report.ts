@@ -95,7 +95,9 @@ export async function attend(job: Job, call: Call, how: Attendance): Promise<Too
   }
   call.notes[job.record.state === "exited" ? "exit" : "job"] = job.record.code ?? job.record.state;
   job.shown = job.bytes;
-  if (job.running)
-    leavePending(call, wait_s, { tool: "job_read", arguments: { id: job.record.id }, cancel: "job_cancel" });
+  if (job.running) {
+    const about = { arguments: { id: job.record.id } };
+    leavePending(call, wait_s, { tool: "job_read", ...about, cancel: { tool: "job_cancel", ...about } });
+  }
   return report(job, headAndTail(job, 0));
 }

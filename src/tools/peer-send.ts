@@ -17,12 +17,14 @@ const input = z
     tool: z.string().optional().describe("Or a tool to call there. whoami lists them."),
     arguments: z.record(z.string(), z.unknown()).optional(),
     task: z.string().optional().describe("Or the id of an earlier task, to wait for it again."),
+    cancel: z.boolean().optional().describe("With task: end it."),
     wait_s: z.number().min(1).max(WAIT_S).optional(),
   })
   .refine(
     ({ text, tool, task }) => [text, tool, task].filter((one) => one !== undefined).length === 1,
     "give one of text, tool and task",
-  );
+  )
+  .refine(({ cancel, task }) => !cancel || task !== undefined, "cancel needs the id of a task");
 
 function contentOf({ text, data, raw, mediaType = "" }: Part): ToolResult["content"][number] {
   if (raw !== undefined && mediaType.startsWith("image/")) return { type: "image", data: raw, mimeType: mediaType };
@@ -54,9 +56,9 @@ export const peerSend = (remoteNamed: (name: string) => Remote): Tool =>
     name: "peer_send",
     description: `Hand work to one of your peers, and wait up to ${WAIT_S} s for it. What the peer marks confidential counts as read here.`,
     input,
-    // Waiting for work that was already sent does nothing new.
+    // Waiting for work that was already sent, or ending it, does nothing new.
     effects: ({ peer, task }) => [{ kind: "peer", name: peer, ...(task !== undefined && { risk: "R0" as const }) }],
-    async run({ peer, text, tool, task: earlier, wait_s, ...rest }, call) {
+    async run({ peer, text, tool, task: earlier, cancel, wait_s, ...rest }, call) {
       const trace = nextHop(call);
       call.notes.trace = trace.id;
       const work = earlier ?? (tool === undefined ? { text } : { data: { tool, arguments: rest.arguments ?? {} } });
@@ -64,6 +66,7 @@ export const peerSend = (remoteNamed: (name: string) => Remote): Tool =>
       const waitsOutApproval = earlier !== undefined || call.toTheEnd;
       let said: string | undefined;
       call.began();
+      if (cancel) await client.cancel();
       // The peer's own words carry a label that is not known yet, so only the fact of progress is passed on.
       await withPatience(waitMs(call, wait_s), call.signal, (patience) =>
         client.follow(({ state }) => {
@@ -76,7 +79,8 @@ export const peerSend = (remoteNamed: (name: string) => Remote): Tool =>
         }, patience),
       );
       if (call.signal.aborted) {
-        const cancelled = await client.cancel().catch(() => false);
+        // A cancel may be only a dropped connection, which must not end work that this call merely waited for.
+        const cancelled = earlier === undefined && (await client.cancel().catch(() => false));
         return failed(`The call was cancelled. The task at ${peer} ${cancelled ? "has ended" : "may go on"}.`);
       }
       if (!client.id) {
@@ -90,7 +94,11 @@ export const peerSend = (remoteNamed: (name: string) => Remote): Tool =>
       if (denial) throw withheld(denial, again, task.status.state);
       await call.saw(source);
       const state = task.status.state.replace("TASK_STATE_", "").toLowerCase();
-      if (isUnderWay(task.status)) leavePending(call, wait_s, { tool: "peer_send", arguments: again });
+      if (cancel && state === "canceled") return { content: [contentOf({ text: `The task at ${peer}: ${state}.` })] };
+      if (isUnderWay(task.status)) {
+        const ending = earlier === undefined ? { tool: "peer_send", arguments: { ...again, cancel: true } } : undefined;
+        leavePending(call, wait_s, { tool: "peer_send", arguments: again, cancel: ending });
+      }
       const more = isUnderWay(task.status) ? ` peer_send ${JSON.stringify(again)} waits for it again.` : "";
       const head = succeeded(task) ? [] : [{ text: `The task at ${peer}: ${state}.${more}` }];
       return { content: [...head, ...partsOf(task)].map(contentOf), isError: !succeeded(task) && state !== "working" };

@@ -43,13 +43,22 @@ test("a loop of devices stops at the hop limit, for tasks and for models", async
   });
 });
 
-test("long work can be waited for again, and a cancel reaches the peer", async () => {
+test("long work outlives a wait that is dropped, and a cancel reaches the peer", async () => {
   const caller = await sender();
   const long = { peer: "far", tool: "shell_exec", arguments: { command: "sleep 600" } };
   const again = JSON.parse(/\{.*\}/.exec(await caller.ok("peer_send", { ...long, wait_s: 2 }))[0]);
   const leaving = new AbortController();
   await caller.call("peer_send", again, { signal: leaving.signal, onprogress: () => leaving.abort() }).catch(() => {});
-  await until(async () => (await caller.call("peer_send", { ...again, wait_s: 1 })).text.includes("canceled"));
+  expect(await caller.ok("peer_send", { ...again, wait_s: 1 })).toContain("working");
+  expect(await caller.ok("peer_send", { ...again, cancel: true })).toContain("canceled");
+
+  const commands = async () => (await far.json("work")).pieces.filter(({ kind, open }) => kind === "job" && open);
+  const cancelling = new AbortController();
+  const sent = caller.call("peer_send", long, { signal: cancelling.signal }).catch(() => {});
+  await until(async () => (await commands()).length === 1);
+  cancelling.abort();
+  await sent;
+  await until(async () => (await commands()).length === 0);
 });
 
 test("what a peer marks confidential taints a cleared caller, and is kept from another", async () => {

@@ -199,3 +199,17 @@ test("a run needs a model and a mode that writes, and in ask mode starts once ap
   );
   expect((await ended(caller, id)).text).toContain("Nothing to do.");
 });
+
+test("a run lists a host that one of its commands was refused", async () => {
+  script = [["shell_exec", { command: "curl -s http://unlisted.test; true" }], "Done."];
+  const { text } = await run(await device.caller(...grant(folder())));
+  expect(text).toMatch(/Refused:\n- shell_exec curl.*unlisted\.test is not one of your hosts/);
+});
+
+test("a run whose changes cannot be committed has failed, and says where they are", async () => {
+  script = [["shell_exec", { command: "echo new > new.txt; touch .git/index.lock" }], "Done."];
+  expect(await run(await device.caller(...grant(repository())))).toMatchObject({
+    isError: true,
+    text: expect.stringMatching(/failed\..*No branch was made, and the changes stay in/s),
+  });
+});
