@@ -58,6 +58,7 @@ export async function startService(home: Home, flags: { host?: string; port?: nu
     holder.lock.serve((socket) => serveControl(parts, socket));
     parts.journal.note({ kind: "service", event: "start", detail: { version: VERSION, url: parts.url } });
     void parts.sandbox.unavailable().then((fault) => fault && log("warn", `There is no shell_exec. ${fault}`));
+    parts.journal.reserve.refill();
     parts.tasks.resume();
     keepHeapSmall();
     const watching = watch(parts, monitor);
@@ -90,6 +91,7 @@ function watch({ config, gate, journal, network }: Parts, monitor: () => Promise
   return setInterval(() => {
     config.refresh();
     gate.approvals.expire();
+    journal.reserve.refill();
     review();
   }, REVIEW_MS);
 }

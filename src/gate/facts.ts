@@ -127,6 +127,7 @@ export function caseOf(
 export function subjectOf(effect: Effect): string {
   if ("path" in effect) return effect.path;
   if (effect.kind === "connect") return effect.url ?? `${effect.host}:${effect.port}`;
+  if (effect.kind === "act" && effect.args) return `${effect.what} ${effect.args}`;
   return effect.kind === "run" ? effect.command : "name" in effect ? effect.name : effect.what;
 }
 

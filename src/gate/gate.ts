@@ -19,7 +19,9 @@ import { type Hearing, hear, rule } from "./hearing.ts";
 import { policyRefusal } from "./layer-policy.ts";
 import { holdsTool } from "./layer-scope.ts";
 import { refused } from "./outcome.ts";
+import { Recorded } from "./recorded.ts";
 import { Registry } from "./registry.ts";
+import { lackOfRoom } from "./room.ts";
 import { Rules } from "./rules.ts";
 import { type Gatehouse, RunningCall } from "./running.ts";
 import { type CallOptions, namesOf, type Outcome, type Tool } from "./tool.ts";
@@ -114,20 +116,27 @@ export class Gate implements Gatehouse {
       decision = this.#rule(hearing);
     }
     const preview = decision.objection?.decision === "ask" ? await previewOf(this, id, hearing, decision) : undefined;
+    const slowed = this.journal.quota.waitMs(caller.name) > 0;
+    if (slowed) await this.journal.turnOf(caller.name);
 
     // From this ruling until the call is counted as running nothing awaits, so no change can slip between.
-    if (preview) decision = this.#rule(hearing);
+    if (preview || slowed) decision = this.#rule(hearing);
     const { risk, objections } = decision;
     let call: RunningCall | undefined;
     try {
       const asks = preview && decision.objection?.decision === "ask";
-      const answer: Answer = asks ? consult(this, id, hearing, decision, preview) : {};
+      const denial = decision.objection?.decision === "deny" ? undefined : lackOfRoom(this.journal, hearing, decision);
+      if (!denial) this.journal.reserve.makeRoom();
+      const answer: Answer = asks && !denial ? consult(this, id, hearing, decision, preview) : { denial };
       const objection = answer.approval ? undefined : (answer.denial ?? decision.objection);
       this.#count(hearing, objection);
       if (tool && !objection) {
         call = new RunningCall(this, { id, decision: "allow", risk }, caller, tool, facts, options);
         this.#running.set(id, call);
       }
+      const recorded = new Recorded(world, caller, this.scopeOf(caller), tool ?? hearing.name);
+      const effects = facts.map((fact) => recorded.effect(fact));
+      const raised = objections.concat(answer.denial ?? []);
       await this.journal.append({
         kind: "call",
         id,
@@ -135,14 +144,14 @@ export class Gate implements Gatehouse {
         caller: caller.name,
         keys: caller.rotatedTo ?? caller.id,
         trace: caller.trace,
-        tool: hearing.name,
+        tool: recorded.tool.name,
         arguments: sha256(JSON.stringify(given ?? {})),
-        effects: facts,
+        effects,
         risk,
         decision: objection?.decision ?? "allow",
-        objections: objections.length > 0 ? objections.concat(answer.denial ?? []) : undefined,
+        objections: raised.length > 0 ? recorded.objections(raised, effects) : undefined,
         approval: answer.approval ?? (answer.waiting && idOf(answer.waiting)),
-        proof: parent ? undefined : caller.proof,
+        proof: parent ? undefined : recorded.proof,
         unsigned: caller.unsigned,
       });
       if (call) options.allowed?.(call.verdict);

@@ -9,6 +9,7 @@ import type { Fact } from "./case.ts";
 import { decide } from "./decide.ts";
 import { caseOf, factOf, judgementOf, resolved, standingOf, subjectOf, type World } from "./facts.ts";
 import { outcomeOf, refused, stopped, Withheld } from "./outcome.ts";
+import { Recorded } from "./recorded.ts";
 import {
   type Call,
   type CallOptions,
@@ -51,6 +52,8 @@ export class RunningCall implements Call {
   #outer: AbortSignal | undefined;
   #abort: AbortController | undefined;
   #denials = 0;
+  /** The last effect that was denied on the way, which may be what ends the call. */
+  #lastDenied: { effect: Effect; code: string } | undefined;
   readonly #models: string[];
   /** Who it dispatches as. */
   #sender: Caller;
@@ -125,7 +128,10 @@ export class RunningCall implements Call {
     denial = this.#stopped ?? denial;
     const { journal } = this.#gate;
     const caller = this.caller.name;
-    if (denial) journal.note({ kind: "effect", id, caller, denial });
+    if (denial) {
+      const effects = this.#lastDenied?.code === denial.code ? [this.#lastDenied.effect] : this.facts;
+      journal.note({ kind: "effect", id, caller, denial: this.#recorded().denial(denial, effects) });
+    }
     const ending = this.#abort?.signal.aborted ? "cancelled" : result.isError ? "error" : "ok";
     journal.note({
       kind: "outcome",
@@ -156,6 +162,7 @@ export class RunningCall implements Call {
       (fact.kind !== "write" && fact.kind !== "peer" && fact.kind !== "act" && (fact.risk ?? "R0") === "R0") ||
       this.facts.some((known) => known.kind === fact.kind && subjectOf(known) === subjectOf(fact));
     const denied = objection && (objection.decision === "deny" || !covered());
+    if (denied) this.#lastDenied = { effect, code: objection.code };
     return judgementOf(c, fact, denied ? { ...objection, decision: "deny" } : undefined);
   }
 
@@ -163,9 +170,16 @@ export class RunningCall implements Call {
     const { world, journal } = this.#gate;
     const effect = resolved(world, given, this.#gate.scopeOf(this.caller));
     const judgement = this.peek(effect);
-    const entry = { kind: "effect", id: this.id, caller: this.caller.name, effect } as const;
+    const entry = { kind: "effect", id: this.id, caller: this.caller.name } as const;
     if (judgement.denial) {
-      if (this.#denials++ < MOST_DENIALS_JOURNALED) journal.note({ ...entry, denial: judgement.denial });
+      if (this.#denials++ < MOST_DENIALS_JOURNALED) {
+        const recorded = this.#recorded();
+        journal.note({
+          ...entry,
+          effect: recorded.effect(effect),
+          denial: recorded.denial(judgement.denial, [effect]),
+        });
+      }
       this.#refused?.(judgement.denial);
       return judgement;
     }
@@ -175,7 +189,7 @@ export class RunningCall implements Call {
     if (effect.kind !== "connect" && !newModel) return judgement;
     if (newModel) this.#models.push(effect.name);
     world.usage.used(this.caller.root, world.grantOf(this.caller.root), [], [effect]);
-    await journal.append(entry);
+    await journal.append({ ...entry, effect: this.#recorded().effect(effect) });
     // The caller may have become tainted while the record was written.
     return this.peek(effect);
   }
@@ -214,6 +228,10 @@ export class RunningCall implements Call {
     view.#sender = under(powers);
     view.label = this.label;
     return view;
+  }
+
+  #recorded(): Recorded {
+    return new Recorded(this.#gate.world, this.caller, this.#gate.scopeOf(this.caller), this.tool);
   }
 
   #carry(label: Label): void {

@@ -1,10 +1,14 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { log } from "../home/log.ts";
 import type { Secrets } from "../home/secrets.ts";
-import { Failure, messageOf } from "../trust/errors.ts";
+import { codeOf, Failure, messageOf } from "../trust/errors.ts";
 import type { Identity } from "../trust/keys.ts";
 import { type Head, MOST_UNSIGNED } from "./checkpoint.ts";
+import { Denials } from "./denials.ts";
+import { Quota } from "./quota.ts";
 import { type Entry, EVENTS, isBookkeeping, type JournalRecord } from "./record.ts";
 import { Refusals } from "./refusals.ts";
+import { Reserve } from "./reserve.ts";
 import { scrubbed } from "./scrub.ts";
 import { type Setting, Writer } from "./writer.ts";
 
@@ -13,6 +17,11 @@ const CHECKPOINT_MS = 5000;
 const COMPLAIN_EVERY_MS = 60_000;
 /** Entries that wait for a disk that has stalled. More are refused. */
 const MOST_WAITING = 50_000;
+/** How long a caller that is slowed down waits for its turn. One that would wait longer is refused. */
+const MAX_DELAY_MS = 10_000;
+/** What a line has beside its entry (number, time, hash and mark), and the size of a checkpoint. */
+const SEAL_BYTES = 120;
+const CHECKPOINT_BYTES = 400;
 
 interface Waiting {
   entry: Entry;
@@ -29,6 +38,12 @@ const failure = (why: string): Failure =>
 /** The record of all that happens. Only the holder of the home's lock opens it. */
 export class Journal {
   readonly refusals = new Refusals((entry) => this.note(entry));
+  readonly denials = new Denials(
+    (entry) => this.note(entry),
+    (caller) => this.quota.waitMs(caller) > 0 || this.reserve.room !== "anything",
+  );
+  readonly quota: Quota;
+  readonly reserve: Reserve;
   /** Why the last write failed, until one succeeds. */
   fault: Failure | undefined;
   readonly #writer: Writer;
@@ -44,16 +59,35 @@ export class Journal {
   #outage: { entries: number; cause: string } | undefined;
   #complained = Number.NEGATIVE_INFINITY;
   #closed = false;
+  /** Whose record the next checkpoint is owed to. */
+  #lastCaller: string | undefined;
 
   /** Also sets the clock to go on from the last record. Damage never keeps it from opening. */
   constructor(setting: Setting & { secrets: Secrets }) {
     this.#writer = new Writer(setting);
     this.#secrets = setting.secrets;
+    this.quota = new Quota(setting.home, setting.clock, setting.cap);
+    this.reserve = new Reserve(setting.home.state("reserve"));
   }
 
   /** Resolves once the entry is on disk. If it rejects, the chain has not advanced. */
-  append(entry: Entry): Promise<void> {
+  async append(entry: Entry): Promise<void> {
+    // The gate paces calls. One call can open any number of connections, so those are paced here.
+    if (entry.kind === "effect" && this.quota.waitMs(entry.caller) > 0 && !(await this.turnOf(entry.caller))) {
+      const next = "Try again later. The operator can raise journal.maxMiB.";
+      throw new Failure("rate_limited", `You have used your share of the journal for one day. ${next}`);
+    }
     return new Promise((resolve, reject) => this.#enqueue(entry, { resolve, reject }));
+  }
+
+  /** Waits until a caller that is slowed down may go on. Resolves with false as soon as that would take too long. */
+  async turnOf(caller: string): Promise<boolean> {
+    const deadline = performance.now() + MAX_DELAY_MS;
+    for (let wait = this.quota.waitMs(caller); wait > 0; wait = this.quota.waitMs(caller)) {
+      if (performance.now() + wait > deadline) return false;
+      await sleep(wait);
+    }
+    return true;
   }
 
   /** Writes an entry that nothing waits for. It reaches the disk with the next sync. */
@@ -86,20 +120,32 @@ export class Journal {
 
   async close(): Promise<void> {
     this.refusals.flush();
+    this.denials.flush();
     this.#closed = true;
     await this.#writing;
     await this.checkpoint();
     clearTimeout(this.#timer);
+    this.quota.save();
     this.#writer.close();
   }
 
   #enqueue(entry: Entry, done?: Waiting["done"]): void {
     if (this.#closed) done?.reject(new Failure("journal_failed", "The service is stopping, so nothing runs."));
     else if (this.#queue.length >= MOST_WAITING) this.#fail([{ entry, done }], "the disk does not keep up");
-    else {
-      this.#queue.push({ entry: scrubbed(entry, this.#secrets), done });
-      this.#writing ??= this.#drain();
+    else this.#accept(scrubbed(entry, this.#secrets), done);
+  }
+
+  #accept(entry: Entry, done: Waiting["done"]): void {
+    if (this.denials.count(entry)) {
+      done?.resolve();
+      return;
     }
+    if ("caller" in entry) {
+      this.#lastCaller = entry.caller;
+      this.quota.charge(entry.caller, Buffer.byteLength(JSON.stringify(entry)) + SEAL_BYTES);
+    }
+    this.#queue.push({ entry, done });
+    this.#writing ??= this.#drain();
   }
 
   /** Entries that arrive in one turn of the event loop, or while one sync runs, share the next. */
@@ -118,7 +164,7 @@ export class Journal {
     const entries = batch.map(({ entry }) => entry);
     try {
       const sync = batch.some(({ done }) => done);
-      const { taken, lines, signed } = await this.#writer.write(entries, { sync, checkpoint });
+      const { taken, lines, signed } = await this.#write(entries, { sync, checkpoint });
       [this.fault, this.#outage] = [undefined, undefined];
       for (const { done } of this.#queue.splice(0, taken)) done?.resolve();
       if (signed) this.#settle();
@@ -129,12 +175,25 @@ export class Journal {
     if (!this.#writer.isSigned) this.#timer ??= setTimeout(this.#onTimer, CHECKPOINT_MS).unref();
   }
 
+  /** On a full disk, it tries again with each piece of the reserve. */
+  async #write(...batch: Parameters<Writer["write"]>): ReturnType<Writer["write"]> {
+    for (;;) {
+      try {
+        return await this.#writer.write(...batch);
+      } catch (error) {
+        if (!["ENOSPC", "EDQUOT"].includes(codeOf(error) ?? "") || this.reserve.release() === undefined) throw error;
+      }
+    }
+  }
+
   readonly #onTimer = (): void => {
     this.#timer = undefined;
     void this.checkpoint();
   };
 
   #settle(): void {
+    if (this.#lastCaller !== undefined) this.quota.charge(this.#lastCaller, CHECKPOINT_BYTES);
+    this.#lastCaller = undefined;
     this.#settling = this.#settling
       .then(() => this.#writer.settle())
       .catch((error) => this.#complain(`The journal's head or size cap is not kept up: ${messageOf(error)}`));

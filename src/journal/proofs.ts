@@ -9,7 +9,7 @@ const MOST_KEYS = 100_000;
 
 export class Proofs {
   checked = 0;
-  /** Proofs that held a stored secret, and so were not kept whole. */
+  /** Proofs that were not fit to keep. */
   scrubbed = 0;
   /** By thumbprint, so a key cannot be recorded for anyone but its holder. */
   readonly #keys = new Map<string, KeyObject>();

@@ -30,6 +30,7 @@ export interface Page {
 
 function isDenial(record: JournalRecord): boolean {
   if (record.kind === "call") return record.decision === "deny";
+  if (record.kind === "denials") return true;
   // Every client's first message has a stale epoch.
   if (record.kind === "refusals") return Object.keys(record.codes ?? {}).some((code) => code !== "epoch_stale");
   return record.kind === "effect" && record.denial !== undefined;
@@ -41,10 +42,15 @@ function isAbout(record: JournalRecord, caller: string): boolean {
   return "caller" in record && record.caller === caller;
 }
 
+const isOfTool = (record: JournalRecord, tool: string): boolean =>
+  record.kind === "denials"
+    ? record.counts?.some((count) => count.tool === tool)
+    : record.kind === "call" && record.tool === tool;
+
 export const matches = (record: JournalRecord, { caller, tool, decision, denied, since, all }: Filter): boolean =>
   (all || !isBookkeeping(record)) &&
   (caller === undefined || isAbout(record, caller)) &&
-  (tool === undefined || (record.kind === "call" && record.tool === tool)) &&
+  (tool === undefined || isOfTool(record, tool)) &&
   (decision === undefined || (record.kind === "call" && record.decision === decision)) &&
   (!denied || isDenial(record)) &&
   (since === undefined || Date.parse(record.time) >= since);
@@ -52,7 +58,7 @@ export const matches = (record: JournalRecord, { caller, tool, decision, denied,
 /** Searching bytes is many times faster than parsing them, and rules most blocks out. */
 function mayMatch({ bytes }: Block, { caller, tool, decision, denied }: Filter): boolean {
   const has = (word: string | undefined): boolean => word === undefined || bytes.includes(JSON.stringify(word));
-  return has(caller) && has(tool) && has(decision) && (!denied || has("deny") || has("refusals"));
+  return has(caller) && has(tool) && has(decision) && (!denied || has("deny") || has("denials") || has("refusals"));
 }
 
 const startsBefore = ({ bytes }: Block, since: number | undefined): boolean =>

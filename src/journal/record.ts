@@ -1,4 +1,4 @@
-import type { Effect, Objection, Risk } from "../trust/effects.ts";
+import type { Effect, Layer, Objection, Risk } from "../trust/effects.ts";
 import { sha256 } from "../trust/keys.ts";
 import type { Label } from "../trust/labels.ts";
 import type { Trace } from "../trust/travel.ts";
@@ -6,14 +6,14 @@ import type { Trace } from "../trust/travel.ts";
 /** A caller's signature on the request behind a call, and the text that it signed (RFC 9421). */
 export interface Proof {
   base: string;
-  /** Absent if the base was `scrubbed` of a stored secret. */
+  /** Absent if it was `scrubbed`: the text was too long, or could hold a secret. */
   signature?: string;
   scrubbed?: true;
   /** The signer's JWK `x`. The writer moves it to a record of its own. */
   key?: string;
 }
 
-/** What happened. An entry never holds content or a stored secret. */
+/** What happened. An entry never holds content or a credential. */
 export type Entry =
   /** A verdict, written before the tool runs. `objections` has one for each layer that had any. */
   | {
@@ -53,6 +53,8 @@ export type Entry =
       notes?: Record<string, number | string>;
     }
   | { kind: "posture"; id: string; caller: string; what: string; label: Label; untrusted?: boolean }
+  /** A caller's denials in one period that got no record of their own. */
+  | { kind: "denials"; caller: string; counts: { tool?: string; layer: Layer; code: string; count: number }[] }
   /** One approver's answer. */
   | { kind: "approval"; id: string; caller: string; allow: boolean; by: string }
   /** A change that the operator made. */

@@ -20,7 +20,7 @@ const LINE = /\{"v":1,"seq":(\d+),"time":"([^"]+)","kind":"(\w+)"[^\n]*\n/g;
 export async function countVerdicts(
   folder: string,
   query: { after: number; since: number; caller?: string; tool?: string; signal: AbortSignal },
-  count: (time: number, decision: Decision) => void,
+  count: (time: number, decision: Decision, times: number) => void,
 ): Promise<number> {
   const { after, since, caller, tool, signal } = query;
   const fields = Object.entries({ caller, tool }).flatMap(([name, value]) =>
@@ -31,11 +31,14 @@ export async function countVerdicts(
     const lines = [...bytes.toString().matchAll(LINE)];
     for (const [line, seq, time = "", kind] of lines) {
       newest = Math.max(newest, Number(seq));
-      if (kind !== "call" && kind !== "effect") continue;
+      if (kind !== "call" && kind !== "effect" && kind !== "denials") continue;
       if (Number(seq) <= after || !fields.every((field) => line.includes(field))) continue;
       const isPlain = kind === "call" && !/"decision":"(deny|ask)"/.test(line);
-      const decision = isPlain ? "allow" : decisionOf(parseRecord(line));
-      if (decision) count(Date.parse(time), decision);
+      const record = isPlain ? undefined : parseRecord(line);
+      const decision = isPlain ? "allow" : decisionOf(record);
+      if (decision) count(Date.parse(time), decision, 1);
+      for (const counted of record?.kind === "denials" ? record.counts : [])
+        if (tool === undefined || counted.tool === tool) count(Date.parse(time), "deny", counted.count);
     }
     const [, oldest, began = ""] = lines[0] ?? [];
     if (Number(oldest) <= after || Date.parse(began) < since) break;

@@ -112,7 +112,9 @@ export async function verifyJournal(
   if (newest > signed) notes.push(`From record ${Math.max(signed + 1, oldest)} on, nothing is signed yet.`);
   if (heads.size === 0 && newest > 0) notes.push("Without --head, an end that was cut off does not show.");
   if (proofs.scrubbed > 0)
-    notes.push(`${proofs.scrubbed} callers' signatures covered a stored secret, and were not kept.`);
+    notes.push(
+      `${proofs.scrubbed} callers' signatures were not kept: their text was too long, or could hold a secret.`,
+    );
 
   const listed = faults.list();
   const [signatures, moreFaults] = [proofs.checked, faults.count - listed.length];

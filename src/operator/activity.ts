@@ -106,9 +106,9 @@ export const actions = {
       (start): Bar => ({ start, allow: 0, deny: 0, ask: 0, ...known.bars.find((bar) => bar.start === start) }),
     );
     const query = { caller, tool, signal, since: first, after: known.seq };
-    const seq = await countVerdicts(home.state("journal"), query, (time, decision) => {
+    const seq = await countVerdicts(home.state("journal"), query, (time, decision, times) => {
       const bar = bars[Math.floor((time - first) / stepMs)];
-      if (bar) bar[decision]++;
+      if (bar) bar[decision] += times;
     });
     charts.delete(key);
     charts.set(key, { seq, asked, bars });

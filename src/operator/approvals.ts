@@ -35,7 +35,6 @@ export const actions = {
       name: asked.caller.name,
       id: first,
       tool: asked.tool,
-      subjects: asked.subjects,
     });
     return `Approved ${id}, and exactly this from now on. Undo that with: postern approvals forget ${first}`;
   },

@@ -48,6 +48,13 @@ export const connectorSummaries = ({ connectors }: Parts): Summary[] => [
   ...[...connectors.damaged].map(([name, fault]) => summary(name, { state: "failing", fault, output: [] })),
 ];
 
+/** For the journal. An argument or a variable's value may be a credential that postern does not store. */
+const recorded = (settings: Settings): object => ({
+  ...settings,
+  command: settings.command?.slice(0, 1),
+  env: Object.keys(settings.env),
+});
+
 export const actions = {
   /** Discovers and pins a connector, with nothing approved. With `dryRun` it only shows what it found. */
   async connectorAdd(parts: Parts, input: Typed & { dryRun?: boolean }, { signal }: Channel): Promise<Reviewed> {
@@ -57,11 +64,11 @@ export const actions = {
     const saved = await parts.connectors.discover(name, { settings, pins: [], resources: [] }, signal);
     if (input.dryRun) {
       // Nothing is kept, but the server has run.
-      await changed(parts, "connector try", { name, settings });
+      await changed(parts, "connector try", { name, settings: recorded(settings) });
       return reviewed(parts, name, saved);
     }
     const connector = await parts.connectors.put(name, saved);
-    await changed(parts, "connector add", { name, settings });
+    await changed(parts, "connector add", { name, settings: recorded(settings) });
     return shown(parts, connector);
   },
 
@@ -88,7 +95,7 @@ export const actions = {
     // It may have been removed meanwhile.
     parts.connectors.named(name);
     const connector = await parts.connectors.put(name, saved);
-    await changed(parts, "connector set", { name, settings });
+    await changed(parts, "connector set", { name, settings: recorded(settings) });
     return shown(parts, connector);
   },
 

@@ -43,6 +43,12 @@ function words(record: JournalRecord): (string | undefined)[] {
       const callers = Object.entries(record.callers).map(([name, codes]) => `(${name}: ${pairs(codes)})`);
       return ["refused at admission:", pairs(record.codes), ...callers];
     }
+    case "denials": {
+      const counts = record.counts.map(({ tool, layer, code, count }) =>
+        [count, tool, `by ${layer} (${code})`].filter(Boolean).join(" "),
+      );
+      return [record.caller, "was denied again:", counts.join(", ")];
+    }
     case "checkpoint":
       return [`checkpoint of records ${record.after + 1} to ${record.seq - 1}`];
     default:

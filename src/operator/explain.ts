@@ -46,11 +46,13 @@ function explanation({ caller, tool, risk, effects }: Subject, objections: Objec
 }
 
 export const actions = {
-  async why({ home }: Parts, { id }: { id: string }): Promise<Explanation> {
+  async why({ home, journal }: Parts, { id }: { id: string }): Promise<Explanation> {
     const records = await recordsOfCall(home.state("journal"), id);
-    const call = records.find((record) => record.kind === "call" && record.id === id);
-    if (call?.kind !== "call")
-      throw new Failure("call_unknown", `The journal has no call ${id}. Find its id with: postern journal`);
+    const call = records.find((record) => record.kind === "call" && record.id === id) ?? journal.denials.remembered(id);
+    if (call?.kind !== "call") {
+      const next = "Find its id with: postern journal\nA denial that was one of many alike may only have been counted.";
+      throw new Failure("call_unknown", `The journal has no call ${id}. ${next}`);
+    }
     const own = records.filter((record) => "id" in record && record.id === id);
     const status = own.flatMap((record) => (record.kind === "outcome" ? record.status : []))[0];
     const denials = own.flatMap((record) => (record.kind === "effect" && record.denial) || []);

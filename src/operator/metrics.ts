@@ -48,6 +48,12 @@ export class Metrics {
     const denial =
       record.kind === "call" ? deciding(record.objections ?? []) : record.kind === "effect" && record.denial;
     if (denial && denial.decision === "deny") this.#denials.add({ layer: denial.layer, code: denial.code });
+    if (record.kind === "denials") {
+      for (const { tool = "(unknown)", layer, code, count } of record.counts) {
+        this.#calls.add({ caller: record.caller, tool, decision: "deny" }, count);
+        this.#denials.add({ layer, code }, count);
+      }
+    }
     if (record.kind !== "outcome") return;
     const { caller, status, ms, notes = {} } = record;
     this.#outcomes.add({ status });

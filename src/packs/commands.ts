@@ -12,10 +12,14 @@ import type { Surroundings } from "./surroundings.ts";
 export const titleOf = ({ signed: { pack } }: Added, entry: Entry): string =>
   `${toolNameOf(pack, entry)} ${pack.version} (${shortHash(entry)})`;
 
-/** A path counts as absolute here, as it will be when it runs, so a file may be named `-v`. */
-export function checkedLine(entry: Runnable, values: Values): string {
+/**
+ * An effect's words: a title and the program, and apart from them the rest of the line, which holds the caller's text.
+ * A path counts as absolute here, as it will be when it runs, so a file may be named `-v`.
+ */
+export function wordsOf(title: string, entry: Runnable, values: Values): { what: string; args?: string } {
   const paths = pathsOf(entry, values).map(([name]) => [name, String(values[name]).replace(/^-/, "./-")]);
-  return lineOf(entry, { ...values, ...Object.fromEntries(paths) });
+  const [program, ...rest] = lineOf(entry, { ...values, ...Object.fromEntries(paths) }).split(" ");
+  return { what: `${title}: ${program}`, ...(rest.length > 0 && { args: rest.join(" ") }) };
 }
 
 export function commandTool({ packs, jobs }: Surroundings, runs: Runs, added: Added, entry: Runnable): Tool {
@@ -24,9 +28,9 @@ export function commandTool({ packs, jobs }: Surroundings, runs: Runs, added: Ad
   const risk: Risk = onHost ? "R3" : entry.risk;
   const writes = Object.values(entry.arguments ?? {}).some(({ type }) => type === "write");
   const planOf = (values: Values): Plan => {
-    const what = `${titleOf(added, entry)}${onHost ? " on the host" : ""}: ${checkedLine(entry, values)}`;
+    const words = wordsOf(`${titleOf(added, entry)}${onHost ? " on the host" : ""}`, entry, values);
     // An `act`, because an approval of one holds for these very arguments and no others.
-    return { added, entry, values, onHost, effect: { kind: "act", what, risk, reaches: onHost } };
+    return { added, entry, values, onHost, effect: { kind: "act", ...words, risk, reaches: onHost } };
   };
   return defineTool({
     name: toolNameOf(pack, entry),

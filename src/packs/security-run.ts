@@ -7,7 +7,7 @@ import type { Target } from "../trust/hosts.ts";
 import { complaints } from "../trust/json.ts";
 import { clip, oneLine } from "../trust/text.ts";
 import { inputOf, pathsOf } from "./arguments.ts";
-import { checkedLine, titleOf } from "./commands.ts";
+import { titleOf, wordsOf } from "./commands.ts";
 import { type Engagement, type Engagements, names, periodOf, type State } from "./engagements.ts";
 import { shortHash, toolNameOf } from "./manifest.ts";
 import { sourceOf } from "./packs.ts";
@@ -87,7 +87,7 @@ export function securityRun(
     const under = `under ${rules.name} (${shortHash(rules)})`;
     const effect: Effect = {
       kind: "act",
-      what: `${titleOf(added, entry)}${entry.offensive ? ", offensive," : ""} ${under}: ${checkedLine(entry, values)}`,
+      ...wordsOf(`${titleOf(added, entry)}${entry.offensive ? ", offensive," : ""} ${under}`, entry, values),
       risk: higherRisk(entry.risk, "R2"),
       reaches: true,
       demands: entry.offensive ? "quorum" : undefined,

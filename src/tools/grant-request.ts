@@ -3,6 +3,7 @@ import { type Context, defineTool, type Tool, text } from "../gate/tool.ts";
 import { realPath } from "../home/files.ts";
 import { flagsSchema, type GrantFlags } from "../home/grant-flags.ts";
 import { typedPath } from "../home/home.ts";
+import { listed } from "../trust/grant.ts";
 import { withinAny } from "../trust/paths.ts";
 import { quoted } from "../trust/text.ts";
 
@@ -34,12 +35,13 @@ export const grantRequest = (widen: (name: string, flags: GrantFlags) => Promise
       const { caller } = context;
       if (caller.narrowed.length > 0) throw new Error("you hold a sub-grant, so ask whoever signed it");
       if (Object.keys(flags).length === 0) throw new Error("name what you need, such as hosts or write");
+      if (flags.commands && !context.scope.commands && listed(context.scope.tools, "shell_exec"))
+        throw new Error("your commands may already start any program");
       const folders = [...(flags.read ?? []), ...(flags.write ?? [])];
       if (folders.length > MOST_FOLDERS) throw new Error(`ask for at most ${MOST_FOLDERS} folders at once`);
       for (const folder of folders) checkFolder(folder, context);
-      return [
-        { kind: "act", what: `postern grant ${caller.name} --add ${asFlags(flags)}`, risk: "R0", demands: "operator" },
-      ];
+      const what = `postern grant ${caller.name} --add`;
+      return [{ kind: "act", what, args: asFlags(flags), risk: "R0", demands: "operator" }];
     },
     preview: async ({ reason }) => ({ text: `Its reason: ${reason}` }),
     async run({ reason: _, ...flags }, { caller }) {

@@ -38,7 +38,9 @@ export function webFetch(web: Web): Tool {
     readOnly: true,
     effects(args, context) {
       const { url } = target(args);
-      return [kept(args, context.caller, context) ? { kind: "see", what: url.href, label: PUBLIC } : fetchEffect(url)];
+      return [
+        kept(args, context.caller, context) ? { kind: "see", what: url.origin, label: PUBLIC } : fetchEffect(url),
+      ];
     },
     async run(args, call) {
       const { url, key } = target(args);

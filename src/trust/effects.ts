@@ -9,7 +9,7 @@ export type Risk = (typeof RISKS)[number];
 
 export const higherRisk = (a: Risk, b: Risk): Risk => (a > b ? a : b);
 
-/** One thing that a call would do. Effects are journaled, so they never hold content. */
+/** One thing that a call would do. The journal keeps its names and its `what`, so no `what` holds a caller's text. */
 export type Effect = (
   | { kind: "read" | "write"; path: string }
   | ({ kind: "connect"; via: "fetch" | "command"; url?: string } & Target)
@@ -20,8 +20,11 @@ export type Effect = (
   | { kind: "unit"; name: string }
   /** Reading labelled data that is not a file, such as a job's output or a stored task. */
   | { kind: "see"; what: string; label: Label }
-  /** Anything else. `reaches` says that it can carry data off the device, and `keeps` the label it may store it under. */
-  | { kind: "act"; what: string; reaches?: boolean; keeps?: Label }
+  /**
+   * Anything else. `args` is the caller's text that follows `what`. `reaches` says that it can carry data off the
+   * device, and `keeps` the label it may store it under.
+   */
+  | { kind: "act"; what: string; args?: string; reaches?: boolean; keeps?: Label }
 ) & {
   /** The risk that the tool sees in it. The gate may score it higher. */
   risk?: Risk;

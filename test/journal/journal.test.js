@@ -47,18 +47,28 @@ test("while the journal cannot be written nothing runs, and the chain goes on af
   expect(device.log.match(/cannot be written/g)).toHaveLength(1);
 });
 
-test("secrets are scrubbed in any spelling of a URL, also from what the caller signed", async () => {
+test("a stored secret is scrubbed also as a URL spells it", async () => {
+  await caller.call("file_read", { path: "/pass+word%2f42" });
+  expect((await device.journal("--tool", "file_read", "--last", "1"))[0].effects[0].path).toBe("/[secret spaced]");
+});
+
+test.each([
+  ["a query", "/mcp?api_key=not-stored", {}],
+  ["a header of its own", "/mcp", { "postern-key": "not-stored" }],
+  ["too much", "/mcp", { "postern-label": `public;${"x".repeat(5000)}` }],
+])("a signed text with %s is not kept", async (_, route, headers) => {
   const body = { jsonrpc: "2.0", id: 1, method: "tools/call", params: { name: "whoami" } };
-  await caller.post("/mcp?key=pass+word%2f42", body, { accept: "application/json, text/event-stream" });
+  await caller.post(route, body, { accept: "application/json, text/event-stream", ...headers });
   const [{ proof }] = await device.journal("--tool", "whoami", "--last", "1");
-  expect(proof).toEqual({ base: expect.stringContaining("?key=[secret spaced]"), scrubbed: true });
+  expect(proof).toEqual({ base: "", scrubbed: true });
   expect((await verify(device)).code).toBe(0);
 });
 
 test("a long text is clipped, and leaves no start of a secret", async () => {
-  await caller.call("shell_exec", { command: `#${"x".repeat(4083)}/a-stored-secret/y` });
-  const [record] = await device.journal("--tool", "shell_exec", "--last", "1");
-  expect(record.effects[0].command).toMatch(/x\/\[secret key… \(\d+ more characters\)$/);
+  await caller.call("file_read", { path: "/a-stored-secret".repeat(100) });
+  const [record] = await device.journal("--tool", "file_read", "--last", "1");
+  expect(record.effects[0].path).toMatch(/^\/\[secret key\].*… \(\d+ more characters\)$/);
+  expect(JSON.stringify(record)).not.toContain("/a-");
 });
 
 test("filters combine, and a caller's text cannot forge a line", async () => {

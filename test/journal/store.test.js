@@ -5,7 +5,8 @@ import { Device, folder, until } from "../rig/index.js";
 import { change, copyOf, dirOf, filesOf, verify } from "./files.js";
 
 const device = await Device.serving({ journal: { maxMiB: 1 } });
-const caller = await device.caller("--role", "reader", "--read", folder());
+const work = folder();
+const caller = await device.caller("--role", "reader", "--read", work);
 const follower = device.spawn(["journal", "--follow", "--json"]);
 let followed = "";
 follower.stdout.on("data", (chunk) => {
@@ -14,18 +15,24 @@ follower.stdout.on("data", (chunk) => {
 await until(() => followed);
 const ids = [];
 const bigCall = async () =>
-  ids.push((await caller.call("file_read", { path: `/${"long".repeat(60)}`.repeat(14) })).verdict.id);
+  ids.push((await caller.call("file_read", { path: `${"long".repeat(60)}/`.repeat(14) })).verdict.id);
+let skips = 0;
+/** The cap removes nothing of the last day. */
+const daysPass = () => device.ok("clock", "set", new Date(Date.now() + ++skips * 2 * 86_400_000).toISOString());
 
 test("verify raises no false alarm while the service writes, rotates and removes files", async () => {
   let verifying = true;
-  const writing = Array.from({ length: 2 }, async () => {
-    while (verifying || ids.length < 200) await bigCall();
-  });
+  const writing = (async () => {
+    while (verifying || ids.length < 800) {
+      for (let count = 0; count < 100; count++) await Promise.all([bigCall(), bigCall()]);
+      await daysPass();
+    }
+  })();
   try {
     for (let count = 0; count < 3; count++) expect((await verify(device)).faults).toEqual([]);
   } finally {
     verifying = false;
-    await Promise.all(writing);
+    await writing;
   }
 });
 
@@ -59,10 +66,10 @@ test.each([0, 1])("removing file %i by hand is told apart from the cap's doing",
 test("pages, newest first, add up to the whole journal", async () => {
   const paged = [];
   for (let page = {}; paged.length === 0 || page.cursor; ) {
-    page = await queryJournal(dirOf(device), { limit: 7, cursor: page.cursor, decision: "deny", caller: caller.name });
+    page = await queryJournal(dirOf(device), { limit: 7, cursor: page.cursor, decision: "allow", caller: caller.name });
     paged.push(...page.records);
   }
   expect(paged.reverse()).toEqual(await device.journal("--tool", "file_read"));
-  expect(await recordsOfCall(dirOf(device), paged[0].id)).toEqual([paged[0]]);
+  expect(await recordsOfCall(dirOf(device), paged[0].id)).toMatchObject([paged[0], { kind: "outcome" }]);
   expect(await recordsOfCall(dirOf(device), "unknown")).toEqual([]);
 });

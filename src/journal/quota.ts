@@ -1,0 +1,91 @@
+// Divides the journal among callers, so that a day's records always fit under its size cap.
+import * as z from "zod";
+import type { Clock } from "../home/clock.ts";
+import type { Home } from "../home/home.ts";
+import { Ledger } from "../home/ledger.ts";
+
+const HOUR_MS = 3_600_000;
+const DAY_HOURS = 24;
+/** The cap removes whole files, and leaves room for new ones. It never leaves less than this part of itself. */
+const KEPT = 3 / 4;
+/** A caller runs at full speed until it has written this many times what is still free. */
+const BURST = 3;
+/** This part of the cap always counts as free, so that no number of busy callers shuts a quiet one out. */
+const MIN_FREE = 1 / 128;
+/** What a crash may forget, as a part of the cap. */
+const MAX_UNSAVED = 1 / 32;
+const SAVE_MS = 60_000;
+
+/**
+ * Past its burst, a caller is paced to a rate at which the free room would last a day. That room shrinks as anyone
+ * writes, and the rate with it.
+ */
+export class Quota {
+  /** Bytes by `HOUR CALLER`, where the hour counts from 1970. */
+  readonly #ledger: Ledger<number>;
+  /** The ledger's sums over the last day, made anew each hour. */
+  #day = { hour: Number.NaN, total: 0, callers: new Map<string, number>() };
+  /** When each paced caller may go on, by the monotonic clock. */
+  readonly #due = new Map<string, number>();
+  #unsaved = 0;
+
+  constructor(
+    home: Home,
+    private readonly clock: Clock,
+    private readonly cap: () => number,
+  ) {
+    this.#ledger = new Ledger(home.state("journal-quota.json"), z.number(), SAVE_MS);
+  }
+
+  /** How long a caller must wait before it causes another record. */
+  waitMs(caller: string): number {
+    const due = this.#due.get(caller);
+    if (due === undefined) return 0;
+    if (due > performance.now() && this.#isOver(caller)) return due - performance.now();
+    this.#due.delete(caller);
+    return 0;
+  }
+
+  charge(caller: string, bytes: number): void {
+    const day = this.#today();
+    const key = `${day.hour} ${caller}`;
+    this.#ledger.set(key, (this.#ledger.entries.get(key) ?? 0) + bytes);
+    day.callers.set(caller, (day.callers.get(caller) ?? 0) + bytes);
+    day.total += bytes;
+    this.#unsaved += bytes;
+    if (this.#unsaved > this.cap() * MAX_UNSAVED) this.save();
+    if (!this.#isOver(caller)) return;
+    const from = Math.max(performance.now(), this.#due.get(caller) ?? 0);
+    this.#due.set(caller, from + (bytes / this.#free()) * DAY_HOURS * HOUR_MS);
+  }
+
+  save(): void {
+    this.#unsaved = 0;
+    this.#ledger.flush();
+  }
+
+  #isOver(caller: string): boolean {
+    return (this.#today().callers.get(caller) ?? 0) > BURST * this.#free();
+  }
+
+  #free(): number {
+    return Math.max(this.cap() * KEPT - this.#today().total, this.cap() * MIN_FREE);
+  }
+
+  #today(): { hour: number; total: number; callers: Map<string, number> } {
+    const hour = Math.floor(this.clock.now() / HOUR_MS);
+    if (hour === this.#day.hour) return this.#day;
+    const day = { hour, total: 0, callers: new Map<string, number>() };
+    for (const [key, bytes] of this.#ledger.entries) {
+      const [age, caller] = [hour - Number.parseInt(key, 10), key.slice(key.indexOf(" ") + 1)];
+      // An hour lies ahead once the operator has set the clock back.
+      if (!(age >= 0 && age <= DAY_HOURS)) this.#ledger.entries.delete(key);
+      else {
+        day.callers.set(caller, (day.callers.get(caller) ?? 0) + bytes);
+        day.total += bytes;
+      }
+    }
+    this.#day = day;
+    return day;
+  }
+}
