@@ -1,4 +1,5 @@
 // Tells an agent how this place works before it trips.
+import { sharedLimits } from "../home/machine.ts";
 import { RISKS } from "../trust/effects.ts";
 import { showLabel } from "../trust/labels.ts";
 import { type Caller, clearanceOf } from "../trust/scope.ts";
@@ -49,7 +50,8 @@ export async function fullBriefing(gate: Gate, caller: Caller): Promise<string[]
   const { scope } = standingOf(gate.world, caller, gate.scopeOf(caller));
   const { policy } = gate.world.config.current;
   const tools = advertised(await gate.held(caller)).map(({ name }) => name);
-  const { time_s, output_mb, memory_mb, file_mb, tokens_per_day } = scope.limits;
+  const { time_s, output_mb, file_mb, tokens_per_day } = scope.limits;
+  const { memory_mb, processes, disk_mb } = sharedLimits(scope, gate.world.home).own;
   const unjudged = { R1: "counts as R1", ask: "waits for approval", deny: "is denied" }[
     whenUnjudged(policy, "shell_exec")
   ];
@@ -60,7 +62,8 @@ export async function fullBriefing(gate: Gate, caller: Caller): Promise<string[]
     ),
     tools.includes("shell_exec") &&
       `Commands: ${scope.commands ? list(scope.commands) : "any program"}, in a sandbox. One that cannot be scored ${unjudged}.\n` +
-        `Limits for each command: ${time_s} s, ${memory_mb} MB of memory, ${output_mb} MB of output, files up to ${file_mb} MB`,
+        `Limits for each command: ${time_s} s, ${output_mb} MB of output, files up to ${file_mb} MB\n` +
+        `Limits for all your commands together: ${memory_mb} MB of memory, ${processes} processes and threads, ${disk_mb} MB in $HOME and /tmp`,
     Number.isFinite(tokens_per_day) && `Model tokens a day: ${tokens_per_day}`,
     tools.includes("web_fetch") &&
       `Untrusted hosts, whose content closes the network: ${list(policy.untrustedHosts.map((host) => (host === "*" ? "those that you reach only through *" : host)))}`,

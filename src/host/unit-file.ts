@@ -13,12 +13,7 @@ const SYSTEM_FOLDER = "/etc/systemd/system";
 const SYSTEM_PATH = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
 
 /** In a user unit these need a user namespace, in which the user's groups are lost. */
-const SYSTEM_ONLY = [
-  "ProtectSystem=yes",
-  "ReadWritePaths=-/usr/local",
-  "ProtectControlGroups=yes",
-  "ProtectKernelModules=yes",
-];
+const SYSTEM_ONLY = ["ProtectSystem=yes", "ReadWritePaths=-/usr/local", "ProtectKernelModules=yes"];
 
 /** The absolute paths that a unit starts the service with. */
 interface Launch {

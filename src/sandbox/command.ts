@@ -3,6 +3,7 @@ import type { Acting, Effect } from "../trust/effects.ts";
 import { randomId } from "../trust/keys.ts";
 import type { Label } from "../trust/labels.ts";
 import type { Dialler } from "./network.ts";
+import type { Allowance } from "./quotas.ts";
 import type { Found } from "./survey.ts";
 import type { View } from "./view.ts";
 
@@ -52,6 +53,8 @@ export class Command implements Dialler {
   readonly token = randomId();
   /** Connections that the gate refused it. */
   readonly refusals = new Set<string>();
+  /** Absent for one that runs on the host. */
+  allowance: Allowance | undefined;
   /** Resolves when its first process has exited. What that left in the background goes on. */
   readonly ended: Promise<Ending>;
   running = true;

@@ -21,9 +21,14 @@ const SHUT = {
 };
 
 /** `said` is the command line with some of its output. */
-export function hintsAbout({ setting, call, refusals }: Command, said: string, code: number | undefined): string[] {
+export function hintsAbout(
+  { setting, call, refusals, allowance }: Command,
+  said: string,
+  code: number | undefined,
+): string[] {
   const { view, masks, onHost } = setting;
   if (onHost) return [];
+  const overDisk = allowance?.fileBytes !== undefined;
   const words = new Set(said.split(/[\s/'"‘’`:;,=<>|&()]+/));
   const hints = masks
     .filter((mask) => words.has(path.basename(mask.path)))
@@ -46,11 +51,18 @@ export function hintsAbout({ setting, call, refusals }: Command, said: string, c
     const grant = `postern grant ${call.caller.name} --add --hosts 127.0.0.1:${port}`;
     hints.push(`localhost here is the sandbox's own. For the device's port ${port}, the operator can run: ${grant}`);
   }
-  if (code === SIGXFSZ || (code !== 0 && /file size limit|file too large/i.test(said))) {
+  if (!overDisk && (code === SIGXFSZ || (code !== 0 && /file size limit|file too large/i.test(said)))) {
     hints.push(`Your limit for one file is ${view.limits.file_mb} MB.`);
   }
-  if (code !== 0 && /out of memory|MemoryError|bad_alloc|cannot allocate|memory exhausted/i.test(said)) {
-    hints.push(`Your limit for one process is ${view.limits.memory_mb} MB of memory.`);
+  if (
+    code !== 0 &&
+    allowance &&
+    /fork: |can't start new thread|pthread_create|spawn.* EAGAIN|BlockingIOError/.test(said)
+  ) {
+    hints.push(`It may have reached ${allowance.describe("processes")}.`);
+  }
+  if (code !== 0 && allowance && said.includes("/dev/shm") && /no space left/i.test(said)) {
+    hints.push(`It may have reached ${allowance.describe("memory_mb")}.`);
   }
   return hints;
 }

@@ -76,16 +76,29 @@ export class Job extends EventEmitter {
     return [...this.record.notes, ...(this.#command?.refusals ?? [])];
   }
 
-  /** Takes in a command's output, and holds it to its limits. `timeReason` says whose time limit it is. */
-  follow(command: Command, limits: { time_s: number; output_mb: number }, timeReason: string): void {
+  /**
+   * Takes in a command's output, and holds it to its limits. `timeReason` says whose time limit it is, and `noRoom`
+   * says why that many more bytes may not be stored, if they may not.
+   */
+  follow(
+    command: Command,
+    limits: { time_s: number; output_mb: number },
+    timeReason: string,
+    noRoom: (bytes: number) => string | undefined,
+  ): void {
     [this.#command, this.#held, this.#began] = [command, [], performance.now()];
     const timer = setTimeout(() => command.stop(timeReason), Math.min(limits.time_s * 1000, MOST_TIMER_MS));
-    const most = Math.ceil(limits.output_mb * 1024 * 1024);
+    let most = Math.ceil(limits.output_mb * 1024 * 1024);
     // What stays in the background is still read, or it would block, but its output is dropped.
     command.streams.output.on("data", (chunk: Buffer) => {
       if (!this.running) return;
       if (this.bytes + chunk.length > most) void command.stop(`its output passed your limit of ${limits.output_mb} MB`);
       try {
+        const why = this.bytes + chunk.length > HELD_BYTES ? noRoom(chunk.length) : undefined;
+        if (why) {
+          most = Math.min(most, Math.max(this.bytes, HELD_BYTES));
+          void command.stop(why);
+        }
         this.#append(chunk.subarray(0, most - this.bytes));
       } catch (error) {
         void command.stop(`its output could not be stored (${messageOf(error)})`);

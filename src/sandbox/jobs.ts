@@ -2,6 +2,7 @@ import fs from "node:fs";
 import { namesIn } from "../home/files.ts";
 import type { Home } from "../home/home.ts";
 import { log } from "../home/log.ts";
+import { defaultLimits, diskOf, MIB } from "../home/machine.ts";
 import { readStored } from "../home/stored.ts";
 import type { Acting } from "../trust/effects.ts";
 import { Failure, messageOf } from "../trust/errors.ts";
@@ -10,8 +11,9 @@ import { clip, oneLine } from "../trust/text.ts";
 import type { Command, Program } from "./command.ts";
 import { Job, type JobRecord, jobSchema } from "./job.ts";
 import type { Sandbox } from "./sandbox.ts";
+import { isNearlyFull } from "./spare-room.ts";
 
-/** Finished jobs beyond any of these are removed, the oldest first. */
+/** Finished jobs beyond any of these are removed. They also take at most an eighth of the disk. */
 const MOST_JOBS_EACH = 50;
 const MOST_JOBS = 500;
 const MOST_BYTES = 512 * 1024 * 1024;
@@ -51,14 +53,19 @@ export class Jobs {
   follow(call: Acting, command: Command, line: string, timeout_s = Number.POSITIVE_INFINITY): Job {
     const { id, caller } = call;
     const jobs = this.#jobs;
+    const notes = [...(command.setting.parted ? [PARTED] : []), ...(command.allowance?.notes ?? [])];
     const record: JobRecord = {
       ...{ id, owner: caller.id, caller: caller.name, command: clip(line, MOST_COMMAND_KEPT), started: this.now() },
-      ...{ label: command.setting.label, state: "running", notes: command.setting.parted ? [PARTED] : [] },
+      ...{ label: command.setting.label, state: "running", notes },
     };
     const job = new Job(record, this.home.state("jobs", id));
-    const { time_s, output_mb } = call.standing().scope.limits;
+    const { limits, granted } = call.standing().scope;
+    const { time_s, output_mb } = limits;
+    const share = Math.max(granted.disk_mb ?? 0, defaultLimits(this.home.dir).disk_mb);
     const reason = timeout_s < time_s ? `its timeout of ${timeout_s} s passed` : `it reached your limit of ${time_s} s`;
-    job.follow(command, { time_s: Math.min(time_s, timeout_s), output_mb }, reason);
+    job.follow(command, { time_s: Math.min(time_s, timeout_s), output_mb }, reason, (bytes) =>
+      this.#noRoom(caller.name, bytes, share),
+    );
     jobs.set(id, job);
     void job.ended.then(() => (job.kept ? this.#prune(job) : jobs.delete(id)));
     return job;
@@ -81,27 +88,40 @@ export class Jobs {
     throw new Failure("job_unknown", `You have no job ${oneLine(clip(id, 40))}. ${next}`);
   }
 
+  /** Why a caller's running jobs may not store this much more output, if they may not. */
+  #noRoom(name: string, bytes: number, disk_mb: number): string | undefined {
+    const remedy = "Print less, as with grep or tail";
+    if (isNearlyFull(this.home.dir)) return `the device's disk is too full to store its output. ${remedy}`;
+    const running = this.all().filter(({ running, record }) => running && record.caller === name);
+    if (bytesOf(running) + bytes <= disk_mb * MIB) return undefined;
+    return `the output of your running commands passed ${disk_mb} MB, which is their share of the disk. ${remedy}`;
+  }
+
+  /** Whoever holds the most loses its oldest, so a busy caller pushes out only its own. */
   #prune(spared: Job): void {
-    const counts = new Map<string, number>();
-    let [count, bytes] = [0, 0];
-    for (const job of [
-      spared,
-      ...this.all()
-        .filter((each) => each !== spared && !each.running)
-        .reverse(),
-    ]) {
-      // Counted by name, since one pinned key can make any number of sub-grants.
-      const own = (counts.get(job.record.caller) ?? 0) + 1;
-      if (job === spared || (own <= MOST_JOBS_EACH && count < MOST_JOBS && bytes + job.bytes <= MOST_BYTES)) {
-        counts.set(job.record.caller, own);
-        [count, bytes] = [count + 1, bytes + job.bytes];
-      } else {
-        this.#jobs.delete(job.record.id);
-        for (const ending of ["log", "json"]) fs.rm(`${job.base}.${ending}`, () => {});
-      }
+    // By name, since one pinned key can make any number of sub-grants.
+    const held = new Map<string, Job[]>();
+    for (const job of this.all().filter(({ running, kept }) => kept && !running)) {
+      held.set(job.record.caller, [...(held.get(job.record.caller) ?? []), job]);
     }
+    const removeOldest = (jobs: Job[] = []): boolean => {
+      const job = jobs.find((each) => each !== spared);
+      if (!job) return false;
+      jobs.splice(jobs.indexOf(job), 1);
+      this.#jobs.delete(job.record.id);
+      for (const ending of ["log", "json"]) fs.rm(`${job.base}.${ending}`, () => {});
+      return true;
+    };
+    const trim = (lists: Job[][], size: (jobs: Job[]) => number, most: number): void => {
+      while (size(lists.flat()) > most) if (!removeOldest(lists.sort((a, b) => size(b) - size(a))[0])) return;
+    };
+    trim([held.get(spared.record.caller) ?? []], (jobs) => jobs.length, MOST_JOBS_EACH);
+    trim([...held.values()], (jobs) => jobs.length, MOST_JOBS);
+    trim([...held.values()], bytesOf, Math.min(MOST_BYTES, diskOf(this.home.dir).size / 8));
   }
 }
+
+const bytesOf = (jobs: Job[]): number => jobs.reduce((sum, { bytes }) => sum + bytes, 0);
 
 function load(base: string): Job[] {
   try {

@@ -11,6 +11,7 @@ import type { Layout } from "./layout.ts";
 import { type Mount, misplaced, mountTable } from "./mounts.ts";
 import { type Broker, Network } from "./network.ts";
 import { Pipes } from "./pipes.ts";
+import type { Quota } from "./quotas.ts";
 import { Shell } from "./shell.ts";
 import { counted, FIRST_ID, order } from "./supervisor.ts";
 import { INSIDE, variablesOf } from "./system.ts";
@@ -20,6 +21,8 @@ import { caughtUp } from "./watch.ts";
 const MOST_REMEMBERED = 64;
 /** If a command's processes are not gone by then, the whole lease goes. */
 const KILL_MS = 10_000;
+/** Before Linux 5.14, RLIMIT_NPROC counts all of a user's processes, and not those of one sandbox. */
+const NPROC_IS_PER_SANDBOX = os.release().localeCompare("5.14", "en", { numeric: true }) >= 0;
 
 export interface LeasePlan extends Setting {
   bubblewrap: Bubblewrap;
@@ -28,6 +31,7 @@ export interface LeasePlan extends Setting {
   /** A folder that does not exist yet, for the lease's own files. */
   folder: string;
   author: string;
+  quota: Quota;
 }
 
 /** One running sandbox. Its commands share their files, processes and loopback. */
@@ -42,6 +46,8 @@ export class Lease {
   readonly #network: Network | undefined;
   /** What to do on an answer of the supervisor's, other than an exit code. */
   readonly #expected = new Map<string, () => void>();
+  /** Commands that have exited, and whose use of resources is still being checked. */
+  readonly #exiting = new Set<number>();
   #next = FIRST_ID;
   #pid = 0;
   #table = "";
@@ -65,7 +71,7 @@ export class Lease {
     const latest = () => all().findLast(({ running }) => running) ?? all().at(-1);
     this.#pipes = new Pipes(folder);
     this.#network = view.shut ? undefined : new Network(plan.broker, byToken, latest);
-    this.#shell = new Shell(plan.bubblewrap, mounts, view, this.#network, (id, status) => {
+    this.#shell = new Shell(plan.bubblewrap, mounts, view, plan.quota.limits.memory_mb, this.#network, (id, status) => {
       if (/^\d+$/.test(status)) return void this.#exited(id, { code: Number(status) });
       this.#expected.get(`${id} ${status}`)?.();
       this.#expected.delete(`${id} ${status}`);
@@ -80,6 +86,11 @@ export class Lease {
     const { checked, folders } = this.plan.layout;
     const path = misplaced(checked, folders, this.#table, mountTable("self"));
     if (path) throw new Failure("sandbox_failed", `${path} changed while the sandbox was starting. Try again.`);
+    await this.plan.quota.start(this, this.#pid);
+  }
+
+  systemV(): Promise<number> {
+    return this.#shell.systemV();
   }
 
   /** Whether it still runs with the mounts that it started with. A mask falls off when the host replaces its file. */
@@ -111,7 +122,8 @@ export class Lease {
 
   /** Does all the waiting that `run` would need, and says whether the lease stayed intact meanwhile. */
   async prepare({ piped }: Program): Promise<boolean> {
-    if (this.#pipes.free >= (piped ? 3 : 1)) return true;
+    const waited = await this.plan.quota.prepare();
+    if (this.#pipes.free >= (piped ? 3 : 1)) return !waited || this.intact;
     await this.#pipes.makeMore().catch((error) => this.ending ?? Promise.reject(error));
     return this.intact;
   }
@@ -136,7 +148,16 @@ export class Lease {
     const own = effect.unjudged === true && !call.standing().scope.commands;
     const variables = Object.entries({ ...variablesOf(view.toolFolders, own), ...proxy, ...view.env, ...env });
     const files = [input?.inside ?? "/dev/null", output.inside, (errors ?? output).inside];
-    const words = [...files, view.start ?? INSIDE.home, INSIDE.home, ...variables.map((pair) => pair.join("="))];
+    command.allowance = this.plan.quota.begin();
+    const { processes, fileBytes } = command.allowance;
+    const limits = [NPROC_IS_PER_SANDBOX ? processes : "", fileBytes === undefined ? "" : Math.ceil(fileBytes / 1024)];
+    const words = [
+      ...files,
+      view.start ?? INSIDE.home,
+      INSIDE.home,
+      ...limits,
+      ...variables.map((pair) => pair.join("=")),
+    ];
     this.#shell.send(counted(order("run", id, ...words, "--", ...argv)));
     // The pipe outlasts the report of the exit, unless the command has killed the process that reports.
     output.stream.on("end", () => caughtUp().then(() => this.#exited(id, { code: 137 })));
@@ -154,6 +175,10 @@ export class Lease {
   async #exited(id: number, ending: Ending): Promise<void> {
     // All that it wrote is in the pipe by now, and is read in these turns of the event loop.
     await caughtUp();
+    if (!this.commands.get(id)?.running || this.#exiting.has(id)) return;
+    this.#exiting.add(id);
+    await this.plan.quota.settle();
+    this.#exiting.delete(id);
     if (!this.ending) this.commands.get(id)?.exited(ending);
   }
 
@@ -165,6 +190,7 @@ export class Lease {
   }
 
   async #release(): Promise<void> {
+    this.plan.quota.close();
     this.ending ??= "its sandbox ended";
     this.#network?.close();
     await caughtUp();

@@ -21,7 +21,7 @@ export function mountArguments(mounts: readonly Mount[]): string[] {
   const empty = mounts.filter(({ kind }) => kind === "empty").map(({ at }) => at);
   // One that a later one covers is out of reach.
   const reachable = empty.filter((at, index) => !withinAny(empty.slice(index + 1), at));
-  return [...made, ...[...reachable, "/"].flatMap((at) => ["--remount-ro", at])];
+  return [...made, ...[...reachable, "/dev", "/"].flatMap((at) => ["--remount-ro", at])];
 }
 
 /** The kernel's list of a process's mounts. It changes when a file under a mask is replaced, moved or removed. */

@@ -7,6 +7,7 @@ import { probe } from "./bubblewrap.ts";
 import { type Command, type Program, SERVICE_STOPPED } from "./command.ts";
 import { refuseTracked } from "./git.ts";
 import type { Broker } from "./network.ts";
+import { Quotas } from "./quotas.ts";
 import { Scratch } from "./scratch.ts";
 import { Survey } from "./survey.ts";
 import { type Landlord, Tenant } from "./tenant.ts";
@@ -22,6 +23,7 @@ const keyOf = (call: Acting, folder?: Program["folder"]): string => JSON.stringi
 
 /** Runs programs for callers, each in its caller's lease. */
 export class Sandbox {
+  readonly quotas: Quotas;
   readonly #tenants = new Map<string, Tenant>();
   readonly #landlord: Landlord;
   readonly #home: Home;
@@ -32,7 +34,9 @@ export class Sandbox {
   constructor(home: Home, labels: () => Labels, broker: Broker) {
     this.#home = home;
     const callers = () => [...this.#tenants.values()].map(({ caller }) => caller);
+    this.quotas = new Quotas(home.dir, () => this.#scratch);
     this.#landlord = {
+      quotas: this.quotas,
       hidden: home.dir,
       broker,
       labels,
@@ -71,6 +75,7 @@ export class Sandbox {
     ) {
       throw new Failure("command_invalid", "A command or a variable cannot hold a NUL character. Take it out.");
     }
+    this.quotas.spare.adjust();
     const key = keyOf(call, program.folder);
     const tenant = this.#tenants.get(key) ?? new Tenant(this.#landlord, probed.bubblewrap, call);
     // The map is kept in the order of use.
@@ -125,10 +130,15 @@ export class Sandbox {
     const theirs = [...this.#tenants].filter(([, { caller }]) => caller.root === root);
     const atShare = theirs.length >= MOST_TENANTS_FOR_A_KEY;
     if (!atShare && this.#tenants.size < MOST_TENANTS) return;
-    const spare = (atShare ? theirs : [...this.#tenants]).find(([, { busy }]) => !busy);
+    // Only a key that has more sandboxes gives one up to another, and a key that has none always gets one.
+    const all = [...this.#tenants];
+    const held = ({ caller }: Tenant): number => all.filter(([, other]) => other.caller.root === caller.root).length;
+    const larger = all.filter(([, tenant]) => held(tenant) > theirs.length).sort(([, a], [, b]) => held(b) - held(a));
+    const spare = [...(atShare ? [] : larger), ...theirs].find(([, { busy }]) => !busy);
+    if (!spare && theirs.length === 0) return;
     const who = atShare
       ? `Your key and its sub-grants have commands running in ${MOST_TENANTS_FOR_A_KEY} sandboxes`
-      : `${MOST_TENANTS} callers have commands running`;
+      : `All ${MOST_TENANTS} sandboxes are in use`;
     if (!spare) throw new Failure("leases_too_many", `${who}. Try again later.`);
     this.#evict(...spare);
   }

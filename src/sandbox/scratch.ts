@@ -32,10 +32,7 @@ export class Scratch {
 
   /** A caller's home and temp folder. `shown` will be mounted after them, and `inUse` have leases. */
   mountsFor(caller: Caller, shown: readonly string[], inUse: readonly Caller[]): Mount[] {
-    const [home, temp] = this.#foldersOf(caller.root).map((folder) => `${folder}/${nameOf(caller.id)}`) as [
-      string,
-      string,
-    ];
+    const [home, temp] = this.foldersOf(caller.root, caller.id);
     if (!fs.existsSync(home)) this.#makeRoom(caller.root, inUse);
     for (const folder of [home, temp]) {
       makeFolder(folder);
@@ -56,21 +53,21 @@ export class Scratch {
 
   /** Empties the homes and temp folders of a pinned key and its sub-grants. */
   empty(root: string, unused: Promise<unknown>): Promise<void> {
-    return Promise.all([unused, ...this.#foldersOf(root).map((folder) => this.#discard(folder, unused))]).then(
-      () => {},
-    );
+    return Promise.all([unused, ...this.foldersOf(root).map((folder) => this.#discard(folder, unused))]).then(() => {});
   }
 
   forget({ root, id }: Caller): void {
-    for (const folder of this.#foldersOf(root)) void this.#discard(`${folder}/${nameOf(id)}`);
+    for (const folder of this.foldersOf(root, id)) void this.#discard(folder);
   }
 
-  #foldersOf(root: string): [string, string] {
-    return [`${this.folder}/homes/${nameOf(root)}`, `${this.#run}/temp/${nameOf(root)}`];
+  /** The home and the temp folder of the caller `id`, or without one, the folders that hold all those of its key. */
+  foldersOf(root: string, id?: string): [string, string] {
+    const name = id === undefined ? nameOf(root) : `${nameOf(root)}/${nameOf(id)}`;
+    return [`${this.folder}/homes/${name}`, `${this.#run}/temp/${name}`];
   }
 
   #makeRoom(root: string, inUse: readonly Caller[]): void {
-    const [homes, temps] = this.#foldersOf(root);
+    const [homes, temps] = this.foldersOf(root);
     const kept = [root, ...inUse.map(({ id }) => id)].map(nameOf);
     const age = (name: string): number => fs.statSync(`${homes}/${name}`).mtimeMs;
     const others = namesIn(homes).filter((name) => !kept.includes(name));

@@ -1,7 +1,9 @@
 import type { ChildProcess } from "node:child_process";
 import type net from "node:net";
+import os from "node:os";
 import type { Readable } from "node:stream";
 import { json } from "node:stream/consumers";
+import { MIB } from "../home/machine.ts";
 import { Failure } from "../trust/errors.ts";
 import type { Target } from "../trust/hosts.ts";
 import { type Bubblewrap, launch } from "./bubblewrap.ts";
@@ -12,6 +14,14 @@ import type { View } from "./view.ts";
 
 const START_MS = 60_000;
 const MOST_LINE = 1000;
+const ANSWER_MS = 1000;
+
+/** Gives /dev/shm a size of its own, so that the kernel bounds it. Any bubblewrap with --disable-userns has --size. */
+function withSharedMemory({ flags, ...rest }: Bubblewrap, memory_mb: number): Bubblewrap {
+  const bytes = Math.ceil(Math.min(memory_mb * MIB, os.totalmem()));
+  const size = flags.includes("--disable-userns") ? ["--size", `${bytes}`] : [];
+  return { ...rest, flags: [...flags, ...size, "--tmpfs", "/dev/shm"] };
+}
 
 /** A sandbox with the supervisor in it, seen from outside. */
 export class Shell {
@@ -21,16 +31,20 @@ export class Shell {
   readonly ready: Promise<number>;
   readonly #child: ChildProcess;
   readonly #pid: Promise<number | undefined>;
+  #segments: Promise<number> | undefined;
+  #takeSegments: (bytes: number) => void = () => {};
 
   constructor(
     bubblewrap: Bubblewrap,
     mounts: readonly Mount[],
     view: View,
+    memory_mb: number,
     network: Network | undefined,
     answered: (id: number, status: string) => void,
   ) {
-    const child = launch(bubblewrap, mounts, ["bash", "--norc", "-s"], network && "ipc");
+    const child = launch(withSharedMemory(bubblewrap, memory_mb), mounts, ["bash", "--norc", "-s"], network && "ipc");
     this.#child = child;
+    child.on("exit", () => this.#takeSegments(0));
     let said = "";
     this.gone = new Promise((resolve) => child.on("exit", () => resolve()).on("error", () => child.pid ?? resolve()));
     this.#pid = json(child.stdio[3] as Readable).then(
@@ -46,6 +60,7 @@ export class Shell {
     this.ready = new Promise<number>((resolve, reject) => {
       eachLine(child.stdout, (line) => {
         const [id, status = ""] = line.split(" ");
+        if (status === "segments") return this.#takeSegments(Math.max(0, Number(id)) || 0);
         if (status !== "ready") return answered(Number(id), status);
         // The channel closes before the first command, so the service never parses what a command sends.
         if (child.connected) child.disconnect();
@@ -60,6 +75,16 @@ export class Shell {
 
   send(orders: string): void {
     this.#child.stdin?.write(orders);
+  }
+
+  /** The bytes in its System V shared memory. */
+  systemV(): Promise<number> {
+    this.#segments ??= new Promise<number>((resolve) => {
+      this.#takeSegments = resolve;
+      setTimeout(resolve, ANSWER_MS, 0).unref();
+      this.send("segments\n");
+    }).finally(() => (this.#segments = undefined));
+    return this.#segments;
   }
 
   /** When a namespace's first process dies, the kernel ends all the others before bubblewrap hears of it. */

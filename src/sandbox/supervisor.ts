@@ -6,7 +6,8 @@ import type { View } from "./view.ts";
  * A command's processes are known by their limit on file locks, which is set to its id. Linux does not enforce that
  * limit, and unlike a process group, a session or the environment, it stays with a daemon that detaches itself.
  *
- * run ID INPUT OUTPUT ERRORS FOLDER OTHER-FOLDER NAME=VALUE… -- PROGRAM…; signal ID NAME; end ID.
+ * run ID INPUT OUTPUT ERRORS FOLDER OTHER-FOLDER PROCESSES FILE-KIB NAME=VALUE… -- PROGRAM…; signal ID NAME; end ID.
+ * `segments` answers with the bytes in System V shared memory, which can be seen only from inside.
  * `set -m` gives each command a process group, and keeps bash from having background work ignore SIGINT.
  */
 const FUNCTIONS = `
@@ -25,7 +26,9 @@ run() {
       ulimit -x "$1"
       cd -- "$5" 2>/dev/null || cd -- "$6" || cd /
       unset OLDPWD
-      shift 6
+      [ -z "$7" ] || ulimit -u "$7" 2>/dev/null
+      [ -z "$8" ] || { ulimit -f "$8" 2>/dev/null; trap '' XFSZ; }
+      shift 8
       while [ "$1" != -- ]; do export -- "$1"; shift; done
       shift
       exec -- "$@"
@@ -49,6 +52,11 @@ end() {
   (while signal "$1" KILL; do :; done; echo "$1 gone") &
   disown
 }
+segments() {
+  local row bytes=0
+  { read -r; while read -ra row; do bytes=$((bytes + row[14] + row[15])); done; } <sysvipc/shm
+  echo "$bytes segments"
+}
 `;
 
 /** Well above what any program would ask for, if it should ever read the limit. */
@@ -63,7 +71,7 @@ export const order = (...words: (string | number)[]): string => `${words.map((wo
 export const counted = (line: string): string => (/^[\t\n -~]*$/.test(line) ? `next ${line.length}\n${line}` : line);
 
 /** `listen` is a program to run first, which alone may use descriptor 5. The answer is `0 ready`. */
-export function preamble({ memory_mb, file_mb }: View["limits"], listen: string[] | undefined): string {
+export function preamble({ file_mb }: View["limits"], listen: string[] | undefined): string {
   return [
     listen ? order(...listen) : "",
     "exec 2>/dev/null",
@@ -72,7 +80,7 @@ export function preamble({ memory_mb, file_mb }: View["limits"], listen: string[
     "unset NODE_CHANNEL_FD NODE_CHANNEL_SERIALIZATION_MODE",
     // When the device runs out of memory, commands go before the services that it is there for.
     "echo 1000 >/proc/self/oom_score_adj",
-    `ulimit -c 0; ulimit -f ${Math.ceil(file_mb * 1024)}; ulimit -d ${Math.ceil(memory_mb * 1024)}`,
+    `ulimit -c 0; ulimit -f ${Math.ceil(file_mb * 1024)}`,
     FUNCTIONS,
     "echo 0 ready\n",
   ].join("\n");

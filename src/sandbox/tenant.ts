@@ -11,6 +11,7 @@ import { layoutOf, masksOf } from "./layout.ts";
 import { Lease } from "./lease.ts";
 import type { Mount } from "./mounts.ts";
 import type { Broker } from "./network.ts";
+import { Quota, type Quotas } from "./quotas.ts";
 import { type Found, Survey } from "./survey.ts";
 import { systemMounts } from "./system.ts";
 import { outermost, type View, viewOf, withdrawn } from "./view.ts";
@@ -27,6 +28,7 @@ export interface Landlord {
   /** postern's home. */
   hidden: string;
   broker: Broker;
+  quotas: Quotas;
   labels(): Labels;
   ownMounts(caller: Caller, shown: readonly string[]): Mount[];
   leaseFolder(): string;
@@ -187,6 +189,7 @@ export class Tenant {
       layout,
       folder: landlord.leaseFolder(),
       author: caller.name,
+      quota: new Quota(landlord.quotas, bubblewrap, this.#call),
     });
     this.#leases.add(lease);
     this.#present = { lease, key };

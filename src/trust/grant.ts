@@ -7,12 +7,17 @@ import { documentHolds, type Signed, signDocument } from "./signed.ts";
 export const MODES = ["plan", "ask", "accept-edits", "auto"] as const;
 export type Mode = (typeof MODES)[number];
 
-/** The limits that a grant can change. The first four are for each command. */
+/**
+ * The limits that a grant can change. Memory, processes and disk cover all of a key's commands together, and have their
+ * defaults from the size of the machine: read them through `sharedLimits`.
+ */
 export const DEFAULT_LIMITS = {
   time_s: 3600,
   output_mb: 64,
-  memory_mb: 4096,
   file_mb: 4096,
+  memory_mb: Number.POSITIVE_INFINITY,
+  processes: Number.POSITIVE_INFINITY,
+  disk_mb: Number.POSITIVE_INFINITY,
   tokens_per_day: Number.POSITIVE_INFINITY,
 };
 export const LIMIT_NAMES = Object.keys(DEFAULT_LIMITS) as (keyof typeof DEFAULT_LIMITS)[];

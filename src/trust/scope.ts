@@ -30,6 +30,8 @@ export const OPERATOR: Caller = { name: "operator", root: "operator", id: "opera
 /** What a caller may do at this moment: the intersection of its chain, with real folders. */
 export interface Scope extends Omit<Powers, "hosts" | "limits"> {
   limits: typeof DEFAULT_LIMITS;
+  /** The limits that the pinned key's own grant sets. */
+  granted: Powers["limits"];
   /** A list for each link of the chain. A host must pass them all. */
   hosts: string[][];
   /** Where relative paths and commands start. `read` includes `write`. */
@@ -68,6 +70,7 @@ export function scopeOf(grant: Powers, narrowed: Caller["narrowed"], real: (path
     write,
     hosts: [grant.hosts],
     limits: { ...DEFAULT_LIMITS, ...grant.limits },
+    granted: grant.limits,
     start: undefined,
   });
   scope.start = startOf(scope);

@@ -76,12 +76,11 @@ test("signals work as in a terminal, and none of them breaks the lease", async (
   expect(await coder.out("echo alive")).toBe("alive");
 });
 
-test("a grant's limits hold for time, output, file size and memory", async () => {
-  const { sh, work } = await coderOn(device, {}, "--limits", "output_mb=1,file_mb=1,memory_mb=200");
+test("a grant's limits hold for time, output and file size", async () => {
+  const { sh, work } = await coderOn(device, {}, "--limits", "output_mb=1,file_mb=1");
   expect((await sh("yes")).text).toMatch(/^Ended .* its output passed your limit of 1 MB/);
   expect((await sh("ulimit -f unlimited; head -c 2M /dev/zero >big")).text).toMatch(/limit for one file is 1 MB/);
   expect(fs.statSync(`${work}/big`).size).toBe(1024 * 1024);
-  expect((await sh("python3 -c 'bytearray(300 << 20)'")).text).toMatch(/200 MB of memory.*MemoryError/s);
   const brief = await coderOn(device, {}, "--limits", "time_s=0.3");
   expect((await brief.sh("sleep 99 | cat", { timeout_s: 90 })).text).toMatch(/reached your limit of 0.3 s/);
 });
