@@ -1,7 +1,8 @@
+import path from "node:path";
 import type { Command } from "commander";
 import { milliseconds } from "../home/grant-flags.ts";
 import { expandTilde } from "../home/home.ts";
-import { placeOf } from "../peers/copy-paths.ts";
+import { nameOf, placeOf } from "../peers/copy-paths.ts";
 import { remoteNamed } from "../peers/remote.ts";
 import { codeOf, Failure, messageOf, usage } from "../trust/errors.ts";
 import { quoted } from "../trust/text.ts";
@@ -27,12 +28,26 @@ function peerOf(sources: Place[], target: Place): string {
   return peer;
 }
 
+/** The later one would replace the earlier. */
+function refuseSameNames(sources: Place[]): void {
+  const seen = new Map<string, Place>();
+  for (const source of sources) {
+    const name = nameOf(source.path, source.peer ? path.posix : path);
+    const earlier = seen.get(name) ?? source;
+    if (name && path.normalize(earlier.path) !== path.normalize(source.path)) {
+      throw usage(`${shown(earlier)} and ${shown(source)} would both become ${name}. Copy them one at a time.`);
+    }
+    seen.set(name, source);
+  }
+}
+
 async function copyAll(words: string[], { quiet = false, wait }: { quiet?: boolean; wait: string }): Promise<void> {
   const sources = words.map((word) => placeOf(word));
   const target = sources.pop();
   if (!target || sources.length === 0 || words.includes("")) {
     throw usage("Give a source and a target, such as: postern cp model.bin gateway:");
   }
+  refuseSameNames(sources);
   const remote = remoteNamed(home(), peerOf(sources, target));
   const [{ Copy }, { Line }] = await Promise.all([import("../peers/copy.ts"), import("../peers/copy-line.ts")]);
   const meter = progressMeter(quiet);

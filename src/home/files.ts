@@ -3,6 +3,7 @@ import path from "node:path";
 import { legacyHookDecode } from "@exodus/bytes/encoding-lite.js";
 import { codeOf, Failure, messageOf } from "../trust/errors.ts";
 import { randomId } from "../trust/keys.ts";
+import { NOT_ON_WINDOWS } from "../trust/paths.ts";
 import { oneLine } from "../trust/text.ts";
 import { isGuest } from "./owner.ts";
 
@@ -84,8 +85,18 @@ export function realPath(absolute: string): string {
   try {
     return fs.realpathSync.native(absolute);
   } catch {
-    return walked(absolute);
+    return process.platform === "linux" ? walked(absolute) : spelledOut(walked(absolute));
   }
+}
+
+/** The part of a path that exists, in the system's own spelling: its case, and on Windows no short name like GIT~1. */
+function spelledOut(file: string): string {
+  const [folder, name] = [path.dirname(file), path.basename(file)];
+  if (folder === file) return file;
+  if (process.platform === "win32" && NOT_ON_WINDOWS.test(name)) {
+    throw new Failure("name_refused", `"${oneLine(name)}" cannot name a file on Windows.`, 2);
+  }
+  return path.join(fs.existsSync(folder) ? fs.realpathSync.native(folder) : spelledOut(folder), name);
 }
 
 /** For a path that is judged and then opened by name: the system may follow a link that `realPath` has left. */

@@ -2,7 +2,7 @@
 import { createHash, type Hash } from "node:crypto";
 import fs from "node:fs";
 import { promisify } from "node:util";
-import { Failure } from "../trust/errors.ts";
+import { codeOf, Failure } from "../trust/errors.ts";
 import { oneLine } from "../trust/text.ts";
 import { bufferOf } from "./chunks.ts";
 
@@ -19,12 +19,6 @@ export const isAbandoned = ({ mtimeMs }: fs.Stats): boolean => Date.now() - mtim
 /** Differs once the file has been changed or replaced. The device's number is left out: a reboot may change it. */
 export const stampOf = (stat: fs.Stats | undefined): string =>
   stat ? [stat.ino, stat.size, stat.mtimeMs, stat.ctimeMs].join() : "absent";
-
-/** A file's permissions, with leave to run it given to all who may read it, or to none. */
-export function modeWith(mode: number, executable: boolean | undefined): number {
-  if (executable === undefined || executable === ((mode & 0o100) !== 0)) return mode;
-  return executable ? mode | 0o100 | ((mode & 0o044) >> 2) : mode & ~0o111;
-}
 
 export function refuseIfNoRoom(folder: string, bytes: number, target: string): void {
   const { bfree, bavail, bsize, blocks } = fs.statfsSync(folder);
@@ -60,6 +54,14 @@ export async function readAt(fd: number, offset: number, length: number): Promis
   return bytes.subarray(0, done);
 }
 
+/** All of a file that says it is at most `most` bytes long. Those under /proc and /sys do not know their own size. */
+export async function readSmall(fd: number, most: number, name: string): Promise<Buffer> {
+  const bytes = await readAt(fd, 0, most + 1);
+  if (bytes.length <= most) return bytes;
+  const why = `${oneLine(name)} is growing, or holds more than its size says.`;
+  throw new Failure("source_changed", `${why} Save it to an ordinary file, and copy that.`);
+}
+
 /** Knows the SHA-256 of what an open part-file holds. One call at a time. */
 export class Part {
   size = 0;
@@ -80,6 +82,18 @@ export class Part {
   /** Whether another program has touched or removed the file. */
   get disturbed(): boolean {
     return stampOf(fs.fstatSync(this.fd)) !== this.#stamp;
+  }
+
+  makePrivate(): void {
+    if ((fs.fstatSync(this.fd).mode & 0o077) === 0) return;
+    const { disturbed } = this;
+    try {
+      fs.fchmodSync(this.fd, 0o600);
+    } catch (error) {
+      // FAT gives all its files one mode.
+      if (codeOf(error) !== "EPERM") throw error;
+    }
+    if (!disturbed) this.#stamp = stampOf(fs.fstatSync(this.fd));
   }
 
   async append(bytes: Uint8Array): Promise<void> {

@@ -1,67 +1,137 @@
 // Copies one file from a peer.
 import fs from "node:fs";
 import path from "node:path";
+import { copyAccess, newFileMode } from "../home/access.ts";
 import { reuse } from "../home/chunks.ts";
 import { syncFolder } from "../home/files.ts";
-import { isAbandoned, modeWith, Part, refuseIfNoRoom } from "../home/part.ts";
-import { pieceSchema, type RemoteFile } from "../trust/copy.ts";
+import { type Held, holdFolder, moved, openHeld } from "../home/hold.ts";
+import { type OldFile, writeInPlace } from "../home/in-place.ts";
+import { hashOf, isAbandoned, Part, refuseIfNoRoom, stampOf } from "../home/part.ts";
+import { type Found, type Piece, pieceSchema, type RemoteFile } from "../trust/copy.ts";
 import { draftName, fileBehind, isDraft } from "../trust/drafts.ts";
 import { codeOf, Failure } from "../trust/errors.ts";
-import { sha256 } from "../trust/keys.ts";
+import { randomId, sha256 } from "../trust/keys.ts";
 import { oneLine } from "../trust/text.ts";
 import { isLost, type Line, sourceChanged } from "./copy-line.ts";
 
 /** After these the same command can go on, so the part-file stays. */
 const PASSING = ["rate_limited", "too_many_messages", "download_closed"];
 
-/** `target` is a real path. `file.bytes` is all of a small file. */
+type Source = RemoteFile & { bytes: Uint8Array };
+
+/** Throws unless the download may be saved. `replaces` is the version of the file that it would replace. */
+export type MaySave = (source: Found, target: string, replaces?: string) => Promise<void>;
+
+/**
+ * `target` is a real path, and `folderModes` are for the folders that have to be made above it. `file.bytes` is all of
+ * a small file. With `maySave`, a file that has this content already is left alone.
+ */
 export async function downloadFile(
   line: Line,
-  file: RemoteFile & { bytes: Uint8Array },
+  file: Source,
   target: string,
+  folderModes: (number | undefined)[],
+  maySave?: MaySave,
 ): Promise<void> {
-  const [folder, name] = [path.dirname(target), path.basename(target)];
-  const old = fs.statSync(target, { throwIfNoEntry: false });
-  if (old && !old.isFile()) throw new Failure("not_a_file", `${oneLine(target)} is there, and is not a regular file.`);
-  if (old) fs.accessSync(target, fs.constants.W_OK);
-  const draft = path.join(folder, draftName(name, sha256(`${name} ${file.version}`).slice(0, 12)));
-  if (!file.sha256) sweep(folder, name, draft);
-  const { O_RDWR, O_CREAT, O_NOFOLLOW } = fs.constants;
-  const mode = old ? 0o600 : file.executable ? 0o777 : 0o666;
-  const part = await Part.of(fs.openSync(draft, O_RDWR | O_CREAT | O_NOFOLLOW, mode));
+  const old = await withOld(target, async (old) => old?.stat);
+  if (maySave && old?.size === file.size && (await isCopyOf(line, file, target))) return;
+  await maySave?.(file, target, old && sha256(stampOf(old)));
+  const folder = holdFolder(path.dirname(target), folderModes);
+  await save(line, file, target, folder, old).finally(folder.release);
+  line.options.progress(file.path, file.size, file.size, "copying");
+}
+
+/** Lends out the file that a download would replace, if there is one. While it is open, nobody can run it. */
+async function withOld<T>(target: string, use: (old: OldFile | undefined) => Promise<T>, busy = false): Promise<T> {
+  let fd: number;
+  try {
+    fd = openHeld(target, busy ? "r" : "r+");
+  } catch (error) {
+    if (codeOf(error) === "ENOENT") return use(undefined);
+    if (codeOf(error) === "ETXTBSY") return withOld(target, use, true);
+    throw error;
+  }
+  return use({ fd, stat: fs.fstatSync(fd), busy }).finally(() => fs.closeSync(fd));
+}
+
+async function isCopyOf(line: Line, file: Source, target: string): Promise<boolean> {
+  const ask = () => pieceOf(line, file, target, undefined, { patient: true });
+  const theirs = file.sha256 ?? (await line.persist(ask)).sha256;
+  const own = await withOld(target, async (old) => old && hashOf(old.fd, old.stat.size));
+  return own !== undefined && own.digest("hex") === theirs;
+}
+
+async function save(line: Line, file: Source, target: string, folder: Held, old: fs.Stats | undefined): Promise<void> {
+  const name = path.basename(target);
+  const at = path.join(folder.at, name);
+  const draft = path.join(folder.at, draftName(name, sha256(`${name} ${file.version}`).slice(0, 12)));
+  if (!file.sha256) sweep(folder.at, name, draft);
+  const confirm = (): void => {
+    if (folder.real() !== path.dirname(target)) throw moved(target);
+    if (stampOf(fs.lstatSync(at, { throwIfNoEntry: false })) === stampOf(old)) return;
+    throw new Failure("target_busy", `Another program changed ${oneLine(target)} meanwhile, so it was left as it is.`);
+  };
+  // One that will replace a file stays private until it is given that file's access.
+  const part = await Part.of(openPart(draft, old ? 0o600 : newFileMode(file)));
   try {
     try {
-      refuseIfNoRoom(folder, file.size - part.size, target);
+      if (old) part.makePrivate();
+      refuseIfNoRoom(folder.at, file.size - part.size, target);
       if (file.sha256) await part.append(file.bytes.subarray(part.size));
       const expected = file.sha256 ?? (await line.persist(() => fill(line, file, part, target)));
       if (part.size !== file.size || (await part.seal()) !== expected) {
         const why = `what arrived does not have the SHA-256 of ${oneLine(file.path)}`;
         throw new Failure("digest_wrong", `${oneLine(target)} was not changed: ${why}. Copy it again.`);
       }
-      if (old) fs.fchmodSync(part.fd, modeWith(old.mode, file.executable) & 0o777);
-      if (old && process.getuid?.() === 0) fs.fchownSync(part.fd, old.uid, old.gid);
+      const wroteInPlace = await withOld(target, async (now) => {
+        if (!now || copyAccess(now.fd, part.fd, file.executable)) return false;
+        const backup = path.join(path.dirname(target), draftName(name, randomId()));
+        await writeInPlace(now, part.fd, { name: target, backup, executable: file.executable, confirm });
+        return true;
+      });
+      if (wroteInPlace) return fs.rmSync(draft);
     } finally {
       await part.close();
     }
-    fs.renameSync(draft, target);
+    confirm();
+    fs.renameSync(draft, at);
   } catch (error) {
     const resumable = line.options.signal.aborted || isLost(error) || PASSING.includes(codeOf(error) ?? "");
     if (!resumable) fs.rmSync(draft, { force: true });
     throw error;
   }
-  syncFolder(folder);
-  line.options.progress(file.path, file.size, file.size, "copying");
+  syncFolder(folder.at);
+}
+
+/** One from an earlier run is used only if it is this user's own and has no other name. */
+function openPart(draft: string, mode: number): number {
+  const stat = fs.lstatSync(draft, { throwIfNoEntry: false });
+  const { O_RDWR, O_NOFOLLOW } = fs.constants;
+  if (stat && isOwn(stat) && stat.nlink === 1) return fs.openSync(draft, O_RDWR | O_NOFOLLOW);
+  fs.rmSync(draft, { force: true });
+  return fs.openSync(draft, "wx+", mode);
+}
+
+const isOwn = (stat: fs.Stats): boolean => stat.isFile() && stat.uid === (process.getuid?.() ?? stat.uid);
+
+/** A range of the file, or without one its SHA-256. */
+async function pieceOf(
+  line: Line,
+  { path, version }: RemoteFile,
+  target: string,
+  range: object | undefined,
+  how: Parameters<Line["call"]>[3],
+): Promise<Piece & { bytes: Uint8Array }> {
+  const answer = await line.call("file_get_part", { path, version, range }, pieceSchema, how);
+  if (answer.state === "changed") throw sourceChanged(oneLine(path), oneLine(target));
+  if (answer.state === "open") return answer;
+  throw new Failure("download_closed", `Reading ${oneLine(path)} needs an approval now. Run the same command again.`);
 }
 
 /** Adds what the part-file lacks. Returns the SHA-256 that the device works out meanwhile. */
 async function fill(line: Line, file: RemoteFile, part: Part, target: string): Promise<string | undefined> {
-  const { path, version, size } = file;
-  const piece = async (range: object | undefined, how: Parameters<Line["call"]>[3]) => {
-    const answer = await line.call("file_get_part", { path, version, range }, pieceSchema, how);
-    if (answer.state === "changed") throw sourceChanged(oneLine(path), oneLine(target));
-    if (answer.state === "open") return answer;
-    throw new Failure("download_closed", `Reading ${oneLine(path)} needs an approval now. Run the same command again.`);
-  };
+  const { path, size } = file;
+  const piece = pieceOf.bind(undefined, line, file, target);
   const over = new AbortController();
   const digest = piece(undefined, { signal: AbortSignal.any([over.signal, line.options.signal]), patient: true });
   digest.catch(() => {});
@@ -85,7 +155,7 @@ function sweep(folder: string, name: string, wanted: string): void {
   for (const other of fs.readdirSync(folder).filter(isDraft)) {
     const draft = path.join(folder, other);
     const stat = fs.lstatSync(draft, { throwIfNoEntry: false });
-    if (!stat?.isFile() || stat.uid !== (process.getuid?.() ?? stat.uid)) continue;
+    if (!stat || !isOwn(stat)) continue;
     if (draft !== wanted && (fileBehind(other) === name || isAbandoned(stat))) fs.rmSync(draft, { force: true });
   }
 }

@@ -1,10 +1,11 @@
 // The names on this machine's side of a copy.
-import path from "node:path";
+import fs from "node:fs";
+import path, { type PlatformPath } from "node:path";
 import { codeOf, Failure, messageOf } from "../trust/errors.ts";
+import { foldName, NOT_ON_WINDOWS } from "../trust/paths.ts";
 import { oneLine } from "../trust/text.ts";
 
 const WINDOWS = process.platform === "win32";
-const NOT_ON_WINDOWS = /[\\:*?"<>|\p{Cc}]|[. ]$|^(con|prn|aux|nul|(com|lpt)[\d¹²³]|conin\$|conout\$) *(\.|$)/iu;
 
 /** One argument of `cp`. As in scp, a colon after a slash belongs to a file's name. */
 export function placeOf(typed: string, windows = WINDOWS): { peer?: string; path: string } {
@@ -24,10 +25,26 @@ export const isPlainName = (name: string, windows = WINDOWS): boolean =>
   !/^\.{0,2}$|[/\0]/.test(name) && !(windows && NOT_ON_WINDOWS.test(name));
 
 /** Both are real paths. */
-export function isInside(folder: string, file: string): boolean {
-  const way = path.relative(folder, file);
-  return way.split(path.sep)[0] !== ".." && !path.isAbsolute(way);
+export function isInside(folder: string, file: string, paths: PlatformPath = path): boolean {
+  const way = paths.relative(folder, file);
+  return way.split(paths.sep)[0] !== ".." && !paths.isAbsolute(way);
 }
+
+/** The names that a download has used in one folder. Where case is ignored, `README` would replace `readme`. */
+export class TakenNames {
+  readonly #names = new Map<string, string>();
+
+  take(folder: string, name: string, inodeOf = inodeAt): void {
+    const earlier = this.#names.get(foldName(name)) ?? name;
+    this.#names.set(foldName(name), earlier);
+    const inode = earlier === name ? undefined : inodeOf(path.join(folder, name));
+    if (inode === undefined || inode !== inodeOf(path.join(folder, earlier))) return;
+    const why = `"${oneLine(name)}" and "${oneLine(earlier)}" are one name on this file system.`;
+    throw new Failure("name_refused", `${why} Copy it by itself, to another name.`);
+  }
+}
+
+const inodeAt = (file: string): bigint | undefined => fs.lstatSync(file, { bigint: true, throwIfNoEntry: false })?.ino;
 
 const FAULTS: Record<string, string> = {
   ENOENT: "does not exist.",

@@ -1,7 +1,10 @@
 // Copies one file to a peer.
+import crypto from "node:crypto";
 import fs from "node:fs";
+import { modeToCopy } from "../home/access.ts";
 import { reuse } from "../home/chunks.ts";
-import { hashOf, readAt, stampOf } from "../home/part.ts";
+import { openHeld } from "../home/hold.ts";
+import { hashOf, readAt, readSmall, stampOf } from "../home/part.ts";
 import { type Progress, progressSchema, SMALL_FILE_BYTES, type Wanted } from "../trust/copy.ts";
 import { codeOf, Failure } from "../trust/errors.ts";
 import { oneLine } from "../trust/text.ts";
@@ -10,23 +13,30 @@ import { type Line, sourceChanged } from "./copy-line.ts";
 /** The device may ask for a new file_put, or for an earlier chunk. One that keeps doing so is given up on. */
 const MOST_FRESH_STARTS = 5;
 
-/** With `unlessThere`, a small file too is left alone if the device has it from an earlier run. Returns its size. */
-export async function uploadFile(line: Line, source: string, path: string, unlessThere: boolean): Promise<number> {
+/**
+ * `source` is a real path. `folder_modes` is present for a file in a folder that is being copied: then a small file too
+ * is left alone if the device has it from an earlier run. Returns its size.
+ */
+export async function uploadFile(line: Line, source: string, path: string, folder_modes?: number[]): Promise<number> {
   const { progress, signal } = line.options;
-  const fd = fs.openSync(source, "r");
+  const fd = openHeld(source, "r");
   try {
     const stat = fs.fstatSync(fd);
-    const { size } = stat;
+    const whole = stat.size <= SMALL_FILE_BYTES ? await readSmall(fd, SMALL_FILE_BYTES, source) : undefined;
+    const size = whole?.length ?? stat.size;
     const check = (): void => {
       if (stampOf(fs.fstatSync(fd)) !== stampOf(stat)) throw sourceChanged(oneLine(source), oneLine(path));
       signal.throwIfAborted();
     };
-    const hash = await hashOf(fd, size, (done) => {
+    const hashing = (done: number): void => {
       check();
       progress(source, done, size, "hashing");
-    });
-    const executable = process.platform === "win32" ? undefined : (stat.mode & 0o100) !== 0;
-    const wanted: Wanted = { path, size, sha256: hash.digest("hex"), executable };
+    };
+    const hash = whole ? crypto.createHash("sha256").update(whole) : await hashOf(fd, size, hashing);
+    check();
+    const mode = modeToCopy(fd);
+    const executable = mode === undefined ? undefined : (mode & 0o100) !== 0;
+    const wanted: Wanted = { path, size, sha256: hash.digest("hex"), executable, mode, folder_modes };
     const read = async (offset: number, length: number): Promise<Buffer> => readAt(fd, offset, length).finally(check);
     const part = (more: object, how = {}): Promise<Progress> =>
       line.call("file_put_part", { ...wanted, ...more }, progressSchema, how);
@@ -48,10 +58,9 @@ export async function uploadFile(line: Line, source: string, path: string, unles
       return last;
     };
 
-    const small = size <= SMALL_FILE_BYTES;
-    const data = small ? (await read(0, size)).toString("base64") : undefined;
+    const data = whole?.toString("base64");
     const attempt = async (again: boolean): Promise<void> => {
-      let now: Progress = small && !again && !unlessThere ? { state: "closed", offset: 0 } : await part({});
+      let now: Progress = whole && !again && !folder_modes ? { state: "closed", offset: 0 } : await part({});
       for (let starts = 0; now.state !== "done"; starts++) {
         if (starts === MOST_FRESH_STARTS) {
           throw new Failure("target_busy", `Something else keeps changing ${oneLine(path)}. Copy again when it stops.`);

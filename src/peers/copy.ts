@@ -2,25 +2,33 @@
 import fs from "node:fs";
 import path from "node:path";
 import * as z from "zod";
+import { folderModeToCopy } from "../home/access.ts";
 import { linkFreePath } from "../home/files.ts";
-import { foundSchema, placeSchema } from "../trust/copy.ts";
+import { holdFolder } from "../home/hold.ts";
+import { type Found, foundSchema, MAX_COPY_DEPTH, placeSchema } from "../trust/copy.ts";
 import { isDraft } from "../trust/drafts.ts";
 import { codeOf, Failure, messageOf } from "../trust/errors.ts";
 import { oneLine } from "../trust/text.ts";
-import { downloadFile } from "./copy-down.ts";
+import { downloadFile, type MaySave } from "./copy-down.ts";
 import type { Line } from "./copy-line.ts";
-import { explained, isInside, isPlainName, nameOf } from "./copy-paths.ts";
+import { explained, isInside, isPlainName, nameOf, TakenNames } from "./copy-paths.ts";
 import { uploadFile } from "./copy-up.ts";
 
-const MOST_DEPTH = 64;
 /** These concern one file, so the rest of its folder is still copied. So do this machine's own errors. */
 const OF_ONE_FILE = [
   ...["held", "approval_denied", "arguments_invalid", "call_failed", "not_cleared", "write_down", "file_too_large"],
   ...["source_changed", "digest_wrong", "target_busy", "not_a_file", "local_fault", "local_refused", "name_refused"],
+  ...["file_busy", "path_moved"],
 ];
 
-/** Returns the real path of a file on this machine, or throws if the copy may not use it. */
-export type Admit = (file: string, use: "read" | "write") => string;
+/**
+ * Returns the real path of a file on this machine, or throws if the copy may not use it. To `locate` is only to find
+ * where a target leads. A `write` comes with its source.
+ */
+export type Admit = (file: string, use: "read" | "locate" | "write", source?: Found) => string;
+
+/** A source folder that a copy is in. */
+type Entered = { path: string; mode?: number };
 
 /** One source. What it has done stays readable after it fails. */
 export class Copy {
@@ -35,6 +43,7 @@ export class Copy {
   constructor(
     private readonly line: Line,
     private readonly admit: Admit = (file) => linkFreePath(path.resolve(file)),
+    private readonly maySave?: MaySave,
   ) {}
 
   /** `into` demands that the target is a folder, as with several sources. */
@@ -52,7 +61,7 @@ export class Copy {
 
   async down(source: string, typed: string, into = false): Promise<void> {
     await this.#guarded(typed, async () => {
-      const root = this.admit(typed, "write");
+      const root = this.admit(typed, "locate");
       const isThere = fs.statSync(root, { throwIfNoEntry: false })?.isDirectory();
       const slashed = typed.endsWith("/") || typed.endsWith(path.sep);
       if (into && !isThere && !slashed) throw notAFolder(typed);
@@ -60,8 +69,7 @@ export class Copy {
       this.isFolder = found.kind === "folder";
       const inside = isThere || into || (slashed && !this.isFolder);
       const name = inside ? nameOf(source, path.posix) : "";
-      this.target = this.admit(name ? below(root, name) : root, "write");
-      fs.mkdirSync(path.dirname(this.target), { recursive: true });
+      this.target = this.admit(name ? below(root, name) : root, "write", found);
       await this.#down(found, this.target, []);
     });
   }
@@ -73,40 +81,55 @@ export class Copy {
       .catch((error) => (codeOf(error) === "path_outside" ? { path: typed, folder: false } : Promise.reject(error)));
   }
 
-  #find(source: string): Promise<z.infer<typeof foundSchema> & { bytes: Uint8Array }> {
+  #find(source: string): Promise<Found & { bytes: Uint8Array }> {
     return this.line.persist(() => this.line.call("file_get", { path: source }, foundSchema));
   }
 
-  async #up(source: string, target: string, above: string[]): Promise<void> {
+  async #up(source: string, target: string, above: Entered[]): Promise<void> {
     const real = this.admit(source, "read");
     const stat = fs.statSync(real);
-    if (stat.isFile()) return this.#count(await uploadFile(this.line, real, target, above.length > 0));
+    const modes = (folders: Entered[]): number[] => folders.flatMap(({ mode }) => mode ?? []);
+    if (stat.isFile()) {
+      return this.#count(await uploadFile(this.line, real, target, above.length > 0 ? modes(above) : undefined));
+    }
     if (!stat.isDirectory()) throw new Failure("not_a_file", `${oneLine(source)} is not a regular file or a folder.`);
-    refuseLoop(source, real, above);
+    const entered = enter(source, { path: real, mode: folderModeToCopy(real) }, above);
     const names = fs.readdirSync(real).filter((name) => !isDraft(name));
     // Files make the folders above them, so that only an empty one needs a call, or an approval, of its own.
     if (names.length === 0 && !(await this.#place(target)).folder) {
-      await this.line.persist(() => this.line.call("file_put_folder", { path: target }, z.object({})));
+      const args = { path: target, folder_modes: modes(entered) };
+      await this.line.persist(() => this.line.call("file_put_folder", args, z.object({})));
     }
     for (const name of names.sort()) {
       const inner = path.join(source, name);
-      await this.#skipping(inner, () => this.#up(inner, path.posix.join(target, name), [...above, real]));
+      await this.#skipping(inner, () => this.#up(inner, path.posix.join(target, name), entered));
     }
   }
 
-  async #down(
-    found: z.infer<typeof foundSchema> & { bytes: Uint8Array },
-    target: string,
-    above: string[],
-  ): Promise<void> {
-    if (found.kind === "file") return downloadFile(this.line, found, target).then(() => this.#count(found.size));
-    refuseLoop(target, found.path, above);
-    fs.mkdirSync(target, { recursive: true });
+  async #down(found: Found & { bytes: Uint8Array }, target: string, above: Entered[]): Promise<void> {
+    const modes = above.map(({ mode }) => mode);
+    if (found.kind === "file") {
+      await downloadFile(this.line, found, target, modes, this.maySave);
+      return this.#count(found.size);
+    }
+    const entered = enter(target, found, above);
+    // As in an upload, files make the folders above them. So a download that is refused leaves none.
+    if (!fs.statSync(target, { throwIfNoEntry: false })?.isDirectory()) {
+      if (fs.existsSync(target))
+        throw new Failure("not_a_file", `${oneLine(target)} is a file, where a folder is needed.`);
+      if (found.names.length === 0) {
+        await this.maySave?.(found, target);
+        holdFolder(target, [...modes, found.mode]).release();
+      }
+    }
     for (const note of found.leftOut) this.#fault(`${oneLine(found.path)}: ${oneLine(note)}`);
+    const taken = new TakenNames();
     for (const name of found.names) {
       await this.#skipping(path.join(target, name), async () => {
-        const inner = this.admit(below(target, name, this.target), "write");
-        await this.#down(await this.#find(`${found.path}/${name}`), inner, [...above, found.path]);
+        const inner = below(target, name, this.target);
+        taken.take(target, name);
+        const source = await this.#find(`${found.path}/${name}`);
+        await this.#down(source, this.admit(inner, "write", source), entered);
       });
     }
   }
@@ -136,9 +159,11 @@ export class Copy {
 const notAFolder = (typed: string): Failure =>
   new Failure("not_a_folder", `${oneLine(typed)} is not a folder. End it with / to have it made.`, 2);
 
-function refuseLoop(shown: string, real: string, above: string[]): void {
-  if (!above.includes(real) && above.length < MOST_DEPTH) return;
-  throw new Failure("not_a_file", `${oneLine(shown)} links to a folder above it, or lies ${MOST_DEPTH} levels deep.`);
+/** The folders that a copy is in, once it enters one more. */
+function enter(shown: string, folder: Entered, above: Entered[]): Entered[] {
+  if (!above.some(({ path }) => path === folder.path) && above.length < MAX_COPY_DEPTH) return [...above, folder];
+  const why = `links to a folder above it, or lies ${MAX_COPY_DEPTH} levels deep`;
+  throw new Failure("not_a_file", `${oneLine(shown)} ${why}.`);
 }
 
 /** A name from the peer leads nowhere but into the target, also not through a link that lies there. */

@@ -1,10 +1,8 @@
 // An editor's config file, in which one entry changes and every other byte stays.
 import fs from "node:fs";
-import path from "node:path";
 import { isDeepStrictEqual } from "node:util";
-import { makeFolder, realPath } from "../home/files.ts";
+import { rewriteFile } from "../home/rewrite.ts";
 import { codeOf, Failure, messageOf, usage } from "../trust/errors.ts";
-import { randomId } from "../trust/keys.ts";
 import type { Editor, Entry } from "./editors.ts";
 
 export interface Syntax {
@@ -27,27 +25,6 @@ function read(file: string): string {
     if (codeOf(error) === "ENOENT") return "";
     if (error instanceof TypeError) throw usage(`${file} is not UTF-8 text, which is what the editor reads.`);
     throw usage(`Cannot read ${file} (${messageOf(error)}).`);
-  }
-}
-
-/** Whole or not at all, through a link into the file that it names, and with that file's mode and owner. */
-function write(file: string, text: string): void {
-  const real = realPath(file);
-  const before = fs.statSync(real, { throwIfNoEntry: false });
-  const draft = path.join(path.dirname(real), `.${randomId()}.tmp`);
-  makeFolder(path.dirname(real));
-  if (before) fs.accessSync(real, fs.constants.W_OK);
-  // A rename would part a file from its other names.
-  if (before && before.nlink > 1) return void fs.writeFileSync(real, text, { flush: true });
-  try {
-    fs.writeFileSync(draft, text, { mode: 0o600, flush: true });
-    if (before) {
-      fs.chownSync(draft, before.uid, before.gid);
-      fs.chmodSync(draft, before.mode);
-    }
-    fs.renameSync(draft, real);
-  } finally {
-    fs.rmSync(draft, { force: true });
   }
 }
 
@@ -102,8 +79,9 @@ export class EditorFile {
     if (text === this.#text) return;
     try {
       this.syntax.parse(this.file, text);
-      write(this.file, this.#mark + text);
+      rewriteFile(this.file, this.#mark + text);
     } catch (error) {
+      if (codeOf(error) === "file_damaged") throw error;
       throw new Failure("file_unwritable", `Cannot write ${this.file} (${messageOf(error)}).\n${UNTOUCHED}`);
     }
   }

@@ -2,55 +2,54 @@
 import path from "node:path";
 import type { Tool } from "@modelcontextprotocol/server";
 import * as z from "zod";
-import { linkFreePath } from "../home/files.ts";
-import { fileBehind } from "../trust/drafts.ts";
 import { Failure, messageOf, usage } from "../trust/errors.ts";
 import { complaints } from "../trust/json.ts";
-import { covers, INTERNAL, type Labels, showLabel } from "../trust/labels.ts";
-import { isProtected } from "../trust/protected.ts";
+import type { Labels } from "../trust/labels.ts";
 import { clip, oneLine } from "../trust/text.ts";
 import type { OwnTool } from "./bridge.ts";
-import { type Admit, Copy } from "./copy.ts";
+import { Copy } from "./copy.ts";
+import type { MaySave } from "./copy-down.ts";
 import { Line } from "./copy-line.ts";
-import { isInside } from "./copy-paths.ts";
+import { confinedTo } from "./local-guard.ts";
 import type { Remote } from "./remote.ts";
 
 const WAIT_MS = 60_000;
 const PROGRESS_MS = 500;
 const MOST_NOTES = 10;
 
-/** Nothing here can be approved or taint, so what would need either on a device is refused. */
-const confinedTo =
-  (folder: string, labels: Labels): Admit =>
-  (file, use) => {
-    const real = linkFreePath(path.resolve(folder, file));
-    const refuse = (why: string): Failure =>
-      new Failure("local_refused", `${oneLine(file)} ${why}. The user can copy it with: postern cp`);
-    if (!isInside(folder, real)) throw refuse(`is outside the local folder, ${folder}`);
-    const slashed = real.replaceAll(path.sep, "/");
-    const label = labels.of(slashed);
-    if (!covers(INTERNAL, label)) throw refuse(`is labelled ${showLabel(label)} on this machine`);
-    if (fileBehind(slashed) !== slashed) throw refuse("is a draft of postern's own");
-    // A laptop's file system often ignores case.
-    if (use === "write" && isProtected(slashed.toLowerCase())) throw refuse("is a file that git or an editor runs");
-    return real;
+/** The device's gate has the last word, so the mode that binds the editor there binds it in the local folder too. */
+const askingDevice =
+  (line: Line, overwrite: boolean): MaySave =>
+  async (source, local, replaces) => {
+    const file = source.kind === "file" ? { size: source.size, version: source.version } : { size: 0 };
+    const args = { path: source.path, local, ...file, replaces };
+    if (replaces && !overwrite) {
+      const next = "Give another name, or overwrite=true if the user wants it replaced.";
+      throw new Failure("local_refused", `${oneLine(local)} exists and differs, so it was left as it is. ${next}`);
+    }
+    await line.persist(() => line.call("file_get_save", args, z.object({})));
   };
 
 /** `folder` is a real path. */
 export function localTools(remote: Remote, folder: string, labels: () => Labels): OwnTool[] {
-  const input = z.strictObject({
+  const places = z.strictObject({
     local: z.string().min(1).describe(`In ${folder}, on the user's machine; absolute, or relative to it`),
     remote: z.string().min(1).describe(`On ${remote.name}; absolute, or relative to your first folder`),
   });
-  const { $schema: _, ...inputSchema } = z.toJSONSchema(input);
+  const overwrite = z.boolean().optional().describe("Replace local files that differ. It may wait for approval");
+  const inputs = { upload: places, download: places.extend({ overwrite }) };
+  const schemaOf = (input: z.ZodType): Tool["inputSchema"] => {
+    const { $schema: _, ...schema } = z.toJSONSchema(input);
+    return schema as Tool["inputSchema"];
+  };
   const rules =
     "It may be binary and of any size, and you do not see its bytes. A target that is a folder receives it under its " +
     "own name. After an interruption, the same call goes on where it stopped.";
 
   const tool = (name: "upload" | "download", what: string): OwnTool => ({
-    definition: { name, description: `${what} ${rules}`, inputSchema: inputSchema as Tool["inputSchema"] },
+    definition: { name, description: `${what} ${rules}`, inputSchema: schemaOf(inputs[name]) },
     async run(given, { signal = new AbortController().signal, onprogress }) {
-      const { data: args, error } = input.safeParse(given);
+      const { data: args, error } = inputs[name].safeParse(given);
       if (error) throw usage(`The arguments do not fit ${name}: ${complaints(error)}`);
       const notes: string[] = [];
       let [toldAt, told] = [-Infinity, 0];
@@ -67,7 +66,11 @@ export function localTools(remote: Remote, folder: string, labels: () => Labels)
           });
         },
       });
-      const copy = new Copy(line, confinedTo(folder, labels()));
+      const copy = new Copy(
+        line,
+        confinedTo(folder, labels()),
+        askingDevice(line, "overwrite" in args && !!args.overwrite),
+      );
       const work = name === "upload" ? copy.up(args.local, args.remote) : copy.down(args.remote, args.local);
       const failure = await work.then(() => undefined, messageOf);
       const isError = failure !== undefined || copy.faults > 0;

@@ -1,6 +1,23 @@
 // What the tools behind `postern cp` have in common.
+
+import { widen } from "../gate/case.ts";
 import type { Gate } from "../gate/gate.ts";
-import { type Call, type ToolResult, text } from "../gate/tool.ts";
+import { type Call, type Context, type ToolResult, text } from "../gate/tool.ts";
+import { Denied } from "../trust/effects.ts";
+
+const MIB = 1024 * 1024;
+
+export function refuseTooLarge(size: number, { scope, caller }: Context): void {
+  const most = scope.limits.file_mb;
+  if (size <= most * MIB) return;
+  throw new Denied({
+    decision: "deny",
+    layer: "scope",
+    code: "file_too_large",
+    reason: `the file has ${size} bytes, and your limit on a file is ${most} MiB.`,
+    next: widen(caller.name, `--limits file_mb=${Math.ceil(size / MIB)}`),
+  });
+}
 
 /**
  * Why the first call of a copy would be held if it were made now. Chunks never ask, so that a file needs one approval,

@@ -2,10 +2,12 @@ import * as z from "zod";
 import type { Gate } from "../gate/gate.ts";
 import { defineTool, type Tool } from "../gate/tool.ts";
 import { MOST_CHUNK_BYTES } from "../trust/copy.ts";
+import { oneLine } from "../trust/text.ts";
 import { Downloads } from "../workspace/downloads.ts";
+import { counted } from "../workspace/words.ts";
 import type { Workspace } from "../workspace/workspace.ts";
 import { path } from "./file-arguments.ts";
-import { answer, asksOf } from "./file-copy.ts";
+import { answer, asksOf, refuseTooLarge } from "./file-copy.ts";
 
 export function fileGetTools(workspace: Workspace, gate: Gate): Tool[] {
   const downloads = new Downloads(workspace);
@@ -37,5 +39,36 @@ export function fileGetTools(workspace: Workspace, gate: Gate): Tool[] {
       answer(call, await downloads.piece(call, wish, await asksOf(gate, call, "file_get", { path: wish.path }))),
   });
 
-  return [fileGet, fileGetPart];
+  // The bridge calls this before its `download` writes, so that the mode, the policy and the journal cover that too.
+  const fileGetSave = defineTool({
+    unlisted: true,
+    name: "file_get_save",
+    comesWith: "file_get",
+    description:
+      "Ask whether a file or an empty folder may be saved on the caller's own machine. It does nothing else.",
+    input: z.strictObject({
+      path,
+      local: path,
+      size: z.int().min(0),
+      /** An approval pins these two: the source's version, and that of the local file which would be lost. */
+      version: z.string().max(64).optional(),
+      replaces: z.string().max(64).optional(),
+    }),
+    effects({ path, local, size, replaces }, context) {
+      refuseTooLarge(size, context);
+      const what = `${replaces ? "replace" : "create"} ${local} on the caller's machine`;
+      return [
+        { kind: "read", path },
+        { kind: "act", what, risk: replaces ? "R2" : "R1" },
+      ];
+    },
+    preview: async ({ path, local, size, replaces }) => ({
+      text:
+        `${replaces ? "Replace" : "Create"} ${oneLine(local)} on the caller's machine ` +
+        `with a copy of ${oneLine(path)} (${counted(size, "byte")}).${replaces ? " What it holds now is lost." : ""}`,
+    }),
+    run: async (_, call) => answer(call, {}),
+  });
+
+  return [fileGet, fileGetPart, fileGetSave];
 }

@@ -1,16 +1,15 @@
 import * as z from "zod";
-import { widen } from "../gate/case.ts";
 import type { Gate } from "../gate/gate.ts";
 import { type Call, type Context, defineTool, type Tool } from "../gate/tool.ts";
-import { sha256Schema, type Wanted } from "../trust/copy.ts";
-import { Denied, type Effect } from "../trust/effects.ts";
+import { MAX_COPY_DEPTH, modeSchema, sha256Schema, type Wanted } from "../trust/copy.ts";
+import type { Effect } from "../trust/effects.ts";
 import { previewUpload } from "../workspace/upload-preview.ts";
 import { Uploads } from "../workspace/uploads.ts";
 import type { Workspace } from "../workspace/workspace.ts";
 import { path } from "./file-arguments.ts";
-import { answer, asksOf } from "./file-copy.ts";
+import { answer, asksOf, refuseTooLarge } from "./file-copy.ts";
 
-const MIB = 1024 * 1024;
+const folderModes = z.array(modeSchema).max(MAX_COPY_DEPTH).optional();
 
 /** An approval pins all of these. */
 const wantedSchema = z.strictObject({
@@ -18,6 +17,8 @@ const wantedSchema = z.strictObject({
   size: z.int().min(0),
   sha256: sha256Schema,
   executable: z.boolean().optional(),
+  mode: modeSchema.optional(),
+  folder_modes: folderModes,
   data: z.base64().optional(),
 });
 
@@ -26,16 +27,9 @@ const partSchema = wantedSchema.extend({ offset: z.int().min(0).optional(), canc
 const decoded = (data: string | undefined): Buffer | undefined =>
   data === undefined ? undefined : Buffer.from(data, "base64");
 
-function writing({ path, size }: Wanted, { scope, caller }: Context): Effect[] {
-  const most = scope.limits.file_mb;
-  if (size <= most * MIB) return [{ kind: "write", path }];
-  throw new Denied({
-    decision: "deny",
-    layer: "scope",
-    code: "file_too_large",
-    reason: `the file has ${size} bytes, and your limit on a file is ${most} MiB.`,
-    next: widen(caller.name, `--limits file_mb=${Math.ceil(size / MIB)}`),
-  });
+function writing({ path, size }: Wanted, context: Context): Effect[] {
+  refuseTooLarge(size, context);
+  return [{ kind: "write", path }];
 }
 
 export function filePutTools(workspace: Workspace, gate: Gate): Tool[] {
@@ -81,10 +75,10 @@ export function filePutTools(workspace: Workspace, gate: Gate): Tool[] {
     ...helper,
     name: "file_put_folder",
     description: "Make a folder, and any that are missing above it.",
-    input: z.strictObject({ path }),
+    input: z.strictObject({ path, folder_modes: folderModes }),
     effects: ({ path }) => [{ kind: "write", path }],
     preview: async ({ path }) => ({ text: `Make the empty folder ${path}` }),
-    run: async ({ path }, call) => answer(call, { path: await workspace.makeFolder(call, path) }),
+    run: async (args, call) => answer(call, { path: await workspace.makeFolder(call, args.path, args.folder_modes) }),
   });
 
   const filePutPlace = defineTool({

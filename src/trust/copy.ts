@@ -1,6 +1,7 @@
 // What the two ends of a copy say to each other.
 import * as z from "zod";
 import { parseJson } from "./json.ts";
+import { labelSchema } from "./labels.ts";
 import type { Fields } from "./signature.ts";
 
 /** Takes a call and its bytes in one frame, and answers with the result and its bytes in another. */
@@ -41,8 +42,22 @@ export function unframe(headers: Fields, body: Uint8Array): { head: unknown; byt
 
 export const sha256Schema = z.string().regex(/^[0-9a-f]{64}$/, "expected 64 lower-case hexadecimal digits");
 
-/** What an upload is to make. `executable` is absent where the source's system has no such bit. */
-export type Wanted = { path: string; size: number; sha256: string; executable?: boolean };
+export const modeSchema = z.int().min(0).max(0o777);
+
+/** How many levels of folders a copy enters. */
+export const MAX_COPY_DEPTH = 64;
+
+/** What an upload is to make. The last three are absent where the source's system has no modes. */
+export type Wanted = {
+  path: string;
+  size: number;
+  sha256: string;
+  executable?: boolean;
+  /** The most that a new file is opened to. */
+  mode?: number;
+  /** The same for the folders that have to be made above it, nearest last. */
+  folder_modes?: number[];
+};
 
 /** `closed` needs a call of file_put. `offset` is how much the device has. */
 export const progressSchema = z.object({ state: z.enum(["closed", "open", "done"]), offset: z.int().min(0) });
@@ -53,6 +68,8 @@ const fileSchema = z.object({
   path: z.string(),
   size: z.int().min(0),
   executable: z.boolean(),
+  mode: modeSchema.optional(),
+  label: labelSchema.optional(),
   /** Differs once the file does. */
   version: z.string(),
   /** Present if the whole file came with this. */
@@ -63,6 +80,7 @@ export type RemoteFile = z.infer<typeof fileSchema>;
 const folderSchema = z.object({
   kind: z.literal("folder"),
   path: z.string(),
+  mode: modeSchema.optional(),
   names: z.array(z.string()),
   /** What was left out of `names`, in words. */
   leftOut: z.array(z.string()),
@@ -70,6 +88,7 @@ const folderSchema = z.object({
 export type RemoteFolder = z.infer<typeof folderSchema>;
 
 export const foundSchema = z.discriminatedUnion("kind", [fileSchema, folderSchema]);
+export type Found = z.infer<typeof foundSchema>;
 
 /** `closed` needs a call of file_get. */
 export const pieceSchema = z.object({ state: z.enum(["closed", "open", "changed"]), sha256: sha256Schema.optional() });

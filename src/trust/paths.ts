@@ -1,6 +1,27 @@
-/** Whether a path is a folder or lies in it. Both are absolute and normal. */
-export const within = (folder: string, path: string): boolean =>
-  path.startsWith(folder) && (path.length === folder.length || path[folder.length] === "/" || folder === "/");
+import path, { type PlatformPath } from "node:path";
 
-export const withinAny = (folders: readonly string[], path: string): boolean =>
-  folders.some((folder) => within(folder, path));
+/** A path with `/` between its parts, also on Windows. */
+export const slashed = (file: string, { sep }: PlatformPath = path): string =>
+  sep === "/" ? file : file.replaceAll(sep, "/");
+
+/** Whether a path is a folder or lies in it. Both are absolute and normal. */
+export function within(folder: string, file: string, paths: PlatformPath = path): boolean {
+  const [outer, inner] = [slashed(folder, paths), slashed(file, paths)];
+  return (
+    inner.startsWith(outer) && (inner.length === outer.length || inner[outer.length] === "/" || outer.endsWith("/"))
+  );
+}
+
+export const withinAny = (folders: readonly string[], file: string): boolean =>
+  folders.some((folder) => within(folder, file));
+
+/** One spelling for all that a file system which ignores case or accents' encoding may take for the same name. */
+export const foldName = (name: string): string =>
+  name
+    .replace(/\p{Default_Ignorable_Code_Point}/gu, "")
+    .toUpperCase()
+    .toLowerCase()
+    .normalize();
+
+/** Names that Windows refuses, or takes for something else: another file, a stream in one, or a device. */
+export const NOT_ON_WINDOWS = /[\\:*?"<>|\p{Cc}]|[. ]$|^(con|prn|aux|nul|(com|lpt)[\d¹²³]|conin\$|conout\$) *(\.|$)/iu;

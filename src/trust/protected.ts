@@ -1,5 +1,6 @@
 // Files that the operator's own git or editor acts on unasked. This guards against accidents, and is no boundary.
 import { fileBehind } from "./drafts.ts";
+import { foldName, slashed } from "./paths.ts";
 
 const GIT = /\/\.git\/((modules|worktrees)\/.+\/)?(hooks(\/.*)?|config|config\.worktree)$/s;
 
@@ -29,7 +30,11 @@ const BRANCH = /\/\.git\/.*\/refs\//s;
 
 /** Whether a real path is a git hook or config, an editor's task or MCP file, or the draft of one. */
 export function isProtected(real: string): boolean {
-  const path = fileBehind(real) ?? real;
+  // The file system may ignore case.
+  return [slashed(real), foldName(slashed(real))].some((path) => isListed(fileBehind(path) ?? path));
+}
+
+function isListed(path: string): boolean {
   return (
     (GIT.test(path) ? !BRANCH.test(path) : EDITOR_FILES.some((name) => path.endsWith(name))) && !DEPENDENCY.test(path)
   );

@@ -1,50 +1,14 @@
 // Opens exactly what the gate judged, so a link that is swapped in leads nowhere.
 import fs from "node:fs";
 import path from "node:path";
+import { hold } from "../home/hold.ts";
+import type { OldFile } from "../home/in-place.ts";
 import { isDraft } from "../trust/drafts.ts";
 import { type Acting, allowed, type Judgement } from "../trust/effects.ts";
 import { codeOf, Failure } from "../trust/errors.ts";
 import { oneLine } from "../trust/text.ts";
 
-/** Linux: takes hold of a name without opening it, so no device is woken and no pipe is waited on. */
-const O_PATH = 0o10000000;
 const MOST_TRIES = 3;
-
-/** A file or folder that stays the same one, whatever happens to its name. */
-export interface Held {
-  /** A path that leads to it and to nothing else. */
-  at: string;
-  stat: fs.Stats;
-  /** Its real path at this moment. */
-  real(): string;
-  release(): void;
-}
-
-export const moved = (real: string): Failure =>
-  new Failure("path_moved", `${oneLine(real)} changed while it was in use, or is a loop of links. Try again.`);
-
-/** Other systems have no /proc, but no sandbox either: no caller can make a link there. */
-function grip(name: string): Held {
-  if (process.platform !== "linux") {
-    return { at: name, stat: fs.lstatSync(name), real: () => fs.realpathSync.native(name), release() {} };
-  }
-  const fd = fs.openSync(name, O_PATH | fs.constants.O_NOFOLLOW);
-  const at = `/proc/self/fd/${fd}`;
-  return { at, stat: fs.fstatSync(fd), real: () => fs.readlinkSync(at), release: () => fs.closeSync(fd) };
-}
-
-/** Takes hold of what is at a real path. Refuses if a link lay anywhere on the way. */
-export function hold(real: string): Held {
-  const held = grip(real);
-  let same = false;
-  try {
-    same = !held.stat.isSymbolicLink() && held.real() === real;
-  } finally {
-    if (!same) held.release();
-  }
-  if (!same) throw moved(real);
-  return held;
-}
 
 /** Judges a caller's path and hands it to `open`, again if it moved in between, as when an editor saves. */
 export async function judged<T>(
@@ -71,9 +35,7 @@ export function kindOf(stat: fs.Stats | fs.Dirent): "file" | "folder" | "link" |
 }
 
 /** An open regular file. Whoever opened it closes `fd`. */
-export interface Opened {
-  fd: number;
-  stat: fs.Stats;
+export interface Opened extends OldFile {
   judgement: Judgement;
 }
 

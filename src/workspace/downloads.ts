@@ -1,7 +1,8 @@
 // Gives a caller a file's bytes, or a folder's names. Each chunk is judged as a read of the file.
 import crypto from "node:crypto";
 import fs from "node:fs";
-import { hashOf, readAt, stampOf } from "../home/part.ts";
+import { folderModeToCopy, modeToCopy } from "../home/access.ts";
+import { hashOf, readAt, readSmall, stampOf } from "../home/part.ts";
 import { type Piece, type RemoteFile, type RemoteFolder, SMALL_FILE_BYTES } from "../trust/copy.ts";
 import type { Acting } from "../trust/effects.ts";
 import { Failure } from "../trust/errors.ts";
@@ -51,16 +52,15 @@ export class Downloads {
   }
 
   #file(call: Acting, path: string, answered: string[]): Promise<WithBytes<RemoteFile>> {
-    return this.workspace.open(call, path, async ({ fd, stat }) => {
-      const version = versionOf(stat);
-      const file = { kind: "file", path, size: stat.size, executable: (stat.mode & 0o100) !== 0, version } as const;
+    return this.workspace.open(call, path, async ({ fd, stat, judgement: { label } }) => {
+      const [version, mode, executable] = [versionOf(stat), modeToCopy(fd), (stat.mode & 0o100) !== 0];
+      const file = { kind: "file", path, size: stat.size, executable, mode, label, version } as const;
       if (stat.size > SMALL_FILE_BYTES) {
         if (answered.length > 0) this.#answered.set(`${call.caller.id} ${version}`, answered);
         if (this.#answered.size > MOST_REMEMBERED) this.#answered.delete(this.#answered.keys().next().value ?? "");
         return file;
       }
-      // A file under /sys does not know its own size.
-      const bytes = await readAt(fd, 0, SMALL_FILE_BYTES);
+      const bytes = await readSmall(fd, SMALL_FILE_BYTES, path);
       if (versionOf(fs.fstatSync(fd)) === version) {
         return { ...file, size: bytes.length, sha256: crypto.hash("sha256", bytes), bytes };
       }
@@ -75,5 +75,11 @@ export class Downloads {
 async function folderAt(call: Acting, path: string): Promise<RemoteFolder> {
   const [names, left] = [[] as string[], new LeftOut()];
   for await (const { name } of walk(call, path, left, 1)) names.push(name);
-  return { kind: "folder", path, names, leftOut: left.notes().filter((note) => note !== false) };
+  return {
+    kind: "folder",
+    path,
+    mode: folderModeToCopy(path),
+    names,
+    leftOut: left.notes().filter((note) => note !== false),
+  };
 }

@@ -3,12 +3,12 @@ import fs from "node:fs";
 import path from "node:path";
 import * as z from "zod";
 import { makeFolder, namesIn } from "../home/files.ts";
+import { hold } from "../home/hold.ts";
 import { log } from "../home/log.ts";
 import { isAbandoned } from "../home/part.ts";
 import { readStored, storedText, writeStored } from "../home/stored.ts";
 import { codeOf, messageOf } from "../trust/errors.ts";
 import { sha256 } from "../trust/keys.ts";
-import { hold } from "./confine.ts";
 
 const uploadSchema = z.object({
   /** The digest of the caller and of what it may make. */

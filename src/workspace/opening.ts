@@ -1,10 +1,11 @@
 // Ways to come by a judged file, and to let go of it.
 import fs from "node:fs";
+import { hold } from "../home/hold.ts";
 import { stampOf } from "../home/part.ts";
 import type { Acting, Judgement } from "../trust/effects.ts";
 import { codeOf, Failure } from "../trust/errors.ts";
 import { oneLine } from "../trust/text.ts";
-import { explained, hold, judged, type Opened, openRegular } from "./confine.ts";
+import { explained, judged, type Opened, openRegular } from "./confine.ts";
 
 export function openIfThere(judgement: Judgement, flags: "r" | "r+"): Opened | undefined {
   try {
@@ -12,7 +13,7 @@ export function openIfThere(judgement: Judgement, flags: "r" | "r+"): Opened | u
   } catch (error) {
     if (codeOf(error) === "ENOENT") return undefined;
     // A running program cannot be opened for writing, but it can be replaced.
-    if (codeOf(error) === "ETXTBSY") return openRegular(judgement);
+    if (codeOf(error) === "ETXTBSY") return { ...openRegular(judgement), busy: true };
     throw error;
   }
 }

@@ -1,13 +1,14 @@
 // The part-files of uploads: how many there may be, and which are open.
 import fs from "node:fs";
 import path from "node:path";
+import { newFileMode } from "../home/access.ts";
+import { hold, moved } from "../home/hold.ts";
 import { Part, refuseIfNoRoom } from "../home/part.ts";
 import type { Wanted } from "../trust/copy.ts";
 import type { Acting } from "../trust/effects.ts";
 import { codeOf, Failure } from "../trust/errors.ts";
-import { hold, moved } from "./confine.ts";
 import type { Drafts, Upload } from "./drafts.ts";
-import { holdOrMake, newMode } from "./replace.ts";
+import { holdOrMake } from "./replace.ts";
 import { Turns } from "./turns.ts";
 
 const MOST_FOR_A_KEY = 8;
@@ -24,13 +25,17 @@ export class Parts {
   }
 
   /** Makes one, unless it is there from before. Returns its size. */
-  async make(call: Acting, draft: string, upload: Upload, { size, executable }: Wanted): Promise<number> {
+  async make(call: Acting, draft: string, upload: Upload, wanted: Wanted): Promise<number> {
     const { uploads } = this.drafts;
-    const had = (await this.find(draft))?.size;
+    const part = await this.find(draft);
+    const had = part?.size;
+    // One that will replace a file stays private until it is given that file's access.
+    const replaces = upload.old !== "absent";
+    if (part && replaces) part.makePrivate();
     if (had === undefined) await this.#makeWay(upload);
-    const folder = holdOrMake(call, path.dirname(draft));
+    const folder = holdOrMake(call, path.dirname(draft), wanted.folder_modes);
     try {
-      refuseIfNoRoom(folder.at, size - (had ?? 0), upload.target);
+      refuseIfNoRoom(folder.at, wanted.size - (had ?? 0), upload.target);
       if (had === undefined && (uploads.size >= MOST_IN_ALL || this.#of(upload.root).length >= MOST_FOR_A_KEY)) {
         const most = `${MOST_FOR_A_KEY} for a key, and ${MOST_IN_ALL} in all`;
         throw new Failure("too_many_uploads", `Too many uploads are unfinished: at most ${most}. Try again later.`);
@@ -39,7 +44,7 @@ export class Parts {
       if (had !== undefined) return had;
       const at = path.join(folder.at, path.basename(draft));
       fs.rmSync(at, { force: true });
-      fs.writeFileSync(at, "", { flag: "wx", mode: upload.old === "absent" ? newMode(executable) : 0o600 });
+      fs.writeFileSync(at, "", { flag: "wx", mode: replaces ? 0o600 : newFileMode(wanted) });
       return 0;
     } catch (error) {
       if (had === undefined) this.drafts.forget(draft);

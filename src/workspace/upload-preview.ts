@@ -1,5 +1,6 @@
 // What an approver is shown of an upload.
 import { isUtf8 } from "node:buffer";
+import { newFileMode } from "../home/access.ts";
 import { SMALL_FILE_BYTES, type Wanted } from "../trust/copy.ts";
 import type { Acting } from "../trust/effects.ts";
 import { oneLine } from "../trust/text.ts";
@@ -25,6 +26,7 @@ export async function previewUpload(
     `${old ? "Replace" : "Create"} ${oneLine(real)}${old ? ` (now ${counted(old.size, "byte")})` : ""} with a copied file:`,
     `${counted(wanted.size, "byte")}${wanted.executable ? ", executable" : ""}, SHA-256 ${wanted.sha256}`,
   ];
+  if (!old && wanted.mode !== undefined) lines.push(`Its mode is at most ${newFileMode(wanted).toString(8)}.`);
   const isText = bytes && bytes.length <= SMALL_FILE_BYTES && isUtf8(bytes) && !bytes.includes(0);
   if (isText) {
     const before = old && old.size <= SMALL_FILE_BYTES ? old.text : "";

@@ -134,9 +134,10 @@ export class Uploads {
   }
 }
 
-/** An upload belongs to one chain of keys, and to one real path, size and content. */
+/** An upload belongs to one chain of keys, and to one real path, size, content and mode. */
 async function identify(call: Acting, wanted: Wanted): Promise<{ key: string; target: string; draft: string }> {
   const target = await judged(call, "write", wanted.path, ({ what }) => what);
-  const key = sha256(JSON.stringify([call.caller.id, target, wanted.size, wanted.sha256, wanted.executable]));
+  const made = [wanted.size, wanted.sha256, wanted.executable, ...(wanted.mode === undefined ? [] : [wanted.mode])];
+  const key = sha256(JSON.stringify([call.caller.id, target, ...made]));
   return { key, target, draft: path.join(path.dirname(target), draftName(path.basename(target), key.slice(0, 12))) };
 }

@@ -3,9 +3,10 @@ import fs from "node:fs";
 import path from "node:path";
 import { setImmediate as turn } from "node:timers/promises";
 import { realPath } from "../home/files.ts";
+import { type Held, hold } from "../home/hold.ts";
 import { isDraft } from "../trust/drafts.ts";
 import type { Acting, Judgement } from "../trust/effects.ts";
-import { type Held, hold, kindOf } from "./confine.ts";
+import { kindOf } from "./confine.ts";
 import { counted } from "./words.ts";
 
 const MOST_NAMES_IN_A_FOLDER = 100_000;

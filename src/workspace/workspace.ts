@@ -1,12 +1,13 @@
 import { createHash } from "node:crypto";
 import fs from "node:fs";
 import path from "node:path";
+import { moved } from "../home/hold.ts";
 import type { Acting, Judgement } from "../trust/effects.ts";
 import { Failure } from "../trust/errors.ts";
 import { oneLine } from "../trust/text.ts";
 import { chunks } from "./bytes.ts";
 import type { Change } from "./change.ts";
-import { explained, judged, moved, type Opened, openRegular } from "./confine.ts";
+import { explained, judged, type Opened, openRegular } from "./confine.ts";
 import { Drafts } from "./drafts.ts";
 import { type Edit, planEdit } from "./edit.ts";
 import { type Listing, list } from "./list.ts";
@@ -122,7 +123,7 @@ export class Workspace {
     call: Acting,
     given: string,
     plan: (call: Acting, real: string, old: Opened | undefined) => Promise<T>,
-  ): Promise<T> {
+  ): Promise<T & { splitLinks: boolean }> {
     refuseFolderName(given);
     const real = await judged(call, "write", given, ({ what }) => what);
     return this.#turns.take(real, async () => {
@@ -132,8 +133,8 @@ export class Workspace {
       });
       return closing(real, old, async () => {
         const planned = await plan(call, real, old);
-        await replace(call, real, old, planned, this);
-        return planned;
+        const inPlace = await replace(call, real, old, planned, this);
+        return { ...planned, splitLinks: !inPlace && (old?.stat.nlink ?? 0) > 1 };
       });
     });
   }
@@ -147,9 +148,9 @@ export class Workspace {
   }
 
   /** Returns its real path. */
-  makeFolder(call: Acting, given: string): Promise<string> {
+  makeFolder(call: Acting, given: string, modes?: number[]): Promise<string> {
     return judged(call, "write", given, ({ what }) => {
-      const { stat, release } = holdOrMake(call, what);
+      const { stat, release } = holdOrMake(call, what, modes);
       release();
       if (!stat.isDirectory())
         throw new Failure("not_a_folder", `${oneLine(what)} is there already, and is no folder.`);
@@ -159,13 +160,12 @@ export class Workspace {
 
   /** Makes a change and says what it did. */
   async change(call: Acting, given: string, plan: Plan, { diff }: { diff: boolean }): Promise<string> {
-    const { said } = await this.replace(call, given, async (_, real, old) => {
+    const { lines, splitLinks } = await this.replace(call, given, async (_, real, old) => {
       const change = await plan(call, real, old);
       const lines = diff ? [change.summary, await change.diff(EDIT_DIFF_BYTES)] : [change.summary];
-      const linked = old && old.stat.nlink > 1 && "It had other hard links, which may keep the old content.";
-      return { content: change.content, said: withNotes(lines, [linked]) };
+      return { content: change.content, lines };
     });
-    return said;
+    return withNotes(lines, [splitLinks && "It had other hard links, which keep the old content."]);
   }
 
   /** The diff of a change, without making it. `state` differs once the file does. */

@@ -1,0 +1,91 @@
+// Who can read a file: keeps that as it is when the file is replaced, and carries it to a copy.
+// Node has no call for ACLs or extended attributes, so the system's `ls` and `cp` are handed the open files.
+import { spawnSync } from "node:child_process";
+import fs from "node:fs";
+
+const PROGRAM_TIMEOUT_MS = 10_000;
+/** The first and second file that a program is handed. */
+const [FIRST, SECOND] = ["/proc/self/fd/3", "/proc/self/fd/4"];
+/** Without set-user-ID and set-group-ID: new content must not inherit another's powers. */
+const KEPT_BITS = 0o1777;
+
+/** A system program's output, or undefined if it failed. */
+function run(program: string, args: string[], fds: number[]): string | undefined {
+  const { status, stdout } = spawnSync(program, args, {
+    stdio: ["ignore", "pipe", "ignore", ...fds],
+    env: { PATH: "/usr/bin:/bin", LC_ALL: "C" },
+    encoding: "utf8",
+    timeout: PROGRAM_TIMEOUT_MS,
+  });
+  return status === 0 ? stdout : undefined;
+}
+
+/** For each of one or two files, whether it has an ACL. `ls -l` marks that with a + after the mode. */
+const haveAcls = (...fds: number[]): boolean[] | undefined =>
+  run("ls", ["-dlnL", ...[FIRST, SECOND].slice(0, fds.length)], fds)
+    ?.split("\n", fds.length)
+    .map((line) => line[10] === "+");
+
+/** A file's permissions, with leave to run it given to all who may read it, or to none. */
+function modeWith(mode: number, executable: boolean | undefined): number {
+  if (executable === undefined || executable === ((mode & 0o100) !== 0)) return mode;
+  return executable ? mode | 0o100 | ((mode & 0o044) >> 2) : mode & ~0o111;
+}
+
+/** The permissions that a copy of this open file or folder may have. Windows has none to tell. */
+export function modeToCopy(fd: number): number | undefined {
+  if (process.platform === "win32") return undefined;
+  const mode = fs.fstatSync(fd).mode & 0o777;
+  // Under an ACL the group's bits are its mask, and say nothing of what the group itself may do.
+  const masked = process.platform === "linux" && (mode & 0o044) === 0o040 && haveAcls(fd)?.[0] !== false;
+  return masked ? mode & ~0o070 : mode;
+}
+
+export function folderModeToCopy(folder: string): number | undefined {
+  if (process.platform === "win32") return undefined;
+  const fd = fs.openSync(folder, fs.constants.O_RDONLY | fs.constants.O_DIRECTORY);
+  try {
+    return modeToCopy(fd);
+  } finally {
+    fs.closeSync(fd);
+  }
+}
+
+/**
+ * What to create a file with. The umask or the folder's default ACL narrows it further. Its owner can always write
+ * it, so that a copy can be resumed or repeated.
+ */
+export const newFileMode = ({ mode = 0o666, executable }: { mode?: number; executable?: boolean }): number =>
+  modeWith(mode | 0o600, executable);
+
+export const newFolderMode = (mode = 0o777): number => mode | 0o700;
+
+/** Sets what a replaced file's mode becomes: that of `old` without its set-ID bits, and executable or not. */
+export function setReplacedMode(fd: number, old: fs.Stats, executable?: boolean): void {
+  const mode = modeWith(old.mode, executable) & KEPT_BITS;
+  if ((fs.fstatSync(fd).mode & 0o7777) !== mode) fs.fchmodSync(fd, mode);
+}
+
+/**
+ * Gives a private draft the owner, group, mode, ACL and extended attributes of the file that it is to replace. If this
+ * returns false, a rename would change who has access: write the old file in place instead.
+ * `draft` is open for writing, so nobody can run it while it briefly has the old file's set-ID bits.
+ */
+export function copyAccess(old: number, draft: number, executable?: boolean): boolean {
+  if (process.platform !== "linux") return false;
+  const acls = haveAcls(old, draft);
+  // Not every `cp` removes the ACL that a draft inherits from its folder.
+  if (!acls || (acls[1] && !acls[0])) return false;
+  const stat = fs.fstatSync(old);
+  try {
+    fs.fchownSync(draft, stat.uid, stat.gid);
+    const args = ["--attributes-only", "--preserve=mode,xattr", FIRST, SECOND];
+    if (run("cp", args, [old, draft]) === undefined) return false;
+    // Any chown drops file capabilities, as a write would.
+    fs.fchownSync(draft, stat.uid, stat.gid);
+    setReplacedMode(draft, stat, executable);
+    return true;
+  } catch {
+    return false;
+  }
+}
