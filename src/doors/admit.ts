@@ -1,11 +1,12 @@
 // Who is calling? Verifies each message, and signs its answer.
 import type { HttpBindings } from "@hono/node-server";
 import type { Context } from "hono";
+import { paced } from "../home/pacing.ts";
 import { ownKeys } from "../home/successions.ts";
 import type { Parts } from "../operator/parts.ts";
-import { isBare } from "../trust/copy.ts";
+import { BYTES_ROUTE, isBare } from "../trust/copy.ts";
 import { Failure } from "../trust/errors.ts";
-import { parseJson } from "../trust/json.ts";
+import { parseScanned, scanJson } from "../trust/json.ts";
 import { LIMITS } from "../trust/limits.ts";
 import type { Caller } from "../trust/scope.ts";
 import {
@@ -34,7 +35,10 @@ export interface Admitted {
   request: Request;
   headers: Fields;
   body: Uint8Array;
-  /** Fails with `json_invalid` or `json_too_deep`, which each door words in its own protocol. */
+  /**
+   * Fails with `json_invalid`, `json_too_deep` or `json_too_large`, which each door words in its own protocol. A number
+   * that would be rounded is in the raw form of trust/json.ts, which the gate refuses in a tool's arguments.
+   */
   json(): unknown;
 }
 
@@ -63,7 +67,8 @@ export const headersOf = (c: Context): Fields => (c as Exchange).env.incoming.he
 
 const fieldsOf = ({ type, headers }: Whole): Fields => ({ "content-type": type, ...headers });
 
-const utf8 = new TextDecoder();
+/** A shorter body is parsed and checked in a few milliseconds, whatever it holds. */
+const LARGE_BODY_BYTES = 64 * 1024;
 
 export class Admission {
   readonly #signers: Signers;
@@ -104,7 +109,7 @@ export class Admission {
           return this.#unproven(error);
         }
         const refusal = this.#refusal(head, caller, claim, false);
-        const response = refusal ? this.#refuse(caller, ...refusal) : await this.#enter(door, caller, c, bytes);
+        const response = refusal ? this.#refuse(caller, ...refusal) : await this.#enter(door, caller, c, bytes, share);
         c.env.signed = true;
         if ("sent" in response && response.sent) c.env.outgoing.once("finish", response.sent);
         return this.#sign(head, response, share);
@@ -117,7 +122,8 @@ export class Admission {
     if (Array.isArray(caller)) return this.#refuse(undefined, ...caller);
     const share = this.#shares.take(caller.root);
     return this.#within(share, caller, c, async () => {
-      const reply = await this.#enter(door, caller, c, (await readBody(c.req.raw, c.env.incoming, share)).bytes);
+      const { bytes } = await readBody(c.req.raw, c.env.incoming, share);
+      const reply = await this.#enter(door, caller, c, bytes, share);
       return "status" in reply ? reply : new Response(reply.body as Content, { headers: fieldsOf(reply) });
     });
   }
@@ -142,15 +148,24 @@ export class Admission {
     }
   }
 
-  #enter(door: Door, caller: Caller, c: Exchange, body: Uint8Array | undefined): ReturnType<Door> {
-    if (body)
-      return door({
-        caller,
-        request: c.req.raw,
-        headers: headersOf(c),
-        body,
-        json: () => parseJson(utf8.decode(body)),
-      });
+  async #enter(door: Door, caller: Caller, c: Exchange, body?: Uint8Array, share?: Share): Promise<Reply> {
+    if (!body) return this.#tooMuch(caller);
+    if (body.length > LARGE_BODY_BYTES && c.req.path !== BYTES_ROUTE) await paced(caller.root);
+    let fits = true;
+    const json = (): unknown => {
+      const scanned = scanJson(body);
+      // Parsed values can take many times the body's size, and stay in memory for as long as the call runs.
+      const bytes = scanned.values * LIMITS.bytesForAValue;
+      fits = share?.fits(bytes) === true;
+      if (!fits) throw new Failure("too_many_at_once", "There is no room to parse the request.");
+      share?.hold(bytes);
+      return parseScanned(scanned);
+    };
+    const reply = await door({ caller, request: c.req.raw, headers: headersOf(c), body, json });
+    return fits ? reply : this.#tooMuch(caller);
+  }
+
+  #tooMuch(caller: Caller): Response {
     const most = `${LIMITS.requestsForAKey} requests or ${LIMITS.bytesForAKey >> 20} MiB`;
     const detail = `Your key has ${most} under way, or other keys hold the room, so this request did not run. Send it again once some have ended.`;
     return this.#refuse(caller, 429, "too_many_at_once", detail, { "retry-after": "1" });

@@ -5,6 +5,7 @@ import { reuse } from "../home/chunks.ts";
 import { tidyAfter } from "../home/garbage.ts";
 import type { Parts } from "../operator/parts.ts";
 import { bare, frame, isBare, unframe } from "../trust/copy.ts";
+import { Failure } from "../trust/errors.ts";
 import type { Door } from "./admit.ts";
 import { problem } from "./problem.ts";
 
@@ -26,9 +27,13 @@ export const bytesDoor =
     try {
       const { head, bytes: sent } = unframe(headers, body);
       [call, bytes] = [(isBare(headers) ? chunkSchema : callSchema).parse(head), { sent }];
-    } catch {
+    } catch (error) {
       const expected = 'The body must start with a line such as {"tool":"file_get","arguments":{"path":"a"}}.';
-      return problem(400, "message_invalid", `${expected} Other tools are at /mcp.`);
+      return problem(
+        400,
+        "message_invalid",
+        `${error instanceof Failure ? `${error.message} ` : ""}${expected} Other tools are at /mcp.`,
+      );
     }
     const { result } = await gate.call(caller, call.tool, call.arguments, { signal: request.signal, bytes });
     reuse(body);

@@ -7,6 +7,9 @@ import { withinAny } from "../trust/paths.ts";
 import type { Caller } from "../trust/scope.ts";
 import { callOrThrow } from "./mcp-prompts.ts";
 
+/** Room for a path of 4,096 characters, each escaped. */
+const MAX_URI_CHARACTERS = 64 * 1024;
+
 const TEMPLATE = { name: "file", uriTemplate: "file://{+path}", description: "A file in one of your folders" };
 
 const schemeOf = (uri: string): string | undefined => /^[^:]*:/.exec(uri)?.[0];
@@ -49,6 +52,8 @@ export function serveResources(server: Server, gate: Gate, callerOf: (context: S
   }));
 
   server.setRequestHandler("resources/read", async ({ params: { uri } }, context) => {
+    if (uri.length > MAX_URI_CHARACTERS)
+      throw new ProtocolError(ProtocolErrorCode.InvalidParams, `A URI has at most ${MAX_URI_CHARACTERS} characters.`);
     const [caller, path] = [callerOf(context), pathOf(uri)];
     // No connector answers for a file in the caller's own folders.
     const own = path !== undefined && withinAny(gate.scopeOf(caller)?.read ?? [], path);

@@ -118,8 +118,6 @@ export async function mcpDoor(parts: Parts): Promise<Door> {
   }
 
   async function batch(admitted: Admitted, messages: JSONRPCRequest[]): Promise<Response> {
-    if (messages.length > MOST_IN_A_BATCH)
-      return rpcError(400, -32600, `A batch holds at most ${MOST_IN_A_BATCH} messages.`);
     // Progress would turn one answer into a stream.
     for (const { params } of messages) delete params?._meta?.progressToken;
     // In turn, so that one request is one call under way and a key's share bounds its calls too.
@@ -143,6 +141,8 @@ export async function mcpDoor(parts: Parts): Promise<Door> {
     } catch (error) {
       return rpcError(400, -32700, messageOf(error));
     }
+    if (Array.isArray(body) && body.length > MOST_IN_A_BATCH)
+      return rpcError(400, -32600, `A batch holds at most ${MOST_IN_A_BATCH} messages.`);
     const era = plainEra(body, admitted);
     const placed = era && lines[era].place(caller, body as JSONRPCRequest);
     if (placed) return plain(admitted, era, (body as JSONRPCRequest).id, placed);

@@ -3,6 +3,7 @@ import { type Emitted, type Outcome, textOf } from "../gate/tool.ts";
 import type { Parts } from "../operator/parts.ts";
 import { codeOf, messageOf } from "../trust/errors.ts";
 import { listed } from "../trust/grant.ts";
+import { stringifyExact } from "../trust/json.ts";
 import { join, type Label, PUBLIC } from "../trust/labels.ts";
 import { labelField } from "../trust/travel.ts";
 import type { Door } from "./admit.ts";
@@ -51,14 +52,17 @@ export const chatDoor =
         if (!("chunk" in event)) return undefined;
         stream ??= eventStream(marked(event.label));
         resolve(stream.response);
-        return stream.send(event.chunk);
+        return stream.send(stringifyExact(event.chunk));
       };
       gate.call(caller, "model_chat", body, { signal: request.signal, emit }).then(async (outcome) => {
         const error = outcome.result.isError ? errorOf(outcome) : undefined;
         const headers = { ...marked(outcome.label), ...error?.headers };
         if (!stream)
           return resolve(
-            Response.json(error?.body ?? outcome.result.structuredContent, { status: error?.status, headers }),
+            new Response(stringifyExact(error?.body ?? outcome.result.structuredContent), {
+              status: error?.status,
+              headers: { ...headers, "content-type": "application/json" },
+            }),
           );
         await stream.send(error?.body ?? "[DONE]");
         stream.end();

@@ -1,7 +1,7 @@
 // Works out what a call would do, and puts that to the decision.
 import { Denied } from "../trust/effects.ts";
 import { messageOf } from "../trust/errors.ts";
-import { complaints } from "../trust/json.ts";
+import { alteration, complaints } from "../trust/json.ts";
 import type { Caller, Scope } from "../trust/scope.ts";
 import { clip } from "../trust/text.ts";
 import { deny, type Fact, type Finding } from "./case.ts";
@@ -42,6 +42,8 @@ export async function hear(
   if (!tool || !scope || !holdsTool(scope, tool)) return { ...hearing, invalid: toolNotHeld(caller.name, name) };
   const fault = await tool.unavailable?.();
   if (fault) return { ...hearing, invalid: deny("tool_unavailable", `${name} does not work on this device.`, fault) };
+  const altered = tool.verbatim ? undefined : alteration(given);
+  if (altered) return { ...hearing, invalid: badArguments(name, altered) };
   const { data: args, error } = tool.input.safeParse(given ?? {});
   if (error) return { ...hearing, invalid: badArguments(name, complaints(error)) };
   try {

@@ -104,6 +104,8 @@ export interface Tool<Input = unknown> {
   source?: string;
   /** It only reaches other calls or answers them, so it is never itself held for approval. */
   neverAsks?: boolean;
+  /** It passes its arguments on as JSON, so it takes a lone surrogate, and a number in the raw form of trust/json.ts. */
+  verbatim?: boolean;
   /** A hint for editors. The gate does not use it. */
   readOnly?: boolean;
   /** Someone else's definition, which callers are shown as it is. */

@@ -2,6 +2,8 @@
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Failure, messageOf } from "../trust/errors.ts";
+import { parseScanned, scanJson } from "../trust/json.ts";
+import { LIMITS } from "../trust/limits.ts";
 import type { Fields } from "../trust/signature.ts";
 import { type Marking, markingOf } from "../trust/travel.ts";
 import { eventsOf } from "./events.ts";
@@ -83,7 +85,7 @@ export class TaskClient {
       throw this.#unknown(error);
     });
     return {
-      task: this.#resultOf(await response.json()) as RemoteTask,
+      task: this.#resultOf(await response.text()) as RemoteTask,
       marking: markingOf(response.headers.get("postern-label")),
     };
   }
@@ -111,11 +113,11 @@ export class TaskClient {
     const events = eventsOf(response);
     if (!events) {
       // A task that has ended cannot be subscribed to, and GetTask tells of one that is unknown.
-      if (!this.id) this.#resultOf(await response.json());
+      if (!this.id) this.#resultOf(await response.text());
       return;
     }
     for await (const { data } of events) {
-      const { task, statusUpdate } = this.#resultOf(JSON.parse(data)) as {
+      const { task, statusUpdate } = this.#resultOf(data) as {
         task?: RemoteTask;
         statusUpdate?: { status: Status };
       };
@@ -134,8 +136,12 @@ export class TaskClient {
     });
   }
 
-  #resultOf(answer: unknown): unknown {
-    const { result, error } = answer as { result?: unknown; error?: { message: string } };
+  /** A number that would be rounded stays in the raw form of trust/json.ts. */
+  #resultOf(answer: string): unknown {
+    const { result, error } = parseScanned(scanJson(answer, LIMITS.answerJson)) as {
+      result?: unknown;
+      error?: { message: string };
+    };
     if (result) return result;
     throw new Failure("task_refused", `${this.remote.name} refused: ${error?.message}`);
   }

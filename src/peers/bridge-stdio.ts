@@ -2,6 +2,8 @@
 import { Transform } from "node:stream";
 import { isJSONRPCResultResponse, type JSONRPCMessage, ProtocolErrorCode } from "@modelcontextprotocol/server";
 import { StdioServerTransport } from "@modelcontextprotocol/server/stdio";
+import { messageOf } from "../trust/errors.ts";
+import { scanJson } from "../trust/json.ts";
 import { LIMITS } from "../trust/limits.ts";
 
 const MOST_BYTES = LIMITS.bodyBytes;
@@ -14,9 +16,29 @@ const [ID_FIRST, ID_LAST] = [
   new RegExp(String.raw`${ID}[^{}]*\}\s*$`, "u"),
 ];
 
-/** Passes on each line of the editor's, but for those that are too large. */
-function smallLines(tooLarge: (id: string | number) => void): Transform {
+const OVER = `is over ${MOST_BYTES >> 20} MiB`;
+
+type Refuse = (id: string | number, why: string) => void;
+
+/**
+ * Passes on each line of the editor's that is within the limits of a request. A number that the SDK would round goes in
+ * the raw form of trust/json.ts, so that the device refuses the call.
+ */
+function checkedLines(refuse: Refuse): Transform {
   let [pieces, size, head] = [[] as Buffer[], 0, ""];
+  const turnAway = (line: Buffer, why: string): undefined => {
+    const id = (ID_FIRST.exec(head || line.toString("utf8", 0, END_BYTES)) ??
+      ID_LAST.exec(line.subarray(-END_BYTES).toString()))?.[1];
+    if (id) refuse(id.startsWith('"') ? id.slice(1, -1) : Number(id), why);
+  };
+  const checked = (line: Buffer): string | undefined => {
+    if (head) return turnAway(line, `The request ${OVER}, so it was not sent. Send less at a time.`);
+    try {
+      return scanJson(line).text;
+    } catch (error) {
+      return turnAway(line, `The request was not sent. ${messageOf(error)}`);
+    }
+  };
   return new Transform({
     transform(chunk: Buffer, _, done) {
       for (let start = 0; start < chunk.length; ) {
@@ -31,10 +53,8 @@ function smallLines(tooLarge: (id: string | number) => void): Transform {
           pieces = [kept.subarray(-END_BYTES)];
         }
         if (!end) break;
-        const line = Buffer.concat(pieces);
-        const id = head && (ID_FIRST.exec(head) ?? ID_LAST.exec(line.toString()))?.[1];
-        if (!head) this.push(line);
-        else if (id) tooLarge(id.startsWith('"') ? id.slice(1, -1) : Number(id));
+        const text = checked(Buffer.concat(pieces));
+        if (text) this.push(text);
         [pieces, size, head] = [[], 0, ""];
       }
       done();
@@ -49,15 +69,13 @@ const refusal = (id: string | number, message: string): JSONRPCMessage => ({
 });
 
 export function boundedStdio(): StdioServerTransport {
-  const over = `is over ${MOST_BYTES >> 20} MiB`;
-  const tooLarge = (id: string | number): void =>
-    void send(refusal(id, `The request ${over}, so it was not sent. Send less at a time.`)).catch(() => {});
-  const transport = new StdioServerTransport(process.stdin.pipe(smallLines(tooLarge)));
+  const refuse: Refuse = (id, why) => void send(refusal(id, why)).catch(() => {});
+  const transport = new StdioServerTransport(process.stdin.pipe(checkedLines(refuse)));
   const send = transport.send.bind(transport);
   transport.send = (message) =>
     send(
       Buffer.byteLength(JSON.stringify(message)) > MOST_BYTES && isJSONRPCResultResponse(message)
-        ? refusal(message.id, `The request was carried out, but its answer ${over}. Ask for less at a time.`)
+        ? refusal(message.id, `The request was carried out, but its answer ${OVER}. Ask for less at a time.`)
         : message,
     );
   return transport;

@@ -5,11 +5,12 @@ import { Readable } from "node:stream";
 import { gather } from "../home/chunks.ts";
 import { proxyFor } from "../home/proxy.ts";
 import { Failure } from "../trust/errors.ts";
+import { parseJson } from "../trust/json.ts";
 import { LIMITS } from "../trust/limits.ts";
 import type { Fields } from "../trust/signature.ts";
 import { clip, oneLine } from "../trust/text.ts";
 
-const MOST_ANSWER_BYTES = 4 * LIMITS.bodyBytes;
+export const MOST_ANSWER_BYTES = 4 * LIMITS.bodyBytes;
 
 export interface Outgoing {
   method: string;
@@ -86,7 +87,7 @@ export interface Problem {
 export function problemIn(headers: Fields, body: Buffer): Problem | undefined {
   if (!headers["content-type"]?.startsWith("application/problem+json")) return undefined;
   try {
-    const { code, detail } = JSON.parse(body.toString());
+    const { code, detail } = Object(parseJson(body));
     return { code: String(code), detail: oneLine(clip(String(detail), 1000)) };
   } catch {
     return undefined;

@@ -5,6 +5,9 @@ import { UpstreamFault } from "../models/fault.ts";
 import type { Effect } from "../trust/effects.ts";
 import { prepare, queryEffects, type Relay } from "./relay.ts";
 
+/** It is checked first, since each message that is wrong costs a complaint of its own. */
+const MAX_MESSAGES = 10_000;
+
 const FETCHING: Effect = { kind: "act", what: "a URL for the model's server to fetch", reaches: true, risk: "R0" };
 
 /** Servers download an `image_url` or the like that is not inline, which is a way out even from a local model. */
@@ -23,13 +26,18 @@ export const modelChat = (relay: Relay): Tool =>
     name: "model_chat",
     description: "An OpenAI chat completion, with attachments.",
     input: z.looseObject({
-      messages: z.array(z.looseObject({})).min(1),
+      messages: z
+        .array(z.unknown())
+        .min(1)
+        .max(MAX_MESSAGES)
+        .pipe(z.array(z.looseObject({}))),
       model: z.string().optional(),
       stream: z.boolean().nullish(),
       attachments: z.array(z.string()).max(100).optional(),
       dry_run: z.boolean().optional(),
     }),
     unlisted: true,
+    verbatim: true,
     comesWith: "model_query",
     effects: ({ model, messages }, context) => [
       ...queryEffects(relay, model, context),

@@ -24,10 +24,13 @@ export const shellExec = (jobs: Jobs): Tool =>
       wait_s: waitSchema.optional().describe(`Make it a job after this many seconds, at most ${WAIT_S}.`),
     }),
     unavailable: () => jobs.sandbox.unavailable(),
-    effects: async ({ command }) => [await runEffect(command)],
+    effects: async ({ command }, { caller }) => [await runEffect(command, caller.root)],
     async run({ command, timeout_s, wait_s }, call) {
       const since = performance.now();
-      const program = { argv: ["bash", "--norc", "-c", "--", command], effect: await runEffect(command) };
+      const program = {
+        argv: ["bash", "--norc", "-c", "--", command],
+        effect: await runEffect(command, call.caller.root),
+      };
       return attend(await jobs.start(call, program, command, timeout_s), call, { wait_s, since });
     },
   });

@@ -35,9 +35,9 @@ export const isBare = (headers: Fields): boolean => "postern-chunk" in headers;
 /** Reads either form. */
 export function unframe(headers: Fields, body: Uint8Array): { head: unknown; bytes: Uint8Array } {
   const chunk = headers["postern-chunk"];
-  if (chunk !== undefined) return { head: parseJson(Buffer.from(chunk, "base64url").toString()), bytes: body };
+  if (chunk !== undefined) return { head: parseJson(Buffer.from(chunk, "base64url")), bytes: body };
   const end = body.indexOf(LINE_FEED) + 1 || body.length;
-  return { head: parseJson(new TextDecoder().decode(body.subarray(0, end))), bytes: body.subarray(end) };
+  return { head: parseJson(body.subarray(0, end)), bytes: body.subarray(end) };
 }
 
 export const sha256Schema = z.string().regex(/^[0-9a-f]{64}$/, "expected 64 lower-case hexadecimal digits");

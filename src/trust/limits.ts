@@ -5,6 +5,11 @@ const MIB = 1024 * KIB;
 export const LIMITS = {
   bodyBytes: 8 * MIB,
   jsonDepth: 64,
+  /** Values and keys in all, and keys in one object: of a request, and of a model's, connector's or peer's answer. */
+  requestJson: { values: 200_000, keys: 10_000 },
+  answerJson: { values: 500_000, keys: 50_000 },
+  /** What a parsed value or key, with its copies, counts for in a key's bytes. */
+  bytesForAValue: 128,
   /** What a tool's reply aims for. Editors cut longer ones, and not always at the end. */
   replyBytes: 12_000,
   epochMs: 60_000,

@@ -11,8 +11,12 @@ export const oneLine = (text: string): string => text.replace(HIDDEN, escaped);
 export const visible = (text: string): string =>
   text.replace(HIDDEN, (character) => (character === "\n" || character === "\t" ? character : escaped(character)));
 
-export const clip = (text: string, most: number): string =>
-  text.length > most ? `${text.slice(0, most)}… (${text.length - most} more characters)` : text;
+/** It never cuts between the halves of a surrogate pair. */
+export function clip(text: string, most: number): string {
+  if (text.length <= most) return text;
+  const end = (text.codePointAt(most - 1) ?? 0) > 0xffff ? most - 1 : most;
+  return `${text.slice(0, end)}… (${text.length - end} more characters)`;
+}
 
 /** One shell word, for commands that a message tells the reader to run. */
 export const quoted = (word: string): string =>
