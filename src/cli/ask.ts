@@ -1,24 +1,44 @@
 import type { Command } from "commander";
 import { typedPath } from "../home/home.ts";
+import { type Ending, whyUnfinished } from "../models/ending.ts";
 import { eventsOf } from "../peers/events.ts";
 import { remoteNamed } from "../peers/remote.ts";
 import type { Attachment, Withheld } from "../tools/attachments.ts";
 import { Failure } from "../trust/errors.ts";
+import { parseScanned, scanJson } from "../trust/json.ts";
 import { showLabel } from "../trust/labels.ts";
+import { LIMITS } from "../trust/limits.ts";
 import { command, home, operate, print, printContent, repeated, warn } from "./common.ts";
 
 interface Chunk {
-  choices?: { delta?: { content?: string } }[];
+  choices?: (Ending & { delta?: { content?: string; refusal?: string } })[];
   model?: string;
   postern?: { withheld?: Withheld[]; sent?: (Attachment & { bytes: number })[] };
   error?: { code: string; message: string };
 }
 
-function printChunk(event: unknown): void {
-  const { choices, postern, error } = event as Chunk;
-  if (error) throw new Failure(error.code, error.message);
-  for (const { path, reason } of postern?.withheld ?? []) warn(`Withheld ${path}: ${reason}`);
-  printContent(choices?.[0]?.delta?.content ?? "");
+/** Prints a streamed answer, and keeps how it ended. */
+class Answer {
+  #ending: Ending = {};
+  #refusal = "";
+  #empty = true;
+
+  readonly print = (event: unknown): void => {
+    const { choices, postern, error } = event as Chunk;
+    if (error) throw new Failure(error.code, error.message);
+    for (const { path, reason } of postern?.withheld ?? []) warn(`Withheld ${path}: ${reason}`);
+    const { delta, ...ending } = choices?.[0] ?? {};
+    if (ending.finish_reason || ending.error) this.#ending = ending;
+    this.#refusal += delta?.refusal ?? "";
+    this.#empty &&= !delta?.content;
+    printContent(delta?.content ?? "");
+  };
+
+  end(): void {
+    if (!this.#empty) printContent("\n");
+    const why = whyUnfinished({ ...this.#ending, message: { refusal: this.#refusal } });
+    if (why || this.#empty) throw new Failure("answer_unfinished", `The model ${why ?? "answered with no text."}`);
+  }
 }
 
 function printDryRun({ model, postern: { sent = [], withheld = [] } = {} }: Chunk): void {
@@ -30,7 +50,7 @@ function printDryRun({ model, postern: { sent = [], withheld = [] } = {} }: Chun
 }
 
 /** Prints a stream as it comes, and returns any other answer. */
-async function askPeer(peer: string, request: object): Promise<unknown> {
+async function askPeer(peer: string, request: object, print: Answer["print"]): Promise<unknown> {
   const remote = remoteNamed(home(), peer);
   const response = await remote.fetch(remote.url("/v1/chat/completions"), {
     method: "POST",
@@ -49,7 +69,7 @@ async function askPeer(peer: string, request: object): Promise<unknown> {
   try {
     for await (const { data } of events) {
       if (data === "[DONE]") return undefined;
-      printChunk(JSON.parse(data));
+      print(parseScanned(scanJson(data, LIMITS.answerJson)));
     }
   } catch (error) {
     if (error instanceof Failure) throw error;
@@ -75,10 +95,11 @@ export function askCommand(program: Command): void {
     .action(async (prompt: string, options: { peer?: string; model?: string; attach?: string[]; dryRun?: boolean }) => {
       const { peer, model, attach, dryRun } = options;
       const request = { model, stream: true, dry_run: dryRun, messages: [{ role: "user", content: prompt }] };
+      const streamed = new Answer();
       const answer = peer
-        ? await askPeer(peer, { ...request, attachments: attach })
-        : await operate("ask", { ...request, attachments: attach?.map(typedPath) }, printChunk);
+        ? await askPeer(peer, { ...request, attachments: attach }, streamed.print)
+        : await operate("ask", { ...request, attachments: attach?.map(typedPath) }, streamed.print);
       if (dryRun) printDryRun(answer as Chunk);
-      else printContent("\n");
+      else streamed.end();
     });
 }

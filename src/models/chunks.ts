@@ -20,7 +20,7 @@ function append(delta: Delta, strand: Strand, text: string): void {
 }
 
 export class ChunkRedactor {
-  /** For each choice and strand, the end that could be the start of a secret. */
+  /** For each choice and strand, the end that could be the start of a secret, or is half of a character. */
   readonly #held = new Map<number, Map<Strand, string>>();
 
   constructor(private readonly secrets: Secrets) {}
@@ -32,8 +32,9 @@ export class ChunkRedactor {
       const pass = (strand: Strand, piece: string): string => {
         const text = (held.get(strand) ?? "") + piece;
         const [shown, rest] = finish_reason ? [this.secrets.redact(text), ""] : this.secrets.redactStart(text);
-        held.set(strand, rest);
-        return shown;
+        const half = !finish_reason && /[\ud800-\udbff]/.test(shown.slice(-1)) ? shown.slice(-1) : "";
+        held.set(strand, half + rest);
+        return half ? shown.slice(0, -1) : shown;
       };
       for (const field of TEXTS) if (typeof delta[field] === "string") delta[field] = pass(field, delta[field]);
       for (const { index: strand = 0, function: called } of delta.tool_calls ?? []) {

@@ -1,4 +1,5 @@
 import { Failure } from "../trust/errors.ts";
+import { parseScanned, scanJson } from "../trust/json.ts";
 import { clip } from "../trust/text.ts";
 
 /** A fault upstream, with the status that the relay answers with. */
@@ -31,7 +32,7 @@ function secondsIn(header: string | null): number | undefined {
 
 function errorIn(body: string): ErrorBody {
   try {
-    const { error } = JSON.parse(body);
+    const { error } = Object(parseScanned(scanJson(body)));
     return typeof error === "string" ? { message: error } : { message: body, ...error };
   } catch {
     return { message: body };

@@ -3,12 +3,14 @@ import type { ConfigFile } from "../home/config.ts";
 import { milliseconds } from "../home/grant-flags.ts";
 import type { Secrets } from "../home/secrets.ts";
 import { type Acting, allowed } from "../trust/effects.ts";
+import { stringifyExact } from "../trust/json.ts";
 import { covers, type Label } from "../trust/labels.ts";
 import { labelField, markingOf, nextHop, traceField } from "../trust/travel.ts";
 import type { Budget } from "./budget.ts";
 import type { Chunk, Json } from "./chunks.ts";
 import { UpstreamFault } from "./fault.ts";
 import { type OnChunk, Query, type Upstream } from "./query.ts";
+import { chargedTokens } from "./usage.ts";
 
 /** The pauses before a second and a third try. */
 const RETRY_MS = [250, 1000];
@@ -59,7 +61,7 @@ export class Models {
           [retries] = [0, tried.push(fallback)];
         } else throw error;
       } finally {
-        if (query.received > 0 || call.signal.aborted) this.#account(call, model, query, body);
+        if (query.mayHaveCost) this.#account(call, model, query, body);
       }
     }
   }
@@ -70,7 +72,7 @@ export class Models {
       stream,
       stream_options: { ...(request.stream_options as Json), include_usage: true },
     };
-    return JSON.stringify(this.secrets.redactJson({ ...request, model, ...streaming }));
+    return stringifyExact(this.secrets.redactJson({ ...request, model, ...streaming }));
   }
 
   #upstream(call: Call, name: string, label: Label): Upstream {
@@ -103,19 +105,11 @@ export class Models {
     return { name, viaPeer: true, timeoutMs, post };
   }
 
-  /** A server that reports no usage, as when a stream is cut, is charged a token for every four characters. */
-  #account(call: Call, model: string, { usage, received }: Query, body: string): void {
-    const { prompt_tokens, completion_tokens } = Object(usage);
-    const reported = [prompt_tokens, completion_tokens].every((count) => Number.isInteger(count) && count >= 0);
-    const [sent, answered] = reported
-      ? [prompt_tokens, completion_tokens]
-      : [body.length, received].map((size) => Math.ceil(size / 4));
-    Object.assign(
-      call.notes,
-      { model, prompt_tokens: sent, completion_tokens: answered },
-      !reported && { usage: "estimated" },
-    );
-    this.budget.spend(call.caller.root, sent + answered, call.standing().scope.limits.tokens_per_day);
+  #account(call: Call, model: string, { usage, complete, received }: Query, body: string): void {
+    const tokens = chargedTokens(usage, complete, body.length, received);
+    Object.assign(call.notes, { model }, tokens);
+    const cap = call.standing().scope.limits.tokens_per_day;
+    this.budget.spend(call.caller.root, tokens.prompt_tokens + tokens.completion_tokens, cap);
   }
 }
 

@@ -1,7 +1,8 @@
 // One request to one OpenAI-compatible server.
 import { createParser } from "eventsource-parser";
 import type { Secrets } from "../home/secrets.ts";
-import { Failure, messageOf } from "../trust/errors.ts";
+import { codeOf, Failure, messageOf } from "../trust/errors.ts";
+import { parseScanned, scanJson } from "../trust/json.ts";
 import { LIMITS } from "../trust/limits.ts";
 import { type Chunk, ChunkRedactor, type Json } from "./chunks.ts";
 import { faultOf, UpstreamFault } from "./fault.ts";
@@ -20,11 +21,21 @@ export interface Upstream {
 
 export type OnChunk = (chunk: Chunk) => unknown;
 
+/** A number that JavaScript would round, such as a 64-bit seed, stays in its raw form for the relay to write back. */
+const chunkIn = (text: string): Chunk => Object(parseScanned(scanJson(text, LIMITS.answerJson)));
+
+const tooLong = (): Failure =>
+  new Failure("json_too_large", `It is over ${MOST_ANSWER_CHARACTERS} characters. Ask for less at a time.`);
+
 export class Query {
   /** As the server reported it. */
   usage: unknown;
   /** The characters of answer so far. Once there are any, the query is never sent again. */
   received = 0;
+  /** The whole answer came, so `usage` is the server's last word. */
+  complete = false;
+  /** The server took the query on, or was still at it when it was given up. */
+  mayHaveCost = false;
   readonly #silence = new AbortController();
   #timer: NodeJS.Timeout | undefined;
 
@@ -46,8 +57,12 @@ export class Query {
       const response = await this.upstream.post(body, this.#silence.signal);
       answered = true;
       if (!response.ok) throw faultOf(name, viaPeer, response, this.secrets.redact(await this.#whole(response)));
-      return await (onChunk ? this.#stream(response, onChunk) : this.#completion(response));
+      this.mayHaveCost = true;
+      const answer = await (onChunk ? this.#stream(response, onChunk) : this.#completion(response));
+      this.complete = true;
+      return answer;
     } catch (error) {
+      this.mayHaveCost ||= this.#silence.signal.aborted;
       if (error instanceof UpstreamFault || this.cancel.aborted) throw error;
       if (this.#silence.signal.aborted) {
         const next = 'The operator can raise its "timeout" in the config.';
@@ -68,15 +83,17 @@ export class Query {
   }
 
   #cut(error?: unknown): UpstreamFault {
-    const what =
-      error instanceof SyntaxError
-        ? "sent something that is not an OpenAI answer"
-        : "stopped before its answer was complete";
-    return new UpstreamFault(502, "upstream_cut", `The model ${this.upstream.name} ${what}.`);
+    const code = codeOf(error);
+    let what = "stopped before its answer was complete.";
+    if (error instanceof SyntaxError || code === "json_invalid") what = "sent something that is not an OpenAI answer.";
+    else if (code === "ERR_ENCODING_INVALID_ENCODED_DATA") what = "sent an answer that is not UTF-8.";
+    else if (code === "json_too_large" || code === "json_too_deep")
+      what = `answered, but its answer cannot be passed on. ${messageOf(error)}`;
+    return new UpstreamFault(502, "upstream_cut", `The model ${this.upstream.name} ${what}`);
   }
 
-  async *#pieces({ body }: Response): AsyncGenerator<string> {
-    const decoder = new TextDecoder();
+  async *#pieces({ body, ok }: Response): AsyncGenerator<string> {
+    const decoder = new TextDecoder("utf-8", { fatal: ok });
     for await (const bytes of body ?? []) {
       this.#timer?.refresh();
       yield decoder.decode(bytes, { stream: true });
@@ -87,13 +104,13 @@ export class Query {
     let text = "";
     for await (const piece of this.#pieces(response)) {
       text += piece;
-      if (text.length > MOST_ANSWER_CHARACTERS) throw this.#cut();
+      if (text.length > MOST_ANSWER_CHARACTERS) throw tooLong();
     }
     return text;
   }
 
   async #completion(response: Response): Promise<Json> {
-    const completion: Chunk = JSON.parse(await this.#whole(response));
+    const completion = chunkIn(await this.#whole(response));
     this.#take(completion);
     if (!Array.isArray(completion.choices)) throw new SyntaxError();
     this.received = JSON.stringify(completion.choices).length;
@@ -104,12 +121,14 @@ export class Query {
     const redactor = new ChunkRedactor(this.secrets);
     const events: string[] = [];
     const parser = createParser({ onEvent: ({ data }) => events.push(data) });
+    /** Whether each choice has ended. */
+    const ended = new Map<number, boolean>();
     let [last, finished, unparsed] = [{} as Chunk, false, 0];
     const pieces = this.#pieces(response);
     reading: for await (const piece of pieces) {
       parser.feed(piece);
       unparsed = events.length > 0 ? 0 : unparsed + piece.length;
-      if (unparsed > MOST_ANSWER_CHARACTERS) throw this.#cut();
+      if (unparsed > MOST_ANSWER_CHARACTERS) throw tooLong();
       for (const data of events.splice(0)) {
         if (data === "[DONE]") {
           finished = true;
@@ -118,15 +137,18 @@ export class Query {
           await pieces.next().catch(() => {});
           break reading;
         }
-        last = JSON.parse(data);
+        last = chunkIn(data);
         this.#take(last);
-        this.received += JSON.stringify(last.choices?.[0]?.delta ?? "").length;
-        // Some servers end a stream after the last choice, with no [DONE].
-        finished ||= last.choices?.some(({ finish_reason }) => finish_reason) === true;
+        this.received ||= 1;
+        for (const { index = 0, delta, finish_reason } of last.choices ?? []) {
+          this.received += JSON.stringify(delta ?? "").length;
+          ended.set(index, ended.get(index) || Boolean(finish_reason));
+        }
         await onChunk(redactor.next(last));
       }
     }
-    if (!finished) throw this.#cut();
+    // Some servers end a stream after the last choice, with no [DONE].
+    if (ended.size === 0 || !(finished || [...ended.values()].every(Boolean))) throw this.#cut();
     const choices = redactor.rest();
     if (choices.length > 0) await onChunk({ ...this.secrets.redactJson(last), usage: undefined, choices });
     return {};

@@ -3,6 +3,8 @@ import * as z from "zod";
 import { inputSchemaOf } from "../gate/catalog.ts";
 import { type Call, type Outcome, type Tool, textOf } from "../gate/tool.ts";
 import { withPatience } from "../home/patience.ts";
+import { whyUnfinished } from "../models/ending.ts";
+import { reportedTokens } from "../models/usage.ts";
 import type { Objection } from "../trust/effects.ts";
 import { messageOf } from "../trust/errors.ts";
 import { parseJson } from "../trust/json.ts";
@@ -25,8 +27,8 @@ const toolCall = z.looseObject({
 });
 const reply = z.looseObject({ content: z.string().nullish(), tool_calls: z.array(toolCall).nullish() });
 const completion = z.object({
-  choices: z.tuple([z.object({ message: reply })], z.unknown()),
-  usage: z.object({ total_tokens: z.number() }).nullish().catch(undefined),
+  choices: z.tuple([z.looseObject({ message: reply })], z.unknown()),
+  usage: z.unknown().optional(),
 });
 
 const instructions = (folder: string): string =>
@@ -84,9 +86,14 @@ export class Agent {
         return void this.#stop(limit() ?? (textOf(answer.result) || "the model's answer could not be read."));
       const { message } = parsed.choices[0];
       messages.push({ role: "assistant", ...message });
-      this.#tokens += parsed.usage?.total_tokens ?? JSON.stringify(messages).length / 4;
+      const { prompt_tokens, completion_tokens } = reportedTokens(parsed.usage);
+      this.#tokens += prompt_tokens + completion_tokens || JSON.stringify(messages).length / 4;
       this.summary = message.content || this.summary;
-      if (!message.tool_calls?.length) return;
+      // A tool call in an unfinished answer may be cut short too, so none is made.
+      const why = whyUnfinished(parsed.choices[0]);
+      if (why) return void this.#stop(`the model ${why}`);
+      if (!message.tool_calls?.length)
+        return void this.#stop(this.summary || this.#steps > 0 ? undefined : "the model answered with no text.");
       for (const { id, function: wanted } of message.tool_calls) {
         const spent =
           this.#steps++ >= brief.max_steps ? `it reached its limit of ${brief.max_steps} steps.` : undefined;

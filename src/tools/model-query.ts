@@ -1,8 +1,9 @@
 import * as z from "zod";
-import { defineTool, type Tool, text } from "../gate/tool.ts";
+import { defineTool, failed, type Tool, text } from "../gate/tool.ts";
+import { type Ending, whyUnfinished } from "../models/ending.ts";
 import { prepare, queryEffects, type Relay } from "./relay.ts";
 
-type Completion = { choices: { message?: { content?: string } }[] };
+type Completion = { choices: (Ending & { message?: { content?: string | null } })[] };
 
 export const modelQuery = (relay: Relay): Tool =>
   defineTool({
@@ -22,6 +23,9 @@ export const modelQuery = (relay: Relay): Tool =>
       });
       const { choices } = (await relay.models.chat(call, model, label, { messages })) as Completion;
       const notes = attachments.withheld.map(({ path, reason }) => `Withheld ${path}: ${reason}\n`).join("");
-      return text(`${notes}${notes && "\n"}${choices[0]?.message?.content ?? ""}`);
+      const answer = choices[0]?.message?.content ?? "";
+      const why = whyUnfinished(choices[0] ?? {}) ?? (answer ? undefined : "answered with no text. Try again.");
+      const fault = why && `The model ${model} ${why}${answer && "\n\nWhat it had written:\n"}`;
+      return (fault ? failed : text)(`${notes}${notes && "\n"}${fault ?? ""}${answer}`);
     },
   });
