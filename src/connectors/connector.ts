@@ -69,7 +69,8 @@ export class Connector {
       const forgot = session.forgot(error);
       if (!forgot && !session.survives(error) && session === this.#session) this.#failed(`It ${words}.`);
       if (forgot || !session.survives(error)) this.#retire(session);
-      if (!forgot || !again) throw new Failure("connector_failed", `It ${words}.`);
+      const doubt = session.mayHaveRun(error) ? " The call may have run, in whole or in part." : "";
+      if (!forgot || !again) throw new Failure("connector_failed", `It ${words}.${doubt}`);
     } finally {
       this.#waiting--;
       this.#used = performance.now();

@@ -91,7 +91,9 @@ export async function forward(
   if (!used) return result;
   await Promise.all([saw(), relayed]);
   const refusals = used.takeRefusals().map((text) => ({ type: "text", text }) as const);
-  return around.secrets.redactJson(result.isError ? { ...result, content: [...result.content, ...refusals] } : result);
+  // A prompt or a resource has no place for them.
+  const reported = refusals.length > 0 && (result.isError || pinned.kind === "tool");
+  return around.secrets.redactJson(reported ? { ...result, content: [...result.content, ...refusals] } : result);
 }
 
 const unavailable = (tool: string, next: string): Objection => ({

@@ -3,8 +3,11 @@ import type { Risk } from "../trust/effects.ts";
 import { showLabel } from "../trust/labels.ts";
 import { oneLine, quoted, visible } from "../trust/text.ts";
 import { type Definition, digestOf, type Pin, type Saved, type State, stateOf } from "./pins.ts";
-import { labelOf, riskOf, type Settings } from "./settings.ts";
+import { labelOf, riskOf, type Settings, saysDestructive } from "./settings.ts";
 import { warningsAbout } from "./warnings.ts";
+
+/** Diffing costs the square of this. Past it, the old definition is shown whole, and then the new. */
+const MAX_LINES_MATCHED = 500;
 
 export interface Health {
   state: "idle" | "starting" | "running" | "failing";
@@ -58,8 +61,14 @@ function parametersOf({ inputSchema, arguments: named, templates }: Definition):
 
 async function differenceOf(approved: Definition, changed: Definition): Promise<string[]> {
   const { structuredPatch } = await import("diff");
-  const [before, after] = [approved, changed].map((definition) => `${JSON.stringify(definition, null, 2)}\n`);
-  return structuredPatch("", "", before ?? "", after ?? "", "", "", { context: 2 }).hunks.flatMap(({ lines }) => lines);
+  const [before = "", after = ""] = [approved, changed].map((definition) => `${JSON.stringify(definition, null, 2)}\n`);
+  const patch = structuredPatch("", "", before, after, "", "", { context: 2, maxEditLength: MAX_LINES_MATCHED });
+  const marked = (text: string, mark: string): string[] =>
+    text
+      .trimEnd()
+      .split("\n")
+      .map((line) => mark + line);
+  return patch?.hunks.flatMap(({ lines }) => lines) ?? [...marked(before, "-"), ...marked(after, "+")];
 }
 
 export async function reportOf(name: string, saved: Saved, health: Health): Promise<Report> {
@@ -68,7 +77,12 @@ export async function reportOf(name: string, saved: Saved, health: Health): Prom
     const { kind, approved, changed } = pin;
     const definition = (pin.offered ?? approved) as Definition;
     return {
-      ...{ kind, name: pin.name, state: stateOf(pin), risk: kind === "tool" ? riskOf(name, settings, pin.name) : "R0" },
+      ...{
+        kind,
+        name: pin.name,
+        state: stateOf(pin),
+        risk: kind === "tool" ? riskOf(name, settings, pin.name, definition) : "R0",
+      },
       description: String(definition.description ?? ""),
       parameters: parametersOf(definition),
       warnings: warningsAbout(definition),
@@ -106,10 +120,11 @@ const STATES: Record<State, string> = {
 };
 
 /** The server's own text stands behind a margin, with nothing hidden in it. */
-export function itemLines({ kind, name, state, risk, description, parameters, warnings, difference }: Item): string[] {
+export function itemLines(item: Item): string[] {
+  const { kind, name, state, risk, description, parameters, warnings, difference, definition } = item;
   const said = [...visible(description).split("\n").filter(Boolean), ...parameters.map((line) => `  ${line}`)];
   return [
-    `${name}  (${kind === "tool" ? "" : `${kind}, `}${risk}, ${STATES[state]})`,
+    `${name}  (${kind === "tool" ? "" : `${kind}, `}${risk}, ${STATES[state]})${saysDestructive(definition) ? "  It says that it is destructive." : ""}`,
     ...(difference ?? said).map((line) => `  │ ${line}`),
     ...warnings.map((warning) => `  Warning: it ${warning}`),
   ].map(oneLine);

@@ -27,6 +27,8 @@ const START_MS = 120_000;
 /** Some old servers ignore a request that they do not know, and the probe for the current protocol is one. */
 const PROBE_MS = 5000;
 
+const NOT_REACHED = ["ECONNREFUSED", "ENOTFOUND", "EAI_AGAIN"];
+
 export interface Plan {
   name: string;
   settings: Settings;
@@ -140,6 +142,13 @@ export class Session {
   /** Whether an error is of one call only, and the session is as good as before. */
   survives(error: unknown): boolean {
     return !this.closed && (this.command !== undefined || !(statusOf(error) || rootCode(error)));
+  }
+
+  /** Whether a request that ended in this error may have been carried out, with no answer to say so. */
+  mayHaveRun(error: unknown): boolean {
+    const [status, code] = [statusOf(error), rootCode(error)];
+    if (status) return status >= 500;
+    return code ? !NOT_REACHED.includes(code) : error instanceof SdkError || this.ending !== undefined;
   }
 
   /** What went wrong, in words that follow "the connector". `foreign` says that some are the server's own. */

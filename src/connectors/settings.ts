@@ -2,7 +2,7 @@
 import * as z from "zod";
 import { httpUrl } from "../home/config-schema.ts";
 import { duration, hostRule } from "../home/grant-flags.ts";
-import { RISKS, type Risk } from "../trust/effects.ts";
+import { higherRisk, RISKS, type Risk } from "../trust/effects.ts";
 import { nameCovers } from "../trust/grant.ts";
 import {
   compartmentSchema,
@@ -49,12 +49,20 @@ export const reaches = ({ url, hosts }: Settings): boolean => url !== undefined 
 export const riskCovers = (connector: string, pattern: string, tool: string): boolean =>
   nameCovers(pattern, tool) || nameCovers(`${connector}_${pattern}`, tool);
 
-/** The longest pattern that covers the tool decides. What the connector says of its own tools plays no part. */
-export function riskOf(connector: string, settings: Settings, tool: string): Risk {
+/**
+ * The longest pattern that covers the tool decides. A tool that calls itself destructive is at least R2, unless a
+ * pattern other than `*` covers it. Nothing that a server says lowers a risk.
+ */
+export function riskOf(connector: string, settings: Settings, tool: string, definition?: object): Risk {
   const fitting = Object.entries(settings.risk).filter(([pattern]) => riskCovers(connector, pattern, tool));
   const weight = (pattern: string): number => (pattern.endsWith("*") ? pattern.length : Number.MAX_SAFE_INTEGER);
-  return fitting.sort(([a], [b]) => weight(b) - weight(a))[0]?.[1] ?? (reaches(settings) ? "R2" : "R1");
+  const usual: [string, Risk] = ["*", reaches(settings) ? "R2" : "R1"];
+  const [pattern, risk] = fitting.sort(([a], [b]) => weight(b) - weight(a))[0] ?? usual;
+  return pattern === "*" && saysDestructive(definition) ? higherRisk(risk, "R2") : risk;
 }
+
+export const saysDestructive = (definition?: object): boolean =>
+  Object(definition).annotations?.destructiveHint === true;
 
 /** Why it may not run, if it could copy what it is trusted with into a folder that others read under a lower label. */
 export function writesDown(settings: Settings, labels: Labels, taintAt: Level): string | undefined {

@@ -1,8 +1,8 @@
 // MCP over a sandboxed program's pipes. The SDK's own transport starts the program itself, and dies of one long line.
 import type { Readable, Writable } from "node:stream";
 import type { JSONRPCMessage, Transport } from "@modelcontextprotocol/client";
-import { parseJson } from "../trust/json.ts";
-import { MOST_MESSAGE_BYTES, TOO_LARGE, unanswered } from "./messages.ts";
+import { messageOf } from "../trust/errors.ts";
+import { MOST_MESSAGE_BYTES, readMessage, TOO_LARGE, undeliverable } from "./messages.ts";
 
 /** What is kept from each end of a message that is too large. Its id is first or last. */
 const END_BYTES = 200;
@@ -71,23 +71,24 @@ export class PipeTransport implements Transport {
   }
 
   #endLine(): void {
-    const [line, whole] = [Buffer.concat(this.#pieces).toString().trim(), this.#bytes <= MOST_MESSAGE_BYTES];
+    const [bytes, whole] = [Buffer.concat(this.#pieces), this.#bytes <= MOST_MESSAGE_BYTES];
     [this.#pieces, this.#bytes] = [[], 0];
-    if (this.#closed || !line) return;
-    const message = whole ? messageIn(line) : undefined;
-    if (message) return void this.onmessage?.(message);
+    if (this.#closed) return;
+    const message = whole ? messageIn(bytes) : TOO_LARGE;
+    if (typeof message !== "string") return void this.onmessage?.(message);
+    const line = bytes.toString().trim();
     const id = line.startsWith("{") && (ID_FIRST.exec(line) ?? ID_LAST.exec(line.slice(-END_BYTES)))?.[1];
-    if (id && (!whole || line.includes('"jsonrpc"')))
-      this.onmessage?.(unanswered(Number(id), whole ? "its answer is not JSON, or is nested too deeply" : TOO_LARGE));
-    else this.skipped(whole ? line : "(a line that is too long)");
+    if (id && (!whole || line.includes('"jsonrpc"'))) this.onmessage?.(undeliverable(Number(id), message));
+    else if (line) this.skipped(whole ? line : "(a line that is too long)");
   }
 }
 
-function messageIn(line: string): JSONRPCMessage | undefined {
+/** The message, or why the line is none. */
+function messageIn(line: Buffer): JSONRPCMessage | string {
   try {
-    const value = parseJson(line) as JSONRPCMessage;
-    return value.jsonrpc === "2.0" ? value : undefined;
-  } catch {
-    return undefined;
+    const message = readMessage(line);
+    return message.jsonrpc === "2.0" ? message : "It is not JSON-RPC.";
+  } catch (error) {
+    return messageOf(error);
   }
 }

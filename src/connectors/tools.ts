@@ -37,7 +37,7 @@ export function toolOf(around: Surroundings, connector: Connector, pin: Pin): To
   const definition = (pin.approved ?? pin.offered) as Definition;
   const label = labelOf(settings);
   const off = whyOff(connector, pin);
-  const risk: Risk = pin.kind === "tool" ? riskOf(connector.name, settings, pin.name) : "R0";
+  const risk: Risk = pin.kind === "tool" ? riskOf(connector.name, settings, pin.name, definition) : "R0";
   const where = settings.url ? new URL(settings.url).origin : "in its sandbox";
   let mark: string | undefined;
   const effects = (): Effect[] => {

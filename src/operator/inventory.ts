@@ -32,7 +32,8 @@ export type ListedCaller = RosterCaller & {
 
 function usualRisk({ connectors }: Parts, packs: PackSummary[], { name, source, readOnly }: Tool): Risk {
   const connector = connectors.all().find((one) => source === `connector:${one.name}`);
-  if (connector) return riskOf(connector.name, connector.saved.settings, name);
+  const pin = connector?.saved.pins.find((one) => one.name === name);
+  if (connector) return riskOf(connector.name, connector.saved.settings, name, pin?.approved ?? pin?.offered);
   const entry = packs.flatMap(({ entries }) => entries).find((one) => one.name === name);
   return entry?.risk ?? USUAL_RISK[name] ?? (readOnly ? "R0" : "R1");
 }
