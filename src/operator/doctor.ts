@@ -10,6 +10,7 @@ import { connectors } from "./doctor-connectors.ts";
 import * as own from "./doctor-home.ts";
 import { units } from "./doctor-host.ts";
 import * as machine from "./doctor-machine.ts";
+import * as policy from "./doctor-policy.ts";
 import * as reach from "./doctor-reach.ts";
 import type { Parts } from "./parts.ts";
 
@@ -31,6 +32,9 @@ const CHECKS: Record<string, Check> = {
   hub: reach.hubs,
   model: reach.models,
   connector: connectors,
+  pack: policy.packs,
+  hook: policy.hooks,
+  quorum: policy.quorum,
 };
 
 export interface Diagnosis extends Finding {

@@ -1,7 +1,7 @@
 import { checkedName } from "../home/home.ts";
 import { checkFiles } from "../packs/files.ts";
 import { digestOf, type Entry, filesOf, type SignedPack, toolNameOf } from "../packs/manifest.ts";
-import { type Added, sourceOf } from "../packs/packs.ts";
+import { type Added, addAgain, inWords, lackOf, sourceOf } from "../packs/packs.ts";
 import { THIS_DEVICE } from "../packs/signers.ts";
 import { verifyPack } from "../packs/source.ts";
 import { Denied, higherRisk, type Risk } from "../trust/effects.ts";
@@ -77,7 +77,22 @@ function hostCommands({ pack }: SignedPack, typed: readonly string[]): string[] 
   });
 }
 
-function warningsAbout({ gate }: Parts, { signed: { pack }, host }: Added, before: Added | undefined): string[] {
+/** The secrets that the pack had and is not given again, with those of its commands that got them. */
+function lackingSince(before: Added | undefined, { signed, secrets }: Added): Added["lacking"] {
+  if (!before) return undefined;
+  const lost = Object.entries({ ...before.lacking?.secrets, ...before.secrets }).filter(([name]) => !(name in secrets));
+  const had = [...before.host, ...(before.lacking?.commands ?? [])];
+  const commands = signed.pack.entries.flatMap(({ kind, name }) =>
+    kind === "command" && had.includes(name) ? name : [],
+  );
+  return lost.length > 0 && commands.length > 0 ? { secrets: Object.fromEntries(lost), commands } : undefined;
+}
+
+function warningsAbout(
+  { gate }: Parts,
+  { signed: { pack }, host, lacking }: Added,
+  before: Added | undefined,
+): string[] {
   const exists = (pattern: string): boolean => gate.registry.all().some(({ name }) => nameCovers(pattern, name));
   return pack.entries.flatMap((entry) => {
     const name = toolNameOf(pack, entry);
@@ -86,7 +101,7 @@ function warningsAbout({ gate }: Parts, { signed: { pack }, host }: Added, befor
         .filter((tool) => !exists(tool))
         .map((tool) => `${name} is blocked: no tool is named ${tool}.`);
     }
-    if (!before?.host.includes(entry.name) || host.includes(entry.name)) return [];
+    if (!before?.host.includes(entry.name) || host.includes(entry.name) || lacking) return [];
     return `${name} was a host command, and now runs in the sandbox. To keep it one, add the pack with --host ${entry.name}`;
   });
 }
@@ -99,17 +114,25 @@ export const actions = {
     const { packs } = parts;
     const signed = await verifyPack(input.folder, packs.signers);
     checkName(parts, signed.pack.name, signed.signer);
-    const added = { signed, host: hostCommands(signed, input.host ?? []), secrets: input.secrets ?? {} };
+    const added: Added = {
+      signed,
+      from: input.folder,
+      host: hostCommands(signed, input.host ?? []),
+      secrets: input.secrets ?? {},
+    };
     for (const secret of Object.values(added.secrets)) {
       if (added.host.length === 0) throw usage("--secret is for host commands. Name one with --host.");
       parts.secrets.get(secret);
     }
     const before = packs.find(signed.pack.name);
+    added.lacking = lackingSince(before, added);
     await packs.add(input.folder, added);
     const summary = shown(parts, added);
     const { name, version, hash } = summary;
     await changed(parts, "pack add", { name, version, hash, key: signed.signer, host: added.host });
-    return { ...summary, replaces: before?.signed.pack.version, warnings: warningsAbout(parts, added, before) };
+    const lacking = inWords(lackOf(added));
+    const warnings = [...(lacking ? [lacking] : []), ...warningsAbout(parts, added, before)];
+    return { ...summary, replaces: before?.signed.pack.version, warnings };
   },
 
   /** Checks a folder, or the home's copy of a pack that was added. */
@@ -121,7 +144,7 @@ export const actions = {
       .verify(added, (folder) => checkFiles(folder, filesOf(added.signed.pack)))
       .catch((error) => {
         throw error instanceof Denied
-          ? new Failure(error.denial.code, `${error.denial.reason} Restore it with: postern pack add FOLDER`)
+          ? new Failure(error.denial.code, `${error.denial.reason} Restore it with: ${addAgain(added)}`)
           : error;
       });
     return shown(parts, added);

@@ -4,7 +4,7 @@ import type { Effect, Risk } from "../trust/effects.ts";
 import { INTERNAL } from "../trust/labels.ts";
 import { inputOf, pathsOf, type Values } from "./arguments.ts";
 import { type Entry, type Runnable, shortHash, toolNameOf } from "./manifest.ts";
-import { type Added, sourceOf } from "./packs.ts";
+import { type Added, inWords, lackOf, sourceOf } from "./packs.ts";
 import { lineOf, type Plan, type Runs } from "./runs.ts";
 import type { Surroundings } from "./surroundings.ts";
 
@@ -38,7 +38,8 @@ export function commandTool({ packs, jobs }: Surroundings, runs: Runs, added: Ad
     source: sourceOf(pack.name),
     readOnly: risk === "R0" && !writes,
     input: inputOf(entry),
-    unavailable: () => packs.whyOff(added) ?? (onHost ? undefined : jobs.sandbox.unavailable()),
+    unavailable: () =>
+      packs.whyOff(added) ?? inWords(lackOf(added, entry.name)) ?? (onHost ? undefined : jobs.sandbox.unavailable()),
     effects(values) {
       const output: Effect[] = onHost ? [{ kind: "see", what: "the host", label: INTERNAL }] : [];
       return [planOf(values).effect, ...pathsOf(entry, values).map(([, effect]) => effect), ...output];

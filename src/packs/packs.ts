@@ -8,7 +8,7 @@ import { readStored, writeStored } from "../home/stored.ts";
 import { Denied } from "../trust/effects.ts";
 import { Failure, messageOf, usage } from "../trust/errors.ts";
 import { randomId } from "../trust/keys.ts";
-import { didYouMean } from "../trust/text.ts";
+import { didYouMean, quoted } from "../trust/text.ts";
 import { copyVerified, removeFolder } from "./files.ts";
 import { digestOf, filesOf, type Manifest, shortHash, signedPackSchema } from "./manifest.ts";
 import type { Signers } from "./signers.ts";
@@ -19,14 +19,46 @@ const MOST_VERSIONS = 10_000;
 
 const addedSchema = z.object({
   signed: signedPackSchema,
+  /** The folder that it was added from. */
+  from: z.string().optional(),
   /** The commands that the operator lets run outside the sandbox. */
   host: z.array(z.string()),
   /** Variables for those, each with the name of the secret that it gets. */
   secrets: z.record(z.string(), z.string()),
+  /** Variables that an earlier `pack add` gave and the last did not, and the commands that are off for lack of them. */
+  lacking: z.object({ secrets: z.record(z.string(), z.string()), commands: z.array(z.string()) }).optional(),
 });
 export type Added = z.infer<typeof addedSchema>;
 
 const publishedSchema = z.object({ digests: z.record(z.string(), z.string()) });
+
+/** Why something of a pack is off, and the command that mends it. */
+type Trouble = { why: string; run: string };
+
+export const inWords = (trouble: Trouble | undefined): string | undefined =>
+  trouble && `${trouble.why} The operator can run: ${trouble.run}`;
+
+const typedFolder = ({ from }: Added): string => (from === undefined ? "FOLDER" : quoted(from));
+
+/** Present if a command, or without one any command, would run without a secret that it had before. */
+export function lackOf(added: Added, command?: string): Trouble | undefined {
+  const { lacking, signed } = added;
+  if (!lacking || (command !== undefined && !lacking.commands.includes(command))) return undefined;
+  const why =
+    `The pack ${signed.pack.name} was added again without --secret ${Object.keys(lacking.secrets).join(", ")}, ` +
+    `so these are off: ${lacking.commands.join(", ")}. To do without it, remove the pack and add it anew.`;
+  return { why, run: addAgain(added) };
+}
+
+/** The command that adds a pack again with all that it was given. */
+export function addAgain(added: Added): string {
+  const { host, secrets, lacking } = added;
+  const commands = [...new Set([...host, ...(lacking?.commands ?? [])])];
+  const bound = Object.entries({ ...lacking?.secrets, ...secrets }).map(
+    (pair) => ` --secret ${quoted(pair.join("="))}`,
+  );
+  return `postern pack add ${typedFolder(added)}${commands.length > 0 ? ` --host ${commands.join(",")}` : ""}${bound.join("")}`;
+}
 
 export const sourceOf = (pack: string): string => `pack:${pack}`;
 
@@ -78,13 +110,25 @@ export class Packs {
   }
 
   /** Why none of it may run, as far as that shows without reading a file. */
-  whyOff({ signed: { pack, signer } }: Added): string | undefined {
+  whyOff(added: Added): string | undefined {
+    return inWords(this.distrust(added));
+  }
+
+  distrust(added: Added): Trouble | undefined {
+    const { pack, signer } = added.signed;
     if (this.signers.nameOf(signer)) return undefined;
-    return `The key that signed the pack ${pack.name} is no longer trusted. The operator can run: postern pack trust NAME --key FILE`;
+    const why = `The key that signed the pack ${pack.name} is no longer trusted`;
+    return this.signers.wasOwn(signer)
+      ? {
+          why: `${why}: this device has rotated it.`,
+          run: `postern pack sign ${typedFolder(added)} && ${addAgain(added)}`,
+        }
+      : { why: `${why}.`, run: "postern pack trust NAME --key FILE" };
   }
 
   /** Checks the signature, and has `read` check the files. A fault of either denies the call. */
-  async verify<T>({ signed }: Added, read: (folder: string) => Promise<T>): Promise<T> {
+  async verify<T>(added: Added, read: (folder: string) => Promise<T>): Promise<T> {
+    const { signed } = added;
     const { name } = signed.pack;
     try {
       this.signers.check(`the pack ${name}`, "pack", signed);
@@ -92,7 +136,7 @@ export class Packs {
     } catch (error) {
       if (!(error instanceof Failure)) throw error;
       const reason = `the pack ${name} is not as it was signed. ${error.message}`;
-      const next = "Nothing was run. The operator can restore it with: postern pack add FOLDER";
+      const next = `Nothing was run. The operator can restore it with: ${addAgain(added)}`;
       throw new Denied({ decision: "deny", layer: "policy", code: "pack_unverified", reason, next });
     }
   }

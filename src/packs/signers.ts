@@ -3,6 +3,7 @@ import * as z from "zod";
 import type { Home } from "../home/home.ts";
 import { log } from "../home/log.ts";
 import { readStored, writeStored } from "../home/stored.ts";
+import { ownKeys } from "../home/successions.ts";
 import { Failure, messageOf, usage } from "../trust/errors.ts";
 import { type Identity, jwkOf } from "../trust/keys.ts";
 import { documentHolds, signDocument } from "../trust/signed.ts";
@@ -21,11 +22,13 @@ export const signAs = <T extends object>(identity: Identity, purpose: Purpose, b
 const storedSchema = z.object({ keys: z.record(z.string(), z.string()) });
 
 export class Signers {
+  readonly #home: Home;
   readonly #file: string;
   readonly #identity: Identity;
   #read: Map<string, string> | undefined;
 
   constructor(home: Home, identity: Identity) {
+    this.#home = home;
     this.#file = home.config("signers.json");
     this.#identity = identity;
   }
@@ -44,6 +47,11 @@ export class Signers {
   /** Undefined for a key that is not trusted. */
   nameOf(signer: string): string | undefined {
     return signer === this.#identity.jwk.x ? THIS_DEVICE : [...this.keys].find(([, key]) => key === signer)?.[0];
+  }
+
+  /** Whether it is a key that this device has had. */
+  wasOwn(signer: string): boolean {
+    return ownKeys(this.#home, this.#identity.jwk).some(({ x }) => x === signer);
   }
 
   /** The name of the trusted key that signed a document. Fails if there is none. */
