@@ -3,11 +3,9 @@ import type { Prompt } from "../connectors/program.ts";
 import { typedPath } from "../home/home.ts";
 import type { ConnectorFlags } from "../operator/connector-settings.ts";
 import { LEVELS } from "../trust/labels.ts";
-import { repeated } from "./common.ts";
-import { commaList, variable } from "./grant-flags.ts";
+import { commaList, folders, variable } from "./grant-flags.ts";
 
-/** An empty value empties the list. */
-const folder = (dir: string, before: string[] = []): string[] => (dir ? repeated(typedPath(dir), before) : []);
+const folder = folders(typedPath);
 
 const risks = (list: string, before: object = {}): object =>
   commaList(list).reduce((all, one) => variable(one.includes("=") ? one : `*=${one}`, all), before);
@@ -17,7 +15,9 @@ export const withConnectorFlags = (command: Command): Command =>
     .option("--url <url>", "a server that speaks Streamable HTTP, in place of a command")
     .option("--read <dir>", "a folder that it may read (repeatable)", folder)
     .option("--write <dir>", "a folder that it may write (repeatable)", folder)
-    .option("--tool-folders <list>", "read-only folders of programs", (list) => commaList(list).map(typedPath))
+    .option("--tool-folders <list>", "read-only folders of programs", (list, before?: string[]) =>
+      commaList(list, before).map(typedPath),
+    )
     .option("--hosts <list>", "the hosts that it may reach", commaList)
     .option("--env <name=value>", "a variable, or for a URL a header (repeatable)", variable)
     .option("--secret <name=secret>", "the same, with a stored secret as its value (repeatable)", variable)

@@ -34,15 +34,19 @@ export const variable = (value: string, before: object = {}): object => ({
   ...Object.fromEntries([pair(value)]),
 });
 
+/** An empty value names no folder. As a path it would be the current one, which an unset variable must not grant. */
+export const folders =
+  (folder: (typed: string) => string) =>
+  (dir: string, before: string[] = []): string[] =>
+    dir === "" ? before : repeated(folder(dir), before);
+
 /** The flags that can narrow a grant. `folder` reads a path: one on a peer is not resolved here. */
 export const withNarrowingFlags = (command: Command, folder: (typed: string) => string = String): Command =>
   command
     .option("--role <role>", "reader, coder, maintainer, approver, carried, or one from the config")
     .option("--tools <list>", "tool names, which may end in *", commaList)
-    .option("--read <dir>", "a readable folder (repeatable)", (dir, before?: string[]) => repeated(folder(dir), before))
-    .option("--write <dir>", "a writable folder (repeatable)", (dir, before?: string[]) =>
-      repeated(folder(dir), before),
-    )
+    .option("--read <dir>", "a readable folder (repeatable)", folders(folder))
+    .option("--write <dir>", "a writable folder (repeatable)", folders(folder))
     .option("--hosts <list>", "names, *.names, *, addresses or ranges, each with an optional :port", commaList)
     .option("--models <list>", "models from the config", commaList)
     .option("--peers <list>", "peers that it may hand work to", commaList)

@@ -3,7 +3,7 @@ import type { Command } from "commander";
 import { decodeText } from "../home/files.ts";
 import { initHome, loadIdentity } from "../home/home.ts";
 import { codeOf, Failure, messageOf, usage } from "../trust/errors.ts";
-import type { Powers } from "../trust/grant.ts";
+import { listed, type Powers } from "../trust/grant.ts";
 import { isLoopback } from "../trust/hosts.ts";
 import { decodeInvitation, type Invitation } from "../trust/invitation.ts";
 import { routeOf } from "../trust/route.ts";
@@ -53,6 +53,10 @@ export function joinCommand(program: Command): void {
           ? ["There it holds:", ...powersLines(powers as Partial<Powers>), `Next: ${next}`]
           : [`It holds nothing there until the operator runs: postern grant ${welcome.name} FLAGS`]),
       ]);
+      if (hub && !listed((powers as Partial<Powers> | undefined)?.tools ?? [], "hub_link"))
+        warn(
+          `Warning: ${name} will not carry this device until it runs: postern grant ${welcome.name} ${powers ? "--add " : ""}--role carried`,
+        );
       if (!hub || serving) return;
       if (options.json || !process.stdin.isTTY || !(await offerService())) warn(howToServe(program));
     });

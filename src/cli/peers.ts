@@ -27,7 +27,7 @@ export function peerCommands(program: Command): void {
     .requiredOption("--key <file>", "the peer's `postern id`, or - for stdin")
     .option("--url <url>", "where the peer serves, if this device will call it")
     .action(async (name: string, options: { key: string; url?: string }) => {
-      const { kid, addresses } = await operate("peerAdd", {
+      const { kid, addresses, warnings } = await operate("peerAdd", {
         name,
         key: await readKeyFile(options.key),
         url: options.url,
@@ -35,6 +35,7 @@ export function peerCommands(program: Command): void {
       const next =
         addresses.length > 0 ? `postern call ${name} whoami` : `postern grant ${name} --role reader --read DIR`;
       print(`Pinned ${name} as ${kid}.`, `Next: ${next}`);
+      for (const warning of warnings) warn(`Warning: ${warning}`);
     });
 
   command(peer, "list", "List the pinned peers.", "postern peer list --json")
@@ -85,8 +86,9 @@ export function peerCommands(program: Command): void {
 
   command(program, "revoke <name>", "Withdraw a peer's grant. Its key stays pinned.", "postern revoke laptop").action(
     async (name: string) => {
-      await operate("revoke", { name });
+      const approver = await operate("revoke", { name });
       print(`${name} holds nothing now.`);
+      if (approver) warn(`Warning: Its approver key can still answer calls. To end that: postern revoke ${approver}`);
     },
   );
 }

@@ -128,6 +128,8 @@ export const actions = {
       const next = `Read it again with: postern connector show ${name}`;
       throw new Failure("connector_changed", `${name} has changed since you saw it, and nothing was approved. ${next}`);
     }
+    if (tools?.length === 0)
+      throw usage("--tools names no tool, so nothing was approved. Leave it out to approve all.");
     const unknown = tools?.find((pattern) => !saved.pins.some((pin) => nameCovers(pattern, pin.name)));
     if (unknown) throw usage(`${name} has no tool named ${unknown}. See: postern connector show ${name}`);
     const chosen = saved.pins.filter((pin) => isWaiting(pin) && listed(tools ?? ["*"], pin.name));

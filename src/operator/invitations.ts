@@ -1,6 +1,7 @@
 // Pairing, on the side that invites.
 import os from "node:os";
 import { type GrantFlags, milliseconds } from "../home/grant-flags.ts";
+import { usage } from "../trust/errors.ts";
 import type { Powers } from "../trust/grant.ts";
 import { encodeInvitation, invitationKey, invitationTicket } from "../trust/invitation.ts";
 import { randomToken, sha256 } from "../trust/keys.ts";
@@ -9,6 +10,7 @@ import { isOffline, listenAt, ownRoute } from "./addresses.ts";
 import { checkApprover } from "./approver.ts";
 import { checkCommands } from "./commands.ts";
 import { accessWarnings } from "./doctor-host.ts";
+import { liftedUnasked, refuseWiping } from "./grant-warnings.ts";
 import { changed, type Parts } from "./parts.ts";
 import { checkName } from "./peers.ts";
 import { powersOf, warningsAbout } from "./powers.ts";
@@ -38,10 +40,16 @@ export const actions = {
     const { identity, invitations, clock, config, pins, network } = parts;
     checkName(parts, name);
     if (approver) checkApprover(parts, name);
+    if (milliseconds(valid) === 0)
+      throw usage("With --valid 0, nobody could use the invitation. Give a time such as 1h.");
     const expires = clock.now() + milliseconds(valid);
     const given = Object.keys(flags).length > 0 ? powersOf(parts, flags) : undefined;
+    const pinned = pins.find(name);
+    const before = pinned && pins.powers(pinned.key.kid);
+    if (given) refuseWiping(name, flags, before, given);
     const warnings = given
       ? [
+          ...liftedUnasked(flags, before, given),
           ...warningsAbout(parts, flags, given),
           ...(await checkCommands(parts, given)),
           ...(await accessWarnings(given)),
@@ -53,7 +61,7 @@ export const actions = {
     const secret = randomToken();
     const [key, ticket] = [invitationKey(secret).jwk, sha256(invitationTicket(secret))];
     const lastsMs = given?.expires === undefined ? undefined : given.expires - clock.now();
-    invitations.withdraw(name);
+    if (invitations.withdraw(name)) warnings.push(`The last invitation for ${name} is withdrawn.`);
     invitations.save({
       key,
       ticket,

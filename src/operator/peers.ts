@@ -52,7 +52,10 @@ const offeredSchema = routeSchema.extend({ subgrant: z.string().optional() });
 
 export const actions = {
   /** Pinning the same key again changes only the address and the sub-grant. */
-  async peerAdd(parts: Parts, input: { name: string; key: unknown; url?: string }): Promise<PeerSummary> {
+  async peerAdd(
+    parts: Parts,
+    input: { name: string; key: unknown; url?: string },
+  ): Promise<PeerSummary & { warnings: string[] }> {
     const [name, key] = [input.name, checkedJwk(input.key)];
     checkPin(parts, name, key);
     // What `postern subgrant` prints is the peer's key, with its address and the chain.
@@ -71,7 +74,11 @@ export const actions = {
     const peer = { ...before, name, key, subgrant, ...known, ...typed };
     parts.pins.save(peer);
     await changed(parts, "peer add", { name, key: key.x, url: peer.url });
-    return summary(parts, peer);
+    const warnings = [
+      before?.subgrant && !subgrant && `The sub-grant at ${name} is dropped. To keep it, give its file to --key.`,
+      typed && new URL(url ?? "").href !== `${typed.url}/` && `Of the address, only ${typed.url} is used.`,
+    ].filter((warning) => typeof warning === "string" && warning !== "") as string[];
+    return { ...summary(parts, peer), warnings };
   },
 
   peerList: (parts: Parts, _: object): PeerSummary[] => parts.pins.all().map((peer) => summary(parts, peer)),

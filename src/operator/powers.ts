@@ -4,6 +4,7 @@ import { typedPath } from "../home/home.ts";
 import { listed, NO_POWERS, nameCovers, type Powers } from "../trust/grant.ts";
 import { didYouMean } from "../trust/text.ts";
 import { grantableFolder } from "./folders.ts";
+import { idleFlags } from "./grant-warnings.ts";
 import type { Core } from "./parts.ts";
 
 /** The powers that flags describe, added to `base` if there is one, and else laid over `rest`. */
@@ -13,19 +14,21 @@ export function powersOf({ home, clock, config }: Core, flags: GrantFlags, base?
     const folders = given[key]?.map((folder) => grantableFolder(home, typedPath(folder), key === "write"));
     if (folders) given[key] = [...new Set(folders)];
   }
+  // `--limits` names its limits one by one, and an empty one drops them all.
+  if (Object.keys(given.limits ?? {}).length > 0) given.limits = { ...rest.limits, ...given.limits };
   if (!base) return { ...rest, ...given };
   const merged: Record<string, unknown> = { ...base };
   for (const [key, value] of Object.entries(given)) {
     const before = merged[key];
-    // No list of commands means any, and adding to that changes nothing.
-    if (Array.isArray(value)) merged[key] = Array.isArray(before) ? [...new Set([...before, ...value])] : undefined;
+    if (Array.isArray(value)) merged[key] = [...new Set([...((before as string[] | undefined) ?? []), ...value])];
     else merged[key] = typeof value === "object" ? { ...(before as object), ...value } : value;
   }
   return merged as Powers;
 }
 
 /** What is allowed in a grant but probably not meant. */
-export function warningsAbout({ gate, config, clock }: Core, flags: GrantFlags, powers: Powers): string[] {
+export function warningsAbout(core: Core, flags: GrantFlags, powers: Powers): string[] {
+  const { gate, config, clock } = core;
   const tools = gate.registry.all().map(({ name }) => name);
   const unknownTools = (flags.tools ?? []).filter((pattern) => !tools.some((name) => nameCovers(pattern, name)));
   const unknownModels = powers.models.filter(
@@ -37,7 +40,9 @@ export function warningsAbout({ gate, config, clock }: Core, flags: GrantFlags, 
       (name) => `No tool is named ${name}. ${didYouMean(name, tools, "See them with: postern roster")}`,
     ),
     ...unknownModels.map((name) => `The config has no model named ${name}.`),
-    ...(powers.tools.length === 0 ? ["It holds no tool but whoami. Add --role or --tools."] : []),
+    ...(powers.tools.length === 0
+      ? ["It holds no tool but whoami. Add --role or --tools."]
+      : idleFlags(core, flags, powers)),
     ...(folderless ? ["It holds no folder, so the file tools reach nothing. Add --read DIR or --write DIR."] : []),
     ...((powers.expires ?? Infinity) <= clock.now() ? ["It has expired. Add --expires to renew it."] : []),
   ];

@@ -72,3 +72,48 @@ test.each([[[]], [["--hosts", "pypi.org"]]])("a forgotten --add with %j does not
   });
   expect(await grant("--add")).toEqual(held);
 });
+
+const tried = (...flags) => device.run(["grant", caller.name, ...flags]);
+
+test.each(["--edit", "--add"])("%s does not undo a revoke", async (flag) => {
+  await grant("--role", "coder", "--commands", "ls", "--expires", "1h");
+  await device.ok("revoke", caller.name);
+  expect(await tried(flag, "--role", "coder")).toMatchObject({ code: 2, stderr: expect.stringContaining("revoked") });
+  expect((await device.json("peer", "list"))[0].grant).toBeUndefined();
+});
+
+test("--add --commands is refused where any program is allowed, with a command that restricts", async () => {
+  await grant("--role", "coder");
+  const { code, stderr } = await tried("--add", "--commands", "ls");
+  expect(code).toBe(2);
+  await device.ok(...stderr.trim().split("run: postern ")[1].split(" "));
+  expectDenied(await caller.call("shell_exec", { command: "date" }), "scope", "command_not_granted");
+  await grant("--role", "reader");
+  expect(await grant("--add", "--tools", "shell_exec", "--commands", "ls")).toMatchObject({ commands: ["ls"] });
+});
+
+test("--edit keeps the limits that it does not name, and an empty folder is none", async () => {
+  await grant("--role", "coder", "--write", work, "--limits", "time_s=5,file_mb=1");
+  const edited = await grant("--edit", "--limits", "time_s=9", "--write", "");
+  expect([edited.limits, edited.write]).toEqual([{ time_s: 9, file_mb: 1 }, []]);
+});
+
+test.each([
+  [["--role", "coder"], /drops .*--commands ls, --expires .*--mode ask, --limits time_s=5/],
+  [["--add", "--role", "reader"], /held all of that already.*--edit/],
+  [["--edit", "--read", work], /still writable/],
+  [["--edit", "--env", "B=2"], /these are gone: A/],
+  [["--add", "--peers", "other"], /--peers does nothing.*peer_send/],
+])("%j says what it does not do, or undoes", async (flags, warning) => {
+  const narrow = ["--commands", "ls", "--expires", "1h", "--mode", "ask", "--limits", "time_s=5", "--env", "A=1"];
+  await grant("--role", "coder", "--write", work, ...narrow);
+  expect((await tried(...flags)).stderr).toMatch(warning);
+});
+
+test("inviting a peer again does not wipe its grant", async () => {
+  await grant("--role", "reader");
+  expect(await device.run(["invite", caller.name, "--expires", "8h"])).toMatchObject({
+    code: 2,
+    stderr: expect.stringContaining("no tool"),
+  });
+});
