@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Waiting } from "../gate/approval.ts";
 import { waitingLines } from "../gate/approval-text.ts";
 import { codeOf, messageOf } from "../trust/errors.ts";
-import { jsonText, print, warn } from "./common.ts";
+import { jsonText, print, printLines, warn } from "./common.ts";
 import type { Desk } from "./desk.ts";
 import { promptLine } from "./prompt.ts";
 
@@ -14,12 +14,18 @@ export const howToAnswer = ({ peer }: Desk, id: string): string => {
   return `Answer with: postern approve ${id}${where}, or: postern deny ${id}${where}`;
 };
 
-async function present(desk: Desk, waiting: Waiting): Promise<void> {
-  print("", ...(desk.peer ? [`On ${desk.peer}:`] : []), ...waitingLines(waiting));
-  if (!process.stdin.isTTY) return print(howToAnswer(desk, waiting.id));
-  const typed = (await promptLine(`Allow ${waiting.id}? yes, no${desk.peer ? "" : ", always"}, or Enter to leave it: `))
-    .trim()
-    .toLowerCase();
+export const linesAt = ({ peer }: Desk, waiting: Waiting): string[] =>
+  waitingLines(waiting, `postern approvals show ${waiting.id}${peer ? ` --peer ${peer}` : ""}`);
+
+/** It asks for an answer only below the whole preview. */
+async function present(desk: Desk, listed: Waiting): Promise<void> {
+  const waiting = listed.more && process.stdin.isTTY ? await desk.show(listed.id).catch(() => listed) : listed;
+  print("", ...(desk.peer ? [`On ${desk.peer}:`] : []));
+  printLines(linesAt(desk, waiting));
+  if (!process.stdin.isTTY || waiting.more) return print(howToAnswer(desk, waiting.id));
+  const always = !desk.peer && waiting.always;
+  const choices = `yes, no${always ? `, always (${always})` : ""}`;
+  const typed = (await promptLine(`Allow ${waiting.id}? ${choices}, or Enter to leave it: `)).trim().toLowerCase();
   const choice = ["yes", "no", "always"].find((word) => typed !== "" && word.startsWith(typed));
   if (!choice) return print(howToAnswer(desk, waiting.id));
   await desk.answer(waiting.id, choice !== "no", choice === "always").then(print, (error) => warn(messageOf(error)));

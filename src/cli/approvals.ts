@@ -1,9 +1,9 @@
 import type { Command } from "commander";
-import { waitingLines } from "../gate/approval-text.ts";
+import { COVERS } from "../gate/approval-text.ts";
 import { connectToService } from "../home/lock.ts";
 import { codeOf, messageOf } from "../trust/errors.ts";
-import { howToAnswer, watchDesks } from "./approvals-watch.ts";
-import { command, home, JSON_FLAG, operate, print, show, table, warn } from "./common.ts";
+import { howToAnswer, linesAt, watchDesks } from "./approvals-watch.ts";
+import { command, home, JSON_FLAG, operate, print, refuseParentFlags, show, table, warn } from "./common.ts";
 import { answeredFor, approverDesks, type Desk, deskAt, localDesk } from "./desk.ts";
 
 const PEER_FLAG = [
@@ -24,10 +24,10 @@ async function everyDesk(): Promise<Desk[]> {
 }
 
 /** A held call's message names no peer, so an id that is unknown here is looked for wherever the approver key answers. */
-async function answer(peer: string | undefined, id: string, allow: boolean, always?: boolean): Promise<string> {
-  if (peer) return (await deskAt(peer)).answer(id, allow, always);
+async function whereItWaits<T>(peer: string | undefined, id: string, act: (desk: Desk) => Promise<T>): Promise<T> {
+  if (peer) return act(await deskAt(peer));
   try {
-    return await localDesk.answer(id, allow, always);
+    return await act(localDesk);
   } catch (error) {
     const peers = codeOf(error) === "approval_unknown" ? answeredFor() : [];
     if (peers.length === 0) throw error;
@@ -37,9 +37,12 @@ async function answer(peer: string | undefined, id: string, allow: boolean, alwa
       throw error;
     };
     const desk = await Promise.any((await approverDesks(peers)).map(has)).catch(() => Promise.reject(error));
-    return desk.answer(id, allow, always);
+    return act(desk);
   }
 }
+
+const answer = (peer: string | undefined, id: string, allow: boolean, always?: boolean): Promise<string> =>
+  whereItWaits(peer, id, (desk) => desk.answer(id, allow, always));
 
 export function approvalCommands(program: Command): void {
   const approvals = command(program, "approvals", "List the calls that wait for approval.", "postern approvals --watch")
@@ -56,34 +59,67 @@ export function approvalCommands(program: Command): void {
       show(options, await desk.list(), (all) =>
         all.length === 0
           ? ["No call is waiting."]
-          : all.flatMap((one) => [...waitingLines(one), howToAnswer(desk, one.id), ""]),
+          : all.flatMap((one) => [...linesAt(desk, one), howToAnswer(desk, one.id), ""]),
       );
       if (elsewhere.length > 0) warn(`That is this device alone. For ${elsewhere.join(", ")}, add --watch or --peer.`);
     });
 
-  command(approvals, "rules", "List what is always allowed.", "postern approvals rules").action(async () =>
+  refuseParentFlags(
+    command(
+      approvals,
+      "show <id>",
+      "Show one waiting call with all of its preview.",
+      "postern approvals show 5f3a9c01be72",
+    ),
+    "peer",
+    "json",
+  ).action((id: string) =>
+    whereItWaits(approvals.opts().peer, id, async (desk) =>
+      show(approvals.opts(), await desk.show(id), (one) => [
+        ...linesAt(desk, one),
+        howToAnswer(desk, one.id),
+        ...(one.always && !desk.peer ? [`With --always, that also allows ${one.always} from now on.`] : []),
+      ]),
+    ),
+  );
+
+  refuseParentFlags(
+    command(approvals, "rules", "List what is always allowed.", "postern approvals rules"),
+    "json",
+  ).action(async () =>
     show(approvals.opts(), await operate("ruleList", {}), (rules) =>
       rules.length === 0
         ? ["There is no rule. Make one with: postern approve ID --always"]
         : table([
-            ["ID", "CALLER", "TOOL", "ON"],
-            ...rules.map(({ id, caller, tool, subjects }) => [id, caller, tool, subjects.join(" ")]),
+            ["ID", "CALLER", "TOOL", "ON", "COVERS"],
+            ...rules.map(({ id, caller, tool, subjects, covers }) => [
+              id,
+              caller,
+              tool,
+              subjects.join(" "),
+              covers ? COVERS[covers] : "",
+            ]),
           ]),
     ),
   );
 
-  command(
-    approvals,
-    "forget <id>",
-    "Remove a rule, so that its call asks again.",
-    "postern approvals forget 5f3a9c01be72",
+  refuseParentFlags(
+    command(
+      approvals,
+      "forget <id>",
+      "Remove a rule, so that its call asks again.",
+      "postern approvals forget 5f3a9c01be72",
+    ),
   ).action(async (id: string) => {
     await operate("ruleRemove", { id });
     print(`Removed the rule ${id}.`);
   });
 
   command(program, "approve <id>", "Let a waiting call run, once.", "postern approve 5f3a9c01be72")
-    .option("--always", "also allow exactly this command line or path for this caller from now on")
+    .option(
+      "--always",
+      "also allow this caller this command line, or changes to this file, from now on; it prints which",
+    )
     .option(...PEER_FLAG)
     .action(async (id: string, { peer, always }: { peer?: string; always?: boolean }) =>
       print(await answer(peer, id, true, always)),

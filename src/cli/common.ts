@@ -3,6 +3,7 @@ import type { Command } from "commander";
 import type { operate as operateOn } from "../device/operate.ts";
 import { type Home, homeAt } from "../home/home.ts";
 import type { ActionName, InputOf, OutputOf } from "../operator/actions.ts";
+import { usage } from "../trust/errors.ts";
 import { oneLine, visible } from "../trust/text.ts";
 
 let homeFlag: string | undefined;
@@ -29,7 +30,10 @@ export const command = (parent: Command, syntax: string, description: string, ex
 export const JSON_FLAG = ["--json", "print JSON"] as const;
 
 /** Prints lines. Nothing in them can steer the terminal or start a line of its own. */
-export const print = (...lines: string[]): void =>
+export const print = (...lines: string[]): void => printLines(lines);
+
+/** As `print`, for more lines than a function takes arguments. */
+export const printLines = (lines: string[]): void =>
   void process.stdout.write(lines.map((line) => `${oneLine(line)}\n`).join(""));
 
 export const warn = (message: string): void => void process.stderr.write(`${visible(message)}\n`);
@@ -49,10 +53,21 @@ export const jsonText = (value: unknown, indent?: number): string =>
 /** Prints a value as JSON if that was asked for, and else as lines. */
 export function show<T>(options: { json?: boolean }, value: T, lines: (value: T) => string[]): void {
   if (options.json) process.stdout.write(`${jsonText(value, 2)}\n`);
-  else print(...lines(value));
+  else printLines(lines(value));
 }
 
 export { table } from "../trust/text.ts";
+
+/** For a subcommand: refuses its parent's flags, other than `usable`, which it would accept and ignore. */
+export function refuseParentFlags(subcommand: Command, ...usable: string[]): Command {
+  return subcommand.hook("preAction", ({ parent }) => {
+    const given = parent?.options.find((option) => {
+      const name = option.attributeName();
+      return parent.getOptionValueSource(name) === "cli" && !usable.includes(name);
+    });
+    if (given) throw usage(`${given.long} does not apply to: postern ${parent?.name()} ${subcommand.name()}`);
+  });
+}
 
 /** For a flag that may be given more than once. */
 export const repeated = (value: string, before: string[] = []): string[] => [...before, value];

@@ -7,10 +7,14 @@ import { Failure, messageOf, usage } from "../trust/errors.ts";
 import { openApproverKey } from "./approvals-key.ts";
 import { home, operate, warn } from "./common.ts";
 
+const PAGE_CHARACTERS = 200_000;
+
 export interface Desk {
   /** The peer's name. Absent for this device. */
   peer?: string;
   list(): Promise<Waiting[]>;
+  /** One call, with all of its preview. */
+  show(id: string): Promise<Waiting>;
   /** Reports the waiting calls now and after each change, for as long as the device answers. */
   watch(onWaiting: (waiting: Waiting[]) => void): Promise<void>;
   /** Returns what to tell the approver. */
@@ -19,6 +23,7 @@ export interface Desk {
 
 export const localDesk: Desk = {
   list: () => operate("approvals", {}),
+  show: (id) => operate("approvalShow", { id }),
   watch: (onWaiting) => operate("approvalsWatch", {}, (event) => onWaiting(event as Waiting[])),
   answer: (id, allow, always) => operate("answer", { id, allow, always }),
 };
@@ -34,6 +39,13 @@ function remoteDesk(remote: Remote): Desk {
   return {
     peer: remote.name,
     list,
+    async show(id) {
+      for (let preview = ""; ; ) {
+        const [page] = (await list({ id, offset: preview.length, limit: PAGE_CHARACTERS })) as [Waiting];
+        preview += page.preview;
+        if (!page.more || page.preview === "") return { ...page, preview };
+      }
+    },
     async watch(onWaiting) {
       for (let waiting = await list(); ; waiting = await list({ wait_s: 25, known: waiting.map(({ id }) => id) }))
         onWaiting(waiting);

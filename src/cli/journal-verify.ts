@@ -7,7 +7,7 @@ import type { Report } from "../journal/verify.ts";
 import { Failure, usage } from "../trust/errors.ts";
 import { checkedJwk, type PublicJwk } from "../trust/keys.ts";
 import { oneLine } from "../trust/text.ts";
-import { command, home, JSON_FLAG, operate, print, show } from "./common.ts";
+import { command, home, JSON_FLAG, operate, print, refuseParentFlags, show } from "./common.ts";
 import { readKeyFile } from "./peers.ts";
 
 interface Options {
@@ -64,11 +64,15 @@ const summary = ({ oldest, newest, signatures }: Report): string[] => [
 ];
 
 export function proofCommands(journal: Command): void {
-  command(
-    journal,
-    "verify",
-    "Check that no record was changed, removed or reordered.",
-    "postern journal verify --key gateway.jwk --dir ./journal --head head.json",
+  refuseParentFlags(
+    command(
+      journal,
+      "verify",
+      "Check that no record was changed, removed or reordered.",
+      "postern journal verify --key gateway.jwk --dir ./journal --head head.json",
+    ),
+    "dir",
+    "json",
   )
     .option("--dir <dir>", "a copy of a device's state/journal; needs no home")
     .option("--key <file>", "that device's `postern id`")
@@ -86,10 +90,13 @@ export function proofCommands(journal: Command): void {
       throw new Failure("journal_broken", lines.join("\n"));
     });
 
-  command(
-    journal,
-    "head",
-    "Sign the journal's end, and print that to keep on another machine.",
-    "postern journal head > head.json",
+  refuseParentFlags(
+    command(
+      journal,
+      "head",
+      "Sign the journal's end, and print that to keep on another machine.",
+      "postern journal head > head.json",
+    ),
+    "json",
   ).action(async () => void process.stdout.write(headText(await operate("journalHead", {}))));
 }

@@ -5,6 +5,9 @@ import { RISKS } from "../trust/effects.ts";
 import { labelSchema } from "../trust/labels.ts";
 import type { Caller } from "../trust/scope.ts";
 
+/** What a rule from `approve --always` allows. */
+export const coversSchema = z.enum(["command", "reads", "changes", "content", "arguments"]);
+
 export const approvalSchema = z.object({
   /** The id of the call that first asked, and then of its repeats. Any of them names the approval. */
   ids: z.array(z.string()).min(1),
@@ -16,11 +19,14 @@ export const approvalSchema = z.object({
   /** What it would touch, and exactly what it would do. */
   subjects: z.array(z.string()),
   preview: z.string(),
+  /** Of a long preview, only the start is above. This many characters follow it. */
+  more: z.number().optional(),
   label: labelSchema,
   /** Digests: of the call, of what the preview was made from, and of what "always" would cover. */
   key: z.string(),
   state: z.string().optional(),
   ruleKey: z.string(),
+  covers: coversSchema.optional(),
   demands: z.enum(["operator", "quorum", "approver"]).optional(),
   deniedBy: z.string().optional(),
   approvers: z.array(z.object({ name: z.string(), root: z.string() })),
@@ -33,11 +39,13 @@ export type Approval = z.infer<typeof approvalSchema>;
 export const idOf = ({ ids }: Approval): string => ids[0] ?? "";
 
 /** An approval as it is shown to whoever may answer it. */
-export type Waiting = Pick<Approval, "tool" | "risk" | "reasons" | "subjects" | "preview" | "label"> & {
+export type Waiting = Pick<Approval, "tool" | "risk" | "reasons" | "subjects" | "preview" | "more" | "label"> & {
   id: string;
   caller: string;
   approvedBy: string[];
   needs: number;
+  /** What `approve --always` would allow, in words. Absent where it does not apply. */
+  always?: string;
   expires: string;
 };
 

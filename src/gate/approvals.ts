@@ -1,5 +1,6 @@
 import { EventEmitter, once } from "node:events";
 import { rm } from "node:fs/promises";
+import * as z from "zod";
 import { namesIn, removeFile } from "../home/files.ts";
 import { milliseconds } from "../home/grant-flags.ts";
 import type { Home } from "../home/home.ts";
@@ -10,10 +11,19 @@ import { Failure, messageOf } from "../trust/errors.ts";
 import { listed } from "../trust/grant.ts";
 import { type Caller, OPERATOR } from "../trust/scope.ts";
 import { type Approval, approvalSchema, approversNeeded, barred, idOf, type Waiting } from "./approval.ts";
+import { COVERS } from "./approval-text.ts";
 import { liveScope, type World } from "./facts.ts";
 
 export const MOST_WAITING_FOR_A_KEY = 20;
 const MOST_IDS = 20;
+/** A listing has this much of each preview. The whole of a longer one is kept on disk alone. */
+export const PREVIEW_PAGE = 8000;
+
+/** A part of a text that does not end in half a character. */
+export function pageOf(text: string, offset: number, length: number): { preview: string; more?: number } {
+  const end = offset + length + Number((text.codePointAt(offset + length - 1) ?? 0) > 0xffff);
+  return { preview: text.slice(offset, end), more: end < text.length ? text.length - end : undefined };
+}
 
 type Approver = Pick<Caller, "name" | "root">;
 
@@ -44,7 +54,7 @@ export class Approvals {
       if (approval.expires > this.world.now()) continue;
       this.#open.delete(idOf(approval));
       this.#events.emit("change");
-      rm(this.#file(approval), { force: true }).catch(() => {});
+      for (const ending of ["json", "preview"]) rm(this.#file(approval, ending), { force: true }).catch(() => {});
     }
   }
 
@@ -69,7 +79,8 @@ export class Approvals {
   }
 
   shown(approval: Approval): Waiting {
-    const { caller, tool, risk, reasons, subjects, preview, label, expires } = approval;
+    const { caller, tool, risk, reasons, subjects, preview, more, label, expires, covers, demands } = approval;
+    const needs = approversNeeded(this.world.config.current.policy, approval);
     return {
       id: idOf(approval),
       caller: caller.id === caller.root ? caller.name : `${caller.name} (a sub-grant)`,
@@ -78,11 +89,22 @@ export class Approvals {
       reasons,
       subjects,
       preview,
+      more,
       label,
       approvedBy: this.#counted(approval).map(({ name }) => name),
-      needs: approversNeeded(this.world.config.current.policy, approval),
+      needs,
+      always: covers && !demands && needs === 1 ? COVERS[covers] : undefined,
       expires: new Date(expires).toISOString(),
     };
+  }
+
+  /** As `shown`, with all of its preview. */
+  whole(approval: Approval): Waiting {
+    if (!approval.more) return this.shown(approval);
+    const stored = readStored(this.#file(approval, "preview"), z.object({ preview: z.string() }));
+    if (stored) return this.shown({ ...approval, ...stored, more: undefined });
+    this.drop(approval);
+    throw new Failure("approval_unknown", `The preview of ${idOf(approval)} is gone, so its call must ask again.`);
   }
 
   /** Counted afresh each time, since an approver may have been revoked or the quorum raised. */
@@ -99,6 +121,11 @@ export class Approvals {
   keep(approval: Omit<Approval, "expires">): Approval {
     const expires = this.world.now() + milliseconds(this.world.config.current.policy.approvalsExpire);
     const kept = { ...approval, ids: approval.ids.toSpliced(1, Math.max(0, approval.ids.length - MOST_IDS)), expires };
+    if (!kept.more && kept.preview.length > PREVIEW_PAGE) {
+      writeStored(this.#file(kept, "preview"), { preview: kept.preview });
+      // A slice would keep the whole text in memory.
+      Object.assign(kept, structuredClone(pageOf(kept.preview, 0, PREVIEW_PAGE)));
+    }
     writeStored(this.#file(kept), kept);
     this.#open.set(idOf(kept), kept);
     this.#events.emit("change");
@@ -112,7 +139,7 @@ export class Approvals {
   }
 
   drop(approval: Approval): void {
-    removeFile(this.#file(approval));
+    for (const ending of ["json", "preview"]) removeFile(this.#file(approval, ending));
     this.#open.delete(idOf(approval));
     this.#events.emit("change");
   }
@@ -159,8 +186,8 @@ export class Approvals {
     return false;
   }
 
-  #file(approval: Approval): string {
-    return this.home.state("approvals", `${idOf(approval)}.json`);
+  #file(approval: Approval, ending = "json"): string {
+    return this.home.state("approvals", `${idOf(approval)}.${ending}`);
   }
 
   async #change(signal: AbortSignal): Promise<void> {

@@ -1,21 +1,19 @@
 // What becomes of a call whose verdict is "ask".
-import { Denied, type Objection } from "../trust/effects.ts";
+import { Denied, MAX_PREVIEW_BYTES, type Objection } from "../trust/effects.ts";
 import { messageOf } from "../trust/errors.ts";
 import { sha256 } from "../trust/keys.ts";
 import { join, type Label } from "../trust/labels.ts";
+import { isProtected } from "../trust/protected.ts";
 import { canonical } from "../trust/signed.ts";
-import { clip } from "../trust/text.ts";
 import { type Approval, approversNeeded, idOf } from "./approval.ts";
 import { type Approvals, MOST_WAITING_FOR_A_KEY } from "./approvals.ts";
-import { deny } from "./case.ts";
+import { deny, type Fact } from "./case.ts";
 import type { Decision } from "./decide.ts";
 import { subjectOf, type World } from "./facts.ts";
 import { badArguments, type Hearing } from "./hearing.ts";
 import type { Rules } from "./rules.ts";
 import { type Gatehouse, RunningCall } from "./running.ts";
 import type { Tool } from "./tool.ts";
-
-const MOST_PREVIEW_CHARACTERS = 256_000;
 
 interface Preview {
   text: string;
@@ -51,6 +49,15 @@ export async function previewOf(gate: Gatehouse, id: string, hearing: Hearing, {
   return { ...made, label: labels.reduce(join, call.label) };
 }
 
+/** What "always" would allow. A file that decides what is run is approved by its content, never by its path. */
+function alwaysCovers(facts: readonly Fact[]): Approval["covers"] {
+  const all = (...kinds: string[]): boolean => facts.length > 0 && facts.every(({ kind }) => kinds.includes(kind));
+  if (all("run")) return "command";
+  if (all("read")) return "reads";
+  if (!all("read", "write")) return "arguments";
+  return facts.some((fact) => fact.kind === "write" && isProtected(fact.path)) ? "content" : "changes";
+}
+
 function draftOf(
   id: string,
   hearing: Hearing,
@@ -69,9 +76,7 @@ function draftOf(
     objections.map(({ layer, code }) => layer + code),
   ];
   const key = sha256(canonical([what, args]));
-  // A command line or a path says all that a rule needs. Any other effect is told apart only by its arguments.
-  const saysItAll =
-    facts.length > 0 && facts.every(({ kind }) => kind === "run" || kind === "read" || kind === "write");
+  const covers = alwaysCovers(facts);
   // A sub-grant chooses its own first folder, which an approver cannot know.
   const subjects = [...facts.map(subjectOf), ...(start && caller.narrowed.length > 0 ? [start] : [])];
   return {
@@ -81,11 +86,12 @@ function draftOf(
     risk,
     reasons: objections.map(({ reason }) => reason),
     subjects: [...new Set(subjects.map(world.redact))],
-    preview: clip(world.redact(preview.text), MOST_PREVIEW_CHARACTERS),
+    preview: world.redact(preview.text),
     label: preview.label,
     key,
     state: preview.state,
-    ruleKey: saysItAll ? sha256(canonical(what)) : key,
+    ruleKey: covers === "content" || covers === "arguments" ? key : sha256(canonical(what)),
+    covers,
     demands: facts.find(({ demands }) => demands)?.demands,
     approvers: [],
     created: world.now(),
@@ -119,6 +125,10 @@ export function consult(
   if (approvals.waiting().filter(({ caller }) => caller.root === draft.caller.root).length >= MOST_WAITING_FOR_A_KEY) {
     const reason = `${MOST_WAITING_FOR_A_KEY} of your calls are already waiting for approval.`;
     return refuse("too_many_waiting", reason, "Wait until they are answered or expire.");
+  }
+  if (Buffer.byteLength(preview.text) > MAX_PREVIEW_BYTES) {
+    const reason = `this call needs approval, and its preview is over ${MAX_PREVIEW_BYTES / 2 ** 20} MiB, more than can be shown.`;
+    return refuse("preview_too_long", reason, "Make the change in smaller steps, or copy the file with postern cp.");
   }
   if (known) draft.reasons.push(`the file has changed since ${idOf(known)} was previewed.`);
   return { waiting: approvals.keep(draft) };

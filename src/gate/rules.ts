@@ -3,7 +3,7 @@ import type { Home } from "../home/home.ts";
 import { log } from "../home/log.ts";
 import { readStored, writeStored } from "../home/stored.ts";
 import { Failure, messageOf } from "../trust/errors.ts";
-import { type Approval, idOf } from "./approval.ts";
+import { type Approval, coversSchema, idOf } from "./approval.ts";
 
 const MOST_RULES = 1000;
 
@@ -13,9 +13,11 @@ const ruleSchema = z.object({
   tool: z.string(),
   subjects: z.array(z.string()),
   key: z.string(),
+  /** Absent where the subjects say it all. */
+  covers: coversSchema.optional(),
 });
 
-/** "Always allow": one chain of keys, one tool, the very same command line or path, and the same reasons to ask. */
+/** "Always allow": one chain of keys, one tool, the very same command line, path or arguments, and the same reasons to ask. */
 export type Rule = z.infer<typeof ruleSchema>;
 
 export class Rules {
@@ -33,6 +35,7 @@ export class Rules {
 
   add(approval: Approval): void {
     const { caller, tool, subjects, ruleKey: key } = approval;
+    const covers = approval.covers === "command" ? undefined : approval.covers;
     if (this.all.length >= MOST_RULES) {
       throw new Failure(
         "too_many_rules",
@@ -41,7 +44,7 @@ export class Rules {
     }
     this.#save([
       ...this.all.filter((rule) => rule.key !== key),
-      { id: idOf(approval), caller: caller.name, tool, subjects, key },
+      { id: idOf(approval), caller: caller.name, tool, subjects, key, covers },
     ]);
   }
 

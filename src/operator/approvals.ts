@@ -10,6 +10,9 @@ const waiting = ({ gate: { approvals } }: Parts): Waiting[] => approvals.waiting
 export const actions = {
   approvals: (parts: Parts, _: object): Waiting[] => waiting(parts),
 
+  approvalShow: ({ gate: { approvals } }: Parts, { id }: { id: string }): Waiting =>
+    approvals.whole(approvals.named(id)),
+
   /** Emits the waiting calls now and after each change. Meanwhile a new call waits for its answer. */
   async approvalsWatch(parts: Parts, _: object, { emit, signal }: Channel): Promise<void> {
     if (!parts.url) throw usage("No service is running, so no call can arrive. Start it with: postern serve");
@@ -23,9 +26,8 @@ export const actions = {
   async answer(parts: Parts, { id, allow, always }: { id: string; allow: boolean; always?: boolean }): Promise<string> {
     const { approvals, rules } = parts.gate;
     const asked = approvals.named(id);
-    if (always && (asked.demands || approvals.shown(asked).needs > 1)) {
-      throw usage("This call needs an answer each time, so --always does not apply.");
-    }
+    const covered = approvals.shown(asked).always;
+    if (always && (!allow || !covered)) throw usage("This call needs an answer each time, so --always does not apply.");
     const { id: first, approvedBy, needs } = approvals.shown(await approvals.answer(id, OPERATOR, allow));
     // The answer's own record names who gave it, and not through which door.
     if (parts.via && !always) await changed(parts, allow ? "approve" : "deny", { name: asked.caller.name, id: first });
@@ -35,8 +37,9 @@ export const actions = {
       name: asked.caller.name,
       id: first,
       tool: asked.tool,
+      covers: asked.covers,
     });
-    return `Approved ${id}, and exactly this from now on. Undo that with: postern approvals forget ${first}`;
+    return `Approved ${id}, and from now on ${covered}, by ${asked.caller.name} with ${asked.tool}. Undo that with: postern approvals forget ${first}`;
   },
 
   ruleList: ({ gate }: Parts, _: object): Omit<Rule, "key">[] => gate.rules.all.map(({ key: _key, ...rule }) => rule),

@@ -2,6 +2,7 @@
 import * as z from "zod";
 import { barred, type Waiting } from "../gate/approval.ts";
 import { waitingLines } from "../gate/approval-text.ts";
+import { PREVIEW_PAGE, pageOf } from "../gate/approvals.ts";
 import type { Gate } from "../gate/gate.ts";
 import { type Call, defineTool, type Tool, text } from "../gate/tool.ts";
 import { withPatience } from "../home/patience.ts";
@@ -10,6 +11,7 @@ import { Failure } from "../trust/errors.ts";
 import { showLabel } from "../trust/labels.ts";
 
 const MOST_LISTED = 20;
+const MAX_PAGE = 256_000;
 
 const seeing = ({ id, label }: Waiting) => ({ kind: "see", what: `the preview of ${id}`, label }) as const;
 
@@ -18,8 +20,12 @@ async function forApprover(call: Call, waiting: Waiting): Promise<Waiting> {
   const judgement = call.peek(seeing(waiting));
   if (!judgement.denial) return call.saw(judgement).then(() => waiting);
   const preview = `Withheld: this is labelled ${showLabel(waiting.label)}, above your clearance, so you cannot answer it.`;
-  return { ...waiting, subjects: [], reasons: [], preview };
+  return { ...waiting, subjects: [], reasons: [], preview, more: undefined };
 }
+
+/** `offset` is where its part of the preview starts. */
+const textOf = (one: Waiting, offset = 0): string =>
+  waitingLines(one, `approval_list ${JSON.stringify({ id: one.id, offset: offset + one.preview.length })}`).join("\n");
 
 export const approvalList = ({ approvals, world }: Gate): Tool =>
   defineTool({
@@ -28,11 +34,22 @@ export const approvalList = ({ approvals, world }: Gate): Tool =>
     input: z.strictObject({
       wait_s: z.number().min(0).max(25).optional().describe("Wait this long for a call that is not in `known`."),
       known: z.array(z.string()).max(MOST_LISTED).optional(),
+      id: z.string().optional().describe("Only this call, to read on in its preview."),
+      offset: z.int().min(0).optional().describe("With `id`: the first character of the preview to give."),
+      limit: z.int().min(1).max(MAX_PAGE).optional().describe(`With \`id\`: how many. ${PREVIEW_PAGE} by default.`),
     }),
     readOnly: true,
     neverAsks: true,
     effects: () => [],
-    async run({ wait_s = 0, known = [] }, call) {
+    async run({ wait_s = 0, known = [], id, offset = 0, limit = PREVIEW_PAGE }, call) {
+      if (id !== undefined) {
+        const approval = approvals.named(id);
+        const why = barred(world.config.current.policy, approval, call.caller);
+        if (why) throw new Failure("approver_barred", why);
+        const whole = approvals.whole(approval);
+        const page = await forApprover(call, { ...whole, ...pageOf(whole.preview, offset, limit) });
+        return { ...text(textOf(page, offset)), structuredContent: { waiting: [page] } };
+      }
       const mine = (): Waiting[] =>
         approvals
           .waiting()
@@ -44,7 +61,7 @@ export const approvalList = ({ approvals, world }: Gate): Tool =>
           await approvals.watch(patience);
       });
       const waiting = await Promise.all(mine().map((one) => forApprover(call, one)));
-      const lines = waiting.map((one) => waitingLines(one).join("\n"));
+      const lines = waiting.map((one) => textOf(one));
       return { ...text(lines.join("\n\n") || "No call is waiting."), structuredContent: { waiting } };
     },
   });

@@ -34,6 +34,9 @@ export type Effect = (
   demands?: "operator" | "quorum";
 };
 
+/** The most that an approver is shown. A call with a longer preview is refused, so nothing is approved unseen. */
+export const MAX_PREVIEW_BYTES = 2 * 1024 * 1024;
+
 export const LAYERS = ["scope", "policy", "mode", "posture"] as const;
 export type Layer = (typeof LAYERS)[number];
 

@@ -56,7 +56,7 @@ export async function planEdit(file: TextFile, edit: Edit, mostBytes: number): P
     const { bytes, format } = file;
     const [first] = found as [Occurrence];
     const near = (one: Occurrence, index: number): boolean =>
-      index === 0 || one.end - first.start + index * edit.new.length < DIFF_BYTES;
+      index === 0 || one.end - first.start + index * edit.new.length < Math.max(DIFF_BYTES, room / 4);
     const some = found.filter(near);
     const end = (some.at(-1) as Occurrence).end;
     const text = (part: Buffer): string => format.decode(part).replaceAll(format.newline, "\n");

@@ -2,7 +2,7 @@
 import { isUtf8 } from "node:buffer";
 import { newFileMode } from "../home/access.ts";
 import { SMALL_FILE_BYTES, type Wanted } from "../trust/copy.ts";
-import type { Acting } from "../trust/effects.ts";
+import { type Acting, MAX_PREVIEW_BYTES } from "../trust/effects.ts";
 import { oneLine } from "../trust/text.ts";
 import { unifiedDiff } from "./change.ts";
 import { judged } from "./confine.ts";
@@ -11,7 +11,7 @@ import { isWanted, mismatch } from "./uploads.ts";
 import { counted } from "./words.ts";
 import type { Workspace } from "./workspace.ts";
 
-/** A small text file that came with the call is shown as a diff. */
+/** A text file that came with the call is shown as a diff. */
 export async function previewUpload(
   workspace: Workspace,
   call: Acting,
@@ -27,10 +27,13 @@ export async function previewUpload(
     `${counted(wanted.size, "byte")}${wanted.executable ? ", executable" : ""}, SHA-256 ${wanted.sha256}`,
   ];
   if (!old && wanted.mode !== undefined) lines.push(`Its mode is at most ${newFileMode(wanted).toString(8)}.`);
-  const isText = bytes && bytes.length <= SMALL_FILE_BYTES && isUtf8(bytes) && !bytes.includes(0);
+  const isText = bytes && isUtf8(bytes) && !bytes.includes(0);
   if (isText) {
     const before = old && old.size <= SMALL_FILE_BYTES ? old.text : "";
-    lines.push(await unifiedDiff(oneLine(real), before, bytes.toString(), 1, 2 * SMALL_FILE_BYTES));
+    lines.push(await unifiedDiff(oneLine(real), before, bytes.toString(), 1, MAX_PREVIEW_BYTES));
+  } else {
+    const why = bytes ? "is not text" : "is sent only once this is approved";
+    lines.push(`Its content ${why}. Only a file with that SHA-256 is taken, so compare it at the source.`);
   }
   return { text: lines.join("\n"), state };
 }

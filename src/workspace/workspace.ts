@@ -2,7 +2,7 @@ import { createHash } from "node:crypto";
 import fs from "node:fs";
 import path from "node:path";
 import { moved } from "../home/hold.ts";
-import type { Acting, Judgement } from "../trust/effects.ts";
+import { type Acting, type Judgement, MAX_PREVIEW_BYTES } from "../trust/effects.ts";
 import { Failure } from "../trust/errors.ts";
 import { oneLine } from "../trust/text.ts";
 import { chunks } from "./bytes.ts";
@@ -22,7 +22,6 @@ import { withNotes } from "./words.ts";
 import { planWrite } from "./write.ts";
 
 const EDIT_DIFF_BYTES = 4000;
-const PREVIEW_DIFF_BYTES = 64 * 1024;
 
 /** Says what would become of the file at a real path. `old` is absent if there is none yet. */
 export type Plan = (call: Acting, real: string, old: Opened | undefined) => Promise<Change>;
@@ -177,7 +176,7 @@ export class Workspace {
         await call.saw(old.judgement);
         for await (const chunk of chunks(textFile(call, old).bytes)) digest.update(chunk);
       }
-      const text = await (await plan(call, real, old)).diff(PREVIEW_DIFF_BYTES);
+      const text = await (await plan(call, real, old)).diff(MAX_PREVIEW_BYTES);
       return { text, state: old ? digest.digest("base64url") : "absent" };
     });
   }

@@ -8,6 +8,7 @@ export const ALLOWED = [
   "activityChart",
   "callStory",
   "approvals",
+  "approvalShow",
   "answer",
   "ruleList",
   "ruleRemove",

@@ -27,6 +27,15 @@ export function approvals({ device, config, page, app, admit }) {
     expectDenied(removed, "policy", "approval_denied");
   });
 
+  test("a long preview is on the page to its end before it can be approved", async () => {
+    const content = `${`${"x".repeat(99)}\n`.repeat(950)}the last line\n`;
+    const call = agent.call("file_write", { path: "long.txt", content });
+    await card("long.txt").getByRole("button", { name: "Approve" }).waitFor();
+    expect(await card("long.txt").textContent()).toMatch(/\+the last line.*Any change to this file/s);
+    await press(card("long.txt"), "Deny");
+    await call;
+  });
+
   test("always allow holds for that very command, until it is forgotten", async () => {
     const touch = () => agent.call("shell_exec", { command: "touch stamp" });
     const first = touch();

@@ -1,14 +1,23 @@
 import type { Waiting } from "../../../gate/approval.ts";
+import { COVERS, otherSubjects } from "../../../gate/approval-text.ts";
 import { oneLine } from "../../../trust/text.ts";
 import { act } from "./api.ts";
 import { Action } from "./controls.tsx";
-import { useLive } from "./hooks.ts";
+import { useLive, useLoaded } from "./hooks.ts";
 import { Badge, Chips, Empty, Facts, Heading, Loaded, Risk } from "./parts.tsx";
 import { Block } from "./text.tsx";
 import { capital, moment } from "./words.ts";
 
-function Card({ id, caller, tool, risk, reasons, subjects, preview, label, approvedBy, needs, expires }: Waiting) {
-  const shown = subjects.filter((subject) => preview !== `$ ${subject}`);
+function Card(waiting: Waiting) {
+  const { id, caller, tool, risk, reasons, more, always, label, approvedBy, needs, expires } = waiting;
+  // A listing has only the start of a long preview. Nothing can be approved until all of it is on the page.
+  const whole = useLoaded<Waiting>(
+    id,
+    async (signal, last) => last ?? (more ? act("approvalShow", { id }, signal) : waiting),
+  );
+  const preview = whole.value?.preview ?? waiting.preview;
+  const isWhole = !more || whole.value !== undefined;
+  const shown = otherSubjects(waiting);
   const answer = (allow: boolean, always?: boolean) => async () => {
     const said = await act("answer", { id, allow, always });
     // The card goes, and the focus must not fall to the next one's Approve.
@@ -28,19 +37,23 @@ function Card({ id, caller, tool, risk, reasons, subjects, preview, label, appro
         </small>
       </div>
       <Block label="What it would do" text={preview} diff={/^--- .*\n\+\+\+ /.test(preview)} header={2} />
+      {!isWhole && <p class="note warn">{whole.fault ?? `Loading the other ${more} characters.`}</p>}
       <Facts
         of={{
           On: shown.length > 0 && <Chips items={shown} />,
           "Held because": reasons.map((reason) => <p key={reason}>{capital(oneLine(reason))}</p>),
           "Approved by": `${approvedBy.join(", ") || "Nobody yet"} (${approvedBy.length} of ${needs})`,
+          "Always would allow": always && capital(always),
         }}
       />
       <div class="buttons">
-        <Action kind="primary" does={answer(true)}>
-          Approve
-        </Action>
-        {needs === 1 && (
-          <Action does={answer(true, true)} title="Only this caller, this tool, and this very command or path">
+        {isWhole && (
+          <Action kind="primary" does={answer(true)}>
+            Approve
+          </Action>
+        )}
+        {isWhole && always && (
+          <Action does={answer(true, true)} title={`For this caller and this tool: ${always}`}>
             Always allow
           </Action>
         )}
@@ -76,10 +89,10 @@ export function Approvals() {
         <>
           <h2>Always allowed</h2>
           <ul class="card rows">
-            {rules.map(({ id, caller, tool, subjects }) => (
+            {rules.map(({ id, caller, tool, subjects, covers }) => (
               <li key={id} class="item">
                 <div>
-                  <b>{caller}</b> {tool} <Chips items={subjects} />
+                  <b>{caller}</b> {tool} <Chips items={subjects} /> {covers && <small>{COVERS[covers]}</small>}
                 </div>
                 <Action does={() => act("ruleRemove", { id }).then(() => "That will ask again.")}>Forget</Action>
               </li>
