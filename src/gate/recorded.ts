@@ -24,6 +24,15 @@ const OWN_WORDS = new Set([
   ...["rate_limited", "disk_full", "approval_denied", "too_many_waiting", "preview_too_long", "tokens_spent"],
   ...["tool_unavailable", "file_too_large", "pack_unverified", "skill_blocked", "switched_off", "grant_missing"],
 ]);
+/** The same, but their text names the path, host or unit. */
+const NAMING_WORDS = new Set([
+  "port_shut",
+  "unit_closed",
+  "label_on_host",
+  "out_of_scope",
+  "out_of_period",
+  "engagement_unverified",
+]);
 /** For the others. */
 const PLAIN_WORDS: Record<string, Pick<Objection, "reason" | "next">> = {
   arguments_invalid: { reason: "the arguments do not fit the tool.", next: "The caller was told which, and why." },
@@ -98,7 +107,7 @@ export class Recorded {
     const again = decide(caseOf(this.world, this.caller, this.scope, this.tool, recorded)).objections;
     return objections.map((objection) => {
       const { layer, code, next } = objection;
-      if (OWN_WORDS.has(code)) return objection;
+      if (OWN_WORDS.has(code) || (NAMING_WORDS.has(code) && !this.#tainted)) return objection;
       const same = again.find((other) => other.layer === layer && other.code === code);
       // Advice about a shortened name would allow something else.
       if (same) return { ...objection, reason: same.reason, next: same.next === next ? next : TOLD };
