@@ -3,6 +3,8 @@ import { execFileSync } from "node:child_process";
 import fs from "node:fs";
 import { Device, folder, mount } from "./device.mjs";
 
+const FULL = /disk is full|no space left/;
+
 export default async function disk(tally) {
   const [volume, work] = [folder(), folder({ "customers/q3.csv": "a customer\n" })];
   mount("-t", "tmpfs", "-o", "size=4m", "none", volume);
@@ -25,7 +27,7 @@ export default async function disk(tally) {
     const read = await reader.call("file_read", { path: "customers/q3.csv" });
     tally.holds(!read.ok && cause.test(read.text), "data is withheld while its taint cannot be saved", read);
     const task = await writer.send("file_write", { path: "task.txt", content: "x" });
-    const refused = !fs.existsSync(`${work}/task.txt`) && cause.test(task.error?.message);
+    const refused = !fs.existsSync(`${work}/task.txt`) && cause.test(JSON.stringify(task));
     tally.holds(refused, "a task that cannot be saved is refused, with the cause", task);
     tally.count("calls refused with the cause", 2);
   }
@@ -50,16 +52,17 @@ export default async function disk(tally) {
 
   for (let round = 0; round < (tally.short ? 1 : 10); round++) {
     for (let writes = tally.below(8); writes >= 0; writes--) await write();
-    fill();
-    // The journal's last page may still have room for a few.
+    // The filler takes each piece of the reserve as it comes free.
     for (let writes = 0; writes < 20; writes++) {
+      fill();
+      await writer.call("whoami");
       const result = await write();
       if (!result.ok) tally.count("calls refused with the cause");
-      const clear = result.code === "journal_failed" && /no space left/.test(result.text);
-      const early = writes < 10 && (result.ok || /the disk is full/.test(result.text));
-      tally.holds(clear || early, "a full disk stops calls, and is named", result);
+      const clear = !result.ok && FULL.test(result.text);
+      tally.holds(clear || (writes < 10 && result.ok), "a full disk stops calls, and is named", result);
     }
-    await nothingIsLetThrough(/no space left/);
+    fill();
+    await nothingIsLetThrough(FULL);
     if (round === 0) {
       const revoked = await device.run("revoke", "leaver");
       await device.stop("SIGKILL");

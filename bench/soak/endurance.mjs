@@ -11,7 +11,7 @@ const SLACK = { "resident MiB": 48, "live MiB": 8, descriptors: 8, processes: 2 
 export default async function endurance(tally) {
   const work = folder({ "notes.txt": "a plain note\n".repeat(80), ".env": "TOKEN=1\n" });
   const model = await startModel();
-  const config = { models: { local: { url: model.url } }, journal: { maxMiB: tally.short ? 1 : 32 } };
+  const config = { models: { local: { url: model.url } }, journal: { maxMiB: tally.short ? 1 : 64 } };
   const device = await Object.assign(new Device(undefined, config), { nodeFlags: PROBED }).serve();
   const flags = { role: "coder", write: [work], models: ["local"] };
   const callers = await Promise.all(["a", "b", "c", "d"].map((name) => device.caller(name, flags)));
@@ -53,6 +53,8 @@ export default async function endurance(tally) {
       await caller.call("shell_exec", { command: "true" });
       caller.client.agent.destroy();
     }
+    // The size cap removes nothing of the last day.
+    await device.operate("clockSet", { time: Date.now() + (tenth + 1) * 2 * 86_400_000 });
     samples.push(await vitalsOf(device));
   }
   for (const [what, slack] of Object.entries(SLACK)) {
