@@ -3,6 +3,7 @@ import { namesIn } from "../home/files.ts";
 import type { Home } from "../home/home.ts";
 import { log } from "../home/log.ts";
 import { defaultLimits, diskOf, MIB } from "../home/machine.ts";
+import { overflow } from "../home/retention.ts";
 import { readStored } from "../home/stored.ts";
 import type { Acting } from "../trust/effects.ts";
 import { Failure, messageOf } from "../trust/errors.ts";
@@ -99,25 +100,15 @@ export class Jobs {
 
   /** Whoever holds the most loses its oldest, so a busy caller pushes out only its own. */
   #prune(spared: Job): void {
+    const ended = this.all().filter(({ running, kept }) => kept && !running);
     // By name, since one pinned key can make any number of sub-grants.
-    const held = new Map<string, Job[]>();
-    for (const job of this.all().filter(({ running, kept }) => kept && !running)) {
-      held.set(job.record.caller, [...(held.get(job.record.caller) ?? []), job]);
+    const items = ended.reverse().map(({ record, bytes }) => ({ id: record.id, owner: record.caller, bytes }));
+    const maxBytes = Math.min(MOST_BYTES, diskOf(this.home.dir).size / 8);
+    const limits = { maxForAnOwner: MOST_JOBS_EACH, maxCount: MOST_JOBS, maxBytes };
+    for (const { id } of overflow(items, limits, spared.record.id)) {
+      this.#jobs.delete(id);
+      for (const ending of ["log", "json"]) fs.rm(this.home.state("jobs", `${id}.${ending}`), () => {});
     }
-    const removeOldest = (jobs: Job[] = []): boolean => {
-      const job = jobs.find((each) => each !== spared);
-      if (!job) return false;
-      jobs.splice(jobs.indexOf(job), 1);
-      this.#jobs.delete(job.record.id);
-      for (const ending of ["log", "json"]) fs.rm(`${job.base}.${ending}`, () => {});
-      return true;
-    };
-    const trim = (lists: Job[][], size: (jobs: Job[]) => number, most: number): void => {
-      while (size(lists.flat()) > most) if (!removeOldest(lists.sort((a, b) => size(b) - size(a))[0])) return;
-    };
-    trim([held.get(spared.record.caller) ?? []], (jobs) => jobs.length, MOST_JOBS_EACH);
-    trim([...held.values()], (jobs) => jobs.length, MOST_JOBS);
-    trim([...held.values()], bytesOf, Math.min(MOST_BYTES, diskOf(this.home.dir).size / 8));
   }
 }
 
