@@ -70,4 +70,14 @@ export function activity(scene) {
     await calls.first().waitFor();
     expect(await calls.and(page.locator(`[href="${older}"]`)).count()).toBe(0);
   });
+
+  test("a command that was refused a host shows that it ran, with the refusal and its remedy", async () => {
+    await scene.laptop.call("shell_exec", { command: "curl -s http://unlisted.test" });
+    await calls.filter({ hasText: /on the way.*unlisted\.test/ }).click();
+    const panel = page.getByRole("dialog");
+    await sees(panel, "It ran, and was refused on the way");
+    expect(await panel.innerText()).toContain("postern grant laptop --add --hosts unlisted.test");
+    await looksRight(page, "call-refused");
+    await press(page, "Close");
+  });
 }
