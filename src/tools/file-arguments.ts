@@ -3,7 +3,12 @@ import * as z from "zod";
 import { isEncoding } from "../workspace/format.ts";
 import { GLOB } from "../workspace/glob.ts";
 
-export const path = z.string().min(1).max(4096).describe("Absolute, or relative to your first folder");
+export const path = z
+  .string()
+  .min(1)
+  .max(4096)
+  .refine((given) => !/\p{Cs}/u.test(given), "it holds half of a surrogate pair")
+  .describe("Absolute, or relative to your first folder");
 
 export const count = z.int().min(1).optional();
 

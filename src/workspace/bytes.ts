@@ -2,6 +2,7 @@
 import fs from "node:fs";
 import { Readable } from "node:stream";
 import { promisify } from "node:util";
+import { codeOf } from "../trust/errors.ts";
 
 /** What is read at once, without leaving the event loop. Most files are smaller. */
 export const HEAD_BYTES = 64 * 1024;
@@ -14,6 +15,8 @@ export interface Bytes {
   /** Short only at the end. It may use `scratch`, which spares a long scan a heap of garbage. */
   read(position: number, length: number, scratch?: Buffer): Buffer | Promise<Buffer>;
   size(): number | Promise<number>;
+  /** Whether reading has met the end of a gzip file that is cut short. */
+  truncated?(): boolean;
 }
 
 /** `check` is called before each read past the head, and throws to stop. Only a worker may ask for `blocking`. */
@@ -52,12 +55,25 @@ export const isGzip = ({ head }: Bytes): boolean => head[0] === 0x1f && head[1] 
 
 /** What a gzip file holds. Reading on is cheap; reading far back starts again from the top. */
 export async function gunzipped(packed: Bytes, check: () => void): Promise<Bytes> {
-  const { createGunzip, constants } = await import("node:zlib");
+  const { createGunzip } = await import("node:zlib");
+  let truncated = false;
+  // A stream reads ahead, and `chunks` uses one buffer again and again.
+  async function* copies(): AsyncGenerator<Buffer> {
+    for await (const chunk of chunks(packed)) yield Buffer.from(chunk);
+  }
   async function* inflate(): AsyncGenerator<Buffer> {
-    // A file that is still being compressed gives what it has so far.
-    const gunzip = createGunzip({ chunkSize: HEAD_BYTES, finishFlush: constants.Z_SYNC_FLUSH });
-    const input = Readable.from(chunks(packed), { highWaterMark: 1 }).map((chunk) => Buffer.from(chunk));
-    yield* input.on("error", (error) => gunzip.destroy(error)).pipe(gunzip);
+    const options = { chunkSize: HEAD_BYTES, readableHighWaterMark: 1 };
+    const gunzip = createGunzip(options);
+    const input = Readable.from(copies(), { highWaterMark: 1 });
+    // A file that is cut short, or still being compressed, gives what it has. Ending it is an error, which drops unread
+    // output, so that waits for an empty write: it completes only once all the output is read.
+    input.on("error", (error) => gunzip.destroy(error)).on("end", () => gunzip.write("", () => gunzip.end()));
+    try {
+      yield* input.pipe(gunzip, { end: false });
+    } catch (error) {
+      if (codeOf(error) !== "Z_BUF_ERROR") throw error;
+      truncated = true;
+    }
   }
   let [stream, kept, keptFrom] = [inflate(), Buffer.alloc(0), 0];
   async function read(position: number, length: number): Promise<Buffer> {
@@ -75,6 +91,7 @@ export async function gunzipped(packed: Bytes, check: () => void): Promise<Bytes
   return {
     head: await read(0, HEAD_BYTES),
     read,
+    truncated: () => truncated,
     async size() {
       await read(Number.MAX_SAFE_INTEGER, 0);
       return keptFrom + kept.length;

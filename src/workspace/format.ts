@@ -1,16 +1,17 @@
 // How a file's bytes spell text: a byte-order mark decides, else the caller's `encoding`, else UTF-8.
-import { TextDecoder as Decoder, getBOMEncoding, normalizeEncoding } from "@exodus/bytes/encoding-lite.js";
+import { TextDecoder as Decoder, getBOMEncoding, normalizeEncoding } from "@exodus/bytes/encoding.js";
+import { createMultibyteEncoder } from "@exodus/bytes/multi-byte.js";
 import { createSinglebyteEncoder } from "@exodus/bytes/single-byte.js";
 import { Failure } from "../trust/errors.ts";
 
-/** Node decodes these itself, which keeps their tables out of the bundle. It cannot encode them. */
-const READ_ONLY = ["big5", "euc-kr", "euc-jp", "shift_jis", "gbk", "gb18030"];
+/** In these, a byte from the middle of a character can also be the start of another, or one by itself. */
+const MULTIBYTE = ["big5", "euc-kr", "euc-jp", "shift_jis", "gbk", "gb18030"];
 
 /** The other two cannot be read from the middle. */
 export const isEncoding = (label: string): boolean =>
   ![null, "replacement", "iso-2022-jp"].includes(normalizeEncoding(label));
 
-export const NAME_ENCODING = 'Give `encoding`, such as "latin1", "windows-1251" or "utf-16le".';
+export const NAME_ENCODING = 'Give `encoding`, such as "latin1", "windows-1251", "shift_jis" or "utf-16le".';
 
 export class Format {
   readonly encoding: string;
@@ -49,8 +50,17 @@ export class Format {
     return [...rest].filter((unit) => unit < " " && !"\b\t\n\f\r\x1b".includes(unit)).length > rest.length / 50;
   }
 
+  /** It starts as UTF-16 text with no byte-order mark does. */
+  get looksWide(): boolean {
+    return this.assumed && /^(?:[^\0]\0){4}|^(?:\0[^\0]){4}/.test(this.#head);
+  }
+
+  get multibyte(): boolean {
+    return MULTIBYTE.includes(this.encoding);
+  }
+
   decoder(fatal: boolean): InstanceType<typeof TextDecoder> {
-    return new (READ_ONLY.includes(this.encoding) ? TextDecoder : Decoder)(this.encoding, { fatal, ignoreBOM: true });
+    return new Decoder(this.encoding, { fatal, ignoreBOM: true });
   }
 
   decode(bytes: Uint8Array): string {
@@ -73,20 +83,25 @@ export class Format {
     return (this.encoding === "utf-16be" ? Buffer.from(whole).swap16() : whole).toString("utf16le");
   }
 
+  /** Fails unless the bytes read back as exactly this text. */
   encode(text: string): Buffer {
+    const bytes = this.#exactly(text);
+    if (bytes) return bytes;
+    const odd = JSON.stringify([...new Set(text)].find((character) => !this.#exactly(character)));
+    throw new Failure("encoding_lacks", `${this.encoding} has no ${odd}, so nothing was changed. Use other text.`);
+  }
+
+  #exactly(text: string): Buffer | undefined {
+    // Half of a surrogate pair is no character in any encoding.
+    if (/\p{Cs}/u.test(text)) return undefined;
     if (this.encoding === "utf-8") return Buffer.from(text);
     if (this.encoding === "utf-16le") return Buffer.from(text, "utf16le");
     if (this.encoding === "utf-16be") return Buffer.from(text, "utf16le").swap16();
-    if (READ_ONLY.includes(this.encoding)) {
-      const next = "Convert the file with iconv first.";
-      throw new Failure("encoding_read_only", `postern reads ${this.encoding} but cannot write it. ${next}`);
-    }
     try {
-      return Buffer.from(createSinglebyteEncoder(this.encoding)(text));
+      const bytes = (this.multibyte ? createMultibyteEncoder : createSinglebyteEncoder)(this.encoding)(text);
+      return this.decode(bytes) === text ? Buffer.from(bytes) : undefined;
     } catch {
-      const all = this.decode(Uint8Array.from({ length: 256 }, (_, byte) => byte)).replaceAll("\uFFFD", "");
-      const odd = JSON.stringify([...text].find((character) => !all.includes(character)));
-      throw new Failure("encoding_lacks", `${this.encoding} has no ${odd}, so nothing was changed. Use other text.`);
+      return undefined;
     }
   }
 }

@@ -81,6 +81,7 @@ export async function read(call: Reader, opened: Opened, range: Range): Promise<
     file.format.assumed &&
       lines.some((line) => line.includes("\0")) &&
       'It holds NUL bytes. If it is UTF-16 with no byte-order mark, give `encoding`: "utf-16le".',
+    !page.more && file.bytes.truncated?.() && "The gzip file is cut short, or is still being written.",
     quiet && `No new line came in ${follow_s} s.`,
     follows ? `To follow on, give byte=${page.next} with follow_s.` : await ending(file, place, page, size),
   ];

@@ -69,7 +69,7 @@ export function search(
   return searchers.lend(call, async (searcher) => {
     const deadline = performance.now() + MOST_SECONDS * 1000;
     const batch: Named[] = [];
-    let [ending, current, searched] = ["done" as Ending, "", 0];
+    let [ending, current, searched, unread] = ["done" as Ending, "", 0, false];
     const close = (): void => batch.splice(0).forEach(({ fd }) => void fs.closeSync(fd));
     const run = async (): Promise<Ending> => {
       const handed = batch.map(({ fd, stat }) => ({ fd, size: stat.size }));
@@ -79,6 +79,8 @@ export function search(
         if (hit) findings.add(current, hit);
         else if (skipped) findings.skip(skipped, current);
         else searched++;
+        if (skipped === "binary") searched--;
+        unread ||= skipped === "unreadable";
       });
       close();
       return outcome;
@@ -105,6 +107,7 @@ export function search(
       ...findings.notes(),
       ...left.notes(),
     ]);
-    return { text, failed: ending === "stuck" };
+    // A folder's search names the files that it skipped. A skipped file's own search has not happened.
+    return { text, failed: ending !== "done" || (!stat.isDirectory() && (searched === 0 || unread)) };
   });
 }

@@ -63,8 +63,8 @@ async function search({ files, pattern, encoding, context, offset, room }: Batch
       const { undecodable } = await scan(bytes, format, pattern, (match) =>
         Atomics.add(hits, 0, 1) + 1 >= offset && left > 0 ? show(match) : undefined,
       );
-      const unmarked = format.assumed && /^(?:[^\0]\0){4}|^(?:\0[^\0]){4}/.test(bytes.head.toString("latin1", 0, 8));
-      if (undecodable || unmarked) report({ file, skipped: "undecodable" });
+      if (undecodable || format.looksWide) report({ file, skipped: "undecodable" });
+      if (bytes.truncated?.()) report({ file, skipped: "unreadable" });
     } catch {
       report({ file, skipped: "unreadable" });
     }

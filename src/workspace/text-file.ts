@@ -27,16 +27,25 @@ export async function unpacked(call: Acting, file: TextFile, encoding?: string):
   return { ...file, bytes, format: new Format(bytes.head, encoding) };
 }
 
-/** Refuses to look for, or put, UTF-8 beyond ASCII in a file that is evidently something else. */
-export async function refuseMixing({ name, bytes, format }: TextFile, text: string): Promise<void> {
-  if (!format.assumed || Buffer.byteLength(text) === text.length) return;
+export async function isUtf8({ bytes, format }: TextFile): Promise<boolean> {
   const decoder = format.decoder(true);
   try {
     for await (const chunk of chunks(bytes)) decoder.decode(chunk, { stream: true });
     decoder.decode();
+    return true;
   } catch (error) {
-    if (!(error instanceof TypeError)) throw error;
-    const why = `${name} is not UTF-8 and your text goes beyond ASCII, so nothing was changed.`;
-    throw new Failure("encoding_needed", `${why} ${NAME_ENCODING} With "utf-8" it is written all the same.`);
+    if (error instanceof TypeError) return false;
+    throw error;
   }
+}
+
+export const encodingNeeded = (why: string, next = NAME_ENCODING): Failure =>
+  new Failure("encoding_needed", `${why}, so nothing was changed. ${next} With "utf-8" it is written all the same.`);
+
+/** Refuses to look for, or put, UTF-8 in a file that is evidently something else. */
+export async function refuseMixing(file: TextFile, text: string): Promise<void> {
+  const { name, format } = file;
+  if (format.looksWide) throw encodingNeeded(`${name} holds NUL bytes, as UTF-16 does`);
+  if (!format.assumed || Buffer.byteLength(text) === text.length || (await isUtf8(file))) return;
+  throw encodingNeeded(`${name} is not UTF-8 and your text goes beyond ASCII`);
 }

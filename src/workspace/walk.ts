@@ -31,14 +31,16 @@ export class LeftOut {
   denied = 0;
   unreadable = 0;
   overfull = 0;
+  tooDeep = 0;
   readonly passedOver = new Set<string>();
 
   notes(): (string | false)[] {
-    const { denied, unreadable, overfull, passedOver } = this;
+    const { denied, unreadable, overfull, tooDeep, passedOver } = this;
     return [
       denied > 0 && `Left out: ${counted(denied, "entry", "entries")} that you may not read.`,
       unreadable > 0 && `Left out: ${counted(unreadable, "entry", "entries")} that the system would not open.`,
       overfull > 0 && `Only ${MOST_NAMES_IN_A_FOLDER} names were taken from ${counted(overfull, "larger folder")}.`,
+      tooDeep > 0 && `Not entered: ${counted(tooDeep, "folder")} ${MOST_DEPTH} levels down.`,
       passedOver.size > 0 &&
         `Not entered: ${[...passedOver].join(", ")}. Give such a folder as the path to look in it.`,
     ];
@@ -46,7 +48,7 @@ export class LeftOut {
 }
 
 /** In order of name, each folder before what it holds. A link is yielded and never entered. */
-export async function* walk(call: Acting, root: string, left: LeftOut, depth = MOST_DEPTH): AsyncGenerator<Entry> {
+export async function* walk(call: Acting, root: string, left: LeftOut, depth = Infinity): AsyncGenerator<Entry> {
   let steps = 0;
   const pause = (): Promise<void> => turn(undefined, { signal: call.signal });
 
@@ -83,6 +85,7 @@ export async function* walk(call: Acting, root: string, left: LeftOut, depth = M
           continue;
         }
         yield { name, kind, judgement, stat: () => fs.lstatSync(`${at}/${entry.name}`, { throwIfNoEntry: false }) };
+        if (kind === "folder" && levels === 1 && depth > MOST_DEPTH) left.tooDeep++;
         if (kind !== "folder" || levels === 1) continue;
         if (PASSED_OVER.includes(entry.name)) left.passedOver.add(entry.name);
         else yield* enter(`${name}/`, levels - 1);

@@ -41,7 +41,6 @@ test("a Latin-1 file keeps its bytes, and is never mixed with UTF-8", async () =
   expect(await refused(content, "port=1", "größe=1")).toMatch(/not UTF-8.*`encoding`/);
   expect(await refused(content, "für", "for")).toMatch(/not UTF-8.*`encoding`/);
   expect(await refused(content, "port", "日", { encoding: "latin1" })).toContain('has no "日"');
-  expect(await refused(content, "port", "p", { encoding: "shift_jis" })).toContain("cannot write");
 });
 
 test("text that occurs twice is refused with its lines, unless all are meant", async () => {
