@@ -138,7 +138,12 @@ async function bodyOf(response: IncomingMessage): Promise<Pick<Download, "body" 
 
 async function decompressed(response: IncomingMessage): Promise<Readable> {
   const coding = response.headers["content-encoding"]?.toLowerCase() ?? "";
-  if (!/^(br|(x-)?gzip|deflate)$/.test(coding) || response.headers["content-length"] === "0") return response;
+  if (response.headers["content-length"] === "0") return response;
+  if (/^(zstd|compress|x-compress)$|,/.test(coding)) {
+    const next = "Download it with curl in shell_exec, if your grant names the host.";
+    throw new Failure("not_text", `The server compressed its answer in a way that was not asked for. ${next}`);
+  }
+  if (!/^(br|(x-)?gzip|deflate)$/.test(coding)) return response;
   const zlib = await import("node:zlib");
   return pipeline(response, coding === "br" ? zlib.createBrotliDecompress() : zlib.createUnzip(), () => {});
 }

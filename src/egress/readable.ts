@@ -3,7 +3,8 @@ import converter from "worker:./markdown.worker.ts";
 import { once } from "node:events";
 import { MIMEType } from "node:util";
 import { Worker } from "node:worker_threads";
-import { decodeBuffer } from "encoding-sniffer";
+import { legacyHookDecode } from "@exodus/bytes/encoding.js";
+import { getEncoding } from "encoding-sniffer/sniffer";
 import type { Secrets } from "../home/secrets.ts";
 import { Failure } from "../trust/errors.ts";
 import { type Download, MOST_BYTES } from "./download.ts";
@@ -11,6 +12,7 @@ import { type Download, MOST_BYTES } from "./download.ts";
 const CONVERTER_MB = 256;
 const ENTITIES: Record<string, string> = { amp: "&", lt: "<", gt: ">", quot: '"' };
 const HTML = /^(text\/html|application\/xhtml\+xml)$/;
+const MARKUP = /^text\/html$|[/+]xml$/;
 const BINARY = /^(image\/(?!svg)|audio\/|video\/|font\/|application\/pdf$)/;
 
 interface Text {
@@ -29,7 +31,10 @@ function typeOf(header = ""): MIMEType {
 export async function readable(download: Download, raw: boolean, secrets: Secrets, signal: AbortSignal): Promise<Text> {
   const { essence, params } = typeOf(download.type);
   const transportLayerEncodingLabel = params.get("charset") ?? undefined;
-  const decoded = decodeBuffer(download.body, { transportLayerEncodingLabel, defaultEncoding: "utf-8" });
+  // Only markup declares its own encoding. Other text may merely quote such a declaration.
+  const declaring = MARKUP.test(essence) ? download.body : new Uint8Array();
+  const encoding = getEncoding(declaring, { transportLayerEncodingLabel, defaultEncoding: "utf-8" });
+  const decoded = legacyHookDecode(download.body, encoding);
   if (BINARY.test(essence) || (!HTML.test(essence) && decoded.slice(0, 8192).includes("\0"))) {
     const what = BINARY.exec(essence)?.[0].replace(/^application|\//g, "") ?? "binary";
     const next = "Download it with curl in shell_exec, if your grant names the host.";

@@ -53,16 +53,17 @@ async function journalEntries(command: string[], { since, until, signal }: LogQu
   ];
   const ran = await runProgram(argv, { timeoutMs: READ_MS, signal, keep: "start" });
   if (ran.fault) throw new Failure("log_unreadable", `The log cannot be read (${faultOf(ran)}).`);
-  const whole = ran.stdout.split("\n").slice(0, -1);
-  if (whole.length === 0 && ran.stdout) {
-    const time = Number(/"__REALTIME_TIMESTAMP" ?: ?"(\d+)"/.exec(ran.stdout)?.[1]) || undefined;
-    return [{ time, line: "[An entry too long to read.]" }];
-  }
-  return whole.map((json) => {
+  const whole = ran.stdout.split("\n");
+  // The output is cut at a limit, which a few very long entries reach.
+  const cut = whole.pop();
+  const time = Number(/"__REALTIME_TIMESTAMP" ?: ?"(\d+)"/.exec(cut ?? "")?.[1]) || undefined;
+  const rest = cut ? [{ time, line: "[An entry too long to read. Any earlier ones are left out.]" }] : [];
+  const entries = whole.map((json): Entry => {
     const { __REALTIME_TIMESTAMP: time, SYSLOG_IDENTIFIER: program, _PID: pid, MESSAGE: message } = JSON.parse(json);
     const from = `${fieldText(program)}${pid ? `[${pid}]` : ""}`;
     return { time: Number(time), line: `${exactly(Number(time)).slice(0, 19)}Z ${from}: ${fieldText(message)}` };
   });
+  return [...entries, ...rest];
 }
 
 /** As many of the newest entries as fit, newest last. */

@@ -85,6 +85,13 @@ export async function restartObstacle(unit: Found): Promise<{ text: string; reme
   return { text: `${ownName()} may not restart ${name}.`, remedy: await polkitRemedy(name) };
 }
 
+async function stateAfterRestart(unit: Unit): Promise<UnitState> {
+  const state = await stateOf(unit);
+  if (state) return state;
+  const why = `systemd was told to restart ${unit.name}, and now does not answer, so the outcome is not known.`;
+  throw new Failure("systemd_failed", `${why} Look with host_read.`);
+}
+
 /** Restarts a unit and watches it for a moment. `well` says that it came up and stayed up, or ran to its end. */
 export async function restart(unit: Found, signal: AbortSignal): Promise<{ well: boolean; text: string }> {
   const { name } = unit;
@@ -93,13 +100,16 @@ export async function restart(unit: Found, signal: AbortSignal): Promise<{ well:
   signal.throwIfAborted();
   const late = sleep(RESTART_MS, undefined, { ref: false });
   const ran = await Promise.race([systemctl(unit, "restart", "--", name), late]);
-  const first = (await stateOf(unit)) ?? unit.state;
-  if (!ran) return { well: true, text: `${name} is still restarting: ${describeState(first)}. Look again shortly.` };
+  const first = await stateAfterRestart(unit);
+  if (!ran) {
+    const next = "It is not known yet whether it will come up. Do not restart it again: host_read shows how it ends.";
+    return { well: false, text: `${name} is still restarting: ${describeState(first)}. ${next}` };
+  }
   let state = first;
   const steady = (): boolean => state.active === "active" && state.pid === first.pid;
   for (const end = performance.now() + SETTLE_MS; steady() && performance.now() < end; ) {
     await sleep(200, undefined, { signal });
-    state = (await stateOf(unit)) ?? state;
+    state = await stateAfterRestart(unit);
   }
   const well = !ran.fault && (steady() || (state.active === "inactive" && state.result === "success"));
   const how = ran.fault

@@ -70,5 +70,7 @@ function show({ url, status, hops, pages, cut }: Document, page: number): ToolRe
   const beyond = cut && `[Cut at ${MOST_BYTES / 2 ** 20} MiB. For the rest, use curl in shell_exec.]`;
   const foot = page < pages.length ? `[For more, call again with page: ${page + 1}.]` : beyond;
   const content = body.toString() || "[No text. A page that scripts build shows its source with raw: true.]";
-  return (status < 400 ? text : failed)([head.join(""), content, foot].filter(Boolean).join("\n\n"));
+  const garbled =
+    content.includes("\uFFFD") && "[Each \uFFFD may stand for bytes that are not in the page's encoding.]";
+  return (status < 300 ? text : failed)([head.join(""), content, garbled, foot].filter(Boolean).join("\n\n"));
 }

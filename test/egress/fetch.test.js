@@ -27,6 +27,10 @@ const ROUTES = {
   "/header": (response) => send(response, "text/html; charset=Shift_JIS", JAPANESE),
   "/meta": (response) => html(response, Buffer.concat([Buffer.from('<meta charset="shift_jis">'), JAPANESE])),
   "/undeclared": (response) => html(response, "日本語"),
+  "/quoting": (response) => send(response, "text/plain", '<meta charset="iso-8859-1"> für'),
+  "/mislabelled": (response) => send(response, "text/plain", Buffer.from("für", "latin1")),
+  "/zstd": (response) => packed(response, "zstd", "PACKED"),
+  "/nowhere": (response) => response.writeHead(302).end("Moved"),
   "/bloated": (response) =>
     html(response, `<style>${"a{b:c}".repeat(27_000)}</style>${"<div></div>".repeat(15_000)}<p>One sentence.`),
   "/long": (response) => send(response, "text/plain", LONG),
@@ -140,6 +144,8 @@ describe("text", () => {
     ["/header", "日本語"],
     ["/meta", "日本語"],
     ["/undeclared", "日本語"],
+    ["/quoting", '<meta charset="iso-8859-1"> für'],
+    ["/mislabelled", "f\uFFFDr\n\n[Each \uFFFD may stand for bytes that are not in the page's encoding.]"],
     ["/bloated", "One sentence."],
     ["/gzip", "PACKED"],
     ["/br", "PACKED"],
@@ -158,6 +164,8 @@ describe("text", () => {
 
   test.each([
     ["/missing", {}, /^404 Not Found.*Try \/docs/s],
+    ["/nowhere", {}, /^302 Found/],
+    ["/zstd", {}, /not asked for/],
     ["/pdf", {}, /pdf data, not text/],
     ["/damaged", {}, /compressed answer is damaged/],
     ["/short", {}, /closed the connection early/],

@@ -74,6 +74,13 @@ withSystemd(() => {
     });
   });
 
+  test("a unit that is still starting is no success", async () => {
+    await machine.unit("slow", `ExecStartPre=/bin/sh -c 'test ! -e /srv/slow || sleep 60'\n${SLEEPS}`);
+    await machine.write("/srv/slow", "");
+    await allow("slow");
+    expect(await restart("slow")).toMatchObject({ isError: true, text: expect.stringContaining("still restarting") });
+  });
+
   test("postern's own unit, an alias and a missing unit are refused before anyone is asked", async () => {
     await machine.ok("ln -s postern.service /etc/systemd/system/door.service && systemctl daemon-reload");
     const advice = await grant("--units postern,door,missing");
