@@ -1,5 +1,5 @@
 // Who can read a file: keeps that as it is when the file is replaced, and carries it to a copy.
-// Node has no call for ACLs or extended attributes, so the system's `ls` and `cp` are handed the open files.
+// Node has no call for ACLs or extended attributes, so the system's own programs are handed the open files.
 import { spawnSync } from "node:child_process";
 import fs from "node:fs";
 
@@ -20,11 +20,8 @@ function run(program: string, args: string[], fds: number[]): string | undefined
   return status === 0 ? stdout : undefined;
 }
 
-/** For each of one or two files, whether it has an ACL. `ls -l` marks that with a + after the mode. */
-const haveAcls = (...fds: number[]): boolean[] | undefined =>
-  run("ls", ["-dlnL", ...[FIRST, SECOND].slice(0, fds.length)], fds)
-    ?.split("\n", fds.length)
-    .map((line) => line[10] === "+");
+/** `ls -l` marks an ACL with a + after the mode. Where that cannot be told, the answer is yes. */
+const hasAcl = (fd: number): boolean => (run("ls", ["-dlnL", FIRST], [fd])?.[10] ?? "+") === "+";
 
 /** A file's permissions, with leave to run it given to all who may read it, or to none. */
 function modeWith(mode: number, executable: boolean | undefined): number {
@@ -37,7 +34,7 @@ export function modeToCopy(fd: number): number | undefined {
   if (process.platform === "win32") return undefined;
   const mode = fs.fstatSync(fd).mode & 0o777;
   // Under an ACL the group's bits are its mask, and say nothing of what the group itself may do.
-  const masked = process.platform === "linux" && (mode & 0o044) === 0o040 && haveAcls(fd)?.[0] !== false;
+  const masked = process.platform === "linux" && (mode & 0o044) === 0o040 && hasAcl(fd);
   return masked ? mode & ~0o070 : mode;
 }
 
@@ -73,9 +70,11 @@ export function setReplacedMode(fd: number, old: fs.Stats, executable?: boolean)
  */
 export function copyAccess(old: number, draft: number, executable?: boolean): boolean {
   if (process.platform !== "linux") return false;
-  const acls = haveAcls(old, draft);
   // Not every `cp` removes the ACL that a draft inherits from its folder.
-  if (!acls || (acls[1] && !acls[0])) return false;
+  if (hasAcl(draft)) {
+    run("setfacl", ["--remove-all", FIRST], [draft]);
+    if (hasAcl(draft)) return false;
+  }
   const stat = fs.fstatSync(old);
   try {
     fs.fchownSync(draft, stat.uid, stat.gid);

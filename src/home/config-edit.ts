@@ -1,9 +1,9 @@
 import { applyEdits, modify, parse } from "jsonc-parser";
 import { configText } from "./config.ts";
 import { configSchema } from "./config-schema.ts";
-import { realPath, writeAtomic } from "./files.ts";
 import type { Home } from "./home.ts";
 import { parseJsonc } from "./jsonc.ts";
+import { rewriteFile } from "./rewrite.ts";
 
 /** The keys that lead to a value, and the new value. Undefined removes it. */
 type ConfigEdit = [path: (string | number)[], value: unknown];
@@ -21,5 +21,5 @@ export function editConfig(home: Home, ...edits: ConfigEdit[]): void {
   }
   parseJsonc(file, text, configSchema);
   // The file may be a link into the operator's own repository.
-  writeAtomic(realPath(file), text);
+  rewriteFile(file, text);
 }

@@ -37,7 +37,11 @@ export const hostRule = z
   );
 
 const names = z.array(z.string().min(1));
-const paths = z.array(z.string().regex(/^(\/|~(\/|$))/, "expected a path that starts with / or ~/"));
+const paths = z.array(
+  process.platform === "win32"
+    ? z.string().regex(/^([a-z]:[\\/]|[\\/]{2}|~(\/|$))/i, "expected a path that starts with a drive, \\\\ or ~/")
+    : z.string().regex(/^(\/|~(\/|$))/, "expected a path that starts with / or ~/"),
+);
 
 export const flagsSchema = z
   .strictObject({

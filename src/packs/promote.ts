@@ -3,8 +3,9 @@ import path from "node:path";
 import { applyEdits, modify } from "jsonc-parser";
 import { inputSchemaOf } from "../gate/catalog.ts";
 import type { Tool } from "../gate/tool.ts";
-import { readText, writeAtomic } from "../home/files.ts";
+import { readText } from "../home/files.ts";
 import { parseJsonc } from "../home/jsonc.ts";
+import { rewriteFile } from "../home/rewrite.ts";
 import { usage } from "../trust/errors.ts";
 import { clip, oneLine } from "../trust/text.ts";
 import { frontMatterOf, SKILL_FILE } from "./skill-file.ts";
@@ -51,8 +52,8 @@ export async function writeSkill(folder: string, name: string, tool: Tool): Prom
     source ?? `${JSON.stringify({ name: PROMOTED, license: "Proprietary" }, null, 2)}\n`,
   );
   const definition = { name: tool.name, description: tool.description, inputSchema: inputSchemaOf(tool) };
-  writeAtomic(path.join(folder, name, DEFINITION_FILE), `${JSON.stringify(definition, null, 2)}\n`);
-  writeAtomic(skillFile, pinned ? written.replaceAll(pinned, definitionOf(tool)) : draftOf(name, tool));
-  writeAtomic(sourceFile, text);
+  rewriteFile(path.join(folder, name, DEFINITION_FILE), `${JSON.stringify(definition, null, 2)}\n`);
+  rewriteFile(skillFile, pinned ? written.replaceAll(pinned, definitionOf(tool)) : draftOf(name, tool));
+  rewriteFile(sourceFile, text);
   return true;
 }

@@ -140,3 +140,10 @@ test("a terminal shows progress", async () => {
   expect(await terminal.ended).toBe(0);
   expect(terminal.screen).toMatch(/\rshown {2}\w+ \d+% of 1.0 MB/);
 });
+
+test("two sources of one name are refused, and a file that misstates its size is copied whole", async () => {
+  const from = folder({ "a/conf": "1", "b/conf": "2" });
+  expect(await fails(2, `${from}/a/conf`, `${from}/b/conf`, "gateway:both/")).toContain("would both become conf");
+  await copies("/proc/version", "gateway:");
+  expectBytes(`${work}/version`, fs.readFileSync("/proc/version"));
+});
