@@ -1,9 +1,14 @@
 // What a write and an edit share, so that a change can be shown without being made.
+import { countOf } from "./format.ts";
+import { replaceNewlines } from "./long-text.ts";
 import type { Content } from "./replace.ts";
 import { counted, withNotes } from "./words.ts";
 
 /** Diffing costs the square of this. Past it, a diff drops all the old lines and adds all the new. */
 const MOST_LINES_MATCHED = 500;
+/** The same past this many lines in the two texts, or this many of them times the lines that differ. */
+const MAX_LINES_DIFFED = 200_000;
+const MAX_COMPARISONS = 20_000_000;
 
 export interface Change {
   content(): Content;
@@ -22,35 +27,28 @@ export async function unifiedDiff(
   room: number,
 ): Promise<string> {
   const { structuredPatch } = await import("diff");
-  const options = { context: 3, maxEditLength: MOST_LINES_MATCHED };
-  const hunks = structuredPatch("", "", before, after, "", "", options)?.hunks ?? [wholesale(before, after)];
+  const [oldLines, newLines] = [linesIn(before), linesIn(after)];
+  const maxEditLength = Math.min(MOST_LINES_MATCHED, Math.ceil(MAX_COMPARISONS / (oldLines + newLines)));
+  const matched =
+    oldLines + newLines <= MAX_LINES_DIFFED
+      ? structuredPatch("", "", before, after, "", "", { context: 3, maxEditLength })
+      : undefined;
   const span = (start: number, count: number): string => `${start + first - (count === 0 ? 2 : 1)},${count}`;
-  const all = hunks.flatMap(({ oldStart, oldLines, newStart, newLines, lines }) => [
-    `@@ -${span(oldStart, oldLines)} +${span(newStart, newLines)} @@`,
-    ...lines,
-  ]);
-  const shown = [`--- ${name}`, `+++ ${name}`];
-  let left = room;
-  for (const line of all) {
-    const bytes = Buffer.from(line.replace(/\r$/, ""));
-    shown.push(bytes.length > left ? `${bytes.toString("utf8", 0, left)}…` : bytes.toString());
-    left -= bytes.length + 1;
-    if (left < 0) break;
-  }
-  const rest = all.length + 2 - shown.length;
-  return withNotes(shown, [
-    (left < -1 || rest > 0) && `The diff is cut here, ${counted(rest, "line")} before its end.`,
-  ]);
+  const hunks = matched?.hunks.map(
+    (hunk) =>
+      `@@ -${span(hunk.oldStart, hunk.oldLines)} +${span(hunk.newStart, hunk.newLines)} @@\n${hunk.lines.map((line) => line.replace(/\r$/, "")).join("\n")}`,
+  ) ?? [`@@ -${span(1, oldLines)} +${span(1, newLines)} @@${marked(before, "-")}${marked(after, "+")}`];
+  const all = hunks.join("\n");
+  // Decoding as a stream leaves out a character that the cut would split.
+  const shown = new TextDecoder().decode(Buffer.from(all.slice(0, room)).subarray(0, room), { stream: true });
+  const cut = shown.length < all.length;
+  const lines = [`--- ${name}`, `+++ ${name}`, ...(all ? [cut ? `${shown}…` : all] : [])];
+  const rest = countOf("\n", all.slice(shown.length));
+  return withNotes(lines, [cut && `The diff is cut here, ${counted(rest, "line")} before its end.`]);
 }
 
-function wholesale(before: string, after: string) {
-  const marked = (text: string, mark: string): string[] =>
-    text === ""
-      ? []
-      : text
-          .replace(/\n$/, "")
-          .split("\n")
-          .map((line) => mark + line);
-  const [dropped, added] = [marked(before, "-"), marked(after, "+")];
-  return { oldStart: 1, oldLines: dropped.length, newStart: 1, newLines: added.length, lines: dropped.concat(added) };
-}
+const linesIn = (text: string): number => countOf("\n", text) + Number(text !== "" && !text.endsWith("\n"));
+
+/** Each line after a line break and the mark. */
+const marked = (text: string, mark: string): string =>
+  text && replaceNewlines(`\n${text.replace(/\r?\n$/, "")}`, `\n${mark}`, /\r?\n/);

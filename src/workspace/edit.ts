@@ -3,11 +3,14 @@ import { Failure } from "../trust/errors.ts";
 import { chunks, isGzip } from "./bytes.ts";
 import { type Change, unifiedDiff } from "./change.ts";
 import { countOf, NAME_ENCODING } from "./format.ts";
+import { finderOf } from "./long-text.ts";
 import { type Occurrence, occurrences } from "./occurrences.ts";
 import { refuseMixing, type TextFile } from "./text-file.ts";
 import { counted, withNotes } from "./words.ts";
 
 const MOST_REPLACED = 100_000;
+/** In `old` and in `new`. Each line costs memory of its own. */
+const MAX_LINES = 100_000;
 const MOST_LINES_NAMED = 20;
 /** The diff is made from this much of the file, with a margin for its context. */
 const DIFF_BYTES = 256 * 1024;
@@ -21,6 +24,8 @@ export interface Edit {
 }
 
 export async function planEdit(file: TextFile, edit: Edit, mostBytes: number): Promise<Change> {
+  if ([edit.old, edit.new].some((text) => countOf("\n", text) > MAX_LINES))
+    throw new Failure("too_large", `An edit has at most ${MAX_LINES} lines. Make several, or use file_write.`);
   if (isGzip(file.bytes)) throw new Failure("binary", `${file.name} is compressed. Unpack it with gunzip first.`);
   await refuseMixing(file, edit.old + edit.new);
   const found = await find(file, edit);
@@ -105,7 +110,7 @@ async function hint(file: TextFile, old: string): Promise<string> {
   const { format, bytes } = file;
   if (format.assumed && bytes.head.includes(0)) return `It holds NUL bytes, as UTF-16 does. ${NAME_ENCODING}`;
   if (/^\d+\t/.test(old)) return "Leave out the line numbers that file_read puts before each line.";
-  if (format.decode(bytes.head).replaceAll("\u00A0", " ").includes(old)) {
+  if (finderOf(old)(format.decode(bytes.head).replaceAll("\u00A0", " ")) >= 0) {
     return "The file has a no-break space (U+00A0) where `old` has an ordinary one.";
   }
   const longest = old.split("\n").reduce((best, line) => (line.trim().length > best.length ? line.trim() : best), "");

@@ -1,19 +1,29 @@
-// A caller's glob runs on the event loop, so it is matched without the backtracking of a regular expression.
+// A caller's glob runs on the event loop, so it is matched with no backtracking past the latest wildcard.
 
-/** The usual greedy match, which only ever goes back to the latest wildcard. */
-function fits(pattern: string[], items: string[], wild: string, same: (a: string, b: string) => boolean): boolean {
+/** A test of one part of a path. `undefined` stands for `**`. */
+type Part = RegExp | undefined;
+
+/** A lookahead is never entered again, so each run of characters between two stars stays where it first fits. */
+function partOf(glob: string): Part {
+  if (glob === "**") return undefined;
+  const [first, ...rest] = glob
+    .split(/\*+/)
+    .map((run) => run.replace(/[\\^$.+()[\]{}|]/g, "\\$&").replaceAll("?", "."));
+  const last = rest.pop();
+  const middle = rest.map((run, index) => `(?=(.*?${run}))(?:\\${index + 1})`).join("");
+  return new RegExp(`^${first}${middle}${last === undefined ? "$" : `.*${last}$`}`, "su");
+}
+
+function fits(pattern: Part[], names: string[]): boolean {
   let [p, i, star, resume] = [0, 0, -1, 0];
-  while (i < items.length) {
-    if (pattern[p] === wild) [star, resume] = [p++, i];
-    else if (p < pattern.length && same(pattern[p] as string, items[i] as string)) [p, i] = [p + 1, i + 1];
+  while (i < names.length) {
+    if (p < pattern.length && !pattern[p]) [star, resume] = [p++, i];
+    else if (pattern[p]?.test(names[i] as string)) [p, i] = [p + 1, i + 1];
     else if (star < 0) return false;
     else [p, i] = [star + 1, ++resume];
   }
-  return pattern.slice(p).every((rest) => rest === wild);
+  return pattern.slice(p).every((rest) => !rest);
 }
-
-const nameFits = (pattern: string, name: string): boolean =>
-  fits([...pattern], [...name], "*", (a, b) => a === "?" || a === b);
 
 /** `*`, `?`, `**` and one `{a,b}`. */
 export const GLOB = /^[^[\]{}!]*(\{[^[\]{}]*\}[^[\]{}]*)?$/;
@@ -24,6 +34,8 @@ export function globbed(glob: string | undefined): (name: string) => boolean {
   const [before, choices = "", after = ""] = (glob.includes("/") ? glob.replace(/^\.\//, "") : `**/${glob}`).split(
     /[{}]/,
   );
-  const patterns = choices.split(",").map((choice) => `${before}${choice}${after}`.split("/"));
-  return (name) => patterns.some((pattern) => fits(pattern, name.split("/"), "**", nameFits));
+  const patterns = [...new Set(choices.split(","))].map((choice) =>
+    `${before}${choice}${after}`.split("/").map(partOf),
+  );
+  return (name) => patterns.some((pattern) => fits(pattern, name.split("/")));
 }

@@ -2,6 +2,7 @@
 import { Failure } from "../trust/errors.ts";
 import { chunks } from "./bytes.ts";
 import { countOf, type Format } from "./format.ts";
+import { finderOf } from "./long-text.ts";
 import { encodingNeeded, isUtf8, type TextFile } from "./text-file.ts";
 
 const CHUNK_BYTES = 256 * 1024;
@@ -50,6 +51,7 @@ async function* matches({ bytes, format }: TextFile, text: string, overlapping: 
   const exact = text.includes("\r");
   const needle = format.units(format.encode(exact ? text : text.replaceAll("\n", newline)));
   const endsCharacter = format.multibyte ? characterEnds(format) : () => true;
+  const find = finderOf(needle);
   let [raw, base, line, before] = ["", format.start, 1, ""];
   for await (const chunk of chunks(bytes, base, Infinity, Math.max(CHUNK_BYTES, 2 * needle.length))) {
     raw += format.units(chunk);
@@ -57,7 +59,7 @@ async function* matches({ bytes, format }: TextFile, text: string, overlapping: 
     // Where an occurrence starts and where it ends each move only forward.
     const [startOf, endOf] = [unflattener(raw, exact), unflattener(raw, exact)];
     let [from, counted, lineEnd, checked] = [0, 0, -1, 0];
-    for (let at = flat.indexOf(needle); at >= 0; at = flat.indexOf(needle, from)) {
+    for (let at = find(flat); at >= 0; at = find(flat, from)) {
       const [start, end] = [startOf(at), endOf(at + needle.length)];
       const whole = endsCharacter(raw.slice(checked, start));
       [checked, from] = [start, at + 1];

@@ -11,8 +11,9 @@ import { counted } from "./words.ts";
 
 const MOST_NAMES_IN_A_FOLDER = 100_000;
 const MOST_DEPTH = 64;
-/** Entries between two turns of the event loop. */
+/** Entries between two turns of the event loop, unless they take longer than this, as with a costly glob. */
 const STRIDE = 128;
+const STRIDE_MS = 10;
 /** Large, and seldom what is looked for. They are entered only when the walk starts in them. */
 const PASSED_OVER = [".git", "node_modules", "__pycache__", ".venv"];
 
@@ -49,8 +50,11 @@ export class LeftOut {
 
 /** In order of name, each folder before what it holds. A link is yielded and never entered. */
 export async function* walk(call: Acting, root: string, left: LeftOut, depth = Infinity): AsyncGenerator<Entry> {
-  let steps = 0;
-  const pause = (): Promise<void> => turn(undefined, { signal: call.signal });
+  let [steps, resumed] = [0, performance.now()];
+  async function pause(): Promise<void> {
+    await turn(undefined, { signal: call.signal });
+    resumed = performance.now();
+  }
 
   async function namesIn({ at }: Held): Promise<fs.Dirent[]> {
     const found: fs.Dirent[] = [];
@@ -76,7 +80,7 @@ export async function* walk(call: Acting, root: string, left: LeftOut, depth = I
       folder = hold(path.resolve(root, prefix));
       const { at } = folder;
       for (const entry of await namesIn(folder)) {
-        if (++steps % STRIDE === 0) await pause();
+        if (++steps % STRIDE === 0 || performance.now() - resumed > STRIDE_MS) await pause();
         const [name, kind] = [prefix + entry.name, kindOf(entry)];
         const real = path.join(root, name);
         const judgement = call.peek({ kind: "read", path: kind === "link" ? realPath(real) : real });

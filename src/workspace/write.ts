@@ -2,6 +2,7 @@
 import { oneLine } from "../trust/text.ts";
 import { type Change, unifiedDiff } from "./change.ts";
 import { Format } from "./format.ts";
+import { replaceNewlines } from "./long-text.ts";
 import { refuseMixing, type TextFile } from "./text-file.ts";
 import { counted, withNotes } from "./words.ts";
 
@@ -21,7 +22,7 @@ export async function planWrite(
   const format = model && encoding === undefined ? model.format : new Format(Buffer.alloc(0), encoding);
   const ending = given.includes("\r") || !given.includes("\n") ? "\n" : (model?.format.ending ?? "\n");
   const mark = (format.start > 0 || format.width === 2) && !given.startsWith(MARK) ? MARK : "";
-  const bytes = format.encode(mark + given.replaceAll("\n", ending));
+  const bytes = format.encode(mark + replaceNewlines(given, ending));
   const form = [
     format.encoding !== "utf-8" && format.encoding,
     mark && "a byte-order mark",
@@ -34,7 +35,7 @@ export async function planWrite(
       const size = (await old?.bytes.size()) ?? 0;
       const diffed = size <= MOST_BYTES_DIFFED ? model : undefined;
       const before = diffed?.format.decode(await diffed.bytes.read(diffed.format.start, size)) ?? "";
-      const shown = await unifiedDiff(name, before, given.replaceAll("\n", ending), 1, room);
+      const shown = await unifiedDiff(name, before, replaceNewlines(given, ending), 1, room);
       return withNotes([shown], [old && !diffed && `All ${size} bytes that it holds now are dropped, and not shown.`]);
     },
   };
