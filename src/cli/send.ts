@@ -2,6 +2,7 @@ import type { Command } from "commander";
 import { partsOf, type Status, succeeded, TaskClient } from "../peers/a2a-client.ts";
 import { remoteNamed } from "../peers/remote.ts";
 import { usage } from "../trust/errors.ts";
+import { stringifyExact } from "../trust/json.ts";
 import { argumentsOf } from "./call.ts";
 import { command, home, JSON_FLAG, printContent, show, warn } from "./common.ts";
 
@@ -52,7 +53,7 @@ export function sendCommand(program: Command): void {
       if (!completed) warn(task.status.state);
       const texts = partsOf(task).map(
         (part) =>
-          part.text ?? (part.data === undefined ? `[${part.mediaType}: --json prints it]` : JSON.stringify(part.data)),
+          part.text ?? (part.data === undefined ? `[${part.mediaType}: --json prints it]` : stringifyExact(part.data)),
       );
       if (options.json) show(options, task, () => []);
       else printContent(`${texts.join("\n").replace(/\n$/, "")}\n`);

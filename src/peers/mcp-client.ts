@@ -3,10 +3,14 @@ import {
   Client,
   isJSONRPCRequest,
   ProtocolError,
+  ProtocolErrorCode,
   type RequestOptions,
   StreamableHTTPClientTransport,
 } from "@modelcontextprotocol/client";
 import { Failure, messageOf } from "../trust/errors.ts";
+import { scanJson } from "../trust/json.ts";
+import { LIMITS } from "../trust/limits.ts";
+import { clip } from "../trust/text.ts";
 import { VERSION } from "../trust/version.ts";
 import { Unreached } from "./reach.ts";
 import type { Remote } from "./remote.ts";
@@ -53,6 +57,22 @@ class Transport extends StreamableHTTPClientTransport {
   }
 }
 
+/** The SDK parses with no bounds, and rounds. An answer that would suffer from that becomes its request's error. */
+async function checked(response: Response, init: RequestInit | undefined): Promise<Response> {
+  if (response.status !== 200 || !response.headers.get("content-type")?.startsWith("application/json")) return response;
+  let why: string;
+  try {
+    const { text, inexact } = scanJson(new Uint8Array(await response.arrayBuffer()), LIMITS.answerJson);
+    if (!inexact) return new Response(text, response);
+    why = `The number ${clip(inexact, 60)} in it would be rounded.`;
+  } catch (error) {
+    why = messageOf(error);
+  }
+  const message = `The request was carried out, but its answer cannot be passed on. ${why}`;
+  const { id } = JSON.parse(String(init?.body));
+  return Response.json({ jsonrpc: "2.0", id, error: { code: ProtocolErrorCode.InternalError, message } });
+}
+
 /** The official client, speaking the current protocol to a peer. */
 export async function connectMcp(remote: Remote, options?: RequestOptions): Promise<Client> {
   const client = new Client(
@@ -61,10 +81,13 @@ export async function connectMcp(remote: Remote, options?: RequestOptions): Prom
   );
   let refusal: Failure | undefined;
   const fetch: typeof remote.fetch = (input, init) =>
-    remote.fetch(input, init).catch((error) => {
-      if (error instanceof Failure) refusal = error;
-      throw error;
-    });
+    remote
+      .fetch(input, init)
+      .then((response) => checked(response, init))
+      .catch((error) => {
+        if (error instanceof Failure) refusal = error;
+        throw error;
+      });
   try {
     await client.connect(new Transport(remote.url("/mcp"), { fetch }), options);
   } catch (error) {

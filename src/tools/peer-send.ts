@@ -7,6 +7,7 @@ import { isUnderWay, type Part, partsOf, succeeded, TaskClient } from "../peers/
 import type { Remote } from "../peers/remote.ts";
 import type { Objection } from "../trust/effects.ts";
 import { Failure } from "../trust/errors.ts";
+import { stringifyExact } from "../trust/json.ts";
 import { INTERNAL } from "../trust/labels.ts";
 import { nextHop, traceField } from "../trust/travel.ts";
 
@@ -28,7 +29,7 @@ const input = z
 
 function contentOf({ text, data, raw, mediaType = "" }: Part): ToolResult["content"][number] {
   if (raw !== undefined && mediaType.startsWith("image/")) return { type: "image", data: raw, mimeType: mediaType };
-  return { type: "text", text: text ?? JSON.stringify(data) ?? `[${mediaType}]` };
+  return { type: "text", text: text ?? (data === undefined ? `[${mediaType}]` : stringifyExact(data)) };
 }
 
 /** Whether the work succeeded could tell of the labelled data, so all states after it has run read alike. */

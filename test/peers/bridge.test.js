@@ -51,7 +51,11 @@ async function laptopOfOddPeer() {
   const mcp = createMcpHandler(() => {
     const odd = new Server(info, { capabilities: { tools: {}, prompts: {} } });
     odd.setRequestHandler("tools/list", () => ({ tools: [] }));
-    odd.setRequestHandler("tools/call", () => ({ content: [{ type: "text", text: "x".repeat(11 << 20) }] }));
+    odd.setRequestHandler("tools/call", ({ params }) =>
+      params.name === "id"
+        ? { content: [], structuredContent: { id: "BIG" } }
+        : { content: [{ type: "text", text: "x".repeat(11 << 20) }] },
+    );
     odd.setRequestHandler("prompts/list", () => ({ prompts: [{ name: "triage" }] }));
     odd.setRequestHandler("prompts/get", ({ params }) => ({
       messages: [{ role: "user", content: { type: "text", text: `Look at ${params.arguments.unit}.` } }],
@@ -62,7 +66,7 @@ async function laptopOfOddPeer() {
     if (seen.headers["mcp-method"] === "subscriptions/listen") return response.writeHead(404).end();
     const request = { ...seen, url: peer.url + seen.url };
     const answer = await mcp.fetch(new Request(request.url, request));
-    const body = await answer.text();
+    const body = (await answer.text()).replace('"BIG"', "1234567890123456789");
     const headers = {
       "content-type": answer.headers.get("content-type"),
       "content-digest": digestOf(body),
@@ -113,6 +117,7 @@ describe.each(Object.keys(ERAS))("an editor on the %s protocol", (era) => {
   test("outlives a huge answer, and gets prompts", async () => {
     const { client, call } = await editorOn(await laptopOfOddPeer(), era);
     await expect(call("dump")).rejects.toThrow("carried out, but its answer is over 8 MiB");
+    expect((await call("id")).text).toMatch(/carried out.*1234567890123456789/);
     expect((await client.listPrompts()).prompts).toEqual([{ name: "triage" }]);
     const { messages } = await client.getPrompt({ name: "triage", arguments: { unit: "pump" } });
     expect(messages[0].content.text).toBe("Look at pump.");
