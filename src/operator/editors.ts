@@ -33,7 +33,9 @@ export const actions = {
     // Bad flags fail before anything is pinned.
     powersOf(parts, flags);
     await peers.peerAdd(parts, { name, key });
-    const granted = await grants.grant(parts, { name, flags, add: Object.keys(flags).length === 0 });
+    // Connecting again with no flags keeps the grant, if there is one.
+    const add = Object.keys(flags).length === 0 && parts.pins.find(name)?.grant !== undefined;
+    const granted = await grants.grant(parts, { name, flags, add });
     return { url: localAddress(parts), serving: parts.url !== undefined, ...granted };
   },
 };

@@ -2,10 +2,12 @@
 import type { GrantFlags } from "../home/grant-flags.ts";
 import { usage } from "../trust/errors.ts";
 import { listed, MODES, type Powers } from "../trust/grant.ts";
+import { rank } from "../trust/labels.ts";
 import { withinAny } from "../trust/paths.ts";
 import { canonical } from "../trust/signed.ts";
 import { quoted } from "../trust/text.ts";
-import type { Core } from "./parts.ts";
+import { approverOf } from "./approver.ts";
+import type { Parts } from "./parts.ts";
 
 /** The built-in tools that make use of each flag. Those of a pack may use the ones that `shell_exec` does. */
 const USED_BY = {
@@ -20,8 +22,9 @@ const USED_BY = {
   env: ["shell_exec", "security_run"],
 } satisfies Partial<Record<keyof GrantFlags, string[]>>;
 
-/** Flags that no tool of the grant makes use of. */
-export function idleFlags({ gate }: Core, flags: GrantFlags, powers: Powers): string[] {
+/** Flags that no tool of the grant makes use of. The console has no flags, and shows the tools beside the fields. */
+export function idleFlags({ gate, via }: Parts, flags: GrantFlags, powers: Powers): string[] {
+  if (via === "console") return [];
   const runsPacks = gate.registry
     .all()
     .some(({ name, source }) => source?.startsWith("pack:") && listed(powers.tools, name));
@@ -56,6 +59,24 @@ export function liftedUnasked(flags: GrantFlags, before: Powers | undefined, pow
   return lifted.length > 0 ? [`The new grant drops what the last one had: ${lifted.join(", ")}.`] : [];
 }
 
+/** A peer's approver key has a grant of its own, which must keep up with the peer's to answer its calls. */
+export function approverBehind(parts: Parts, name: string, powers: Powers): string[] {
+  const approver = approverOf(parts, name);
+  const held = approver && parts.pins.powers(approver.key.kid);
+  if (!held) return [];
+  const { clearance, compartments, expires = Infinity } = powers;
+  const days = Math.min(Math.ceil((expires - parts.clock.now()) / 86_400_000), 3650);
+  const flags = [
+    rank(held.clearance) < rank(clearance) && `--clearance ${clearance}`,
+    compartments.some((one) => !listed(held.compartments, one)) && `--compartments ${quoted(compartments.join(","))}`,
+    (held.expires ?? Infinity) < expires && `--expires ${days}d`,
+  ].filter(Boolean);
+  if (flags.length === 0) return [];
+  return [
+    `Its approver key could not answer all of its calls. Run: postern grant ${approver.name} --add ${flags.join(" ")}`,
+  ];
+}
+
 /** For `--add` and `--edit`: what was probably meant to narrow the grant, and has not. */
 export function notNarrowed(flags: GrantFlags, add: boolean, before: Powers, powers: Powers): string[] {
   const stillWritable =
@@ -63,7 +84,9 @@ export function notNarrowed(flags: GrantFlags, add: boolean, before: Powers, pow
   const variables = Object.keys(before.env).filter((name) => !(name in powers.env));
   const isSame = canonical(powers) === canonical(before);
   return [
-    ...(add && isSame ? ["It held all of that already. --add never takes away: to narrow a grant, use --edit."] : []),
+    ...(add && isSame && Object.keys(flags).length > 0
+      ? ["It held all of that already. --add never takes away: to narrow a grant, use --edit."]
+      : []),
     ...stillWritable.map((folder) => `${folder} is still writable. To end that, give --write too: '' names no folder.`),
     ...(variables.length > 0 ? [`--env replaces all variables, so these are gone: ${variables.join(", ")}.`] : []),
   ];

@@ -5,7 +5,7 @@ import { listed, NO_POWERS, nameCovers, type Powers } from "../trust/grant.ts";
 import { didYouMean } from "../trust/text.ts";
 import { grantableFolder } from "./folders.ts";
 import { idleFlags } from "./grant-warnings.ts";
-import type { Core } from "./parts.ts";
+import type { Core, Parts } from "./parts.ts";
 
 /** The powers that flags describe, added to `base` if there is one, and else laid over `rest`. */
 export function powersOf({ home, clock, config }: Core, flags: GrantFlags, base?: Powers, rest = NO_POWERS): Powers {
@@ -27,8 +27,8 @@ export function powersOf({ home, clock, config }: Core, flags: GrantFlags, base?
 }
 
 /** What is allowed in a grant but probably not meant. */
-export function warningsAbout(core: Core, flags: GrantFlags, powers: Powers): string[] {
-  const { gate, config, clock } = core;
+export function warningsAbout(parts: Parts, flags: GrantFlags, powers: Powers): string[] {
+  const { gate, config, clock } = parts;
   const tools = gate.registry.all().map(({ name }) => name);
   const unknownTools = (flags.tools ?? []).filter((pattern) => !tools.some((name) => nameCovers(pattern, name)));
   const unknownModels = powers.models.filter(
@@ -42,7 +42,7 @@ export function warningsAbout(core: Core, flags: GrantFlags, powers: Powers): st
     ...unknownModels.map((name) => `The config has no model named ${name}.`),
     ...(powers.tools.length === 0
       ? ["It holds no tool but whoami. Add --role or --tools."]
-      : idleFlags(core, flags, powers)),
+      : idleFlags(parts, flags, powers)),
     ...(folderless ? ["It holds no folder, so the file tools reach nothing. Add --read DIR or --write DIR."] : []),
     ...((powers.expires ?? Infinity) <= clock.now() ? ["It has expired. Add --expires to renew it."] : []),
   ];
