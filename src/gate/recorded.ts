@@ -18,6 +18,8 @@ const COMMON_PROGRAMS = new Set(
   sudo git make node npm npx pnpm yarn python python3 pip pytest cargo go docker curl wget ssh`.split(/\s+/),
 );
 const MAX_PROGRAMS = 16;
+/** Of a model, a peer or a unit, and not a URL that was given in its place. */
+const NAME = /^(?!.*\/\/)[\w.:@/\\-]+$/;
 
 /** Denials that no layer derives from the effects, and whose text never repeats an argument. */
 const OWN_WORDS = new Set([
@@ -89,7 +91,7 @@ export class Recorded {
       case "peer":
       case "unit": {
         const known = this.scope?.[`${effect.kind}s`].includes(effect.name) || effect.clearance !== undefined;
-        return known || (!this.#tainted && /^[\w.:@/\\-]+$/.test(effect.name)) ? effect : { ...effect, name: OMITTED };
+        return known || (!this.#tainted && NAME.test(effect.name)) ? effect : { ...effect, name: OMITTED };
       }
       case "see":
         return this.#tainted ? { ...effect, what: "labelled data" } : effect;

@@ -35,12 +35,13 @@ test("the approver sees the whole line, and a rule for it stays out of the journ
   expect((await recordOf(held, "hunter2")).effects[0].command).toBe("rm -rf build …");
 });
 
-test("of a URL only the origin is kept, also where it is given as a path", async () => {
+test("of a URL only the origin is kept, also where it is given as a path or a name", async () => {
   const url = `http://${site.host}/hooks/hunter2?api_key=hunter2`;
   const fetched = await caller.call("web_fetch", { url });
   expect(fetched.text).toContain("a page");
   await caller.ok("web_fetch", { url, page: 1 });
   await caller.call("file_read", { path: url });
+  await caller.call("model_query", { model: `http://me:hunter2@${site.host}`, prompt: "hello" });
   expect((await recordOf(fetched, "hunter2")).effects[0].url).toBe(`http://${site.host}/…`);
 });
 
