@@ -3,7 +3,7 @@ import type { Prompt } from "../connectors/program.ts";
 import { typedPath } from "../home/home.ts";
 import type { ConnectorFlags } from "../operator/connector-settings.ts";
 import { LEVELS } from "../trust/labels.ts";
-import { commaList, folders, variable } from "./grant-flags.ts";
+import { commaList, folders, limits, variable } from "./grant-flags.ts";
 
 const folder = folders(typedPath);
 
@@ -31,6 +31,7 @@ export const withConnectorFlags = (command: Command): Command =>
       "what it may ask of a caller: elicitation, sampling, roots (default: nothing)",
       commaList,
     )
+    .option("--limits <list>", "NAME=NUMBER, of memory_mb, processes, disk_mb, file_mb", limits)
     .option("--timeout <time>", "how long a call may stay silent (default: 5m)")
     .option("--idle <time>", "how long it runs on unused (default: 10m)");
 

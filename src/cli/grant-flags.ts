@@ -20,7 +20,7 @@ function pair(text: string): [string, string] {
   return [text.slice(0, at), text.slice(at + 1)];
 }
 
-const limits = (value: string, before: object = {}): object => ({
+export const limits = (value: string, before: object = {}): object => ({
   ...before,
   ...Object.fromEntries(
     commaList(value)

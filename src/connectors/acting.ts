@@ -47,8 +47,8 @@ export class ConnectorActing implements Acting {
   }
 
   standing(): Standing {
-    const { read, write, toolFolders, hosts, label: clearance, compartments } = this.settings;
-    const powers = { ...NO_POWERS, read, write, toolFolders, hosts, clearance, compartments };
+    const { read, write, toolFolders, hosts, label: clearance, compartments, limits = {} } = this.settings;
+    const powers = { ...NO_POWERS, read, write, toolFolders, hosts, clearance, compartments, limits };
     return { scope: scopeOf(powers, [], this.gate.world.resolve), seen: PUBLIC, tainted: false, untrusted: false };
   }
 

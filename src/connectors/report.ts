@@ -106,6 +106,9 @@ export function settingsLines(settings: Settings): string[] {
       ...Object.entries(env).map((pair) => pair.join("=")),
       ...Object.entries(secrets).map(([key, name]) => `${key}=[secret ${name}]`),
     ].join(", "),
+    limits: Object.entries(settings.limits ?? {})
+      .map((pair) => pair.join("="))
+      .join(", "),
     "may ask": settings.mayAsk.join(", "),
     label: showLabel(labelOf(settings)) + (untrusted ? "; untrusted" : ""),
   };

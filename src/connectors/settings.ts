@@ -36,6 +36,8 @@ export const settingsSchema = z.strictObject({
   risk: z.record(z.string(), z.enum(RISKS)).default({}),
   /** The kinds of question that it may put to a caller. */
   mayAsk: z.array(z.enum(QUESTIONS)).default([]),
+  /** Of its sandbox. Without a default, since an approval is for a digest of the settings. */
+  limits: z.partialRecord(z.enum(["memory_mb", "processes", "disk_mb", "file_mb"]), z.number().positive()).optional(),
   timeout: duration.default("5m"),
   idle: duration.default("10m"),
 });

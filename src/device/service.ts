@@ -59,6 +59,7 @@ export async function startService(home: Home, flags: { host?: string; port?: nu
     parts.journal.note({ kind: "service", event: "start", detail: { version: VERSION, url: parts.url } });
     void parts.sandbox.unavailable().then((fault) => fault && log("warn", `There is no shell_exec. ${fault}`));
     parts.journal.reserve.refill();
+    if (process.platform === "linux") parts.sandbox.quotas.spare.adjust();
     parts.tasks.resume();
     keepHeapSmall();
     const watching = watch(parts, monitor);

@@ -47,7 +47,7 @@ export function checkNewName({ connectors, gate, packs }: Parts, name: string): 
   if (others.length >= MOST_CONNECTORS) throw usage(`There are ${MOST_CONNECTORS} connectors already. Remove one.`);
 }
 
-/** Each flag replaces its value in `base` or in the template, except that variables, secrets and risks are added. */
+/** Each flag replaces its value in `base` or in the template, except that variables, secrets, risks and limits are added. */
 export function settingsOf(
   parts: Parts,
   { template: named, ...flags }: ConnectorFlags,
@@ -60,7 +60,8 @@ export function settingsOf(
   const added = (key: "env" | "secrets" | "risk") =>
     Object.fromEntries(Object.entries({ ...start?.[key], ...flags[key] }).filter(([, value]) => value !== ""));
   const merged = { ...start, ...given, env: added("env"), secrets: added("secrets"), risk: added("risk") };
-  const { data: settings, error } = settingsSchema.safeParse(merged, { reportInput: true });
+  const limits = flags.limits && { limits: { ...start?.limits, ...flags.limits } };
+  const { data: settings, error } = settingsSchema.safeParse({ ...merged, ...limits }, { reportInput: true });
   if (error) {
     const { path = [], input, message } = error.issues[0] ?? {};
     throw usage(
@@ -99,6 +100,7 @@ function check({ secrets, config }: Parts, settings: Settings): void {
   if (!command === !url) throw usage("Give either a command after --, or --url URL, or --template NAME.");
   if (url && [read, write, toolFolders, hosts].flat().length > 0)
     throw usage("--read, --write, --tool-folders and --hosts shape a command's sandbox, and a URL has none.");
+  if (url && settings.limits) throw usage("--limits bounds a command's sandbox, and a URL has none.");
   const bind = `Store it with postern secret set NAME, and bind it with --secret ${url ? "Authorization" : "VARIABLE"}=NAME.`;
   if (url && (new URL(url).username || new URL(url).password)) throw usage(`The URL holds credentials. ${bind}`);
   if ([command ?? [], url ?? "", Object.values(env)].flat().some((text) => secrets.redact(text) !== text))

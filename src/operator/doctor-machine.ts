@@ -2,6 +2,7 @@
 import { once } from "node:events";
 import fs from "node:fs";
 import net from "node:net";
+import { defaultLimits } from "../home/machine.ts";
 import { probe } from "../sandbox/bubblewrap.ts";
 import { codeOf, messageOf } from "../trust/errors.ts";
 import { listed } from "../trust/grant.ts";
@@ -59,8 +60,27 @@ export const port: Check = async ({ home, config, parts }) => {
 };
 
 /** A device that grants no commands does without a sandbox. */
-export const sandbox: Check = async ({ grants }) => {
+export const sandbox: Check = async (device) => {
+  const { grants } = device;
   const { fault: why } = await probe();
-  if (!why) return [ok("bubblewrap starts one")];
+  if (!why) return [ok("bubblewrap starts one"), ...(await limits(device))];
   return [(grants.some(({ tools }) => listed(tools, "shell_exec")) ? fault : warning)(why)];
+};
+
+/** Only the service can tell whether it has a cgroup. */
+const limits: Check = ({ home, parts }) => {
+  if (process.platform !== "linux" || !parts?.url) return [];
+  const { memory_mb, processes, disk_mb } = defaultLimits(home.dir);
+  const defaults = `By default a key has memory_mb=${memory_mb}, processes=${processes} and disk_mb=${disk_mb}`;
+  const { delegation } = parts.sandbox.quotas;
+  if (delegation.folder === undefined) {
+    const unit = delegation.unitHelps ? "; the unit that postern service install writes has one" : "";
+    return [ok(`limits are kept by polling, since ${delegation.why}${unit}. ${defaults}`)];
+  }
+  const missing = ["memory", "pids"].filter((name) => !delegation.controllers.includes(name));
+  if (missing.length === 0)
+    return [ok(`limits on memory and processes are kept by cgroup v2, and on disk by polling. ${defaults}`)];
+  const remedy = "If /proc/cmdline has cgroup_disable=memory, as on a Raspberry Pi, boot with cgroup_enable=memory.";
+  const text = `limits are kept by polling, since the service's cgroup has no ${missing.join(" or ")} controller. ${defaults}`;
+  return [missing.includes("memory") ? warning(`${text}.`, remedy) : ok(text)];
 };

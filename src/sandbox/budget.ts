@@ -49,7 +49,7 @@ export class Budget {
     /** postern's home. */
     private readonly home: string,
     /** Measures the homes and temp folders, in bytes. */
-    private readonly folderSize: () => Promise<number>,
+    private readonly folderSize: () => Promise<number | undefined>,
   ) {}
 
   get active(): boolean {
@@ -112,7 +112,8 @@ export class Budget {
     const writers = [...this.leases].filter(({ active }) => active);
     let deleted = 0;
     for (const { pid } of writers) deleted += (await deletedOf(pid)) / MIB;
-    const named = (await this.folderSize()) / MIB;
+    const bytes = await this.folderSize();
+    const named = bytes === undefined ? meter.used + machineGrowth : bytes / MIB;
     const { size, free } = diskOf(this.home);
     const [growth, slack] = [named + deleted - meter.used, SLACK_BYTES / MIB];
     const over = named + deleted > this.limits.disk_mb;

@@ -36,8 +36,9 @@ function limit(folder: string, { memory_mb, processes }: SharedLimits): void {
   set(`${folder}/pids.max`, Math.min(Math.ceil(processes) + PROCESS_MARGIN, 2 ** 22));
 }
 
-/** `folder` is the delegated cgroup. Without one, `why` says what is missing. */
-export type Delegation = { folder: string; controllers: string[] } | { folder?: undefined; why: string };
+/** `folder` is the delegated cgroup. Without one, `why` says what is missing, and `unitHelps` that our systemd unit has it. */
+export type Delegation =
+  { folder: string; controllers: string[] } | { folder?: undefined; why: string; unitHelps?: true };
 
 /** Being able to write a cgroup does not make it ours, so whoever delegates one says so with POSTERN_CGROUP. */
 export function takeCgroup(): Delegation {
@@ -46,7 +47,7 @@ export function takeCgroup(): Delegation {
   const folder = path.join(MOUNT, own);
   // Only the machine's root cgroup has no type.
   if (process.env.POSTERN_CGROUP !== "delegated" || !fs.existsSync(`${folder}/cgroup.type`)) {
-    return { why: "no cgroup is delegated to the service" };
+    return { why: "no cgroup is delegated to the service", unitHelps: true };
   }
   try {
     fs.mkdirSync(`${folder}/service`, { recursive: true });

@@ -11,6 +11,7 @@ const MIN_FILE_BYTES = 4 * KIB;
 const MIN_TMPFS_FILE_BYTES = KIB;
 /** Below this, it is not worth finding out which of a process's pages it shares with its parent. */
 const SMALL_PROCESS_BYTES = 2048 * KIB;
+const QUICK_PROCESSES = 16;
 const DESCRIPTORS_PER_TURN = 256;
 
 /** A process can end at any moment, and then uses nothing. */
@@ -58,6 +59,12 @@ export function tasksOf(pid: number, enough: number): number {
   if (others.length > enough) return others.length;
   // A folder has two links, and one more for each folder in it.
   return sum(others.map((process) => unlessGone(() => fs.statSync(`${process}/task`).nlink - 2, 0)));
+}
+
+/** The memory of the largest among its newest processes. It is a quick lower bound for `memoryOf`. */
+export function largestOf(pid: number): number {
+  const newest = processesOf(pid).slice(-QUICK_PROCESSES);
+  return Math.max(0, ...newest.map((process) => bytesIn(textOf(`${process}/status`), "RssAnon", "RssShmem")));
 }
 
 /** The sizes of the files that are open but have no name, by inode, among those whose former path matches. */
@@ -157,8 +164,11 @@ export async function memoryOf(pid: number, systemV: number, sharedGrowth: numbe
 export const deletedOf = async (pid: number): Promise<number> =>
   sum((await namelessFiles(pid, new RegExp(`^(/tmp|/var/tmp|${INSIDE.home})/`))).values());
 
-/** What these folders take of the disk. du runs in a sandbox, where it may enter a folder that has been closed to it. */
-export async function sizeOf({ program }: Bubblewrap, folders: readonly string[]): Promise<number> {
+/**
+ * What these folders take of the disk, unless that takes too long to find out. du runs in a sandbox, where it may enter
+ * a folder that a command has closed to the service's user.
+ */
+export async function sizeOf({ program }: Bubblewrap, folders: readonly string[]): Promise<number | undefined> {
   const mounts = folders
     .filter((from) => fs.existsSync(from))
     .map((from, index): Mount => ({ kind: "read", at: `/run/du/${index}`, from }));
@@ -168,6 +178,7 @@ export async function sizeOf({ program }: Bubblewrap, folders: readonly string[]
     "-c",
     script,
   ]);
+  if (stdout === "") return undefined;
   const [kib = 0, files = 0] = stdout.split("\n").map((line) => Number.parseInt(line, 10) || 0);
   return Math.max(kib * KIB, files * MIN_FILE_BYTES);
 }

@@ -9,7 +9,7 @@ import type { Caller } from "../trust/scope.ts";
 import type { Bubblewrap } from "./bubblewrap.ts";
 import { Budget, RESOURCES, type Resource, type Spender } from "./budget.ts";
 import { Cgroup, type Delegation, PROCESS_MARGIN, takeCgroup } from "./cgroup.ts";
-import { machineUse, sizeOf } from "./measure.ts";
+import { largestOf, machineUse, sizeOf } from "./measure.ts";
 import type { Scratch } from "./scratch.ts";
 import { floorOf, SpareRoom } from "./spare-room.ts";
 
@@ -17,7 +17,8 @@ import { floorOf, SpareRoom } from "./spare-room.ts";
 const FAST_MS = 20;
 const SLOW_MS = 250;
 const FAST_FOR_MS = 3000;
-const JUMP: SharedLimits = { processes: 32, memory_mb: 16, disk_mb: 16 };
+/** A jump is growth, between two polls, by this part of the room that a budget has left. */
+const JUMP = 1 / 8;
 /** The largest file that a caller who is over its limit on disk can write. */
 const MAX_FILE_BYTES_WHEN_OVER = MIB;
 const MAX_NOTICES = 256;
@@ -35,10 +36,11 @@ const REMEDY: Record<Resource, string> = {
 
 /** A limit, with how to stay within it and how to raise it. `isKeys` says that it is the pinned key's. */
 function limitText({ name, narrowed }: Caller, resource: Resource, limit: number, isKeys: boolean): string {
-  const command = name.startsWith("connector:") ? `connector set ${name.split(":")[1]}` : `grant ${name} --add`;
-  const raise = isKeys
-    ? `the operator can run postern ${command} --limits ${resource}=${Math.ceil(limit * 2)} to raise it`
-    : `ask for a sub-grant with a higher ${resource}`;
+  const flag = `--limits ${resource}=${Math.ceil(limit * 2)}`;
+  const how = name.startsWith("connector:")
+    ? `give ${flag} to postern connector add or set`
+    : `run postern grant ${name} --add ${flag}`;
+  const raise = isKeys ? `the operator can ${how} to raise it` : `ask for a sub-grant with a higher ${resource}`;
   const shared = isKeys && narrowed.length > 0 ? `, which covers all the commands of ${name}` : "";
   return `your limit of ${limit} ${WHAT[resource]}${shared}. ${REMEDY[resource]}, or ${raise}`;
 }
@@ -103,8 +105,15 @@ export class Quotas {
     const active = [...this.budgets.values()].filter(({ active }) => active);
     for (const resource of RESOURCES) {
       const growth = Math.max(0, totals[resource] - (this.#totals ?? totals)[resource]);
-      if (growth > JUMP[resource]) this.#fastUntil = performance.now() + FAST_FOR_MS;
-      for (const { meters } of active) meters[resource].growth += growth;
+      for (const { meters, limits } of active) {
+        const meter = meters[resource];
+        meter.growth += growth;
+        const room = Math.min(
+          limits[resource] - meter.used,
+          resource === "disk_mb" ? free / MIB : Number.POSITIVE_INFINITY,
+        );
+        if (growth > Math.abs(room) * JUMP) this.#fastUntil = performance.now() + FAST_FOR_MS;
+      }
     }
     [this.#totals, this.nearlyFull] = [totals, free < floorOf(size)];
   }
@@ -146,7 +155,8 @@ export class Quota implements Spender {
   constructor(
     private readonly quotas: Quotas,
     private readonly bubblewrap: Bubblewrap,
-    private readonly call: Acting,
+    /** The latest call, whose grant has the limits. */
+    private call: Acting,
   ) {}
 
   /** The caller's own limits. */
@@ -167,7 +177,10 @@ export class Quota implements Spender {
   /** Takes up the grant's present limits. */
   review(): void {
     const { home, budgets, scratch, leases } = this.quotas;
-    const limits = sharedLimits(this.call.standing().scope, home);
+    const { scope } = this.call.standing();
+    // An expired sub-grant has an empty scope, which must not put the defaults in place of its key's limits.
+    if (this.#limits && scope.tools.length === 0) return;
+    const limits = sharedLimits(scope, home);
     if (!leases.has(this) || isDeepStrictEqual(limits, this.#limits)) return;
     this.#limits = limits;
     this.#cgroup?.limit(limits.key, limits.own);
@@ -176,6 +189,8 @@ export class Quota implements Spender {
       const size = () => sizeOf(this.bubblewrap, scratch().foldersOf(root, caller));
       const budget = budgets.get(name) ?? new Budget(limits, home, size);
       budgets.set(name, budget);
+      // What was there before a limit was lowered is no growth.
+      if (limits.disk_mb < budget.limits.disk_mb) budget.diskKnown = false;
       budget.limits = limits;
       budget.leases.add(this);
       return budget;
@@ -184,10 +199,13 @@ export class Quota implements Spender {
     this.#budgets = [join(`key ${root}`, limits.key), ...(lower ? [join(`caller ${id}`, limits.own, id)] : [])];
   }
 
-  /** Before each command. Says whether it had to wait, for a home that was unmeasured or over its limit. */
+  /** Before each command. Says whether it had to wait, to measure a home that may be over its limit already. */
   async prepare(): Promise<boolean> {
     this.review();
-    const unknown = this.#budgets.filter(({ diskKnown, overDisk }) => !diskKnown || overDisk);
+    this.quotas.sample();
+    const unknown = this.#budgets.filter(
+      (budget) => !budget.diskKnown || budget.overDisk || budget.inDoubt("disk_mb", this.quotas.nearlyFull),
+    );
     for (const budget of unknown) {
       await budget.meters.disk_mb.measuring;
       await budget.enforce("disk_mb");
@@ -196,10 +214,12 @@ export class Quota implements Spender {
   }
 
   /** As a command starts. */
-  begin(): Allowance {
+  begin(call = this.call): Allowance {
     const { quotas } = this;
-    const { caller } = this.call;
-    quotas.sample();
+    const { caller } = call;
+    this.call = call;
+    // One key can hold several sub-grants.
+    if (caller.narrowed.length > 0) this.review();
     this.active = true;
     quotas.pollFast();
     const notes = [quotas.notices.get(caller.id) ?? []].flat();
@@ -215,6 +235,9 @@ export class Quota implements Spender {
   async poll(): Promise<void> {
     const { polled, nearlyFull } = this.quotas;
     if (!this.#lease?.running && !this.#lease?.inhabited) return this.settle();
+    const near = this.#budgets.filter((budget) => polled.includes("memory_mb") && budget.inDoubt("memory_mb", false));
+    const passed = near.findLast(({ limits }) => largestOf(this.pid) > limits.memory_mb * MIB);
+    if (passed) return this.exceeded(passed, "memory_mb");
     const due = this.#budgets.flatMap((budget) =>
       polled.filter((resource) => budget.isDue(resource, nearlyFull)).map((resource) => ({ budget, resource })),
     );

@@ -1,7 +1,7 @@
 // What a connector, or its caller, can make the service hold, log or keep allowing.
 import { expect, test } from "vitest";
 import { Device, until } from "../rig/index.js";
-import { connected, tool } from "./connected.js";
+import { connected, scripted, tool } from "./connected.js";
 
 const device = await Device.serving();
 const list = { type: "array", uniqueItems: true };
@@ -36,4 +36,21 @@ test("always allowing a tool does not cover what is later approved under its nam
   await device.ok("connector", "show", "t", "--check");
   await device.ok("connector", "approve", "t");
   expect((await other.call("t_go")).verdict.decision).toBe("ask");
+});
+
+test("a connector is held to its limits, and the remedy works", async () => {
+  await connected(device, "greedy", { tools: [tool("put")] }, "--limits", "processes=200");
+  await device.ok("connector", "set", "greedy", "--limits", "memory_mb=200");
+  expect(await device.ok("connector", "show", "greedy")).toContain("processes=200, memory_mb=200");
+  const script = scripted({ tools: [tool("run")] });
+  const start = [
+    "--",
+    "bash",
+    "-c",
+    `head -c 100M /dev/zero >/dev/shm/x; sleep 0.5; exec ${script.command.slice(1).join(" ")}`,
+  ];
+  const add = (limit) => device.run(["connector", "add", "big", "--read", script.dir, "--limits", limit, ...start]);
+  const { stderr } = await add("memory_mb=90");
+  expect(stderr).toMatch(/your limit of 90 MB of memory.* connector add or set/);
+  expect((await add(/--limits (\S+)/.exec(stderr)[1])).code).toBe(0);
 });

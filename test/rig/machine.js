@@ -41,13 +41,21 @@ const ETC = {
   "systemd/system/multi-user.target": "[Unit]\nWants=basic.target dbus.service polkit.service systemd-logind.service\n",
 };
 
-const BOOT = `
+/** Makes a system of an empty root that has /usr, and `seed()` at /seed. */
+export const SETUP = `
   cp -r /seed/* /etc
   for user in pi postern; do install -d -m 750 -o $user -g $user /home/$user; done
   install -d -m 2755 -g systemd-journal /var/log/journal /var/log/journal/$(cat /etc/machine-id)
   install -D ${BUNDLE} /opt/bin/postern.mjs && ln -s postern.mjs /opt/bin/postern
   mv /etc/stock/* /lib/systemd/system && ln -s /run /var/run
-  ln -s systemd-logind.service /lib/systemd/system/dbus-org.freedesktop.login1.service
+  ln -s systemd-logind.service /lib/systemd/system/dbus-org.freedesktop.login1.service`;
+
+export function seed() {
+  const stock = STOCK.map((name) => [`stock/${name}`, fs.readFileSync(`/lib/systemd/system/${name}`)]);
+  return folder({ ...ETC, ...Object.fromEntries(stock) });
+}
+
+const BOOT = `${SETUP}
   mount -t cgroup2 none /sys/fs/cgroup && mount --make-rshared /
   exec /lib/systemd/systemd --system --unit=multi-user.target --log-target=journal`;
 
@@ -62,8 +70,6 @@ function ownCgroup() {
 export class Machine {
   static async boot() {
     const machine = new Machine();
-    const stock = STOCK.map((name) => [`stock/${name}`, fs.readFileSync(`/lib/systemd/system/${name}`)]);
-    const seed = folder({ ...ETC, ...Object.fromEntries(stock) });
     const cgroup = ownCgroup();
     const bubblewrap = [
       ...["--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup", "--as-pid-1"],
@@ -88,7 +94,7 @@ export class Machine {
         "/tmp",
       ],
       ...["--perms", "755", "--dir", "/etc", "--ro-bind", "/etc/alternatives", "/etc/alternatives"],
-      ...["--ro-bind", seed, "/seed", "--ro-bind", BUNDLE, BUNDLE, "--ro-bind", process.execPath, "/opt/bin/node"],
+      ...["--ro-bind", seed(), "/seed", "--ro-bind", BUNDLE, BUNDLE, "--ro-bind", process.execPath, "/opt/bin/node"],
       ...["sh", "-ec", `chmod 755 /opt /opt/bin /sys /sys/fs; mount -t sysfs -o ro none /sys; ${BOOT}`],
     ];
     const enter = ['echo $$ > "$0/cgroup.procs" && exec bwrap "$@"', cgroup];

@@ -16,6 +16,11 @@ const python = (...lines) => `python3 -c '${["import ctypes, mmap, os, threading
 const FILL = "for at in range(0, len(m), 4096): m[at] = 1";
 const STAY = "time.sleep(20)";
 
+test("doctor names the way in which limits are kept, and whoami gives them", async () => {
+  expect((await device.run(["doctor"])).stdout).toMatch(/limits are kept by polling.* memory_mb=\d+/);
+  expect((await small.call("whoami")).text).toMatch("64 MB of memory, 40 processes and threads, 8 MB in $HOME");
+});
+
 describe("memory", () => {
   test.each([
     ["the heap", python('m = b"x" * (200 << 20)', STAY)],
@@ -109,6 +114,14 @@ describe("disk", () => {
     await small.out("chmod -f 700 ~/x; rm -rf ~/x");
   });
 
+  test("a limit that is lowered below what the home holds lets it be emptied", async () => {
+    const coder = await coderOn(device, {}, "--mode", "auto");
+    await coder.out("head -c 5M /dev/zero >~/a; sleep 99 &");
+    await device.ok("grant", coder.name, "--add", "--limits", "disk_mb=2");
+    expect((await coder.sh("ls ~")).text).toMatch(/^Exit code 0.*\n.* over your limit of 2 MB/);
+    await coder.out("rm ~/a");
+  });
+
   test("granted folders do not count", async () => {
     expect(await small.out("head -c 20M /dev/zero >big")).toBe("");
   });
@@ -145,11 +158,13 @@ describe("on a 24 MB disk, for a user who is not root", () => {
   let tight;
   let busy;
   let other;
+  let unused;
 
   // The service gets a tmpfs as its sandboxes' and jobs' disk, in namespaces of its own.
   beforeAll(async () => {
     tight = await Device.create();
     [busy, other] = [await coderOn(tight, {}, "--mode", "auto"), await coderOn(tight, {}, "--mode", "auto")];
+    unused = await coderOn(tight, {});
     const mount =
       'cp -a "$POSTERN_HOME/." "$0" && mount -t tmpfs -o size=24m,mode=700 none "$POSTERN_HOME" && cp -a "$0/." "$POSTERN_HOME"';
     const line = `${mount} && exec unshare --map-user=1000 --map-group=1000 "$@"`;
@@ -163,6 +178,16 @@ describe("on a 24 MB disk, for a user who is not root", () => {
     expect(await other.out("head -c 1M /dev/zero >~/own && rm ~/own && seq 9000 | tail -1")).toBe("9000");
     expect(await busy.out("ls ~; rm ~/cache ~/more")).toBe("cache\nmore");
     expect(await busy.out("head -c 4M /dev/zero >~/cache; rm ~/cache")).toBe("");
+  });
+
+  test("when something else has filled it, a new sandbox can look and delete", async () => {
+    const filler = `/proc/${tight.process.pid}/root${tight.home}/filler`;
+    await other.out("head -c 2M /dev/zero >~/own");
+    expect(() => fs.writeFileSync(filler, Buffer.alloc(30 << 20))).toThrow("ENOSPC");
+    expect(await other.out("ls ~")).toBe("own");
+    expect(await unused.out("echo new")).toBe("new");
+    await other.out("rm ~/own");
+    fs.rmSync(filler);
   });
 
   test("a closed folder counts", async () => {

@@ -42,10 +42,15 @@ export function peers(scene) {
     await panel.getByText("More powers").click();
     await choose(panel, "Clearance", "confidential");
     await fill(panel, "Programs", "");
+    await panel.getByText("Limits", { exact: true }).click();
+    await fill(panel, "Processes and threads", "many");
+    await press(panel, "Sign the grant");
+    await sees(panel.getByRole("alert"), "Processes and threads: give a number above 0");
+    await fill(panel, "Processes and threads", "100");
     await press(panel, "Sign the grant");
     await sees(card("ci"), "*.example.org");
     const hosts = ["docs.example.com", "*.example.org"];
-    const edits = { hosts, mode: "plan", clearance: "confidential", commands: undefined };
+    const edits = { hosts, mode: "plan", clearance: "confidential", commands: undefined, limits: { processes: 100 } };
     expect((await callerOf("ci")).grant).toEqual({ ...before, ...edits });
   });
 

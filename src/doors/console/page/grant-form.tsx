@@ -1,6 +1,6 @@
 // A grant's fields, and the flags that they stand for.
 import type { GrantFlags } from "../../../home/grant-flags.ts";
-import type { Mode, Powers } from "../../../trust/grant.ts";
+import type { LIMIT_NAMES, Mode, Powers } from "../../../trust/grant.ts";
 import type { Level } from "../../../trust/labels.ts";
 import { Field, itemsOf, linesOf, More, type Values } from "./fields.tsx";
 import { moment } from "./words.ts";
@@ -14,6 +14,17 @@ const MODES: Record<Mode, string> = {
   auto: "auto: only policy asks",
 };
 
+/** Each limit's label, and what holds while it is empty. */
+const LIMITS: Record<(typeof LIMIT_NAMES)[number], [string, string]> = {
+  memory_mb: ["Memory, in MB", "Of all its commands. Empty: half the machine's."],
+  processes: ["Processes and threads", "Empty: 256 to 2,048, by the machine's size."],
+  disk_mb: ["Home and /tmp, in MB", "Empty: a quarter of the disk."],
+  time_s: ["Time for a command, in s", "Empty: 3,600."],
+  output_mb: ["Output of a command, in MB", "Empty: 64."],
+  file_mb: ["Largest file, in MB", "Empty: 4,096."],
+  tokens_per_day: ["Model tokens a day", "Empty: no limit."],
+};
+
 const FOLDERS = ["read", "write"] as const;
 const LISTS = ["tools", "hosts", "models", "peers", "commands", "units", "devices", "compartments"] as const;
 
@@ -22,7 +33,15 @@ const valuesOf = (grant?: Powers): Values =>
     ...FOLDERS.map((key) => [key, grant?.[key].join("\n") ?? ""]),
     ...LISTS.map((key) => [key, grant?.[key]?.join(", ") ?? ""]),
     ...(["mode", "clearance"] as const).map((key) => [key, grant?.[key] ?? ""]),
+    ...Object.entries(grant?.limits ?? {}).map(([key, limit]) => [key, `${limit}`]),
   ]);
+
+function limitsIn(values: Values): Powers["limits"] {
+  const given = Object.entries(LIMITS).filter(([key]) => values[key]);
+  const wrong = given.find(([key]) => !(Number(values[key]) > 0 && Number.isFinite(Number(values[key]))));
+  if (wrong) throw new Error(`${wrong[1][0]}: give a number above 0, or leave it empty.`);
+  return Object.fromEntries(given.map(([key]) => [key, Number(values[key])]));
+}
 
 /** Only what differs from `grant`, so that an edit leaves alone what it did not touch. */
 export function changesIn(values: Values, grant?: Powers): { flags: GrantFlags; unset: ("commands" | "expires")[] } {
@@ -33,6 +52,7 @@ export function changesIn(values: Values, grant?: Powers): { flags: GrantFlags; 
     ...LISTS.filter(differs).map((key) => [key, itemsOf(values[key])]),
     ...["role", "mode", "clearance", "expires"].filter(differs).map((key) => [key, values[key]]),
   ]);
+  if (Object.keys(LIMITS).some(differs)) flags.limits = limitsIn(values);
   const lifted = { commands: flags.commands?.length === 0, expires: /^never$/i.test(flags.expires ?? "") };
   const unset = (["commands", "expires"] as const).filter((key) => lifted[key]);
   for (const key of unset) delete flags[key];
@@ -64,6 +84,11 @@ export function GrantFields({ grant, roles }: { grant?: Powers; roles: string[] 
         <Field {...field("clearance", "Clearance")} options={[...byRole, ...LEVELS]} />
         <Field {...field("compartments", "Compartments")} />
         <Field {...field("devices", "Device nodes")} />
+      </More>
+      <More title="Limits">
+        {Object.entries(LIMITS).map(([name, [label, hint]]) => (
+          <Field key={name} {...field(name, label, hint)} />
+        ))}
       </More>
     </>
   );
