@@ -36,6 +36,7 @@ withSystemd(() => {
     await machine.write("/home/postern/.postern/config/postern.jsonc", JSON.stringify(CONFIG), "postern");
     await machine.ok("postern service install --run-as postern");
     await machine.pair(DEVICE);
+    await machine.ok(`${DEVICE} grant laptop --tools whoami`);
     await machine.unit("app", SLEEPS);
   });
 
