@@ -101,7 +101,8 @@ function warningsAbout(
         .filter((tool) => !exists(tool))
         .map((tool) => `${name} is blocked: no tool is named ${tool}.`);
     }
-    if (!before?.host.includes(entry.name) || host.includes(entry.name) || lacking) return [];
+    if (!before?.host.includes(entry.name) || host.includes(entry.name)) return [];
+    if (lacking) return `${name} was a host command. To keep it one, add the pack with --host ${entry.name}`;
     return `${name} was a host command, and now runs in the sandbox. To keep it one, add the pack with --host ${entry.name}`;
   });
 }
