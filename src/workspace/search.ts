@@ -107,7 +107,7 @@ export function search(
       ...findings.notes(),
       ...left.notes(),
     ]);
-    // A folder's search names the files that it skipped. A skipped file's own search has not happened.
-    return { text, failed: ending !== "done" || (!stat.isDirectory() && (searched === 0 || unread)) };
+    // What a folder's search skips is only noted, and so is a file that would taint. Any other file must be searched.
+    return { text, failed: ending !== "done" || (!stat.isDirectory() && !root.taints && (searched === 0 || unread)) };
   });
 }
