@@ -1,7 +1,8 @@
-// Limits on processes, memory and disk where no cgroup is delegated. cgroup.test.js has the other way.
+// Limits on processes, memory and disk where no cgroup is delegated. ../vm/cgroup.test.js has the other way.
 import fs from "node:fs";
 import { beforeAll, describe, expect, test } from "vitest";
-import { Device, folder, subgrantHolder, until } from "../rig/index.js";
+import { encodeChain, extendChain } from "../../src/trust/subgrant.ts";
+import { Caller, Device, folder, keyPair, subgrantHolder, until } from "../rig/index.js";
 import { coderOn, sleeper, waitFor } from "./commands.js";
 
 let device;
@@ -203,4 +204,33 @@ describe("on a 24 MB disk, for a user who is not root", () => {
     expect((await other.call("job_read", { id, tail: 1 })).text).toMatch(/9000\t9000/);
     expect((await busy.call("job_read")).text.match(/yes/g)).toHaveLength(2);
   });
+});
+
+test("where bubblewrap is too old to forbid or size them, a command's own tmpfs and /dev/shm count", async () => {
+  const bin = folder({
+    bwrap: `#!/bin/bash\nfile=$(mktemp); cat <&4 >$file; exec 4<$file; ! grep -qa disable-userns $file; old=$?; rm $file
+      [ $old = 0 ] && exec /usr/bin/bwrap "$@"`,
+  });
+  fs.chmodSync(`${bin}/bwrap`, 0o755);
+  const wrapper = ["unshare", "--map-user=1000", "--map-group=1000"];
+  const old = await (await Device.create()).serve({ PATH: `${bin}:${process.env.PATH}` }, { wrapper });
+  const { sh } = await coderOn(old, {}, "--mode", "auto", "--limits", "memory_mb=64");
+  const own = "unshare -rm sh -c 'mount -t tmpfs none /tmp && head -c 200M /dev/zero >/tmp/x && sleep 20'";
+  for (const line of [own, "head -c 200M /dev/zero >/dev/shm/x"]) {
+    expect((await sh(line)).text).toMatch(/^Ended .* your limit of 64 MB of memory/);
+  }
+});
+
+test("a key gets a sandbox although others are busy in all of them", async () => {
+  const crowded = await Device.serving();
+  const [late, ...early] = await Promise.all(Array.from({ length: 5 }, () => coderOn(crowded, {})));
+  const start = (parent) => {
+    const key = keyPair();
+    const chain = extendChain(parent.key, crowded.jwk.kid, undefined, key.jwk, { mode: "plan" });
+    const holder = new Caller(crowded, parent.name, key, { "postern-grant": encodeChain(chain) });
+    return holder.ok("shell_exec", { command: "sleep 600", wait_s: 0 });
+  };
+  for (const parent of early) await Promise.all(Array.from({ length: 16 }, () => start(parent)));
+  expect(await late.out("echo room")).toBe("room");
+  await crowded.stop();
 });
