@@ -2,10 +2,13 @@
 import fs from "node:fs";
 import path from "node:path";
 import type { HookConfig } from "../home/config-schema.ts";
+import type { Peer } from "../home/pins.ts";
 import { lackOf } from "../packs/packs.ts";
 import { listed } from "../trust/grant.ts";
+import { rank } from "../trust/labels.ts";
 import { OPERATOR } from "../trust/scope.ts";
 import { quoted } from "../trust/text.ts";
+import { approverOf } from "./approver.ts";
 import { refusal } from "./doctor-access.ts";
 import { type Check, type Finding, fault, ok, warning } from "./doctor-check.ts";
 import type { Parts } from "./parts.ts";
@@ -93,11 +96,29 @@ function howToEnrol({ pins }: Parts, name: string): string {
   return `postern grant ${quoted(name)}${grant ? " --add" : ""} --role approver${renewal}`;
 }
 
+/** A peer's approver key has a grant of its own, which must keep up with the peer's to answer its calls. */
+function approverBehind(parts: Parts, { name, key }: Peer): Finding[] {
+  const approver = approverOf(parts, name);
+  const held = approver && parts.pins.powers(approver.key.kid);
+  const powers = parts.pins.powers(key.kid);
+  if (!held || !powers) return [];
+  const { clearance, compartments, expires = Infinity } = powers;
+  const days = Math.min(Math.ceil((expires - parts.clock.now()) / 86_400_000), 3650);
+  const flags = [
+    rank(held.clearance) < rank(clearance) && `--clearance ${clearance}`,
+    compartments.some((one) => !listed(held.compartments, one)) && `--compartments ${quoted(compartments.join(","))}`,
+    (held.expires ?? Infinity) < expires && `--expires ${days}d`,
+  ].filter(Boolean);
+  if (flags.length === 0) return [];
+  const remedy = `Run: postern grant ${approver.name} --add ${flags.join(" ")}`;
+  return [warning(`${approver.name} is cleared for less than ${name}, or expires sooner.`, remedy)];
+}
+
 export const quorum: Check = ({ parts }) => {
   if (!parts) return [];
   const { quorum, connectorsNeedApprover } = parts.config.current.policy;
   const peers = approversOf(parts);
-  const findings: Finding[] = [];
+  const findings = parts.pins.all().flatMap((peer) => approverBehind(parts, peer));
   if (connectorsNeedApprover && peers.length === 0) {
     const text = "No connector can be approved: policy.connectorsNeedApprover is set, and no peer is an approver.";
     findings.push(fault(text, `Run: ${howToEnrol(parts, "NAME")}`));

@@ -2,11 +2,9 @@
 import type { GrantFlags } from "../home/grant-flags.ts";
 import { usage } from "../trust/errors.ts";
 import { listed, MODES, type Powers } from "../trust/grant.ts";
-import { rank } from "../trust/labels.ts";
 import { withinAny } from "../trust/paths.ts";
 import { canonical } from "../trust/signed.ts";
 import { quoted } from "../trust/text.ts";
-import { approverOf } from "./approver.ts";
 import type { Parts } from "./parts.ts";
 
 /** The built-in tools that make use of each flag. Those of a pack may use the ones that `shell_exec` does. */
@@ -57,24 +55,6 @@ export function liftedUnasked(flags: GrantFlags, before: Powers | undefined, pow
     ...Object.entries(limits).map(([name, value]) => !(name in powers.limits) && `--limits ${name}=${value}`),
   ].filter(Boolean);
   return lifted.length > 0 ? [`The new grant drops what the last one had: ${lifted.join(", ")}.`] : [];
-}
-
-/** A peer's approver key has a grant of its own, which must keep up with the peer's to answer its calls. */
-export function approverBehind(parts: Parts, name: string, powers: Powers): string[] {
-  const approver = approverOf(parts, name);
-  const held = approver && parts.pins.powers(approver.key.kid);
-  if (!held) return [];
-  const { clearance, compartments, expires = Infinity } = powers;
-  const days = Math.min(Math.ceil((expires - parts.clock.now()) / 86_400_000), 3650);
-  const flags = [
-    rank(held.clearance) < rank(clearance) && `--clearance ${clearance}`,
-    compartments.some((one) => !listed(held.compartments, one)) && `--compartments ${quoted(compartments.join(","))}`,
-    (held.expires ?? Infinity) < expires && `--expires ${days}d`,
-  ].filter(Boolean);
-  if (flags.length === 0) return [];
-  return [
-    `Its approver key could not answer all of its calls. Run: postern grant ${approver.name} --add ${flags.join(" ")}`,
-  ];
 }
 
 /** For `--add` and `--edit`: what was probably meant to narrow the grant, and has not. */

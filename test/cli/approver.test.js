@@ -41,6 +41,13 @@ test("one pairing enrols a second key, which lies encrypted and only approves", 
   expect(fs.readFileSync(`${laptop.home}/certs/approver.json`, "utf8")).toContain("BEGIN ENCRYPTED PRIVATE KEY");
 });
 
+test("doctor says how to mend an approver key that its peer has outgrown", SLOW, async () => {
+  await pi.ok("grant", "laptop", "--edit", "--clearance", "confidential");
+  const remedy = async () => /Run: postern (grant laptop-approver .*)/.exec((await pi.run(["doctor"])).stdout)?.[1];
+  await pi.ok(...(await remedy()).split(" "));
+  expect(await remedy()).toBeUndefined();
+});
+
 test("approving needs the passphrase, at a terminal", SLOW, async () => {
   const id = await held("pi", "one");
   expect((await laptop.run(["call", "pi", "approval_answer", JSON.stringify({ id, allow: true })])).code).toBe(1);
