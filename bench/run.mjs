@@ -13,6 +13,7 @@ const PARTS = {
   ...(await import("./size.mjs")),
   ...(await import("./growth.mjs")),
   ...(await import("./copy.mjs")),
+  ...(await import("./labels.mjs")),
 };
 
 const { values, positionals } = parseArgs({ options: { quick: { type: "boolean" } }, allowPositionals: true });

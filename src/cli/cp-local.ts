@@ -2,10 +2,12 @@ import fs from "node:fs";
 import path from "node:path";
 import { ConfigFile } from "../home/config.ts";
 import { type Home, homeAt, typedPath } from "../home/home.ts";
+import { Labeller } from "../labels/labeller.ts";
 import { grantableFolder } from "../operator/folders.ts";
 import type { OwnTool } from "../peers/bridge.ts";
 import { localTools } from "../peers/local.ts";
 import type { Remote } from "../peers/remote.ts";
+import { inspect } from "../sandbox/inspect.ts";
 import { home } from "./common.ts";
 
 /** An editor on the device has a home of its own inside the device's, and the labels are in the device's. */
@@ -19,8 +21,13 @@ function machineHome(): Home {
 export function toolsOverFolder(remote: Remote, typed: string): OwnTool[] {
   const machine = machineHome();
   const config = new ConfigFile(machine);
-  return localTools(remote, grantableFolder(machine, typedPath(typed), true), () => {
+  const folder = grantableFolder(machine, typedPath(typed), true);
+  const deps = { home: machine, config, writes: false, run: inspect, foldersOf: () => [folder], writable: () => [] };
+  const labels = new Labeller(deps);
+  return localTools(remote, folder, async () => {
     config.refresh();
-    return config.labels;
+    labels.histories.reload();
+    await labels.prepare("", [], { poll: true, patient: true });
+    return labels.for(undefined);
   });
 }

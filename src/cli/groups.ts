@@ -12,6 +12,7 @@ import { inviteCommand } from "./invite.ts";
 import { joinCommand } from "./join.ts";
 import { journalCommands } from "./journal.ts";
 import { keyCommands } from "./key.ts";
+import { labelCommands } from "./labels.ts";
 import { engagementCommands } from "./pack-engagements.ts";
 import { packCommands } from "./packs.ts";
 import { peerCommands } from "./peers.ts";
@@ -50,6 +51,7 @@ export const GROUPS = [
   explainCommands,
   workCommands,
   switchCommand,
+  labelCommands,
   postureCommands,
   secretCommands,
   connectorCommands,

@@ -11,6 +11,7 @@ import { addressesOf, type Route } from "../trust/route.ts";
 import { quoted } from "../trust/text.ts";
 import { command, home, JSON_FLAG, operate, print, show, warn } from "./common.ts";
 import { grantFlagsOf, powersLines, withGrantFlags } from "./grant-flags.ts";
+import { offerHistories } from "./labels.ts";
 import { promptLine } from "./prompt.ts";
 
 type Options = GrantFlags & { listen?: string; valid: string; approver?: true; json?: boolean; home?: string };
@@ -35,6 +36,7 @@ export function inviteCommand(program: Command): void {
       const serving = invited.serving || (attended && (await offerService()));
       show(options, { invitation: invited.invitation, fingerprint: invited.kid }, () => lines(name, options, invited));
       for (const warning of invited.warnings) warn(`Warning: ${warning}`);
+      await offerHistories(invited.powers, options);
       if (!serving) warn(howToServe(program));
       else if (attended) await waitForJoin(name, invited.id);
     });

@@ -6,6 +6,7 @@ import { typedPath } from "../home/home.ts";
 import { usage } from "../trust/errors.ts";
 import { command, JSON_FLAG, operate, print, show, table, warn } from "./common.ts";
 import { grantFlagsOf, powersLines, withGrantFlags } from "./grant-flags.ts";
+import { offerHistories } from "./labels.ts";
 
 /** A JWK as `postern id` prints it, or the key set that a device publishes. */
 export async function readKeyFile(file: string): Promise<unknown> {
@@ -82,6 +83,7 @@ export function peerCommands(program: Command): void {
       const { powers, warnings } = await operate("grant", { name, add, edit, flags: grantFlagsOf(options) });
       show(options, powers, () => [`${name} now holds:`, ...powersLines(powers)]);
       for (const warning of warnings) warn(`Warning: ${warning}`);
+      await offerHistories(powers, options);
     });
 
   command(program, "revoke <name>", "Withdraw a peer's grant. Its key stays pinned.", "postern revoke laptop").action(

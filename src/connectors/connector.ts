@@ -208,7 +208,7 @@ export class Connector {
 
   #writesDown(): string | undefined {
     const { config } = this.around.gate.world;
-    return writesDown(this.saved.settings, config.labels, config.current.policy.taintAt);
+    return writesDown(this.saved.settings, this.around.gate.world.labels.for(undefined), config.current.policy.taintAt);
   }
 
   #holdsItsSecrets({ values }: Session): boolean {

@@ -19,8 +19,10 @@ import { Secrets } from "../home/secrets.ts";
 import { ownKeys } from "../home/successions.ts";
 import { Tokens } from "../home/tokens.ts";
 import { Journal } from "../journal/journal.ts";
+import { Labeller } from "../labels/labeller.ts";
 import { actions as grants } from "../operator/grants.ts";
 import type { Parts } from "../operator/parts.ts";
+import { inspect } from "../sandbox/inspect.ts";
 import { grantRequest } from "../tools/grant-request.ts";
 import { NO_POWERS, type Powers } from "../trust/grant.ts";
 import { OPERATOR } from "../trust/scope.ts";
@@ -62,8 +64,19 @@ export function assemble(home: Home, config = new ConfigFile(home)): Device {
   const grantOf = (root: string): Powers | undefined =>
     root === OPERATOR.root ? OPERATOR_POWERS : (pins.powers(root) ?? tokens.powers(root));
   const [switches, rates, usage] = [new Switches(home), new Rates(home), new Usage(home)];
+  const labels = new Labeller({
+    ...{ home, config, writes: true, run: inspect },
+    foldersOf(root) {
+      const { read = [], write = [] } = (root !== OPERATOR.root && grantOf(root)) || {};
+      return [...read, ...write];
+    },
+    writable: () =>
+      [...pins.all().map(({ grant }) => grant), ...tokens.all().map(({ grant }) => grant)].flatMap(
+        (grant) => grant?.powers.write ?? [],
+      ),
+  });
   const world: World = {
-    ...{ home: home.dir, config, postures, switches, rates, usage, grantOf },
+    ...{ home: home.dir, config, labels, postures, switches, rates, usage, grantOf },
     hooks: hooksOf(config, secrets, (name) => namesOf(gate.registry.get(name) ?? { name })),
     redact: (text) => secrets.redact(text),
     resolve: realPath,
@@ -72,13 +85,14 @@ export function assemble(home: Home, config = new ConfigFile(home)): Device {
   };
   const gate: Gate = new Gate(home, world, journal);
 
-  const core = { home, identity, config, clock, secrets, pins, tokens, invitations, postures, journal, gate };
+  const core = { home, identity, config, labels, clock, secrets, pins, tokens, invitations, postures, journal, gate };
   const { stop, ...equipment } = equip(core);
   const device: Device = {
     ...core,
     ...equipment,
     async close() {
       await stop();
+      labels.close();
       rates.flush(clock.now());
       usage.flush();
       await journal.close();

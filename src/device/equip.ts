@@ -29,7 +29,7 @@ import { equipPacks } from "./equip-packs.ts";
 import { equipPeerWork } from "./equip-peer-work.ts";
 
 export function equip(core: Core): Equipment & { stop(): Promise<void> } {
-  const { home, clock, gate, config, secrets } = core;
+  const { home, clock, gate, config, labels, secrets } = core;
   const { registry } = gate;
   registry.set("gate", [whoami(gate), toolSearch(gate), toolCall, approvalList(gate), approvalAnswer(gate)]);
 
@@ -47,8 +47,10 @@ export function equip(core: Core): Equipment & { stop(): Promise<void> } {
   gate.onReview(() => egress.review());
   registry.set("web", [webFetch({ egress, secrets, hostSecrets: () => config.current.hostSecrets })]);
 
-  const sandbox = new Sandbox(home, () => config.labels, new Broker(egress));
+  const sandbox = new Sandbox(home, labels, () => config.current.policy.taintAt, new Broker(egress));
+  labels.onChange = (path) => sandbox.relabelled(path);
   const jobs = new Jobs(home, sandbox, () => clock.now());
+  gate.onReview(() => labels.review());
   gate.onReview(() => sandbox.review());
   registry.set("commands", [shellExec(jobs), jobRead(jobs), jobCancel(jobs)]);
 

@@ -37,6 +37,8 @@ export interface Case {
   veto?: Finding;
   /** The operator's label rules, to say where a tainted caller may still write. */
   labelRules: Labels["rules"];
+  /** For the first path that the caller is not cleared for, if no rule on that path labels it: why, and what opens it. */
+  labelAdvice?: string;
 }
 
 /** An objection, before it is put under its layer. A tool's own denial names its layer already. */

@@ -4,7 +4,7 @@ import type { ConfigFile } from "../home/config.ts";
 import type { Effect, Judgement, Objection, Standing } from "../trust/effects.ts";
 import { NO_POWERS, type Powers } from "../trust/grant.ts";
 import { listsHost, reach } from "../trust/hosts.ts";
-import { covers, INTERNAL, PUBLIC, taints } from "../trust/labels.ts";
+import { covers, INTERNAL, type LabelSource, type Labels, PUBLIC, taints } from "../trust/labels.ts";
 import { within } from "../trust/paths.ts";
 import { type Caller, clearanceOf, type Scope, scopeOf } from "../trust/scope.ts";
 import type { Case, Fact, Finding } from "./case.ts";
@@ -36,6 +36,7 @@ export interface Hooks {
 export interface World {
   home: string;
   config: ConfigFile;
+  labels: LabelSource;
   postures: Postures;
   switches: Switches;
   rates: Rates;
@@ -84,8 +85,8 @@ export function resolved(world: World, effect: Effect, scope: Scope | undefined)
   };
 }
 
-export function factOf({ config }: World, effect: Effect): Fact {
-  if (effect.kind === "read" || effect.kind === "write") return { ...effect, label: config.labels.of(effect.path) };
+export function factOf({ config, labels }: World, effect: Effect, root?: string): Fact {
+  if (effect.kind === "read" || effect.kind === "write") return { ...effect, label: labels.for(root).of(effect.path) };
   if (effect.kind !== "model") return effect;
   const { models } = config.current;
   const model = Object.hasOwn(models, effect.name) ? models[effect.name] : undefined;
@@ -93,9 +94,9 @@ export function factOf({ config }: World, effect: Effect): Fact {
 }
 
 /** A name is data too, and its folder holds it. The names in the operator's own rules say nothing. */
-function withFolder({ config: { labels }, exists }: World, fact: Fact): Fact {
+function withFolder({ exists }: World, labels: Labels, fact: Fact): Fact {
   if (fact.kind !== "write") return fact;
-  const settled = (path: string): boolean => exists(path) || labels.bases.some((base) => within(path, base));
+  const settled = (path: string): boolean => exists(path) || labels.rules.some(({ base }) => within(path, base));
   let path = fact.path;
   while (!settled(path)) path = dirname(path);
   return path === fact.path ? fact : { ...fact, into: { path, label: labels.ofAllIn(path) ?? INTERNAL } };
@@ -109,12 +110,15 @@ export function caseOf(
   facts: readonly Fact[],
 ): Case {
   const [{ policy }, posture] = [world.config.current, world.postures.of(caller.root)];
+  const labels = world.labels.for(caller.root);
+  const closed = facts.find((fact) => "path" in fact && scope && !covers(clearanceOf(scope), fact.label ?? PUBLIC));
   return {
     caller: caller.name,
     tool,
     off: world.switches.ofCall(caller.name, tool),
-    labelRules: world.config.labels.rules,
-    facts: taints(posture.label, policy.taintAt) ? facts.map((fact) => withFolder(world, fact)) : facts,
+    labelRules: labels.rules,
+    labelAdvice: closed && "path" in closed ? labels.advice(closed.path) : undefined,
+    facts: taints(posture.label, policy.taintAt) ? facts.map((fact) => withFolder(world, labels, fact)) : facts,
     scope: scope ?? EMPTY,
     lapsed: !scope,
     policy,

@@ -48,8 +48,14 @@ export async function hear(
   if (error) return { ...hearing, invalid: badArguments(name, complaints(error)) };
   try {
     const effects = await tool.effects(args, { caller, ...standingOf(world, caller, scope) });
+    if (effects.some((effect) => "path" in effect)) await world.labels.prepare(caller.root);
     const start = effects.some(({ kind }) => kind === "run") ? scope.start : undefined;
-    return { ...hearing, args, start, facts: effects.map((effect) => factOf(world, resolved(world, effect, scope))) };
+    return {
+      ...hearing,
+      args,
+      start,
+      facts: effects.map((effect) => factOf(world, resolved(world, effect, scope), caller.root)),
+    };
   } catch (error) {
     return { ...hearing, invalid: error instanceof Denied ? error.denial : badArguments(name, messageOf(error)) };
   }

@@ -38,7 +38,9 @@ function checkFact(c: Case, fact: Fact): Finding | undefined {
   switch (fact.kind) {
     case "read":
     case "write":
-      return checkFolder(c, fact.kind, fact.path) ?? checkClearance(c, fact.path, fact.label ?? INTERNAL);
+      return (
+        checkFolder(c, fact.kind, fact.path) ?? checkClearance(c, fact.path, fact.label ?? INTERNAL, c.labelAdvice)
+      );
     case "see":
       return checkClearance(c, fact.what, fact.label);
     case "connect":
@@ -63,7 +65,7 @@ function checkFolder({ scope, caller, home }: Case, kind: "read" | "write", path
   return deny("path_outside", `${path} is outside your ${folders}.`, widen(caller, `--${kind} ${quoted(folder)}`));
 }
 
-function checkClearance({ scope, caller }: Case, what: string, label: Label): Finding | undefined {
+function checkClearance({ scope, caller }: Case, what: string, label: Label, advice?: string): Finding | undefined {
   if (covers(clearanceOf(scope), label)) return undefined;
   const lacking = label.compartments.filter((name) => !scope.compartments.includes(name));
   const flags = [
@@ -71,7 +73,7 @@ function checkClearance({ scope, caller }: Case, what: string, label: Label): Fi
     ...(lacking.length > 0 ? [`--compartments ${lacking.join(",")}`] : []),
   ];
   const reason = `${what} is labelled ${showLabel(label)}, and your clearance is ${showLabel(clearanceOf(scope))}.`;
-  return deny("not_cleared", reason, widen(caller, flags.join(" ")));
+  return deny("not_cleared", reason, advice ?? widen(caller, flags.join(" ")));
 }
 
 function checkHost({ scope, caller }: Case, fact: Extract<Fact, { kind: "connect" }>): Finding | undefined {

@@ -52,6 +52,8 @@ export class RunningCall implements Call {
   #outer: AbortSignal | undefined;
   #abort: AbortController | undefined;
   #denials = 0;
+  /** The labels have caught up for this call. */
+  #prepared: boolean;
   /** The last effect that was denied on the way, which may be what ends the call. */
   #lastDenied: { effect: Effect; code: string } | undefined;
   readonly #models: string[];
@@ -70,6 +72,7 @@ export class RunningCall implements Call {
   ) {
     this.id = verdict.id;
     this.#gate = gate;
+    this.#prepared = facts.some((fact) => "path" in fact);
     this.#sender = caller;
     this.#models = facts.flatMap((fact) => (fact.kind === "model" ? [fact.name] : []));
     this.#outer = options.signal;
@@ -154,7 +157,7 @@ export class RunningCall implements Call {
 
   peek(effect: Effect): Judgement {
     const { world } = this.#gate;
-    const fact = factOf(world, effect);
+    const fact = factOf(world, effect, this.caller.root);
     const c = caseOf(world, this.caller, this.#gate.scopeOf(this.caller), this.tool, [fact]);
     const { objection } = decide(c);
     // What the verdict covered needs no second approval, and neither does a read. Nothing else can wait for one.
@@ -168,6 +171,8 @@ export class RunningCall implements Call {
 
   async judge(given: Effect): Promise<Judgement> {
     const { world, journal } = this.#gate;
+    if ("path" in given && !this.#prepared) await world.labels.prepare(this.caller.root);
+    this.#prepared ||= "path" in given;
     const effect = resolved(world, given, this.#gate.scopeOf(this.caller));
     const judgement = this.peek(effect);
     const entry = { kind: "effect", id: this.id, caller: this.caller.name } as const;

@@ -1,9 +1,8 @@
 import fs from "node:fs";
 import { Failure, messageOf } from "../trust/errors.ts";
-import { compileLabels, type Labels } from "../trust/labels.ts";
 import { type Config, configSchema } from "./config-schema.ts";
-import { readText, realPath } from "./files.ts";
-import { expandTilde, type Home } from "./home.ts";
+import { readText } from "./files.ts";
+import type { Home } from "./home.ts";
 import { parseJsonc } from "./jsonc.ts";
 
 const lost = (file: string, how: string): Failure =>
@@ -13,10 +12,10 @@ const lost = (file: string, how: string): Failure =>
     2,
   );
 
-/** A save that meets a full disk or a power cut leaves an empty file. Read as the defaults, it would drop the labels. */
-export function configText(file: string): string | undefined {
+/** A save that meets a full disk or a power cut leaves an empty file, or none. The defaults would drop the labels. */
+export function configText(file: string): string {
   const text = readText(file);
-  if (text?.trim() === "") throw lost(file, "empty");
+  if (!text?.trim()) throw lost(file, text === undefined ? "missing" : "empty");
   return text;
 }
 
@@ -24,7 +23,6 @@ export function configText(file: string): string | undefined {
 export class ConfigFile {
   readonly file: string;
   current: Config;
-  labels: Labels;
   /** Why the file as it is now was not taken up. */
   fault: string | undefined;
   /** Called after each change to the file, good or broken. */
@@ -34,8 +32,7 @@ export class ConfigFile {
   constructor(home: Home) {
     this.file = home.config("postern.jsonc");
     this.#stamp = stampOf(this.file);
-    this.current = parseJsonc(this.file, configText(this.file) ?? "", configSchema);
-    this.labels = labelsOf(this.current);
+    this.current = parseJsonc(this.file, configText(this.file), configSchema);
   }
 
   /** Takes up a change to the file. One `stat` before each call is cheap, and unlike a watcher it is never late. */
@@ -44,11 +41,7 @@ export class ConfigFile {
     if (stamp === this.#stamp) return;
     this.#stamp = stamp;
     try {
-      const text = configText(this.file);
-      // An editor removes the file for a moment as it saves. That must not drop the labels.
-      if (text === undefined) throw lost(this.file, "missing");
-      const config = parseJsonc(this.file, text, configSchema);
-      [this.current, this.labels, this.fault] = [config, labelsOf(config), undefined];
+      [this.current, this.fault] = [parseJsonc(this.file, configText(this.file), configSchema), undefined];
     } catch (error) {
       this.fault = messageOf(error);
     }
@@ -60,9 +53,3 @@ function stampOf(file: string): string {
   const stat = fs.statSync(file, { throwIfNoEntry: false });
   return `${stat?.ino} ${stat?.size} ${stat?.ctimeMs}`;
 }
-
-const labelsOf = ({ labels }: Config): Labels =>
-  compileLabels(
-    labels.flatMap(({ path, ...rule }) => (path === undefined ? [] : { ...rule, path: expandTilde(path) })),
-    realPath,
-  );

@@ -31,7 +31,7 @@ export function homeAt(given: string | undefined): Home {
   };
 }
 
-/** Makes whatever of the key and the config is missing. Returns whether the key is new. */
+/** Makes a device, unless there is one. A config that has gone since is not made again. Returns whether it is new. */
 export function initHome(home: Home, name = os.hostname()): boolean {
   const isNew = !fs.existsSync(home.certs("device.key"));
   refuseNewer(home);
@@ -40,11 +40,12 @@ export function initHome(home: Home, name = os.hostname()): boolean {
   if (isNew) {
     fs.chmodSync(home.dir, 0o700);
     writeStored(home.state("home.json"), {});
+    if (!fs.existsSync(home.config("postern.jsonc"))) {
+      const config = template.replace('"gateway"', () => JSON.stringify(name));
+      writeAtomic(home.config("postern.jsonc"), config, { replace: false });
+    }
+    // The key comes last, so a home that has one has had a config.
     writeAtomic(home.certs("device.key"), newKeyPem(), { replace: false });
-  }
-  if (!fs.existsSync(home.config("postern.jsonc"))) {
-    const config = template.replace('"gateway"', () => JSON.stringify(name));
-    writeAtomic(home.config("postern.jsonc"), config, { replace: false });
   }
   return isNew;
 }

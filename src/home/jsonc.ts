@@ -18,6 +18,7 @@ export function parseJsonc<T>(file: string, text: string, schema: z.ZodType<T>):
   const fault = (offset: number, message: string): Failure =>
     new Failure("config_invalid", `${file}, line ${text.slice(0, offset).split(/\r\n?|\n/).length}: ${message}`, 2);
 
+  if (text.includes("\uFFFD")) throw fault(text.indexOf("\uFFFD"), "this is not UTF-8. Save the file again as UTF-8.");
   const errors: ParseError[] = [];
   const tree = parseTree(text, errors, { allowTrailingComma: true, allowEmptyContent: true });
   if (errors[0]) {

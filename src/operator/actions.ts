@@ -15,6 +15,7 @@ import * as invitations from "./invitations.ts";
 import * as joining from "./joining.ts";
 import * as journal from "./journal.ts";
 import * as key from "./key.ts";
+import * as labels from "./labels.ts";
 import * as engagements from "./pack-engagements.ts";
 import * as promote from "./pack-promote.ts";
 import * as packs from "./packs.ts";
@@ -53,6 +54,7 @@ const ACTIONS = {
   ...invitations.actions,
   ...joining.actions,
   ...key.actions,
+  ...labels.actions,
   ...posture.actions,
   ...secrets.actions,
 };

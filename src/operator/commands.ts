@@ -1,17 +1,12 @@
 import fs from "node:fs";
 import { listed, type Powers } from "../trust/grant.ts";
-import { clearanceOf } from "../trust/scope.ts";
 import type { Parts } from "./parts.ts";
 
-/**
- * Refuses powers whose every command would be refused, because a repository tracks a masked path. Returns warnings
- * about what else would keep commands from working.
- */
-export async function checkCommands({ sandbox, config }: Parts, powers: Powers): Promise<string[]> {
+/** Warnings about what would keep commands from working. */
+export async function checkCommands({ sandbox }: Parts, powers: Powers): Promise<string[]> {
   if (!listed(powers.tools, "shell_exec")) return [];
   const fault = await sandbox.unavailable();
   if (fault) return [`shell_exec does not work on this device. ${fault}`];
-  await sandbox.checkFolders([...powers.write, ...powers.read], clearanceOf(powers), config.current.policy.taintAt);
   const others = powers.write.filter((folder) => {
     const stat = fs.statSync(folder, { throwIfNoEntry: false });
     return process.getuid?.() === 0 && stat && stat.uid !== 0 && (stat.mode & 0o002) === 0;

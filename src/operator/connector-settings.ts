@@ -95,7 +95,7 @@ function programFolder({ home }: Parts, folder: string): string {
   }
 }
 
-function check({ secrets, config }: Parts, settings: Settings): void {
+function check({ secrets, config, labels }: Parts, settings: Settings): void {
   const { command, url, read, write, toolFolders, hosts, env, timeout } = settings;
   if (!command === !url) throw usage("Give either a command after --, or --url URL, or --template NAME.");
   if (url && [read, write, toolFolders, hosts].flat().length > 0)
@@ -120,7 +120,7 @@ function check({ secrets, config }: Parts, settings: Settings): void {
   }
   if (milliseconds(timeout) === 0 || milliseconds(timeout) > milliseconds(LONGEST_TIMEOUT))
     throw usage(`--timeout must lie above 0 and at most at ${LONGEST_TIMEOUT}.`);
-  const refusal = writesDown(settings, config.labels, config.current.policy.taintAt);
+  const refusal = writesDown(settings, labels.for(undefined), config.current.policy.taintAt);
   if (refusal) throw usage(refusal);
 }
 

@@ -8,7 +8,7 @@ import { codeOf } from "../trust/errors.ts";
 import { oneLine, quoted } from "../trust/text.ts";
 import { type Examined, type Finding, fault, ok, warning } from "./doctor-check.ts";
 
-const { F_OK, R_OK, W_OK, X_OK } = fs.constants;
+const { R_OK, W_OK, X_OK } = fs.constants;
 
 const RESTART = "then restart the service";
 
@@ -52,14 +52,6 @@ export function folders({ grants }: Pick<Examined, "grants">): Finding[] {
   const all = new Set([...written, ...grants.flatMap(({ read, toolFolders }) => [...read, ...toolFolders])]);
   return [...all].map((folder) => folderFinding(folder, written.has(folder)));
 }
-
-/** A rule with a mistyped path protects nothing, and nothing else would show it. */
-export const labels = ({ parts }: Pick<Examined, "parts">): Finding[] =>
-  (parts?.config.labels.rules ?? [])
-    .filter(({ base }) => refusal(base, F_OK) === "ENOENT")
-    .map(({ path, base }) =>
-      warning(`The rule for ${path} starts at ${base}, which does not exist.`, 'Check its path under "labels".'),
-    );
 
 function nodeFinding(node: string): Finding {
   const code = refusal(node, R_OK | W_OK);

@@ -3,7 +3,7 @@ import { once } from "node:events";
 import fs from "node:fs";
 import net from "node:net";
 import { defaultLimits } from "../home/machine.ts";
-import { probe } from "../sandbox/bubblewrap.ts";
+import { probe, versionOf } from "../sandbox/bubblewrap.ts";
 import { codeOf, messageOf } from "../trust/errors.ts";
 import { listed } from "../trust/grant.ts";
 import { isLoopback } from "../trust/hosts.ts";
@@ -62,9 +62,10 @@ export const port: Check = async ({ home, config, parts }) => {
 /** A device that grants no commands does without a sandbox. */
 export const sandbox: Check = async (device) => {
   const { grants } = device;
-  const { fault: why } = await probe();
-  if (!why) return [ok("bubblewrap starts one"), ...(await limits(device))];
-  return [(grants.some(({ tools }) => listed(tools, "shell_exec")) ? fault : warning)(why)];
+  const probed = await probe();
+  if (probed.fault === undefined)
+    return [ok(`${await versionOf(probed.bubblewrap)} starts one`), ...(await limits(device))];
+  return [(grants.some(({ tools }) => listed(tools, "shell_exec")) ? fault : warning)(probed.fault)];
 };
 
 /** Only the service can tell whether it has a cgroup. */

@@ -12,6 +12,7 @@ import { units } from "./doctor-host.ts";
 import * as machine from "./doctor-machine.ts";
 import * as policy from "./doctor-policy.ts";
 import * as reach from "./doctor-reach.ts";
+import { labelFindings } from "./labels.ts";
 import type { Parts } from "./parts.ts";
 
 /** In the order in which they are shown. None depends on another. */
@@ -25,7 +26,7 @@ const CHECKS: Record<string, Check> = {
   port: machine.port,
   sandbox: machine.sandbox,
   folder: access.folders,
-  label: access.labels,
+  label: labelFindings,
   device: access.devices,
   unit: units,
   peer: reach.peers,

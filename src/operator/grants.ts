@@ -7,6 +7,7 @@ import { callerNamed, setGrant } from "./callers.ts";
 import { checkCommands } from "./commands.ts";
 import { accessWarnings } from "./doctor-host.ts";
 import { liftedUnasked, notNarrowed, refuseWiping } from "./grant-warnings.ts";
+import { labelWarnings } from "./labels.ts";
 import { changed, type Parts } from "./parts.ts";
 import { powersOf, warningsAbout } from "./powers.ts";
 
@@ -53,6 +54,7 @@ export const actions = {
     // Whoever copies a token can use it, so none lasts for ever.
     if (tokens.find(name)) powers.expires ??= before?.expires ?? clock.now() + TOKEN_LIFE_MS;
     const aboutCommands = await checkCommands(parts, powers);
+    const aboutLabels = await labelWarnings(parts, powers);
     // The checks above take time, and a revoke or an edit meanwhile must not be undone.
     if ((add || edit) && JSON.stringify(gate.world.grantOf(root)) !== JSON.stringify(before))
       throw usage(`The grant of ${name} was changed meanwhile, so this changed nothing. See it with: postern roster`);
@@ -68,6 +70,7 @@ export const actions = {
         ...warningsAbout(parts, flags, powers),
         ...aboutChange,
         ...aboutCommands,
+        ...aboutLabels,
         ...aboutAccess,
         ...aboutInvitation,
       ],

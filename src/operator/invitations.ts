@@ -11,6 +11,7 @@ import { checkApprover } from "./approver.ts";
 import { checkCommands } from "./commands.ts";
 import { accessWarnings } from "./doctor-host.ts";
 import { liftedUnasked, refuseWiping } from "./grant-warnings.ts";
+import { labelWarnings } from "./labels.ts";
 import { changed, type Parts } from "./parts.ts";
 import { checkName } from "./peers.ts";
 import { powersOf, warningsAbout } from "./powers.ts";
@@ -52,6 +53,7 @@ export const actions = {
           ...liftedUnasked(flags, before, given),
           ...warningsAbout(parts, flags, given),
           ...(await checkCommands(parts, given)),
+          ...(await labelWarnings(parts, given)),
           ...(await accessWarnings(given)),
         ]
       : [];

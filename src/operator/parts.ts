@@ -11,6 +11,7 @@ import type { Pins } from "../home/pins.ts";
 import type { Secrets } from "../home/secrets.ts";
 import type { Tokens } from "../home/tokens.ts";
 import type { Journal } from "../journal/journal.ts";
+import type { Labeller } from "../labels/labeller.ts";
 import type { Models } from "../models/models.ts";
 import type { Engagements } from "../packs/engagements.ts";
 import type { Packs } from "../packs/packs.ts";
@@ -25,6 +26,7 @@ export interface Core {
   home: Home;
   identity: Identity;
   config: ConfigFile;
+  labels: Labeller;
   clock: Clock;
   pins: Pins;
   tokens: Tokens;

@@ -27,13 +27,17 @@ export async function hostInputs(
     const { denial, taints } = call.peek({ kind: "see", what: "a file", label });
     return taints || denial !== undefined;
   };
+  await gate.world.labels.prepare(call.caller.root);
   let label = join(INTERNAL, call.standing().seen);
   const stamps: string[] = [];
   for (const [, effect] of paths) {
     const given = allowed(call.peek(effect));
     const stat = fs.statSync(given.what, { throwIfNoEntry: false });
     if (!stat && effect.kind === "read") throw new Failure("file_missing", `${given.what} does not exist.`);
-    const survey = new Survey(stat?.isDirectory() ? [given.what] : [], { labels: gate.world.config.labels, hides });
+    const survey = new Survey(stat?.isDirectory() ? [given.what] : [], {
+      labels: gate.world.labels.for(call.caller.root),
+      hides,
+    });
     const found = await survey.look().finally(() => survey.close());
     const hidden = hides(given.label) ? { ...given, path: given.what } : found.find((each) => each.label);
     if (hidden?.label) {
@@ -66,7 +70,7 @@ export function startOnHost(
   };
   const signals = { signal: kill.signal, terminate: terminate.signal };
   const ran = runProgram(argv, { cwd: folder, env, timeoutMs: MOST_TIMER_MS, heard, ...signals });
-  const setting = { view: viewOf(call.standing()), masks: [], label, onHost: true };
+  const setting = { view: viewOf(call.standing()), masks: () => [], label, onHost: true };
   const command = new Command(
     call,
     effect,

@@ -14,8 +14,8 @@ import { isInside, isPlainName } from "./copy-paths.ts";
 export const confinedTo =
   (folder: string, labels: Labels, paths: PlatformPath = path, resolve = linkFreePath): Admit =>
   (file, use, source) => {
-    const refuse = (why: string): Failure =>
-      new Failure("local_refused", `${oneLine(file)} ${why}. The user can copy it with: postern cp`);
+    const refuse = (why: string, advice = ""): Failure =>
+      new Failure("local_refused", `${oneLine(file)} ${why}. The user can copy it with: postern cp${advice}`);
     const outside = `is outside the local folder, ${folder}`;
     const typed = paths.resolve(folder, file);
     // On Windows, merely looking at another machine's share sends it the user's credentials.
@@ -33,7 +33,10 @@ export const confinedTo =
     if (source?.kind === "folder") return real;
     // A download keeps its label: it lands only where this machine's rules give it the same one.
     const [here, there] = [labels.of(spelled), join(INTERNAL, source?.label ?? INTERNAL)];
-    if (!covers(there, here)) throw refuse(`is labelled ${showLabel(here)} on this machine`);
+    if (!covers(there, here)) {
+      const advice = labels.advice(spelled);
+      throw refuse(`is labelled ${showLabel(here)} on this machine`, advice && `\n${advice}`);
+    }
     if (!covers(INTERNAL, there) && !covers(here, there)) {
       throw refuse(`is labelled ${showLabel(here)} on this machine, too low for a file that is ${showLabel(there)}`);
     }

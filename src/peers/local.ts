@@ -31,7 +31,7 @@ const askingDevice =
   };
 
 /** `folder` is a real path. */
-export function localTools(remote: Remote, folder: string, labels: () => Labels): OwnTool[] {
+export function localTools(remote: Remote, folder: string, labels: () => Promise<Labels>): OwnTool[] {
   const places = z.strictObject({
     local: z.string().min(1).describe(`In ${folder}, on the user's machine; absolute, or relative to it`),
     remote: z.string().min(1).describe(`On ${remote.name}; absolute, or relative to your first folder`),
@@ -68,7 +68,7 @@ export function localTools(remote: Remote, folder: string, labels: () => Labels)
       });
       const copy = new Copy(
         line,
-        confinedTo(folder, labels()),
+        confinedTo(folder, await labels()),
         askingDevice(line, "overwrite" in args && !!args.overwrite),
       );
       const work = name === "upload" ? copy.up(args.local, args.remote) : copy.down(args.remote, args.local);

@@ -1,14 +1,18 @@
-import { type ChildProcess, type IOType, spawn } from "node:child_process";
+import { type ChildProcess, execFile, type IOType, spawn } from "node:child_process";
 import { once } from "node:events";
 import fs from "node:fs";
 import type { Readable, Writable } from "node:stream";
-import { text } from "node:stream/consumers";
+import { json, text } from "node:stream/consumers";
+import { promisify } from "node:util";
 import { messageOf } from "../trust/errors.ts";
-import { type Mount, mountArguments } from "./mounts.ts";
+import { Mounter } from "./mounter.ts";
+import { type Mount, mountArguments, mountTable } from "./mounts.ts";
 import { SYSTEM_PATH, systemMounts } from "./system.ts";
 
 /** For a sandbox that runs one short program. */
 const ONCE_MS = 30_000;
+const MAX_ERROR_LENGTH = 4000;
+const NO_MOUNT = "no mask could be mounted";
 
 const ISOLATION = [
   ...["--unshare-all", "--unshare-user", "--die-with-parent", "--new-session", "--as-pid-1"],
@@ -22,41 +26,80 @@ export interface Bubblewrap {
   flags: string[];
 }
 
-/** Starts `argv` as the first process of a new sandbox. Descriptor 3 gives its process id, and 5 is for `channel`. */
+export interface Launched {
+  child: ChildProcess;
+  /** The sandbox's first process, and the way to add mounts to it. Undefined if it did not start. */
+  started: Promise<{ pid: number; mounter: Mounter } | undefined>;
+}
+
+/** Starts `argv` as the first process of a new sandbox. Its descriptor 5 is for `channel`. */
 export function launch(
   { program, flags }: Bubblewrap,
   mounts: readonly Mount[],
   argv: readonly string[],
   channel: "ipc" | IOType = "ignore",
-): ChildProcess {
+): Launched {
   const child = spawn(program, ["--info-fd", "3", "--args", "4", "--", ...argv], {
     cwd: "/",
     env: {},
     // Out of the service's process group, so that Ctrl-C reaches the service alone and it records what it ends.
     detached: true,
-    stdio: ["pipe", "pipe", "pipe", "pipe", "pipe", channel],
+    stdio: ["pipe", "pipe", "pipe", "pipe", "pipe", channel, "pipe"],
   });
   // A sandbox that dies breaks its pipes. Its exit tells of that.
   for (const stream of child.stdio ?? []) stream?.on("error", () => {});
-  const all = [...ISOLATION, ...flags, ...mountArguments(mounts)];
+  const all = [...ISOLATION, "--file", "6", "/run/postern/started", ...flags, ...mountArguments(mounts)];
   (child.stdio?.[4] as Writable | undefined)?.end(`${all.join("\0")}\0`);
-  return child;
+  // bubblewrap's set-up waits for the end of descriptor 6.
+  const started = json(child.stdio[3] as Readable)
+    .then((info) => (info as { "child-pid": number })["child-pid"])
+    .then((pid) => ({ pid, mounter: new Mounter(pid) }))
+    .catch(() => undefined)
+    .finally(() => (child.stdio.at(6) as Writable | undefined)?.end());
+  child.on("exit", () => started.then((sandbox) => sandbox?.mounter.close()));
+  return { child, started };
 }
 
-/** Runs one program in a sandbox of its own, with the system folders and `mounts`. */
+/** Runs one program in a sandbox of its own, with the system folders and `mounts`. `read` takes its output as it comes. */
 export async function runOnce(
   bubblewrap: Bubblewrap,
   mounts: readonly Mount[],
   argv: readonly string[],
+  {
+    input = "",
+    read,
+    timeoutMs = ONCE_MS,
+  }: { input?: string; read?(output: Readable): Promise<void>; timeoutMs?: number } = {},
 ): Promise<{ code: number | null; stdout: string; stderr: string }> {
-  const child = launch(bubblewrap, [...systemMounts(), ...mounts], argv);
-  const timer = setTimeout(() => child.kill("SIGKILL"), ONCE_MS);
-  const read = (stream: Readable | null): Promise<string> => text(stream as Readable);
+  const { child } = launch(bubblewrap, [...systemMounts(), ...mounts], argv);
+  const timer = setTimeout(() => child.kill("SIGKILL"), timeoutMs);
+  const [output, errors] = [child.stdout as Readable, child.stderr as Readable];
+  let stderr = "";
+  errors.on("data", (chunk) => (stderr = `${stderr}${chunk}`.slice(0, MAX_ERROR_LENGTH)));
+  child.stdin?.end(input);
   try {
-    const [[code], stdout, stderr] = await Promise.all([once(child, "exit"), read(child.stdout), read(child.stderr)]);
-    return { code, stdout, stderr: stderr.trim() };
+    const [[code], stdout] = await Promise.all([once(child, "exit"), (read ?? text)(output), once(errors, "close")]);
+    return { code, stdout: stdout ?? "", stderr: stderr.trim() };
   } finally {
     clearTimeout(timer);
+    child.kill("SIGKILL");
+  }
+}
+
+/** Starts a sandbox, and masks a file in it. Returns what went wrong. */
+async function tryOut(bubblewrap: Bubblewrap): Promise<string | undefined> {
+  const { child, started } = launch(bubblewrap, systemMounts(), ["bash", "-c", "echo; read -r"]);
+  const timer = setTimeout(() => child.kill("SIGKILL"), ONCE_MS);
+  const said = text(child.stderr as Readable);
+  try {
+    const isUp = await Promise.race([once(child.stdout as Readable, "data"), once(child, "exit").then(() => false)]);
+    const sandbox = await started;
+    if (!isUp || !sandbox) return (await said).trim();
+    const complaint = await sandbox.mounter.bind([{ from: "/dev/null", at: "/run/postern/started" }]);
+    return mountTable(sandbox.pid).includes(" /run/postern/started ") ? undefined : `${NO_MOUNT}: ${complaint}`;
+  } finally {
+    clearTimeout(timer);
+    child.stdin?.end();
   }
 }
 
@@ -69,18 +112,22 @@ export async function probe(): Promise<{ bubblewrap: Bubblewrap; fault?: undefin
   let said = "";
   // Releases before 0.8 lack the flag.
   for (const flags of [["--disable-userns"], []]) {
-    const { code, stderr } = await runOnce({ program, flags }, [], ["bash", "-c", ":"]).catch((error) => ({
-      code: 1,
-      stderr: messageOf(error),
-    }));
-    if (code === 0) return { bubblewrap: { program, flags } };
-    said = stderr;
+    const fault = await tryOut({ program, flags }).catch(messageOf);
+    if (fault === undefined) return { bubblewrap: { program, flags } };
+    said = fault;
   }
   return { fault: `A sandbox cannot start (${said}). ${remedy(said)}` };
 }
 
+/** Such as `bubblewrap 0.12.0`. */
+export const versionOf = async ({ program }: Bubblewrap): Promise<string> =>
+  (await promisify(execFile)(program, ["--version"])).stdout.trim();
+
 function remedy(said: string): string {
   if (said.includes("execvp bash")) return "The operator can install bash.";
+  if (said.startsWith(NO_MOUNT)) {
+    return "That takes nsenter and mount, and a unit that allows setns. The operator can run: sudo apt install util-linux mount";
+  }
   const apparmor = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
   if (fs.existsSync(apparmor) && fs.readFileSync(apparmor, "utf8").trim() === "1") {
     const profile = "profile bwrap /usr/bin/bwrap flags=(unconfined) { userns, }";

@@ -39,7 +39,10 @@ export interface Ending {
 /** What a command runs in. */
 export interface Setting {
   view: View;
-  masks: readonly Found[];
+  /** Those of its lease at this moment. */
+  masks(): readonly Found[];
+  /** Why a path is labelled, where that is not by a rule. */
+  advice?(path: string): string | undefined;
   /** The label of all that it can read. */
   label: Label;
   /** It is the first in a lease that has replaced one with processes in it. */
@@ -53,6 +56,8 @@ export class Command implements Dialler {
   readonly token = randomId();
   /** Connections that the gate refused it. */
   readonly refusals = new Set<string>();
+  /** What postern did to it while it ran. */
+  readonly notes = new Set<string>();
   /** Absent for one that runs on the host. */
   allowance: Allowance | undefined;
   /** Resolves when its first process has exited. What that left in the background goes on. */

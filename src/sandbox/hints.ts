@@ -22,21 +22,30 @@ const SHUT = {
 
 /** `said` is the command line with some of its output. */
 export function hintsAbout(
-  { setting, call, refusals, allowance }: Command,
+  { setting, call, refusals, allowance, notes }: Command,
   said: string,
   code: number | undefined,
 ): string[] {
-  const { view, masks, onHost } = setting;
+  const { view, onHost } = setting;
   if (onHost) return [];
   const overDisk = allowance?.fileBytes !== undefined;
   const words = new Set(said.split(/[\s/'"‘’`:;,=<>|&()]+/));
-  const hints = masks
-    .filter((mask) => words.has(path.basename(mask.path)))
-    .slice(0, MOST_MASKS_NAMED)
-    .map(({ path, label, why }) => {
-      const reason = label ? `it is labelled ${showLabel(label)}. file_read says what would open it` : WHY[why];
-      return `${oneLine(path)} is masked for commands: ${reason}.`;
-    });
+  const isGitFailing =
+    /not a git repository|labelled-history|VCS status/i.test(said) || (code !== 0 && words.has("git"));
+  const isMeant = ({ path: file, label }: Found): boolean =>
+    words.has(path.basename(file)) || (isGitFailing && label !== undefined && /\.git(\/modules\/.*)?$/.test(file));
+  const aboutMask = ({ path, label, why }: Found): string[] => {
+    const advice = (label && setting.advice?.(path)?.split("\n")) ?? [];
+    const next = advice.length > 0 ? "" : ". file_read says what would open it";
+    return [
+      `${path} is masked for commands: ${label ? `it is labelled ${showLabel(label)}${next}` : WHY[why]}.`,
+      ...advice,
+    ].map(oneLine);
+  };
+  const hints = [
+    ...[...notes].slice(0, MOST_MASKS_NAMED).map(oneLine),
+    ...setting.masks().filter(isMeant).slice(0, MOST_MASKS_NAMED).flatMap(aboutMask),
+  ];
   const readOnly = /read-only file system|resource busy/i.test(said);
   if (view.shut && (readOnly || /resolve|connect|unreachable/i.test(said)) && code !== 0) hints.push(SHUT[view.shut]);
   else if (readOnly && code !== 0) {

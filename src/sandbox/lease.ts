@@ -2,20 +2,24 @@ import fs from "node:fs";
 import os from "node:os";
 import { PassThrough } from "node:stream";
 import { makeFolder } from "../home/files.ts";
+import { caughtUp } from "../home/watch.ts";
 import type { Acting } from "../trust/effects.ts";
 import { Failure } from "../trust/errors.ts";
+import { within } from "../trust/paths.ts";
 import type { Bubblewrap } from "./bubblewrap.ts";
 import { Command, type Ending, type Program, SERVICE_STOPPED, type Setting } from "./command.ts";
-import { gitSettings } from "./git.ts";
-import type { Layout } from "./layout.ts";
-import { type Mount, misplaced, mountTable } from "./mounts.ts";
+import { between, type Layout } from "./layout.ts";
+import { Masks, masksIn } from "./masks.ts";
+import type { Bind } from "./mounter.ts";
+import { type Mount, makeMountPoint, misplaced, mountTable, rowsOf, staged } from "./mounts.ts";
 import { type Broker, Network } from "./network.ts";
 import { Pipes } from "./pipes.ts";
 import type { Quota } from "./quotas.ts";
 import { Shell } from "./shell.ts";
 import { counted, FIRST_ID, order } from "./supervisor.ts";
+import type { Survey } from "./survey.ts";
 import { INSIDE, variablesOf } from "./system.ts";
-import { caughtUp } from "./watch.ts";
+import type { View } from "./view.ts";
 
 /** A finished command is remembered for what it left running, which still connects in its name. */
 const MOST_REMEMBERED = 64;
@@ -24,7 +28,11 @@ const KILL_MS = 10_000;
 /** Before Linux 5.14, RLIMIT_NPROC counts all of a user's processes, and not those of one sandbox. */
 const NPROC_IS_PER_SANDBOX = os.release().localeCompare("5.14", "en", { numeric: true }) >= 0;
 
-export interface LeasePlan extends Setting {
+export interface LeasePlan {
+  view: View;
+  survey: Survey;
+  /** Catches up with links and histories. */
+  prepareLabels(): Promise<void>;
   bubblewrap: Bubblewrap;
   broker: Broker;
   layout: Layout;
@@ -41,6 +49,7 @@ export class Lease {
   readonly gone: Promise<void>;
   /** Why it is ending. */
   ending: string | undefined;
+  readonly masks: Masks;
   readonly #shell: Shell;
   readonly #pipes: Pipes;
   readonly #network: Network | undefined;
@@ -50,52 +59,105 @@ export class Lease {
   readonly #exiting = new Set<number>();
   #next = FIRST_ID;
   #pid = 0;
-  #table = "";
+  /** Its mounts at the start, without the masks. */
+  #base = "";
 
   constructor(readonly plan: LeasePlan) {
     const { folder, view, layout } = plan;
     makeFolder(folder);
-    const hosts: [string, string] = ["hosts", `127.0.0.1 localhost ${os.hostname()}\n::1 localhost\n`];
-    for (const [name, content] of [hosts, ...gitSettings(plan.author, layout.folders, plan.masks)]) {
-      fs.writeFileSync(`${folder}/${name}`, content);
-    }
+    for (const name of ["hidden/sources", "hidden/mounts", "sources/empty"]) makeFolder(`${folder}/${name}`);
+    // Its owner could open it up again, but not on a read-only mount.
+    fs.chmodSync(`${folder}/hidden`, 0);
+    fs.writeFileSync(`${folder}/sources/null`, "");
+    fs.writeFileSync(`${folder}/hosts`, `127.0.0.1 localhost ${os.hostname()}\n::1 localhost\n`);
     const mounts: Mount[] = [
       { kind: "read", at: INSIDE.lease, from: folder },
+      { kind: "read", at: INSIDE.private, from: `${folder}/sources` },
+      { kind: "read", at: `${INSIDE.private}/null`, from: "/dev/null" },
+      { kind: "empty", at: `${INSIDE.hidden}/mounts` },
       ...["hosts", "gitconfig"].map(
         (name): Mount => ({ kind: "link", at: `/etc/${name}`, to: `${INSIDE.lease}/${name}` }),
       ),
       ...layout.mounts,
     ];
+    const { early, late } = staged(mounts, INSIDE.lease, INSIDE.staged);
+    this.masks = new Masks({
+      ...{ folder, layout, author: plan.author, survey: plan.survey, prepare: plan.prepareLabels },
+      pid: () => this.#pid,
+      table: () => this.#mountsNow(),
+      isActive: () => this.#base !== "" && !this.ending && (this.running > 0 || this.inhabited),
+      bind: (binds) => this.#shell.bind(binds),
+      signal: (name, pids) => this.#shell.send(order("kill", `-${name}`, ...pids)),
+      note: (text) => this.commands.forEach((command) => void (command.running && command.notes.add(text))),
+      end: (why) => void this.end(why),
+    });
     const all = (): Command[] => [...this.commands.values()];
     const byToken = (token: string | undefined) => all().find((command) => command.token === token);
     const latest = () => all().findLast(({ running }) => running) ?? all().at(-1);
     this.#pipes = new Pipes(folder);
     this.#network = view.shut ? undefined : new Network(plan.broker, byToken, latest);
-    this.#shell = new Shell(plan.bubblewrap, mounts, view, plan.quota.limits.memory_mb, this.#network, (id, status) => {
-      if (/^\d+$/.test(status)) return void this.#exited(id, { code: Number(status) });
-      this.#expected.get(`${id} ${status}`)?.();
-      this.#expected.delete(`${id} ${status}`);
-    });
+    this.#shell = new Shell(
+      plan.bubblewrap,
+      early,
+      view,
+      plan.quota.limits.memory_mb,
+      this.#network,
+      (pid) => this.#furnish(pid, late),
+      (id, status) => {
+        if (/^\d+$/.test(status)) return void this.#exited(id, { code: Number(status) });
+        this.#expected.get(`${id} ${status}`)?.();
+        this.#expected.delete(`${id} ${status}`);
+      },
+    );
     this.gone = this.#shell.gone.then(() => this.#release());
   }
 
-  /** Waits until it takes commands, and checks that its mounts are those of the plan. */
+  /** Waits until it takes commands. */
   async start(): Promise<void> {
-    this.#pid = await this.#shell.ready;
-    this.#table = this.#mountsNow();
-    const { checked, folders } = this.plan.layout;
-    const path = misplaced(checked, folders, this.#table, mountTable("self"));
-    if (path) throw new Failure("sandbox_failed", `${path} changed while the sandbox was starting. Try again.`);
+    await this.#shell.ready;
     await this.plan.quota.start(this, this.#pid);
+  }
+
+  /** Makes the mounts that bubblewrap is not trusted with, and checks that all are those of the plan. */
+  async #furnish(pid: number, late: Bind[]): Promise<void> {
+    this.#pid = pid;
+    const { mounts, checked, folders } = this.plan.layout;
+    const temp = mounts.find(({ at }) => at === "/tmp");
+    const above = new Set<string>();
+    for (const { at } of late) {
+      const isInTemp =
+        at !== "/tmp" && within("/tmp", at) && !late.some((other) => other.at !== at && within(other.at, at));
+      if (!isInTemp || folders.includes("/tmp") || temp?.kind !== "write" || !temp.from) continue;
+      makeMountPoint(temp.from, at.split("/").slice(2), fs.statSync(at).isDirectory());
+      for (const folder of between("/tmp", at)) above.add(folder);
+    }
+    // A command could otherwise move a granted folder away from the path at which its later masks are mounted.
+    const anchors = [...above].sort().map((at) => ({ from: at, at }));
+    const complaint = await this.#shell.bind([...anchors, ...late]);
+    const path = misplaced(checked, folders, this.#mountsNow(), mountTable("self"));
+    if (path)
+      throw new Failure(
+        "sandbox_failed",
+        `${path} changed while the sandbox was starting. Try again. ${complaint}`.trim(),
+      );
+    this.masks.watch();
+    await this.masks.update();
+    this.#base = this.#baseNow();
   }
 
   systemV(): Promise<number> {
     return this.#shell.systemV();
   }
 
-  /** Whether it still runs with the mounts that it started with. A mask falls off when the host replaces its file. */
+  /** Whether it still has the mounts that it started with, masks aside. One falls off when the host replaces its file. */
   get intact(): boolean {
-    return !this.ending && this.#mountsNow() === this.#table;
+    return !this.ending && this.#baseNow() === this.#base;
+  }
+
+  #baseNow(): string {
+    const rows = rowsOf(this.#mountsNow());
+    const masks = masksIn(rows);
+    return JSON.stringify(rows.filter(({ at }) => !masks.has(at) && !within(INSIDE.hidden, at)));
   }
 
   #mountsNow(): string {
@@ -159,6 +221,7 @@ export class Lease {
       ...variables.map((pair) => pair.join("=")),
     ];
     this.#shell.send(counted(order("run", id, ...words, "--", ...argv)));
+    this.masks.started();
     // The pipe outlasts the report of the exit, unless the command has killed the process that reports.
     output.stream.on("end", () => caughtUp().then(() => this.#exited(id, { code: 137 })));
     return command;
@@ -191,12 +254,14 @@ export class Lease {
 
   async #release(): Promise<void> {
     this.plan.quota.close();
+    this.masks.close();
     this.ending ??= "its sandbox ended";
     this.#network?.close();
     await caughtUp();
     for (const command of this.commands.values())
       command.exited({ stopped: this.ending, interrupted: this.ending === SERVICE_STOPPED });
     this.#pipes.close();
+    await fs.promises.chmod(`${this.plan.folder}/hidden`, 0o700).catch(() => {});
     await fs.promises.rm(this.plan.folder, { recursive: true, force: true }).catch(() => {});
   }
 }

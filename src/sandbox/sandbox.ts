@@ -1,17 +1,14 @@
 import type { Home } from "../home/home.ts";
 import type { Acting } from "../trust/effects.ts";
 import { Failure } from "../trust/errors.ts";
-import { covers, type Label, type Labels, type Level, taints } from "../trust/labels.ts";
+import type { LabelSource, Level } from "../trust/labels.ts";
 import type { Caller } from "../trust/scope.ts";
 import { probe } from "./bubblewrap.ts";
 import { type Command, type Program, SERVICE_STOPPED } from "./command.ts";
-import { refuseTracked } from "./git.ts";
 import type { Broker } from "./network.ts";
 import { Quotas } from "./quotas.ts";
 import { Scratch } from "./scratch.ts";
-import { Survey } from "./survey.ts";
 import { type Landlord, Tenant } from "./tenant.ts";
-import { outermost } from "./view.ts";
 
 const MOST_TENANTS = 64;
 /** One pinned key can make any number of sub-grants. */
@@ -31,7 +28,7 @@ export class Sandbox {
   #probed: ReturnType<typeof probe> | undefined;
   #closed = false;
 
-  constructor(home: Home, labels: () => Labels, broker: Broker) {
+  constructor(home: Home, labels: LabelSource, taintAt: () => Level, broker: Broker) {
     this.#home = home;
     const callers = () => [...this.#tenants.values()].map(({ caller }) => caller);
     this.quotas = new Quotas(home.dir, () => this.#scratch);
@@ -40,7 +37,8 @@ export class Sandbox {
       hidden: home.dir,
       broker,
       labels,
-      ownMounts: (caller, shown) => this.#scratch.mountsFor(caller, shown, callers()),
+      taintAt,
+      ownMounts: (caller) => this.#scratch.mountsFor(caller, callers()),
       leaseFolder: () => this.#scratch.forLease(),
     };
   }
@@ -85,7 +83,7 @@ export class Sandbox {
     return tenant.start(call, program);
   }
 
-  /** Whether a long-lived command has the masks that a new one would get. Only for one started without `folder`. */
+  /** Gives a long-lived command the masks that a new one would get, if it can. Only for one started without `folder`. */
   async masksHold(command: Command): Promise<boolean> {
     return this.#tenants.get(keyOf(command.call))?.masksHold(command) ?? false;
   }
@@ -111,14 +109,9 @@ export class Sandbox {
     this.#scratch.forget(caller);
   }
 
-  /** Fails as the first command of such a grant would, if one of its repositories tracks a masked path. */
-  async checkFolders(granted: readonly string[], clearance: Label, taintAt: Level): Promise<void> {
-    const probed = await this.#probe();
-    if (probed.fault !== undefined) return;
-    const hides = (label: Label): boolean => !covers(clearance, label) || taints(label, taintAt);
-    const survey = new Survey(outermost(granted), { labels: this.#landlord.labels(), hides });
-    const found = await survey.look().finally(() => survey.close());
-    await refuseTracked(probed.bubblewrap, survey.roots, found);
+  /** The labels at and below a path may have changed. */
+  relabelled(path: string): void {
+    for (const tenant of this.#tenants.values()) tenant.relabelled(path);
   }
 
   async close(): Promise<void> {

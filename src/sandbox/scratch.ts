@@ -5,9 +5,7 @@ import path from "node:path";
 import { makeFolder, namesIn } from "../home/files.ts";
 import { log } from "../home/log.ts";
 import { randomId } from "../trust/keys.ts";
-import { within } from "../trust/paths.ts";
 import type { Caller } from "../trust/scope.ts";
-import { between } from "./layout.ts";
 import type { Mount } from "./mounts.ts";
 import { INSIDE } from "./system.ts";
 
@@ -30,20 +28,14 @@ export class Scratch {
     return `${this.#run}/lease-${randomId()}`;
   }
 
-  /** A caller's home and temp folder. `shown` will be mounted after them, and `inUse` have leases. */
-  mountsFor(caller: Caller, shown: readonly string[], inUse: readonly Caller[]): Mount[] {
+  /** A caller's home and temp folder. `inUse` have leases. */
+  mountsFor(caller: Caller, inUse: readonly Caller[]): Mount[] {
     const [home, temp] = this.foldersOf(caller.root, caller.id);
     if (!fs.existsSync(home)) this.#makeRoom(caller.root, inUse);
     for (const folder of [home, temp]) {
       makeFolder(folder);
       fs.chmodSync(folder, 0o700);
       fs.utimesSync(folder, new Date(), new Date());
-    }
-    // A granted folder under /tmp is mounted inside the temp folder, where a command may have left a link in its way.
-    for (const folder of shown.filter((each) => within("/tmp", each))) {
-      for (const step of [...between("/tmp", folder), folder].map((each) => temp + each.slice("/tmp".length))) {
-        if (fs.lstatSync(step, { throwIfNoEntry: false })?.isSymbolicLink()) fs.unlinkSync(step);
-      }
     }
     return [
       { kind: "write", at: INSIDE.home, from: home },

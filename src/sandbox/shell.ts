@@ -2,11 +2,11 @@ import type { ChildProcess } from "node:child_process";
 import type net from "node:net";
 import os from "node:os";
 import type { Readable } from "node:stream";
-import { json } from "node:stream/consumers";
 import { MIB } from "../home/machine.ts";
 import { Failure } from "../trust/errors.ts";
 import type { Target } from "../trust/hosts.ts";
-import { type Bubblewrap, launch } from "./bubblewrap.ts";
+import { type Bubblewrap, type Launched, launch } from "./bubblewrap.ts";
+import type { Bind } from "./mounter.ts";
 import type { Mount } from "./mounts.ts";
 import { listenCommand, type Network } from "./network.ts";
 import { preamble } from "./supervisor.ts";
@@ -30,7 +30,7 @@ export class Shell {
   /** Gives the supervisor's process id, once it takes orders. */
   readonly ready: Promise<number>;
   readonly #child: ChildProcess;
-  readonly #pid: Promise<number | undefined>;
+  readonly #started: Launched["started"];
   #segments: Promise<number> | undefined;
   #takeSegments: (bytes: number) => void = () => {};
 
@@ -40,17 +40,21 @@ export class Shell {
     view: View,
     memory_mb: number,
     network: Network | undefined,
+    /** Finishes the file system. Until it resolves, nothing in the sandbox starts another program. */
+    furnish: (pid: number) => Promise<void>,
     answered: (id: number, status: string) => void,
   ) {
-    const child = launch(withSharedMemory(bubblewrap, memory_mb), mounts, ["bash", "--norc", "-s"], network && "ipc");
+    const { child, started } = launch(
+      withSharedMemory(bubblewrap, memory_mb),
+      mounts,
+      ["bash", "--norc", "-s"],
+      network && "ipc",
+    );
     this.#child = child;
     child.on("exit", () => this.#takeSegments(0));
-    let said = "";
+    let [said, isUp] = ["", false];
     this.gone = new Promise((resolve) => child.on("exit", () => resolve()).on("error", () => child.pid ?? resolve()));
-    this.#pid = json(child.stdio[3] as Readable).then(
-      (info) => (info as Record<string, number>)["child-pid"],
-      () => undefined,
-    );
+    this.#started = started;
     child.stderr?.on("data", (chunk) => (said = `${said}${chunk}`.slice(0, MOST_LINE)));
     child.on("message", ({ target }: { target?: Target }, server) => {
       network?.adopt(server as net.Server, target);
@@ -61,16 +65,26 @@ export class Shell {
       eachLine(child.stdout, (line) => {
         const [id, status = ""] = line.split(" ");
         if (status === "segments") return this.#takeSegments(Math.max(0, Number(id)) || 0);
+        if (status === "up" && !isUp) {
+          isUp = true;
+          return void started
+            .then((sandbox) => furnish(sandbox?.pid ?? 0))
+            .then(() => this.send(preamble(view.limits, network && listenCommand(view.loopback))), reject);
+        }
         if (status !== "ready") return answered(Number(id), status);
         // The channel closes before the first command, so the service never parses what a command sends.
         if (child.connected) child.disconnect();
-        void this.#pid.then((pid) => pid && resolve(pid));
+        void started.then((sandbox) => sandbox && resolve(sandbox.pid));
       });
       child.stderr?.on("close", () =>
         this.gone.then(() => reject(new Failure("sandbox_failed", `The sandbox did not start: ${said.trim()}`))),
       );
     }).finally(() => clearTimeout(timer));
-    this.send(preamble(view.limits, network && listenCommand(view.loopback)));
+    this.send("echo 0 up\n");
+  }
+
+  async bind(binds: readonly Bind[]): Promise<string> {
+    return (await this.#started)?.mounter.bind(binds) ?? "";
   }
 
   send(orders: string): void {
@@ -89,7 +103,7 @@ export class Shell {
 
   /** When a namespace's first process dies, the kernel ends all the others before bubblewrap hears of it. */
   async kill(): Promise<void> {
-    const pid = await this.#pid;
+    const pid = (await this.#started)?.pid;
     try {
       if (pid && this.#child.exitCode === null && this.#child.signalCode === null) process.kill(pid, "SIGKILL");
     } catch {

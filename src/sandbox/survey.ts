@@ -1,15 +1,13 @@
 import fs from "node:fs";
-import { setImmediate as turn } from "node:timers/promises";
+import type { WatchEvent } from "../home/watch.ts";
+import { MAX_FOLDERS, parentOf, WatchedTree } from "../home/watched-tree.ts";
 import { codeOf, Failure } from "../trust/errors.ts";
 import { join, type Label, type Labels, PUBLIC } from "../trust/labels.ts";
+import { within } from "../trust/paths.ts";
 import { isProtected } from "../trust/protected.ts";
-import { lossesOfReports, watchNames } from "./watch.ts";
 
-const MOST_FOLDERS = 200_000;
 /** Deeper than this, a mask's path could be too long to mount. */
 const MOST_PATH_BYTES = 3000;
-/** How long a survey may keep other callers waiting. */
-const SLICE_MS = 8;
 
 /** Something that needs a mount of its own. A `closed` folder cannot be searched, so it may hold anything. */
 export interface Found {
@@ -25,86 +23,77 @@ export interface Sight {
   hides(label: Label): boolean;
 }
 
-interface Listing {
-  folders: string[];
-  unwatch: (() => void) | undefined;
-}
+/** `exposed` is a labelled file that has no mask now. Without it, the change may have brought one further down. */
+export type SurveyListener = (exposed: string | undefined) => void;
 
-/** Keeps track of what must be masked or protected under some roots. After the first look it reads only what changed. */
+/** Keeps track of what must be masked or protected under some roots. */
 export class Survey {
   /** The label of all that it has left in sight. */
   visible: Label = PUBLIC;
-  readonly #listings = new Map<string, Listing>();
-  readonly #found = new Map<string, Found[]>();
-  readonly #stale = new Set<string>();
-  readonly #replaced = new Set<string>();
+  readonly listeners = new Set<SurveyListener>();
+  readonly #tree: WatchedTree<Found>;
   readonly #hidden = new Map<string, boolean>();
-  #stamp = "";
+  #queue: Promise<unknown> = Promise.resolve();
+  #scanned: Found[] = [];
   #last: Found[] = [];
+  #labelled = new Set<string>();
 
   constructor(
     readonly roots: readonly string[],
     readonly sight: Sight,
-  ) {}
+  ) {
+    this.#tree = new WatchedTree(roots, {
+      read: (folder, inner) => this.#examine(folder, inner),
+      changed: (path, event) => this.#changed(path, event),
+    });
+  }
 
-  /** What is there by the watches' reports, in the order of paths: the same list if none came. One call at a time. */
-  async look(): Promise<Found[]> {
-    const stamp = [lossesOfReports(), ...this.roots.map(identityOf)].join();
-    if (stamp !== this.#stamp) this.close();
-    for (const folder of this.#replaced) this.#forget(folder);
-    const due = [...this.#stale].filter((folder) => this.#listings.has(folder));
-    due.push(...this.roots.filter((root) => !this.#listings.has(root)));
-    this.#stale.clear();
-    this.#replaced.clear();
-    if (due.length === 0 && this.#stamp) return this.#last;
-    // If this look fails half-way, the next one starts afresh.
-    this.#stamp = "";
-    let sliced = performance.now();
-    for (let folder = due.pop(); folder !== undefined; folder = due.pop()) {
-      for (const inner of this.#list(folder)) if (!this.#listings.has(inner)) due.push(inner);
-      if (this.#listings.size > MOST_FOLDERS) {
+  /** What is there by the watches' reports, in the order of paths: the same list if none came. */
+  look(poll = true): Promise<Found[]> {
+    const looked = this.#queue.then(async () => {
+      const scanned = await this.#tree.scan(poll);
+      if (this.#tree.truncated) {
+        this.#tree.close();
         const next = "The operator can grant narrower ones.";
-        throw new Failure("folders_too_large", `Your folders hold over ${MOST_FOLDERS} folders to check. ${next}`);
+        throw new Failure("folders_too_large", `Your folders hold over ${MAX_FOLDERS} folders to check. ${next}`);
       }
-      if (performance.now() - sliced > SLICE_MS) sliced = await turn().then(() => performance.now());
-    }
-    this.#stamp = stamp;
-    this.#last = [...this.#found.values()].flat().sort((a, b) => (a.path < b.path ? -1 : 1));
-    return this.#last;
+      if (scanned === this.#scanned) return this.#last;
+      this.#scanned = scanned;
+      this.#last = scanned.toSorted((a, b) => (a.path < b.path ? -1 : 1));
+      this.#labelled = new Set(scanned.flatMap(({ path, why }) => (why === "label" ? [path] : [])));
+      return this.#last;
+    });
+    this.#queue = looked.catch(() => {});
+    return looked;
   }
 
+  /** The labels at and below a path may have changed. */
+  relabelled(path: string): void {
+    const affected = this.roots.flatMap((root) => (within(path, root) ? [root] : within(root, path) ? [path] : []));
+    for (const each of affected) this.#tree.invalidate(each, true);
+    if (affected.length > 0) for (const listener of this.listeners) listener(undefined);
+  }
+
+  /** The next look starts afresh. */
   close(): void {
-    for (const folder of this.#listings.keys()) this.#forget(folder);
-    this.#stamp = "";
+    // A tree that is closed in the middle of a scan would report too little.
+    this.#queue = this.#queue.then(() => this.#tree.close());
   }
 
-  #forget(folder: string): void {
-    const listing = this.#listings.get(folder);
-    this.#listings.delete(folder);
-    this.#found.delete(folder);
-    listing?.unwatch?.();
-    for (const inner of listing?.folders ?? []) this.#forget(inner);
-  }
-
-  /** Reads one folder, and returns those in it. The watch comes first, so that no change falls between the two. */
-  #list(folder: string): string[] {
-    const before = this.#listings.get(folder);
-    const parent = this.#listings.get(folder.slice(0, folder.lastIndexOf("/")));
-    const changed = (name: string): void => {
-      this.#stale.add(folder);
-      if (this.#listings.has(`${folder}/${name}`)) this.#replaced.add(`${folder}/${name}`);
-    };
-    // Under a folder that is not watched, a watch could move away with its folder unnoticed.
-    const unwatch = before?.unwatch ?? (parent && !parent.unwatch ? undefined : watchNames(folder, changed));
-    const listing: Listing = { folders: [], unwatch };
-    this.#listings.set(folder, listing);
-    if (!unwatch) this.#stale.add(folder);
-    const found = this.#examine(folder, listing.folders);
-    if (found.length > 0) this.#found.set(folder, found);
-    else this.#found.delete(folder);
-    const kept = new Set(listing.folders);
-    for (const inner of before?.folders ?? []) if (!kept.has(inner)) this.#forget(inner);
-    return listing.folders;
+  #changed(path: string, event: WatchEvent): void {
+    if (event === "rename" && this.listeners.size === 0) return;
+    try {
+      const stat = fs.lstatSync(path, { throwIfNoEntry: false });
+      const isLabelled = stat?.isFile() === true && this.#hides(this.sight.labels.of(path));
+      // New content can make a file a secret, or end that.
+      if (event === "change" && (!stat?.isFile() || isLabelled === this.#labelled.has(path))) return;
+      this.#tree.invalidate(parentOf(path));
+      if (!isLabelled && (!stat || (stat.isFile() && !/\.git\//.test(path)))) return;
+      for (const listener of this.listeners) listener(isLabelled ? path : undefined);
+    } catch {
+      // The next look meets the same fault, and reports it.
+      this.#tree.invalidate(parentOf(path));
+    }
   }
 
   #examine(folder: string, folders: string[]): Found[] {
@@ -119,7 +108,7 @@ export class Survey {
       entries = fs.readdirSync(folder, { withFileTypes: true });
       // A name that is not UTF-8 cannot be mounted on. If it leads to something hidden, its folder is masked.
       if (entries.some(({ name }) => name.includes("\uFFFD"))) {
-        this.#stale.add(folder);
+        this.#tree.invalidate(folder);
         if (this.#hidesUnder(Buffer.from(folder))) return closed;
       }
     } catch (error) {
@@ -165,11 +154,6 @@ export class Survey {
     if (!hides) this.visible = join(this.visible, label);
     return hides;
   }
-}
-
-function identityOf(root: string): string {
-  const stat = fs.lstatSync(root, { throwIfNoEntry: false });
-  return `${stat?.dev} ${stat?.ino} ${stat?.birthtimeMs}`;
 }
 
 /** In a sandbox root has no capabilities, so a folder's mode holds for it as for anyone. */

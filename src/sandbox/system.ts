@@ -11,7 +11,14 @@ export const INSIDE = {
   /** The lease's own folder, read-only: pipes and generated settings. */
   lease: "/run/postern/lease",
   bin: "/run/postern/bin",
-  anchors: "/run/postern/anchors",
+  /** No command can enter this folder. It holds the next three. */
+  hidden: "/run/postern/lease/hidden",
+  /** What masks are made of. */
+  private: "/run/postern/lease/hidden/sources",
+  /** A second view of each writable folder. */
+  views: "/run/postern/lease/hidden/mounts/views",
+  /** Folders that wait to be mounted in their places. */
+  staged: "/run/postern/lease/hidden/mounts/staged",
 };
 
 export const SYSTEM_PATH = [INSIDE.bin, "/usr/local/bin", "/usr/bin", "/bin", "/usr/local/sbin", "/usr/sbin", "/sbin"];
@@ -52,6 +59,14 @@ export function systemMounts(): Mount[] {
     ...etc.filter(exists).map(shown),
     ...nodeMounts(),
   ];
+}
+
+let systemFolders: string[] | undefined;
+
+/** Whether every sandbox shows a path. */
+export function isInSystem(file: string): boolean {
+  systemFolders ??= systemMounts().flatMap(({ kind, at }) => (kind === "read" ? [at] : []));
+  return withinAny(systemFolders, file);
 }
 
 /** The data folders that have something in them to hide. */

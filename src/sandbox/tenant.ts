@@ -1,21 +1,19 @@
-import { setImmediate as turn } from "node:timers/promises";
+import { caughtUp } from "../home/watch.ts";
 import { type Acting, allowed, Denied } from "../trust/effects.ts";
-import { codeOf, Failure } from "../trust/errors.ts";
-import { cappedAt, join, type Labels } from "../trust/labels.ts";
-import { withinAny } from "../trust/paths.ts";
+import { codeOf, Failure, messageOf } from "../trust/errors.ts";
+import { cappedAt, join, type LabelSource, type Level } from "../trust/labels.ts";
+import { outermost } from "../trust/paths.ts";
 import type { Caller } from "../trust/scope.ts";
 import type { Bubblewrap } from "./bubblewrap.ts";
 import type { Command, Program, Setting } from "./command.ts";
-import { refuseTracked } from "./git.ts";
-import { layoutOf, masksOf } from "./layout.ts";
+import { layoutOf } from "./layout.ts";
 import { Lease } from "./lease.ts";
 import type { Mount } from "./mounts.ts";
 import type { Broker } from "./network.ts";
 import { Quota, type Quotas } from "./quotas.ts";
 import { type Found, Survey } from "./survey.ts";
-import { systemMounts } from "./system.ts";
-import { outermost, type View, viewOf, withdrawn } from "./view.ts";
-import { caughtUp } from "./watch.ts";
+import { isInSystem } from "./system.ts";
+import { type View, viewOf, withdrawn } from "./view.ts";
 
 const MOST_RUNNING = 16;
 /** A start is given up when folders or the caller's standing keep changing under it. */
@@ -29,9 +27,20 @@ export interface Landlord {
   hidden: string;
   broker: Broker;
   quotas: Quotas;
-  labels(): Labels;
-  ownMounts(caller: Caller, shown: readonly string[]): Mount[];
+  labels: LabelSource;
+  taintAt(): Level;
+  ownMounts(caller: Caller): Mount[];
   leaseFolder(): string;
+}
+
+/** Whether a lease can take another command, once it has the masks that are new. */
+async function isFit(lease: Lease): Promise<boolean> {
+  try {
+    return lease.intact && (await lease.masks.update());
+  } catch (error) {
+    await lease.end(`a labelled file could not be masked (${messageOf(error)})`);
+    throw error;
+  }
 }
 
 /** One caller's leases: the present one, and earlier ones in which commands still run. */
@@ -41,7 +50,6 @@ export class Tenant {
   #survey: { survey: Survey; key: string } | undefined;
   /** The latest call, which answers for a lease that has no command yet. */
   #call: Acting;
-  #untracked: string | undefined;
   #queue: Promise<unknown> = Promise.resolve();
   #looking: Promise<Lease | undefined> | undefined;
   #waiting = 0;
@@ -96,18 +104,15 @@ export class Tenant {
   }
 
   async #try(call: Acting, program: Program): Promise<Command> {
-    await caughtUp();
     allowed(call.peek(program.effect));
     const standing = call.standing();
     const view = viewOf(standing);
+    await this.#prepareLabels(view, true);
     const survey = this.#surveyOf(view);
-    const found = await survey.look();
-    const masks = masksOf(view, found);
-    this.#untracked = await refuseTracked(this.bubblewrap, outermost(view.read), masks, this.#untracked);
+    const lease = await this.#leaseFor(view, survey, program);
     // A sub-grant shares a posture that may lie above its clearance. Its commands see nothing of that part.
     const label = join(survey.visible, cappedAt(view.clearance, standing.seen));
-    const setting = { view, masks, label };
-    const lease = await this.#leaseFor(setting, found, program);
+    const setting: Setting = { view, label, masks: () => lease.masks.current, advice: survey.sight.labels.advice };
     const intact = await lease.prepare(program);
     // Nothing waits from here on, so a taint comes either before these checks or after the command can be ended.
     allowed(call.peek(program.effect));
@@ -128,20 +133,22 @@ export class Tenant {
     return command;
   }
 
-  /** Those who ask before a look begins share it. Each has waited for its record, so one more turn catches up. */
+  /** Brings the masks of a long-lived command up to date. Returns false if it needs a new sandbox for that. */
   async masksHold(command: Command): Promise<boolean> {
+    // Callers that arrive before the next check starts share its result.
     if (!this.#looking) {
       this.#looking = this.#queue.then(async () => {
-        await turn();
+        await caughtUp();
         this.#looking = undefined;
         const view = viewOf(this.#call.standing());
-        const found = await this.#surveyOf(view).look();
-        const present = this.#present;
-        if (present?.key !== JSON.stringify([view, masksOf(view, found)])) return undefined;
+        await this.#prepareLabels(view, true);
+        const [present, survey] = [this.#present, this.#surveyOf(view)];
+        if (present?.key !== JSON.stringify(view) || present.lease.plan.survey !== survey) return undefined;
+        const found = await survey.look();
         // A mask falls off only when a name changes, and reading the mounts costs as much as a call.
-        if (present.intactAt === found ? present.lease.ending : !present.lease.intact) return undefined;
-        present.intactAt = found;
-        return present.lease;
+        const holds = present.intactAt === found ? !present.lease.ending : await isFit(present.lease);
+        present.intactAt = holds ? found : undefined;
+        return holds ? present.lease : undefined;
       });
       this.#queue = this.#looking.catch(() => {});
     }
@@ -149,14 +156,33 @@ export class Tenant {
     return lease !== undefined && [...lease.commands.values()].includes(command);
   }
 
+  /** The labels at and below a path may have changed. */
+  relabelled(path: string): void {
+    for (const survey of this.#surveys()) survey.relabelled(path);
+  }
+
+  #surveys(): Set<Survey> {
+    return new Set([
+      ...[...this.#leases].map(({ plan }) => plan.survey),
+      ...(this.#survey ? [this.#survey.survey] : []),
+    ]);
+  }
+
+  #closeIfUnused(survey: Survey | undefined): void {
+    if (survey && !this.#surveys().has(survey)) survey.close();
+  }
+
+  #prepareLabels({ read }: View, poll: boolean): Promise<void> {
+    return this.landlord.labels.prepare(this.caller.root, read, { poll });
+  }
+
   #surveyOf({ read, toolFolders, clearance, taint }: View): Survey {
-    const labels = this.landlord.labels();
-    const key = JSON.stringify([read, toolFolders, clearance, taint]);
-    if (this.#survey?.key === key && this.#survey.survey.sight.labels === labels) return this.#survey.survey;
-    this.#survey?.survey.close();
+    const labels = this.landlord.labels.for(this.caller.root, read);
     // The system folders are too large to search, except where one of the operator's rules points into them.
-    const system = systemMounts().flatMap(({ kind, at }) => (kind === "read" ? [at] : []));
-    const ruled = labels.bases.filter((base) => withinAny(system, base));
+    const ruled = labels.rules.map(({ base }) => base).filter(isInSystem);
+    const key = JSON.stringify([read, toolFolders, clearance, taint, ruled, this.landlord.taintAt()]);
+    if (this.#survey?.key === key) return this.#survey.survey;
+    const before = this.#survey?.survey;
     const survey = new Survey(outermost([...read, ...toolFolders, ...ruled]), {
       labels,
       hides: (label) => {
@@ -166,24 +192,28 @@ export class Tenant {
       },
     });
     this.#survey = { survey, key };
+    this.#closeIfUnused(before);
     return survey;
   }
 
-  async #leaseFor(setting: Setting, found: readonly Found[], { folder }: Program): Promise<Lease> {
-    const { view, masks } = setting;
+  async #leaseFor(view: View, survey: Survey, { folder }: Program): Promise<Lease> {
     // Protected files are left out: a repository that a command has just made is its own to configure or remove.
-    const key = JSON.stringify([view, masks]);
-    if (this.#present?.key === key && this.#present.lease.intact) return this.#present.lease;
+    const key = JSON.stringify(view);
+    const present =
+      this.#present?.key === key && this.#present.lease.plan.survey === survey ? this.#present.lease : undefined;
+    if (present && (await isFit(present))) return present;
     this.#parted ||= this.#present?.lease.inhabited === true;
     this.#present = undefined;
     await this.#drain();
     const { landlord, bubblewrap, caller } = this;
-    const own = landlord.ownMounts(caller, [...view.read, ...view.toolFolders]);
+    const own = landlord.ownMounts(caller);
     if (folder) own.push({ kind: "read", ...folder });
-    const layout = layoutOf(view, found, own, landlord.hidden);
+    const layout = layoutOf(view, await survey.look(), own, landlord.hidden);
     const { broker } = landlord;
     const lease = new Lease({
-      ...setting,
+      view,
+      survey,
+      prepareLabels: () => this.#prepareLabels(view, false),
       bubblewrap,
       broker,
       layout,
@@ -193,7 +223,10 @@ export class Tenant {
     });
     this.#leases.add(lease);
     this.#present = { lease, key };
-    void lease.gone.then(() => this.#leases.delete(lease));
+    void lease.gone.then(() => {
+      this.#leases.delete(lease);
+      this.#closeIfUnused(survey);
+    });
     try {
       await lease.start();
     } catch (error) {
@@ -214,13 +247,12 @@ export class Tenant {
       const denials = [...lease.commands.values()].map(({ call, effect }) => call.peek(effect).denial);
       const denied = denials.find((denial) => denial)?.reason.replace(/\.$/, "");
       const why = lease.ending ?? denied ?? withdrawn(lease.plan.view, this.#call.standing());
-      return why && lease.end(why);
+      return why ? lease.end(why) : lease.masks.review();
     });
     await Promise.all(reviews);
   }
 
   async end(why: string): Promise<void> {
-    // A survey that is closed in the middle of a look would report too little.
     this.#queue = this.#queue.then(() => this.#survey?.survey.close());
     await Promise.all([...this.#leases].map((lease) => lease.end(why)));
   }

@@ -6,7 +6,7 @@ import type { Standing } from "../trust/effects.ts";
 import { listed, nameCovers } from "../trust/grant.ts";
 import { parseHostRule, reach, type Target } from "../trust/hosts.ts";
 import { covers, type Label, PUBLIC } from "../trust/labels.ts";
-import { within, withinAny } from "../trust/paths.ts";
+import { withinAny } from "../trust/paths.ts";
 import { clearanceOf, type Scope } from "../trust/scope.ts";
 
 export interface View {
@@ -28,10 +28,6 @@ export interface View {
 }
 
 const present = (folders: readonly string[]): string[] => folders.filter((folder) => fs.existsSync(folder));
-
-/** The folders that lie in no other. */
-export const outermost = (folders: readonly string[]): string[] =>
-  [...new Set(folders)].filter((folder) => !folders.some((other) => other !== folder && within(other, folder)));
 
 export function viewOf({ scope, seen, tainted }: Standing): View {
   const shut = tainted ? "taint" : scope.mode === "plan" ? "plan" : undefined;

@@ -25,3 +25,7 @@ export const foldName = (name: string): string =>
 
 /** Names that Windows refuses, or takes for something else: another file, a stream in one, or a device. */
 export const NOT_ON_WINDOWS = /[\\:*?"<>|\p{Cc}]|[. ]$|^(con|prn|aux|nul|(com|lpt)[\d¹²³]|conin\$|conout\$) *(\.|$)/iu;
+
+/** The folders that lie in no other. */
+export const outermost = (folders: readonly string[]): string[] =>
+  [...new Set(folders)].filter((folder) => !folders.some((other) => other !== folder && within(other, folder)));

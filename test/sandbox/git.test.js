@@ -1,6 +1,6 @@
 import fs from "node:fs";
 import { beforeAll, expect, test } from "vitest";
-import { Device, folder } from "../rig/index.js";
+import { Device } from "../rig/index.js";
 import { coderOn, git, repository } from "./commands.js";
 
 let device;
@@ -24,29 +24,6 @@ test("so does a repository that the same command makes, and a linked work tree",
   git(tree, "worktree", "add", "linked");
   fs.writeFileSync(`${tree}/linked/.env`, "A=1");
   expect(await (await coderOn(device, tree)).out("cd linked; git add -A && git status --porcelain")).toBe("");
-});
-
-test.each([".env", "customers/q3.csv"])("a grant over a repository that tracks %s is refused", async (name) => {
-  const tree = repository({ [name]: "x" });
-  const reader = await device.caller("--role", "reader", "--read", tree);
-  const { code, stderr } = await device.run(["grant", reader.name, "--role", "coder", "--write", tree]);
-  expect(code).not.toBe(0);
-  expect(stderr).toContain(`it tracks ${tree}/${name.split("/")[0]}`);
-  expect(await reader.tools()).not.toContain("shell_exec");
-  // The advice, as it is printed, is a way out.
-  git(...(/git -C (.*)/.exec(stderr)?.[1].split(" ") ?? []));
-  await device.ok("grant", reader.name, "--role", "coder", "--write", tree);
-});
-
-test("commands are refused from when a repository tracks a masked path, and run none of its programs", async () => {
-  const tree = repository({ "a.txt": "" }, { ".env": "A=1" });
-  const { sh, out } = await coderOn(device, tree);
-  await out("true");
-  git(tree, "add", ".env");
-  const witness = `${folder()}/ran`;
-  git(tree, "config", "core.fsmonitor", `touch ${witness}; :`);
-  expect((await sh("touch made")).text).toMatch(/it tracks .*\.env.*rm --cached \.env/s);
-  expect([fs.existsSync(`${tree}/made`), fs.existsSync(witness)]).toEqual([false, false]);
 });
 
 test("hooks, git config and editors' files are read-only to commands, and R3 for file tools", async () => {

@@ -103,18 +103,34 @@ test.each([
   expect(fs.existsSync(`${coder.work}/made`)).toBe(false);
 });
 
+function orFalse(check) {
+  try {
+    return check();
+  } catch {
+    return false;
+  }
+}
+
 test("a granted folder that is a link just while it is mounted leads nowhere", async () => {
-  const [work, outside] = [folder({ "a.txt": "inside", on: "" }), folder({ "a.txt": "OUTSIDE" })];
-  const { paused, hold, waiting, go } = await withPausedStart(`: >${work}/mounted; ${waitFor(`${work}/on`)}`);
+  const [work, outside] = [folder({ "a.txt": "inside" }), folder({ "a.txt": "OUTSIDE" })];
+  const { paused, hold, waiting, go } = await withPausedStart(waitFor("/tmp/on"));
   hold("--norc");
   const command = (await coderOn(paused, work)).out("cat a.txt");
   await waiting();
   fs.renameSync(work, `${work}.real`);
   fs.symlinkSync(outside, work);
   go();
-  await until(() => fs.existsSync(`${outside}/mounted`));
+  const hasMounted = (pid) =>
+    fs.existsSync(`/proc/${pid}/root/run/postern/lease/hosts`) &&
+    fs.readFileSync(`/proc/${pid}/mountinfo`, "utf8").includes(outside);
+  const pid = await until(() =>
+    fs
+      .readdirSync("/proc")
+      .filter(Number)
+      .find((each) => orFalse(() => hasMounted(each))),
+  );
   fs.unlinkSync(work);
   fs.renameSync(`${work}.real`, work);
-  fs.writeFileSync(`${outside}/on`, "");
+  fs.writeFileSync(`/proc/${pid}/root/tmp/on`, "");
   expect(await command).toBe("inside");
 });

@@ -16,7 +16,7 @@ beforeAll(async () => {
   device = await Device.serving({ labels: LABELS });
 });
 
-const EVERYTHING = "grep -rs -e -VALUE . /tmp /run/postern/anchors -D skip; :";
+const EVERYTHING = "grep -rs -e -VALUE . /tmp /run/postern -D skip; :";
 
 test("what file_read refuses, a command cannot read, and it is told why", async () => {
   const files = { ".env": SECRET, "customers/q3.csv": SECRET, "a b\n/hr/pay.txt": SECRET, ".env.example": "shown" };

@@ -116,10 +116,12 @@ test("a version manager's Node works, and postern's home stays hidden under a fo
 });
 
 test("a link that a command leaves in /tmp does not misplace the next lease's folders", async () => {
-  const { out, work } = await coderOn(device, { "notes.txt": "plain" });
+  const { out, work, name } = await coderOn(device, { "notes.txt": "plain" });
   const above = path.dirname(work);
-  await out(`touch new.key; mv ${above} /tmp/aside && ln -s /run/home ${above}; :`);
-  expect(await out("cat notes.txt; ls ~")).toBe("plain");
+  const next = folder({ "in/more.txt": "more" });
+  expect(await out(`mv ${above} /tmp/aside 2>&1; ln -s /run/home ${next}`)).toMatch(/busy/);
+  await device.ok("grant", name, "--add", "--read", `${next}/in`);
+  expect(await out(`cat notes.txt ${next}/in/more.txt; ls ~`)).toBe("plainmore");
 });
 
 test("home and temp last between commands, and are each caller's own", async () => {

@@ -1,14 +1,15 @@
 import fs from "node:fs";
 import { expect, test } from "vitest";
+import { caughtUp } from "../../src/home/watch.ts";
 import { Survey } from "../../src/sandbox/survey.ts";
-import { caughtUp } from "../../src/sandbox/watch.ts";
-import { compileLabels } from "../../src/trust/labels.ts";
+import { RuleSet } from "../../src/trust/label-rules.ts";
 import { folder } from "../rig/index.js";
 
 test("a burst of changes is read once, also by two large surveys, which then rest", async () => {
   const names = Array.from({ length: 2100 }, (_, index) => `${index}`);
   const root = folder(Object.fromEntries(names.map((name) => [`${name}/a`, ""])));
-  const sight = { labels: compileLabels([], (path) => path), hides: ({ level }) => level === "secret" };
+  const labels = { of: (path) => new RuleSet([]).labelling(path, [], () => false).label, ofAllIn: () => undefined };
+  const sight = { labels, hides: ({ level }) => level === "secret" };
   const surveys = [new Survey([root], sight), new Survey([root], sight)];
   const looks = async () => {
     const found = [];

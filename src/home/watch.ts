@@ -39,14 +39,20 @@ export async function caughtUp(): Promise<void> {
 /** Changes whenever reports may have been lost. */
 export const lossesOfReports = (): number => overflows;
 
-/** Reports each name that comes to or goes from a folder. Returns how to stop, or undefined if it cannot be watched. */
-export function watchNames(folder: string, changed: (name: string) => void): (() => void) | undefined {
+/** `rename` is a name that comes or goes, and `change` new content or a new mode. */
+export type WatchEvent = "rename" | "change";
+
+/** Reports the changes in one folder. Returns how to stop, or undefined if it cannot be watched. */
+export function watchFolder(
+  folder: string,
+  changed: (name: string, event: WatchEvent) => void,
+): (() => void) | undefined {
   try {
     if (watches >= MOST_WATCHES || REMOTE.has(fs.statfsSync(folder).type >>> 0)) return undefined;
     let wanted = true;
     const watcher = fs.watch(folder, { persistent: false }, (event, name) => {
       count();
-      if (wanted && event === "rename") changed(name ?? "");
+      if (wanted) changed(name ?? "", event);
     });
     watcher.on("error", () => overflows++);
     watches++;

@@ -1,0 +1,142 @@
+import type { Command } from "commander";
+import { typedPath } from "../home/home.ts";
+import type { RuleSummary } from "../operator/labels.ts";
+import type { Powers } from "../trust/grant.ts";
+import { literalRule } from "../trust/label-rules.ts";
+import { LEVELS, type Level, showLabel } from "../trust/labels.ts";
+import { slashed } from "../trust/paths.ts";
+import { quoted } from "../trust/text.ts";
+import { command, JSON_FLAG, operate, print, show } from "./common.ts";
+import { commaList } from "./grant-flags.ts";
+import { promptLine } from "./prompt.ts";
+
+/** A relative path starts in the present folder, whose own name holds no wildcard. */
+const rulePath = (typed: string): string =>
+  /^(\/|~\/|\*\*\/|[A-Za-z]:)/.test(typed)
+    ? typed
+    : `${literalRule(slashed(process.cwd()))}/${typed.replace(/^\.(\/|$)/, "")}`;
+
+function ruleLines({
+  path,
+  unit,
+  files,
+  examples = [],
+  partial,
+  alsoAt = [],
+  missing,
+  notes = [],
+  ...label
+}: RuleSummary): string[] {
+  if (files === undefined) return [`the log of ${unit}: ${showLabel(label)}`];
+  const count = `${partial ? "at least " : ""}${files} file${files === 1 ? "" : "s"}`;
+  const nothing = missing ? "covers nothing: there is no such path" : "covers nothing now";
+  return [
+    `${path}: ${showLabel(label)}, ${files > 0 ? `covers ${count}` : nothing}`,
+    ...examples.map((file) => `  ${file}`),
+    ...(files > examples.length ? ["  …"] : []),
+    ...alsoAt.map((place) => `  It also covers ${place}, by a link, a rename or a slip of typing.`),
+    ...notes.flatMap((note) => note.split("\n")).map((line) => `  ${line}`),
+  ];
+}
+
+const section = (title: string, lines: string[]): string[] =>
+  lines.length > 0 ? ["", title, ...lines.map((line) => `  ${line}`)] : [];
+
+export function labelCommands(program: Command): void {
+  const label = command(
+    program,
+    "label",
+    "Say which files are sensitive, and see what each rule covers.",
+    "postern label list",
+  );
+
+  command(
+    label,
+    "add <paths...>",
+    "Give paths or patterns a label, and show what each covers.",
+    "postern label add /srv/app/customers --level confidential",
+  )
+    .requiredOption("--level <level>", LEVELS.join(", "))
+    .option("--compartments <list>", "only callers that are cleared for each of these", commaList)
+    .option(...JSON_FLAG)
+    .action(async (paths: string[], options: { level: Level; compartments?: string[]; json?: boolean }) => {
+      const { level, compartments } = options;
+      show(options, await operate("labelAdd", { paths: paths.map(rulePath), level, compartments }), (rules) =>
+        rules.flatMap(ruleLines),
+      );
+    });
+
+  command(
+    label,
+    "list",
+    "Show each rule with what it covers, and what else is labelled in the granted folders.",
+    "postern label list",
+  )
+    .option(...JSON_FLAG)
+    .action(async (options) =>
+      show(options, await operate("labelList", {}), ({ rules, builtIn, links, closed, accepted }) => [
+        ...(rules.length > 0
+          ? rules.flatMap(ruleLines)
+          : ["There is no rule. Add one with: postern label add PATH --level confidential"]),
+        ...section("Secret by the built-in rules:", builtIn),
+        ...section(
+          "Labelled through a link:",
+          links.map(({ name, real }) => `${real}, as ${name}`),
+        ),
+        ...section(
+          "Closed histories:",
+          closed.map(
+            ({ repository, files, fault }) => `${repository}: ${fault ? `not checked (${fault})` : files.join(", ")}`,
+          ),
+        ),
+        ...section(
+          "Accepted histories:",
+          accepted.map(({ repository, files }) => `${repository}: ${files.join(", ")}`),
+        ),
+      ]),
+    );
+
+  command(
+    label,
+    "remove <path>",
+    "Remove a rule, a label that came by a link or a rename, or an acceptance.",
+    "postern label remove /srv/app/customers",
+  ).action(async (path: string) => print(...(await operate("labelRemove", { path: rulePath(path) }))));
+
+  command(
+    label,
+    "accept <repository>",
+    "List the labelled files in a repository's history, and make those versions readable.",
+    "postern label accept /srv/app",
+  )
+    .option(...JSON_FLAG)
+    .action(async (typed: string, options) =>
+      show(options, await operate("labelAccept", { repository: typedPath(typed) }), (histories) =>
+        histories.length === 0
+          ? [`The history of ${typed} holds no labelled file that is not accepted already.`]
+          : histories.flatMap(({ repository, files }) => [
+              `Callers can now read the versions of these files that the history of ${repository} holds:`,
+              ...files.map((file) => `  ${file}`),
+              `Change any credential in them that still works. To undo this: postern label remove ${quoted(literalRule(repository))}`,
+            ]),
+      ),
+    );
+}
+
+/** At a terminal, asks about each history that is closed to a new grant. */
+export async function offerHistories(powers: Powers | undefined, { json }: { json?: boolean }): Promise<void> {
+  if (!powers || json || !process.stdin.isTTY || !process.stdout.isTTY) return;
+  for (const { repository, files, relabel, fault, digest } of await operate("labelClosed", { powers })) {
+    if (fault) continue;
+    print("", `Labelled files in the history of ${repository}:`, ...files.map((file) => `  ${file}`));
+    const relabelling =
+      relabel.length > 0 ? `, or label the ${relabel.length} tracked as internal? [y/N/label]` : "? [y/N]";
+    const answer = (await promptLine(`Accept those versions as readable${relabelling} `)).trim().toLowerCase();
+    if (/^y(es)?$/.test(answer)) {
+      await operate("labelAccept", { repository, digest });
+      print("Accepted.");
+    } else if (/^l(abel)?$/.test(answer) && relabel.length > 0) {
+      print(...(await operate("labelAdd", { paths: relabel.map(literalRule), level: "internal" })).flatMap(ruleLines));
+    } else print("It stays closed.");
+  }
+}

@@ -1,0 +1,126 @@
+import fs from "node:fs";
+import { setImmediate as turn } from "node:timers/promises";
+import { lossesOfReports, type WatchEvent, watchFolder } from "./watch.ts";
+
+export const MAX_FOLDERS = 200_000;
+/** How long a scan may keep other callers waiting. */
+const SLICE_MS = 8;
+
+interface Listing {
+  folders: string[];
+  unwatch: (() => void) | undefined;
+}
+
+export interface TreeReader<T> {
+  /** Says what is of interest in one folder, and adds to `inner` the folders to go on with. */
+  read(folder: string, inner: string[]): T[];
+  /** Hears of each change at once. A name that comes or goes has its folder read again anyway. */
+  changed?(path: string, event: WatchEvent): void;
+}
+
+/** Keeps track of what is of interest under some roots. After the first scan it reads only the folders that changed. */
+export class WatchedTree<T> {
+  /** The last scan stopped at `MAX_FOLDERS`. */
+  truncated = false;
+  readonly #listings = new Map<string, Listing>();
+  readonly #found = new Map<string, T[]>();
+  readonly #stale = new Set<string>();
+  readonly #replaced = new Set<string>();
+  readonly #unwatched = new Set<string>();
+  #stamp = "";
+  #last: T[] = [];
+
+  constructor(
+    readonly roots: readonly string[],
+    private readonly reader: TreeReader<T>,
+  ) {}
+
+  /**
+   * What is there now: the very same list if nothing was read. One call at a time. Folders that cannot be watched are
+   * read each time, unless `poll` is false.
+   */
+  async scan(poll = true): Promise<T[]> {
+    const stamp = [lossesOfReports(), ...this.roots.map(identityOf)].join();
+    if (stamp !== this.#stamp) this.close();
+    for (const folder of this.#replaced) this.#forget(folder);
+    const due = [...new Set([...this.#stale, ...(poll ? this.#unwatched : [])])].filter((folder) =>
+      this.#listings.has(folder),
+    );
+    due.push(...this.roots.filter((root) => !this.#listings.has(root)));
+    this.#stale.clear();
+    this.#replaced.clear();
+    if (due.length === 0 && this.#stamp) return this.#last;
+    // If this scan fails half-way, the next one starts afresh.
+    this.#stamp = "";
+    this.truncated = false;
+    let sliced = performance.now();
+    for (const folder of due) {
+      // It went with a folder above it, which this scan has read since it was queued.
+      if (!this.roots.includes(folder) && !this.#listings.has(parentOf(folder))) continue;
+      for (const inner of this.#list(folder)) {
+        if (this.#listings.has(inner)) continue;
+        if (this.#listings.size < MAX_FOLDERS) due.push(inner);
+        else this.truncated = true;
+      }
+      if (performance.now() - sliced > SLICE_MS) sliced = await turn().then(() => performance.now());
+    }
+    this.#stamp = stamp;
+    this.#last = [...this.#found.values()].flat();
+    return this.#last;
+  }
+
+  /** Has the next scan read a folder, and with `below` all that is under it. */
+  invalidate(folder: string, below = false): void {
+    this.#stale.add(below ? parentOf(folder) : folder);
+    if (below) this.#replaced.add(folder);
+  }
+
+  isWatched(folder: string): boolean {
+    return this.#listings.get(folder)?.unwatch !== undefined;
+  }
+
+  close(): void {
+    for (const folder of this.#listings.keys()) this.#forget(folder);
+    this.#stamp = "";
+  }
+
+  #forget(folder: string): void {
+    const listing = this.#listings.get(folder);
+    this.#listings.delete(folder);
+    this.#found.delete(folder);
+    this.#unwatched.delete(folder);
+    listing?.unwatch?.();
+    for (const inner of listing?.folders ?? []) this.#forget(inner);
+  }
+
+  /** Reads one folder, and returns those in it. The watch comes first, so that no change falls between the two. */
+  #list(folder: string): string[] {
+    const before = this.#listings.get(folder);
+    const parent = this.#listings.get(parentOf(folder));
+    const changed = (name: string, event: WatchEvent): void => {
+      const path = `${folder}/${name}`;
+      if (event === "rename") this.invalidate(folder);
+      if (event === "rename" && this.#listings.has(path)) this.#replaced.add(path);
+      this.reader.changed?.(path, event);
+    };
+    // Under a folder that is not watched, a watch could move away with its folder unnoticed.
+    const unwatch = before?.unwatch ?? (parent && !parent.unwatch ? undefined : watchFolder(folder, changed));
+    const listing: Listing = { folders: [], unwatch };
+    this.#listings.set(folder, listing);
+    if (unwatch) this.#unwatched.delete(folder);
+    else this.#unwatched.add(folder);
+    const found = this.reader.read(folder, listing.folders);
+    if (found.length > 0) this.#found.set(folder, found);
+    else this.#found.delete(folder);
+    const kept = new Set(listing.folders);
+    for (const inner of before?.folders ?? []) if (!kept.has(inner)) this.#forget(inner);
+    return listing.folders;
+  }
+}
+
+export const parentOf = (path: string): string => path.slice(0, Math.max(0, path.lastIndexOf("/")));
+
+function identityOf(root: string): string {
+  const stat = fs.lstatSync(root, { throwIfNoEntry: false });
+  return `${stat?.dev} ${stat?.ino} ${stat?.birthtimeMs}`;
+}

@@ -1,0 +1,293 @@
+// Gives each real path its label: by the rules, by its other names, by its content, and for a repository by its history.
+import type { ConfigFile } from "../home/config.ts";
+import { expandTilde, type Home } from "../home/home.ts";
+import { caughtUp } from "../home/watch.ts";
+import { isGitConfig, withoutCredentials } from "../trust/credentials.ts";
+import { fileBehind } from "../trust/drafts.ts";
+import { sha256 } from "../trust/keys.ts";
+import { folded, type Labelling, Rule, RuleSet, raises } from "../trust/label-rules.ts";
+import {
+  covers,
+  INTERNAL,
+  join,
+  type Label,
+  type Labels,
+  outsideCheckout,
+  SEALED,
+  SECRET,
+  type StandIn,
+} from "../trust/labels.ts";
+import { outermost, slashed, within } from "../trust/paths.ts";
+import { VERSION } from "../trust/version.ts";
+import { fileAdvice, filesOf, historyAdvice } from "./advice.ts";
+import { Aliases } from "./aliases.ts";
+import { fileHoldsCredential, headOf, statOf } from "./content.ts";
+import { FolderIndex, type Indexed } from "./folder-index.ts";
+import type { RunSandboxed } from "./git-objects.ts";
+import { type Closure, Histories } from "./histories.ts";
+
+/** A folder that no call has needed for this long is no longer watched. */
+const IDLE_MS = 60 * 60_000;
+const MAX_LINKS = 2000;
+/** Of the labelled files in a work tree, those that are looked for among its repository's objects. */
+const MAX_HASHED = 200;
+const MAX_NAMED_IN_A_DENIAL = 5;
+
+/** git would pass over an empty `.git`, and act on the repository around it. At this one it stops. */
+const UNREADABLE_REPOSITORY: StandIn = Object.entries({
+  "/HEAD": "ref: refs/heads/none\n",
+  "/config": "[core]\nrepositoryformatversion = 1\n[extensions]\nlabelled-history = true\n",
+  "/objects/none": "",
+  "/refs/none": "",
+}).map(([name, text]) => ({ name, content: Buffer.from(text) }));
+
+export interface LabellerDeps {
+  home: Home;
+  config: ConfigFile;
+  /** Whether this process holds the home's lock. */
+  writes: boolean;
+  run: RunSandboxed;
+  /** The folders of a pinned key's whole grant. */
+  foldersOf(root: string): string[];
+  /** The folders that any caller can write. */
+  writable(): string[];
+}
+
+type Folders = () => readonly string[];
+
+export class Labeller {
+  readonly aliases: Aliases;
+  readonly histories: Histories;
+  /** Told of each path at and below which labels may have changed, although no name there has. */
+  onChange: (path: string) => void = () => {};
+  #rules = new RuleSet([]);
+  #compiledFrom: unknown;
+  #bases: Labels["rules"] | undefined;
+  #namesChanged = false;
+  readonly #indexes = new Map<string, FolderIndex>();
+
+  constructor(private readonly deps: LabellerDeps) {
+    const { home, writes, writable, run } = deps;
+    const changed = (real: string): void => {
+      [this.#bases, this.#namesChanged] = [undefined, true];
+      this.onChange(real);
+    };
+    this.aliases = new Aliases({ file: home.state("labels.json"), writes, writable, changed });
+    this.histories = new Histories(
+      home.config("accepted.json"),
+      {
+        run,
+        cache: { folder: home.state("histories"), writes },
+        keyOf: (trees) => this.#keyOf(trees),
+        labelledIn: (tree) =>
+          this.indexed("file", [tree])
+            .sort((a, b) => a.length - b.length)
+            .slice(0, MAX_HASHED),
+        labelOf: (gitDir, [main, ...linked], path, holds) => {
+          const own = this.#labelling(`${main}/${path}`, undefined, holds).label;
+          const label = linked.flatMap((tree) => this.#rules.raised(`${tree}/${path}`) ?? []).reduce(join, own);
+          return covers(join(INTERNAL, this.#rules.raised(gitDir) ?? INTERNAL), label) ? undefined : label;
+        },
+      },
+      (gitDir) => this.onChange(gitDir),
+    );
+    this.refresh();
+  }
+
+  /** The rules in force. */
+  get rules(): RuleSet {
+    const { labels } = this.deps.config.current;
+    if (labels === this.#compiledFrom) return this.#rules;
+    const before = this.#compiledFrom;
+    this.#compiledFrom = labels;
+    if (JSON.stringify(labels) === JSON.stringify(before)) return this.#rules;
+    const pin = (base: string): string => this.aliases.pin(base);
+    const rules = labels.flatMap(({ path, ...label }) =>
+      path === undefined ? [] : new Rule({ ...label, path: slashed(expandTilde(path)) }, pin),
+    );
+    this.#rules = new RuleSet(rules);
+    const bases = rules.map(({ base }) => base);
+    this.aliases.keep(
+      bases,
+      (name) => this.#raisingBases().some((base) => within(name, base)) || this.#rules.raised(name) !== undefined,
+    );
+    this.aliases.follow(this.#raisingBases());
+    for (const index of this.#indexes.values()) index.close();
+    this.#indexes.clear();
+    [this.#bases, this.#namesChanged] = [undefined, true];
+    this.onChange("/");
+    return this.#rules;
+  }
+
+  /** Takes note of where the rules' links lead now. */
+  refresh(): void {
+    if (this.rules.rules.length > 0) this.aliases.follow(this.#raisingBases());
+    this.aliases.save();
+  }
+
+  /** For the service to call now and then. */
+  review(): void {
+    this.refresh();
+    for (const [root, index] of this.#indexes) {
+      if (performance.now() - index.lastUsed < IDLE_MS) continue;
+      index.close();
+      this.#indexes.delete(root);
+    }
+  }
+
+  /** Catches up with the links and repositories in a grant's folders and in `more`. Labels are right only after this. */
+  async prepare(root: string, more: readonly string[] = [], { poll = false, patient = false } = {}): Promise<void> {
+    await caughtUp();
+    const folders = outermost([...this.deps.foldersOf(root), ...more].map((folder) => slashed(folder)));
+    for (let rules: RuleSet | undefined; rules !== this.rules; ) {
+      rules = this.rules;
+      for (const folder of folders) await this.#update(folder, poll);
+    }
+    this.refresh();
+    if (this.#namesChanged) this.histories.touchAll();
+    this.#namesChanged = false;
+    await this.histories.update(folders, patient);
+  }
+
+  /** The labels as a pinned key meets them, or as a program with the folders `more` does. With no key, every link counts. */
+  for(root: string | undefined, more: readonly string[] = []): Labels {
+    const folders = root === undefined ? undefined : (): string[] => [...this.deps.foldersOf(root), ...more];
+    const rules = (): Labels["rules"] => this.#rulesWithBases();
+    return {
+      of: (path) => this.#withHistory(slashed(path), this.#labelling(slashed(path), folders).label) ?? INTERNAL,
+      ofAllIn: (folder) => this.#withHistory(slashed(folder), this.#ruled(slashed(folder), folders)),
+      advice: (path) => this.#advice(slashed(path), folders),
+      standIn: (path, hides) =>
+        this.#standIn(path, (gitDir) => !hides(this.#withHistory(gitDir, this.#ruled(gitDir, folders)) ?? INTERNAL)),
+      isUnsettled: (path) => this.histories.isUnsettled(path),
+      get rules() {
+        return rules();
+      },
+    };
+  }
+
+  /** What the last `prepare` found of one kind in these folders. */
+  indexed(kind: Indexed["kind"], folders: readonly string[] = ["/"]): string[] {
+    const entries = [...this.#indexes.values()].flatMap(({ entries }) =>
+      entries.filter((entry) => entry.kind === kind),
+    );
+    const isWanted = (path: string): boolean => folders.some((folder) => folder === "/" || within(folder, path));
+    return [...new Set(entries.map(({ path }) => path).filter(isWanted))];
+  }
+
+  /** The tracked files of a closed history that only the built-in rules label. */
+  relabellable(closure: Closure): string[] {
+    const files = new Set(filesOf(closure));
+    const tracked = closure.tracked.filter(({ path, file }) => files.has(path) && file === `${closure.tree}/${path}`);
+    return tracked.map(({ file }) => file).filter((file) => !raises(this.#ruled(file) ?? INTERNAL));
+  }
+
+  close(): void {
+    for (const index of this.#indexes.values()) index.close();
+    this.aliases.save();
+  }
+
+  #raisingBases(): string[] {
+    return [...new Set(this.#rules.rules.filter(({ label }) => raises(label)).map(({ base }) => base))];
+  }
+
+  #rulesWithBases(): Labels["rules"] {
+    const { rules } = this.rules;
+    this.#bases ??= rules.flatMap(({ path, base, pinned, label }) => {
+      const moved = this.aliases.all
+        .filter(({ name }) => within(name, base))
+        .map(({ name, real }) => real + base.slice(name.length));
+      return [...new Set([pinned, ...moved])].map((real) => ({ path, base: real, ...label }));
+    });
+    return this.#bases;
+  }
+
+  async #update(folder: string, poll: boolean): Promise<void> {
+    const index =
+      this.#indexes.get(folder) ?? new FolderIndex(folder, this.#rules, (touched) => this.histories.touch(touched));
+    this.#indexes.set(folder, index);
+    const before = index.entries;
+    await index.update(poll);
+    const links = index.entries.filter(({ kind }) => kind === "link").slice(0, MAX_LINKS);
+    for (const { path } of links) this.aliases.addLink(path, folder);
+    if (index.entries === before) return;
+    for (const { path, kind } of index.entries) if (kind === "folder") this.aliases.mark(path, path);
+    this.histories.setKnown(new Set(this.indexed("repository")), new Set(this.indexed("other history")));
+  }
+
+  #keyOf(trees: readonly string[]): string {
+    const touches = (real: string): boolean => trees.some((tree) => within(tree, real) || within(real, tree));
+    const rules = this.#rules.rules.filter(
+      ({ base, pinned }) =>
+        touches(pinned) ||
+        trees.some((tree) => within(folded(base), folded(tree)) || within(folded(tree), folded(base))) ||
+        this.aliases.all.some(({ name, real }) => touches(real) && (within(name, base) || within(base, name))),
+    );
+    const aliases = this.aliases.all.filter(({ real }) => touches(real));
+    return sha256(
+      JSON.stringify([VERSION, trees, rules.map(({ path, pinned, label }) => [path, pinned, label]), aliases]),
+    );
+  }
+
+  /** Without `folders`, every link counts. Without `holds`, the content is that of the file at the path. */
+  #labelling(path: string, folders?: Folders, holds?: (kind: "settings" | "key", name: string) => boolean): Labelling {
+    const { rules } = this;
+    const original = outsideCheckout(path);
+    const file = fileBehind(original);
+    if (file === undefined) return { label: SEALED };
+    const aliases = [...this.aliases.namesOf(file, folders), ...(file === original ? [] : [original])];
+    return rules.labelling(file, aliases, holds ?? ((kind, name) => fileHoldsCredential(path, kind, name)));
+  }
+
+  #ruled(folder: string, folders?: Folders): Label | undefined {
+    const { rules } = this;
+    const original = outsideCheckout(folder);
+    const own = rules.ruled(original);
+    const others = this.aliases.namesOf(original, folders).flatMap((name) => rules.raised(name) ?? []);
+    return own || others.length > 0 ? others.reduce(join, own ?? INTERNAL) : undefined;
+  }
+
+  /** A name that is free gives nothing away, so a repository can be copied in although it closes on the way. */
+  #closuresAround(path: string): Closure[] {
+    const closures = this.histories.around(path).filter(({ gitDir }) => !this.#rules.isNamed(outsideCheckout(gitDir)));
+    return closures.length > 0 && statOf(path) ? closures : [];
+  }
+
+  #withHistory(path: string, own: Label | undefined): Label | undefined {
+    const closures = this.#closuresAround(path);
+    if (closures.length === 0) return own;
+    // What cannot be checked may hold anything that a rule labels.
+    const worst = (): Label => this.#rules.rules.map(({ label }) => label).reduce(join, SECRET);
+    return closures.map(({ label }) => label ?? worst()).reduce(join, own ?? INTERNAL);
+  }
+
+  /** The closed histories in these folders. */
+  closedIn(folders: readonly string[]): Closure[] {
+    return this.histories
+      .within(folders)
+      .filter(({ gitDir }) => this.#closuresAround(gitDir).some((each) => each.gitDir === gitDir));
+  }
+
+  #advice(path: string, folders?: Folders): string | undefined {
+    const closure = this.#closuresAround(path).at(-1);
+    if (closure) return historyAdvice(closure, this.relabellable(closure), MAX_NAMED_IN_A_DENIAL);
+    const { cause } = this.#labelling(path, folders);
+    const original = outsideCheckout(path);
+    return cause && fileAdvice(original, cause, this.aliases.namesOf(original, folders).includes(cause.name));
+  }
+
+  /** git takes a masked file for changed or deleted. So one that an open repository tracks shows as git has it. */
+  #standIn(path: string, isOpen: (gitDir: string) => boolean): StandIn | undefined {
+    if (isGitConfig(path) && this.#labelling(path).cause?.by === "content") {
+      const config = headOf(path, 2 ** 20);
+      return config && [{ name: "", content: withoutCredentials(config) }];
+    }
+    if (this.histories.isNested(path)) return UNREADABLE_REPOSITORY;
+    const tracked = this.histories.trackedUnder(path);
+    const open = new Set([...new Set(tracked.map(([gitDir]) => gitDir))].filter(isOpen));
+    const files = tracked.flatMap(([gitDir, { file, content, executable }]) =>
+      content && open.has(gitDir) ? { name: file.slice(path.length), content, executable } : [],
+    );
+    return files.length > 0 ? files : undefined;
+  }
+}
