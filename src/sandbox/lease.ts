@@ -210,7 +210,7 @@ export class Lease {
     const own = effect.unjudged === true && !call.standing().scope.commands;
     const variables = Object.entries({ ...variablesOf(view.toolFolders, own), ...proxy, ...view.env, ...env });
     const files = [input?.inside ?? "/dev/null", output.inside, (errors ?? output).inside];
-    command.allowance = this.plan.quota.begin();
+    command.allowance = this.plan.quota.begin(call);
     const { processes, fileBytes } = command.allowance;
     const limits = [NPROC_IS_PER_SANDBOX ? processes : "", fileBytes === undefined ? "" : Math.ceil(fileBytes / 1024)];
     const words = [

@@ -214,7 +214,7 @@ export class Quota implements Spender {
   }
 
   /** As a command starts. */
-  begin(call = this.call): Allowance {
+  begin(call: Acting): Allowance {
     const { quotas } = this;
     const { caller } = call;
     this.call = call;
