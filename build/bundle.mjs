@@ -115,7 +115,7 @@ const banner = {
 
 await Promise.all([
   command(),
-  build({ ...esm, banner, entryPoints: ["src/peers/library.ts"], outfile: "build/library.mjs" }),
-  copyFile(join(root, "src/peers/library-types.d.ts"), join(root, "build/library.d.mts")),
+  build({ ...esm, banner, entryPoints: ["src/client/library.ts"], outfile: "build/library.mjs" }),
+  copyFile(join(root, "src/client/library-types.d.ts"), join(root, "build/library.d.mts")),
 ]);
 await writeFile(join(root, "build/THIRD-PARTY.txt"), notices(root, metafiles));

@@ -4,7 +4,7 @@ import { buildSync } from "esbuild";
 
 const contents = `
   import * as z from "zod";
-  import { configSchema } from "./src/home/config-schema.ts";
+  import { configSchema } from "./src/home/config/schema.ts";
   export default z.toJSONSchema(configSchema, { io: "input" });`;
 const [{ text }] = buildSync({
   stdin: { contents, resolveDir: "." },

@@ -2,9 +2,9 @@
 import type { Command } from "commander";
 import type { operate as operateOn } from "../device/operate.ts";
 import { type Home, homeAt } from "../home/home.ts";
+import { usage } from "../lib/errors.ts";
+import { oneLine, visible } from "../lib/text.ts";
 import type { ActionName, InputOf, OutputOf } from "../operator/actions.ts";
-import { usage } from "../trust/errors.ts";
-import { oneLine, visible } from "../trust/text.ts";
 
 let homeFlag: string | undefined;
 
@@ -56,7 +56,7 @@ export function show<T>(options: { json?: boolean }, value: T, lines: (value: T)
   else printLines(lines(value));
 }
 
-export { table } from "../trust/text.ts";
+export { table } from "../lib/text.ts";
 
 /** For a subcommand: refuses its parent's flags, other than `usable`, which it would accept and ignore. */
 export function refuseParentFlags(subcommand: Command, ...usable: string[]): Command {

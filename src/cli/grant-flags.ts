@@ -1,9 +1,9 @@
 import type { Command } from "commander";
-import type { GrantFlags } from "../home/grant-flags.ts";
+import type { GrantFlags } from "../home/config/grant-flags.ts";
 import { typedPath } from "../home/home.ts";
-import { usage } from "../trust/errors.ts";
-import { LIMIT_NAMES, MODES, type Powers } from "../trust/grant.ts";
-import { LEVELS } from "../trust/labels.ts";
+import { usage } from "../lib/errors.ts";
+import { LIMIT_NAMES, MODES, type Permissions } from "../trust/grant.ts";
+import { LEVELS } from "../trust/labels/labels.ts";
 import { repeated, table } from "./common.ts";
 
 export const commaList = (value: string, before: string[] = []): string[] => [
@@ -91,7 +91,7 @@ const KEYS = [
 export const grantFlagsOf = (options: GrantFlags): GrantFlags =>
   Object.fromEntries(KEYS.filter((key) => options[key] !== undefined).map((key) => [key, options[key]]));
 
-export function powersLines(powers: Partial<Powers>): string[] {
+export function permissionLines(powers: Partial<Permissions>): string[] {
   const given = Object.entries(powers).filter(([, value]) => value !== undefined);
   const rows = given.map(([key, value]) => {
     if (key === "expires") return [key, new Date(Number(value)).toISOString()];

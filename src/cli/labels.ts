@@ -1,11 +1,11 @@
 import type { Command } from "commander";
 import { typedPath } from "../home/home.ts";
-import type { RuleSummary } from "../operator/labels.ts";
-import type { Powers } from "../trust/grant.ts";
-import { literalRule } from "../trust/label-rules.ts";
-import { LEVELS, type Level, showLabel } from "../trust/labels.ts";
-import { slashed } from "../trust/paths.ts";
-import { quoted } from "../trust/text.ts";
+import { slashed } from "../lib/paths.ts";
+import { quoted } from "../lib/text.ts";
+import type { RuleSummary } from "../operator/labels/labels.ts";
+import type { Permissions } from "../trust/grant.ts";
+import { LEVELS, type Level, showLabel } from "../trust/labels/labels.ts";
+import { literalRule } from "../trust/labels/rules.ts";
 import { command, JSON_FLAG, operate, print, show } from "./common.ts";
 import { commaList } from "./grant-flags.ts";
 import { promptLine } from "./prompt.ts";
@@ -124,7 +124,7 @@ export function labelCommands(program: Command): void {
 }
 
 /** At a terminal, asks about each history that is closed to a new grant. */
-export async function offerHistories(powers: Powers | undefined, { json }: { json?: boolean }): Promise<void> {
+export async function offerHistories(powers: Permissions | undefined, { json }: { json?: boolean }): Promise<void> {
   if (!powers || json || !process.stdin.isTTY || !process.stdout.isTTY) return;
   for (const { repository, files, relabel, fault, digest } of await operate("labelClosed", { powers })) {
     if (fault) continue;

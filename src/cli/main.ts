@@ -1,9 +1,9 @@
 import { Command, CommanderError } from "commander";
 import { refuseNewer } from "../home/home.ts";
-import { codeOf, Failure, messageOf } from "../trust/errors.ts";
-import { VERSION } from "../trust/version.ts";
+import { codeOf, Failure, messageOf } from "../lib/errors.ts";
+import { VERSION } from "../protocol/version.ts";
 import { home, setHome, warn } from "./common.ts";
-import { serveCommand } from "./serve.ts";
+import { serveCommand } from "./service/serve.ts";
 
 /** The command has nothing to finish once nobody reads its output, and may otherwise never end. */
 let onlyPrints = false;

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { showLabel } from "../trust/labels.ts";
+import { showLabel } from "../trust/labels/labels.ts";
 import { command, JSON_FLAG, operate, show } from "./common.ts";
 
 export function postureCommands(program: Command): void {

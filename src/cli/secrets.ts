@@ -1,7 +1,7 @@
 import { buffer } from "node:stream/consumers";
 import type { Command } from "commander";
-import { decodeText } from "../home/files.ts";
-import { SHORTEST_REDACTED } from "../home/secrets.ts";
+import { MIN_REDACTED_LENGTH } from "../home/secrets.ts";
+import { decodeText } from "../lib/fs/files.ts";
 import { command, JSON_FLAG, operate, print, show, warn } from "./common.ts";
 import { promptHidden } from "./prompt.ts";
 
@@ -26,8 +26,8 @@ export function secretCommands(program: Command): void {
     await operate("secretSet", { name, value });
     print(`Stored ${name}.`);
     if (value !== value.trim()) warn("Warning: it starts or ends with white space, which was kept.");
-    if (value.length < SHORTEST_REDACTED)
-      warn(`Warning: it is under ${SHORTEST_REDACTED} characters, too short to redact.`);
+    if (value.length < MIN_REDACTED_LENGTH)
+      warn(`Warning: it is under ${MIN_REDACTED_LENGTH} characters, too short to redact.`);
   });
 
   command(secret, "list", "List the secrets' names.", "postern secret list")

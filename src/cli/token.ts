@@ -1,7 +1,7 @@
 import type { Command } from "commander";
-import type { GrantFlags } from "../home/grant-flags.ts";
+import type { GrantFlags } from "../home/config/grant-flags.ts";
 import { command, JSON_FLAG, operate, print, show, table, warn } from "./common.ts";
-import { grantFlagsOf, powersLines, withGrantFlags } from "./grant-flags.ts";
+import { grantFlagsOf, permissionLines, withGrantFlags } from "./grant-flags.ts";
 
 export function tokenCommands(program: Command): void {
   const example = "postern token create dashboard --role reader --read /var/log/app --expires 7d";
@@ -16,7 +16,7 @@ export function tokenCommands(program: Command): void {
       // Only the token goes to stdout, so that a script can capture it.
       show(options, { name, token, url, grant: powers }, () => [token]);
       if (!options.json) {
-        warn([`${name} holds:`, ...powersLines(powers)].join("\n"));
+        warn([`${name} holds:`, ...permissionLines(powers)].join("\n"));
         warn(`The token is not shown again. Send it as "Authorization: Bearer TOKEN" to ${url}/mcp, /a2a or /v1.`);
       }
       for (const warning of warnings) warn(`Warning: ${warning}`);

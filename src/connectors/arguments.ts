@@ -1,7 +1,7 @@
 import type { JsonSchemaType } from "@modelcontextprotocol/server";
 import { CfWorkerJsonSchemaValidator } from "@modelcontextprotocol/server/validators/cf-worker";
 import * as z from "zod";
-import { withTimeLimit } from "../home/time-limit.ts";
+import { withTimeLimit } from "../lib/time-limit.ts";
 
 export type Arguments = Record<string, unknown>;
 

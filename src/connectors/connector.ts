@@ -1,23 +1,23 @@
 // One connector's life: it starts on first use, stops when idle, and comes back with back-off.
 import { setTimeout as sleep } from "node:timers/promises";
-import { milliseconds } from "../home/grant-flags.ts";
-import { log } from "../home/log.ts";
+import { milliseconds } from "../home/config/grant-flags.ts";
+import { Failure, messageOf } from "../lib/errors.ts";
+import { log } from "../lib/log.ts";
 import { Denied } from "../trust/effects.ts";
-import { Failure, messageOf } from "../trust/errors.ts";
-import { sourceOf } from "./acting.ts";
-import { Output } from "./output.ts";
+import { sourceOf } from "./context.ts";
+import { type ConnectorDeps, valuesOf } from "./deps.ts";
 import { compared, type Saved } from "./pins.ts";
-import type { Health } from "./report.ts";
-import type { Session } from "./session.ts";
 import { labelOf, writesDown } from "./settings.ts";
-import { type Surroundings, valuesOf } from "./surroundings.ts";
+import type { Health } from "./setup/report.ts";
+import { Output } from "./transport/output.ts";
+import type { Session } from "./transport/session.ts";
 
 /** A server need not say that its definitions have changed, so a call trusts the last look only for this long. */
 const LOOK_MS = 30_000;
 const LONGEST_BACKOFF_MS = 60_000;
 /** A call sits out a back-off up to this long, and else fails at once. */
 const LONGEST_WAIT_MS = 2000;
-const MOST_CALLS = 256;
+const MAX_CALLS = 256;
 
 export class Connector {
   /** It has reached a host in policy.untrustedHosts. */
@@ -37,13 +37,13 @@ export class Connector {
   #fault: string | undefined;
 
   constructor(
-    private readonly around: Surroundings,
+    private readonly deps: ConnectorDeps,
     readonly name: string,
     public saved: Saved,
     /** Keeps what a look has found. A connector on trial has none. */
     private readonly keep?: (saved: Saved) => void,
   ) {
-    this.#output = new Output(name, around.secrets, labelOf(saved.settings));
+    this.#output = new Output(name, deps.secrets, labelOf(saved.settings));
   }
 
   get health(): Health {
@@ -53,8 +53,8 @@ export class Connector {
 
   /** Lends a running session whose definitions have been compared. One that the server has forgotten is made anew. */
   async use<T>(work: (session: Session) => Promise<T>, signal: AbortSignal, again = true): Promise<T> {
-    if (this.#waiting >= MOST_CALLS)
-      throw new Failure("connector_busy", `It has ${MOST_CALLS} calls under way. Try again when some have ended.`);
+    if (this.#waiting >= MAX_CALLS)
+      throw new Failure("connector_busy", `It has ${MAX_CALLS} calls under way. Try again when some have ended.`);
     let session: Session | undefined;
     this.#waiting++;
     try {
@@ -88,7 +88,7 @@ export class Connector {
   /** Stops it if it is idle or switched off, or if the labels or its secrets have changed under it. */
   async review(): Promise<void> {
     if (!this.#session && !this.#preparing && this.#calls.size === 0) return;
-    const { off } = this.around.gate.world.switches;
+    const { off } = this.deps.gate.deps.switches;
     if ((this.keep && (off.has("all") || off.has(sourceOf(this.name)))) || this.#writesDown()) return this.stop();
     const session = this.#session;
     const idle = this.#waiting === 0 && performance.now() - this.#used > milliseconds(this.saved.settings.idle);
@@ -109,7 +109,7 @@ export class Connector {
   async #ready(signal: AbortSignal): Promise<Session> {
     const present = this.#session;
     // A labelled file may have appeared in its folders, and only a new sandbox would mask it.
-    if (present?.command && !(await this.around.sandbox.masksHold(present.command))) await this.#retire(present);
+    if (present?.command && !(await this.deps.sandbox.masksHold(present.command))) await this.#retire(present);
     if (this.#session && !this.#preparing && !this.#lookIsDue()) return this.#session;
     const cancelled = new Promise<never>((_, reject) => signal.addEventListener("abort", () => reject(signal.reason)));
     return Promise.race([this.#prepared(), cancelled]);
@@ -153,12 +153,12 @@ export class Connector {
   async #start(signal: AbortSignal): Promise<Session> {
     const refusal = this.#writesDown();
     if (refusal) throw new Error(refusal);
-    const { Session } = await import("./session.ts");
+    const { Session } = await import("./transport/session.ts");
     signal.throwIfAborted();
     const { settings, era } = this.saved;
     const plan = { name: this.name, settings, era, trial: !this.keep, output: this.#output, signal };
     this.#output.lines.length = 0;
-    const session = await Session.open(this.around, plan);
+    const session = await Session.open(this.deps, plan);
     this.#session = session;
     session.onListChanged = () => (this.#looked = undefined);
     session.onEnd = () => {
@@ -179,9 +179,9 @@ export class Connector {
   }
 
   async #look(session: Session): Promise<void> {
-    const { lookAt } = await import("./session.ts");
+    const { lookAt } = await import("./transport/session.ts");
     this.#looked = performance.now();
-    const { offers, ...found } = this.around.secrets.redactJson(await lookAt(session.client, session.patience));
+    const { offers, ...found } = this.deps.secrets.redactJson(await lookAt(session.client, session.patience));
     const saved = { ...this.saved, ...found, pins: compared(this.name, this.saved.pins, offers) };
     if (JSON.stringify(saved) === JSON.stringify(this.saved)) return;
     if (this.keep) this.keep(saved);
@@ -207,13 +207,13 @@ export class Connector {
   }
 
   #writesDown(): string | undefined {
-    const { config } = this.around.gate.world;
-    return writesDown(this.saved.settings, this.around.gate.world.labels.for(undefined), config.current.policy.taintAt);
+    const { config } = this.deps.gate.deps;
+    return writesDown(this.saved.settings, this.deps.gate.deps.labels.for(undefined), config.current.policy.taintAt);
   }
 
   #holdsItsSecrets({ values }: Session): boolean {
     try {
-      return JSON.stringify(valuesOf(this.saved.settings, this.around.secrets)) === JSON.stringify(values);
+      return JSON.stringify(valuesOf(this.saved.settings, this.deps.secrets)) === JSON.stringify(values);
     } catch {
       return false;
     }

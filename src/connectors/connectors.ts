@@ -1,16 +1,17 @@
 // Every connector of a device. Start-up reads only their pins: nothing connects until it is used.
-import { namesIn, removeFile } from "../home/files.ts";
-import { log } from "../home/log.ts";
+
 import { readStored, writeStored } from "../home/stored.ts";
-import { Failure, messageOf, usage } from "../trust/errors.ts";
-import { nearest } from "../trust/text.ts";
-import { sourceOf, trialOf } from "./acting.ts";
+import { Failure, messageOf, usage } from "../lib/errors.ts";
+import { namesIn, removeFile } from "../lib/fs/files.ts";
+import { log } from "../lib/log.ts";
+import { nearest } from "../lib/text.ts";
 import { Connector } from "./connector.ts";
+import { sourceOf, trialOf } from "./context.ts";
+import type { ConnectorDeps } from "./deps.ts";
 import { fileOf, type Saved, savedSchema, stateOf } from "./pins.ts";
-import type { Surroundings } from "./surroundings.ts";
 import { toolOf } from "./tools.ts";
 
-export const MOST_CONNECTORS = 32;
+export const MAX_CONNECTORS = 32;
 
 export class Connectors {
   /** Why each file that could not be read was left out, by the connector's name. */
@@ -18,11 +19,11 @@ export class Connectors {
   readonly #all = new Map<string, Connector>();
   readonly #trials = new Map<string, Connector>();
 
-  constructor(private readonly around: Surroundings) {
-    for (const file of namesIn(around.home.config("connectors")).filter((file) => file.endsWith(".json"))) {
+  constructor(private readonly deps: ConnectorDeps) {
+    for (const file of namesIn(deps.home.config("connectors")).filter((file) => file.endsWith(".json"))) {
       const name = file.slice(0, -".json".length);
       try {
-        const saved = readStored(fileOf(around.home, name), savedSchema);
+        const saved = readStored(fileOf(deps.home, name), savedSchema);
         if (saved) this.#register(this.#make(name, saved));
       } catch (error) {
         this.damaged.set(name, messageOf(error));
@@ -46,7 +47,7 @@ export class Connectors {
   /** Runs a server for as long as it takes to list what it offers. Nothing is kept, and no caller can reach it. */
   async discover(name: string, saved: Saved, signal: AbortSignal): Promise<Saved> {
     if (this.#trials.has(name)) throw new Failure("connector_busy", `${name} is being tried already. Wait for that.`);
-    const trial = new Connector(this.around, name, saved);
+    const trial = new Connector(this.deps, name, saved);
     this.#trials.set(name, trial);
     try {
       await trial.check(signal);
@@ -59,14 +60,14 @@ export class Connectors {
       );
     } finally {
       await trial.stop();
-      await this.around.sandbox.reset(trialOf(name));
+      await this.deps.sandbox.reset(trialOf(name));
       this.#trials.delete(name);
     }
   }
 
   /** Adds a connector, or replaces one and ends its process. */
   async put(name: string, saved: Saved): Promise<Connector> {
-    writeStored(fileOf(this.around.home, name), saved);
+    writeStored(fileOf(this.deps.home, name), saved);
     const before = this.#all.get(name);
     const connector = this.#register(this.#make(name, saved));
     await before?.stop(true);
@@ -84,19 +85,19 @@ export class Connectors {
     if (moved.length > 0) {
       const off = moved.map((pin) => `${pin.name} (${stateOf(pin)})`).join(", ");
       log("warn", `The connector ${name} has changed, and these are off: ${off}. See: postern connector show ${name}`);
-      this.around.gate.journal.note({ kind: "service", event: "connector changed", detail: { name, off } });
+      this.deps.gate.journal.note({ kind: "service", event: "connector changed", detail: { name, off } });
     }
-    writeStored(fileOf(this.around.home, name), saved);
+    writeStored(fileOf(this.deps.home, name), saved);
   }
 
   /** Also deletes the home that it had in its sandbox. */
   async remove(name: string): Promise<void> {
     const connector = this.damaged.delete(name) ? undefined : this.named(name);
-    removeFile(fileOf(this.around.home, name));
+    removeFile(fileOf(this.deps.home, name));
     this.#all.delete(name);
-    this.around.gate.registry.set(sourceOf(name), []);
+    this.deps.gate.registry.set(sourceOf(name), []);
     await connector?.stop(true);
-    await this.around.sandbox.reset(sourceOf(name));
+    await this.deps.sandbox.reset(sourceOf(name));
   }
 
   async review(): Promise<void> {
@@ -108,14 +109,14 @@ export class Connectors {
   }
 
   #make(name: string, saved: Saved): Connector {
-    const connector: Connector = new Connector(this.around, name, saved, (found) => this.keep(connector, found));
+    const connector: Connector = new Connector(this.deps, name, saved, (found) => this.keep(connector, found));
     return connector;
   }
 
   #register(connector: Connector): Connector {
     this.#all.set(connector.name, connector);
-    const tools = connector.saved.pins.map((pin) => toolOf(this.around, connector, pin));
-    this.around.gate.registry.set(sourceOf(connector.name), tools);
+    const tools = connector.saved.pins.map((pin) => toolOf(this.deps, connector, pin));
+    this.deps.gate.registry.set(sourceOf(connector.name), tools);
     return connector;
   }
 }

@@ -1,20 +1,20 @@
 // Carries one allowed call to a connector, and its answer back.
 import type { RequestOptions } from "@modelcontextprotocol/client";
-import { deny } from "../gate/case.ts";
+import { deny } from "../gate/decide/input.ts";
 import { type Call, failed, type ToolResult } from "../gate/tool.ts";
-import { milliseconds } from "../home/grant-flags.ts";
+import { milliseconds } from "../home/config/grant-flags.ts";
+import { Failure, messageOf } from "../lib/errors.ts";
+import { clip } from "../lib/text.ts";
 import { Denied, type Objection } from "../trust/effects.ts";
-import { Failure, messageOf } from "../trust/errors.ts";
 import { listsHost } from "../trust/hosts.ts";
-import { clip } from "../trust/text.ts";
 import type { Connector } from "./connector.ts";
+import type { ConnectorDeps } from "./deps.ts";
 import { type Pin, stateOf } from "./pins.ts";
-import type { Session } from "./session.ts";
 import { labelOf } from "./settings.ts";
-import type { Surroundings } from "./surroundings.ts";
+import type { Session } from "./transport/session.ts";
 
 /** Beyond this many lines of progress that have yet to go out, further ones are dropped. */
-const MOST_PROGRESS_WAITING = 64;
+const MAX_PROGRESS_WAITING = 64;
 const LONGEST_PROGRESS = 2000;
 
 export type Send = (client: Session["client"], options: RequestOptions) => Promise<ToolResult>;
@@ -29,8 +29,8 @@ export function whyOff({ name }: Connector, pin: Pin | undefined): string | unde
 }
 
 /** What a caller reads when it reads a connector's answer. */
-export function readingOf({ gate }: Surroundings, { name, saved: { settings }, untrusted }: Connector) {
-  const { untrustedHosts } = gate.world.config.current.policy;
+export function readingOf({ gate }: ConnectorDeps, { name, saved: { settings }, untrusted }: Connector) {
+  const { untrustedHosts } = gate.deps.config.current.policy;
   const listed = settings.url !== undefined && listsHost(untrustedHosts, new URL(settings.url).hostname);
   return {
     what: `the connector ${name}`,
@@ -40,7 +40,7 @@ export function readingOf({ gate }: Surroundings, { name, saved: { settings }, u
 }
 
 export async function forward(
-  around: Surroundings,
+  deps: ConnectorDeps,
   connector: Connector,
   pinned: Pin,
   call: Call,
@@ -50,7 +50,7 @@ export async function forward(
   let used: Session | undefined;
   const saw = (): Promise<void> => {
     connector.untrusted ||= used?.acting.untrusted === true;
-    return call.saw(readingOf(around, connector));
+    return call.saw(readingOf(deps, connector));
   };
   let relayed: Promise<unknown> | undefined;
   const options: RequestOptions = { signal, timeout: milliseconds(connector.saved.settings.timeout) };
@@ -58,9 +58,9 @@ export async function forward(
     options.resetTimeoutOnProgress = true;
     let waiting = 0;
     options.onprogress = ({ message = "", progress, total }) => {
-      if (waiting >= MOST_PROGRESS_WAITING) return;
+      if (waiting >= MAX_PROGRESS_WAITING) return;
       waiting++;
-      const event = { message: clip(around.secrets.redact(message), LONGEST_PROGRESS), progress, total };
+      const event = { message: clip(deps.secrets.redact(message), LONGEST_PROGRESS), progress, total };
       relayed = Promise.all([relayed, saw()])
         .then(() => emit(event))
         .catch(() => {})
@@ -93,7 +93,7 @@ export async function forward(
   const refusals = used.takeRefusals().map((text) => ({ type: "text", text }) as const);
   // A prompt or a resource has no place for them.
   const reported = refusals.length > 0 && (result.isError || pinned.kind === "tool");
-  return around.secrets.redactJson(reported ? { ...result, content: [...result.content, ...refusals] } : result);
+  return deps.secrets.redactJson(reported ? { ...result, content: [...result.content, ...refusals] } : result);
 }
 
 const unavailable = (tool: string, next: string): Objection => ({

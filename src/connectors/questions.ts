@@ -1,7 +1,7 @@
 // Lets a connector ask its caller what the operator allows it to, and nothing else.
 import * as z from "zod";
 import { failed, type ToolResult } from "../gate/tool.ts";
-import { QUESTIONS, ROUND, type Round, roundSchema } from "../trust/round.ts";
+import { INPUT_EXCHANGE, type InputExchange, inputExchangeSchema, QUESTIONS } from "../protocol/input-exchange.ts";
 import type { Arguments } from "./arguments.ts";
 import type { Settings } from "./settings.ts";
 
@@ -10,10 +10,12 @@ const INVALID_PARAMS = -32602;
 
 /** Parts a round from the arguments that the server's schema is about. */
 export const withRound = (input: z.ZodType<Arguments>): z.ZodType<Arguments> =>
-  z.looseObject({ [ROUND]: roundSchema.optional() }).superRefine(({ [ROUND]: _, ...args }, context) => {
-    for (const { message, path } of input.safeParse(args).error?.issues ?? [])
-      context.addIssue({ code: "custom", message, path });
-  });
+  z
+    .looseObject({ [INPUT_EXCHANGE]: inputExchangeSchema.optional() })
+    .superRefine(({ [INPUT_EXCHANGE]: _, ...args }, context) => {
+      for (const { message, path } of input.safeParse(args).error?.issues ?? [])
+        context.addIssue({ code: "custom", message, path });
+    });
 
 /** Sends a request with its round. An answer that is complete goes to `finish`. */
 export async function inRound<Answer extends object>(
@@ -22,7 +24,7 @@ export async function inRound<Answer extends object>(
   send: (params: { arguments: Arguments }, options: { allowInputRequired: boolean }) => Promise<Answer>,
   finish: (answer: Answer) => ToolResult,
 ): Promise<ToolResult> {
-  const { [ROUND]: round, ...args } = given as { [ROUND]?: Round };
+  const { [INPUT_EXCHANGE]: round, ...args } = given as { [INPUT_EXCHANGE]?: InputExchange };
   const { capabilities = {}, ...answers } = (mayAsk.length > 0 && round) || {};
   const open = Object.entries(capabilities).filter(([name]) => (mayAsk as string[]).includes(name));
   const _meta =

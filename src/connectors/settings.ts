@@ -1,7 +1,8 @@
 // What the operator decides about a connector.
 import * as z from "zod";
-import { httpUrl } from "../home/config-schema.ts";
-import { duration, hostRule } from "../home/grant-flags.ts";
+import { duration, hostRule } from "../home/config/grant-flags.ts";
+import { httpUrl } from "../home/config/schema.ts";
+import { QUESTIONS } from "../protocol/input-exchange.ts";
 import { higherRisk, RISKS, type Risk } from "../trust/effects.ts";
 import { nameCovers } from "../trust/grant.ts";
 import {
@@ -13,8 +14,7 @@ import {
   type Level,
   showLabel,
   taints,
-} from "../trust/labels.ts";
-import { QUESTIONS } from "../trust/round.ts";
+} from "../trust/labels/labels.ts";
 
 const paths = z.array(z.string()).default([]);
 

@@ -3,14 +3,14 @@ import type { Tool as McpTool, Prompt, ResourceTemplateType } from "@modelcontex
 import * as z from "zod";
 import { defineTool, type Tool, type ToolResult, text } from "../gate/tool.ts";
 import type { Effect, Risk } from "../trust/effects.ts";
-import { sourceOf } from "./acting.ts";
 import { type Arguments, argumentsFitting } from "./arguments.ts";
 import type { Connector } from "./connector.ts";
+import { sourceOf } from "./context.ts";
+import type { ConnectorDeps } from "./deps.ts";
 import { forward, readingOf, type Send, whyOff } from "./forward.ts";
 import { type Definition, markOf, type Pin } from "./pins.ts";
 import { inRound, withRound } from "./questions.ts";
 import { labelOf, reaches, riskOf } from "./settings.ts";
-import type { Surroundings } from "./surroundings.ts";
 
 /** Keys of `_meta` in which a server could speak as the device or as the protocol. */
 const RESERVED_META = /postern|modelcontextprotocol/i;
@@ -32,7 +32,7 @@ function passedOn({ content = [], isError, structuredContent, _meta }: Partial<T
 const portableOutput = ({ outputSchema }: McpTool): McpTool["outputSchema"] =>
   /draft-0/.test(String(outputSchema?.$schema)) || outputSchema?.type !== "object" ? undefined : outputSchema;
 
-export function toolOf(around: Surroundings, connector: Connector, pin: Pin): Tool {
+export function toolOf(deps: ConnectorDeps, connector: Connector, pin: Pin): Tool {
   const { settings, resources } = connector.saved;
   const definition = (pin.approved ?? pin.offered) as Definition;
   const label = labelOf(settings);
@@ -61,7 +61,7 @@ export function toolOf(around: Surroundings, connector: Connector, pin: Pin): To
   const through =
     <Input>(send: (args: Input, ...rest: Parameters<Send>) => ReturnType<Send>): Tool<Input>["run"] =>
     (args, call) =>
-      forward(around, connector, pin, call, (client, options) => send(args, client, options));
+      forward(deps, connector, pin, call, (client, options) => send(args, client, options));
 
   switch (pin.kind) {
     case "tool": {
@@ -131,9 +131,9 @@ export function toolOf(around: Surroundings, connector: Connector, pin: Pin): To
         async run(args, call) {
           if (args.uri !== undefined) return read(args, call);
           // Editors ask for the list unprompted, so it starts nothing and is withheld where it would close a way out.
-          const reading = readingOf(around, connector);
+          const reading = readingOf(deps, connector);
           const { denial, taints } = call.peek({ kind: "see", what: reading.what, label });
-          if (denial || taints || (reading.untrusted && !call.standing().untrusted)) return { content: [] };
+          if (denial || taints || (reading.untrusted && !call.callerState().untrusted)) return { content: [] };
           await call.saw(reading);
           return { content: resources.map((resource) => ({ ...resource, type: "resource_link" })) };
         },

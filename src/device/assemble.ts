@@ -1,17 +1,15 @@
 // Builds a device's parts around one gate. The caller holds the home's lock.
 
 import { existsSync } from "node:fs";
-import type { World } from "../gate/facts.ts";
+import type { GateDeps } from "../gate/decide/facts.ts";
 import { Gate } from "../gate/gate.ts";
-import { Postures } from "../gate/posture.ts";
-import { Rates } from "../gate/rates.ts";
-import { Switches } from "../gate/switches.ts";
+import { Postures } from "../gate/state/postures.ts";
+import { Rates } from "../gate/state/rates.ts";
+import { Switches } from "../gate/state/switches.ts";
+import { Usage } from "../gate/state/usage.ts";
 import { namesOf } from "../gate/tool.ts";
-import { Usage } from "../gate/usage.ts";
-import { Clock } from "../home/clock.ts";
-import { ConfigFile } from "../home/config.ts";
-import { realPath } from "../home/files.ts";
-import type { GrantFlags } from "../home/grant-flags.ts";
+import { ConfigFile } from "../home/config/config.ts";
+import type { GrantFlags } from "../home/config/grant-flags.ts";
 import { type Home, loadIdentity } from "../home/home.ts";
 import { Invitations } from "../home/invitations.ts";
 import { Pins } from "../home/pins.ts";
@@ -20,18 +18,20 @@ import { ownKeys } from "../home/successions.ts";
 import { Tokens } from "../home/tokens.ts";
 import { Journal } from "../journal/journal.ts";
 import { Labeller } from "../labels/labeller.ts";
-import { actions as grants } from "../operator/grants.ts";
+import { Clock } from "../lib/clock.ts";
+import { realPath } from "../lib/fs/files.ts";
+import { actions as grants } from "../operator/grants/grants.ts";
 import type { Parts } from "../operator/parts.ts";
-import { inspect } from "../sandbox/inspect.ts";
+import { inspect } from "../sandbox/bubblewrap/inspect.ts";
 import { grantRequest } from "../tools/grant-request.ts";
-import { NO_POWERS, type Powers } from "../trust/grant.ts";
+import { NO_PERMISSIONS, type Permissions } from "../trust/grant.ts";
 import { OPERATOR } from "../trust/scope.ts";
 import { equip } from "./equip.ts";
 import { hooksOf } from "./hooks.ts";
 
 /** `postern ask` on the device may attach any file outside the home. The model's clearance still filters. */
-const OPERATOR_POWERS: Powers = {
-  ...NO_POWERS,
+const OPERATOR_PERMISSIONS: Permissions = {
+  ...NO_PERMISSIONS,
   tools: ["model_query"],
   read: ["/"],
   models: ["*"],
@@ -61,8 +61,8 @@ export function assemble(home: Home, config = new ConfigFile(home)): Device {
     secrets,
     cap: () => config.current.journal.maxMiB * 2 ** 20,
   });
-  const grantOf = (root: string): Powers | undefined =>
-    root === OPERATOR.root ? OPERATOR_POWERS : (pins.powers(root) ?? tokens.powers(root));
+  const grantOf = (root: string): Permissions | undefined =>
+    root === OPERATOR.root ? OPERATOR_PERMISSIONS : (pins.powers(root) ?? tokens.powers(root));
   const [switches, rates, usage] = [new Switches(home), new Rates(home), new Usage(home)];
   const labels = new Labeller({
     ...{ home, config, writes: true, run: inspect },
@@ -75,7 +75,7 @@ export function assemble(home: Home, config = new ConfigFile(home)): Device {
         (grant) => grant?.powers.write ?? [],
       ),
   });
-  const world: World = {
+  const deps: GateDeps = {
     ...{ home: home.dir, config, labels, postures, switches, rates, usage, grantOf },
     hooks: hooksOf(config, secrets, (name) => namesOf(gate.registry.get(name) ?? { name })),
     redact: (text) => secrets.redact(text),
@@ -83,7 +83,7 @@ export function assemble(home: Home, config = new ConfigFile(home)): Device {
     exists: existsSync,
     now: () => clock.now(),
   };
-  const gate: Gate = new Gate(home, world, journal);
+  const gate: Gate = new Gate(home, deps, journal);
 
   const core = { home, identity, config, labels, clock, secrets, pins, tokens, invitations, postures, journal, gate };
   const { stop, ...equipment } = equip(core);

@@ -2,15 +2,15 @@
 import dns from "node:dns/promises";
 import type { Core, PackParts } from "../operator/parts.ts";
 import { commandTool } from "../packs/commands.ts";
-import { Engagements } from "../packs/engagements.ts";
+import type { PackDeps } from "../packs/deps.ts";
 import { Packs, sourceOf } from "../packs/packs.ts";
 import { Runs } from "../packs/runs.ts";
-import { securityRun } from "../packs/security-run.ts";
+import { Engagements } from "../packs/security/engagements.ts";
+import { securityRun } from "../packs/security/security-run.ts";
 import { Signers } from "../packs/signers.ts";
 import { skillTool } from "../packs/skills.ts";
-import type { Surroundings } from "../packs/surroundings.ts";
-import type { Jobs } from "../sandbox/jobs.ts";
-import { attend } from "../tools/job-report.ts";
+import type { Jobs } from "../sandbox/jobs/jobs.ts";
+import { attend } from "../tools/commands/job-report.ts";
 
 /** A name that does not resolve is for the run itself to report. */
 const lookup = async (host: string): Promise<string[]> =>
@@ -27,7 +27,7 @@ export function equipPacks(core: Core, jobs: Jobs): PackParts & { stop(): Promis
     });
     gate.registry.set(sourceOf(name), tools ?? []);
   });
-  const around: Surroundings = { home, gate, jobs, packs, secrets, attend };
+  const around: PackDeps = { home, gate, jobs, packs, secrets, attend };
   const runs = new Runs(around);
   gate.onReview(() => runs.review());
   gate.registry.set("security", [securityRun(around, runs, engagements, lookup)]);

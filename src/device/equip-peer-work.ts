@@ -4,15 +4,15 @@ import { Models } from "../models/models.ts";
 import type { Core } from "../operator/parts.ts";
 import { providerFetch } from "../peers/http.ts";
 import { type Remote, remoteNamed } from "../peers/remote.ts";
-import type { Jobs } from "../sandbox/jobs.ts";
+import type { Jobs } from "../sandbox/jobs/jobs.ts";
 import { type Coding, codingRun } from "../tasks/coding-run.ts";
 import { codingTools } from "../tasks/coding-tools.ts";
 import { taskHelp, taskRead } from "../tasks/task-tools.ts";
 import { Tasks } from "../tasks/tasks.ts";
-import { modelChat } from "../tools/model-chat.ts";
-import { modelQuery } from "../tools/model-query.ts";
+import { modelChat } from "../tools/models/chat.ts";
+import { modelQuery } from "../tools/models/query.ts";
+import { queryEffects } from "../tools/models/relay.ts";
 import { peerSend } from "../tools/peer-send.ts";
-import { queryEffects } from "../tools/relay.ts";
 import type { Workspace } from "../workspace/workspace.ts";
 
 /** The relay, delegation, tasks and coding runs. */

@@ -1,18 +1,18 @@
 // Runs the operator's hooks: commands that get a call's event as JSON on stdin.
 import path from "node:path";
-import { deny } from "../gate/case.ts";
-import type { CallEvent, Hooks } from "../gate/facts.ts";
-import type { ConfigFile } from "../home/config.ts";
-import type { HookConfig } from "../home/config-schema.ts";
-import { milliseconds } from "../home/grant-flags.ts";
-import { log } from "../home/log.ts";
+import type { CallEvent, Hooks } from "../gate/decide/facts.ts";
+import { deny } from "../gate/decide/input.ts";
+import type { ConfigFile } from "../home/config/config.ts";
+import { milliseconds } from "../home/config/grant-flags.ts";
+import type { HookConfig } from "../home/config/schema.ts";
 import type { Secrets } from "../home/secrets.ts";
 import { type Ran, runProgram } from "../host/program.ts";
+import { log } from "../lib/log.ts";
+import { clip } from "../lib/text.ts";
 import { listed } from "../trust/grant.ts";
-import { clip } from "../trust/text.ts";
 
 /** For each event, so that slow after-hooks never make a before-hook deny. */
-const MOST_AT_ONCE = 32;
+const MAX_AT_ONCE = 32;
 
 /** `namesOf` gives a tool's name and that of the one it comes with: a hook on `model_query` must hold at /v1 too. */
 export function hooksOf(config: ConfigFile, secrets: Secrets, namesOf: (tool: string) => string[]): Hooks {
@@ -21,7 +21,7 @@ export function hooksOf(config: ConfigFile, secrets: Secrets, namesOf: (tool: st
     config.current.hooks.filter((hook) => hook.on === on && namesOf(tool).some((name) => listed(hook.tools, name)));
 
   async function run({ on, command, timeout }: HookConfig, event: CallEvent): Promise<Ran> {
-    if (running[on] >= MOST_AT_ONCE) return { fault: `${MOST_AT_ONCE} are running already`, stdout: "", stderr: "" };
+    if (running[on] >= MAX_AT_ONCE) return { fault: `${MAX_AT_ONCE} are running already`, stdout: "", stderr: "" };
     const input = `${JSON.stringify(secrets.redactJson({ event: on, ...event }))}\n`;
     const argv = typeof command === "string" ? ["/bin/sh", "-c", command] : command;
     running[on]++;

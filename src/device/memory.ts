@@ -1,7 +1,7 @@
 // V8 sizes its heap for a machine that has memory to spare, and a service cannot choose the flags that it starts with.
 import { constants, type NodeGCPerformanceDetail, PerformanceObserver } from "node:perf_hooks";
 import v8 from "node:v8";
-import { collectGarbage } from "../home/garbage.ts";
+import { collectGarbage } from "../lib/garbage.ts";
 
 const IDLE_MS = 15_000;
 /** Both halves. V8 would go on to 32 MiB, which makes no call faster. */

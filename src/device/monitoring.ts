@@ -1,7 +1,8 @@
 // Keeps the log's format and the metrics' port as the config says.
-import { log, setLogFormat } from "../home/log.ts";
+
+import { messageOf } from "../lib/errors.ts";
+import { log, setLogFormat } from "../lib/log.ts";
 import type { Parts } from "../operator/parts.ts";
-import { messageOf } from "../trust/errors.ts";
 
 /** Returns the function that takes up the config. A port that cannot be opened never stops the service. */
 export function monitoring(parts: Parts): () => Promise<void> {

@@ -1,13 +1,13 @@
 // Keeps the service's port and its links to hubs as the config says.
 import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
-import { Listener } from "../doors/listen.ts";
-import { Servers } from "../doors/servers.ts";
-import type { Config } from "../home/config-schema.ts";
-import { log } from "../home/log.ts";
+import { Listener } from "../doors/http/listener.ts";
+import { Servers } from "../doors/http/servers.ts";
+import type { Config } from "../home/config/schema.ts";
+import { messageOf } from "../lib/errors.ts";
+import { log } from "../lib/log.ts";
 import type { Network, Parts } from "../operator/parts.ts";
 import type { Link } from "../peers/link.ts";
-import { messageOf } from "../trust/errors.ts";
 
 type Listen = Config["listen"];
 

@@ -4,9 +4,9 @@ import { answerControl } from "../doors/control.ts";
 import { askService } from "../home/control.ts";
 import { type Home, loadIdentity } from "../home/home.ts";
 import { connectToService, lockOrConnect } from "../home/lock.ts";
-import { becomeOwner, isGuest } from "../home/owner.ts";
+import { becomeOwner, isGuest } from "../lib/fs/owner.ts";
 import { type ActionName, type InputOf, type OutputOf, perform } from "../operator/actions.ts";
-import { bundlePath } from "../operator/service.ts";
+import { bundlePath } from "../operator/service/service.ts";
 import { assemble } from "./assemble.ts";
 
 /** Performs an operator's action: in the running service, or else here, under the home's lock. */

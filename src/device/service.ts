@@ -1,13 +1,13 @@
 // Starts, reloads and stops the service.
 import { serveControl } from "../doors/control.ts";
-import { ConfigFile } from "../home/config.ts";
-import { removeDrafts } from "../home/files.ts";
+import { ConfigFile } from "../home/config/config.ts";
 import type { Home } from "../home/home.ts";
 import { lockOrConnect } from "../home/lock.ts";
-import { log, setLogFormat } from "../home/log.ts";
+import { Failure, messageOf } from "../lib/errors.ts";
+import { removeDrafts } from "../lib/fs/files.ts";
+import { log, setLogFormat } from "../lib/log.ts";
 import type { ConsoleDoor, Parts } from "../operator/parts.ts";
-import { Failure, messageOf } from "../trust/errors.ts";
-import { VERSION } from "../trust/version.ts";
+import { VERSION } from "../protocol/version.ts";
 import { assemble, type Device } from "./assemble.ts";
 import { keepHeapSmall } from "./memory.ts";
 import { monitoring } from "./monitoring.ts";
@@ -54,7 +54,7 @@ export async function startService(home: Home, flags: { host?: string; port?: nu
     const monitor = monitoring(parts);
     await monitor();
     let door: Promise<ConsoleDoor> | undefined;
-    parts.console = () => (door ??= import("../doors/console/door.ts").then(({ consoleDoor }) => consoleDoor(parts)));
+    parts.console = () => (door ??= import("../console/door.ts").then(({ consoleDoor }) => consoleDoor(parts)));
     holder.lock.serve((socket) => serveControl(parts, socket));
     parts.journal.note({ kind: "service", event: "start", detail: { version: VERSION, url: parts.url } });
     void parts.sandbox.unavailable().then((fault) => fault && log("warn", `There is no shell_exec. ${fault}`));

@@ -1,20 +1,20 @@
 // The device's routes, as a function from Request to Response.
 import os from "node:os";
 import { Hono } from "hono";
-import { log } from "../home/log.ts";
+import { codeOf } from "../lib/errors.ts";
+import { log } from "../lib/log.ts";
 import type { Parts } from "../operator/parts.ts";
-import { BYTES_ROUTE } from "../trust/copy.ts";
-import { codeOf } from "../trust/errors.ts";
-import { Admission, type Bindings, type Door } from "./admit.ts";
+import { BYTES_ROUTE } from "../protocol/copy.ts";
+import { HOW_TO_GET_IN, type Skill, signedCard } from "./a2a/card.ts";
+import { Admission, type Bindings, type Door } from "./admit/admit.ts";
+import { Freshness } from "./admit/freshness.ts";
 import { bytesDoor } from "./bytes.ts";
-import { HOW_TO_GET_IN, type Skill, signedCard } from "./card.ts";
-import type { Connections } from "./connections.ts";
-import { Freshness } from "./freshness.ts";
-import type { Hub } from "./hub.ts";
-import { chatDoor, modelsDoor } from "./openai.ts";
+import type { Connections } from "./http/connections.ts";
+import { perimeter, tooLarge } from "./http/perimeter.ts";
+import { HUB_OFFLINE, problem } from "./http/problem.ts";
+import type { Hub } from "./hub/hub.ts";
 import { pairingRoutes } from "./pairing.ts";
-import { perimeter, tooLarge } from "./perimeter.ts";
-import { HUB_OFFLINE, problem } from "./problem.ts";
+import { chatDoor, modelsDoor } from "./relay/openai.ts";
 
 /** A door whose SDK is loaded by the first request, so that a device pays only for those that it uses. */
 function onFirstUse(open: () => Promise<Door>): Door {
@@ -63,8 +63,8 @@ export function createApp(
   );
   app.get("/.well-known/jwks.json", (c) => c.json({ keys: [identity.jwk] }));
 
-  app.all("/mcp", admission.guard(onFirstUse(async () => (await import("./mcp.ts")).mcpDoor(parts))));
-  app.post("/a2a", admission.guard(onFirstUse(async () => (await import("./a2a.ts")).a2aDoor(parts, card))));
+  app.all("/mcp", admission.guard(onFirstUse(async () => (await import("./mcp/mcp.ts")).mcpDoor(parts))));
+  app.post("/a2a", admission.guard(onFirstUse(async () => (await import("./a2a/a2a.ts")).a2aDoor(parts, card))));
   app.post(BYTES_ROUTE, admission.guard(bytesDoor(parts), { takesBare: true }));
   app.post("/v1/chat/completions", admission.guard(chatDoor(parts)));
   app.get("/v1/models", admission.guard(modelsDoor(parts)));

@@ -1,13 +1,13 @@
 // A tool call with raw bytes beside it, since base64 in JSON costs a large copy too much time and memory.
 import * as z from "zod";
 import type { CallOptions } from "../gate/tool.ts";
-import { reuse } from "../home/chunks.ts";
-import { tidyAfter } from "../home/garbage.ts";
+import { reuse } from "../lib/buffer-pool.ts";
+import { Failure } from "../lib/errors.ts";
+import { tidyAfter } from "../lib/garbage.ts";
 import type { Parts } from "../operator/parts.ts";
-import { bare, frame, isBare, unframe } from "../trust/copy.ts";
-import { Failure } from "../trust/errors.ts";
-import type { Door } from "./admit.ts";
-import { problem } from "./problem.ts";
+import { bare, frame, isBare, unframe } from "../protocol/copy.ts";
+import type { Door } from "./admit/admit.ts";
+import { problem } from "./http/problem.ts";
 
 const TYPE = "application/octet-stream";
 

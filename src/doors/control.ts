@@ -1,9 +1,9 @@
 // The control socket: one action a connection, as lines of JSON. Whoever can open it is the operator.
 import type { Socket } from "node:net";
 import { createInterface } from "node:readline";
+import { codeOf, type Failure, messageOf } from "../lib/errors.ts";
 import { perform } from "../operator/actions.ts";
 import type { Channel, Parts } from "../operator/parts.ts";
-import { codeOf, type Failure, messageOf } from "../trust/errors.ts";
 
 export const serveControl = (parts: Parts, socket: Socket): void =>
   answerControl(socket, (action, input, channel) => perform(parts, action, input, channel));

@@ -1,8 +1,8 @@
 import { Hono } from "hono";
-import { log } from "../home/log.ts";
-import { Metrics } from "../operator/metrics.ts";
+import { log } from "../lib/log.ts";
 import type { Parts } from "../operator/parts.ts";
-import { openLoopback, sameOriginOnly } from "./loopback.ts";
+import { Metrics } from "../operator/service/metrics.ts";
+import { openLoopback, sameOriginOnly } from "./http/loopback.ts";
 
 /** Serves metrics on a port of their own, since the device's port may be open to a network. Returns how to end that. */
 export async function serveMetrics(parts: Parts, port: number): Promise<() => void> {

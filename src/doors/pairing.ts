@@ -4,15 +4,15 @@ import { type Context, Hono } from "hono";
 import { bodyLimit } from "hono/body-limit";
 import type * as z from "zod";
 import { ownSuccessions } from "../home/successions.ts";
-import { followPeer } from "../operator/key.ts";
+import { Failure } from "../lib/errors.ts";
+import { followPeer } from "../operator/pairing/key.ts";
+import { welcome } from "../operator/pairing/welcome.ts";
 import type { Parts } from "../operator/parts.ts";
-import { welcome } from "../operator/welcome.ts";
-import { Failure } from "../trust/errors.ts";
-import { joinSchema, PAIRING_ROUTE } from "../trust/invitation.ts";
-import { parseJson } from "../trust/json.ts";
-import { LIMITS } from "../trust/limits.ts";
-import { SUCCESSION_ROUTE, successionsSchema } from "../trust/succession.ts";
-import { problem } from "./problem.ts";
+import { joinSchema, PAIRING_ROUTE } from "../protocol/invitation.ts";
+import { parseJson } from "../protocol/json.ts";
+import { LIMITS } from "../protocol/limits.ts";
+import { SUCCESSION_ROUTE, successionsSchema } from "../protocol/succession.ts";
+import { problem } from "./http/problem.ts";
 
 const small = bodyLimit({
   maxSize: LIMITS.pairingBytes,

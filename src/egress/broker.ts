@@ -2,14 +2,14 @@
 import http from "node:http";
 import type net from "node:net";
 import { pipeline } from "node:stream/promises";
-import { type Acting, Denied } from "../trust/effects.ts";
+import { type CallContext, Denied } from "../trust/effects.ts";
 import type { Target } from "../trust/hosts.ts";
 import { type Connection, portOf } from "./connection.ts";
 import type { Egress } from "./egress.ts";
 import { exchange } from "./request.ts";
 import { unreachable } from "./unreachable.ts";
 
-const MOST_CLIENTS = 1024;
+const MAX_CLIENTS = 1024;
 /** How long a client may be silent while no request is under way, and a host after the client has finished. */
 const IDLE_MS = 30_000;
 /** RFC 9110 section 7.6.1. Transfer-Encoding stays, so that Node frames a body as it was framed. */
@@ -17,7 +17,7 @@ const HOP_BY_HOP = /^(connection|keep-alive|proxy-.*|te|upgrade|expect)$/i;
 
 /** The command behind a request. */
 interface Command {
-  call: Acting;
+  call: CallContext;
   /** Puts a denial into the command's result, since few programs show a proxy's answer. */
   refused(text: string): void;
 }
@@ -52,7 +52,7 @@ export class Broker {
   /** Serves HTTP and CONNECT on one socket from a sandbox. */
   accept(socket: net.Socket, commandFor: CommandFor): void {
     socket.on("error", () => {});
-    if (socket.destroyed || this.#clients.size >= MOST_CLIENTS) {
+    if (socket.destroyed || this.#clients.size >= MAX_CLIENTS) {
       socket.destroy();
       return;
     }
@@ -110,7 +110,7 @@ export class Broker {
       const opened = await this.#egress.open(connection, "http:");
       const sent = { url, method: request.method, headers: endToEnd(request), body: request };
       const answer = await exchange(connection, opened, sent);
-      await connection.saw(opened.judgement);
+      await connection.saw(opened.verdict);
       response.writeHead(answer.statusCode ?? 502, endToEnd(answer)).flushHeaders();
       answering();
       await pipeline(answer, response, { signal: connection.signal });
@@ -120,8 +120,8 @@ export class Broker {
   #tunnel(client: net.Socket, greeting: string, head: Buffer): Carry {
     client.allowHalfOpen = true;
     return async (connection, answering) => {
-      const { socket, judgement } = await this.#egress.open(connection, "https:");
-      await connection.saw(judgement);
+      const { socket, verdict } = await this.#egress.open(connection, "https:");
+      await connection.saw(verdict);
       answering();
       client.write(greeting);
       socket.write(head);

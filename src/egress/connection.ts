@@ -1,5 +1,5 @@
 import type net from "node:net";
-import { type Acting, allowed, Denied, type Effect, type Judgement } from "../trust/effects.ts";
+import { allowed, type CallContext, Denied, type Effect, type EffectVerdict } from "../trust/effects.ts";
 
 export type Connect = Extract<Effect, { kind: "connect" }>;
 
@@ -17,7 +17,7 @@ export class Connection {
   #spared = false;
 
   constructor(
-    readonly call: Acting,
+    readonly call: CallContext,
     /** Gains its address once one is dialled. */
     public effect: Connect,
   ) {}
@@ -27,17 +27,17 @@ export class Connection {
   }
 
   /** Has the gate journal the connection, and throws if it is denied. */
-  async judge(address?: string): Promise<Judgement> {
-    const judgement = allowed(await this.call.judge({ ...this.effect, address }));
+  async judge(address?: string): Promise<EffectVerdict> {
+    const verdict = allowed(await this.call.judge({ ...this.effect, address }));
     this.signal.throwIfAborted();
-    return judgement;
+    return verdict;
   }
 
   /** To be awaited before anything that arrives is passed on. */
-  async saw(judgement: Judgement): Promise<void> {
+  async saw(verdict: EffectVerdict): Promise<void> {
     this.signal.throwIfAborted();
-    this.#spared = judgement.untrusted === true && !this.call.standing().untrusted;
-    await this.call.saw(judgement);
+    this.#spared = verdict.untrusted === true && !this.call.callerState().untrusted;
+    await this.call.saw(verdict);
     this.signal.throwIfAborted();
   }
 
@@ -61,7 +61,7 @@ export class Connection {
   /** Closes it if it is no longer allowed. */
   review(): void {
     const { denial } = this.call.peek(this.effect);
-    if (!denial || (this.#spared && denial.layer === "posture" && !this.call.standing().tainted)) return;
+    if (!denial || (this.#spared && denial.layer === "posture" && !this.call.callerState().tainted)) return;
     this.close(new Denied(denial));
     // For the record only.
     this.call.judge(this.effect).catch(() => {});

@@ -1,10 +1,10 @@
 // One GET, with its redirects.
 import type { IncomingMessage } from "node:http";
 import { pipeline, type Readable } from "node:stream";
-import type { Config } from "../home/config-schema.ts";
+import type { Config } from "../home/config/schema.ts";
 import type { Secrets } from "../home/secrets.ts";
-import { type Acting, Denied, type Judgement } from "../trust/effects.ts";
-import { codeOf, Failure } from "../trust/errors.ts";
+import { codeOf, Failure } from "../lib/errors.ts";
+import { type CallContext, Denied, type EffectVerdict } from "../trust/effects.ts";
 import { reach, ruleFor } from "../trust/hosts.ts";
 import { type Connect, portOf } from "./connection.ts";
 import type { Egress } from "./egress.ts";
@@ -12,9 +12,9 @@ import { exchange } from "./request.ts";
 import { unreachable } from "./unreachable.ts";
 
 /** After decompression. */
-export const MOST_BYTES = 5 * 1024 * 1024;
-const MOST_URL_LENGTH = 4096;
-const MOST_REDIRECTS = 10;
+export const MAX_BYTES = 5 * 1024 * 1024;
+const MAX_URL_LENGTH = 4096;
+const MAX_REDIRECTS = 10;
 const REDIRECTS = [301, 302, 303, 307, 308];
 const HEADERS = {
   "user-agent": "postern",
@@ -32,7 +32,7 @@ export interface Web {
 /** A request that was answered. */
 export interface Hop {
   effect: Connect;
-  judgement: Judgement;
+  verdict: EffectVerdict;
 }
 
 export interface Download {
@@ -61,12 +61,12 @@ export function webUrl(text: string, base?: URL): URL | string {
     return "is not a URL that starts with http:// or https://";
   if (url.username || url.password) return "holds a user name or password; the operator can bind a secret to the host";
   url.hash = "";
-  return url.href.length > MOST_URL_LENGTH ? `is longer than ${MOST_URL_LENGTH} characters` : url;
+  return url.href.length > MAX_URL_LENGTH ? `is longer than ${MAX_URL_LENGTH} characters` : url;
 }
 
-export async function download(web: Web, call: Acting, first: URL, signal: AbortSignal): Promise<Download> {
+export async function download(web: Web, call: CallContext, first: URL, signal: AbortSignal): Promise<Download> {
   const hops: Hop[] = [];
-  for (let url = first; hops.length <= MOST_REDIRECTS; ) {
+  for (let url = first; hops.length <= MAX_REDIRECTS; ) {
     signal.throwIfAborted();
     const connection = web.egress.begin(call, fetchEffect(url));
     const stop = (): void => connection.close(signal.reason);
@@ -75,7 +75,7 @@ export async function download(web: Web, call: Acting, first: URL, signal: Abort
       const opened = await web.egress.open(connection, url.protocol === "https:" ? "https:" : "http:");
       const headers = { ...HEADERS, ...boundSecret(web, call, url) };
       const response = await exchange(connection, opened, { url, headers });
-      hops.push({ effect: connection.effect, judgement: opened.judgement });
+      hops.push({ effect: connection.effect, verdict: opened.verdict });
       const { statusCode: status = 0, headers: answer } = response;
       if (REDIRECTS.includes(status) && answer.location) url = redirected(web, url, answer.location);
       else {
@@ -94,13 +94,13 @@ export async function download(web: Web, call: Acting, first: URL, signal: Abort
     }
   }
   const advice = "The page may need cookies, which web_fetch does not keep.";
-  throw new Failure("too_many_redirects", `${first.host} redirects more than ${MOST_REDIRECTS} times. ${advice}`);
+  throw new Failure("too_many_redirects", `${first.host} redirects more than ${MAX_REDIRECTS} times. ${advice}`);
 }
 
 /** Chosen afresh for each request, so that no redirect carries it. `*` in a grant does not unlock it. */
-function boundSecret({ secrets, hostSecrets }: Web, call: Acting, url: URL): Record<string, string> {
+function boundSecret({ secrets, hostSecrets }: Web, call: CallContext, url: URL): Record<string, string> {
   const bound = hostSecrets().find((entry) => new URL(entry.url).origin === url.origin);
-  if (!bound || call.standing().scope.hosts.some((list) => reach(list, fetchEffect(url)) !== "name")) return {};
+  if (!bound || call.callerState().scope.hosts.some((list) => reach(list, fetchEffect(url)) !== "name")) return {};
   const value = secrets.get(bound.secret);
   if (/[^ -~]/.test(value)) {
     const next = `The operator can store it again with: postern secret set ${bound.secret}`;
@@ -127,13 +127,13 @@ async function bodyOf(response: IncomingMessage): Promise<Pick<Download, "body" 
     for await (const chunk of await decompressed(response)) {
       chunks.push(chunk);
       size += chunk.length;
-      if (size > MOST_BYTES) break;
+      if (size > MAX_BYTES) break;
     }
   } catch (error) {
     if (!/^Z_|^ERR__?(BROTLI|ERROR)/.test(codeOf(error) ?? "")) throw error;
     throw new Failure("page_damaged", "The server's compressed answer is damaged. Try again.");
   }
-  return { body: Buffer.concat(chunks, Math.min(size, MOST_BYTES)), cut: size > MOST_BYTES };
+  return { body: Buffer.concat(chunks, Math.min(size, MAX_BYTES)), cut: size > MAX_BYTES };
 }
 
 async function decompressed(response: IncomingMessage): Promise<Readable> {

@@ -4,8 +4,8 @@ import net from "node:net";
 import { networkInterfaces } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import { proxyFor } from "../home/proxy.ts";
-import { type Acting, Denied } from "../trust/effects.ts";
-import { Failure } from "../trust/errors.ts";
+import { Failure } from "../lib/errors.ts";
+import { type CallContext, Denied } from "../trust/effects.ts";
 import { isLoopback, isOwn, ruleFor } from "../trust/hosts.ts";
 import { type Connect, Connection, unbracketed } from "./connection.ts";
 import { type Dialled, dial } from "./dial.ts";
@@ -13,7 +13,7 @@ import { dialProxy, tunnel } from "./operator-proxy.ts";
 import { unreachable } from "./unreachable.ts";
 
 /** For one pinned key, with its sub-grants. */
-const MOST_CONNECTIONS = 256;
+const MAX_CONNECTIONS = 256;
 const CONNECT_MS = 30_000;
 /** Behind a proxy the device's own resolver may never answer, and the proxy does not need it to. */
 const PROXIED_LOOKUP_MS = 1000;
@@ -53,10 +53,10 @@ export class Egress {
   }
 
   /** A connection that is under review from now on. Its owner must close it. */
-  begin(call: Acting, effect: Connect): Connection {
+  begin(call: CallContext, effect: Connect): Connection {
     const held = [...this.#connections].filter((other) => other.call.caller.root === call.caller.root);
-    if (held.length >= MOST_CONNECTIONS) {
-      throw new Failure("too_many_connections", `You have ${MOST_CONNECTIONS} connections open. Let some end first.`);
+    if (held.length >= MAX_CONNECTIONS) {
+      throw new Failure("too_many_connections", `You have ${MAX_CONNECTIONS} connections open. Let some end first.`);
     }
     const connection = new Connection(call, effect);
     setMaxListeners(0, connection.signal);
@@ -95,12 +95,12 @@ export class Egress {
       return dial(connection, granted.length > 0 ? granted : addresses);
     }
     // The proxy may pick any of the addresses, so all must pass.
-    const judgement = await connection.judge(addresses.find(denied) ?? addresses[0]);
+    const verdict = await connection.judge(addresses.find(denied) ?? addresses[0]);
     connection.effect = { ...effect, address: addresses[0] };
     const socket = await dialProxy(connection, proxy);
-    if (scheme === "http:") return { socket, judgement, forwarder: proxy };
+    if (scheme === "http:") return { socket, verdict, forwarder: proxy };
     await tunnel(connection, socket, proxy);
-    return { socket, judgement };
+    return { socket, verdict };
   }
 
   #refuseShut({ host, port }: Connect, addresses: readonly string[]): void {

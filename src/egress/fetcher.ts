@@ -1,11 +1,11 @@
-import type { Acting } from "../trust/effects.ts";
-import { Failure } from "../trust/errors.ts";
+import { Failure } from "../lib/errors.ts";
+import type { CallContext } from "../trust/effects.ts";
 import { download, type Web } from "./download.ts";
 import { type Document, paginate } from "./pages.ts";
 
 /** For one pinned key. Each may hold a whole body and a worker. */
-const MOST_AT_ONCE = 4;
-const MOST_WAITING = 64;
+const MAX_AT_ONCE = 4;
+const MAX_WAITING = 64;
 
 /** Turns URLs into documents, a few at a time for each pinned key. */
 export class Fetcher {
@@ -17,10 +17,10 @@ export class Fetcher {
     this.#web = web;
   }
 
-  async fetch(call: Acting, url: URL, raw: boolean, seconds: number): Promise<Document> {
+  async fetch(call: CallContext, url: URL, raw: boolean, seconds: number): Promise<Document> {
     const { root } = call.caller;
     const line = this.#lines.get(root) ?? [];
-    if (line.length >= MOST_AT_ONCE + MOST_WAITING) {
+    if (line.length >= MAX_AT_ONCE + MAX_WAITING) {
       throw new Failure("too_many_fetches", `You have ${line.length} fetches under way. Wait for some to end.`);
     }
     let start = (): void => {};
@@ -28,7 +28,7 @@ export class Fetcher {
       start = resolve;
     });
     this.#lines.set(root, line);
-    if (line.push(start) > MOST_AT_ONCE) await turn;
+    if (line.push(start) > MAX_AT_ONCE) await turn;
     const late = new AbortController();
     const message = `${url.host} did not finish answering in ${seconds} s. Try again, or with a higher timeout_s.`;
     const timer = setTimeout(() => late.abort(new Failure("fetch_timeout", message)), seconds * 1000);
@@ -42,7 +42,7 @@ export class Fetcher {
     } finally {
       clearTimeout(timer);
       line.splice(line.indexOf(start), 1);
-      line[MOST_AT_ONCE - 1]?.();
+      line[MAX_AT_ONCE - 1]?.();
       if (line.length === 0) this.#lines.delete(root);
     }
   }

@@ -3,7 +3,7 @@ import { once } from "node:events";
 import http from "node:http";
 import net from "node:net";
 import { unescape as unescaped } from "node:querystring";
-import { Failure, messageOf } from "../trust/errors.ts";
+import { Failure, messageOf } from "../lib/errors.ts";
 import { type Connection, portOf, unbracketed } from "./connection.ts";
 import { secured } from "./tls.ts";
 

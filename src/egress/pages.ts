@@ -1,13 +1,14 @@
 // Long documents, cut into pages and kept for a while.
-import type { Standing } from "../trust/effects.ts";
+
+import { LIMITS } from "../protocol/limits.ts";
+import type { CallerState } from "../trust/effects.ts";
 import { reach } from "../trust/hosts.ts";
-import { LIMITS } from "../trust/limits.ts";
 import type { Hop } from "./download.ts";
 
 /** Leaves room for the lines around a page. */
 const PAGE_BYTES = LIMITS.replyBytes - 1000;
-const MOST_FOR_CALLER = 8;
-const MOST_BYTES = 32 * 1024 * 1024;
+const MAX_FOR_CALLER = 8;
+const MAX_BYTES = 32 * 1024 * 1024;
 const KEPT_MS = 30 * 60_000;
 
 export interface Document {
@@ -47,7 +48,7 @@ export class Documents {
   readonly #kept = new Set<Kept>();
 
   /** A document stays readable only while the grant still reaches every host that it came through. */
-  get(caller: string, key: string, { scope }: Standing): Document | undefined {
+  get(caller: string, key: string, { scope }: CallerState): Document | undefined {
     const document = this.#of(caller).find((kept) => kept.key === key)?.document;
     const ways = document?.hops.flatMap(({ effect }) => scope.hosts.map((list) => reach(list, effect)));
     return ways?.every((way) => way === "name" || way === "*") ? document : undefined;
@@ -59,10 +60,10 @@ export class Documents {
     const bytes = document.pages.reduce((sum, page) => sum + page.length, 0);
     const added: Kept = { caller, key, document, bytes, timer: setTimeout(() => this.#drop(added), KEPT_MS).unref() };
     this.#kept.add(added);
-    for (const kept of this.#of(caller).slice(0, -MOST_FOR_CALLER)) this.#drop(kept);
+    for (const kept of this.#of(caller).slice(0, -MAX_FOR_CALLER)) this.#drop(kept);
     // A caller's own documents go first, so that it does not push out another's.
     for (const kept of [...this.#of(caller), ...this.#kept]) {
-      if ([...this.#kept].reduce((sum, other) => sum + other.bytes, 0) <= MOST_BYTES) break;
+      if ([...this.#kept].reduce((sum, other) => sum + other.bytes, 0) <= MAX_BYTES) break;
       if (kept !== added) this.#drop(kept);
     }
   }

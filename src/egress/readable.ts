@@ -6,8 +6,8 @@ import { Worker } from "node:worker_threads";
 import { legacyHookDecode } from "@exodus/bytes/encoding.js";
 import { getEncoding } from "encoding-sniffer/sniffer";
 import type { Secrets } from "../home/secrets.ts";
-import { Failure } from "../trust/errors.ts";
-import { type Download, MOST_BYTES } from "./download.ts";
+import { Failure } from "../lib/errors.ts";
+import { type Download, MAX_BYTES } from "./download.ts";
 
 const CONVERTER_MB = 256;
 const ENTITIES: Record<string, string> = { amp: "&", lt: "<", gt: ">", quot: '"' };
@@ -70,12 +70,12 @@ async function markdown({ text: html, cut }: Text, url: URL, signal: AbortSignal
   const worker = new Worker(converter, {
     eval: true,
     execArgv: [],
-    workerData: { html, origin: url.href, most: MOST_BYTES },
+    workerData: { html, origin: url.href, most: MAX_BYTES },
     resourceLimits: { maxOldGenerationSizeMb: CONVERTER_MB },
   });
   try {
     const [text] = (await once(worker, "message", { signal })) as [string];
-    return { text: text.slice(0, MOST_BYTES), cut: cut || text.length > MOST_BYTES };
+    return { text: text.slice(0, MAX_BYTES), cut: cut || text.length > MAX_BYTES };
   } catch {
     throw new Failure(
       "page_too_complex",

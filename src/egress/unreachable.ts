@@ -1,5 +1,5 @@
+import { codeOf, Failure, messageOf } from "../lib/errors.ts";
 import { Denied } from "../trust/effects.ts";
-import { codeOf, Failure, messageOf } from "../trust/errors.ts";
 import { ruleFor } from "../trust/hosts.ts";
 import type { Connect } from "./connection.ts";
 

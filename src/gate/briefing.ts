@@ -1,13 +1,13 @@
 // Tells an agent how this place works before it trips.
 import { sharedLimits } from "../home/machine.ts";
 import { RISKS } from "../trust/effects.ts";
-import { showLabel } from "../trust/labels.ts";
+import { showLabel } from "../trust/labels/labels.ts";
 import { type Caller, clearanceOf } from "../trust/scope.ts";
 import { advertised } from "./catalog.ts";
-import { standingOf } from "./facts.ts";
+import { callerStateOf } from "./decide/facts.ts";
+import { RUNS_UP_TO } from "./decide/mode.ts";
+import { whenUnjudged } from "./decide/policy.ts";
 import type { Gate } from "./gate.ts";
-import { RUNS_UP_TO } from "./layer-mode.ts";
-import { whenUnjudged } from "./layer-policy.ts";
 
 const EXAMPLES = {
   R0: "reading",
@@ -20,8 +20,8 @@ const list = (items: readonly string[]): string => items.join(", ") || "none";
 
 /** What matters most, for the MCP instructions. */
 export function briefing(gate: Gate, caller: Caller): string[] {
-  const { scope, tainted, untrusted, seen } = standingOf(gate.world, caller, gate.scopeOf(caller));
-  const { name = "this device", policy } = gate.world.config.current;
+  const { scope, tainted, untrusted, seen } = callerStateOf(gate.deps, caller, gate.scopeOf(caller));
+  const { name = "this device", policy } = gate.deps.config.current;
   const above = RISKS.filter((risk) => risk > RUNS_UP_TO[scope.mode]);
   const denied = scope.mode === "plan" ? above : [];
   const asking = RISKS.filter(
@@ -47,11 +47,11 @@ export function briefing(gate: Gate, caller: Caller): string[] {
 
 /** The whole of it, for `whoami`. */
 export async function fullBriefing(gate: Gate, caller: Caller): Promise<string[]> {
-  const { scope } = standingOf(gate.world, caller, gate.scopeOf(caller));
-  const { policy } = gate.world.config.current;
+  const { scope } = callerStateOf(gate.deps, caller, gate.scopeOf(caller));
+  const { policy } = gate.deps.config.current;
   const tools = advertised(await gate.held(caller)).map(({ name }) => name);
   const { time_s, output_mb, file_mb, tokens_per_day } = scope.limits;
-  const { memory_mb, processes, disk_mb } = sharedLimits(scope, gate.world.home).own;
+  const { memory_mb, processes, disk_mb } = sharedLimits(scope, gate.deps.home).own;
   const unjudged = { R1: "counts as R1", ask: "waits for approval", deny: "is denied" }[
     whenUnjudged(policy, "shell_exec")
   ];

@@ -3,7 +3,7 @@ import * as z from "zod";
 import type { Tool } from "./tool.ts";
 
 /** Editors slow down, or drop tools, somewhere past this. */
-const MOST_ADVERTISED = 40;
+const MAX_ADVERTISED = 40;
 
 const schemas = new WeakMap<Tool, object>();
 
@@ -28,6 +28,6 @@ export function advertised(held: Tool[]): Tool[] {
   const sizeOf = (source: string): number => shown.filter((tool) => tool.source === source).length;
   const sources = [...new Set(shown.flatMap(({ source }) => source ?? []))].sort((a, b) => sizeOf(b) - sizeOf(a));
   for (const source of sources)
-    if (shown.length > MOST_ADVERTISED) shown = shown.filter((tool) => tool.source !== source);
+    if (shown.length > MAX_ADVERTISED) shown = shown.filter((tool) => tool.source !== source);
   return shown;
 }

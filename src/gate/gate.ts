@@ -1,67 +1,67 @@
 import type { Home } from "../home/home.ts";
-import { withPatience } from "../home/patience.ts";
-import { UnderWay } from "../home/under-way.ts";
 import type { Journal } from "../journal/journal.ts";
+import { codeOf, messageOf } from "../lib/errors.ts";
+import { clip } from "../lib/text.ts";
+import { withTimeout } from "../lib/timeout.ts";
+import { UnderWay } from "../lib/under-way.ts";
 import type { Objection, Source } from "../trust/effects.ts";
-import { codeOf, messageOf } from "../trust/errors.ts";
-import type { Powers } from "../trust/grant.ts";
+import type { Permissions } from "../trust/grant.ts";
 import { randomId, sha256 } from "../trust/keys.ts";
-import { taints } from "../trust/labels.ts";
+import { taints } from "../trust/labels/labels.ts";
 import { type Caller, OPERATOR, type Scope } from "../trust/scope.ts";
-import { clip } from "../trust/text.ts";
-import { type Approval, idOf } from "./approval.ts";
-import { Approvals } from "./approvals.ts";
-import { type Answer, consult, howToApprove, previewOf } from "./asking.ts";
-import { deny } from "./case.ts";
-import { type Decision, decide } from "./decide.ts";
-import { caseOf, liveScope, type World } from "./facts.ts";
-import { type Hearing, hear, rule } from "./hearing.ts";
-import { policyRefusal } from "./layer-policy.ts";
-import { holdsTool } from "./layer-scope.ts";
+import { type Approval, idOf } from "./approvals/approval.ts";
+import { Approvals } from "./approvals/approvals.ts";
+import { type Answer, consult, howToApprove, previewOf } from "./approvals/ask.ts";
+import { Rules } from "./approvals/rules.ts";
+import { lackOfRoom } from "./backpressure.ts";
+import { type Decision, decide } from "./decide/decide.ts";
+import { decisionInputOf, type GateDeps, liveScope } from "./decide/facts.ts";
+import { deny } from "./decide/input.ts";
+import { policyRefusal } from "./decide/policy.ts";
+import { holdsTool } from "./decide/scope.ts";
 import { refused } from "./outcome.ts";
+import { type PreparedCall, prepare, rule } from "./prepare.ts";
 import { Recorded } from "./recorded.ts";
 import { Registry } from "./registry.ts";
-import { lackOfRoom } from "./room.ts";
-import { Rules } from "./rules.ts";
-import { type Gatehouse, RunningCall } from "./running.ts";
+import { type GateApi, RunningCall } from "./running-call.ts";
 import { type CallOptions, namesOf, type Outcome, type Tool } from "./tool.ts";
 
 /** How long a call waits for an answer while someone is watching. Editors give up at about 30 s. */
 const WAIT_FOR_ANSWER_MS = 25_000;
 
 /** The one way to run a tool. */
-export class Gate implements Gatehouse {
+export class Gate implements GateApi {
   readonly registry = new Registry();
   readonly approvals: Approvals;
   readonly rules: Rules;
   readonly #running = new UnderWay<string, RunningCall>();
   readonly #reviewers = new Set<() => void | Promise<void>>();
   /** Kept until the event loop turns: a listing asks about each entry, and calls that come together share a grant. */
-  #scopes: Map<Powers | Caller, Scope | undefined> | undefined;
+  #scopes: Map<Permissions | Caller, Scope | undefined> | undefined;
   /** For each pinned key, the closing of its ways out that is under way. */
   readonly #closing = new Map<string, Promise<void>>();
 
   constructor(
     home: Home,
-    readonly world: World,
+    readonly deps: GateDeps,
     readonly journal: Journal,
   ) {
-    this.approvals = new Approvals(home, world, journal);
+    this.approvals = new Approvals(home, deps, journal);
     this.rules = new Rules(home);
   }
 
   /** What a caller may do now. Undefined if it has no live grant. */
   scopeOf(caller: Caller): Scope | undefined {
-    const key = (caller.narrowed.length === 0 && this.world.grantOf(caller.root)) || caller;
+    const key = (caller.narrowed.length === 0 && this.deps.grantOf(caller.root)) || caller;
     if (!this.#scopes) setImmediate(() => (this.#scopes = undefined));
     this.#scopes ??= new Map();
-    if (!this.#scopes.has(key)) this.#scopes.set(key, liveScope(this.world, caller));
+    if (!this.#scopes.has(key)) this.#scopes.set(key, liveScope(this.deps, caller));
     return this.#scopes.get(key);
   }
 
   /** The tools that a caller holds, that policy leaves and that work on this machine. */
   async held(caller: Caller): Promise<Tool[]> {
-    const { config, switches } = this.world;
+    const { config, switches } = this.deps;
     config.refresh();
     const scope = this.scopeOf(caller);
     const permitted = this.registry
@@ -75,9 +75,9 @@ export class Gate implements Gatehouse {
   }
 
   /** Decides a call without making it. No hook runs, and nothing is counted or journaled. */
-  async check(caller: Caller, name: string, given: unknown): Promise<Hearing & Decision> {
-    const hearing = await this.#hear(caller, name, given);
-    return { ...hearing, ...this.#rule(hearing) };
+  async check(caller: Caller, name: string, given: unknown): Promise<PreparedCall & Decision> {
+    const prepared = await this.#prepare(caller, name, given);
+    return { ...prepared, ...this.#rule(prepared) };
   }
 
   async call(
@@ -92,7 +92,7 @@ export class Gate implements Gatehouse {
     if (outcome.approval === undefined || outcome.forwarded || !watched) return outcome;
     await options.emit?.({ message: `Waiting for approval ${outcome.approval}.` });
     const { approval } = outcome;
-    const answered = await withPatience(WAIT_FOR_ANSWER_MS, options.signal, (patience) =>
+    const answered = await withTimeout(WAIT_FOR_ANSWER_MS, options.signal, (patience) =>
       this.approvals.answered(approval, patience),
     );
     return answered ? this.#attempt(caller, name, given, options, parent) : outcome;
@@ -105,36 +105,43 @@ export class Gate implements Gatehouse {
     options: CallOptions,
     parent?: RunningCall,
   ): Promise<Outcome> {
-    const { world } = this;
+    const { deps } = this;
     const id = randomId();
-    const hearing = await this.#hear(caller, name, given);
-    const { tool, facts, args } = hearing;
-    let decision = this.#rule(hearing);
-    const event = { id, caller: caller.name, tool: hearing.name, arguments: args, effects: facts, risk: decision.risk };
-    if (decision.objection?.decision !== "deny" && world.hooks.has("before", hearing.name)) {
-      hearing.veto = await world.hooks.before(event);
-      decision = this.#rule(hearing);
+    const prepared = await this.#prepare(caller, name, given);
+    const { tool, facts, args } = prepared;
+    let decision = this.#rule(prepared);
+    const event = {
+      id,
+      caller: caller.name,
+      tool: prepared.name,
+      arguments: args,
+      effects: facts,
+      risk: decision.risk,
+    };
+    if (decision.objection?.decision !== "deny" && deps.hooks.has("before", prepared.name)) {
+      prepared.veto = await deps.hooks.before(event);
+      decision = this.#rule(prepared);
     }
-    const preview = decision.objection?.decision === "ask" ? await previewOf(this, id, hearing, decision) : undefined;
+    const preview = decision.objection?.decision === "ask" ? await previewOf(this, id, prepared, decision) : undefined;
     const slowed = this.journal.quota.waitMs(caller.name) > 0;
     if (slowed) await this.journal.turnOf(caller.name);
 
     // From this ruling until the call is counted as running nothing awaits, so no change can slip between.
-    if (preview || slowed) decision = this.#rule(hearing);
+    if (preview || slowed) decision = this.#rule(prepared);
     const { risk, objections } = decision;
     let call: RunningCall | undefined;
     try {
       const asks = preview && decision.objection?.decision === "ask";
-      const denial = decision.objection?.decision === "deny" ? undefined : lackOfRoom(this.journal, hearing, decision);
+      const denial = decision.objection?.decision === "deny" ? undefined : lackOfRoom(this.journal, prepared, decision);
       if (!denial) this.journal.reserve.makeRoom();
-      const answer: Answer = asks && !denial ? consult(this, id, hearing, decision, preview) : { denial };
+      const answer: Answer = asks && !denial ? consult(this, id, prepared, decision, preview) : { denial };
       const objection = answer.approval ? undefined : (answer.denial ?? decision.objection);
-      this.#count(hearing, objection);
+      this.#count(prepared, objection);
       if (tool && !objection) {
         call = new RunningCall(this, { id, decision: "allow", risk }, caller, tool, facts, options);
         this.#running.set(id, call);
       }
-      const recorded = new Recorded(world, caller, this.scopeOf(caller), tool ?? hearing.name);
+      const recorded = new Recorded(deps, caller, this.scopeOf(caller), tool ?? prepared.name);
       const effects = facts.map((fact) => recorded.effect(fact));
       const raised = objections.concat(answer.denial ?? []);
       await this.journal.append({
@@ -156,7 +163,7 @@ export class Gate implements Gatehouse {
       });
       if (call) options.allowed?.(call.verdict);
       const outcome = call ? await call.run(args) : this.#refuse(id, risk, objection as Objection, answer.waiting);
-      world.hooks.after(event, outcome);
+      deps.hooks.after(event, outcome);
       return outcome;
     } catch (error) {
       const cause = deny(
@@ -170,31 +177,31 @@ export class Gate implements Gatehouse {
     }
   }
 
-  #hear(caller: Caller, name: string, given: unknown): Promise<Hearing> {
-    this.world.config.refresh();
-    return hear(this.world, caller, this.scopeOf(caller), clip(name, 64), this.registry.get(name), given);
+  #prepare(caller: Caller, name: string, given: unknown): Promise<PreparedCall> {
+    this.deps.config.refresh();
+    return prepare(this.deps, caller, this.scopeOf(caller), clip(name, 64), this.registry.get(name), given);
   }
 
-  #rule(hearing: Hearing): Decision {
-    return rule(this.world, this.scopeOf(hearing.caller), hearing);
+  #rule(prepared: PreparedCall): Decision {
+    return rule(this.deps, this.scopeOf(prepared.caller), prepared);
   }
 
-  #count({ caller, tool, facts }: Hearing, objection: Objection | undefined): void {
-    const { usage, rates, config } = this.world;
-    const now = this.world.now();
+  #count({ caller, tool, facts }: PreparedCall, objection: Objection | undefined): void {
+    const { usage, rates, config } = this.deps;
+    const now = this.deps.now();
     usage.called(caller.root, now, objection?.decision === "deny");
     if (!tool || objection?.decision === "deny") return;
     rates.count(config.current.policy.rateLimits, caller, namesOf(tool), now);
-    usage.used(caller.root, this.world.grantOf(caller.root), namesOf(tool), facts);
+    usage.used(caller.root, this.deps.grantOf(caller.root), namesOf(tool), facts);
   }
 
   #refuse(id: string, risk: Decision["risk"], objection: Objection, waiting: Approval | undefined): Outcome {
     if (!waiting) return refused(id, risk, objection);
-    return { ...refused(id, risk, { ...objection, next: howToApprove(this.world, waiting) }), approval: idOf(waiting) };
+    return { ...refused(id, risk, { ...objection, next: howToApprove(this.deps, waiting) }), approval: idOf(waiting) };
   }
 
   async raise(call: RunningCall, source: Source): Promise<void> {
-    const { postures, config } = this.world;
+    const { postures, config } = this.deps;
     const { root, name } = call.caller;
     // What a preview reads goes to the approver, not to the caller.
     if (root === OPERATOR.root || call.verdict.decision === "ask") return;
@@ -231,7 +238,7 @@ export class Gate implements Gatehouse {
     this.#scopes = undefined;
     for (const call of this.#running.values()) {
       const { caller, tool, facts } = call;
-      const { objections } = decide(caseOf(this.world, caller, this.scopeOf(caller), tool, facts));
+      const { objections } = decide(decisionInputOf(this.deps, caller, this.scopeOf(caller), tool, facts));
       // Posture is left to the mechanisms: a call may raise it itself, and must still return what it read.
       const denial = objections.find(({ decision, layer }) => decision === "deny" && layer !== "posture");
       if (denial) call.stop(denial);

@@ -1,5 +1,5 @@
 import { Denied, explain, type Objection } from "../trust/effects.ts";
-import { type Label, PUBLIC } from "../trust/labels.ts";
+import { type Label, PUBLIC } from "../trust/labels/labels.ts";
 import { failed, type Outcome, type Pending, type ToolResult, type Verdict } from "./tool.ts";
 
 /** Both keys are always overwritten, so that a connector can forge neither. */

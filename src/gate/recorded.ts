@@ -3,11 +3,11 @@
 import path from "node:path";
 import type { Effect, Objection } from "../trust/effects.ts";
 import { listsHost } from "../trust/hosts.ts";
-import { taints } from "../trust/labels.ts";
+import { taints } from "../trust/labels/labels.ts";
 import type { Caller, Scope } from "../trust/scope.ts";
-import type { Fact } from "./case.ts";
-import { decide } from "./decide.ts";
-import { caseOf, factOf, standingOf, type World } from "./facts.ts";
+import { decide } from "./decide/decide.ts";
+import { callerStateOf, decisionInputOf, factOf, type GateDeps } from "./decide/facts.ts";
+import type { Fact } from "./decide/input.ts";
 import { OMITTED, outline } from "./outline.ts";
 import type { ToolName } from "./tool.ts";
 
@@ -49,13 +49,13 @@ export class Recorded {
 
   /** `tool` is a string where the caller named one that does not exist. */
   constructor(
-    private readonly world: World,
+    private readonly deps: GateDeps,
     private readonly caller: Caller,
     private readonly scope: Scope | undefined,
     tool: ToolName | string,
   ) {
-    const carries = caller.label !== undefined && taints(caller.label, world.config.current.policy.taintAt);
-    this.#tainted = carries || standingOf(world, caller, scope).tainted;
+    const carries = caller.label !== undefined && taints(caller.label, deps.config.current.policy.taintAt);
+    this.#tainted = carries || callerStateOf(deps, caller, scope).tainted;
     this.tool = typeof tool !== "string" ? tool : { name: !this.#tainted && /^[\w.-]+$/.test(tool) ? tool : OMITTED };
   }
 
@@ -106,7 +106,7 @@ export class Recorded {
    */
   objections(objections: readonly Objection[], recorded: readonly Fact[]): Objection[] {
     if (objections.length === 0) return [];
-    const again = decide(caseOf(this.world, this.caller, this.scope, this.tool, recorded)).objections;
+    const again = decide(decisionInputOf(this.deps, this.caller, this.scope, this.tool, recorded)).objections;
     return objections.map((objection) => {
       const { layer, code, next } = objection;
       if (OWN_WORDS.has(code) || (NAMING_WORDS.has(code) && !this.#tainted)) return objection;
@@ -119,7 +119,7 @@ export class Recorded {
 
   /** A denial of something that turned up while the call ran. */
   denial(denial: Objection, effects: readonly Effect[]): Objection {
-    const recorded = effects.map((effect) => this.effect(factOf(this.world, effect)));
+    const recorded = effects.map((effect) => this.effect(factOf(this.deps, effect)));
     return this.objections([denial], recorded)[0] as Objection;
   }
 
@@ -128,7 +128,7 @@ export class Recorded {
     if (!this.#tainted && !/[:?]/.test(whole)) return whole;
     let known = path.parse(whole).root;
     for (const name of whole.slice(known.length).split(path.sep)) {
-      if (!this.world.exists(path.join(known, name))) return path.join(known, OMITTED);
+      if (!this.deps.exists(path.join(known, name))) return path.join(known, OMITTED);
       known = path.join(known, name);
     }
     return whole;
@@ -138,12 +138,12 @@ export class Recorded {
     if (COMMON_PROGRAMS.has(word) || this.scope?.commands?.includes(word)) return true;
     const own = this.scope?.toolFolders.flatMap((folder) => [folder, `${folder}/bin`]) ?? [];
     return (
-      /^[\w.+-]+$/.test(word) && [...PROGRAM_FOLDERS, ...own].some((folder) => this.world.exists(`${folder}/${word}`))
+      /^[\w.+-]+$/.test(word) && [...PROGRAM_FOLDERS, ...own].some((folder) => this.deps.exists(`${folder}/${word}`))
     );
   }
 
   /** Not normalised first: `TEXT/..` names no file. */
   #isFile(word: string): boolean {
-    return this.world.exists(word.startsWith("/") ? word : `${this.scope?.start}/${word}`);
+    return this.deps.exists(word.startsWith("/") ? word : `${this.scope?.start}/${word}`);
   }
 }

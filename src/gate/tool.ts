@@ -7,9 +7,9 @@ import type {
   ResourceTemplateType,
 } from "@modelcontextprotocol/server";
 import type * as z from "zod";
-import type { Acting, Effect, Layer, Objection, Risk, Standing } from "../trust/effects.ts";
-import type { Powers } from "../trust/grant.ts";
-import type { Label } from "../trust/labels.ts";
+import type { CallContext, CallerState, Effect, Layer, Objection, Risk } from "../trust/effects.ts";
+import type { Permissions } from "../trust/grant.ts";
+import type { Label } from "../trust/labels/labels.ts";
 import type { Caller } from "../trust/scope.ts";
 
 export type ToolResult = Pick<CallToolResult, "content" | "isError" | "structuredContent" | "_meta"> & {
@@ -68,7 +68,7 @@ export interface CallOptions {
 }
 
 /** What a tool holds while it runs. */
-export interface Call extends Acting, Pick<CallOptions, "emit" | "bytes" | "toTheEnd"> {
+export interface Call extends CallContext, Pick<CallOptions, "emit" | "bytes" | "toTheEnd"> {
   readonly verdict: Verdict;
   /** The label of all that it has read. */
   readonly label: Label;
@@ -80,7 +80,7 @@ export interface Call extends Acting, Pick<CallOptions, "emit" | "bytes" | "toTh
    */
   began(): void;
   /** The same call with less power, and with a lease, jobs and approvals of its own. */
-  narrow(powers: Partial<Powers>): Call;
+  narrow(powers: Partial<Permissions>): Call;
   /** Calls another tool as the same caller, through the gate. */
   dispatch(tool: string, args: unknown, options?: CallOptions): Promise<Outcome>;
   /** Goes into the outcome's record: an exit code, tokens used. Never content. */
@@ -88,7 +88,7 @@ export interface Call extends Acting, Pick<CallOptions, "emit" | "bytes" | "toTh
 }
 
 /** What a tool may consult to say what a call would do. */
-export interface Context extends Standing {
+export interface Context extends CallerState {
   caller: Caller;
 }
 
@@ -123,7 +123,7 @@ export interface Tool<Input = unknown> {
   /** What this call would do. Paths may be relative, and are resolved by the gate. It must not act. */
   effects(args: Input, context: Context): Effect[] | Promise<Effect[]>;
   /** What an approver is shown. It must not act. If `state` has changed by the time of the call, it asks again. */
-  preview?(args: Input, call: Acting): Promise<{ text: string; state?: string }>;
+  preview?(args: Input, call: CallContext): Promise<{ text: string; state?: string }>;
   /** Throws a Failure for a fault that the caller can act on, and a Denied for a denial on the way. */
   run(args: Input, call: Call): Promise<ToolResult>;
 }

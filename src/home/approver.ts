@@ -1,9 +1,9 @@
 // The second key of a lone operator's laptop. It answers waiting calls, and lies under a passphrase.
 import crypto from "node:crypto";
 import * as z from "zod";
-import { Failure } from "../trust/errors.ts";
+import { Failure } from "../lib/errors.ts";
+import { writeAtomic } from "../lib/fs/files.ts";
 import { type Identity, identityOf, newKeyPem, randomToken } from "../trust/keys.ts";
-import { writeAtomic } from "./files.ts";
 import type { Home } from "./home.ts";
 import { readStored, storedText } from "./stored.ts";
 

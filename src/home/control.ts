@@ -1,6 +1,6 @@
 import type { Socket } from "node:net";
 import { createInterface } from "node:readline";
-import { Failure } from "../trust/errors.ts";
+import { Failure } from "../lib/errors.ts";
 
 /** Has the running service perform an action, over a connection to its control socket. */
 export async function askService(

@@ -3,9 +3,9 @@ import os from "node:os";
 import path from "node:path";
 import * as z from "zod";
 import template from "../../config/postern.jsonc";
-import { Failure, messageOf, usage } from "../trust/errors.ts";
+import { Failure, messageOf, usage } from "../lib/errors.ts";
+import { readText, realPath, writeAtomic } from "../lib/fs/files.ts";
 import { type Identity, identityOf, newKeyPem } from "../trust/keys.ts";
-import { readText, realPath, writeAtomic } from "./files.ts";
 import { readStored, writeStored } from "./stored.ts";
 
 /** Where things are in a home. */

@@ -1,12 +1,12 @@
 import * as z from "zod";
-import { messageOf, usage } from "../trust/errors.ts";
-import { powersSchema } from "../trust/grant.ts";
-import type { Clock } from "./clock.ts";
+import type { Clock } from "../lib/clock.ts";
+import { messageOf, usage } from "../lib/errors.ts";
+import { log } from "../lib/log.ts";
+import { permissionsSchema } from "../trust/grant.ts";
 import type { Home } from "./home.ts";
-import { log } from "./log.ts";
 import { readStored, writeStored } from "./stored.ts";
 
-const MOST_INVITATIONS = 64;
+const MAX_INVITATIONS = 64;
 /** How long after its expiry an invitation is remembered, to tell its holder what became of it. */
 const REMEMBERED_MS = 7 * 86_400_000;
 
@@ -17,7 +17,7 @@ const issuedSchema = z.object({
   ticket: z.string(),
   /** The name that the joiner gets, its powers, and for how long from then on. */
   name: z.string(),
-  powers: powersSchema.optional(),
+  powers: permissionsSchema.optional(),
   lastsMs: z.number().optional(),
   /** The joiner also enrols an approver key. */
   approver: z.literal(true).optional(),
@@ -66,9 +66,9 @@ export class Invitations {
   /** Adds or changes one. The oldest that is no longer open makes room. */
   save(issued: Issued): void {
     const others = this.all().filter(({ key }) => key.kid !== issued.key.kid);
-    if (others.length >= MOST_INVITATIONS) {
+    if (others.length >= MAX_INVITATIONS) {
       const closed = others.findIndex((other) => !this.isOpen(other));
-      if (closed < 0) throw usage(`${MOST_INVITATIONS} invitations are open. Wait until one is used or has expired.`);
+      if (closed < 0) throw usage(`${MAX_INVITATIONS} invitations are open. Wait until one is used or has expired.`);
       others.splice(closed, 1);
     }
     writeStored(this.#file, { invitations: [...others, issued] });

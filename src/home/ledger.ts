@@ -1,6 +1,6 @@
 import * as z from "zod";
-import { messageOf } from "../trust/errors.ts";
-import { log } from "./log.ts";
+import { messageOf } from "../lib/errors.ts";
+import { log } from "../lib/log.ts";
 import { readStored, writeStored } from "./stored.ts";
 
 /** Counts that change with every call. They are saved a little later, so a crash may lose the last few. */

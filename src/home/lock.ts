@@ -5,13 +5,13 @@ import fs from "node:fs";
 import net from "node:net";
 import path from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { codeOf, Failure } from "../trust/errors.ts";
+import { codeOf, Failure } from "../lib/errors.ts";
+import { makeFolder, namesIn } from "../lib/fs/files.ts";
+import { becomeOwner } from "../lib/fs/owner.ts";
 import { randomId, sha256 } from "../trust/keys.ts";
-import { makeFolder, namesIn } from "./files.ts";
 import type { Home } from "./home.ts";
-import { becomeOwner } from "./owner.ts";
 
-const PATIENCE_MS = 30_000;
+const TIMEOUT_MS = 30_000;
 
 interface Lock {
   /** Makes this process the home's service: others now get a connection to it instead of waiting for the lock. */
@@ -27,7 +27,7 @@ export async function lockOrConnect(home: Home): Promise<{ lock: Lock } | { serv
   becomeOwner(home.dir);
   const folder = home.state("lock");
   makeFolder(folder);
-  const deadline = performance.now() + PATIENCE_MS;
+  const deadline = performance.now() + TIMEOUT_MS;
   while (performance.now() < deadline) {
     const holder = await findHolder(folder);
     if (holder && (await greeted(holder))) return { service: holder };
@@ -117,7 +117,7 @@ const greeted = (socket: net.Socket): Promise<boolean> =>
     const timer = setTimeout(() => {
       reject(new Failure("service_stuck", "The postern that holds this home does not answer. End it or restart it."));
       socket.destroy();
-    }, PATIENCE_MS);
+    }, TIMEOUT_MS);
     const settle = (greeting: boolean): void => {
       clearTimeout(timer);
       resolve(greeting);

@@ -1,13 +1,13 @@
 import type { KeyObject } from "node:crypto";
 import * as z from "zod";
-import { messageOf, usage } from "../trust/errors.ts";
-import { type Grant, grantSchema, type Powers } from "../trust/grant.ts";
+import { messageOf, usage } from "../lib/errors.ts";
+import { namesIn, removeFile } from "../lib/fs/files.ts";
+import { log } from "../lib/log.ts";
+import { type Route, routeSchema } from "../protocol/route.ts";
+import { keysAfter, MAX_SUCCESSIONS, type Succession } from "../protocol/succession.ts";
+import { type Grant, grantSchema, type Permissions } from "../trust/grant.ts";
 import { type Identity, jwkOf, type PublicJwk, publicKeyOf } from "../trust/keys.ts";
-import { type Route, routeSchema } from "../trust/route.ts";
-import { keysAfter, MOST_SUCCESSIONS, type Succession } from "../trust/succession.ts";
-import { namesIn, removeFile } from "./files.ts";
 import { checkedName, type Home } from "./home.ts";
-import { log } from "./log.ts";
 import { readStored, writeCaller } from "./stored.ts";
 import { isOwnGrant } from "./successions.ts";
 
@@ -120,7 +120,7 @@ export class Pins {
     // Moving onto a known key would merge two callers, or bring a retired key back.
     if (!peer || !key || keys.some(({ kid }) => this.withId(kid) || kid === this.#device.jwk.kid)) return undefined;
     const former = [...(peer.former ?? []), ...[peer.key, ...keys.slice(0, -1)].map(({ kid }) => kid)];
-    const moved = { ...peer, key, former: [rootOf(peer), ...former.slice(1).slice(-MOST_SUCCESSIONS)] };
+    const moved = { ...peer, key, former: [rootOf(peer), ...former.slice(1).slice(-MAX_SUCCESSIONS)] };
     this.save(moved);
     return moved;
   }
@@ -132,7 +132,7 @@ export class Pins {
   }
 
   /** The powers in a key's grant, if this device signed it. It may have expired. */
-  powers(kid: string): Powers | undefined {
+  powers(kid: string): Permissions | undefined {
     const pin = this.#byKid.get(kid);
     if (!pin?.peer.grant) return undefined;
     pin.grantHolds ??= isOwnGrant(this.#home, this.#device.jwk, rootOf(pin.peer), pin.peer.grant);

@@ -1,4 +1,4 @@
-import { Failure } from "../trust/errors.ts";
+import { Failure } from "../lib/errors.ts";
 import { isLoopback, listsHost } from "../trust/hosts.ts";
 
 const variable = (name: string): string => (process.env[name.toLowerCase()] || process.env[name] || "").trim();

@@ -1,11 +1,11 @@
 // Rewrites a small file that belongs to a person, such as an editor's config.
 import fs from "node:fs";
 import path from "node:path";
-import { draftName } from "../trust/drafts.ts";
-import { Failure, messageOf } from "../trust/errors.ts";
+import { Failure, messageOf } from "../lib/errors.ts";
+import { copyAccess } from "../lib/fs/access.ts";
+import { realPath, syncFolder, writeAtomic } from "../lib/fs/files.ts";
 import { randomId } from "../trust/keys.ts";
-import { copyAccess } from "./access.ts";
-import { realPath, syncFolder, writeAtomic } from "./files.ts";
+import { draftName } from "../trust/labels/drafts.ts";
 
 /** Follows a link, and keeps the file's owner, mode, ACL, extended attributes and hard links. A new file is private. */
 export function rewriteFile(file: string, text: string): void {

@@ -1,9 +1,9 @@
-import { Failure } from "../trust/errors.ts";
-import { namesIn, readText, removeFile, writeAtomic } from "./files.ts";
+import { Failure } from "../lib/errors.ts";
+import { namesIn, readText, removeFile, writeAtomic } from "../lib/fs/files.ts";
 import { checkedName, type Home, NAME } from "./home.ts";
 
 /** Anything shorter turns up in ordinary text, which redacting it would wreck. */
-export const SHORTEST_REDACTED = 6;
+export const MIN_REDACTED_LENGTH = 6;
 
 /**
  * A value in Base64 and Base64url: alone, and inside longer data such as a Basic credential. There it may start at
@@ -72,7 +72,7 @@ export class Secrets {
       value.split("\n").map((part) => [part.trim(), name] as const),
     );
     return parts
-      .filter(([part]) => part.length >= SHORTEST_REDACTED)
+      .filter(([part]) => part.length >= MIN_REDACTED_LENGTH)
       .reduce((rest, [part, name]) => rest.replaceAll(part, `[secret ${name}]`), this.redact(line));
   }
 
@@ -113,7 +113,7 @@ export class Secrets {
 
   #spell(): void {
     this.#spellings = [...this.#values]
-      .filter(([, value]) => value.length >= SHORTEST_REDACTED)
+      .filter(([, value]) => value.length >= MIN_REDACTED_LENGTH)
       .flatMap(([name, value]) => {
         const spellings = new Set([
           value,

@@ -1,9 +1,9 @@
 // JSON files that postern writes for itself. Each carries the version of its format.
 import fs from "node:fs";
 import type * as z from "zod";
-import { codeOf, Failure, messageOf } from "../trust/errors.ts";
-import { complaints } from "../trust/json.ts";
-import { readText, writeAtomic } from "./files.ts";
+import { codeOf, Failure, messageOf } from "../lib/errors.ts";
+import { readText, writeAtomic } from "../lib/fs/files.ts";
+import { complaints } from "../protocol/json.ts";
 
 const VERSION = 1;
 

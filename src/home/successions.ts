@@ -1,6 +1,6 @@
+import { MAX_SUCCESSIONS, type Succession, signSuccession, successionsSchema } from "../protocol/succession.ts";
 import { type Grant, grantHolds } from "../trust/grant.ts";
 import { type Identity, jwkOf, type PublicJwk } from "../trust/keys.ts";
-import { MOST_SUCCESSIONS, type Succession, signSuccession, successionsSchema } from "../trust/succession.ts";
 import type { Home } from "./home.ts";
 import { readStored, writeStored } from "./stored.ts";
 
@@ -26,6 +26,6 @@ export const isOwnGrant = (home: Home, key: PublicJwk, subject: string, grant: G
 
 /** Comes before the key file is replaced, so that there is never a key that peers cannot follow to. */
 export function addSuccession(home: Home, old: Identity, next: Identity): void {
-  const successions = [...ownSuccessions(home, old.jwk), signSuccession(old, next)].slice(-MOST_SUCCESSIONS);
+  const successions = [...ownSuccessions(home, old.jwk), signSuccession(old, next)].slice(-MAX_SUCCESSIONS);
   writeStored(fileOf(home), { successions });
 }

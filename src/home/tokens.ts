@@ -1,16 +1,16 @@
 import * as z from "zod";
-import { messageOf, usage } from "../trust/errors.ts";
-import { type Grant, grantSchema, type Powers } from "../trust/grant.ts";
+import { messageOf, usage } from "../lib/errors.ts";
+import { namesIn, removeFile } from "../lib/fs/files.ts";
+import { log } from "../lib/log.ts";
+import { type Grant, grantSchema, type Permissions } from "../trust/grant.ts";
 import { type Identity, randomToken, sha256 } from "../trust/keys.ts";
-import { namesIn, removeFile } from "./files.ts";
 import { checkedName, type Home } from "./home.ts";
-import { log } from "./log.ts";
 import { readStored, writeCaller } from "./stored.ts";
 import { isOwnGrant } from "./successions.ts";
 
 /** Tells a token from the placeholder that a client sends as its API key, and lets secret scanners find one. */
 export const TOKEN_PREFIX = "postern_";
-const MOST_TOKENS = 256;
+const MAX_TOKENS = 256;
 
 /** A caller that cannot sign. */
 interface Token {
@@ -58,7 +58,7 @@ export class Tokens {
   }
 
   /** The powers in a token's grant, if this device signed it. It may have expired. */
-  powers(root: string): Powers | undefined {
+  powers(root: string): Permissions | undefined {
     const held = this.#byRoot.get(root);
     if (!held?.token.grant) return undefined;
     held.grantHolds ??= isOwnGrant(this.home, this.device.jwk, root, held.token.grant);
@@ -67,8 +67,8 @@ export class Tokens {
 
   save(token: Token): void {
     const { name, ...stored } = token;
-    if (!this.#byRoot.has(token.root) && this.#byRoot.size >= MOST_TOKENS)
-      throw usage(`There are ${MOST_TOKENS} tokens already. Remove one with: postern token remove NAME`);
+    if (!this.#byRoot.has(token.root) && this.#byRoot.size >= MAX_TOKENS)
+      throw usage(`There are ${MAX_TOKENS} tokens already. Remove one with: postern token remove NAME`);
     writeCaller(this.#fileOf(name), stored);
     this.#byRoot.set(token.root, { token });
   }

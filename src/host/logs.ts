@@ -1,14 +1,14 @@
 // A unit's log and the kernel's.
 import { stripVTControlCharacters } from "node:util";
-import { ownName } from "../home/owner.ts";
-import { Failure } from "../trust/errors.ts";
-import { clip, oneLine } from "../trust/text.ts";
+import { Failure } from "../lib/errors.ts";
+import { ownName } from "../lib/fs/owner.ts";
+import { clip, oneLine } from "../lib/text.ts";
 import { runProgram } from "./program.ts";
 import { faultOf, hasSystemd, logCommand, type Unit } from "./systemd.ts";
 
 const READ_MS = 20_000;
-const MOST_ENTRIES = 200;
-const MOST_LINE_CHARACTERS = 2000;
+const MAX_ENTRIES = 200;
+const MAX_LINE_CHARACTERS = 2000;
 
 interface LogQuery {
   /** Microseconds since 1970. */
@@ -70,11 +70,11 @@ async function journalEntries(command: string[], { since, until, signal }: LogQu
 function shown(entries: Entry[], { bytes, scrub }: LogQuery): string {
   const lines: string[] = [];
   let left = bytes;
-  for (const entry of entries.slice(0, MOST_ENTRIES)) {
+  for (const entry of entries.slice(0, MAX_ENTRIES)) {
     // Scrubbed before it is cut or escaped, either of which would disguise a secret.
-    const clean = clip(scrub(stripVTControlCharacters(scrub(entry.line))), MOST_LINE_CHARACTERS);
+    const clean = clip(scrub(stripVTControlCharacters(scrub(entry.line))), MAX_LINE_CHARACTERS);
     // Whoever can make a program log a line break must not be able to forge an entry.
-    const line = clip(clean.trimEnd().split(/\r?\n/).map(oneLine).join("\n    "), MOST_LINE_CHARACTERS + 100);
+    const line = clip(clean.trimEnd().split(/\r?\n/).map(oneLine).join("\n    "), MAX_LINE_CHARACTERS + 100);
     left -= Buffer.byteLength(line) + 1;
     if (left < 0 && lines.length > 0) break;
     lines.push(line);
@@ -95,17 +95,14 @@ async function refuseClosed(): Promise<void> {
 
 export async function unitLog(unit: Unit, query: LogQuery): Promise<string> {
   if (!unit.user) await refuseClosed();
-  return shown(await journalEntries(logCommand(unit, MOST_ENTRIES + 1), query), query);
+  return shown(await journalEntries(logCommand(unit, MAX_ENTRIES + 1), query), query);
 }
 
 export async function kernelLog(query: LogQuery): Promise<string> {
   if (hasSystemd()) {
     await refuseClosed();
     // Not --dmesg, which leaves out earlier boots: why the last one ended is often the question.
-    return shown(
-      await journalEntries(["journalctl", `--lines=${MOST_ENTRIES + 1}`, "_TRANSPORT=kernel"], query),
-      query,
-    );
+    return shown(await journalEntries(["journalctl", `--lines=${MAX_ENTRIES + 1}`, "_TRANSPORT=kernel"], query), query);
   }
   if (query.since !== undefined || query.until !== undefined) {
     throw new Failure("systemd_missing", "Without systemd the kernel's log has no dates. Leave out since and until.");

@@ -1,8 +1,8 @@
 import { spawn } from "node:child_process";
 import { StringDecoder } from "node:string_decoder";
-import { messageOf } from "../trust/errors.ts";
+import { messageOf } from "../lib/errors.ts";
 
-const MOST_OUTPUT_BYTES = 1 << 20;
+const MAX_OUTPUT_BYTES = 1 << 20;
 
 export interface Ran {
   /** Why it did not succeed, such as "exit code 1". Absent if it did. */
@@ -43,11 +43,11 @@ export function runProgram(
       const decoder = new StringDecoder();
       stream.on("data", (chunk: Buffer) => {
         heard?.(stream === child.stdout ? "stdout" : "stderr", decoder.write(chunk));
-        if (keep === "start" && size + chunk.length > MOST_OUTPUT_BYTES) full = true;
+        if (keep === "start" && size + chunk.length > MAX_OUTPUT_BYTES) full = true;
         if (full) return;
         size += chunk.length;
         chunks.push(chunk);
-        while (size > MOST_OUTPUT_BYTES) size -= chunks.shift()?.length ?? size;
+        while (size > MAX_OUTPUT_BYTES) size -= chunks.shift()?.length ?? size;
       });
       return chunks;
     });

@@ -1,9 +1,9 @@
 // Disks, memory and temperatures, from /proc and /sys.
 import fs from "node:fs/promises";
 import os from "node:os";
-import { namesIn } from "../home/files.ts";
-import { Failure } from "../trust/errors.ts";
-import { withinAny } from "../trust/paths.ts";
+import { Failure } from "../lib/errors.ts";
+import { namesIn } from "../lib/fs/files.ts";
+import { withinAny } from "../lib/paths.ts";
 
 /** Empty if it cannot be read: processes end, and a sensor that sleeps refuses. */
 export const kernelFile = async (file: string): Promise<string> =>

@@ -2,11 +2,11 @@
 import fs from "node:fs";
 import path from "node:path";
 import template from "../../config/postern.service";
-import { namesIn, readText } from "../home/files.ts";
-import type { Account } from "../home/owner.ts";
-import { usage } from "../trust/errors.ts";
+import { usage } from "../lib/errors.ts";
+import { namesIn, readText } from "../lib/fs/files.ts";
+import type { Account } from "../lib/fs/owner.ts";
+import { oneLine } from "../lib/text.ts";
 import { sha256 } from "../trust/keys.ts";
-import { oneLine } from "../trust/text.ts";
 import type { Unit } from "./systemd.ts";
 
 const SYSTEM_FOLDER = "/etc/systemd/system";

@@ -1,10 +1,10 @@
 // The host's units: finding, listing and restarting them.
 import fs from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { ownName } from "../home/owner.ts";
-import { Failure } from "../trust/errors.ts";
-import { within } from "../trust/paths.ts";
-import { quoted } from "../trust/text.ts";
+import { Failure } from "../lib/errors.ts";
+import { ownName } from "../lib/fs/owner.ts";
+import { within } from "../lib/paths.ts";
+import { quoted } from "../lib/text.ts";
 import { runProgram } from "./program.ts";
 import { describeState, faultOf, hasSystemd, stateOf, systemctl, type Unit, type UnitState } from "./systemd.ts";
 

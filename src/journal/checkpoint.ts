@@ -4,13 +4,13 @@ import fs from "node:fs/promises";
 import * as z from "zod";
 import type { Home } from "../home/home.ts";
 import { readStored } from "../home/stored.ts";
-import { codeOf } from "../trust/errors.ts";
+import { codeOf } from "../lib/errors.ts";
 import { type Identity, jwkOf, publicKeyOf, sha256 } from "../trust/keys.ts";
 import { canonical } from "../trust/signed.ts";
 import type { Checkpoint, Link } from "./record.ts";
 
 /** A checkpoint is written once this many records are unsigned. */
-export const MOST_UNSIGNED = 1000;
+export const MAX_UNSIGNED = 1000;
 export const MARK_LENGTH = 8;
 
 /**

@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { log } from "../home/log.ts";
 import type { Secrets } from "../home/secrets.ts";
-import { codeOf, Failure, messageOf } from "../trust/errors.ts";
+import { codeOf, Failure, messageOf } from "../lib/errors.ts";
+import { log } from "../lib/log.ts";
 import type { Identity } from "../trust/keys.ts";
-import { type Head, MOST_UNSIGNED } from "./checkpoint.ts";
+import { type Head, MAX_UNSIGNED } from "./checkpoint.ts";
 import { Denials } from "./denials.ts";
 import { Quota } from "./quota.ts";
 import { type Entry, EVENTS, isBookkeeping, type JournalRecord } from "./record.ts";
@@ -16,7 +16,7 @@ import { type Setting, Writer } from "./writer.ts";
 const CHECKPOINT_MS = 5000;
 const COMPLAIN_EVERY_MS = 60_000;
 /** Entries that wait for a disk that has stalled. More are refused. */
-const MOST_WAITING = 50_000;
+const MAX_WAITING = 50_000;
 /** How long a caller that is slowed down waits for its turn. One that would wait longer is refused. */
 const MAX_DELAY_MS = 10_000;
 /** What a line has beside its entry (number, time, hash and mark), and the size of a checkpoint. */
@@ -131,7 +131,7 @@ export class Journal {
 
   #enqueue(entry: Entry, done?: Waiting["done"]): void {
     if (this.#closed) done?.reject(new Failure("journal_failed", "The service is stopping, so nothing runs."));
-    else if (this.#queue.length >= MOST_WAITING) this.#fail([{ entry, done }], "the disk does not keep up");
+    else if (this.#queue.length >= MAX_WAITING) this.#fail([{ entry, done }], "the disk does not keep up");
     else this.#accept(scrubbed(entry, this.#secrets), done);
   }
 
@@ -160,7 +160,7 @@ export class Journal {
   }
 
   async #writeBatch(checkpoint: boolean): Promise<void> {
-    const batch = this.#queue.slice(0, MOST_UNSIGNED);
+    const batch = this.#queue.slice(0, MAX_UNSIGNED);
     const entries = batch.map(({ entry }) => entry);
     try {
       const sync = batch.some(({ done }) => done);

@@ -1,8 +1,8 @@
 // The journal's files as lines, in either direction and in bounded memory.
 import fs from "node:fs";
 import path from "node:path";
-import { namesIn } from "../home/files.ts";
-import { codeOf } from "../trust/errors.ts";
+import { codeOf } from "../lib/errors.ts";
+import { namesIn } from "../lib/fs/files.ts";
 
 const BLOCK_BYTES = 65_536;
 const NEWLINE = 10;

@@ -1,8 +1,8 @@
 // Divides the journal among callers, so that a day's records always fit under its size cap.
 import * as z from "zod";
-import type { Clock } from "../home/clock.ts";
 import type { Home } from "../home/home.ts";
 import { Ledger } from "../home/ledger.ts";
+import type { Clock } from "../lib/clock.ts";
 
 const HOUR_MS = 3_600_000;
 const DAY_HOURS = 24;

@@ -1,10 +1,10 @@
 // Questions to the journal. They need no lock, and let the event loop turn after each block.
 import { setImmediate as turn } from "node:timers/promises";
-import { usage } from "../trust/errors.ts";
+import { usage } from "../lib/errors.ts";
 import { type Block, blocksBefore, blocksFrom, linesIn, type Place } from "./lines.ts";
 import { isBookkeeping, type JournalRecord, parseRecord } from "./record.ts";
 
-const MOST_IN_A_PAGE = 10_000;
+const MAX_IN_A_PAGE = 10_000;
 
 /** A record must pass every filter that is given. */
 export interface Filter {
@@ -80,7 +80,7 @@ export async function queryJournal(
     for (const { text, whole, file, offset } of mayMatch(block, filter) ? linesIn(block).reverse() : []) {
       const record = whole ? parseRecord(text) : undefined;
       if (!record || !matches(record, filter)) continue;
-      if (records.push(record) >= Math.min(limit, MOST_IN_A_PAGE)) return { records, cursor: `${file}-${offset}` };
+      if (records.push(record) >= Math.min(limit, MAX_IN_A_PAGE)) return { records, cursor: `${file}-${offset}` };
     }
     if (startsBefore(block, filter.since)) break;
     await turn(undefined, { signal });

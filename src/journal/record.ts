@@ -1,7 +1,7 @@
+import type { Trace } from "../protocol/propagation.ts";
 import type { Effect, Layer, Objection, Risk } from "../trust/effects.ts";
 import { sha256 } from "../trust/keys.ts";
-import type { Label } from "../trust/labels.ts";
-import type { Trace } from "../trust/travel.ts";
+import type { Label } from "../trust/labels/labels.ts";
 
 /** A caller's signature on the request behind a call, and the text that it signed (RFC 9421). */
 export interface Proof {

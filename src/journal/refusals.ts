@@ -2,7 +2,7 @@
 import type { Counts, Entry } from "./record.ts";
 
 const PERIOD_MS = 60_000;
-const MOST_CALLERS = 100;
+const MAX_CALLERS = 100;
 /** No caller can have this name. */
 const OTHERS = "(others)";
 
@@ -13,7 +13,7 @@ class Tally {
   add(code: string, caller: string | undefined): void {
     this.#codes[code] = (this.#codes[code] ?? 0) + 1;
     if (caller === undefined) return;
-    const name = this.#callers.has(caller) || this.#callers.size < MOST_CALLERS ? caller : OTHERS;
+    const name = this.#callers.has(caller) || this.#callers.size < MAX_CALLERS ? caller : OTHERS;
     const counts = this.#callers.get(name);
     this.#callers.set(name, { ...counts, [code]: (counts?.[code] ?? 0) + 1 });
   }

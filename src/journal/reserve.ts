@@ -2,7 +2,7 @@
 import { randomBytes } from "node:crypto";
 import fs from "node:fs";
 import path from "node:path";
-import { makeFolder, namesIn } from "../home/files.ts";
+import { makeFolder, namesIn } from "../lib/fs/files.ts";
 
 /** Each piece is a file, so that it frees an inode too. */
 const PIECES = 64;

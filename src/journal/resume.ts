@@ -1,11 +1,11 @@
 // Finds where the chain goes on. It reads back no further than the last checkpoint, and changes nothing.
-import { messageOf } from "../trust/errors.ts";
-import { type Anchor, checkpointHolds, headHolds, MOST_UNSIGNED, markOf, readHead, signedSeq } from "./checkpoint.ts";
+import { messageOf } from "../lib/errors.ts";
+import { type Anchor, checkpointHolds, headHolds, MAX_UNSIGNED, markOf, readHead, signedSeq } from "./checkpoint.ts";
 import { blocksBefore, filesOf, type Line, linesIn, numberOf } from "./lines.ts";
 import { type Entry, EVENTS, follows, GENESIS, type JournalRecord, type Link, parseRecord } from "./record.ts";
 import type { Ending } from "./store.ts";
 
-const MOST_LINES_BACK = 2 * MOST_UNSIGNED;
+const MAX_LINES_BACK = 2 * MAX_UNSIGNED;
 
 /** The chain as its writer knows it. */
 export interface Chain {
@@ -54,7 +54,7 @@ function lookBack(
       // A crash can leave the head a checkpoint behind.
       if (record?.kind === "checkpoint" && isOwnCheckpoint(record, line, keys))
         return { anchor: record, at: line, tail };
-      if (tail.unshift(line) >= MOST_LINES_BACK) return { anchor: head, tail };
+      if (tail.unshift(line) >= MAX_LINES_BACK) return { anchor: head, tail };
     }
   }
   return { anchor: head, tail };

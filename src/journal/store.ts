@@ -1,7 +1,7 @@
 // The journal's files, as their one writer keeps them.
 import fs from "node:fs";
 import { promisify } from "node:util";
-import { makeFolder, syncFolder } from "../home/files.ts";
+import { makeFolder, syncFolder } from "../lib/fs/files.ts";
 import { blocksBefore, fileFor, filesOf, linesIn, numberOf } from "./lines.ts";
 import { parseRecord } from "./record.ts";
 

@@ -1,14 +1,14 @@
 // Turns entries into the chain: numbers, hashes, keys, checkpoints and the head.
 import path from "node:path";
-import type { Clock } from "../home/clock.ts";
-import { syncFolder } from "../home/files.ts";
 import type { Home } from "../home/home.ts";
+import type { Clock } from "../lib/clock.ts";
+import { syncFolder } from "../lib/fs/files.ts";
 import type { Identity } from "../trust/keys.ts";
 import {
   type Head,
   headFile,
   MARK_LENGTH,
-  MOST_UNSIGNED,
+  MAX_UNSIGNED,
   markOf,
   readHead,
   signCheckpoint,
@@ -85,7 +85,7 @@ export class Writer {
       room -= Buffer.byteLength(line);
       lines.push(line);
     };
-    const isDue = (): boolean => room <= 0 || chain.marks.length >= MOST_UNSIGNED * MARK_LENGTH;
+    const isDue = (): boolean => room <= 0 || chain.marks.length >= MAX_UNSIGNED * MARK_LENGTH;
 
     if (store.isEmpty && chain.end.seq > 0) add({ kind: "file", previous: chain.end.hash });
     const told = this.notices.length;

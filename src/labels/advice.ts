@@ -1,8 +1,9 @@
 // Says why something has a label that the operator did not give it, and which command opens it.
-import { type Labelling, literalRule } from "../trust/label-rules.ts";
-import { outsideCheckout } from "../trust/labels.ts";
-import { quoted } from "../trust/text.ts";
-import type { Closure } from "./histories.ts";
+
+import { quoted } from "../lib/text.ts";
+import { outsideCheckout } from "../trust/labels/labels.ts";
+import { type Labelling, literalRule } from "../trust/labels/rules.ts";
+import type { Closure } from "./history/histories.ts";
 
 export const relabelCommand = (paths: readonly string[]): string =>
   `postern label add ${paths.map((path) => quoted(literalRule(outsideCheckout(path)))).join(" ")} --level internal`;

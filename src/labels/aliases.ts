@@ -1,14 +1,14 @@
 // Labels go by name, and names move. This remembers the other names that a real path has had.
 import fs from "node:fs";
 import * as z from "zod";
-import { realPath } from "../home/files.ts";
-import { log } from "../home/log.ts";
 import { readStored, writeStored } from "../home/stored.ts";
-import { parentOf } from "../home/watched-tree.ts";
-import { messageOf } from "../trust/errors.ts";
-import { folded } from "../trust/label-rules.ts";
-import { slashed, within, withinAny } from "../trust/paths.ts";
-import { distance } from "../trust/text.ts";
+import { messageOf } from "../lib/errors.ts";
+import { realPath } from "../lib/fs/files.ts";
+import { parentOf } from "../lib/fs/watched-tree.ts";
+import { log } from "../lib/log.ts";
+import { slashed, within, withinAny } from "../lib/paths.ts";
+import { distance } from "../lib/text.ts";
+import { folded } from "../trust/labels/rules.ts";
 import { statOf } from "./content.ts";
 
 /** For the links in one granted folder, and for one rule. */

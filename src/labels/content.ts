@@ -1,6 +1,6 @@
 // Looks into the few files that are judged by their content.
 import fs from "node:fs";
-import { holdsCredential, searchedBytes } from "../trust/credentials.ts";
+import { holdsCredential, searchedBytes } from "../trust/labels/credentials.ts";
 
 const MAX_REMEMBERED = 4096;
 

@@ -1,8 +1,8 @@
 // Some labels cannot be told from a path: that of a link's target, and that of a repository. This finds those things.
 import fs from "node:fs";
-import { WatchedTree } from "../home/watched-tree.ts";
-import { credentialKind } from "../trust/credentials.ts";
-import type { RuleSet } from "../trust/label-rules.ts";
+import { WatchedTree } from "../lib/fs/watched-tree.ts";
+import { credentialKind } from "../trust/labels/credentials.ts";
+import type { RuleSet } from "../trust/labels/rules.ts";
 import { resolved } from "./aliases.ts";
 
 /** Large, and other people's code. */

@@ -1,11 +1,12 @@
 // Gives each real path its label: by the rules, by its other names, by its content, and for a repository by its history.
-import type { ConfigFile } from "../home/config.ts";
+import type { ConfigFile } from "../home/config/config.ts";
 import { expandTilde, type Home } from "../home/home.ts";
-import { caughtUp } from "../home/watch.ts";
-import { isGitConfig, withoutCredentials } from "../trust/credentials.ts";
-import { fileBehind } from "../trust/drafts.ts";
+import { caughtUp } from "../lib/fs/watch.ts";
+import { outermost, slashed, within } from "../lib/paths.ts";
+import { VERSION } from "../protocol/version.ts";
 import { sha256 } from "../trust/keys.ts";
-import { folded, type Labelling, Rule, RuleSet, raises } from "../trust/label-rules.ts";
+import { isGitConfig, withoutCredentials } from "../trust/labels/credentials.ts";
+import { fileBehind } from "../trust/labels/drafts.ts";
 import {
   covers,
   INTERNAL,
@@ -16,15 +17,14 @@ import {
   SEALED,
   SECRET,
   type StandIn,
-} from "../trust/labels.ts";
-import { outermost, slashed, within } from "../trust/paths.ts";
-import { VERSION } from "../trust/version.ts";
+} from "../trust/labels/labels.ts";
+import { folded, type Labelling, Rule, RuleSet, raises } from "../trust/labels/rules.ts";
 import { fileAdvice, filesOf, historyAdvice } from "./advice.ts";
 import { Aliases } from "./aliases.ts";
 import { fileHoldsCredential, headOf, statOf } from "./content.ts";
 import { FolderIndex, type Indexed } from "./folder-index.ts";
-import type { RunSandboxed } from "./git-objects.ts";
-import { type Closure, Histories } from "./histories.ts";
+import type { RunSandboxed } from "./history/git-objects.ts";
+import { type Closure, Histories } from "./history/histories.ts";
 
 /** A folder that no call has needed for this long is no longer watched. */
 const IDLE_MS = 60 * 60_000;

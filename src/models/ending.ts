@@ -1,5 +1,5 @@
 // Whether a model finished its answer. A 200 says only that the server did not fail.
-import { clip, oneLine } from "../trust/text.ts";
+import { clip, oneLine } from "../lib/text.ts";
 
 /** OpenAI's words for a finished answer, and those that compatible servers use in their place. */
 const FINISHED = /^(stop|stop_sequence|eos|eos_token|end|end_turn|completed?|tool_calls?|tool_use|function_call)$/i;

@@ -1,6 +1,6 @@
-import { Failure } from "../trust/errors.ts";
-import { parseScanned, scanJson } from "../trust/json.ts";
-import { clip } from "../trust/text.ts";
+import { Failure } from "../lib/errors.ts";
+import { clip } from "../lib/text.ts";
+import { parseScanned, scanJson } from "../protocol/json.ts";
 
 /** A fault upstream, with the status that the relay answers with. */
 export class UpstreamFault extends Failure {

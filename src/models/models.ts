@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { ConfigFile } from "../home/config.ts";
-import { milliseconds } from "../home/grant-flags.ts";
+import type { ConfigFile } from "../home/config/config.ts";
+import { milliseconds } from "../home/config/grant-flags.ts";
 import type { Secrets } from "../home/secrets.ts";
-import { type Acting, allowed } from "../trust/effects.ts";
-import { stringifyExact } from "../trust/json.ts";
-import { covers, type Label } from "../trust/labels.ts";
-import { labelField, markingOf, nextHop, traceField } from "../trust/travel.ts";
+import { stringifyExact } from "../protocol/json.ts";
+import { labelField, markingOf, nextHop, traceField } from "../protocol/propagation.ts";
+import { allowed, type CallContext } from "../trust/effects.ts";
+import { covers, type Label } from "../trust/labels/labels.ts";
 import type { Budget } from "./budget.ts";
 import type { Chunk, Json } from "./chunks.ts";
 import { UpstreamFault } from "./fault.ts";
@@ -15,7 +15,7 @@ import { chargedTokens } from "./usage.ts";
 /** The pauses before a second and a third try. */
 const RETRY_MS = [250, 1000];
 /** A longer Retry-After is passed on to the caller instead of waited out. */
-const MOST_RETRY_AFTER_S = 5;
+const MAX_RETRY_AFTER_S = 5;
 
 /** How a model is reached: directly, or through another postern. */
 export interface Ways {
@@ -23,7 +23,7 @@ export interface Ways {
   peer(name: string): { url(route: string): URL; fetch: typeof fetch };
 }
 
-type Call = Acting & { notes: Record<string, number | string> };
+type Call = CallContext & { notes: Record<string, number | string> };
 
 /** The configured models. The provider's key is added here, and goes nowhere else. */
 export class Models {
@@ -52,7 +52,7 @@ export class Models {
         const { again, retryAfter = 0 } = error.advice;
         const pause = RETRY_MS[retries++];
         const fallback = this.config.current.models[model]?.fallback;
-        if (again && pause && retryAfter <= MOST_RETRY_AFTER_S) {
+        if (again && pause && retryAfter <= MAX_RETRY_AFTER_S) {
           await sleep(Math.max(pause, retryAfter * 1000), undefined, { signal: call.signal });
         } else if (error.isOutage && fallback && !tried.includes(fallback)) {
           const { denial } = await call.judge({ kind: "model", name: fallback, label });
@@ -108,7 +108,7 @@ export class Models {
   #account(call: Call, model: string, { usage, complete, received }: Query, body: string): void {
     const tokens = chargedTokens(usage, complete, body.length, received);
     Object.assign(call.notes, { model }, tokens);
-    const cap = call.standing().scope.limits.tokens_per_day;
+    const cap = call.callerState().scope.limits.tokens_per_day;
     this.budget.spend(call.caller.root, tokens.prompt_tokens + tokens.completion_tokens, cap);
   }
 }

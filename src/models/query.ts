@@ -1,13 +1,13 @@
 // One request to one OpenAI-compatible server.
 import { createParser } from "eventsource-parser";
 import type { Secrets } from "../home/secrets.ts";
-import { codeOf, Failure, messageOf } from "../trust/errors.ts";
-import { parseScanned, scanJson } from "../trust/json.ts";
-import { LIMITS } from "../trust/limits.ts";
+import { codeOf, Failure, messageOf } from "../lib/errors.ts";
+import { parseScanned, scanJson } from "../protocol/json.ts";
+import { LIMITS } from "../protocol/limits.ts";
 import { type Chunk, ChunkRedactor, type Json } from "./chunks.ts";
 import { faultOf, UpstreamFault } from "./fault.ts";
 
-const MOST_ANSWER_CHARACTERS = 2 * LIMITS.bodyBytes;
+const MAX_ANSWER_CHARACTERS = 2 * LIMITS.bodyBytes;
 /** How long the end of a stream may trail its [DONE]. Leaving before it would cost the next query a new connection. */
 const LAST_BYTE_MS = 100;
 
@@ -25,7 +25,7 @@ export type OnChunk = (chunk: Chunk) => unknown;
 const chunkIn = (text: string): Chunk => Object(parseScanned(scanJson(text, LIMITS.answerJson)));
 
 const tooLong = (): Failure =>
-  new Failure("json_too_large", `It is over ${MOST_ANSWER_CHARACTERS} characters. Ask for less at a time.`);
+  new Failure("json_too_large", `It is over ${MAX_ANSWER_CHARACTERS} characters. Ask for less at a time.`);
 
 export class Query {
   /** As the server reported it. */
@@ -104,7 +104,7 @@ export class Query {
     let text = "";
     for await (const piece of this.#pieces(response)) {
       text += piece;
-      if (text.length > MOST_ANSWER_CHARACTERS) throw tooLong();
+      if (text.length > MAX_ANSWER_CHARACTERS) throw tooLong();
     }
     return text;
   }
@@ -128,7 +128,7 @@ export class Query {
     reading: for await (const piece of pieces) {
       parser.feed(piece);
       unparsed = events.length > 0 ? 0 : unparsed + piece.length;
-      if (unparsed > MOST_ANSWER_CHARACTERS) throw tooLong();
+      if (unparsed > MAX_ANSWER_CHARACTERS) throw tooLong();
       for (const data of events.splice(0)) {
         if (data === "[DONE]") {
           finished = true;

@@ -1,7 +1,7 @@
-import type { Waiting } from "../gate/approval.ts";
-import type { Rule } from "../gate/rules.ts";
+import type { Waiting } from "../gate/approvals/approval.ts";
+import type { Rule } from "../gate/approvals/rules.ts";
+import { usage } from "../lib/errors.ts";
 import { answerText } from "../tools/approvals.ts";
-import { usage } from "../trust/errors.ts";
 import { OPERATOR } from "../trust/scope.ts";
 import { type Channel, changed, type Parts } from "./parts.ts";
 

@@ -1,5 +1,5 @@
 import { textOf } from "../gate/tool.ts";
-import { Failure } from "../trust/errors.ts";
+import { Failure } from "../lib/errors.ts";
 import { OPERATOR } from "../trust/scope.ts";
 import type { Channel, Parts } from "./parts.ts";
 

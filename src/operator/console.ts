@@ -1,5 +1,5 @@
-import { milliseconds } from "../home/grant-flags.ts";
-import { usage } from "../trust/errors.ts";
+import { milliseconds } from "../home/config/grant-flags.ts";
+import { usage } from "../lib/errors.ts";
 import type { Parts } from "./parts.ts";
 
 const LONGEST_IDLE = "1d";

@@ -1,5 +1,5 @@
-import type { Posture } from "../gate/posture.ts";
-import { callerNamed } from "./callers.ts";
+import type { Posture } from "../gate/state/postures.ts";
+import { callerNamed } from "./grants/callers.ts";
 import { changed, type Parts } from "./parts.ts";
 
 export const actions = {

@@ -1,4 +1,4 @@
-import { usage } from "../trust/errors.ts";
+import { usage } from "../lib/errors.ts";
 import { changed, type Parts } from "./parts.ts";
 
 export const actions = {

@@ -1,13 +1,13 @@
-import { usage } from "../trust/errors.ts";
-import { didYouMean } from "../trust/text.ts";
-import { allCallers } from "./callers.ts";
+import { usage } from "../lib/errors.ts";
+import { didYouMean } from "../lib/text.ts";
+import { allCallers } from "./grants/callers.ts";
 import { changed, type Parts } from "./parts.ts";
 
 /** The full name of a switch. A bare name will do where only one thing has it. */
 function switchNamed(parts: Parts, typed: string): string {
   const known = new Set([
     "all",
-    ...parts.gate.world.switches.off,
+    ...parts.gate.deps.switches.off,
     ...parts.gate.registry.all().flatMap(({ name, source }) => [`tool:${name}`, ...(source ? [source] : [])]),
     ...parts.packs.all().map(({ signed }) => `pack:${signed.pack.name}`),
     ...allCallers(parts).map(({ name }) => `caller:${name}`),
@@ -26,7 +26,7 @@ function switchNamed(parts: Parts, typed: string): string {
 export const actions = {
   /** Returns the switch's full name and all that are now off, once the work that it stops has ended. */
   async switch(parts: Parts, input: { target: string; on: boolean }): Promise<{ target: string; off: string[] }> {
-    const { switches } = parts.gate.world;
+    const { switches } = parts.gate.deps;
     const target = switchNamed(parts, input.target);
     try {
       switches.set(target, input.on);

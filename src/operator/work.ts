@@ -1,14 +1,14 @@
 // Every caller's jobs, tasks and coding runs, and what each has spent on models.
 import { textOf } from "../gate/tool.ts";
-import type { Job } from "../sandbox/job.ts";
+import { Failure } from "../lib/errors.ts";
+import { clip } from "../lib/text.ts";
+import type { Job } from "../sandbox/jobs/job.ts";
 import { isOpen, type TaskHead } from "../tasks/record.ts";
-import { Failure } from "../trust/errors.ts";
 import { OPERATOR } from "../trust/scope.ts";
-import { clip } from "../trust/text.ts";
-import { allCallers } from "./callers.ts";
+import { allCallers } from "./grants/callers.ts";
 import { changed, type Parts } from "./parts.ts";
 
-const MOST_ENDED_SHOWN = 50;
+const MAX_ENDED_SHOWN = 50;
 const LONGEST_TITLE = 300;
 const OUTPUT_BYTES = 32_768;
 // biome-ignore lint/suspicious/noControlCharactersInRegex: colours are dropped, and every other escape is spelled out
@@ -93,7 +93,7 @@ function taskOutput({ tasks }: Parts, id: string): string {
 function modelUse(parts: Parts): ModelUse[] {
   return [...allCallers(parts), OPERATOR].flatMap(({ name, root }) => {
     const { queries, tokens } = parts.models.budget.today(root);
-    const limit = parts.gate.world.grantOf(root)?.limits.tokens_per_day;
+    const limit = parts.gate.deps.grantOf(root)?.limits.tokens_per_day;
     return queries > 0 ? { caller: name, queries, tokens, limit } : [];
   });
 }
@@ -105,7 +105,7 @@ export const actions = {
       ...parts.jobs.all().map((job) => ({ open: job.running, at: job.record.started, piece: () => ofJob(parts, job) })),
       ...parts.tasks.all().map((task) => ({ open: isOpen(task), at: task.created, piece: () => ofTask(parts, task) })),
     ].sort((a, b) => b.at - a.at);
-    const shown = [...all.filter(({ open }) => open), ...all.filter(({ open }) => !open).slice(0, MOST_ENDED_SHOWN)];
+    const shown = [...all.filter(({ open }) => open), ...all.filter(({ open }) => !open).slice(0, MAX_ENDED_SHOWN)];
     return { pieces: shown.map(({ piece }) => piece()), models: modelUse(parts) };
   },
 

@@ -1,8 +1,8 @@
 // Typed arguments, and the argument vector that they become.
 import path from "node:path";
 import * as z from "zod";
+import { messageOf, usage } from "../lib/errors.ts";
 import type { Effect } from "../trust/effects.ts";
-import { messageOf, usage } from "../trust/errors.ts";
 import type { Argument, Runnable } from "./manifest.ts";
 
 const LONGEST_VALUE = 4096;

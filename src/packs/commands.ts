@@ -1,12 +1,12 @@
 // A named command as a tool.
 import { defineTool, type Tool } from "../gate/tool.ts";
 import type { Effect, Risk } from "../trust/effects.ts";
-import { INTERNAL } from "../trust/labels.ts";
+import { INTERNAL } from "../trust/labels/labels.ts";
 import { inputOf, pathsOf, type Values } from "./arguments.ts";
+import type { PackDeps } from "./deps.ts";
 import { type Entry, type Runnable, shortHash, toolNameOf } from "./manifest.ts";
 import { type Added, inWords, lackOf, sourceOf } from "./packs.ts";
 import { lineOf, type Plan, type Runs } from "./runs.ts";
-import type { Surroundings } from "./surroundings.ts";
 
 /** Names exactly what would run, for the journal and so that no approval outlives a change to it. */
 export const titleOf = ({ signed: { pack } }: Added, entry: Entry): string =>
@@ -22,7 +22,7 @@ export function wordsOf(title: string, entry: Runnable, values: Values): { what:
   return { what: `${title}: ${program}`, ...(rest.length > 0 && { args: rest.join(" ") }) };
 }
 
-export function commandTool({ packs, jobs }: Surroundings, runs: Runs, added: Added, entry: Runnable): Tool {
+export function commandTool({ packs, jobs }: PackDeps, runs: Runs, added: Added, entry: Runnable): Tool {
   const { pack } = added.signed;
   const onHost = added.host.includes(entry.name);
   const risk: Risk = onHost ? "R3" : entry.risk;

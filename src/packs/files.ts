@@ -1,19 +1,19 @@
 // A pack's files. Each is read once, and the bytes that were hashed are the ones that are passed on.
 import fs from "node:fs";
 import path from "node:path";
-import { makeFolder } from "../home/files.ts";
-import { codeOf, Failure, messageOf } from "../trust/errors.ts";
+import { codeOf, Failure, messageOf } from "../lib/errors.ts";
+import { makeFolder } from "../lib/fs/files.ts";
 import { type Entry, hashOf } from "./manifest.ts";
 
-const MOST_FILES = 1000;
-const MOST_PACK_MIB = 64;
+const MAX_FILES = 1000;
+const MAX_PACK_MIB = 64;
 
 const fault = (message: string): Failure => new Failure("pack_unverified", message);
 
 /** Each file's name and bytes, in turn. */
 export async function* contents(folder: string, names: readonly string[]): AsyncGenerator<[string, Buffer]> {
-  if (names.length > MOST_FILES) throw fault(`The pack lists ${names.length} files, and ${MOST_FILES} is the most.`);
-  let room = MOST_PACK_MIB * 2 ** 20;
+  if (names.length > MAX_FILES) throw fault(`The pack lists ${names.length} files, and ${MAX_FILES} is the most.`);
+  let room = MAX_PACK_MIB * 2 ** 20;
   for (const name of names) {
     const file = path.join(folder, name);
     const [real, stat] = await Promise.all([fs.promises.realpath(file), fs.promises.stat(file)]).catch((error) => {
@@ -24,7 +24,7 @@ export async function* contents(folder: string, names: readonly string[]): Async
     }
     room -= stat.size;
     if (room < 0)
-      throw fault(`With ${name} the pack passes ${MOST_PACK_MIB} MiB. Install large programs on the device.`);
+      throw fault(`With ${name} the pack passes ${MAX_PACK_MIB} MiB. Install large programs on the device.`);
     yield [name, await fs.promises.readFile(file)];
   }
 }

@@ -1,13 +1,13 @@
 // What is signed of a pack. These schemas add no default, so what they return is exactly what the signature covers.
 import { createHash } from "node:crypto";
 import * as z from "zod";
-import { duration, toolPattern } from "../home/grant-flags.ts";
+import { duration, toolPattern } from "../home/config/grant-flags.ts";
 import { RISKS } from "../trust/effects.ts";
 import { canonical } from "../trust/signed.ts";
 import { signedBy } from "./signers.ts";
 
-const MOST_ENTRIES = 100;
-export const LONGEST_TOOL_NAME = 40;
+const MAX_ENTRIES = 100;
+export const MAX_TOOL_NAME_LENGTH = 40;
 
 /** Without "_", so that `NAME_*` in a grant means one pack. */
 export const packName = z
@@ -78,7 +78,7 @@ export type Runnable = Exclude<Entry, Skill>;
 
 export const signedPackSchema = z.strictObject({
   ...signedBy,
-  pack: z.strictObject({ name: packName, version: packVersion, entries: z.array(entry).max(MOST_ENTRIES) }),
+  pack: z.strictObject({ name: packName, version: packVersion, entries: z.array(entry).max(MAX_ENTRIES) }),
   /** The SHA-256 of the pack.jsonc that it was made from. */
   source: z.string(),
 });

@@ -1,21 +1,21 @@
 // The packs that the operator has added. Start-up reads their manifests, and neither checks nor opens anything else.
 import fs from "node:fs";
 import * as z from "zod";
-import { makeFolder, namesIn, removeFile } from "../home/files.ts";
 import type { Home } from "../home/home.ts";
-import { log } from "../home/log.ts";
 import { readStored, writeStored } from "../home/stored.ts";
+import { Failure, messageOf, usage } from "../lib/errors.ts";
+import { makeFolder, namesIn, removeFile } from "../lib/fs/files.ts";
+import { log } from "../lib/log.ts";
+import { didYouMean, quoted } from "../lib/text.ts";
 import { Denied } from "../trust/effects.ts";
-import { Failure, messageOf, usage } from "../trust/errors.ts";
 import { randomId } from "../trust/keys.ts";
-import { didYouMean, quoted } from "../trust/text.ts";
 import { copyVerified, removeFolder } from "./files.ts";
 import { digestOf, filesOf, type Manifest, shortHash, signedPackSchema } from "./manifest.ts";
 import type { Signers } from "./signers.ts";
 
-const MOST_PACKS = 32;
+const MAX_PACKS = 32;
 /** Past this, the versions that were added longest ago are forgotten. */
-const MOST_VERSIONS = 10_000;
+const MAX_VERSIONS = 10_000;
 
 const addedSchema = z.object({
   signed: signedPackSchema,
@@ -145,8 +145,8 @@ export class Packs {
   add(from: string, added: Added): Promise<void> {
     return this.#inTurn(async () => {
       const { pack } = added.signed;
-      if (!this.#all.has(pack.name) && this.#all.size >= MOST_PACKS) {
-        throw usage(`There are ${MOST_PACKS} packs already. Remove one.`);
+      if (!this.#all.has(pack.name) && this.#all.size >= MAX_PACKS) {
+        throw usage(`There are ${MAX_PACKS} packs already. Remove one.`);
       }
       const ledger = this.home.state("published.json");
       const digests = readStored(ledger, publishedSchema)?.digests ?? {};
@@ -159,7 +159,7 @@ export class Packs {
       const draft = `${top}/${randomId()}`;
       makeFolder(top);
       await copyVerified(from, filesOf(pack), draft, true);
-      const latest = Object.entries({ ...digests, [key]: digest }).slice(-MOST_VERSIONS);
+      const latest = Object.entries({ ...digests, [key]: digest }).slice(-MAX_VERSIONS);
       writeStored(ledger, { digests: Object.fromEntries(latest) });
       if (fs.existsSync(kept)) fs.renameSync(kept, `${draft}-replaced`);
       fs.renameSync(draft, kept);

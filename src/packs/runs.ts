@@ -1,23 +1,23 @@
 // Runs an entry: from a copy of its files that was verified for this one run, and in a lease of its own or on the host.
 import type { Call, Tool, ToolResult } from "../gate/tool.ts";
-import { namesIn } from "../home/files.ts";
-import { milliseconds } from "../home/grant-flags.ts";
-import { log } from "../home/log.ts";
+import { milliseconds } from "../home/config/grant-flags.ts";
+import { Failure, messageOf } from "../lib/errors.ts";
+import { namesIn } from "../lib/fs/files.ts";
+import { log } from "../lib/log.ts";
+import { quoted } from "../lib/text.ts";
 import { SERVICE_STOPPED } from "../sandbox/command.ts";
-import type { Job } from "../sandbox/job.ts";
+import type { Job } from "../sandbox/jobs/job.ts";
 import { SYSTEM_PATH } from "../sandbox/system.ts";
-import { type Acting, allowed, type Effect } from "../trust/effects.ts";
-import { Failure, messageOf } from "../trust/errors.ts";
-import type { Powers } from "../trust/grant.ts";
-import { quoted } from "../trust/text.ts";
+import { allowed, type CallContext, type Effect } from "../trust/effects.ts";
+import type { Permissions } from "../trust/grant.ts";
 import { argvOf, pathsOf, type Values } from "./arguments.ts";
+import type { PackDeps } from "./deps.ts";
 import { checkFiles, copyVerified, removeFolder } from "./files.ts";
 import { hostInputs, startOnHost } from "./host.ts";
 import type { Runnable } from "./manifest.ts";
 import { type Added, sourceOf } from "./packs.ts";
-import type { Surroundings } from "./surroundings.ts";
 
-const MOST_RUNNING_FOR_A_KEY = 8;
+const MAX_RUNNING_PER_KEY = 8;
 /** Where a sandbox shows the entry's files. */
 const INSIDE = "/run/pack";
 
@@ -29,7 +29,7 @@ export interface Plan {
   effect: Effect;
   onHost?: boolean;
   /** What its sandbox is narrowed to. */
-  powers?: Partial<Powers>;
+  powers?: Partial<Permissions>;
   /** In device time. */
   until?: number;
   /** Why it must end, in words that follow "because". */
@@ -43,7 +43,7 @@ export const lineOf = (entry: Runnable, values: Values): string =>
     .join(" ");
 
 /** The values with each path as the gate judged it: absolute, and with its links followed. */
-async function withRealPaths(call: Acting, { entry, values }: Plan): Promise<Values> {
+async function withRealPaths(call: CallContext, { entry, values }: Plan): Promise<Values> {
   const real = { ...values };
   for (const [name, effect] of pathsOf(entry, values)) real[name] = allowed(await call.judge(effect)).what;
   return real;
@@ -53,13 +53,13 @@ export class Runs {
   readonly #running = new Map<Call, { plan: Plan; job?: Job }>();
   #swept: Promise<unknown> | undefined;
 
-  constructor(private readonly around: Surroundings) {}
+  constructor(private readonly deps: PackDeps) {}
 
-  async preview(plan: Plan, call: Acting): ReturnType<NonNullable<Tool["preview"]>> {
+  async preview(plan: Plan, call: CallContext): ReturnType<NonNullable<Tool["preview"]>> {
     const { added, entry, onHost } = plan;
-    await this.around.packs.verify(added, (folder) => checkFiles(folder, entry.files));
+    await this.deps.packs.verify(added, (folder) => checkFiles(folder, entry.files));
     const values = await withRealPaths(call, plan);
-    const state = onHost ? (await hostInputs(this.around, call, pathsOf(entry, values))).state : undefined;
+    const state = onHost ? (await hostInputs(this.deps, call, pathsOf(entry, values))).state : undefined;
     return {
       text: `${onHost ? "On the host, outside the sandbox" : "In the sandbox"}:\n$ ${lineOf(entry, values)}`,
       state,
@@ -67,9 +67,9 @@ export class Runs {
   }
 
   async run(plan: Plan, call: Call): Promise<ToolResult> {
-    const { gate, home, jobs, packs, attend } = this.around;
+    const { gate, home, jobs, packs, attend } = this.deps;
     const theirs = [...this.#running.keys()].filter(({ caller }) => caller.root === call.caller.root);
-    if (theirs.length >= MOST_RUNNING_FOR_A_KEY) {
+    if (theirs.length >= MAX_RUNNING_PER_KEY) {
       throw new Failure(
         "commands_too_many",
         `You have ${theirs.length} entries of packs running. Wait for one to end.`,
@@ -105,11 +105,11 @@ export class Runs {
   }
 
   async #start(plan: Plan, call: Call, inside: Call | undefined, folder: string): Promise<Job> {
-    const { gate, jobs } = this.around;
+    const { gate, jobs } = this.deps;
     const { entry, values, effect, until = Number.POSITIVE_INFINITY } = plan;
     const line = lineOf(entry, values);
     const own_ms = entry.timeout ? milliseconds(entry.timeout) : Number.POSITIVE_INFINITY;
-    const timeout_s = Math.min(own_ms, until - gate.world.now()) / 1000;
+    const timeout_s = Math.min(own_ms, until - gate.deps.now()) / 1000;
     const check = (): void => {
       call.signal.throwIfAborted();
       allowed(call.peek(effect));
@@ -117,14 +117,14 @@ export class Runs {
       if (why) throw new Failure("entry_withdrawn", `Nothing was run, because ${why}.`);
     };
     if (!inside) {
-      const { label } = await hostInputs(this.around, call, pathsOf(entry, values));
+      const { label } = await hostInputs(this.deps, call, pathsOf(entry, values));
       check();
       const order = { argv: argvOf(entry, { ...values, pack: folder }), folder, effect, label };
-      return jobs.follow(call, startOnHost(this.around, call, order, plan.added.secrets), line, timeout_s);
+      return jobs.follow(call, startOnHost(this.deps, call, order, plan.added.secrets), line, timeout_s);
     }
     check();
     // The system's programs come first, so that no folder of the grant can stand in for one.
-    const programs = call.standing().scope.toolFolders.flatMap((each) => [`${each}/bin`, each]);
+    const programs = call.callerState().scope.toolFolders.flatMap((each) => [`${each}/bin`, each]);
     const env = { PATH: [...SYSTEM_PATH, ...programs].join(":") };
     const argv = argvOf(entry, { ...values, pack: INSIDE });
     const command = await jobs.sandbox.start(inside, { argv, effect, env, folder: { from: folder, at: INSIDE } });
@@ -133,18 +133,18 @@ export class Runs {
 
   /** Removes, once, the copies that a crash left behind. */
   #sweep(): Promise<unknown> {
-    const top = this.around.home.state("pack-runs");
+    const top = this.deps.home.state("pack-runs");
     this.#swept ??= Promise.allSettled(namesIn(top).map((name) => removeFolder(`${top}/${name}`)));
     return this.#swept;
   }
 
   #whyEnd({ added, entry, values, effect, onHost, lapsed }: Plan, call: Call): string | undefined {
-    const { packs, gate } = this.around;
+    const { packs, gate } = this.deps;
     const { name } = added.signed.pack;
     const present = packs.find(name);
     if (!present) return `the pack ${name} was removed`;
     if (packs.whyOff(added)) return "its signer is no longer trusted";
-    if (gate.world.switches.off.has(sourceOf(name))) return `the pack ${name} is switched off`;
+    if (gate.deps.switches.off.has(sourceOf(name))) return `the pack ${name} is switched off`;
     if (onHost && !present.host.includes(entry.name)) return "it is no longer a host command";
     // No sandbox holds a host command to its caller's folders.
     const paths = onHost ? pathsOf(entry, values).map(([, path]) => path) : [];

@@ -1,14 +1,14 @@
 // The keys whose packs and rules of engagement this device accepts.
 import * as z from "zod";
 import type { Home } from "../home/home.ts";
-import { log } from "../home/log.ts";
 import { readStored, writeStored } from "../home/stored.ts";
 import { ownKeys } from "../home/successions.ts";
-import { Failure, messageOf, usage } from "../trust/errors.ts";
+import { Failure, messageOf, usage } from "../lib/errors.ts";
+import { log } from "../lib/log.ts";
 import { type Identity, jwkOf } from "../trust/keys.ts";
 import { documentHolds, signDocument } from "../trust/signed.ts";
 
-const MOST_SIGNERS = 64;
+const MAX_SIGNERS = 64;
 export const THIS_DEVICE = "this device";
 
 /** `signer` is the `x` of a JWK. */
@@ -73,7 +73,7 @@ export class Signers {
     if (known) throw usage(`That key is trusted already, as ${known}.`);
     if (this.keys.has(name))
       throw usage(`${name} is another key. To replace it, first run: postern pack distrust ${name}`);
-    if (this.keys.size >= MOST_SIGNERS) throw usage(`${MOST_SIGNERS} keys are trusted already. Distrust one.`);
+    if (this.keys.size >= MAX_SIGNERS) throw usage(`${MAX_SIGNERS} keys are trusted already. Distrust one.`);
     this.#save([...this.keys, [name, key]]);
   }
 

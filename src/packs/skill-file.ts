@@ -1,15 +1,15 @@
 // SKILL.md: YAML front matter, and then the procedure.
 import * as z from "zod";
-import { decodeText } from "../home/files.ts";
-import { toolPattern } from "../home/grant-flags.ts";
-import { messageOf, usage } from "../trust/errors.ts";
-import { complaints } from "../trust/json.ts";
-import { keyMeant } from "../trust/text.ts";
+import { toolPattern } from "../home/config/grant-flags.ts";
+import { messageOf, usage } from "../lib/errors.ts";
+import { decodeText } from "../lib/fs/files.ts";
+import { keyMeant } from "../lib/text.ts";
+import { complaints } from "../protocol/json.ts";
 import { description, licence, risk } from "./manifest.ts";
 
 export const SKILL_FILE = "SKILL.md";
 /** A procedure is sent whole, and editors cut a reply not far past this. */
-export const MOST_PROCEDURE_BYTES = 40_000;
+export const MAX_PROCEDURE_BYTES = 40_000;
 
 const PARTS = /^\s*---[ \t]*\n(.*?)^---[ \t]*$(.*)/ms;
 
@@ -42,8 +42,8 @@ export async function frontMatterOf(file: string, bytes: Uint8Array): Promise<z.
   if (!parts) throw fault('it must start with its name and description, between two lines of "---".');
   if (!parts.procedure) throw fault("there is no procedure after the front matter.");
   if (parts.procedure.includes("\uFFFD")) throw fault("it is not UTF-8. Save it as that.");
-  if (Buffer.byteLength(parts.procedure) > MOST_PROCEDURE_BYTES) {
-    throw fault(`the procedure is over ${MOST_PROCEDURE_BYTES} bytes. Move some of it to other files in its folder.`);
+  if (Buffer.byteLength(parts.procedure) > MAX_PROCEDURE_BYTES) {
+    throw fault(`the procedure is over ${MAX_PROCEDURE_BYTES} bytes. Move some of it to other files in its folder.`);
   }
   const { readYaml } = await import("./yaml.ts");
   let front: unknown;

@@ -3,17 +3,17 @@ import { isUtf8 } from "node:buffer";
 import * as z from "zod";
 import { inputSchemaOf } from "../gate/catalog.ts";
 import { defineTool, type Tool, text } from "../gate/tool.ts";
+import { Failure } from "../lib/errors.ts";
+import { quoted } from "../lib/text.ts";
 import { Denied } from "../trust/effects.ts";
-import { Failure } from "../trust/errors.ts";
 import { nameCovers } from "../trust/grant.ts";
 import type { Caller } from "../trust/scope.ts";
-import { quoted } from "../trust/text.ts";
 import { titleOf } from "./commands.ts";
+import type { PackDeps } from "./deps.ts";
 import { verified } from "./files.ts";
 import { type Skill, shortHash, toolNameOf } from "./manifest.ts";
 import { type Added, sourceOf } from "./packs.ts";
-import { MOST_PROCEDURE_BYTES, procedureOf, SKILL_FILE } from "./skill-file.ts";
-import type { Surroundings } from "./surroundings.ts";
+import { MAX_PROCEDURE_BYTES, procedureOf, SKILL_FILE } from "./skill-file.ts";
 
 /** Changes when what a tool says of itself does. */
 export const definitionOf = (tool: Tool): string => shortHash([tool.description, inputSchemaOf(tool)]);
@@ -21,7 +21,7 @@ export const definitionOf = (tool: Tool): string => shortHash([tool.description,
 const blocked = (reason: string, next: string): Denied =>
   new Denied({ decision: "deny", layer: "scope", code: "skill_blocked", reason, next });
 
-export function skillTool({ gate, packs }: Surroundings, added: Added, skill: Skill): Tool {
+export function skillTool({ gate, packs }: PackDeps, added: Added, skill: Skill): Tool {
   const { pack } = added.signed;
   const name = toolNameOf(pack, skill);
   const others = Object.keys(skill.files)
@@ -70,10 +70,10 @@ export function skillTool({ gate, packs }: Surroundings, added: Added, skill: Sk
 
   async function companion(file: string): Promise<string> {
     const bytes = await read(file);
-    if (isUtf8(bytes) && bytes.length <= MOST_PROCEDURE_BYTES) return String(bytes);
+    if (isUtf8(bytes) && bytes.length <= MAX_PROCEDURE_BYTES) return String(bytes);
     throw new Failure(
       "file_unfit",
-      `${file} cannot be shown: it is not UTF-8 text of up to ${MOST_PROCEDURE_BYTES} bytes.`,
+      `${file} cannot be shown: it is not UTF-8 text of up to ${MAX_PROCEDURE_BYTES} bytes.`,
     );
   }
 

@@ -2,13 +2,13 @@
 import fs from "node:fs";
 import path from "node:path";
 import * as z from "zod";
-import { readText } from "../home/files.ts";
-import { parseJsonc } from "../home/jsonc.ts";
+import { parseJsonc } from "../home/config/jsonc.ts";
 import { readStored, writeStored } from "../home/stored.ts";
-import { Failure, usage } from "../trust/errors.ts";
-import { complaints } from "../trust/json.ts";
+import { Failure, usage } from "../lib/errors.ts";
+import { readText } from "../lib/fs/files.ts";
+import { quoted } from "../lib/text.ts";
+import { complaints } from "../protocol/json.ts";
 import type { Identity } from "../trust/keys.ts";
-import { quoted } from "../trust/text.ts";
 import { runFault } from "./arguments.ts";
 import { checkFiles, contents } from "./files.ts";
 import * as manifest from "./manifest.ts";
@@ -100,8 +100,9 @@ function checkNames(pack: Manifest): void {
   const names = pack.entries.map((entry) => manifest.toolNameOf(pack, entry));
   const twice = names.find((name, index) => names.indexOf(name) < index);
   if (twice) throw usage(`Two entries of the pack would be named ${twice}. Rename one.`);
-  const long = names.find((name) => name.length > manifest.LONGEST_TOOL_NAME);
-  if (long) throw usage(`${long} is over ${manifest.LONGEST_TOOL_NAME} characters, too long for editors. Shorten it.`);
+  const long = names.find((name) => name.length > manifest.MAX_TOOL_NAME_LENGTH);
+  if (long)
+    throw usage(`${long} is over ${manifest.MAX_TOOL_NAME_LENGTH} characters, too long for editors. Shorten it.`);
   if (names.length === 0) throw usage('The pack has no entry. List one under "commands", "skills" or "assessments".');
 }
 

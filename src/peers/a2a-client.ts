@@ -1,11 +1,11 @@
 // Sends a task to a peer and follows it. The stream only tells when to look: the result comes in a signed answer.
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
-import { Failure, messageOf } from "../trust/errors.ts";
-import { parseScanned, scanJson } from "../trust/json.ts";
-import { LIMITS } from "../trust/limits.ts";
+import { Failure, messageOf } from "../lib/errors.ts";
+import { parseScanned, scanJson } from "../protocol/json.ts";
+import { LIMITS } from "../protocol/limits.ts";
+import { type Marking, markingOf } from "../protocol/propagation.ts";
 import type { Fields } from "../trust/signature.ts";
-import { type Marking, markingOf } from "../trust/travel.ts";
 import { eventsOf } from "./events.ts";
 import { Unreached } from "./reach.ts";
 import type { Remote } from "./remote.ts";

@@ -1,11 +1,11 @@
 import http from "node:http";
 import type { Duplex } from "node:stream";
-import { routeOf } from "../trust/route.ts";
+import { routeOf } from "../protocol/route.ts";
 import { connect, originOf, type Target } from "./reach.ts";
 
 /** Under the 65 s after which a device closes an idle connection. */
 const IDLE_MS = 50_000;
-const MOST_AGENTS = 64;
+const MAX_AGENTS = 64;
 
 const agents = new Map<string, http.Agent>();
 
@@ -23,6 +23,6 @@ export function agentFor(target: Target): http.Agent {
     });
   agents.delete(id);
   agents.set(id, agent);
-  if (agents.size > MOST_AGENTS) agents.delete(agents.keys().next().value ?? "");
+  if (agents.size > MAX_AGENTS) agents.delete(agents.keys().next().value ?? "");
   return agent;
 }

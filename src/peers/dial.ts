@@ -3,7 +3,7 @@ import { once } from "node:events";
 import net from "node:net";
 import type { Duplex } from "node:stream";
 import tls from "node:tls";
-import { Failure } from "../trust/errors.ts";
+import { Failure } from "../lib/errors.ts";
 
 const KEEP_ALIVE_MS = 15_000;
 

@@ -2,15 +2,15 @@ import { once } from "node:events";
 import http from "node:http";
 import https from "node:https";
 import { Readable } from "node:stream";
-import { gather } from "../home/chunks.ts";
 import { proxyFor } from "../home/proxy.ts";
-import { Failure } from "../trust/errors.ts";
-import { parseJson } from "../trust/json.ts";
-import { LIMITS } from "../trust/limits.ts";
+import { gather } from "../lib/buffer-pool.ts";
+import { Failure } from "../lib/errors.ts";
+import { clip, oneLine } from "../lib/text.ts";
+import { parseJson } from "../protocol/json.ts";
+import { LIMITS } from "../protocol/limits.ts";
 import type { Fields } from "../trust/signature.ts";
-import { clip, oneLine } from "../trust/text.ts";
 
-export const MOST_ANSWER_BYTES = 4 * LIMITS.bodyBytes;
+export const MAX_ANSWER_BYTES = 4 * LIMITS.bodyBytes;
 
 export interface Outgoing {
   method: string;
@@ -66,7 +66,7 @@ export const providerFetch: typeof fetch = async (input, init) => {
   return responseOf(await exchange({ ...outgoing, agent: proxyAgents.get(proxy) }));
 };
 
-export async function whole(incoming: http.IncomingMessage, most = MOST_ANSWER_BYTES): Promise<Buffer> {
+export async function whole(incoming: http.IncomingMessage, most = MAX_ANSWER_BYTES): Promise<Buffer> {
   const declared = Number(incoming.headers["content-length"]);
   if (declared <= most) return gather(incoming, declared);
   const chunks: Buffer[] = [];

@@ -6,12 +6,12 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { WebSocket } from "ws";
 import * as z from "zod";
 import type { Home } from "../home/home.ts";
-import { log } from "../home/log.ts";
-import { withPatience } from "../home/patience.ts";
 import { readPeer } from "../home/pins.ts";
-import { messageOf } from "../trust/errors.ts";
-import { LIMITS } from "../trust/limits.ts";
-import { clip } from "../trust/text.ts";
+import { messageOf } from "../lib/errors.ts";
+import { log } from "../lib/log.ts";
+import { clip } from "../lib/text.ts";
+import { withTimeout } from "../lib/timeout.ts";
+import { LIMITS } from "../protocol/limits.ts";
 import { connect, originOf, withNewestKey } from "./reach.ts";
 import { remoteNamed } from "./remote.ts";
 
@@ -93,7 +93,7 @@ export class Link {
   async #hold(): Promise<string> {
     const { signal } = this.#stopped;
     const hub = remoteNamed(this.end.home, this.status.hub);
-    const { token } = await withPatience(LONGEST_PAUSE_MS, signal, async (limit) =>
+    const { token } = await withTimeout(LONGEST_PAUSE_MS, signal, async (limit) =>
       tokenSchema.parse(await (await hub.fetch(hub.url("/hub/link"), { method: "POST", signal: limit })).json()),
     );
     const ws = await this.#open(token);
@@ -121,7 +121,7 @@ export class Link {
   async #open(token: string): Promise<WebSocket> {
     const { upgrade } = await import("./websocket.ts");
     const hub = readPeer(this.end.home, this.status.hub);
-    return withPatience(2 * LIMITS.connectMs, this.#stopped.signal, async (limit) => {
+    return withTimeout(2 * LIMITS.connectMs, this.#stopped.signal, async (limit) => {
       const socket = await withNewestKey(hub, (newest) => connect(newest, limit));
       return upgrade(socket, new URL("/hub/socket", originOf(hub)), token, limit);
     });

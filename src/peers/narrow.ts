@@ -1,11 +1,11 @@
 import { type Peer, rootOf } from "../home/pins.ts";
-import type { Powers } from "../trust/grant.ts";
+import type { Permissions } from "../trust/grant.ts";
 import { derivedIdentity, type Identity, type PublicJwk } from "../trust/keys.ts";
 import { canonical } from "../trust/signed.ts";
 import { decodeChain, encodeChain, extendChain } from "../trust/subgrant.ts";
 
 /** Signs a sub-grant of what this key holds at a peer. The peer is not asked. */
-export function subgrantAt(self: Identity, peer: Peer, subject: PublicJwk, powers: Partial<Powers>): string {
+export function subgrantAt(self: Identity, peer: Peer, subject: PublicJwk, powers: Partial<Permissions>): string {
   const held = peer.subgrant === undefined ? undefined : decodeChain(peer.subgrant);
   return encodeChain(extendChain(self, peer.key.kid, held, subject, powers));
 }
@@ -14,7 +14,7 @@ export function subgrantAt(self: Identity, peer: Peer, subject: PublicJwk, power
  * A key of its own for a narrowed client. The same narrowing gives the same key, so an editor that restarts finds its
  * jobs again, and one with other powers never sees them.
  */
-export function narrowed(self: Identity, peer: Peer, powers: Partial<Powers>): [Identity, Peer] {
+export function narrowed(self: Identity, peer: Peer, powers: Partial<Permissions>): [Identity, Peer] {
   const identity = derivedIdentity(self, canonical([rootOf(peer), { ...powers, expires: undefined }]));
   return [identity, { ...peer, subgrant: subgrantAt(self, peer, identity.jwk, powers) }];
 }

@@ -1,5 +1,5 @@
 // The calling side of the two exchanges that need no pinned key: joining, and telling of a new key.
-import { codeOf, Failure, messageOf } from "../trust/errors.ts";
+import { codeOf, Failure, messageOf } from "../lib/errors.ts";
 import {
   type Invitation,
   invitationTicket,
@@ -9,11 +9,11 @@ import {
   type Welcome,
   welcomeSchema,
   welcomeTo,
-} from "../trust/invitation.ts";
+} from "../protocol/invitation.ts";
+import { routeOf } from "../protocol/route.ts";
+import { SUCCESSION_ROUTE, type Succession } from "../protocol/succession.ts";
 import { checkedJwk, type Identity } from "../trust/keys.ts";
-import { routeOf } from "../trust/route.ts";
 import { documentHolds } from "../trust/signed.ts";
-import { SUCCESSION_ROUTE, type Succession } from "../trust/succession.ts";
 import { agentFor } from "./agent.ts";
 import { exchange, fieldsOf, problemIn, whole } from "./http.ts";
 import { originOf, type Target, withNewestKey } from "./reach.ts";

@@ -4,12 +4,12 @@ import http from "node:http";
 import type { Socket } from "node:net";
 import type { Duplex } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
-import { withPatience } from "../home/patience.ts";
-import { codeOf, Failure, messageOf } from "../trust/errors.ts";
+import { codeOf, Failure, messageOf } from "../lib/errors.ts";
+import { withTimeout } from "../lib/timeout.ts";
+import { LIMITS } from "../protocol/limits.ts";
+import { type Route, urlsOf } from "../protocol/route.ts";
+import { keysAfter, SUCCESSION_ROUTE, type Succession, successionsSchema } from "../protocol/succession.ts";
 import { jwkOf, type PublicJwk } from "../trust/keys.ts";
-import { LIMITS } from "../trust/limits.ts";
-import { type Route, urlsOf } from "../trust/route.ts";
-import { keysAfter, SUCCESSION_ROUTE, type Succession, successionsSchema } from "../trust/succession.ts";
 import { dial, secure } from "./dial.ts";
 import { whole } from "./http.ts";
 
@@ -73,7 +73,7 @@ export async function connect(target: Target, signal?: AbortSignal): Promise<Dup
     const started = turn;
     const attempt = started.then(async () => {
       won.signal.throwIfAborted();
-      const socket = await withPatience(way.patienceMs, won.signal, (limit) => way.open(target.key.x, limit));
+      const socket = await withTimeout(way.patienceMs, won.signal, (limit) => way.open(target.key.x, limit));
       if (won.signal.aborted) socket.destroy();
       won.signal.throwIfAborted();
       abandon();
@@ -128,7 +128,7 @@ export async function successionsOf(target: Target): Promise<Succession[] | unde
     if (keysAfter(target.key, successions).length === 0) throw new Error("They do not start at the pinned key.");
     return successions;
   };
-  const asking = waysTo(target).map((way) => withPatience(way.patienceMs, found.signal, (signal) => ask(way, signal)));
+  const asking = waysTo(target).map((way) => withTimeout(way.patienceMs, found.signal, (signal) => ask(way, signal)));
   return Promise.any(asking)
     .catch(() => undefined)
     .finally(() => found.abort());

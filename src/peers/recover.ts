@@ -2,11 +2,11 @@
 import { askService } from "../home/control.ts";
 import { type Home, loadIdentity } from "../home/home.ts";
 import { lockOrConnect } from "../home/lock.ts";
-import { log } from "../home/log.ts";
 import { type Peer, Pins } from "../home/pins.ts";
 import { ownSuccessions } from "../home/successions.ts";
-import { messageOf } from "../trust/errors.ts";
-import { keysAfter, type Succession } from "../trust/succession.ts";
+import { messageOf } from "../lib/errors.ts";
+import { log } from "../lib/log.ts";
+import { keysAfter, type Succession } from "../protocol/succession.ts";
 import { announce } from "./pairing.ts";
 import { successionsOf } from "./reach.ts";
 

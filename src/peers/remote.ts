@@ -1,9 +1,9 @@
 import { type Home, loadIdentity } from "../home/home.ts";
 import { type Peer, readPeer } from "../home/pins.ts";
-import { Failure, usage } from "../trust/errors.ts";
-import type { Powers } from "../trust/grant.ts";
+import { Failure, usage } from "../lib/errors.ts";
+import { hasAddress } from "../protocol/route.ts";
+import type { Permissions } from "../trust/grant.ts";
 import type { Identity } from "../trust/keys.ts";
-import { hasAddress } from "../trust/route.ts";
 import { narrowed } from "./narrow.ts";
 import { originOf } from "./reach.ts";
 import { fetchOver, type Send, type SigningOptions, signingSend } from "./signing-fetch.ts";
@@ -30,7 +30,12 @@ function remoteOf(self: Identity, peer: Peer, options?: SigningOptions): Remote 
  * Needs neither the lock nor a service, and keeps working when either end rotates its key. `only` narrows what it may
  * do there.
  */
-export function remoteNamed(home: Home, name: string, only: Partial<Powers> = {}, options?: SigningOptions): Remote {
+export function remoteNamed(
+  home: Home,
+  name: string,
+  only: Partial<Permissions> = {},
+  options?: SigningOptions,
+): Remote {
   const ends = (peer = readPeer(home, name)): [Identity, Peer] =>
     Object.keys(only).length > 0 ? narrowed(loadIdentity(home), peer, only) : [loadIdentity(home), peer];
 

@@ -1,10 +1,10 @@
 import type { IncomingMessage } from "node:http";
 import type { Peer } from "../home/pins.ts";
-import { isBare } from "../trust/copy.ts";
-import { codeOf, Failure, messageOf } from "../trust/errors.ts";
+import { codeOf, Failure, messageOf } from "../lib/errors.ts";
+import { isBare } from "../protocol/copy.ts";
+import { LIMITS } from "../protocol/limits.ts";
+import { addressesOf } from "../protocol/route.ts";
 import { type Identity, publicKeyOf, randomToken } from "../trust/keys.ts";
-import { LIMITS } from "../trust/limits.ts";
-import { addressesOf } from "../trust/route.ts";
 import { claimOf, type Fields, signRequest, verifyClaim, verifyDigest } from "../trust/signature.ts";
 import { agentFor } from "./agent.ts";
 import { exchange, fieldsOf, type Outgoing, outgoingOf, type Problem, problemIn, responseOf, whole } from "./http.ts";

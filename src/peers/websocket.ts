@@ -4,17 +4,17 @@ import type { IncomingMessage } from "node:http";
 import type { Socket } from "node:net";
 import type { Duplex } from "node:stream";
 import { createWebSocketStream, WebSocket } from "ws";
-import { Failure } from "../trust/errors.ts";
-import { LIMITS } from "../trust/limits.ts";
+import { Failure } from "../lib/errors.ts";
+import { LIMITS } from "../protocol/limits.ts";
 import { fieldsOf, problemIn, whole } from "./http.ts";
 
 export const SOCKET_OPTIONS = { maxPayload: LIMITS.hubMessageBytes, perMessageDeflate: false, autoPong: false };
 
-const MOST_UNSENT_BYTES = 1 << 20;
+const MAX_UNSENT_BYTES = 1 << 20;
 
 /** Answers pings, but not those of one who does not read: the answers would pile up here. */
 export const tended = (ws: WebSocket): WebSocket =>
-  ws.on("error", () => {}).on("ping", (data) => ws.bufferedAmount < MOST_UNSENT_BYTES && ws.pong(data));
+  ws.on("error", () => {}).on("ping", (data) => ws.bufferedAmount < MAX_UNSENT_BYTES && ws.pong(data));
 
 /** Upgrades a connection that is already checked. It comes back paused, so that no early message is lost. */
 export async function upgrade(socket: Duplex, url: URL, token: string, signal: AbortSignal): Promise<WebSocket> {

@@ -1,13 +1,13 @@
 import type { Readable, Writable } from "node:stream";
-import type { Acting, Effect } from "../trust/effects.ts";
+import type { CallContext, Effect } from "../trust/effects.ts";
 import { randomId } from "../trust/keys.ts";
-import type { Label } from "../trust/labels.ts";
+import type { Label } from "../trust/labels/labels.ts";
+import type { Allowance } from "./limits/quotas.ts";
+import type { Found } from "./masks/scanner.ts";
 import type { Dialler } from "./network.ts";
-import type { Allowance } from "./quotas.ts";
-import type { Found } from "./survey.ts";
 import type { View } from "./view.ts";
 
-const MOST_REFUSALS = 5;
+const MAX_REFUSALS = 5;
 /** How long a command has to tidy up after SIGTERM. */
 const GRACE_MS = 1000;
 
@@ -68,7 +68,7 @@ export class Command implements Dialler {
   #exited: () => void = () => {};
 
   constructor(
-    readonly call: Acting,
+    readonly call: CallContext,
     readonly effect: Effect,
     readonly setting: Setting,
     readonly streams: { output: Readable; errors?: Readable; input?: Writable },
@@ -83,7 +83,7 @@ export class Command implements Dialler {
   }
 
   readonly refused = (text: string): void => {
-    if (this.refusals.size < MOST_REFUSALS) this.refusals.add(text);
+    if (this.refusals.size < MAX_REFUSALS) this.refusals.add(text);
   };
 
   /** For the lease to call. */

@@ -1,15 +1,15 @@
 // Turns a view, and what a survey found in it, into mounts.
 import path from "node:path";
-import { realPath } from "../home/files.ts";
-import { outermost, withinAny } from "../trust/paths.ts";
-import { isProtected } from "../trust/protected.ts";
-import type { Mount } from "./mounts.ts";
-import type { Found } from "./survey.ts";
+import { realPath } from "../lib/fs/files.ts";
+import { outermost, withinAny } from "../lib/paths.ts";
+import { isProtected } from "../trust/labels/protected.ts";
+import type { Mount } from "./bubblewrap/mounts.ts";
+import type { Found } from "./masks/scanner.ts";
 import { dataFolders, INSIDE, systemMounts } from "./system.ts";
 import type { View } from "./view.ts";
 
 /** Each is a mount. */
-const MOST_PROTECTED = 300;
+const MAX_PROTECTED = 300;
 
 export interface Layout {
   mounts: Mount[];
@@ -42,7 +42,7 @@ export function layoutOf(view: View, found: readonly Found[], own: readonly Moun
     .filter(({ path, why }) => why === "protected" && withinAny(write, path))
     .filter((each) => !isProtected(path.dirname(each.path)))
     .sort((a, b) => a.path.length - b.path.length)
-    .slice(0, MOST_PROTECTED);
+    .slice(0, MAX_PROTECTED);
   const checked: Mount[] = [
     ...write.map((from, index): Mount => ({ kind: "read", at: `${INSIDE.views}/${index}`, from })),
     ...folders.filter((folder) => !write.includes(folder)).map((at): Mount => ({ kind: "read", at })),

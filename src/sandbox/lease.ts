@@ -1,28 +1,28 @@
 import fs from "node:fs";
 import os from "node:os";
 import { PassThrough } from "node:stream";
-import { makeFolder } from "../home/files.ts";
-import { caughtUp } from "../home/watch.ts";
-import type { Acting } from "../trust/effects.ts";
-import { Failure } from "../trust/errors.ts";
-import { within } from "../trust/paths.ts";
-import type { Bubblewrap } from "./bubblewrap.ts";
+import { Failure } from "../lib/errors.ts";
+import { makeFolder } from "../lib/fs/files.ts";
+import { caughtUp } from "../lib/fs/watch.ts";
+import { within } from "../lib/paths.ts";
+import type { CallContext } from "../trust/effects.ts";
+import type { Bubblewrap } from "./bubblewrap/bubblewrap.ts";
+import type { Bind } from "./bubblewrap/mounter.ts";
+import { type Mount, makeMountPoint, misplaced, mountTable, rowsOf, staged } from "./bubblewrap/mounts.ts";
+import { Pipes } from "./bubblewrap/pipes.ts";
+import { Shell } from "./bubblewrap/shell.ts";
+import { counted, FIRST_ID, order } from "./bubblewrap/supervisor.ts";
 import { Command, type Ending, type Program, SERVICE_STOPPED, type Setting } from "./command.ts";
 import { between, type Layout } from "./layout.ts";
-import { Masks, masksIn } from "./masks.ts";
-import type { Bind } from "./mounter.ts";
-import { type Mount, makeMountPoint, misplaced, mountTable, rowsOf, staged } from "./mounts.ts";
+import type { Quota } from "./limits/quotas.ts";
+import { Masks, masksIn } from "./masks/masks.ts";
+import type { MaskScanner } from "./masks/scanner.ts";
 import { type Broker, Network } from "./network.ts";
-import { Pipes } from "./pipes.ts";
-import type { Quota } from "./quotas.ts";
-import { Shell } from "./shell.ts";
-import { counted, FIRST_ID, order } from "./supervisor.ts";
-import type { Survey } from "./survey.ts";
 import { INSIDE, variablesOf } from "./system.ts";
 import type { View } from "./view.ts";
 
 /** A finished command is remembered for what it left running, which still connects in its name. */
-const MOST_REMEMBERED = 64;
+const MAX_REMEMBERED = 64;
 /** If a command's processes are not gone by then, the whole lease goes. */
 const KILL_MS = 10_000;
 /** Before Linux 5.14, RLIMIT_NPROC counts all of a user's processes, and not those of one sandbox. */
@@ -30,7 +30,7 @@ const NPROC_IS_PER_SANDBOX = os.release().localeCompare("5.14", "en", { numeric:
 
 export interface LeasePlan {
   view: View;
-  survey: Survey;
+  scanner: MaskScanner;
   /** Catches up with links and histories. */
   prepareLabels(): Promise<void>;
   bubblewrap: Bubblewrap;
@@ -82,7 +82,7 @@ export class Lease {
     ];
     const { early, late } = staged(mounts, INSIDE.lease, INSIDE.staged);
     this.masks = new Masks({
-      ...{ folder, layout, author: plan.author, survey: plan.survey, prepare: plan.prepareLabels },
+      ...{ folder, layout, author: plan.author, scanner: plan.scanner, prepare: plan.prepareLabels },
       pid: () => this.#pid,
       table: () => this.#mountsNow(),
       isActive: () => this.#base !== "" && !this.ending && (this.running > 0 || this.inhabited),
@@ -190,7 +190,7 @@ export class Lease {
     return this.intact;
   }
 
-  run(call: Acting, { argv, effect, env, piped }: Program, setting: Setting): Command {
+  run(call: CallContext, { argv, effect, env, piped }: Program, setting: Setting): Command {
     const id = this.#next++;
     const { view } = this.plan;
     const output = this.#pipes.open("out");
@@ -203,11 +203,11 @@ export class Lease {
       kill: () => this.#kill(id),
     });
     const oldest = [...this.commands].find(([, { running }]) => !running);
-    if (oldest && this.commands.size >= MOST_REMEMBERED) this.commands.delete(oldest[0]);
+    if (oldest && this.commands.size >= MAX_REMEMBERED) this.commands.delete(oldest[0]);
     this.commands.set(id, command);
     const proxy = this.#network?.variables(command.token, view.loopback);
     // A name that was scored or listed must not mean a program that the caller put in its home.
-    const own = effect.unjudged === true && !call.standing().scope.commands;
+    const own = effect.unjudged === true && !call.callerState().scope.commands;
     const variables = Object.entries({ ...variablesOf(view.toolFolders, own), ...proxy, ...view.env, ...env });
     const files = [input?.inside ?? "/dev/null", output.inside, (errors ?? output).inside];
     command.allowance = this.plan.quota.begin(call);

@@ -1,15 +1,15 @@
 // A lease has only a loopback of its own. Its ways out are listeners on that, whose connections the service accepts.
 import type net from "node:net";
-import type { Acting } from "../trust/effects.ts";
+import type { CallContext } from "../trust/effects.ts";
 import type { Target } from "../trust/hosts.ts";
 
-const MOST_CONNECTIONS = 256;
+const MAX_CONNECTIONS = 256;
 /** Binding a port below this needs a capability. */
 const FIRST_FREE_PORT = 1024;
 
 /** The command behind a connection. */
 export interface Dialler {
-  call: Acting;
+  call: CallContext;
   refused(text: string): void;
 }
 
@@ -60,7 +60,7 @@ export class Network {
   adopt(server: net.Server, target: Target | undefined): void {
     this.#servers.push(server);
     if (!target) this.port = (server.address() as net.AddressInfo).port;
-    server.maxConnections = MOST_CONNECTIONS;
+    server.maxConnections = MAX_CONNECTIONS;
     server.on("error", () => {});
     server.on("connection", (socket) => {
       this.#sockets.add(socket);

@@ -2,15 +2,15 @@ import { execFile } from "node:child_process";
 import { createHash } from "node:crypto";
 import fs from "node:fs";
 import path from "node:path";
-import { makeFolder, namesIn } from "../home/files.ts";
-import { log } from "../home/log.ts";
+import { makeFolder, namesIn } from "../lib/fs/files.ts";
+import { log } from "../lib/log.ts";
 import { randomId } from "../trust/keys.ts";
 import type { Caller } from "../trust/scope.ts";
-import type { Mount } from "./mounts.ts";
+import type { Mount } from "./bubblewrap/mounts.ts";
 import { INSIDE } from "./system.ts";
 
 /** For one pinned key, which can make any number of sub-grants. */
-const MOST_HOMES = 32;
+const MAX_HOMES = 32;
 
 const nameOf = (id: string): string => createHash("sha256").update(id).digest("hex").slice(0, 24);
 
@@ -63,7 +63,7 @@ export class Scratch {
     const kept = [root, ...inUse.map(({ id }) => id)].map(nameOf);
     const age = (name: string): number => fs.statSync(`${homes}/${name}`).mtimeMs;
     const others = namesIn(homes).filter((name) => !kept.includes(name));
-    for (const name of others.sort((a, b) => age(b) - age(a)).slice(MOST_HOMES - 1)) {
+    for (const name of others.sort((a, b) => age(b) - age(a)).slice(MAX_HOMES - 1)) {
       for (const folder of [homes, temps]) void this.#discard(`${folder}/${name}`);
     }
   }

@@ -1,9 +1,9 @@
 // What every sandbox shows of the host: programs and libraries, and no data.
 import fs from "node:fs";
 import path from "node:path";
-import { namesIn, realPath } from "../home/files.ts";
-import { withinAny } from "../trust/paths.ts";
-import type { Mount } from "./mounts.ts";
+import { namesIn, realPath } from "../lib/fs/files.ts";
+import { withinAny } from "../lib/paths.ts";
+import type { Mount } from "./bubblewrap/mounts.ts";
 
 /** Places inside a sandbox. No grant can name /run, so none covers them. */
 export const INSIDE = {

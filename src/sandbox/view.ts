@@ -1,12 +1,12 @@
 // What a caller's commands may see and reach, as it follows from where the caller stands.
 import fs from "node:fs";
 import path from "node:path";
-import { namesIn, realPath } from "../home/files.ts";
-import type { Standing } from "../trust/effects.ts";
+import { namesIn, realPath } from "../lib/fs/files.ts";
+import { withinAny } from "../lib/paths.ts";
+import type { CallerState } from "../trust/effects.ts";
 import { listed, nameCovers } from "../trust/grant.ts";
 import { parseHostRule, reach, type Target } from "../trust/hosts.ts";
-import { covers, type Label, PUBLIC } from "../trust/labels.ts";
-import { withinAny } from "../trust/paths.ts";
+import { covers, type Label, PUBLIC } from "../trust/labels/labels.ts";
 import { clearanceOf, type Scope } from "../trust/scope.ts";
 
 export interface View {
@@ -29,7 +29,7 @@ export interface View {
 
 const present = (folders: readonly string[]): string[] => folders.filter((folder) => fs.existsSync(folder));
 
-export function viewOf({ scope, seen, tainted }: Standing): View {
+export function viewOf({ scope, seen, tainted }: CallerState): View {
   const shut = tainted ? "taint" : scope.mode === "plan" ? "plan" : undefined;
   return {
     read: present(scope.read),
@@ -64,7 +64,7 @@ function loopbackOf(hosts: Scope["hosts"]): Target[] {
 }
 
 /** Why a sandbox with this view must end, if it must. Whatever only widens leaves it running. */
-export function withdrawn(view: View, { scope, seen, tainted }: Standing): string | undefined {
+export function withdrawn(view: View, { scope, seen, tainted }: CallerState): string | undefined {
   const taint = tainted ? seen : PUBLIC;
   if (!covers(view.taint, taint) || (tainted && view.shut !== "taint")) return "you read data that taints";
   if (!covers(taint, view.taint)) return "your posture was reset";

@@ -2,13 +2,13 @@
 import * as z from "zod";
 import { inputSchemaOf } from "../gate/catalog.ts";
 import { type Call, type Outcome, type Tool, textOf } from "../gate/tool.ts";
-import { withPatience } from "../home/patience.ts";
+import { messageOf } from "../lib/errors.ts";
+import { clip, oneLine } from "../lib/text.ts";
+import { withTimeout } from "../lib/timeout.ts";
 import { whyUnfinished } from "../models/ending.ts";
 import { reportedTokens } from "../models/usage.ts";
+import { parseJson } from "../protocol/json.ts";
 import type { Objection } from "../trust/effects.ts";
-import { messageOf } from "../trust/errors.ts";
-import { parseJson } from "../trust/json.ts";
-import { clip, oneLine } from "../trust/text.ts";
 
 /** A command that tries host after host must not fill the memory. */
 const MAX_REFUSALS = 200;
@@ -53,7 +53,7 @@ export class Agent {
   ) {}
 
   async work(): Promise<void> {
-    await withPatience(this.brief.timeout_s * 1000, this.call.signal, (signal) => this.#converse(signal));
+    await withTimeout(this.brief.timeout_s * 1000, this.call.signal, (signal) => this.#converse(signal));
     // The summary is made of the conversation too.
     await this.#recall();
   }
@@ -70,7 +70,7 @@ export class Agent {
       function: { name: tool.name, description: tool.description, parameters: inputSchemaOf(tool) },
     }));
     const messages: object[] = [
-      { role: "system", content: instructions(call.standing().scope.start ?? "") },
+      { role: "system", content: instructions(call.callerState().scope.start ?? "") },
       { role: "user", content: brief.goal },
     ];
     const limit = (): string | undefined => {
@@ -135,7 +135,7 @@ export class Agent {
       if (this.refused.size < MAX_REFUSALS) this.refused.add(`${what}: Denied by ${layer}: ${reason}`);
     };
     const outcome = await call.dispatch(tool, args, { signal, refused });
-    this.#untrusted ||= call.standing().untrusted;
+    this.#untrusted ||= call.callerState().untrusted;
     const { code } = outcome.verdict;
     if (code && code !== "arguments_invalid") this.refused.add(`${what}: ${textOf(outcome.result).split("\n", 1)[0]}`);
     return outcome;

@@ -1,11 +1,11 @@
 // A coding run's own branch and checkout. Every git command runs in the sandbox.
 import fs from "node:fs";
 import type { Call } from "../gate/tool.ts";
-import type { Jobs } from "../sandbox/jobs.ts";
-import { Failure } from "../trust/errors.ts";
-import { RUNS_FOLDER } from "../trust/labels.ts";
+import { Failure } from "../lib/errors.ts";
+import type { Jobs } from "../sandbox/jobs/jobs.ts";
+import { RUNS_FOLDER } from "../trust/labels/labels.ts";
 
-const MOST_SHOWN_BYTES = 8000;
+const MAX_SHOWN_BYTES = 8000;
 
 // In each script $1 is the checkout and $2 the branch.
 
@@ -57,7 +57,7 @@ export class Checkout {
 
   /** Commits what the run did, and puts it on a branch of the original. `inside` is narrowed to the checkout. */
   async publish(inside: Call, message: string): Promise<{ where: string; diff: string }> {
-    if (inside.standing().tainted) {
+    if (inside.callerState().tainted) {
       const where = `You are tainted, so nothing could be committed. The changes are in ${this.folder}.`;
       return { where, diff: await this.#run(inside, UNCOMMITTED, this.#base) };
     }
@@ -83,8 +83,8 @@ export class Checkout {
     await job.ended;
     // The job is the run's own, so its caller cannot read the rest there.
     const cut =
-      job.bytes > MOST_SHOWN_BYTES ? `\n[Cut after ${MOST_SHOWN_BYTES} of ${job.bytes} bytes. git has the whole.]` : "";
-    const output = String(job.read(0, Math.min(job.bytes, MOST_SHOWN_BYTES))) + cut;
+      job.bytes > MAX_SHOWN_BYTES ? `\n[Cut after ${MAX_SHOWN_BYTES} of ${job.bytes} bytes. git has the whole.]` : "";
+    const output = String(job.read(0, Math.min(job.bytes, MAX_SHOWN_BYTES))) + cut;
     if (job.record.code === 0) return output;
     throw new Failure("git_failed", `git failed in ${this.folder}: ${job.record.reason ?? output.trim()}`);
   }

@@ -2,11 +2,11 @@ import * as z from "zod";
 import { advertised } from "../gate/catalog.ts";
 import type { Gate } from "../gate/gate.ts";
 import { type Context, defineTool, failed, type Tool, text } from "../gate/tool.ts";
-import type { Jobs } from "../sandbox/jobs.ts";
+import { messageOf } from "../lib/errors.ts";
+import { clip } from "../lib/text.ts";
+import type { Jobs } from "../sandbox/jobs/jobs.ts";
 import type { Effect } from "../trust/effects.ts";
-import { messageOf } from "../trust/errors.ts";
 import { listed } from "../trust/grant.ts";
-import { clip } from "../trust/text.ts";
 import { Agent } from "./agent.ts";
 import { Checkout } from "./checkout.ts";
 
@@ -50,7 +50,7 @@ export const codingRun = (coding: Coding): Tool =>
     effects: ({ model }, context) => runEffects(coding, model, context),
     preview: async ({ goal }) => ({ text: goal }),
     async run(brief, call) {
-      const { scope, seen, tainted } = call.standing();
+      const { scope, seen, tainted } = call.callerState();
       const root = scope.write[0] as string;
       const mayRun = async () => (await coding.gate.held(call.caller)).some(({ name }) => name === "shell_exec");
       const checkout = Checkout.isRepository(root) ? new Checkout(coding.jobs, call, root, mayRun) : undefined;

@@ -2,9 +2,9 @@
 import * as z from "zod";
 import { type Call, defineTool, failed, type Tool, type ToolResult, text, textOf } from "../gate/tool.ts";
 import { leavePending, WAIT_S, waitMs } from "../gate/waiting.ts";
-import { withPatience } from "../home/patience.ts";
+import { Failure } from "../lib/errors.ts";
+import { withTimeout } from "../lib/timeout.ts";
 import { allowed } from "../trust/effects.ts";
-import { Failure } from "../trust/errors.ts";
 import { briefSchema, type Coding, runEffects } from "./coding-run.ts";
 import { isOpen } from "./record.ts";
 import { sourceOf, type Tasks } from "./tasks.ts";
@@ -49,7 +49,7 @@ export function codingTools(coding: Coding, tasks: Tasks): Tool[] {
           text: brief.goal,
         });
         call.began();
-        await withPatience(100, call.signal, (patience) => tasks.settled(id, patience));
+        await withTimeout(100, call.signal, (patience) => tasks.settled(id, patience));
         return report(call, id, 0);
       },
     }),
@@ -60,7 +60,7 @@ export function codingTools(coding: Coding, tasks: Tasks): Tool[] {
       readOnly: true,
       effects: () => [],
       async run({ id, wait_s }, call) {
-        await withPatience(waitMs(call, wait_s), call.signal, async (patience) => {
+        await withTimeout(waitMs(call, wait_s), call.signal, async (patience) => {
           for await (const _ of tasks.follow(own(call, id), patience))
             await call.emit?.({ message: `Run ${id} goes on.` });
         });

@@ -1,8 +1,8 @@
 import * as z from "zod";
 import type { ToolResult, Verdict } from "../gate/tool.ts";
-import { powersSchema } from "../trust/grant.ts";
-import { labelSchema } from "../trust/labels.ts";
-import { traceSchema } from "../trust/travel.ts";
+import { traceSchema } from "../protocol/propagation.ts";
+import { permissionsSchema } from "../trust/grant.ts";
+import { labelSchema } from "../trust/labels/labels.ts";
 
 export const taskSchema = z.object({
   id: z.string(),
@@ -12,7 +12,7 @@ export const taskSchema = z.object({
     name: z.string(),
     root: z.string(),
     id: z.string(),
-    narrowed: z.array(powersSchema.partial()).readonly(),
+    narrowed: z.array(permissionsSchema.partial()).readonly(),
     trace: traceSchema.optional(),
     label: labelSchema.optional(),
     unsigned: z.literal(true).optional(),

@@ -1,16 +1,16 @@
 import { EventEmitter, once } from "node:events";
 import type { Gate } from "../gate/gate.ts";
 import { type Emitted, failed, type Outcome } from "../gate/tool.ts";
-import { log } from "../home/log.ts";
-import { messageOf } from "../trust/errors.ts";
-import { covers, join, taints } from "../trust/labels.ts";
+import { messageOf } from "../lib/errors.ts";
+import { log } from "../lib/log.ts";
+import { clip } from "../lib/text.ts";
+import { covers, join, taints } from "../trust/labels/labels.ts";
 import type { Caller } from "../trust/scope.ts";
-import { clip } from "../trust/text.ts";
 import { isOpen, type TaskRecord } from "./record.ts";
 import type { TaskStore } from "./store.ts";
 
-const MOST_STEPS = 100;
-const MOST_ARGUMENTS_KEPT = 16_000;
+const MAX_STEPS = 100;
+const MAX_ARGUMENTS_KEPT = 16_000;
 /** Progress is saved no more often than this. */
 const SAVE_MS = 200;
 
@@ -104,13 +104,13 @@ export class TaskRun {
   }
 
   get #outlivedPosture(): boolean {
-    const [{ postures, config }, { caller, label }] = [this.gate.world, this.record];
+    const [{ postures, config }, { caller, label }] = [this.gate.deps, this.record];
     return taints(label, config.current.policy.taintAt) && !covers(postures.of(caller.root).label, label);
   }
 
   #finish(change: Partial<TaskRecord>): void {
     const cut = change.state !== "completed" && this.#ending;
-    const kept = JSON.stringify(this.record.arguments ?? {}).length <= MOST_ARGUMENTS_KEPT;
+    const kept = JSON.stringify(this.record.arguments ?? {}).length <= MAX_ARGUMENTS_KEPT;
     this.#save({
       ...change,
       ...(cut === "cancelled" && { state: "cancelled" }),
@@ -124,7 +124,7 @@ export class TaskRun {
     if ("chunk" in event || !isOpen(this.record)) return;
     // A running count, such as a command's seconds, replaces the last one, and is not worth a write to an SD card.
     const counts = event.progress !== undefined;
-    const steps = this.record.steps.slice(1 - MOST_STEPS, counts && this.#counting ? -1 : undefined);
+    const steps = this.record.steps.slice(1 - MAX_STEPS, counts && this.#counting ? -1 : undefined);
     this.#show({ steps: [...steps, clip(event.message, 300)] });
     this.#counting = counts;
     if (counts) return;
@@ -153,11 +153,11 @@ export class TaskRun {
 
   /** Its arguments and its progress may hold anything that the caller has read. */
   #with(change: Partial<TaskRecord>): TaskRecord {
-    const { world } = this.gate;
-    const [record, posture] = [{ ...this.record, ...change }, world.postures.of(this.record.caller.root)];
+    const { deps } = this.gate;
+    const [record, posture] = [{ ...this.record, ...change }, deps.postures.of(this.record.caller.root)];
     return {
       ...record,
-      updated: world.now(),
+      updated: deps.now(),
       label: join(record.label, posture.label),
       untrusted: record.untrusted || posture.untrusted,
     };

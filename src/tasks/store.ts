@@ -1,10 +1,10 @@
 import fs from "node:fs";
-import { namesIn } from "../home/files.ts";
 import type { Home } from "../home/home.ts";
-import { log } from "../home/log.ts";
-import { overflow, type Retention } from "../home/retention.ts";
 import { readStored, writeStored } from "../home/stored.ts";
-import { messageOf } from "../trust/errors.ts";
+import { messageOf } from "../lib/errors.ts";
+import { namesIn } from "../lib/fs/files.ts";
+import { log } from "../lib/log.ts";
+import { overflow, type Retention } from "../lib/retention.ts";
 import { isOpen, type TaskHead, type TaskRecord, taskSchema } from "./record.ts";
 
 /** Of finished tasks. */

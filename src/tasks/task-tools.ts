@@ -23,10 +23,9 @@ export const taskRead = (tasks: Tasks): Tool =>
       const shown: string[] = [];
       for (const { id } of ids.flatMap((id) => tasks.head(id, call.caller) ?? [])) {
         const source = sourceOf(list ? (tasks.head(id) ?? tasks.get(id)) : tasks.get(id));
-        const judgement = call.peek({ kind: "see", ...source });
-        if (list && (judgement.denial || judgement.taints || (source.untrusted && !call.standing().untrusted)))
-          continue;
-        allowed(judgement);
+        const verdict = call.peek({ kind: "see", ...source });
+        if (list && (verdict.denial || verdict.taints || (source.untrusted && !call.callerState().untrusted))) continue;
+        allowed(verdict);
         await call.saw(source);
         shown.push(id);
       }
@@ -46,7 +45,7 @@ export const taskHelp = (gate: Gate): Tool =>
     effects: () => [],
     async run(_, { caller }) {
       const why =
-        Object.keys(gate.world.config.current.models).length === 0
+        Object.keys(gate.deps.config.current.models).length === 0
           ? "This device has no model"
           : "Your grant lacks coding_submit, model_query or a model";
       const lines = [

@@ -1,16 +1,16 @@
 import crypto from "node:crypto";
 import type { Gate } from "../gate/gate.ts";
 import type { Home } from "../home/home.ts";
+import { Failure } from "../lib/errors.ts";
+import { clip } from "../lib/text.ts";
 import type { Source } from "../trust/effects.ts";
-import { Failure } from "../trust/errors.ts";
 import { sha256 } from "../trust/keys.ts";
 import type { Caller } from "../trust/scope.ts";
-import { clip } from "../trust/text.ts";
 import { isOpen, type TaskHead, type TaskRecord } from "./record.ts";
 import { interrupted, lapsed, TaskRun } from "./run.ts";
 import { TaskStore } from "./store.ts";
 
-const MOST_OPEN_FOR_A_KEY = 32;
+const MAX_OPEN_PER_KEY = 32;
 
 export type TaskRequest = Pick<TaskRecord, "messageId" | "tool" | "arguments" | "text"> & { contextId?: string };
 
@@ -68,15 +68,12 @@ export class Tasks {
       );
     }
     if (
-      [...this.#runs.values()].filter(({ record }) => record.caller.root === caller.root).length >= MOST_OPEN_FOR_A_KEY
+      [...this.#runs.values()].filter(({ record }) => record.caller.root === caller.root).length >= MAX_OPEN_PER_KEY
     ) {
-      throw new Failure(
-        "too_many_tasks",
-        `You have ${MOST_OPEN_FOR_A_KEY} tasks under way. Wait for one, or cancel one.`,
-      );
+      throw new Failure("too_many_tasks", `You have ${MAX_OPEN_PER_KEY} tasks under way. Wait for one, or cancel one.`);
     }
-    const { world } = this.gate;
-    const { label, untrusted } = world.postures.of(caller.root);
+    const { deps } = this.gate;
+    const { label, untrusted } = deps.postures.of(caller.root);
     const { name, root, narrowed, trace, unsigned } = caller;
     const record: TaskRecord = {
       ...request,
@@ -88,8 +85,8 @@ export class Tasks {
       label,
       untrusted,
       state: "working",
-      created: world.now(),
-      updated: world.now(),
+      created: deps.now(),
+      updated: deps.now(),
       steps: [],
     };
     this.#store.save(record);

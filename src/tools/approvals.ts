@@ -1,24 +1,24 @@
 // How a peer with the approver role answers from another device.
 import * as z from "zod";
-import { barred, type Waiting } from "../gate/approval.ts";
-import { waitingLines } from "../gate/approval-text.ts";
-import { PREVIEW_PAGE, pageOf } from "../gate/approvals.ts";
+import { barred, type Waiting } from "../gate/approvals/approval.ts";
+import { PREVIEW_PAGE, pageOf } from "../gate/approvals/approvals.ts";
+import { waitingLines } from "../gate/approvals/text.ts";
 import type { Gate } from "../gate/gate.ts";
 import { type Call, defineTool, type Tool, text } from "../gate/tool.ts";
-import { withPatience } from "../home/patience.ts";
+import { Failure } from "../lib/errors.ts";
+import { withTimeout } from "../lib/timeout.ts";
 import { allowed } from "../trust/effects.ts";
-import { Failure } from "../trust/errors.ts";
-import { showLabel } from "../trust/labels.ts";
+import { showLabel } from "../trust/labels/labels.ts";
 
-const MOST_LISTED = 20;
+const MAX_LISTED = 20;
 const MAX_PAGE = 256_000;
 
 const seeing = ({ id, label }: Waiting) => ({ kind: "see", what: `the preview of ${id}`, label }) as const;
 
 /** A preview carries the label of what went into it. */
 async function forApprover(call: Call, waiting: Waiting): Promise<Waiting> {
-  const judgement = call.peek(seeing(waiting));
-  if (!judgement.denial) return call.saw(judgement).then(() => waiting);
+  const verdict = call.peek(seeing(waiting));
+  if (!verdict.denial) return call.saw(verdict).then(() => waiting);
   const preview = `Withheld: this is labelled ${showLabel(waiting.label)}, above your clearance, so you cannot answer it.`;
   return { ...waiting, subjects: [], reasons: [], preview, more: undefined };
 }
@@ -27,13 +27,13 @@ async function forApprover(call: Call, waiting: Waiting): Promise<Waiting> {
 const textOf = (one: Waiting, offset = 0): string =>
   waitingLines(one, `approval_list ${JSON.stringify({ id: one.id, offset: offset + one.preview.length })}`).join("\n");
 
-export const approvalList = ({ approvals, world }: Gate): Tool =>
+export const approvalList = ({ approvals, deps }: Gate): Tool =>
   defineTool({
     name: "approval_list",
     description: "List other callers' calls that wait for your approval, each with exactly what it would do.",
     input: z.strictObject({
       wait_s: z.number().min(0).max(25).optional().describe("Wait this long for a call that is not in `known`."),
-      known: z.array(z.string()).max(MOST_LISTED).optional(),
+      known: z.array(z.string()).max(MAX_LISTED).optional(),
       id: z.string().optional().describe("Only this call, to read on in its preview."),
       offset: z.int().min(0).optional().describe("With `id`: the first character of the preview to give."),
       limit: z.int().min(1).max(MAX_PAGE).optional().describe(`With \`id\`: how many. ${PREVIEW_PAGE} by default.`),
@@ -44,7 +44,7 @@ export const approvalList = ({ approvals, world }: Gate): Tool =>
     async run({ wait_s = 0, known = [], id, offset = 0, limit = PREVIEW_PAGE }, call) {
       if (id !== undefined) {
         const approval = approvals.named(id);
-        const why = barred(world.config.current.policy, approval, call.caller);
+        const why = barred(deps.config.current.policy, approval, call.caller);
         if (why) throw new Failure("approver_barred", why);
         const whole = approvals.whole(approval);
         const page = await forApprover(call, { ...whole, ...pageOf(whole.preview, offset, limit) });
@@ -53,10 +53,10 @@ export const approvalList = ({ approvals, world }: Gate): Tool =>
       const mine = (): Waiting[] =>
         approvals
           .waiting()
-          .filter((approval) => !barred(world.config.current.policy, approval, call.caller))
-          .slice(0, MOST_LISTED)
+          .filter((approval) => !barred(deps.config.current.policy, approval, call.caller))
+          .slice(0, MAX_LISTED)
           .map((approval) => approvals.shown(approval));
-      await withPatience(wait_s * 1000, call.signal, async (patience) => {
+      await withTimeout(wait_s * 1000, call.signal, async (patience) => {
         while (wait_s > 0 && !patience.aborted && mine().every(({ id }) => known.includes(id)))
           await approvals.watch(patience);
       });

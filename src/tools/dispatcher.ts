@@ -3,10 +3,10 @@ import * as z from "zod";
 import { inputSchemaOf } from "../gate/catalog.ts";
 import type { Gate } from "../gate/gate.ts";
 import { defineTool, type Tool, text } from "../gate/tool.ts";
-import { LIMITS } from "../trust/limits.ts";
-import { clip } from "../trust/text.ts";
+import { clip } from "../lib/text.ts";
+import { LIMITS } from "../protocol/limits.ts";
 
-const MOST_IN_FULL = 8;
+const MAX_IN_FULL = 8;
 
 function relevance({ name, description }: Tool, words: string[]): number {
   const about = description.toLowerCase();
@@ -37,7 +37,7 @@ export const toolSearch = (gate: Gate): Tool =>
         .map(({ tool }) => tool);
       if (found.length === 0) return text("No tool of yours matches. Try other words, or an empty query for all.");
       const entries: string[] = [];
-      for (const tool of words.length > 0 ? found.slice(0, MOST_IN_FULL) : []) {
+      for (const tool of words.length > 0 ? found.slice(0, MAX_IN_FULL) : []) {
         const entry = `${tool.name}: ${tool.description}\nArguments: ${JSON.stringify(inputSchemaOf(tool))}`;
         if (entries.length > 0 && entries.join("").length + entry.length > LIMITS.replyBytes * 0.75) break;
         entries.push(entry);

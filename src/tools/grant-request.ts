@@ -1,14 +1,14 @@
 import * as z from "zod";
 import { type Context, defineTool, type Tool, text } from "../gate/tool.ts";
-import { realPath } from "../home/files.ts";
-import { flagsSchema, type GrantFlags } from "../home/grant-flags.ts";
+import { flagsSchema, type GrantFlags } from "../home/config/grant-flags.ts";
 import { typedPath } from "../home/home.ts";
+import { realPath } from "../lib/fs/files.ts";
+import { withinAny } from "../lib/paths.ts";
+import { quoted } from "../lib/text.ts";
 import { listed } from "../trust/grant.ts";
-import { withinAny } from "../trust/paths.ts";
-import { quoted } from "../trust/text.ts";
 
 const wanted = flagsSchema.omit({ env: true, toolFolders: true, limits: true, expires: true });
-const MOST_FOLDERS = 32;
+const MAX_FOLDERS = 32;
 
 const asFlags = (flags: GrantFlags): string =>
   Object.entries(flags)
@@ -38,7 +38,7 @@ export const grantRequest = (widen: (name: string, flags: GrantFlags) => Promise
       if (flags.commands && !context.scope.commands && listed(context.scope.tools, "shell_exec"))
         throw new Error("your commands may already start any program");
       const folders = [...(flags.read ?? []), ...(flags.write ?? [])];
-      if (folders.length > MOST_FOLDERS) throw new Error(`ask for at most ${MOST_FOLDERS} folders at once`);
+      if (folders.length > MAX_FOLDERS) throw new Error(`ask for at most ${MAX_FOLDERS} folders at once`);
       for (const folder of folders) checkFolder(folder, context);
       const what = `postern grant ${caller.name} --add`;
       return [{ kind: "act", what, args: asFlags(flags), risk: "R0", demands: "operator" }];

@@ -2,14 +2,14 @@ import * as z from "zod";
 import { Withheld } from "../gate/outcome.ts";
 import { defineTool, failed, type Tool, type ToolResult } from "../gate/tool.ts";
 import { leavePending, WAIT_S, waitMs } from "../gate/waiting.ts";
-import { withPatience } from "../home/patience.ts";
+import { Failure } from "../lib/errors.ts";
+import { withTimeout } from "../lib/timeout.ts";
 import { isUnderWay, type Part, partsOf, succeeded, TaskClient } from "../peers/a2a-client.ts";
 import type { Remote } from "../peers/remote.ts";
+import { stringifyExact } from "../protocol/json.ts";
+import { nextHop, traceField } from "../protocol/propagation.ts";
 import type { Objection } from "../trust/effects.ts";
-import { Failure } from "../trust/errors.ts";
-import { stringifyExact } from "../trust/json.ts";
-import { INTERNAL } from "../trust/labels.ts";
-import { nextHop, traceField } from "../trust/travel.ts";
+import { INTERNAL } from "../trust/labels/labels.ts";
 
 const input = z
   .strictObject({
@@ -69,7 +69,7 @@ export const peerSend = (remoteNamed: (name: string) => Remote): Tool =>
       call.began();
       if (cancel) await client.cancel();
       // The peer's own words carry a label that is not known yet, so only the fact of progress is passed on.
-      await withPatience(waitMs(call, wait_s), call.signal, (patience) =>
+      await withTimeout(waitMs(call, wait_s), call.signal, (patience) =>
         client.follow(({ state }) => {
           const waits = state.endsWith("_AUTH_REQUIRED");
           const message = waits ? `The task waits for approval at ${peer}.` : `${peer} is working.`;

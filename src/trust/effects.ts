@@ -1,6 +1,6 @@
 // The words in which tools and mechanisms speak to the gate.
 import type { Target } from "./hosts.ts";
-import type { Label } from "./labels.ts";
+import type { Label } from "./labels/labels.ts";
 import type { Caller, Scope } from "./scope.ts";
 
 /** R0 reads, R1 changes the caller's folders, R2 destroys or acts outside the device, R3 acts on the host itself. */
@@ -72,19 +72,19 @@ export interface Source {
 }
 
 /** The gate's answer about one effect. Hand it to `saw` before the data goes to the caller. */
-export interface Judgement extends Source {
+export interface EffectVerdict extends Source {
   denial?: Objection;
   /** Reading it would taint the caller, or taint it further. */
   taints: boolean;
 }
 
-export function allowed(judgement: Judgement): Judgement {
-  if (judgement.denial) throw new Denied(judgement.denial);
-  return judgement;
+export function allowed(verdict: EffectVerdict): EffectVerdict {
+  if (verdict.denial) throw new Denied(verdict.denial);
+  return verdict;
 }
 
 /** Where a caller stands at this moment. */
-export interface Standing {
+export interface CallerState {
   scope: Scope;
   /** The highest label that it has read. */
   seen: Label;
@@ -96,16 +96,16 @@ export interface Standing {
  * What a mechanism acts for. The questions are answered from the present grant, policy and posture, also after the
  * call has returned, so long work keeps its call and asks again in its `review`.
  */
-export interface Acting {
+export interface CallContext {
   readonly id: string;
   readonly caller: Caller;
   /** Aborts when the caller cancels or is no longer allowed, but only until the call returns. */
   readonly signal: AbortSignal;
-  standing(): Standing;
+  callerState(): CallerState;
   /** For what turns up on the way. Follows links, journals connections and denials, and never asks. */
-  judge(effect: Effect): Promise<Judgement>;
+  judge(effect: Effect): Promise<EffectVerdict>;
   /** As `judge`, for choosing what to show: a path is taken to be real already, and nothing is journaled. */
-  peek(effect: Effect): Judgement;
+  peek(effect: Effect): EffectVerdict;
   /** Raises the posture. Resolves once that is on disk, and the connections and leases that it closes are gone. */
   saw(source: Source): Promise<void>;
 }

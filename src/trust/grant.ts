@@ -1,6 +1,6 @@
 import * as z from "zod";
 import { type Identity, type PublicJwk, verifyOwnText } from "./keys.ts";
-import { LEVELS } from "./labels.ts";
+import { LEVELS } from "./labels/labels.ts";
 import { documentHolds, type Signed, signDocument } from "./signed.ts";
 
 /** From the least trust to the most. */
@@ -24,7 +24,7 @@ export const LIMIT_NAMES = Object.keys(DEFAULT_LIMITS) as (keyof typeof DEFAULT_
 
 const list = z.array(z.string());
 
-export const powersSchema = z.strictObject({
+export const permissionsSchema = z.strictObject({
   tools: list,
   read: list,
   write: list,
@@ -47,9 +47,9 @@ export const powersSchema = z.strictObject({
 });
 
 /** What a caller may do. */
-export type Powers = z.infer<typeof powersSchema>;
+export type Permissions = z.infer<typeof permissionsSchema>;
 
-export const NO_POWERS: Powers = {
+export const NO_PERMISSIONS: Permissions = {
   tools: [],
   read: [],
   write: [],
@@ -80,7 +80,7 @@ const CODER = [
   "grant_request",
 ];
 
-export const ROLES: Record<string, Partial<Powers>> = {
+export const ROLES: Record<string, Partial<Permissions>> = {
   reader: { tools: READER },
   coder: { tools: CODER },
   maintainer: { tools: [...CODER, "host_*"] },
@@ -89,17 +89,17 @@ export const ROLES: Record<string, Partial<Powers>> = {
 };
 
 /** Powers that a device gave to the key `subject`. */
-export type Grant = Signed<{ version: 1; subject: string; issued: number; powers: Powers }>;
+export type Grant = Signed<{ version: 1; subject: string; issued: number; powers: Permissions }>;
 
 export const grantSchema = z.object({
   version: z.literal(1),
   subject: z.string(),
   issued: z.number(),
-  powers: powersSchema,
+  powers: permissionsSchema,
   signature: z.string(),
 });
 
-export const signGrant = (device: Identity, subject: string, powers: Powers, issued: number): Grant =>
+export const signGrant = (device: Identity, subject: string, powers: Permissions, issued: number): Grant =>
   signDocument(device, "grant", { version: 1 as const, subject, issued, powers });
 
 export const grantHolds = (device: PublicJwk, subject: string, grant: Grant): boolean =>

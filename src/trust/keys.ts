@@ -1,6 +1,6 @@
 import crypto, { type KeyObject } from "node:crypto";
 import * as ed from "@noble/ed25519";
-import { Failure } from "./errors.ts";
+import { Failure } from "../lib/errors.ts";
 
 ed.hashes.sha512 = (message) => new Uint8Array(crypto.createHash("sha512").update(message).digest());
 

@@ -1,7 +1,7 @@
-import { DEFAULT_LIMITS, LIMIT_NAMES, MODES, nameCovers, type Powers, pathCovers } from "./grant.ts";
-import { type Label, LEVELS } from "./labels.ts";
-import { within } from "./paths.ts";
-import type { Trace } from "./travel.ts";
+import { within } from "../lib/paths.ts";
+import type { Trace } from "../protocol/propagation.ts";
+import { DEFAULT_LIMITS, LIMIT_NAMES, MODES, nameCovers, type Permissions, pathCovers } from "./grant.ts";
+import { type Label, LEVELS } from "./labels/labels.ts";
 
 /** Who is behind a request. */
 export interface Caller {
@@ -14,7 +14,7 @@ export interface Caller {
   /** The id of the pinned key's present successor, once that signs in its place. */
   rotatedTo?: string;
   /** What narrows the pinned key's grant, outermost first. What a link leaves out, it inherits. */
-  narrowed: readonly Partial<Powers>[];
+  narrowed: readonly Partial<Permissions>[];
   /** Present if another device is handing the work on. */
   trace?: Trace;
   /** What the sender says that its message holds. */
@@ -28,17 +28,17 @@ export interface Caller {
 export const OPERATOR: Caller = { name: "operator", root: "operator", id: "operator", narrowed: [] };
 
 /** What a caller may do at this moment: the intersection of its chain, with real folders. */
-export interface Scope extends Omit<Powers, "hosts" | "limits"> {
+export interface Scope extends Omit<Permissions, "hosts" | "limits"> {
   limits: typeof DEFAULT_LIMITS;
   /** The limits that the pinned key's own grant sets. */
-  granted: Powers["limits"];
+  granted: Permissions["limits"];
   /** A list for each link of the chain. A host must pass them all. */
   hosts: string[][];
   /** Where relative paths and commands start. `read` includes `write`. */
   start: string | undefined;
 }
 
-export const clearanceOf = ({ clearance, compartments }: Pick<Powers, "clearance" | "compartments">): Label => ({
+export const clearanceOf = ({ clearance, compartments }: Pick<Permissions, "clearance" | "compartments">): Label => ({
   level: clearance,
   compartments,
 });
@@ -61,7 +61,7 @@ const least = (a: number | undefined, b: number | undefined): number | undefined
  * `real` follows links. A grant's own folders were real when it was signed, so one that has become a link since
  * counts for nothing: otherwise whoever can write beside it could point it anywhere.
  */
-export function scopeOf(grant: Powers, narrowed: Caller["narrowed"], real: (path: string) => string): Scope {
+export function scopeOf(grant: Permissions, narrowed: Caller["narrowed"], real: (path: string) => string): Scope {
   const write = grant.write.filter((folder) => real(folder) === folder);
   const read = [...new Set([...write, ...grant.read.filter((folder) => real(folder) === folder)])];
   const scope = narrowed.reduce((outer: Scope, link) => narrow(outer, link, real), {
@@ -77,7 +77,7 @@ export function scopeOf(grant: Powers, narrowed: Caller["narrowed"], real: (path
   return scope;
 }
 
-function narrow(outer: Scope, link: Partial<Powers>, real: (path: string) => string): Scope {
+function narrow(outer: Scope, link: Partial<Permissions>, real: (path: string) => string): Scope {
   const namesFolders = link.read !== undefined || link.write !== undefined;
   const located = (folder: string): string =>
     real(folder.startsWith("/") ? folder : `${startOf(outer) ?? ""}/${folder}`);

@@ -9,7 +9,7 @@ import {
   serializeItem,
   serializeParameters,
 } from "structured-headers";
-import { Failure } from "./errors.ts";
+import { Failure } from "../lib/errors.ts";
 import type { Identity } from "./keys.ts";
 
 export const SIGNATURE_TAG = "postern-1";

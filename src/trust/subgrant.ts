@@ -1,21 +1,21 @@
 // A sub-grant is a chain of links. The pinned key signs the first, and each holder may sign the next.
 import * as z from "zod";
-import { Failure } from "./errors.ts";
-import { type Powers, powersSchema } from "./grant.ts";
+import { Failure } from "../lib/errors.ts";
+import { LIMITS } from "../protocol/limits.ts";
+import { type Permissions, permissionsSchema } from "./grant.ts";
 import { checkedJwk, type Identity, type PublicJwk } from "./keys.ts";
-import { LIMITS } from "./limits.ts";
 import { documentHolds, signDocument } from "./signed.ts";
 
 /** Each is resolved anew for every call. */
-const MOST_FOLDERS = 32;
+const MAX_FOLDERS = 32;
 
 const linkSchema = z.strictObject({
   /** The `x` of the key that it is for. */
   subject: z.string(),
-  powers: powersSchema
+  powers: permissionsSchema
     .omit({ env: true, toolFolders: true })
     .partial()
-    .refine(({ read = [], write = [] }) => read.length + write.length <= MOST_FOLDERS),
+    .refine(({ read = [], write = [] }) => read.length + write.length <= MAX_FOLDERS),
   signature: z.string(),
 });
 
@@ -41,7 +41,7 @@ export function decodeChain(text: string): Chain {
   try {
     return chainSchema.parse(JSON.parse(Buffer.from(text, "base64url").toString()));
   } catch {
-    throw invalid(`it is damaged, or has more than ${LIMITS.subgrantDepth} links or ${MOST_FOLDERS} folders in one`);
+    throw invalid(`it is damaged, or has more than ${LIMITS.subgrantDepth} links or ${MAX_FOLDERS} folders in one`);
   }
 }
 
@@ -51,7 +51,7 @@ export function extendChain(
   device: string,
   held: Chain | undefined,
   subject: PublicJwk,
-  powers: Partial<Powers>,
+  powers: Partial<Permissions>,
 ): Chain {
   const chain = held ?? { version: 1, root: signer.jwk.kid, links: [] };
   if (chain.links.length >= LIMITS.subgrantDepth) {

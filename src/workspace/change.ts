@@ -1,11 +1,12 @@
 // What a write and an edit share, so that a change can be shown without being made.
-import { countOf } from "./format.ts";
-import { replaceNewlines } from "./long-text.ts";
+
 import type { Content } from "./replace.ts";
+import { countOf } from "./text/format.ts";
+import { replaceNewlines } from "./text/long-text.ts";
 import { counted, withNotes } from "./words.ts";
 
 /** Diffing costs the square of this. Past it, a diff drops all the old lines and adds all the new. */
-const MOST_LINES_MATCHED = 500;
+const MAX_LINES_MATCHED = 500;
 /** The same past this many lines in the two texts, or this many of them times the lines that differ. */
 const MAX_LINES_DIFFED = 200_000;
 const MAX_COMPARISONS = 20_000_000;
@@ -28,7 +29,7 @@ export async function unifiedDiff(
 ): Promise<string> {
   const { structuredPatch } = await import("diff");
   const [oldLines, newLines] = [linesIn(before), linesIn(after)];
-  const maxEditLength = Math.min(MOST_LINES_MATCHED, Math.ceil(MAX_COMPARISONS / (oldLines + newLines)));
+  const maxEditLength = Math.min(MAX_LINES_MATCHED, Math.ceil(MAX_COMPARISONS / (oldLines + newLines)));
   const matched =
     oldLines + newLines <= MAX_LINES_DIFFED
       ? structuredPatch("", "", before, after, "", "", { context: 3, maxEditLength })

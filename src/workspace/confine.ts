@@ -1,28 +1,28 @@
 // Opens exactly what the gate judged, so a link that is swapped in leads nowhere.
 import fs from "node:fs";
 import path from "node:path";
-import { hold } from "../home/hold.ts";
-import type { OldFile } from "../home/in-place.ts";
-import { isDraft } from "../trust/drafts.ts";
-import { type Acting, allowed, type Judgement } from "../trust/effects.ts";
-import { codeOf, Failure } from "../trust/errors.ts";
-import { oneLine } from "../trust/text.ts";
+import { codeOf, Failure } from "../lib/errors.ts";
+import { hold } from "../lib/fs/hold.ts";
+import type { OldFile } from "../lib/fs/in-place.ts";
+import { oneLine } from "../lib/text.ts";
+import { allowed, type CallContext, type EffectVerdict } from "../trust/effects.ts";
+import { isDraft } from "../trust/labels/drafts.ts";
 
-const MOST_TRIES = 3;
+const MAX_TRIES = 3;
 
 /** Judges a caller's path and hands it to `open`, again if it moved in between, as when an editor saves. */
 export async function judged<T>(
-  call: Acting,
+  call: CallContext,
   kind: "read" | "write",
   given: string,
-  open: (judgement: Judgement) => T,
+  open: (verdict: EffectVerdict) => T,
 ): Promise<T> {
   for (let tries = 1; ; tries++) {
-    const judgement = allowed(await call.judge({ kind, path: given }));
+    const verdict = allowed(await call.judge({ kind, path: given }));
     try {
-      return open(judgement);
+      return open(verdict);
     } catch (error) {
-      if (codeOf(error) !== "path_moved" || tries === MOST_TRIES) throw explained(error, judgement.what);
+      if (codeOf(error) !== "path_moved" || tries === MAX_TRIES) throw explained(error, verdict.what);
     }
   }
 }
@@ -36,15 +36,15 @@ export function kindOf(stat: fs.Stats | fs.Dirent): "file" | "folder" | "link" |
 
 /** An open regular file. Whoever opened it closes `fd`. */
 export interface Opened extends OldFile {
-  judgement: Judgement;
+  verdict: EffectVerdict;
 }
 
-export function openRegular(judgement: Judgement, flags: "r" | "r+" = "r"): Opened {
-  const { what } = judgement;
+export function openRegular(verdict: EffectVerdict, flags: "r" | "r+" = "r"): Opened {
+  const { what } = verdict;
   if (isDraft(path.basename(what))) throw new Failure("not_a_file", `${oneLine(what)} is a draft of postern's own.`);
   const { at, stat, release } = hold(what);
   try {
-    if (stat.isFile()) return { fd: fs.openSync(at, flags), stat, judgement };
+    if (stat.isFile()) return { fd: fs.openSync(at, flags), stat, verdict };
     const next = stat.isDirectory() ? "file_list shows what is in it." : "The file tools take regular files only.";
     throw new Failure("not_a_file", `${oneLine(what)} is a ${kindOf(stat)}, not a regular file. ${next}`);
   } finally {

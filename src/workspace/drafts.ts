@@ -2,12 +2,12 @@
 import fs from "node:fs";
 import path from "node:path";
 import * as z from "zod";
-import { makeFolder, namesIn } from "../home/files.ts";
-import { hold } from "../home/hold.ts";
-import { log } from "../home/log.ts";
-import { isAbandoned } from "../home/part.ts";
+import { isAbandoned } from "../home/part-file.ts";
 import { readStored, storedText, writeStored } from "../home/stored.ts";
-import { codeOf, messageOf } from "../trust/errors.ts";
+import { codeOf, messageOf } from "../lib/errors.ts";
+import { makeFolder, namesIn } from "../lib/fs/files.ts";
+import { hold } from "../lib/fs/hold.ts";
+import { log } from "../lib/log.ts";
 import { sha256 } from "../trust/keys.ts";
 
 const uploadSchema = z.object({

@@ -1,17 +1,17 @@
 // Plans an edit as splices of bytes. All that lies between them is copied as it is.
-import { Failure } from "../trust/errors.ts";
-import { chunks, isGzip } from "./bytes.ts";
+import { Failure } from "../lib/errors.ts";
 import { type Change, unifiedDiff } from "./change.ts";
-import { countOf, NAME_ENCODING } from "./format.ts";
-import { finderOf } from "./long-text.ts";
-import { type Occurrence, occurrences } from "./occurrences.ts";
-import { refuseMixing, type TextFile } from "./text-file.ts";
+import { chunks, isGzip } from "./text/bytes.ts";
+import { countOf, NAME_ENCODING } from "./text/format.ts";
+import { finderOf } from "./text/long-text.ts";
+import { type Occurrence, occurrences } from "./text/occurrences.ts";
+import { refuseMixing, type TextFile } from "./text/text-file.ts";
 import { counted, withNotes } from "./words.ts";
 
-const MOST_REPLACED = 100_000;
+const MAX_REPLACED = 100_000;
 /** In `old` and in `new`. Each line costs memory of its own. */
 const MAX_LINES = 100_000;
-const MOST_LINES_NAMED = 20;
+const MAX_LINES_NAMED = 20;
 /** The diff is made from this much of the file, with a margin for its context. */
 const DIFF_BYTES = 256 * 1024;
 const MARGIN_BYTES = 768;
@@ -89,7 +89,7 @@ export async function planEdit(file: TextFile, edit: Edit, mostBytes: number): P
 }
 
 async function find(file: TextFile, { old, all = false }: Edit): Promise<Occurrence[]> {
-  const most = all ? MOST_REPLACED : MOST_LINES_NAMED;
+  const most = all ? MAX_REPLACED : MAX_LINES_NAMED;
   const found: Occurrence[] = [];
   for await (const occurrence of occurrences(file, old, !all)) if (found.push(occurrence) > most) break;
   if (found.length === 0) {

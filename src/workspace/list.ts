@@ -1,8 +1,8 @@
 import type fs from "node:fs";
 import path from "node:path";
-import type { Acting, Judgement } from "../trust/effects.ts";
-import { showLabel } from "../trust/labels.ts";
-import { oneLine } from "../trust/text.ts";
+import { oneLine } from "../lib/text.ts";
+import type { CallContext, EffectVerdict } from "../trust/effects.ts";
+import { showLabel } from "../trust/labels/labels.ts";
 import { kindOf } from "./confine.ts";
 import { globbed } from "./glob.ts";
 import { type Entry, LeftOut, walk } from "./walk.ts";
@@ -14,10 +14,10 @@ export interface Listing {
   offset?: number;
 }
 
-function describe({ name, kind, judgement, stat }: Entry): string {
-  const label = judgement.taints ? `\t(${showLabel(judgement.label)}: reading it taints you)` : "";
+function describe({ name, kind, verdict, stat }: Entry): string {
+  const label = verdict.taints ? `\t(${showLabel(verdict.label)}: reading it taints you)` : "";
   if (kind === "folder") return `${oneLine(name)}/${label}`;
-  if (kind === "link") return `${oneLine(name)} -> ${oneLine(judgement.what)}${label}`;
+  if (kind === "link") return `${oneLine(name)} -> ${oneLine(verdict.what)}${label}`;
   const found = kind === "file" && stat();
   if (!found) return `${oneLine(name)}\t(${kind})${label}`;
   const mode = (found.mode & 0o7777).toString(8).padStart(3, "0");
@@ -25,11 +25,11 @@ function describe({ name, kind, judgement, stat }: Entry): string {
 }
 
 /** Names are shown to whoever is cleared for them, and never taint. */
-export async function list(call: Acting, root: Judgement, stat: fs.Stats, listing: Listing): Promise<string> {
+export async function list(call: CallContext, root: EffectVerdict, stat: fs.Stats, listing: Listing): Promise<string> {
   const { glob, depth = glob === undefined ? 1 : Infinity, offset = 1 } = listing;
   if (!root.taints) await call.saw(root);
   if (!stat.isDirectory()) {
-    return describe({ name: path.basename(root.what), kind: kindOf(stat), judgement: root, stat: () => stat });
+    return describe({ name: path.basename(root.what), kind: kindOf(stat), verdict: root, stat: () => stat });
   }
   const [left, wanted] = [new LeftOut(), globbed(glob)];
   const lines: string[] = [];

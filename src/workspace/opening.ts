@@ -1,19 +1,19 @@
 // Ways to come by a judged file, and to let go of it.
 import fs from "node:fs";
-import { hold } from "../home/hold.ts";
-import { stampOf } from "../home/part.ts";
-import type { Acting, Judgement } from "../trust/effects.ts";
-import { codeOf, Failure } from "../trust/errors.ts";
-import { oneLine } from "../trust/text.ts";
+import { stampOf } from "../home/part-file.ts";
+import { codeOf, Failure } from "../lib/errors.ts";
+import { hold } from "../lib/fs/hold.ts";
+import { oneLine } from "../lib/text.ts";
+import type { CallContext, EffectVerdict } from "../trust/effects.ts";
 import { explained, judged, type Opened, openRegular } from "./confine.ts";
 
-export function openIfThere(judgement: Judgement, flags: "r" | "r+"): Opened | undefined {
+export function openIfThere(verdict: EffectVerdict, flags: "r" | "r+"): Opened | undefined {
   try {
-    return openRegular(judgement, flags);
+    return openRegular(verdict, flags);
   } catch (error) {
     if (codeOf(error) === "ENOENT") return undefined;
     // A running program cannot be opened for writing, but it can be replaced.
-    if (codeOf(error) === "ETXTBSY") return { ...openRegular(judgement), busy: true };
+    if (codeOf(error) === "ETXTBSY") return { ...openRegular(verdict), busy: true };
     throw error;
   }
 }
@@ -30,9 +30,9 @@ export async function closing<T>(real: string, file: Opened | undefined, work: (
 
 /** For a path that may be a file or a folder. */
 export async function inspecting<T>(
-  call: Acting,
+  call: CallContext,
   given: string,
-  work: (root: Judgement, stat: fs.Stats) => Promise<T>,
+  work: (root: EffectVerdict, stat: fs.Stats) => Promise<T>,
 ): Promise<T> {
   const [root, { stat, release }] = await judged(call, "read", given, (file) => [file, hold(file.what)] as const);
   release();
@@ -44,7 +44,7 @@ export function refuseFolderName(given: string): void {
 }
 
 /** The stamp of the file that a write would replace. It fails where the write would. */
-export function stampAt(call: Acting, given: string, kind: "read" | "write" = "write"): Promise<string> {
+export function stampAt(call: CallContext, given: string, kind: "read" | "write" = "write"): Promise<string> {
   refuseFolderName(given);
   return judged(call, kind, given, (file) => {
     const old = openIfThere(file, kind === "write" ? "r+" : "r");

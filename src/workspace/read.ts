@@ -1,17 +1,17 @@
 // What file_read answers: a page of numbered lines, or an image.
 import fs from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Acting } from "../trust/effects.ts";
-import { Failure } from "../trust/errors.ts";
-import { HEAD_BYTES, isGzip } from "./bytes.ts";
+import { Failure } from "../lib/errors.ts";
+import type { CallContext } from "../trust/effects.ts";
 import type { Opened } from "./confine.ts";
-import { NAME_ENCODING } from "./format.ts";
-import { type Page, type Place, pageAt, placeOfByte, placeOfLine, tailOf } from "./lines.ts";
-import { type TextFile, textFile, unpacked } from "./text-file.ts";
+import { HEAD_BYTES, isGzip } from "./text/bytes.ts";
+import { NAME_ENCODING } from "./text/format.ts";
+import { type Page, type Place, pageAt, placeOfByte, placeOfLine, tailOf } from "./text/lines.ts";
+import { type TextFile, textFile, unpacked } from "./text/text-file.ts";
 import { counted, ROOM, withNotes } from "./words.ts";
 
 /** Models take little more, and a reply is held in memory several times over. */
-export const MOST_WHOLE_BYTES = 2 * 1024 * 1024;
+export const MAX_WHOLE_BYTES = 2 * 1024 * 1024;
 const POLL_MS = 100;
 
 export interface Range {
@@ -24,7 +24,7 @@ export interface Range {
 }
 
 /** A call that may have asked for progress. */
-export type Reader = Acting & { emit?(event: { message: string }): unknown };
+export type Reader = CallContext & { emit?(event: { message: string }): unknown };
 
 export type Reading = { text: string } | { image: Buffer; mimeType: string };
 
@@ -43,8 +43,8 @@ export async function read(call: Reader, opened: Opened, range: Range): Promise<
   const raw = textFile(call, opened, encoding);
   const mimeType = imageType(raw.bytes.head);
   if (mimeType) {
-    if (size <= MOST_WHOLE_BYTES) return { image: await raw.bytes.read(0, size), mimeType };
-    const why = `${raw.name} is an ${mimeType} of ${size} bytes, and a reply holds ${MOST_WHOLE_BYTES}, so none is shown.`;
+    if (size <= MAX_WHOLE_BYTES) return { image: await raw.bytes.read(0, size), mimeType };
+    const why = `${raw.name} is an ${mimeType} of ${size} bytes, and a reply holds ${MAX_WHOLE_BYTES}, so none is shown.`;
     throw new Failure("too_large", `${why} Scale it down with a command and read that, or fetch it with postern cp.`);
   }
   let file = await unpacked(call, raw, encoding);
@@ -103,7 +103,7 @@ async function ending({ bytes, format }: TextFile, { byte, line }: Place, page: 
 /** Polls, because a watch misses writes on network and FUSE file systems. */
 async function follow(
   call: Reader,
-  { fd, stat, judgement }: Opened,
+  { fd, stat, verdict }: Opened,
   seconds: number,
   awaited: () => Promise<boolean>,
 ): Promise<"came" | "quiet" | "rotated"> {
@@ -117,7 +117,7 @@ async function follow(
     size = fs.fstatSync(fd).size;
     if (size < before) return "rotated";
     if (size > before && (await awaited())) return "came";
-    const named = fs.lstatSync(judgement.what, { throwIfNoEntry: false });
+    const named = fs.lstatSync(verdict.what, { throwIfNoEntry: false });
     if (named && named.ino !== stat.ino) return "rotated";
   }
   return "quiet";

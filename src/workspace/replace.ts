@@ -3,18 +3,18 @@ import fs from "node:fs";
 import fsp, { type FileHandle } from "node:fs/promises";
 import path from "node:path";
 import { promisify } from "node:util";
-import { copyAccess, newFileMode } from "../home/access.ts";
-import { makeFolder } from "../home/files.ts";
-import { type Held, holdFolder, moved } from "../home/hold.ts";
-import { writeInPlace } from "../home/in-place.ts";
-import { stampOf } from "../home/part.ts";
-import type { Wanted } from "../trust/copy.ts";
-import { draftName } from "../trust/drafts.ts";
-import { type Acting, allowed } from "../trust/effects.ts";
-import { codeOf, Failure } from "../trust/errors.ts";
+import { stampOf } from "../home/part-file.ts";
+import { codeOf, Failure } from "../lib/errors.ts";
+import { copyAccess, newFileMode } from "../lib/fs/access.ts";
+import { makeFolder } from "../lib/fs/files.ts";
+import { type Held, holdFolder, moved } from "../lib/fs/hold.ts";
+import { writeInPlace } from "../lib/fs/in-place.ts";
+import { withinAny } from "../lib/paths.ts";
+import { oneLine } from "../lib/text.ts";
+import type { Wanted } from "../protocol/copy.ts";
+import { allowed, type CallContext } from "../trust/effects.ts";
 import { randomId } from "../trust/keys.ts";
-import { withinAny } from "../trust/paths.ts";
-import { oneLine } from "../trust/text.ts";
+import { draftName } from "../trust/labels/drafts.ts";
 import type { Opened } from "./confine.ts";
 import type { Drafts } from "./drafts.ts";
 
@@ -36,7 +36,7 @@ export interface Replacement extends Pick<Wanted, "executable" | "mode" | "folde
 
 /** `old` is the file as it is now, open for writing. Returns whether that was written in place. */
 export async function replace(
-  call: Acting,
+  call: CallContext,
   real: string,
   old: Opened | undefined,
   replacement: Replacement,
@@ -90,8 +90,8 @@ export async function replace(
 }
 
 /** `modes` are for the folders that have to be made. The last is that of `real`. */
-export function holdOrMake(call: Acting, real: string, modes: number[] = []): Held {
-  return holdFolder(real, modes, (folder) => withinAny(call.standing().scope.write, folder));
+export function holdOrMake(call: CallContext, real: string, modes: number[] = []): Held {
+  return holdFolder(real, modes, (folder) => withinAny(call.callerState().scope.write, folder));
 }
 
 async function using<T>(opening: Promise<FileHandle>, use: (file: FileHandle) => Promise<T>): Promise<T> {

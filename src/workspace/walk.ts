@@ -2,15 +2,15 @@
 import fs from "node:fs";
 import path from "node:path";
 import { setImmediate as turn } from "node:timers/promises";
-import { realPath } from "../home/files.ts";
-import { type Held, hold } from "../home/hold.ts";
-import { isDraft } from "../trust/drafts.ts";
-import type { Acting, Judgement } from "../trust/effects.ts";
+import { realPath } from "../lib/fs/files.ts";
+import { type Held, hold } from "../lib/fs/hold.ts";
+import type { CallContext, EffectVerdict } from "../trust/effects.ts";
+import { isDraft } from "../trust/labels/drafts.ts";
 import { kindOf } from "./confine.ts";
 import { counted } from "./words.ts";
 
-const MOST_NAMES_IN_A_FOLDER = 100_000;
-const MOST_DEPTH = 64;
+const MAX_NAMES_IN_A_FOLDER = 100_000;
+const MAX_DEPTH = 64;
 /** Entries between two turns of the event loop, unless they take longer than this, as with a costly glob. */
 const STRIDE = 128;
 const STRIDE_MS = 10;
@@ -22,7 +22,7 @@ export interface Entry {
   name: string;
   kind: ReturnType<typeof kindOf>;
   /** For a link, of its target. */
-  judgement: Judgement;
+  verdict: EffectVerdict;
   /** Only until the next entry is asked for. */
   stat(): fs.Stats | undefined;
 }
@@ -40,8 +40,8 @@ export class LeftOut {
     return [
       denied > 0 && `Left out: ${counted(denied, "entry", "entries")} that you may not read.`,
       unreadable > 0 && `Left out: ${counted(unreadable, "entry", "entries")} that the system would not open.`,
-      overfull > 0 && `Only ${MOST_NAMES_IN_A_FOLDER} names were taken from ${counted(overfull, "larger folder")}.`,
-      tooDeep > 0 && `Not entered: ${counted(tooDeep, "folder")} ${MOST_DEPTH} levels down.`,
+      overfull > 0 && `Only ${MAX_NAMES_IN_A_FOLDER} names were taken from ${counted(overfull, "larger folder")}.`,
+      tooDeep > 0 && `Not entered: ${counted(tooDeep, "folder")} ${MAX_DEPTH} levels down.`,
       passedOver.size > 0 &&
         `Not entered: ${[...passedOver].join(", ")}. Give such a folder as the path to look in it.`,
     ];
@@ -49,7 +49,7 @@ export class LeftOut {
 }
 
 /** In order of name, each folder before what it holds. A link is yielded and never entered. */
-export async function* walk(call: Acting, root: string, left: LeftOut, depth = Infinity): AsyncGenerator<Entry> {
+export async function* walk(call: CallContext, root: string, left: LeftOut, depth = Infinity): AsyncGenerator<Entry> {
   let [steps, resumed] = [0, performance.now()];
   async function pause(): Promise<void> {
     await turn(undefined, { signal: call.signal });
@@ -61,7 +61,7 @@ export async function* walk(call: Acting, root: string, left: LeftOut, depth = I
     const folder = fs.opendirSync(at, { bufferSize: STRIDE });
     try {
       for (let entry = folder.readSync(); entry; entry = folder.readSync()) {
-        if (found.length === MOST_NAMES_IN_A_FOLDER) {
+        if (found.length === MAX_NAMES_IN_A_FOLDER) {
           left.overfull++;
           break;
         }
@@ -83,13 +83,13 @@ export async function* walk(call: Acting, root: string, left: LeftOut, depth = I
         if (++steps % STRIDE === 0 || performance.now() - resumed > STRIDE_MS) await pause();
         const [name, kind] = [prefix + entry.name, kindOf(entry)];
         const real = path.join(root, name);
-        const judgement = call.peek({ kind: "read", path: kind === "link" ? realPath(real) : real });
-        if (judgement.denial || (kind === "link" && call.peek({ kind: "read", path: real }).denial)) {
+        const verdict = call.peek({ kind: "read", path: kind === "link" ? realPath(real) : real });
+        if (verdict.denial || (kind === "link" && call.peek({ kind: "read", path: real }).denial)) {
           left.denied++;
           continue;
         }
-        yield { name, kind, judgement, stat: () => fs.lstatSync(`${at}/${entry.name}`, { throwIfNoEntry: false }) };
-        if (kind === "folder" && levels === 1 && depth > MOST_DEPTH) left.tooDeep++;
+        yield { name, kind, verdict, stat: () => fs.lstatSync(`${at}/${entry.name}`, { throwIfNoEntry: false }) };
+        if (kind === "folder" && levels === 1 && depth > MAX_DEPTH) left.tooDeep++;
         if (kind !== "folder" || levels === 1) continue;
         if (PASSED_OVER.includes(entry.name)) left.passedOver.add(entry.name);
         else yield* enter(`${name}/`, levels - 1);
@@ -102,5 +102,5 @@ export async function* walk(call: Acting, root: string, left: LeftOut, depth = I
     }
   }
 
-  yield* enter("", Math.min(depth, MOST_DEPTH));
+  yield* enter("", Math.min(depth, MAX_DEPTH));
 }

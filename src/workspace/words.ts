@@ -1,5 +1,5 @@
 // What the file tools' replies have in common.
-import { LIMITS } from "../trust/limits.ts";
+import { LIMITS } from "../protocol/limits.ts";
 
 /** For content. The rest of a reply is for the notes that follow it. */
 export const ROOM = LIMITS.replyBytes - 1000;

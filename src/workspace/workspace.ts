@@ -1,11 +1,11 @@
 import { createHash } from "node:crypto";
 import fs from "node:fs";
 import path from "node:path";
-import { moved } from "../home/hold.ts";
-import { type Acting, type Judgement, MAX_PREVIEW_BYTES } from "../trust/effects.ts";
-import { Failure } from "../trust/errors.ts";
-import { oneLine } from "../trust/text.ts";
-import { chunks } from "./bytes.ts";
+import { Failure } from "../lib/errors.ts";
+import { moved } from "../lib/fs/hold.ts";
+import { KeyedMutex } from "../lib/mutex.ts";
+import { oneLine } from "../lib/text.ts";
+import { type CallContext, type EffectVerdict, MAX_PREVIEW_BYTES } from "../trust/effects.ts";
 import type { Change } from "./change.ts";
 import { explained, judged, type Opened, openRegular } from "./confine.ts";
 import { Drafts } from "./drafts.ts";
@@ -14,9 +14,9 @@ import { type Listing, list } from "./list.ts";
 import { closing, inspecting, openIfThere, refuseFolderName } from "./opening.ts";
 import { type Range, type Reader, type Reading, read } from "./read.ts";
 import { holdOrMake, type Replacement, replace } from "./replace.ts";
-import type { Query } from "./search.ts";
-import { textFile } from "./text-file.ts";
-import { Turns } from "./turns.ts";
+import type { Query } from "./search/search.ts";
+import { chunks } from "./text/bytes.ts";
+import { textFile } from "./text/text-file.ts";
 import { type Entry, LeftOut, walk } from "./walk.ts";
 import { withNotes } from "./words.ts";
 import { planWrite } from "./write.ts";
@@ -24,7 +24,7 @@ import { planWrite } from "./write.ts";
 const EDIT_DIFF_BYTES = 4000;
 
 /** Says what would become of the file at a real path. `old` is absent if there is none yet. */
-export type Plan = (call: Acting, real: string, old: Opened | undefined) => Promise<Change>;
+export type Plan = (call: CallContext, real: string, old: Opened | undefined) => Promise<Change>;
 
 export const writing =
   (content: string, encoding?: string): Plan =>
@@ -36,13 +36,13 @@ export const editing =
   async (call, real, old) => {
     if (!old) throw new Failure("not_found", `${oneLine(real)} does not exist. file_write creates a file.`);
     // The diff shows content, and so does the news that some text is or is not there.
-    await call.saw(old.judgement);
-    return planEdit(textFile(call, old, edit.encoding), edit, call.standing().scope.limits.file_mb * 2 ** 20);
+    await call.saw(old.verdict);
+    return planEdit(textFile(call, old, edit.encoding), edit, call.callerState().scope.limits.file_mb * 2 ** 20);
   };
 
 /** The caller's files. */
 export class Workspace {
-  readonly #turns = new Turns();
+  readonly #mutex = new KeyedMutex();
 
   /** Holds a file's old content while it is written in place. */
   readonly backups: string;
@@ -56,25 +56,25 @@ export class Workspace {
 
   /** Lends out an open regular file, which counts as read. `admit` may throw to refuse it before that. */
   async open<T>(
-    call: Acting,
+    call: CallContext,
     given: string,
     use: (file: Opened) => Promise<T>,
-    admit?: (file: Judgement) => Promise<void>,
+    admit?: (file: EffectVerdict) => Promise<void>,
   ): Promise<T> {
     const file = await judged(call, "read", given, openRegular);
-    return closing(file.judgement.what, file, async () => {
-      await admit?.(file.judgement);
-      await call.saw(file.judgement);
+    return closing(file.verdict.what, file, async () => {
+      await admit?.(file.verdict);
+      await call.saw(file.verdict);
       return use(file);
     });
   }
 
   /** The first `most` bytes of a file, as text. */
   readText(
-    call: Acting,
+    call: CallContext,
     given: string,
     most: number,
-    admit?: (file: Judgement) => Promise<void>,
+    admit?: (file: EffectVerdict) => Promise<void>,
   ): Promise<{ text: string; size: number }> {
     const start = async (file: Opened): Promise<{ text: string; size: number }> => {
       const { bytes, format } = textFile(call, file);
@@ -98,17 +98,17 @@ export class Workspace {
       : again;
   }
 
-  list(call: Acting, given: string, listing: Listing): Promise<string> {
+  list(call: CallContext, given: string, listing: Listing): Promise<string> {
     return inspecting(call, given, (root, stat) => list(call, root, stat, listing));
   }
 
-  async search(call: Acting, given: string, query: Query): Promise<{ text: string; failed: boolean }> {
-    const { search } = await import("./search.ts");
+  async search(call: CallContext, given: string, query: Query): Promise<{ text: string; failed: boolean }> {
+    const { search } = await import("./search/search.ts");
     return inspecting(call, given, (root, stat) => search(call, root, stat, query));
   }
 
   /** The regular files in and below a folder that the caller may read. None counts as read; `left` counts the rest. */
-  async *files(call: Acting, given: string, left = new LeftOut()): AsyncGenerator<Entry> {
+  async *files(call: CallContext, given: string, left = new LeftOut()): AsyncGenerator<Entry> {
     const { what } = await inspecting(call, given, async (root) => root);
     try {
       for await (const entry of walk(call, what, left)) if (entry.kind === "file") yield entry;
@@ -119,13 +119,13 @@ export class Workspace {
 
   /** Creates or replaces a file, whole or not at all. Writers of one file take turns, so none loses another's work. */
   async replace<T extends Replacement>(
-    call: Acting,
+    call: CallContext,
     given: string,
-    plan: (call: Acting, real: string, old: Opened | undefined) => Promise<T>,
+    plan: (call: CallContext, real: string, old: Opened | undefined) => Promise<T>,
   ): Promise<T & { splitLinks: boolean }> {
     refuseFolderName(given);
     const real = await judged(call, "write", given, ({ what }) => what);
-    return this.#turns.take(real, async () => {
+    return this.#mutex.run(real, async () => {
       const old = await judged(call, "write", real, (file) => {
         if (file.what !== real) throw moved(real);
         return openIfThere(file, "r+");
@@ -139,7 +139,7 @@ export class Workspace {
   }
 
   /** Where a path leads. Nothing counts as read. */
-  place(call: Acting, given: string): Promise<{ path: string; folder: boolean }> {
+  place(call: CallContext, given: string): Promise<{ path: string; folder: boolean }> {
     return judged(call, "read", given, ({ what }) => ({
       path: what,
       folder: fs.lstatSync(what, { throwIfNoEntry: false })?.isDirectory() ?? false,
@@ -147,7 +147,7 @@ export class Workspace {
   }
 
   /** Returns its real path. */
-  makeFolder(call: Acting, given: string, modes?: number[]): Promise<string> {
+  makeFolder(call: CallContext, given: string, modes?: number[]): Promise<string> {
     return judged(call, "write", given, ({ what }) => {
       const { stat, release } = holdOrMake(call, what, modes);
       release();
@@ -158,7 +158,7 @@ export class Workspace {
   }
 
   /** Makes a change and says what it did. */
-  async change(call: Acting, given: string, plan: Plan, { diff }: { diff: boolean }): Promise<string> {
+  async change(call: CallContext, given: string, plan: Plan, { diff }: { diff: boolean }): Promise<string> {
     const { lines, splitLinks } = await this.replace(call, given, async (_, real, old) => {
       const change = await plan(call, real, old);
       const lines = diff ? [change.summary, await change.diff(EDIT_DIFF_BYTES)] : [change.summary];
@@ -168,12 +168,12 @@ export class Workspace {
   }
 
   /** The diff of a change, without making it. `state` differs once the file does. */
-  async preview(call: Acting, given: string, plan: Plan): Promise<{ text: string; state: string }> {
+  async preview(call: CallContext, given: string, plan: Plan): Promise<{ text: string; state: string }> {
     const [real, old] = await judged(call, "read", given, (file) => [file.what, openIfThere(file, "r")] as const);
     return closing(real, old, async () => {
       const digest = createHash("sha256");
       if (old) {
-        await call.saw(old.judgement);
+        await call.saw(old.verdict);
         for await (const chunk of chunks(textFile(call, old).bytes)) digest.update(chunk);
       }
       const text = await (await plan(call, real, old)).diff(MAX_PREVIEW_BYTES);

@@ -1,12 +1,12 @@
 // Plans a write. A file that is replaced keeps its byte-order mark, encoding and line endings.
-import { oneLine } from "../trust/text.ts";
+import { oneLine } from "../lib/text.ts";
 import { type Change, unifiedDiff } from "./change.ts";
-import { Format } from "./format.ts";
-import { replaceNewlines } from "./long-text.ts";
-import { refuseMixing, type TextFile } from "./text-file.ts";
+import { Format } from "./text/format.ts";
+import { replaceNewlines } from "./text/long-text.ts";
+import { refuseMixing, type TextFile } from "./text/text-file.ts";
 import { counted, withNotes } from "./words.ts";
 
-const MOST_BYTES_DIFFED = 1024 * 1024;
+const MAX_BYTES_DIFFED = 1024 * 1024;
 const MARK = "\uFEFF";
 
 /** An `encoding` replaces the old one, and its mark with it. UTF-16 always gets a mark. */
@@ -33,7 +33,7 @@ export async function planWrite(
     summary: `${old ? "Replaced" : "Created"} ${name}: ${counted(bytes.length, "byte")}${form.length > 0 ? ` (${form.join(", ")})` : ""}.`,
     async diff(room) {
       const size = (await old?.bytes.size()) ?? 0;
-      const diffed = size <= MOST_BYTES_DIFFED ? model : undefined;
+      const diffed = size <= MAX_BYTES_DIFFED ? model : undefined;
       const before = diffed?.format.decode(await diffed.bytes.read(diffed.format.start, size)) ?? "";
       const shown = await unifiedDiff(name, before, replaceNewlines(given, ending), 1, room);
       return withNotes([shown], [old && !diffed && `All ${size} bytes that it holds now are dropped, and not shown.`]);

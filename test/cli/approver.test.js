@@ -1,6 +1,6 @@
 import fs from "node:fs";
 import { expect, test } from "vitest";
-import { decodeInvitation, signJoin } from "../../src/trust/invitation.ts";
+import { decodeInvitation, signJoin } from "../../src/protocol/invitation.ts";
 import { identityOf, newKeyPem } from "../../src/trust/keys.ts";
 import { Device, folder, linkTo, peerFile } from "../rig/index.js";
 import { atTerminal } from "../rig/terminal.js";

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { Freshness } from "../../src/doors/freshness.ts";
+import { Freshness } from "../../src/doors/admit/freshness.ts";
 
 function atTime(share) {
   const time = { now: 0 };

@@ -3,7 +3,7 @@ import fs from "node:fs";
 import path from "node:path";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { decodeInvitation, encodeInvitation, signJoin } from "../../src/trust/invitation.ts";
+import { decodeInvitation, encodeInvitation, signJoin } from "../../src/protocol/invitation.ts";
 import { Device, folder, fresh, invitationOf, keyPair, relayTo, server, until } from "../rig/index.js";
 
 const work = folder({ "notes.txt": "a plain note\n" });

@@ -1,13 +1,13 @@
 // The soak floods a whole device. These are the rules by which it shares.
 import http from "node:http";
 import { expect, test } from "vitest";
-import { Crowd } from "../../src/doors/crowd.ts";
-import { Lines } from "../../src/doors/lines.ts";
+import { FairLru } from "../../src/doors/http/fair-lru.ts";
+import { FairScheduler } from "../../src/doors/http/fair-scheduler.ts";
 import { Device, folder, until } from "../rig/index.js";
 import { signed } from "../rig/signer.js";
 
 test("whoever holds the most gives way, with the idle member that was used longest ago", () => {
-  const crowd = new Crowd(4, (member) => member === "busy");
+  const crowd = new FairLru(4, (member) => member === "busy");
   crowd.add("lone", "good");
   for (const member of ["busy", "used again", "idle", "used again"]) expect(crowd.add(member, "flood")).toBeUndefined();
   expect(crowd.add("new", "other")).toBe("idle");
@@ -15,7 +15,7 @@ test("whoever holds the most gives way, with the idle member that was used longe
 });
 
 test("a long line starts a few in each turn, in order, and holds up no other", async () => {
-  const [lines, started] = [new Lines(), []];
+  const [lines, started] = [new FairScheduler(), []];
   for (const member of [1, 2, 3, 4, 5, 6]) lines.join("flood", 2, member, () => started.push(member));
   lines.join("good", 2, "good", () => started.push("good"));
   lines.leave(3);

@@ -1,6 +1,6 @@
 // Each parser gets damaged copies of good input. FUZZ_RUNS and FUZZ_SEED make a longer or another run.
 import fc from "fast-check";
-import { Failure } from "../../src/trust/errors.ts";
+import { Failure } from "../../src/lib/errors.ts";
 
 const { FUZZ_RUNS = 300, FUZZ_SEED = 1 } = process.env;
 

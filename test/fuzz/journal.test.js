@@ -3,7 +3,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { readHead } from "../../src/journal/checkpoint.ts";
 import { resume } from "../../src/journal/resume.ts";
-import { verifyJournal } from "../../src/journal/verify.ts";
+import { verifyJournal } from "../../src/journal/verify/verify.ts";
 import { asLines, dirOf, filesOf, headOf, readRecords, rechained } from "../journal/files.js";
 import { Device, folder } from "../rig/index.js";
 import { damaged, holds, reshaped } from "./fuzz.js";

@@ -8,14 +8,14 @@ import {
   joinHolds,
   joinSchema,
   signJoin,
-} from "../../src/trust/invitation.ts";
-import { parseJson } from "../../src/trust/json.ts";
+} from "../../src/protocol/invitation.ts";
+import { parseJson } from "../../src/protocol/json.ts";
+import { labelField, markingOf, traceField, traceOf } from "../../src/protocol/propagation.ts";
+import { keysAfter, signSuccession, successionsSchema } from "../../src/protocol/succession.ts";
 import { checkedJwk, seededIdentity } from "../../src/trust/keys.ts";
-import { LEVELS } from "../../src/trust/labels.ts";
+import { LEVELS } from "../../src/trust/labels/labels.ts";
 import { claimOf, signRequest, verifyClaim, verifyDigest } from "../../src/trust/signature.ts";
 import { decodeChain, encodeChain, extendChain, verifyChain } from "../../src/trust/subgrant.ts";
-import { keysAfter, signSuccession, successionsSchema } from "../../src/trust/succession.ts";
-import { labelField, markingOf, traceField, traceOf } from "../../src/trust/travel.ts";
 import { damaged, holds, reshaped, unlessRefused } from "./fuzz.js";
 
 const [device, pinned, holder, last] = ["a", "b", "c", "d"].map((name) => seededIdentity(Buffer.from(name), "fuzz"));

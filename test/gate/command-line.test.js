@@ -2,8 +2,8 @@ import { spawnSync } from "node:child_process";
 import fs from "node:fs";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { scoreCommand } from "../../src/gate/command-line.ts";
-import { quoted } from "../../src/trust/text.ts";
+import { scoreCommand } from "../../src/gate/shell-risk/line.ts";
+import { quoted } from "../../src/lib/text.ts";
 import { folder } from "../rig/index.js";
 
 const lines = (text) =>

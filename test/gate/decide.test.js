@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
-import { decide } from "../../src/gate/decide.ts";
-import { configSchema } from "../../src/home/config-schema.ts";
-import { NO_POWERS } from "../../src/trust/grant.ts";
+import { decide } from "../../src/gate/decide/decide.ts";
+import { configSchema } from "../../src/home/config/schema.ts";
+import { NO_PERMISSIONS } from "../../src/trust/grant.ts";
 import { scopeOf } from "../../src/trust/scope.ts";
 
 const label = (level, ...compartments) => ({ level, compartments });
@@ -12,7 +12,7 @@ const model = (level, more) => ({ kind: "model", name: "m", clearance: label(lev
 const run = (more) => ({ kind: "run", command: "…", ...more });
 
 const GRANT = {
-  ...NO_POWERS,
+  ...NO_PERMISSIONS,
   tools: ["t", "shell_*"],
   read: ["/r"],
   write: ["/w"],

@@ -1,7 +1,7 @@
 import fs from "node:fs";
 import { expect, test } from "vitest";
 import * as z from "zod";
-import { configSchema } from "../../src/home/config-schema.ts";
+import { configSchema } from "../../src/home/config/schema.ts";
 import { Device, expectDenied, folder, invitationOf, until } from "../rig/index.js";
 
 const device = await Device.create();

@@ -4,7 +4,7 @@ import path from "node:path";
 import { describe, expect, test } from "vitest";
 import { keyIn } from "../../bench/soak/caller.mjs";
 import { lockedApproverKey, unlock } from "../../src/home/approver.ts";
-import { decodeInvitation, encodeInvitation } from "../../src/trust/invitation.ts";
+import { decodeInvitation, encodeInvitation } from "../../src/protocol/invitation.ts";
 import { HOMES, unpack } from "../fixtures/homes.mjs";
 import { Caller, Device, expectDenied, folder, fresh, scriptedModel, until } from "../rig/index.js";
 

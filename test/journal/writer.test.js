@@ -2,10 +2,10 @@
 import fs from "node:fs";
 import path from "node:path";
 import { afterEach, expect, test, vi } from "vitest";
-import { Clock } from "../../src/home/clock.ts";
 import { Journal } from "../../src/journal/journal.ts";
 import { recordsOfCall } from "../../src/journal/read.ts";
 import { Refusals } from "../../src/journal/refusals.ts";
+import { Clock } from "../../src/lib/clock.ts";
 import { identityOf, newKeyPem } from "../../src/trust/keys.ts";
 import { Device } from "../rig/index.js";
 import { dirOf, eventsOf, verify } from "./files.js";

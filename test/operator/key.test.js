@@ -1,7 +1,7 @@
 import fs from "node:fs";
 import { describe, expect, test, vi } from "vitest";
+import { signSuccession } from "../../src/protocol/succession.ts";
 import { identityOf, newKeyPem } from "../../src/trust/keys.ts";
-import { signSuccession } from "../../src/trust/succession.ts";
 import {
   Caller,
   copyOf,

@@ -1,8 +1,8 @@
 // What the operator has withdrawn does not come back by pairing again.
 import { expect, test } from "vitest";
-import { decodeInvitation, signJoin } from "../../src/trust/invitation.ts";
+import { decodeInvitation, signJoin } from "../../src/protocol/invitation.ts";
+import { signSuccession } from "../../src/protocol/succession.ts";
 import { identityOf, newKeyPem } from "../../src/trust/keys.ts";
-import { signSuccession } from "../../src/trust/succession.ts";
 import { Device, folder, invitationOf } from "../rig/index.js";
 
 const work = folder();

@@ -1,7 +1,7 @@
 import { execFileSync } from "node:child_process";
 import fs from "node:fs";
 import { expect, test } from "vitest";
-import { isPlainName, placeOf } from "../../src/peers/copy-paths.ts";
+import { isPlainName, placeOf } from "../../src/client/copy/paths.ts";
 import { folder } from "../rig/index.js";
 import { atTerminal } from "../rig/terminal.js";
 import { copyRig, draftsIn, expectBytes, MB, noise, oddLinks } from "./copy-rig.js";

@@ -1,11 +1,11 @@
 // The guards of --local on the systems that the tests cannot run on.
 import path from "node:path";
 import { expect, test } from "vitest";
-import { whyNotGrantable } from "../../src/operator/folders.ts";
-import { TakenNames } from "../../src/peers/copy-paths.ts";
-import { confinedTo } from "../../src/peers/local-guard.ts";
-import { INTERNAL } from "../../src/trust/labels.ts";
-import { within } from "../../src/trust/paths.ts";
+import { confinedTo } from "../../src/client/bridge/local-guard.ts";
+import { TakenNames } from "../../src/client/copy/paths.ts";
+import { within } from "../../src/lib/paths.ts";
+import { whyNotGrantable } from "../../src/operator/grants/folders.ts";
+import { INTERNAL } from "../../src/trust/labels/labels.ts";
 
 const onWindows = (folder) =>
   whyNotGrantable(folder, true, { postern: "D:\\Tools\\postern", user: "C:\\Users\\Ann" }, path.win32);

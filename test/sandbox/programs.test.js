@@ -3,8 +3,8 @@ import { once } from "node:events";
 import { text } from "node:stream/consumers";
 import { expect, test } from "vitest";
 import { Sandbox } from "../../src/sandbox/sandbox.ts";
-import { NO_POWERS } from "../../src/trust/grant.ts";
-import { compileLabels, PUBLIC } from "../../src/trust/labels.ts";
+import { NO_PERMISSIONS } from "../../src/trust/grant.ts";
+import { compileLabels, PUBLIC } from "../../src/trust/labels/labels.ts";
 import { scopeOf } from "../../src/trust/scope.ts";
 import { atEnd, folder } from "../rig/index.js";
 
@@ -17,7 +17,7 @@ atEnd(() => sandbox.close());
 const call = {
   caller: { name: "memory", root: "memory", id: "memory", narrowed: [] },
   signal: new AbortController().signal,
-  standing: () => ({ scope: scopeOf(NO_POWERS, [], same), seen: PUBLIC, tainted: false, untrusted: false }),
+  callerState: () => ({ scope: scopeOf(NO_PERMISSIONS, [], same), seen: PUBLIC, tainted: false, untrusted: false }),
   peek: () => ({ taints: false }),
 };
 const start = (program) => sandbox.start(call, { effect: { kind: "run", command: "test" }, ...program });

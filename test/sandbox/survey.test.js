@@ -1,8 +1,8 @@
 import fs from "node:fs";
 import { expect, test } from "vitest";
-import { caughtUp } from "../../src/home/watch.ts";
-import { Survey } from "../../src/sandbox/survey.ts";
-import { RuleSet } from "../../src/trust/label-rules.ts";
+import { caughtUp } from "../../src/lib/fs/watch.ts";
+import { MaskScanner } from "../../src/sandbox/masks/scanner.ts";
+import { RuleSet } from "../../src/trust/labels/rules.ts";
 import { folder } from "../rig/index.js";
 
 test("a burst of changes is read once, also by two large surveys, which then rest", async () => {
@@ -10,10 +10,10 @@ test("a burst of changes is read once, also by two large surveys, which then res
   const root = folder(Object.fromEntries(names.map((name) => [`${name}/a`, ""])));
   const labels = { of: (path) => new RuleSet([]).labelling(path, [], () => false).label, ofAllIn: () => undefined };
   const sight = { labels, hides: ({ level }) => level === "secret" };
-  const surveys = [new Survey([root], sight), new Survey([root], sight)];
+  const scanners = [new MaskScanner([root], sight), new MaskScanner([root], sight)];
   const looks = async () => {
     const found = [];
-    for (const survey of surveys) found.push(await caughtUp().then(() => survey.look()));
+    for (const scanner of scanners) found.push(await caughtUp().then(() => scanner.look()));
     return found;
   };
   await looks();
@@ -24,5 +24,5 @@ test("a burst of changes is read once, also by two large surveys, which then res
 
   fs.writeFileSync(`${root}/8/.env`, "");
   expect((await looks()).flat()).toHaveLength(4);
-  for (const survey of surveys) survey.close();
+  for (const scanner of scanners) scanner.close();
 });

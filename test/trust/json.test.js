@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { alteration, parseJson, parseScanned, scanJson, stringifyExact } from "../../src/trust/json.ts";
-import { clip } from "../../src/trust/text.ts";
+import { clip } from "../../src/lib/text.ts";
+import { alteration, parseJson, parseScanned, scanJson, stringifyExact } from "../../src/protocol/json.ts";
 
 const codeFor = (source) => {
   try {

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
-import { holdsCredential, withoutCredentials } from "../../src/trust/credentials.ts";
-import { Rule, RuleSet } from "../../src/trust/label-rules.ts";
-import { showLabel } from "../../src/trust/labels.ts";
+import { holdsCredential, withoutCredentials } from "../../src/trust/labels/credentials.ts";
+import { showLabel } from "../../src/trust/labels/labels.ts";
+import { Rule, RuleSet } from "../../src/trust/labels/rules.ts";
 
 const rule = (path, level, ...compartments) => ({ path, level, compartments });
 function compileLabels(rules, pin) {

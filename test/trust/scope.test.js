@@ -1,9 +1,9 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { decide } from "../../src/gate/decide.ts";
-import { configSchema } from "../../src/home/config-schema.ts";
-import { DEFAULT_LIMITS, MODES, NO_POWERS } from "../../src/trust/grant.ts";
-import { LEVELS } from "../../src/trust/labels.ts";
+import { decide } from "../../src/gate/decide/decide.ts";
+import { configSchema } from "../../src/home/config/schema.ts";
+import { DEFAULT_LIMITS, MODES, NO_PERMISSIONS } from "../../src/trust/grant.ts";
+import { LEVELS } from "../../src/trust/labels/labels.ts";
 import { scopeOf } from "../../src/trust/scope.ts";
 
 const some = (...items) => fc.subarray(items);
@@ -29,7 +29,7 @@ const POWERS = {
 };
 const grant = fc
   .record(POWERS, { requiredKeys: ["tools", "read", "write", "hosts"] })
-  .map((powers) => ({ ...NO_POWERS, ...powers }));
+  .map((powers) => ({ ...NO_PERMISSIONS, ...powers }));
 const link = fc.record(POWERS, { requiredKeys: [] });
 
 const name = one("a", "ab", "b");

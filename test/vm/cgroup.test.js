@@ -1,6 +1,6 @@
 // The limits under postern's own units, where the kernel keeps them.
 import { beforeAll, describe, expect, test } from "vitest";
-import { quoted } from "../../src/trust/text.ts";
+import { quoted } from "../../src/lib/text.ts";
 import { boot } from "./vm.js";
 
 const SLOW = 600_000;

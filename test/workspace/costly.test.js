@@ -4,7 +4,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { unifiedDiff } from "../../src/workspace/change.ts";
 import { globbed } from "../../src/workspace/glob.ts";
-import { finderOf, replaceNewlines } from "../../src/workspace/long-text.ts";
+import { finderOf, replaceNewlines } from "../../src/workspace/text/long-text.ts";
 import { Device, folder } from "../rig/index.js";
 
 const work = folder({ same: "a".repeat(4_000_000), small: "x\n" });

@@ -1,9 +1,9 @@
 // The workspace by itself, with a stand-in for the call, so that a test can act at an exact moment.
 import fs from "node:fs";
 import { describe, expect, test } from "vitest";
-import { realPath } from "../../src/home/files.ts";
-import { fileEdit } from "../../src/tools/file-edit.ts";
-import { fileWrite } from "../../src/tools/file-write.ts";
+import { realPath } from "../../src/lib/fs/files.ts";
+import { fileEdit } from "../../src/tools/files/edit.ts";
+import { fileWrite } from "../../src/tools/files/write.ts";
 import { LeftOut } from "../../src/workspace/walk.ts";
 import { Workspace } from "../../src/workspace/workspace.ts";
 import { folder } from "../rig/index.js";
@@ -22,12 +22,12 @@ function acting(work, afterJudging = () => {}) {
     seen,
     peek,
     signal: new AbortController().signal,
-    standing: () => ({ scope: { write: [work], limits: { file_mb: 1 } } }),
+    callerState: () => ({ scope: { write: [work], limits: { file_mb: 1 } } }),
     saw: async ({ what }) => void seen.push(what),
     async judge({ path }) {
-      const judgement = peek({ path: realPath(path) });
+      const verdict = peek({ path: realPath(path) });
       afterJudging();
-      return judgement;
+      return verdict;
     },
   };
 }

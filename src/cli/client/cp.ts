@@ -1,0 +1,100 @@
+import path from "node:path";
+import type { Command } from "commander";
+import { nameOf, placeOf } from "../../client/copy/paths.ts";
+import { milliseconds } from "../../home/config/grant-flags.ts";
+import { expandTilde } from "../../home/home.ts";
+import { codeOf, Failure, messageOf, usage } from "../../lib/errors.ts";
+import { quoted } from "../../lib/text.ts";
+import { remoteNamed } from "../../peers/remote.ts";
+import { command, home, print } from "../common.ts";
+import { amount, progressMeter } from "./progress.ts";
+
+type Place = ReturnType<typeof placeOf>;
+
+const shown = ({ peer, path }: Place): string => (peer ? `${peer}:${path}` : path);
+
+/** The one peer that is on one side of the copy. */
+function peerOf(sources: Place[], target: Place): string {
+  const peers = new Set(sources.map(({ peer }) => peer));
+  const peer = target.peer ?? sources[0]?.peer;
+  if (!peer) throw usage("Neither side names a peer. Write one of them as PEER:PATH, such as gateway:models/.");
+  if (peers.size > 1 || (target.peer && !peers.has(undefined))) {
+    throw usage("Copy between this machine and one peer. Write a local name that holds a colon as ./NAME.");
+  }
+  for (const { path } of target.peer ? [target] : sources) {
+    if (/^~(\/|$)/.test(path))
+      throw usage(`A peer has no ~. Give a full path, or one from your first folder: ${peer}:NAME`);
+  }
+  return peer;
+}
+
+/** The later one would replace the earlier. */
+function refuseSameNames(sources: Place[]): void {
+  const seen = new Map<string, Place>();
+  for (const source of sources) {
+    const name = nameOf(source.path, source.peer ? path.posix : path);
+    const earlier = seen.get(name) ?? source;
+    if (name && path.normalize(earlier.path) !== path.normalize(source.path)) {
+      throw usage(`${shown(earlier)} and ${shown(source)} would both become ${name}. Copy them one at a time.`);
+    }
+    seen.set(name, source);
+  }
+}
+
+async function copyAll(words: string[], { quiet = false, wait }: { quiet?: boolean; wait: string }): Promise<void> {
+  const sources = words.map((word) => placeOf(word));
+  const target = sources.pop();
+  if (!target || sources.length === 0 || words.includes("")) {
+    throw usage("Give a source and a target, such as: postern cp model.bin gateway:");
+  }
+  refuseSameNames(sources);
+  const remote = remoteNamed(home(), peerOf(sources, target));
+  const [{ Copy }, { CopySession }] = await Promise.all([
+    import("../../client/copy/copy.ts"),
+    import("../../client/copy/session.ts"),
+  ]);
+  const meter = progressMeter(quiet);
+  const line = new CopySession(remote, { ...meter, signal: new AbortController().signal, waitMs: milliseconds(wait) });
+
+  for (const source of sources) {
+    const [copy, into] = [new Copy(line), sources.length > 1];
+    let failure: unknown;
+    try {
+      await (target.peer
+        ? copy.up(expandTilde(source.path), target.path, into)
+        : copy.down(source.path, expandTilde(target.path), into));
+    } catch (error) {
+      failure = error;
+      meter.note(`postern: ${messageOf(error)}`);
+    }
+    meter.clear();
+    const where = shown({ ...target, path: copy.target ?? target.path });
+    const whole = !failure && copy.faults === 0;
+    if (!quiet && (whole || copy.files > 0)) {
+      const files = copy.isFolder ? `${copy.files} ${copy.files === 1 ? "file" : "files"}, ` : "";
+      print(`Copied ${shown(source)} to ${where} (${files}${amount(copy.bytes)}).`);
+    }
+    if (whole) continue;
+    process.exitCode = failure instanceof Failure ? failure.exit : 1;
+    // The same command would now find the folder there, and make a second one inside it.
+    if (copy.isFolder && copy.target) {
+      meter.note(`Not all of it was copied. Go on with: postern cp ${quoted(`${shown(source)}/.`)} ${quoted(where)}`);
+    } else if (copy.target && codeOf(failure) === "peer_unreachable") {
+      meter.note("Run the same command again to go on from where it stopped.");
+    }
+    if (process.exitCode !== 1) return;
+  }
+}
+
+export function cpCommand(program: Command): void {
+  command(
+    program,
+    "cp <paths...>",
+    "Copy files and folders to or from a peer, as scp does. The last path is the target; a peer's is PEER:PATH.",
+    "postern cp model.onnx jetson:models/\n  postern cp jetson:results .",
+  )
+    .option("-r, --recursive", "accepted, as in scp; folders are copied without it too")
+    .option("-q, --quiet", "print only what goes wrong")
+    .option("--wait <time>", "how long to keep trying when the connection is lost", "2m")
+    .action(copyAll);
+}

@@ -1,0 +1,114 @@
+import type { Command } from "commander";
+import { messageOf } from "../../lib/errors.ts";
+import type { Roster, RosterCaller } from "../../operator/grants/roster.ts";
+import { describeRecord } from "../../operator/journal/describe.ts";
+import type { Explanation } from "../../operator/journal/explain.ts";
+import { showLabel } from "../../trust/labels/labels.ts";
+import { argumentsOf } from "../client/call.ts";
+import { command, home, JSON_FLAG, operate, show, table, warn } from "../common.ts";
+
+function explanationLines({
+  caller,
+  tool,
+  risk,
+  decision,
+  layer,
+  effects,
+  layers,
+  refusals = [],
+  stopped,
+  records = [],
+}: Explanation): string[] {
+  const walk = layers.flatMap(({ layer, decision, reason = "", next }) => [
+    [`  ${layer}`, decision === "allow" ? "pass" : decision, reason],
+    ...(next ? [["", "", next]] : []),
+  ]);
+  return [
+    `${caller} ${tool}, risk ${risk}: ${decision}${layer && !stopped ? ` by ${layer}` : ""}`,
+    ...effects.map((effect) => `  ${effect}`),
+    "",
+    ...table(walk),
+    ...(refusals.length > 0 ? ["", stopped ? "It ran, and was stopped:" : "It ran, and was refused on the way:"] : []),
+    ...refusals.flatMap(({ layer, reason, next }) => [`  by ${layer}: ${reason}`, `  ${next}`]),
+    ...(records.length > 0 ? ["", ...records.map((record) => `${record.time} ${describeRecord(record)}`)] : []),
+  ];
+}
+
+const postureOf = ({ posture: { label, tainted, untrusted } }: RosterCaller): string =>
+  [tainted && `tainted (${showLabel(label)})`, untrusted && "untrusted"].filter(Boolean).join(", ") || "clean";
+
+function rosterLines({ off, tools, callers }: Roster): string[] {
+  return [
+    ...(off.length > 0 ? [`Switched off: ${off.join(", ")}`, ""] : []),
+    ...table([
+      ["TOOL", "STATUS", "HELD BY"],
+      ...tools.map(({ name, status, holders }) => [
+        name,
+        status === "denied" ? "denied by policy" : status,
+        holders.join(", "),
+      ]),
+    ]),
+    "",
+    ...table([
+      ["CALLER", "STATUS", "MODE", "POSTURE", "CALLS", "DENIED", "LAST CALL"],
+      ...callers.map((one) => [
+        one.name,
+        one.status,
+        one.grant?.mode ?? "",
+        postureOf(one),
+        `${one.calls}`,
+        `${one.denied}`,
+        one.lastCall ?? "never",
+      ]),
+    ]),
+    ...callers
+      .filter(({ unused }) => unused.length > 0)
+      .flatMap(({ name, unused }) => ["", `Granted to ${name} and never used:`, ...byKind(unused)]),
+  ];
+}
+
+function byKind(entries: string[]): string[] {
+  const kinds = [...new Set(entries.map((entry) => entry.split(" ", 1)[0] ?? ""))];
+  const of = (kind: string): string[] =>
+    entries.filter((entry) => entry.startsWith(`${kind} `)).map((entry) => entry.slice(kind.length + 1));
+  return table(kinds.map((kind) => [`  ${kind}`, of(kind).join(", ")]));
+}
+
+/** Whoever checks a rule that they have just saved must learn that the service has not taken it up. */
+async function warnOfBrokenConfig(): Promise<void> {
+  const { ConfigFile } = await import("../../home/config/config.ts");
+  try {
+    new ConfigFile(home());
+  } catch (error) {
+    warn(`Warning: That was judged by the last good config. ${messageOf(error)}`);
+  }
+}
+
+export function explainCommands(program: Command): void {
+  command(program, "why <id>", "Walk the four layers for a past call.", "postern why 5f3a9c01be72")
+    .option(...JSON_FLAG)
+    .action(async (id: string, options) => show(options, await operate("why", { id }), explanationLines));
+
+  command(
+    program,
+    "check <name> <tool> [json]",
+    "Walk the four layers for a call without making it. Exits 1 unless it would run.",
+    `postern check laptop shell_exec '{"command":"git push"}'`,
+  )
+    .option(...JSON_FLAG)
+    .action(async (name: string, tool: string, json: string | undefined, options) => {
+      const explanation = await operate("check", { name, tool, args: argumentsOf(json) });
+      show(options, explanation, explanationLines);
+      await warnOfBrokenConfig();
+      process.exitCode = explanation.decision === "allow" ? 0 : 1;
+    });
+
+  command(
+    program,
+    "roster",
+    "Show what exists, what policy leaves, who holds what, and what was never used.",
+    "postern roster",
+  )
+    .option(...JSON_FLAG)
+    .action(async (options) => show(options, await operate("roster", {}), rosterLines));
+}

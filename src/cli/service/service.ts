@@ -1,0 +1,82 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import fs from "node:fs";
+import { type Command, InvalidArgumentError } from "commander";
+import { type Home, homeAt } from "../../home/home.ts";
+import { usage } from "../../lib/errors.ts";
+import { isRoot } from "../../lib/fs/owner.ts";
+import { quoted } from "../../lib/text.ts";
+import type { InstallOptions } from "../../operator/service/service.ts";
+import { command, home, JSON_FLAG, print, show, warn } from "../common.ts";
+
+const load = () => import("../../operator/service/service.ts");
+
+function count(text: string): number {
+  if (/^\d{1,9}$/.test(text)) return Number(text);
+  throw new InvalidArgumentError("Give a number of lines.");
+}
+
+export function serviceCommands(program: Command): void {
+  const service = command(program, "service", "Keep this device served, under systemd.", "postern service install");
+
+  /** With no home named, it is that of the user whom the service runs as, or else, if root has none, of who typed sudo. */
+  async function served(runAs?: string): Promise<Home> {
+    if (isRoot() && !fs.existsSync(home().dir)) runAs ??= process.env.SUDO_USER;
+    if (runAs === undefined || program.opts().home || process.env.POSTERN_HOME) return home();
+    return homeAt(`${(await load()).namedAccount(runAs).folder}/.postern`);
+  }
+
+  command(
+    service,
+    "install",
+    "Write a hardened unit, enable it and start it. Run it again after moving Node or postern.",
+    "sudo postern service install --run-as postern",
+  )
+    .option("--system", "a system unit (default: that for root, else a user unit)")
+    .option("--run-as <user>", "the user that a system unit runs as (default: the home's owner)")
+    .option("--print", "show the unit and change nothing")
+    .action(async (options: InstallOptions & { print?: boolean }) => {
+      const { installService, planService } = await load();
+      const target = await served(options.runAs);
+      // A home that sudo's user does not have yet is still to be theirs.
+      if (target.dir !== home().dir) options.runAs ??= process.env.SUDO_USER;
+      if (options.print) return void process.stdout.write(planService(target, options).text);
+      const { name, file, runAs, warnings } = await installService(target, options);
+      const flag = target.dir === home().dir ? "" : ` --home ${quoted(target.dir)}`;
+      print(`${name} is serving ${target.dir} as ${runAs}.`, `Its unit is ${file}.`, `Next: postern${flag} doctor`);
+      for (const warning of warnings) warn(`Warning: ${warning}`);
+    });
+
+  command(
+    service,
+    "uninstall",
+    "Stop the service and remove its unit. The home stays.",
+    "postern service uninstall",
+  ).action(async () => {
+    const target = await served();
+    const unit = await (await load()).uninstallService(target);
+    print(unit ? `Removed ${unit.file}. ${target.dir} is as it was.` : `No unit serves ${target.dir}.`);
+  });
+
+  command(service, "status", "Show the unit's state. Exits 1 unless it is active.", "postern service status")
+    .option(...JSON_FLAG)
+    .action(async (options) => {
+      const { describeUnit, unitStatus } = await import("../../operator/service/unit-status.ts");
+      const status = await unitStatus(await served());
+      show(options, status ?? null, () => [describeUnit(status), ...(status ? [status.file] : [])]);
+      if (status?.state?.active !== "active") process.exitCode = 1;
+    });
+
+  command(service, "logs", "Show the service's own log. Calls are in the journal.", "postern service logs --follow")
+    .option("-n, --lines <count>", "how many of the last lines", count, 100)
+    .option("-f, --follow", "keep showing new lines")
+    .action(async ({ lines, follow }: { lines: number; follow?: boolean }) => {
+      const target = await served();
+      const unit = (await load()).installedUnit(target);
+      if (!unit) throw usage(`No unit serves ${target.dir}. Install one with: postern service install`);
+      const [journalctl = "", ...args] = (await import("../../host/systemd.ts")).logCommand(unit, lines);
+      const child = spawn(journalctl, [...args, ...(follow ? ["--follow"] : [])], { stdio: "inherit" });
+      process.on("SIGTERM", () => child.kill());
+      process.exitCode = (await once(child, "exit"))[0] ? 1 : 0;
+    });
+}

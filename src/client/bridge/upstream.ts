@@ -1,0 +1,131 @@
+// The bridge's side toward the device: whether it is there, what it offers, and what became of a request.
+import { randomInt } from "node:crypto";
+import { EventEmitter, once } from "node:events";
+import { setTimeout as delay } from "node:timers/promises";
+import { type Client, ProtocolError, type RequestOptions, type Tool } from "@modelcontextprotocol/client";
+import { codeOf, Failure, messageOf } from "../../lib/errors.ts";
+import { log } from "../../lib/log.ts";
+import type { Remote } from "../../peers/remote.ts";
+import { connectMcp, fateOf, notSent, PATIENT } from "../mcp-client.ts";
+
+const RETRY_MS = { least: 250, most: 5000 };
+/** How often a quiet device is asked for its tools. That finds a link that died in silence. */
+const HEARTBEAT_MS = 30_000;
+const ANSWER_MS = 30_000;
+/** How long an editor waits for the tools of a device that does not answer. */
+const LIST_MS = 4000;
+
+const CHANGES = ["tools", "resources", "prompts"] as const;
+/** After these the device offers nothing. After any other fault it may soon be back, so its last list stands. */
+const SHUT_OUT = ["grant_missing", "key_unknown", "key_changed"];
+
+export class Upstream {
+  /** Undefined while the device is not known to offer anything. */
+  tools: Tool[] | undefined;
+  /** Why the device cannot be used, if it cannot. */
+  fault: string | undefined;
+  onChange: (what: (typeof CHANGES)[number]) => void = () => {};
+
+  /** The current protocol has no session, so one client outlasts the device's restarts. */
+  #client: Client | undefined;
+  #up = false;
+  /** Aborted when the device has fallen silent, so that no request waits for ever. */
+  #link = new AbortController();
+  readonly #events = new EventEmitter();
+
+  constructor(readonly remote: Remote) {
+    this.fault = `${remote.name} has not answered yet.`;
+    void this.#watch();
+  }
+
+  get instructions(): string | undefined {
+    return this.fault ?? this.#client?.getInstructions();
+  }
+
+  /** Brings `tools` and `fault` up to date, unless the device is too slow. */
+  async refresh(): Promise<void> {
+    await Promise.race([this.#list(), delay(LIST_MS)]);
+  }
+
+  offers(what: "resources" | "prompts"): boolean {
+    return this.#up && this.#client?.getServerCapabilities()?.[what] !== undefined;
+  }
+
+  /** Sends a request once and never again. A failure says whether it may have run. */
+  async send<T>(request: (client: Client, options: RequestOptions) => Promise<T>, options: RequestOptions): Promise<T> {
+    // A device that is not known to be up is asked something harmless first: a failure of that leaves no doubt.
+    const client = await this.#reach().catch(notSent);
+    const signal = AbortSignal.any([this.#link.signal, ...(options.signal ? [options.signal] : [])]);
+    try {
+      return await request(client, { ...PATIENT, ...options, signal });
+    } catch (error) {
+      if (error instanceof ProtocolError || options.signal?.aborted) throw error;
+      this.#up = false;
+      this.#events.emit("look");
+      throw fateOf(this.remote, error);
+    }
+  }
+
+  async #reach(): Promise<Client> {
+    if (!this.#client) {
+      const client = await connectMcp(this.remote, { timeout: ANSWER_MS });
+      for (const what of CHANGES) {
+        client.setNotificationHandler(`notifications/${what}/list_changed`, () =>
+          what === "tools" ? void this.#list() : this.onChange(what),
+        );
+      }
+      this.#client ??= client;
+    } else if (!this.#up) await this.#client.discover({ timeout: ANSWER_MS });
+    if (!this.#up) this.#events.emit("look");
+    this.#up = true;
+    return this.#client;
+  }
+
+  /** Asks for the tools, and tells the editor if they have changed. Resolves to whether the device answered. */
+  async #list(): Promise<boolean> {
+    const answer = await this.#reach()
+      .then((client) => client.request({ method: "tools/list" }, { timeout: ANSWER_MS }))
+      .catch((error: Error) => ({ error }));
+    const [tools, fault] = [JSON.stringify(this.tools), this.fault];
+    if ("tools" in answer) [this.tools, this.fault] = [answer.tools, undefined];
+    else this.#lose(answer.error);
+    if (this.fault && this.fault !== fault) log("warn", this.fault);
+    if (JSON.stringify(this.tools) !== tools) this.onChange("tools");
+    if (fault && !this.fault) for (const what of ["resources", "prompts"] as const) this.onChange(what);
+    return !this.fault;
+  }
+
+  #lose(error: Error): void {
+    this.#up = false;
+    this.fault =
+      error instanceof Failure ? error.message : `${this.remote.name} does not answer (${messageOf(error)}).`;
+    if (SHUT_OUT.includes(codeOf(error) ?? "")) this.tools = undefined;
+    if (codeOf(error) !== "REQUEST_TIMEOUT") return;
+    this.#link.abort(error);
+    this.#link = new AbortController();
+  }
+
+  /** Keeps a stream of changes open. Where the device has no room for one, the heartbeat finds them. */
+  async #watch(): Promise<never> {
+    const filter = { toolsListChanged: true, resourcesListChanged: true, promptsListChanged: true };
+    let stream: Awaited<ReturnType<Client["listen"]>> | undefined;
+    for (let retryMs = RETRY_MS.least; ; ) {
+      // The stream comes first, so that no change falls between it and the list.
+      const client = await this.#reach().catch(() => undefined);
+      if (!stream && client) {
+        const opened = await client.listen(filter, { timeout: ANSWER_MS }).catch(() => undefined);
+        stream = opened;
+        void opened?.closed.then(() => {
+          if (stream !== opened) return;
+          [stream, this.#up] = [undefined, false];
+          setTimeout(() => this.#events.emit("look"), RETRY_MS.least);
+        });
+      }
+      const answered = await this.#list();
+      if (!answered) await stream?.close().catch(() => {});
+      const signal = AbortSignal.timeout(answered && this.#up ? HEARTBEAT_MS : retryMs + randomInt(RETRY_MS.least));
+      await once(this.#events, "look", { signal }).catch(() => {});
+      retryMs = answered ? RETRY_MS.least : Math.min(2 * retryMs, RETRY_MS.most);
+    }
+  }
+}

@@ -1,0 +1,175 @@
+// Copies a file or a folder to or from a peer, by scp's rules.
+import fs from "node:fs";
+import path from "node:path";
+import * as z from "zod";
+import { codeOf, Failure, messageOf } from "../../lib/errors.ts";
+import { folderModeToCopy } from "../../lib/fs/access.ts";
+import { linkFreePath } from "../../lib/fs/files.ts";
+import { holdFolder } from "../../lib/fs/hold.ts";
+import { oneLine } from "../../lib/text.ts";
+import { type Found, foundSchema, MAX_COPY_DEPTH, placeSchema } from "../../protocol/copy.ts";
+import { isDraft } from "../../trust/labels/drafts.ts";
+import { downloadFile, type MaySave } from "./download.ts";
+import { explained, isInside, isPlainName, nameOf, TakenNames } from "./paths.ts";
+import type { CopySession } from "./session.ts";
+import { uploadFile } from "./upload.ts";
+
+/** These concern one file, so the rest of its folder is still copied. So do this machine's own errors. */
+const OF_ONE_FILE = [
+  ...["held", "approval_denied", "arguments_invalid", "call_failed", "not_cleared", "write_down", "file_too_large"],
+  ...["source_changed", "digest_wrong", "target_busy", "not_a_file", "local_fault", "local_refused", "name_refused"],
+  ...["file_busy", "path_moved"],
+];
+
+/**
+ * Returns the real path of a file on this machine, or throws if the copy may not use it. To `locate` is only to find
+ * where a target leads. A `write` comes with its source.
+ */
+export type Admit = (file: string, use: "read" | "locate" | "write", source?: Found) => string;
+
+/** A source folder that a copy is in. */
+type Entered = { path: string; mode?: number };
+
+/** One source. What it has done stays readable after it fails. */
+export class Copy {
+  files = 0;
+  bytes = 0;
+  /** How many things were left out. The line's `note` has said why. */
+  faults = 0;
+  /** Where the source went, once that is known. */
+  target: string | undefined;
+  isFolder = false;
+
+  constructor(
+    private readonly line: CopySession,
+    private readonly admit: Admit = (file) => linkFreePath(path.resolve(file)),
+    private readonly maySave?: MaySave,
+  ) {}
+
+  /** `into` demands that the target is a folder, as with several sources. */
+  async up(source: string, typed: string, into = false): Promise<void> {
+    await this.#guarded(source, async () => {
+      this.isFolder = fs.statSync(this.admit(source, "read")).isDirectory();
+      const place = await this.#place(typed);
+      if (into && !place.folder && !typed.endsWith("/")) throw notAFolder(typed);
+      // A missing folder that is written with a slash is made, as file_write makes it.
+      const inside = place.folder || into || (typed.endsWith("/") && !this.isFolder);
+      this.target = path.posix.join(place.path, inside ? nameOf(source, path) : "");
+      await this.#up(source, this.target, []);
+    });
+  }
+
+  async down(source: string, typed: string, into = false): Promise<void> {
+    await this.#guarded(typed, async () => {
+      const root = this.admit(typed, "locate");
+      const isThere = fs.statSync(root, { throwIfNoEntry: false })?.isDirectory();
+      const slashed = typed.endsWith("/") || typed.endsWith(path.sep);
+      if (into && !isThere && !slashed) throw notAFolder(typed);
+      const found = await this.#find(source);
+      this.isFolder = found.kind === "folder";
+      const inside = isThere || into || (slashed && !this.isFolder);
+      const name = inside ? nameOf(source, path.posix) : "";
+      this.target = this.admit(name ? below(root, name) : root, "write", found);
+      await this.#down(found, this.target, []);
+    });
+  }
+
+  /** A place that may not be read may not be written either, and the write's denial gives the better advice. */
+  #place(typed: string): Promise<z.infer<typeof placeSchema>> {
+    return this.line
+      .persist(() => this.line.call("file_put_place", { path: typed }, placeSchema))
+      .catch((error) => (codeOf(error) === "path_outside" ? { path: typed, folder: false } : Promise.reject(error)));
+  }
+
+  #find(source: string): Promise<Found & { bytes: Uint8Array }> {
+    return this.line.persist(() => this.line.call("file_get", { path: source }, foundSchema));
+  }
+
+  async #up(source: string, target: string, above: Entered[]): Promise<void> {
+    const real = this.admit(source, "read");
+    const stat = fs.statSync(real);
+    const modes = (folders: Entered[]): number[] => folders.flatMap(({ mode }) => mode ?? []);
+    if (stat.isFile()) {
+      return this.#count(await uploadFile(this.line, real, target, above.length > 0 ? modes(above) : undefined));
+    }
+    if (!stat.isDirectory()) throw new Failure("not_a_file", `${oneLine(source)} is not a regular file or a folder.`);
+    const entered = enter(source, { path: real, mode: folderModeToCopy(real) }, above);
+    const names = fs.readdirSync(real).filter((name) => !isDraft(name));
+    // Files make the folders above them, so that only an empty one needs a call, or an approval, of its own.
+    if (names.length === 0 && !(await this.#place(target)).folder) {
+      const args = { path: target, folder_modes: modes(entered) };
+      await this.line.persist(() => this.line.call("file_put_folder", args, z.object({})));
+    }
+    for (const name of names.sort()) {
+      const inner = path.join(source, name);
+      await this.#skipping(inner, () => this.#up(inner, path.posix.join(target, name), entered));
+    }
+  }
+
+  async #down(found: Found & { bytes: Uint8Array }, target: string, above: Entered[]): Promise<void> {
+    const modes = above.map(({ mode }) => mode);
+    if (found.kind === "file") {
+      await downloadFile(this.line, found, target, modes, this.maySave);
+      return this.#count(found.size);
+    }
+    const entered = enter(target, found, above);
+    // As in an upload, files make the folders above them. So a download that is refused leaves none.
+    if (!fs.statSync(target, { throwIfNoEntry: false })?.isDirectory()) {
+      if (fs.existsSync(target))
+        throw new Failure("not_a_file", `${oneLine(target)} is a file, where a folder is needed.`);
+      if (found.names.length === 0) {
+        await this.maySave?.(found, target);
+        holdFolder(target, [...modes, found.mode]).release();
+      }
+    }
+    for (const note of found.leftOut) this.#fault(`${oneLine(found.path)}: ${oneLine(note)}`);
+    const taken = new TakenNames();
+    for (const name of found.names) {
+      await this.#skipping(path.join(target, name), async () => {
+        const inner = below(target, name, this.target);
+        taken.take(target, name);
+        const source = await this.#find(`${found.path}/${name}`);
+        await this.#down(source, this.admit(inner, "write", source), entered);
+      });
+    }
+  }
+
+  #count(size: number): void {
+    this.files++;
+    this.bytes += size;
+  }
+
+  #fault(message: string): void {
+    this.faults++;
+    this.line.options.note(message);
+  }
+
+  #guarded(local: string, work: () => Promise<void>): Promise<void> {
+    return work().catch((error) => Promise.reject(explained(error, local)));
+  }
+
+  #skipping(local: string, work: () => Promise<void>): Promise<void> {
+    return this.#guarded(local, work).catch((error) => {
+      if (!OF_ONE_FILE.includes(codeOf(error) ?? "")) throw error;
+      this.#fault(`Not copied: ${oneLine(local)}\n${messageOf(error)}`);
+    });
+  }
+}
+
+const notAFolder = (typed: string): Failure =>
+  new Failure("not_a_folder", `${oneLine(typed)} is not a folder. End it with / to have it made.`, 2);
+
+/** The folders that a copy is in, once it enters one more. */
+function enter(shown: string, folder: Entered, above: Entered[]): Entered[] {
+  if (!above.some(({ path }) => path === folder.path) && above.length < MAX_COPY_DEPTH) return [...above, folder];
+  const why = `links to a folder above it, or lies ${MAX_COPY_DEPTH} levels deep`;
+  throw new Failure("not_a_file", `${oneLine(shown)} ${why}.`);
+}
+
+/** A name from the peer leads nowhere but into the target, also not through a link that lies there. */
+function below(folder: string, name: string, root = folder): string {
+  const real = isPlainName(name) && linkFreePath(path.join(folder, name));
+  if (real && isInside(root, real)) return real;
+  const why = real ? `is a link that leads out of ${oneLine(root)}` : "cannot name a file here";
+  throw new Failure("name_refused", `"${oneLine(name)}" ${why}.`);
+}

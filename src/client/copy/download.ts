@@ -1,0 +1,167 @@
+// Copies one file from a peer.
+import fs from "node:fs";
+import path from "node:path";
+import { hashOf, isAbandoned, Part, refuseIfNoRoom, stampOf } from "../../home/part-file.ts";
+import { reuse } from "../../lib/buffer-pool.ts";
+import { codeOf, Failure } from "../../lib/errors.ts";
+import { copyAccess, newFileMode } from "../../lib/fs/access.ts";
+import { syncFolder } from "../../lib/fs/files.ts";
+import { type Held, holdFolder, moved, openHeld } from "../../lib/fs/hold.ts";
+import { type OldFile, writeInPlace } from "../../lib/fs/in-place.ts";
+import { oneLine } from "../../lib/text.ts";
+import { type Found, type Piece, pieceSchema, type RemoteFile } from "../../protocol/copy.ts";
+import { randomId, sha256 } from "../../trust/keys.ts";
+import { draftName, fileBehind, isDraft } from "../../trust/labels/drafts.ts";
+import { type CopySession, isLost, sourceChanged } from "./session.ts";
+
+/** After these the same command can go on, so the part-file stays. */
+const PASSING = ["rate_limited", "too_many_messages", "download_closed"];
+
+type Source = RemoteFile & { bytes: Uint8Array };
+
+/** Throws unless the download may be saved. `replaces` is the version of the file that it would replace. */
+export type MaySave = (source: Found, target: string, replaces?: string) => Promise<void>;
+
+/**
+ * `target` is a real path, and `folderModes` are for the folders that have to be made above it. `file.bytes` is all of
+ * a small file. With `maySave`, a file that has this content already is left alone.
+ */
+export async function downloadFile(
+  line: CopySession,
+  file: Source,
+  target: string,
+  folderModes: (number | undefined)[],
+  maySave?: MaySave,
+): Promise<void> {
+  const old = await withOld(target, async (old) => old?.stat);
+  if (maySave && old?.size === file.size && (await isCopyOf(line, file, target))) return;
+  await maySave?.(file, target, old && sha256(stampOf(old)));
+  const folder = holdFolder(path.dirname(target), folderModes);
+  await save(line, file, target, folder, old).finally(folder.release);
+  line.options.progress(file.path, file.size, file.size, "copying");
+}
+
+/** Lends out the file that a download would replace, if there is one. While it is open, nobody can run it. */
+async function withOld<T>(target: string, use: (old: OldFile | undefined) => Promise<T>, busy = false): Promise<T> {
+  let fd: number;
+  try {
+    fd = openHeld(target, busy ? "r" : "r+");
+  } catch (error) {
+    if (codeOf(error) === "ENOENT") return use(undefined);
+    if (codeOf(error) === "ETXTBSY") return withOld(target, use, true);
+    throw error;
+  }
+  return use({ fd, stat: fs.fstatSync(fd), busy }).finally(() => fs.closeSync(fd));
+}
+
+async function isCopyOf(line: CopySession, file: Source, target: string): Promise<boolean> {
+  const ask = () => pieceOf(line, file, target, undefined, { patient: true });
+  const theirs = file.sha256 ?? (await line.persist(ask)).sha256;
+  const own = await withOld(target, async (old) => old && hashOf(old.fd, old.stat.size));
+  return own !== undefined && own.digest("hex") === theirs;
+}
+
+async function save(
+  line: CopySession,
+  file: Source,
+  target: string,
+  folder: Held,
+  old: fs.Stats | undefined,
+): Promise<void> {
+  const name = path.basename(target);
+  const at = path.join(folder.at, name);
+  const draft = path.join(folder.at, draftName(name, sha256(`${name} ${file.version}`).slice(0, 12)));
+  if (!file.sha256) sweep(folder.at, name, draft);
+  const confirm = (): void => {
+    if (folder.real() !== path.dirname(target)) throw moved(target);
+    if (stampOf(fs.lstatSync(at, { throwIfNoEntry: false })) === stampOf(old)) return;
+    throw new Failure("target_busy", `Another program changed ${oneLine(target)} meanwhile, so it was left as it is.`);
+  };
+  // One that will replace a file stays private until it is given that file's access.
+  const part = await Part.of(openPart(draft, old ? 0o600 : newFileMode(file)));
+  try {
+    try {
+      if (old) part.makePrivate();
+      refuseIfNoRoom(folder.at, file.size - part.size, target);
+      if (file.sha256) await part.append(file.bytes.subarray(part.size));
+      const expected = file.sha256 ?? (await line.persist(() => fill(line, file, part, target)));
+      if (part.size !== file.size || (await part.seal()) !== expected) {
+        const why = `what arrived does not have the SHA-256 of ${oneLine(file.path)}`;
+        throw new Failure("digest_wrong", `${oneLine(target)} was not changed: ${why}. Copy it again.`);
+      }
+      const wroteInPlace = await withOld(target, async (now) => {
+        if (!now || copyAccess(now.fd, part.fd, file.executable)) return false;
+        const backup = path.join(path.dirname(target), draftName(name, randomId()));
+        await writeInPlace(now, part.fd, { name: target, backup, executable: file.executable, confirm });
+        return true;
+      });
+      if (wroteInPlace) return fs.rmSync(draft);
+    } finally {
+      await part.close();
+    }
+    confirm();
+    fs.renameSync(draft, at);
+  } catch (error) {
+    const resumable = line.options.signal.aborted || isLost(error) || PASSING.includes(codeOf(error) ?? "");
+    if (!resumable) fs.rmSync(draft, { force: true });
+    throw error;
+  }
+  syncFolder(folder.at);
+}
+
+/** One from an earlier run is used only if it is this user's own and has no other name. */
+function openPart(draft: string, mode: number): number {
+  const stat = fs.lstatSync(draft, { throwIfNoEntry: false });
+  const { O_RDWR, O_NOFOLLOW } = fs.constants;
+  if (stat && isOwn(stat) && stat.nlink === 1) return fs.openSync(draft, O_RDWR | O_NOFOLLOW);
+  fs.rmSync(draft, { force: true });
+  return fs.openSync(draft, "wx+", mode);
+}
+
+const isOwn = (stat: fs.Stats): boolean => stat.isFile() && stat.uid === (process.getuid?.() ?? stat.uid);
+
+/** A range of the file, or without one its SHA-256. */
+async function pieceOf(
+  line: CopySession,
+  { path, version }: RemoteFile,
+  target: string,
+  range: object | undefined,
+  how: Parameters<CopySession["call"]>[3],
+): Promise<Piece & { bytes: Uint8Array }> {
+  const answer = await line.call("file_get_part", { path, version, range }, pieceSchema, how);
+  if (answer.state === "changed") throw sourceChanged(oneLine(path), oneLine(target));
+  if (answer.state === "open") return answer;
+  throw new Failure("download_closed", `Reading ${oneLine(path)} needs an approval now. Run the same command again.`);
+}
+
+/** Adds what the part-file lacks. Returns the SHA-256 that the device works out meanwhile. */
+async function fill(line: CopySession, file: RemoteFile, part: Part, target: string): Promise<string | undefined> {
+  const { path, size } = file;
+  const piece = pieceOf.bind(undefined, line, file, target);
+  const over = new AbortController();
+  const digest = piece(undefined, { signal: AbortSignal.any([over.signal, line.options.signal]), patient: true });
+  digest.catch(() => {});
+  try {
+    line.options.progress(path, part.size, size, "copying");
+    const move = (offset: number, length: number, signal: AbortSignal) => piece({ offset, length }, { signal });
+    for await (const { answer, end } of line.chunks(Math.min(part.size, size), size, move)) {
+      if (part.size + answer.bytes.length !== end) return undefined;
+      await part.append(answer.bytes);
+      reuse(answer.bytes);
+      if (end < size) line.options.progress(path, end, size, "copying");
+    }
+    return (await digest).sha256;
+  } finally {
+    over.abort();
+  }
+}
+
+/** Removes what earlier copies left in a folder: part-files of this file's other versions, and abandoned ones. */
+function sweep(folder: string, name: string, wanted: string): void {
+  for (const other of fs.readdirSync(folder).filter(isDraft)) {
+    const draft = path.join(folder, other);
+    const stat = fs.lstatSync(draft, { throwIfNoEntry: false });
+    if (!stat || !isOwn(stat)) continue;
+    if (draft !== wanted && (fileBehind(other) === name || isAbandoned(stat))) fs.rmSync(draft, { force: true });
+  }
+}

@@ -1,0 +1,147 @@
+// The calls of one copy, and what keeps them going over a poor link.
+
+import { setTimeout as sleep } from "node:timers/promises";
+import * as z from "zod";
+import { codeOf, Failure } from "../../lib/errors.ts";
+import { tidyAfter } from "../../lib/garbage.ts";
+import { withTimeout } from "../../lib/timeout.ts";
+import { fieldsOf } from "../../peers/http.ts";
+import type { Remote } from "../../peers/remote.ts";
+import { BYTES_ROUTE, bare, frame, unframe } from "../../protocol/copy.ts";
+
+/** Longer than a call waits for its approval, or a chunk for the one before it. */
+const ANSWER_MS = 90_000;
+const RETRY_MS = { least: 200, most: 3000 };
+const IN_FLIGHT = 3;
+/** Chunks grow while they are quick, so that a slow link still shows progress and loses little when it drops. */
+const CHUNK = { leastBytes: 64 * 1024, mostBytes: 2 * 1024 * 1024, quickMs: 1000, slowMs: 5000 };
+
+/** A message may have been on its way for longer than it can be signed again, or its key's other calls may crowd it. */
+export const isLost = (error: unknown): boolean =>
+  ["peer_unreachable", "epoch_stale", "too_many_at_once"].includes(codeOf(error) ?? "");
+
+const resultSchema = z.object({
+  /** The device takes bare chunks. */
+  bare: z.boolean().optional(),
+  isError: z.boolean().optional(),
+  content: z.array(z.object({ text: z.string().optional() })),
+  structuredContent: z.unknown().optional(),
+  _meta: z.object({ "postern/verdict": z.object({ decision: z.string(), code: z.string().optional() }) }),
+});
+
+/** What the one who asked for a copy is told as it goes. */
+export interface Watcher {
+  progress(name: string, done: number, size: number, stage: "hashing" | "copying"): void;
+  note(message: string): void;
+}
+
+export interface SessionOptions extends Watcher {
+  signal: AbortSignal;
+  /** How long to keep trying after the connection is lost. */
+  waitMs: number;
+}
+
+export class CopySession {
+  /** Whether the peer has ever answered, and since when it has not. */
+  #reached = false;
+  #lostAt: number | undefined;
+  #takesBare = false;
+
+  constructor(
+    readonly remote: Remote,
+    readonly options: SessionOptions,
+  ) {}
+
+  /** Fails with the verdict's code if the call was denied, and with `held` if it waits for approval. */
+  async call<T>(
+    tool: string,
+    args: object,
+    schema: z.ZodType<T>,
+    { bytes, signal = this.options.signal, patient }: { bytes?: Uint8Array; signal?: AbortSignal; patient?: true } = {},
+  ): Promise<T & { bytes: Uint8Array }> {
+    const { remote } = this;
+    signal.throwIfAborted();
+    const url = remote.url(BYTES_ROUTE);
+    const goesBare = this.#takesBare && url.protocol === "https:" && tool.endsWith("_part");
+    const message = (goesBare ? bare : frame)({ tool, arguments: args }, bytes);
+    const send = (signal: AbortSignal) => remote.send({ ...message, method: "POST", url, bare: goesBare, signal });
+    const { incoming, body = new Uint8Array() } = await (patient
+      ? send(signal)
+      : withTimeout(ANSWER_MS, signal, send)
+    ).catch((error) => {
+      if (signal.aborted || error instanceof Failure) throw error;
+      throw new Failure("peer_unreachable", `${remote.name} did not answer in time.`, 3);
+    });
+    this.#reached = true;
+    tidyAfter(body.length + (bytes?.length ?? 0));
+    const answer = unframe(fieldsOf(incoming), body);
+    const { isError, content, structuredContent, _meta, ...device } = resultSchema.parse(answer.head);
+    this.#takesBare ||= device.bare === true;
+    if (isError) {
+      const { decision, code = "call_failed" } = _meta["postern/verdict"];
+      throw new Failure(decision === "ask" ? "held" : code, content.map(({ text }) => text).join("\n"));
+    }
+    return { ...schema.parse(structuredContent), bytes: answer.bytes };
+  }
+
+  /** Does the work again each time the connection is lost, until that has lasted too long. */
+  async persist<T>(work: (again: boolean) => Promise<T>): Promise<T> {
+    const { signal, waitMs, note } = this.options;
+    for (let tries = 0; ; tries++) {
+      try {
+        const result = await work(tries > 0);
+        this.#lostAt = undefined;
+        return result;
+      } catch (error) {
+        if (!isLost(error) || !this.#reached) throw error;
+        if (this.#lostAt === undefined) note(`The connection to ${this.remote.name} is lost. Trying again.`);
+        this.#lostAt ??= performance.now();
+        const lostMs = performance.now() - this.#lostAt;
+        if (lostMs >= waitMs) throw error;
+        await sleep(Math.min(RETRY_MS.least + lostMs / 2, RETRY_MS.most), undefined, { signal });
+      }
+    }
+  }
+
+  /** Moves the bytes from `from` to `size`, a few chunks at once and at least one. Yields each answer in order. */
+  async *chunks<T>(
+    from: number,
+    size: number,
+    move: (offset: number, length: number, signal: AbortSignal) => Promise<T>,
+  ): AsyncGenerator<{ answer: T; end: number }> {
+    const flying: { answer: Promise<T>; end: number; started: number }[] = [];
+    const over = new AbortController();
+    const signal = AbortSignal.any([over.signal, this.options.signal]);
+    let [next, length] = [from, CHUNK.leastBytes];
+    const launch = (): void => {
+      const end = Math.min(next + length, size);
+      const answer = move(next, end - next, signal);
+      answer.catch(() => {});
+      flying.push({ answer, end, started: performance.now() });
+      next = end;
+    };
+    try {
+      launch();
+      for (let oldest = flying[0]; oldest; oldest = flying[0]) {
+        while (next < size && flying.length < IN_FLIGHT) launch();
+        const answer = await oldest.answer;
+        flying.shift();
+        this.#lostAt = undefined;
+        const ms = performance.now() - oldest.started;
+        if (ms < CHUNK.quickMs) length = Math.min(2 * length, CHUNK.mostBytes);
+        else if (ms > CHUNK.slowMs) length = Math.max(length / 2, CHUNK.leastBytes);
+        yield { answer, end: oldest.end };
+        if (flying.length === 0 && next < size) launch();
+      }
+    } finally {
+      over.abort();
+      await Promise.allSettled(flying.map(({ answer }) => answer));
+    }
+  }
+}
+
+export const sourceChanged = (source: string, target: string): Failure =>
+  new Failure(
+    "source_changed",
+    `${source} changed during the copy, so ${target} was not changed. Copy it again when it is at rest.`,
+  );

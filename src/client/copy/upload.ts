@@ -1,0 +1,86 @@
+// Copies one file to a peer.
+import crypto from "node:crypto";
+import fs from "node:fs";
+import { hashOf, readAt, readSmall, stampOf } from "../../home/part-file.ts";
+import { reuse } from "../../lib/buffer-pool.ts";
+import { codeOf, Failure } from "../../lib/errors.ts";
+import { modeToCopy } from "../../lib/fs/access.ts";
+import { openHeld } from "../../lib/fs/hold.ts";
+import { oneLine } from "../../lib/text.ts";
+import { type Progress, progressSchema, SMALL_FILE_BYTES, type Wanted } from "../../protocol/copy.ts";
+import { type CopySession, sourceChanged } from "./session.ts";
+
+/** The device may ask for a new file_put, or for an earlier chunk. One that keeps doing so is given up on. */
+const MAX_FRESH_STARTS = 5;
+
+/**
+ * `source` is a real path. `folder_modes` is present for a file in a folder that is being copied: then a small file too
+ * is left alone if the device has it from an earlier run. Returns its size.
+ */
+export async function uploadFile(
+  line: CopySession,
+  source: string,
+  path: string,
+  folder_modes?: number[],
+): Promise<number> {
+  const { progress, signal } = line.options;
+  const fd = openHeld(source, "r");
+  try {
+    const stat = fs.fstatSync(fd);
+    const whole = stat.size <= SMALL_FILE_BYTES ? await readSmall(fd, SMALL_FILE_BYTES, source) : undefined;
+    const size = whole?.length ?? stat.size;
+    const check = (): void => {
+      if (stampOf(fs.fstatSync(fd)) !== stampOf(stat)) throw sourceChanged(oneLine(source), oneLine(path));
+      signal.throwIfAborted();
+    };
+    const hashing = (done: number): void => {
+      check();
+      progress(source, done, size, "hashing");
+    };
+    const hash = whole ? crypto.createHash("sha256").update(whole) : await hashOf(fd, size, hashing);
+    check();
+    const mode = modeToCopy(fd);
+    const executable = mode === undefined ? undefined : (mode & 0o100) !== 0;
+    const wanted: Wanted = { path, size, sha256: hash.digest("hex"), executable, mode, folder_modes };
+    const read = async (offset: number, length: number): Promise<Buffer> => readAt(fd, offset, length).finally(check);
+    const part = (more: object, how = {}): Promise<Progress> =>
+      line.call("file_put_part", { ...wanted, ...more }, progressSchema, how);
+
+    const sendFrom = async (from: number): Promise<Progress> => {
+      const move = async (offset: number, length: number, signal: AbortSignal): Promise<Progress> => {
+        const bytes = await read(offset, length);
+        const answer = await part({ offset }, { bytes, signal });
+        reuse(bytes);
+        return answer;
+      };
+      let last: Progress = { state: "open", offset: from };
+      progress(source, from, size, "copying");
+      for await (const { answer, end } of line.chunks(from, size, move)) {
+        last = answer;
+        if (answer.state !== "open" || answer.offset < end) break;
+        progress(source, answer.offset, size, "copying");
+      }
+      return last;
+    };
+
+    const data = whole?.toString("base64");
+    const attempt = async (again: boolean): Promise<void> => {
+      let now: Progress = whole && !again && !folder_modes ? { state: "closed", offset: 0 } : await part({});
+      for (let starts = 0; now.state !== "done"; starts++) {
+        if (starts === MAX_FRESH_STARTS) {
+          throw new Failure("target_busy", `Something else keeps changing ${oneLine(path)}. Copy again when it stops.`);
+        }
+        if (now.state === "closed") now = await line.call("file_put", { ...wanted, data }, progressSchema);
+        if (now.state === "open") now = await sendFrom(now.offset);
+      }
+    };
+    await line.persist(attempt).catch(async (error) => {
+      if (codeOf(error) === "source_changed") await part({ cancel: true }).catch(() => {});
+      throw error;
+    });
+    progress(source, size, size, "copying");
+    return size;
+  } finally {
+    fs.closeSync(fd);
+  }
+}

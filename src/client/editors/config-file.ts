@@ -1,0 +1,88 @@
+// An editor's config file, in which one entry changes and every other byte stays.
+import fs from "node:fs";
+import { isDeepStrictEqual } from "node:util";
+import { rewriteFile } from "../../home/rewrite.ts";
+import { codeOf, Failure, messageOf, usage } from "../../lib/errors.ts";
+import type { Editor, Entry } from "./editors.ts";
+
+export interface Syntax {
+  parse(file: string, text: string): Entry;
+  set(text: string, path: string[], value: unknown): string;
+  remove(text: string, path: string[]): string;
+}
+
+const BOM = "\uFEFF";
+const UNTOUCHED = "The file was not changed. Correct it, or add the entry by hand: --print shows it.";
+
+export const syntaxOf = async ({ toml }: Editor): Promise<Syntax> =>
+  toml ? (await import("./toml.ts")).toml : (await import("./json.ts")).json;
+
+/** Strictly, since text that was decoded by guess could not be written back as it was. */
+function read(file: string): string {
+  try {
+    return new TextDecoder("utf-8", { fatal: true, ignoreBOM: true }).decode(fs.readFileSync(file));
+  } catch (error) {
+    if (codeOf(error) === "ENOENT") return "";
+    if (error instanceof TypeError) throw usage(`${file} is not UTF-8 text, which is what the editor reads.`);
+    throw usage(`Cannot read ${file} (${messageOf(error)}).`);
+  }
+}
+
+/** Whether an entry runs `postern mcp`, however it was written. */
+export function runsBridge(entry: unknown): boolean {
+  const { command, args } = Object(entry) as Entry;
+  const words = [command, args].flat().filter((word) => typeof word === "string");
+  const at = words.indexOf("mcp");
+  return at > 0 && words.slice(0, at).some((word) => /postern[^\\/]*$/.test(word) || word === process.argv[1]);
+}
+
+export class EditorFile {
+  /** The servers that it names. */
+  readonly entries: Map<string, unknown>;
+  readonly #mark: string;
+  readonly #text: string;
+
+  constructor(
+    readonly file: string,
+    private readonly key: string,
+    private readonly syntax: Syntax,
+  ) {
+    try {
+      const text = read(file);
+      this.#mark = text.startsWith(BOM) ? BOM : "";
+      this.#text = text.slice(this.#mark.length);
+      const { [key]: servers = {} } = syntax.parse(file, this.#text);
+      if (typeof servers !== "object" || servers === null || Array.isArray(servers))
+        throw usage(`${file}: "${key}" should hold servers by name.`);
+      this.entries = new Map(Object.entries(servers));
+    } catch (error) {
+      throw usage(`${messageOf(error)}\n${UNTOUCHED}`);
+    }
+  }
+
+  /** What the user has added to the entry, such as a timeout, stays. */
+  set(name: string, entry: Entry, defaults?: Entry): void {
+    const present = this.entries.get(name) as Entry | undefined;
+    const text = present
+      ? Object.entries(entry)
+          .filter(([key, value]) => !isDeepStrictEqual(present[key], value))
+          .reduce((text, [key, value]) => this.syntax.set(text, [this.key, name, key], value), this.#text)
+      : this.syntax.set(this.#text, [this.key, name], { ...entry, ...defaults });
+    this.#save(text);
+  }
+
+  remove(name: string): void {
+    this.#save(this.syntax.remove(this.#text, [this.key, name]));
+  }
+
+  #save(text: string): void {
+    if (text === this.#text) return;
+    try {
+      this.syntax.parse(this.file, text);
+      rewriteFile(this.file, this.#mark + text);
+    } catch (error) {
+      if (codeOf(error) === "file_damaged") throw error;
+      throw new Failure("file_unwritable", `Cannot write ${this.file} (${messageOf(error)}).\n${UNTOUCHED}`);
+    }
+  }
+}

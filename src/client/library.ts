@@ -1,0 +1,15 @@
+// What the package exports to programs. library-types.d.ts ships beside it.
+import { homeAt } from "../home/home.ts";
+import { remoteNamed } from "../peers/remote.ts";
+import type * as promised from "./library-types.d.ts";
+
+export const signingFetch: typeof promised.signingFetch = (peer, { home } = {}) => {
+  const remote = remoteNamed(homeAt(home), peer);
+  const send: typeof fetch = async (input, init) => {
+    // A card names the address that the device knows for itself, which a tunnel or a hub makes the wrong one.
+    const { pathname, search } = new URL(input instanceof Request ? input.url : input);
+    const url = Object.assign(remote.url("/"), { pathname, search });
+    return remote.fetch(input instanceof Request ? new Request(url, input) : url, init);
+  };
+  return Object.assign(send, { url: remote.url("/").origin });
+};

@@ -1,0 +1,69 @@
+// Asks a server for all that it offers.
+import { type Client, ProtocolError } from "@modelcontextprotocol/client";
+import { Failure } from "../lib/errors.ts";
+import type { Definition, Offer, Saved } from "./pins.ts";
+
+const MAX_PAGES = 200;
+const MAX_DEFINITIONS = 1000;
+const MAX_DEFINITION_BYTES = 4 * 1024 * 1024;
+const MAX_RESOURCES = 200;
+
+/** Each list's method, and the key that holds its items. */
+const LISTS = {
+  tools: "tools/list",
+  prompts: "prompts/list",
+  resources: "resources/list",
+  resourceTemplates: "resources/templates/list",
+} as const;
+
+export interface Look {
+  offers: Offer[];
+  resources: Saved["resources"];
+  era: Saved["era"];
+}
+
+export async function lookAt(client: Client, timeout: number): Promise<Look> {
+  /** The SDK's own walk fails where cursors go round, and this one keeps what it has. */
+  async function list(key: keyof typeof LISTS, offered: unknown, most = MAX_DEFINITIONS + 1): Promise<Definition[]> {
+    const items = new Map<unknown, Definition>();
+    const cursors = new Set<string | undefined>();
+    for (
+      let cursor: string | undefined;
+      offered && !cursors.has(cursor) && cursors.size < MAX_PAGES && items.size < most;
+    ) {
+      cursors.add(cursor);
+      const page = await client
+        .request({ method: LISTS[key], params: cursor ? { cursor } : {} }, { timeout })
+        .catch((error) => {
+          // Many servers announce resources or prompts and answer only some of the lists.
+          if (key === "tools" || !(error instanceof ProtocolError)) throw error;
+        });
+      // `_meta` and icons are never passed on, so a change to them switches nothing off.
+      for (const { _meta, icons: _, ...item } of (Object(page)[key] ?? []) as Definition[])
+        items.set(key === "resources" ? item.uri : (item.uriTemplate ?? item.name), item as Definition);
+      cursor = page?.nextCursor || undefined;
+    }
+    return [...items.values()].slice(0, most);
+  }
+
+  const has = client.getServerCapabilities() ?? {};
+  const [tools, prompts, resources, templates] = await Promise.all([
+    list("tools", has.tools),
+    list("prompts", has.prompts),
+    list("resources", has.resources, MAX_RESOURCES),
+    list("resourceTemplates", has.resources),
+  ]);
+  const offers = Object.entries({
+    tool: tools,
+    prompt: prompts,
+    resources: has.resources ? [{ name: "resources", description: "Read its resources.", templates }] : [],
+    completions: has.completions
+      ? [{ name: "completions", description: "Complete an argument of a prompt or a template." }]
+      : [],
+  }).flatMap(([kind, definitions]) => definitions.map((definition) => ({ kind, definition }) as Offer));
+  if (offers.length > MAX_DEFINITIONS || JSON.stringify([offers, resources]).length > MAX_DEFINITION_BYTES) {
+    const most = `${MAX_DEFINITIONS} definitions, or ${MAX_DEFINITION_BYTES / 1024 / 1024} MiB of them`;
+    throw new Failure("connector_too_large", `It offers over ${most}. Have the server offer fewer.`);
+  }
+  return { offers, resources: resources as Saved["resources"], era: client.getProtocolEra() };
+}

@@ -1,0 +1,94 @@
+// MCP over a sandboxed program's pipes. The SDK's own transport starts the program itself, and dies of one long line.
+import type { Readable, Writable } from "node:stream";
+import type { JSONRPCMessage, Transport } from "@modelcontextprotocol/client";
+import { messageOf } from "../../lib/errors.ts";
+import { MAX_MESSAGE_BYTES, readMessage, TOO_LARGE, undeliverable } from "./messages.ts";
+
+/** What is kept from each end of a message that is too large. Its id is first or last. */
+const END_BYTES = 200;
+const VERSION = String.raw`\s*"jsonrpc"\s*:\s*"2\.0"\s*`;
+const ID_FIRST = new RegExp(String.raw`^\s*\{(?:${VERSION},)?\s*"id"\s*:\s*(\d+)`);
+const ID_LAST = new RegExp(String.raw`[,{]\s*"id"\s*:\s*(\d+)\s*(?:,${VERSION})?\}\s*$`);
+
+export class PipeTransport implements Transport {
+  onmessage: Transport["onmessage"];
+  onclose: Transport["onclose"];
+  onerror: Transport["onerror"];
+  /** By these two the SDK knows stdio, where silence after its probe means the old protocol. */
+  readonly stderr = null;
+  readonly pid = null;
+  #pieces: Buffer[] = [];
+  #bytes = 0;
+  #unsent = "";
+  #closed = false;
+
+  constructor(
+    private readonly output: Readable,
+    private readonly input: Writable,
+    /** Gets each line that is not a message. */
+    private readonly skipped: (line: string) => void,
+  ) {}
+
+  async start(): Promise<void> {
+    this.output.on("data", (chunk: Buffer) => {
+      let from = 0;
+      for (let end = chunk.indexOf(10); end >= 0; end = chunk.indexOf(10, from)) {
+        this.#keep(chunk.subarray(from, end));
+        this.#endLine();
+        from = end + 1;
+      }
+      if (from < chunk.length) this.#keep(chunk.subarray(from));
+    });
+  }
+
+  async send(message: JSONRPCMessage): Promise<void> {
+    if (this.input.writableLength + this.#unsent.length > MAX_MESSAGE_BYTES)
+      throw new Error("it has stopped reading its input");
+    // The calls that one sync of the journal lets go share a write, and so wake the program once.
+    if (!this.#unsent) process.nextTick(this.#flush);
+    this.#unsent += `${JSON.stringify(message)}\n`;
+  }
+
+  async close(): Promise<void> {
+    if (this.#closed) return;
+    this.#closed = true;
+    this.#flush();
+    this.input.end();
+    this.onclose?.();
+  }
+
+  readonly #flush = (): void => {
+    if (this.#unsent && this.input.writable) this.input.write(this.#unsent);
+    this.#unsent = "";
+  };
+
+  #keep(piece: Buffer): void {
+    this.#bytes += piece.length;
+    this.#pieces.push(piece);
+    if (this.#bytes <= MAX_MESSAGE_BYTES) return;
+    const all = Buffer.concat(this.#pieces);
+    this.#pieces = [Buffer.concat([all.subarray(0, END_BYTES), all.subarray(-END_BYTES)])];
+  }
+
+  #endLine(): void {
+    const [bytes, whole] = [Buffer.concat(this.#pieces), this.#bytes <= MAX_MESSAGE_BYTES];
+    [this.#pieces, this.#bytes] = [[], 0];
+    if (this.#closed) return;
+    const message = whole ? messageIn(bytes) : TOO_LARGE;
+    if (typeof message !== "string") return void this.onmessage?.(message);
+    const line = bytes.toString().trim();
+    const id = line.startsWith("{") && (ID_FIRST.exec(line) ?? ID_LAST.exec(line.slice(-END_BYTES)))?.[1];
+    if (id && (!whole || line.includes('"jsonrpc"'))) this.onmessage?.(undeliverable(Number(id), message));
+    else if (line) this.skipped(whole ? line : "(a line that is too long)");
+  }
+}
+
+/** The message, or why the line is none. */
+function messageIn(line: Buffer): JSONRPCMessage | string {
+  try {
+    const message = readMessage(line);
+    return message.jsonrpc === "2.0" ? message : "It is not JSON-RPC.";
+  } catch (error) {
+    return messageOf(error);
+  }
+}

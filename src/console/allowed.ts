@@ -1,0 +1,35 @@
+import type { ActionName } from "../operator/actions.ts";
+
+/** All that the console can do. Secrets, keys, tokens and the clock stay with the CLI. */
+export const ALLOWED = [
+  "status",
+  "switch",
+  "activity",
+  "activityChart",
+  "callStory",
+  "approvals",
+  "approvalShow",
+  "answer",
+  "ruleList",
+  "ruleRemove",
+  "roster",
+  "inventory",
+  "connectorTemplates",
+  "connectorWords",
+  "connectorAdd",
+  "connectorShow",
+  "connectorApprove",
+  "connectorRemove",
+  "callerList",
+  "invite",
+  "invitationState",
+  "grant",
+  "revoke",
+  "postureReset",
+  "work",
+  "workShow",
+  "workCancel",
+  "consoleClose",
+] as const satisfies readonly ActionName[];
+
+export type Allowed = (typeof ALLOWED)[number];

@@ -1,0 +1,93 @@
+// The console's routes. The page holds no secret; all else needs a session.
+import files from "page:./page";
+import { pipeline } from "node:stream/promises";
+import type { HttpBindings } from "@hono/node-server";
+import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
+import { type Context, Hono } from "hono";
+import { sameOriginOnly } from "../doors/http/loopback.ts";
+import { smallBodyOnly } from "../doors/http/perimeter.ts";
+import { problem } from "../doors/http/problem.ts";
+import { codeOf, messageOf } from "../lib/errors.ts";
+import { perform } from "../operator/actions.ts";
+import type { Parts } from "../operator/parts.ts";
+import { ALLOWED } from "./allowed.ts";
+import { changes } from "./changes.ts";
+import { Passes } from "./passes.ts";
+
+const SESSION_MS = 12 * 3_600_000;
+const AGAIN = "Get a new link with: postern console";
+
+const HEADERS = {
+  "content-security-policy":
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; " +
+    "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'",
+  "cross-origin-opener-policy": "same-origin",
+  "cross-origin-resource-policy": "same-origin",
+  "x-content-type-options": "nosniff",
+  "referrer-policy": "no-referrer",
+  "cache-control": "no-store",
+};
+
+const TYPES: Record<string, string> = {
+  html: "text/html",
+  js: "text/javascript",
+  css: "text/css",
+  svg: "image/svg+xml",
+};
+
+/** Not a cookie: a browser would send that to every other port of the host too. */
+const secretOf = (c: Context): string => c.req.header("authorization")?.replace(/^Bearer /, "") ?? "";
+const responseOf = (c: Context): HttpBindings["outgoing"] => c.env.outgoing;
+
+/** `used` is called while a session is in use. */
+export function consoleApp(device: Parts, links: Passes, used: () => void): Hono {
+  const parts: Parts = Object.assign(Object.create(device), { via: "console" });
+  const sessions = new Passes();
+  const inSession = (c: Context): boolean => {
+    const holds = sessions.holds(secretOf(c));
+    if (holds) used();
+    return holds;
+  };
+
+  const app = new Hono();
+  app.use((c, next) => {
+    for (const [name, value] of Object.entries(HEADERS)) responseOf(c).setHeader(name, value);
+    return next();
+  }, sameOriginOnly);
+
+  for (const [name, content] of Object.entries(files)) {
+    const headers = { "content-type": `${TYPES[name.replace(/.*\./, "")]}; charset=utf-8` };
+    app.get(name === "index.html" ? "/" : `/${name}`, (c) => c.body(content, 200, headers));
+  }
+
+  app.post("/session", (c) => {
+    if (!links.spend(secretOf(c))) return problem(401, "link_spent", `This link was used or has expired. ${AGAIN}`);
+    used();
+    parts.journal.note({ kind: "operator", action: "console sign in", detail: {} });
+    return c.json(sessions.issue(SESSION_MS));
+  });
+
+  app.use(async (c, next) =>
+    inSession(c) ? next() : problem(401, "session_missing", `You are not signed in. ${AGAIN}`),
+  );
+
+  app.get("/changes", async (c) => {
+    const response = responseOf(c).setHeader("content-type", "application/octet-stream");
+    await pipeline(
+      changes(parts, () => !response.destroyed && inSession(c)),
+      response,
+    ).catch(() => {});
+    return RESPONSE_ALREADY_SENT;
+  });
+
+  for (const action of ALLOWED) {
+    app.post(`/do/${action}`, smallBodyOnly, async (c) => {
+      const output = await perform(parts, action, await c.req.json(), { emit() {}, signal: c.req.raw.signal });
+      return c.json((output ?? null) as null);
+    });
+  }
+
+  app.notFound(() => problem(404, "not_found", "The console does not do that."));
+  app.onError((error) => problem(400, codeOf(error) ?? "failed", messageOf(error)));
+  return app;
+}

@@ -1,0 +1,34 @@
+import { render } from "preact";
+import { messageOf } from "../../lib/errors.ts";
+import { follow, signIn } from "./api.ts";
+import { Shell } from "./shell.tsx";
+
+let ended = false;
+
+function end(why: string): void {
+  ended = true;
+  document.title = "postern";
+  render(
+    <main class="shut">
+      <img src="/icon.svg" alt="" width="40" height="40" />
+      <h1>The console is locked</h1>
+      <p>{why}</p>
+    </main>,
+    document.body,
+  );
+}
+
+function show(connected: boolean): void {
+  const onShut = (): void => {
+    sessionStorage.clear();
+    end("You have shut it. Open it again with: postern console");
+  };
+  if (!ended) render(<Shell connected={connected} onShut={onShut} />, document.body);
+}
+
+// A new link pasted into this tab differs only in its fragment, which loads nothing.
+addEventListener("hashchange", () => /^#[^/]/.test(location.hash) && location.reload());
+
+signIn()
+  .then(() => follow(show))
+  .catch((error) => ended || end(messageOf(error)));

@@ -1,0 +1,84 @@
+// What every screen is made of.
+import type { ComponentChildren as Children } from "preact";
+import { oneLine } from "../../lib/text.ts";
+import type { Decision } from "../../operator/journal/activity.ts";
+import type { Live } from "./hooks.ts";
+import { RISK_WORDS, type Tone, VERDICTS } from "./words.ts";
+
+export const Badge = ({ tone = "plain", children }: { tone?: Tone; children: Children }) => (
+  <span class={`badge ${tone}`}>{children}</span>
+);
+
+/** A record never changes, so one that asked may have been answered since. */
+export const Verdict = ({ decision, layer }: { decision: Decision; layer?: string }) => (
+  <Badge tone={VERDICTS[decision].tone}>
+    {{ allow: "Allowed", ask: "Had to wait", deny: layer ? `Denied by ${layer}` : "Denied" }[decision]}
+  </Badge>
+);
+
+export const Risk = ({ risk }: { risk: string }) => (
+  <span class={`risk ${risk}`} title={RISK_WORDS[risk]}>
+    {risk}
+  </span>
+);
+
+/** Someone else's text where one line is expected, so that it cannot forge another. */
+export const Code = ({ text }: { text: string }) => <code>{oneLine(text)}</code>;
+
+export const Chips = ({ items, none }: { items: readonly string[]; none?: string }) => (
+  <span class="chips">{items.length > 0 ? items.map((item) => <Code key={item} text={item} />) : <i>{none}</i>}</span>
+);
+
+export const Heading = ({ title, about, children }: { title: string; about: string; children?: Children }) => (
+  <div class="heading">
+    <h1 tabIndex={-1}>{title}</h1>
+    <p>{about}</p>
+    {children}
+  </div>
+);
+
+export const Empty = ({ title, command, children }: { title: string; command?: string; children: Children }) => (
+  <div class="card empty">
+    <strong>{title}</strong>
+    <p>{children}</p>
+    {command && <code>{command}</code>}
+  </div>
+);
+
+export const Fault = ({ text }: { text?: string }) =>
+  text ? (
+    <p class="note bad" role="alert">
+      {text}
+    </p>
+  ) : null;
+
+export const Warnings = ({ of }: { of: readonly string[] }) => (
+  <>
+    {of.map((warning) => (
+      <p key={warning} class="note warn">
+        {oneLine(warning)}
+      </p>
+    ))}
+  </>
+);
+
+/** What was last loaded stays in sight while a later request fails. */
+export function Loaded<T>({ live, children }: { live: Live<T>; children: (value: T) => Children }) {
+  if (live.value !== undefined) return <>{children(live.value)}</>;
+  return live.fault ? <Fault text={live.fault} /> : <p class="loading">Loading…</p>;
+}
+
+/** Terms and their values. Those with no value are left out. */
+export const Facts = ({ of }: { of: Record<string, Children> }) => (
+  <dl>
+    {Object.entries(of).map(
+      ([term, value]) =>
+        !!value && (
+          <div key={term}>
+            <dt>{term}</dt>
+            <dd>{value}</dd>
+          </div>
+        ),
+    )}
+  </dl>
+);

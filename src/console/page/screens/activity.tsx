@@ -1,0 +1,150 @@
+import { useRef, useState } from "preact/hooks";
+import type { OutputOf } from "../../../operator/actions.ts";
+import type { Decision, Row, Span } from "../../../operator/journal/activity.ts";
+import { act } from "../api.ts";
+import { Chart } from "../chart.tsx";
+import { Field } from "../fields.tsx";
+import { useLive, useLoaded } from "../hooks.ts";
+import { Empty, Heading, Loaded, Risk, Verdict } from "../parts.tsx";
+import { moment, VERDICTS } from "../words.ts";
+import { CallPanel } from "./call.tsx";
+
+/** Beyond this, the newest page takes the place of all that has gathered. */
+const MAX_ROWS = 200;
+
+type Filter = { caller?: string; tool?: string; decision?: Decision };
+type Page = OutputOf<"activity">;
+
+/** Asks only for what is new, since a filter that seldom matches would read the whole journal each time. */
+async function newest(filter: Filter, signal: AbortSignal, last?: Page): Promise<Page> {
+  const page = await act("activity", { ...filter, since: last?.since }, signal);
+  if (!last) return page;
+  const top = last.rows[0]?.seq ?? 0;
+  const fresh = page.rows.filter(({ seq }) => seq > top);
+  if (page.cursor && fresh.length === page.rows.length) return page;
+  const rows = [...fresh, ...last.rows];
+  return rows.length > MAX_ROWS ? newest(filter, signal) : { ...last, rows, since: page.since };
+}
+
+function Line({ row: { time, text, call } }: { row: Row }) {
+  const when = <time dateTime={time}>{moment(time)}</time>;
+  if (!call) {
+    return (
+      <li class="call event">
+        {when}
+        <span class="what">{text}</span>
+      </li>
+    );
+  }
+  return (
+    <li>
+      <a class="call" href={`#/activity/${call.id}`}>
+        {when}
+        <span class="who">{call.caller}</span>
+        <span class="what">
+          <b>{call.tool}</b> <code>{text}</code>
+        </span>
+        <span class="score">{call.risk && <Risk risk={call.risk} />}</span>
+        <Verdict {...call} />
+      </a>
+    </li>
+  );
+}
+
+function Calls({ filter, paused }: { filter: Filter; paused: boolean }) {
+  const [cursors, setCursors] = useState<string[]>([]);
+  const cursor = cursors.at(-1);
+  const still = useRef(paused);
+  still.current = paused || cursor !== undefined;
+  const live = useLoaded<Page>(cursor ?? "", async (signal, last) => {
+    if (last && still.current) return last;
+    return cursor ? act("activity", { ...filter, cursor }, signal) : newest(filter, signal, last);
+  });
+  const filtered = Object.values(filter).some(Boolean);
+  return (
+    <Loaded live={live}>
+      {({ rows, cursor: older }) => (
+        <>
+          {filtered || cursor
+            ? rows.length === 0 && (
+                <Empty title="Nothing matches">The journal has nothing more for these filters.</Empty>
+              )
+            : !older &&
+              !rows.some(({ call }) => call) && (
+                <div class="unused">
+                  <Empty title="No calls yet" command="postern connect claude-code --role coder --write ~/app">
+                    <a href="#/peers/invite">Invite a peer</a>, or connect an editor on this device. Each call appears
+                    here as it happens.
+                  </Empty>
+                </div>
+              )}
+          {rows.length > 0 && (
+            <ol class="card rows" aria-label="Calls and changes, newest first">
+              {rows.map((row) => (
+                <Line key={row.seq} row={row} />
+              ))}
+            </ol>
+          )}
+          <div class="buttons">
+            {cursor && (
+              <button type="button" onClick={() => setCursors(cursors.slice(0, -1))}>
+                Newer
+              </button>
+            )}
+            {older && (
+              <button type="button" onClick={() => setCursors([...cursors, older])}>
+                Older
+              </button>
+            )}
+          </div>
+        </>
+      )}
+    </Loaded>
+  );
+}
+
+export function Activity({ route: [id] }: { route: string[] }) {
+  const [filter, setFilter] = useState<Filter>({});
+  const [span, setSpan] = useState<Span>("hour");
+  const [paused, setPaused] = useState(false);
+  const roster = useLive("roster", {}, "beat").value;
+  const chart = useLive("activityChart", { span, caller: filter.caller, tool: filter.tool }, "beat");
+  const choice = (name: keyof Filter, label: string, options: (string | [string, string])[] = []) => (
+    <Field
+      name={name}
+      label={label}
+      value={filter[name]}
+      options={[["", "All"], ...options]}
+      onChange={(value) => setFilter({ ...filter, [name]: value || undefined })}
+    />
+  );
+  return (
+    <>
+      <Heading title="Activity" about="Every call and its verdict, as it happens." />
+      <section class="card verdicts" aria-label="Chart">
+        <div class="spans">
+          {(["hour", "day", "week"] as const).map((one) => (
+            <button key={one} type="button" aria-pressed={one === span} onClick={() => setSpan(one)}>
+              {one}
+            </button>
+          ))}
+        </div>
+        <Loaded live={chart}>{(value) => <Chart {...value} />}</Loaded>
+      </section>
+      <div class="filters">
+        {choice("caller", "Caller", [...(roster?.callers.map(({ name }) => name) ?? []), "operator"])}
+        {choice("tool", "Tool", roster?.tools.map(({ name }) => name).sort())}
+        {choice(
+          "decision",
+          "Verdict",
+          Object.entries(VERDICTS).map(([decision, { word }]) => [decision, word]),
+        )}
+        <button type="button" aria-pressed={paused} onClick={() => setPaused(!paused)}>
+          Pause list
+        </button>
+      </div>
+      <Calls key={JSON.stringify(filter)} filter={filter} paused={paused} />
+      {id && <CallPanel id={id} />}
+    </>
+  );
+}

@@ -1,0 +1,105 @@
+import type { Waiting } from "../../../gate/approvals/approval.ts";
+import { COVERS, otherSubjects } from "../../../gate/approvals/text.ts";
+import { oneLine } from "../../../lib/text.ts";
+import { act } from "../api.ts";
+import { Action } from "../controls.tsx";
+import { useLive, useLoaded } from "../hooks.ts";
+import { Badge, Chips, Empty, Facts, Heading, Loaded, Risk } from "../parts.tsx";
+import { Block } from "../text.tsx";
+import { capital, moment } from "../words.ts";
+
+function Card(waiting: Waiting) {
+  const { id, caller, tool, risk, reasons, more, always, label, approvedBy, needs, expires } = waiting;
+  // A listing has only the start of a long preview. Nothing can be approved until all of it is on the page.
+  const whole = useLoaded<Waiting>(
+    id,
+    async (signal, last) => last ?? (more ? act("approvalShow", { id }, signal) : waiting),
+  );
+  const preview = whole.value?.preview ?? waiting.preview;
+  const isWhole = !more || whole.value !== undefined;
+  const shown = otherSubjects(waiting);
+  const answer = (allow: boolean, always?: boolean) => async () => {
+    const said = await act("answer", { id, allow, always });
+    // The card goes, and the focus must not fall to the next one's Approve.
+    document.querySelector("h1")?.focus({ preventScroll: true });
+    return said;
+  };
+  return (
+    <article class="card stack" aria-label={`${caller} wants ${tool}`}>
+      <div class="top">
+        <h2>
+          {caller} <span class="quiet">wants</span> {tool}
+        </h2>
+        <Risk risk={risk} />
+        {label.level !== "internal" && <Badge>{label.level}</Badge>}
+        <small>
+          {id} · expires {moment(expires)}
+        </small>
+      </div>
+      <Block label="What it would do" text={preview} diff={/^--- .*\n\+\+\+ /.test(preview)} header={2} />
+      {!isWhole && <p class="note warn">{whole.fault ?? `Loading the other ${more} characters.`}</p>}
+      <Facts
+        of={{
+          On: shown.length > 0 && <Chips items={shown} />,
+          "Held because": reasons.map((reason) => <p key={reason}>{capital(oneLine(reason))}</p>),
+          "Approved by": `${approvedBy.join(", ") || "Nobody yet"} (${approvedBy.length} of ${needs})`,
+          "Always would allow": always && capital(always),
+        }}
+      />
+      <div class="buttons">
+        {isWhole && (
+          <Action kind="primary" does={answer(true)}>
+            Approve
+          </Action>
+        )}
+        {isWhole && always && (
+          <Action does={answer(true, true)} title={`For this caller and this tool: ${always}`}>
+            Always allow
+          </Action>
+        )}
+        <Action kind="stop" does={answer(false)}>
+          Deny
+        </Action>
+      </div>
+    </article>
+  );
+}
+
+export function Approvals() {
+  const rules = useLive("ruleList", {}, "beat").value ?? [];
+  return (
+    <>
+      <Heading
+        title="Approvals"
+        about="Calls that wait for an answer. While this page is open, callers wait for it too."
+      />
+      <Loaded live={useLive("approvals", {}, "approvals")}>
+        {(waiting) =>
+          waiting.length > 0 ? (
+            waiting.map((one) => <Card key={one.id} {...one} />)
+          ) : (
+            <Empty title="Nothing is waiting">
+              A call waits here when its risk is above what its caller's mode allows. To be asked about every change,
+              set a <a href="#/peers">peer's</a> mode to ask.
+            </Empty>
+          )
+        }
+      </Loaded>
+      {rules.length > 0 && (
+        <>
+          <h2>Always allowed</h2>
+          <ul class="card rows">
+            {rules.map(({ id, caller, tool, subjects, covers }) => (
+              <li key={id} class="item">
+                <div>
+                  <b>{caller}</b> {tool} <Chips items={subjects} /> {covers && <small>{COVERS[covers]}</small>}
+                </div>
+                <Action does={() => act("ruleRemove", { id }).then(() => "That will ask again.")}>Forget</Action>
+              </li>
+            ))}
+          </ul>
+        </>
+      )}
+    </>
+  );
+}

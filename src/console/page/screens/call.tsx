@@ -1,0 +1,113 @@
+// One call: its four layers, its risk, and what would change the verdict.
+
+import { oneLine } from "../../../lib/text.ts";
+import type { OutputOf } from "../../../operator/actions.ts";
+import { act } from "../api.ts";
+import { go, useLoaded } from "../hooks.ts";
+import { Panel } from "../panel.tsx";
+import { Badge, Chips, Facts, Loaded, Risk, Verdict } from "../parts.tsx";
+import { capital, moment, RISK_WORDS, VERDICTS } from "../words.ts";
+
+type Story = OutputOf<"callStory">;
+
+const ASKS = {
+  scope: "Does its grant cover this?",
+  policy: "Does the device's policy let it?",
+  mode: "May this risk run unasked?",
+  posture: "Does what it has read close this?",
+};
+
+/** Advice often ends in a command, which one click selects. */
+function Next({ text }: { text: string }) {
+  const [, words = text, command] = /^(.*?:) (postern .*)$/.exec(text) ?? [];
+  return (
+    <p class="note">
+      <b>What would change it</b> {words} {command && <code>{command}</code>}
+    </p>
+  );
+}
+
+function Layers({ layers, decision: verdict }: Story) {
+  return (
+    <ol class="layers">
+      {layers.map(({ layer, decision, reason, next }) => {
+        const approved = decision === "ask" && verdict === "allow";
+        const word = approved ? "Approved" : { allow: "Passed", ask: "Asks", deny: "Denies" }[decision];
+        return (
+          <li key={layer}>
+            <b>{capital(layer)}</b>
+            <Badge tone={VERDICTS[approved ? "allow" : decision].tone}>{word}</Badge>
+            <p class={reason ? "" : "quiet"}>{reason ? capital(oneLine(reason)) : ASKS[layer]}</p>
+            {next && !approved && <Next text={oneLine(next)} />}
+          </li>
+        );
+      })}
+    </ol>
+  );
+}
+
+function Refusals({ refusals = [], stopped }: Story) {
+  if (refusals.length === 0) return null;
+  return (
+    <>
+      <h3>{stopped ? "It ran, and was stopped" : "It ran, and was refused on the way"}</h3>
+      <ol class="layers">
+        {refusals.map(({ layer, reason, next }) => (
+          <li key={reason}>
+            <b>{capital(layer)}</b>
+            <Badge tone={VERDICTS.deny.tone}>Refused</Badge>
+            <p>{oneLine(reason)}</p>
+            <Next text={oneLine(next)} />
+          </li>
+        ))}
+      </ol>
+    </>
+  );
+}
+
+export function CallPanel({ id }: { id: string }) {
+  // Finding an old call reads all that came after it, so one that cannot change is asked for once.
+  const live = useLoaded<Story>(id, async (signal, last) => (last?.over ? last : act("callStory", { id }, signal)));
+  return (
+    <Panel title="Call" onClose={() => go("activity")}>
+      <Loaded live={live}>
+        {(story) => (
+          <>
+            <Facts
+              of={{
+                Verdict: (
+                  <>
+                    <Verdict {...story} /> {story.decision === "ask" && <a href="#/approvals">See the approvals</a>}
+                  </>
+                ),
+                Caller: story.caller,
+                Tool: <Chips items={[story.tool]} />,
+                Risk:
+                  story.decision === "deny" && story.effects.length === 0 ? (
+                    <i>It was turned away before it was scored</i>
+                  ) : (
+                    <>
+                      <Risk risk={story.risk} /> {RISK_WORDS[story.risk]}
+                    </>
+                  ),
+                Effects: story.effects.length > 0 && <Chips items={story.effects} />,
+                Id: <code>{id}</code>,
+              }}
+            />
+            <Refusals {...story} />
+            <h3>The four layers</h3>
+            <Layers {...story} />
+            <h3>In the journal</h3>
+            <ol class="story">
+              {story.lines.map(({ seq, time, text }) => (
+                <li key={seq}>
+                  <time dateTime={time}>{moment(time)}</time> <code>{text}</code>
+                </li>
+              ))}
+            </ol>
+          </>
+        )}
+      </Loaded>
+    </Panel>
+  );
+}

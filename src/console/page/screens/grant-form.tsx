@@ -1,0 +1,98 @@
+// A grant's fields, and the flags that they stand for.
+import type { GrantFlags } from "../../../home/config/grant-flags.ts";
+import type { LIMIT_NAMES, Mode, Permissions } from "../../../trust/grant.ts";
+import type { Level } from "../../../trust/labels/labels.ts";
+import { Field, itemsOf, linesOf, More, type Values } from "../fields.tsx";
+import { moment } from "../words.ts";
+
+export const LEVELS: Level[] = ["public", "internal", "confidential", "secret"];
+
+const MODES: Record<Mode, string> = {
+  plan: "plan: only reads",
+  ask: "ask: each change waits",
+  "accept-edits": "accept-edits: R2 and above wait",
+  auto: "auto: only policy asks",
+};
+
+/** Each limit's label, and what holds while it is empty. */
+const LIMITS: Record<(typeof LIMIT_NAMES)[number], [string, string]> = {
+  memory_mb: ["Memory, in MB", "Of all its commands. Empty: half the machine's."],
+  processes: ["Processes and threads", "Empty: 256 to 2,048, by the machine's size."],
+  disk_mb: ["Home and /tmp, in MB", "Empty: a quarter of the disk."],
+  time_s: ["Time for a command, in s", "Empty: 3,600."],
+  output_mb: ["Output of a command, in MB", "Empty: 64."],
+  file_mb: ["Largest file, in MB", "Empty: 4,096."],
+  tokens_per_day: ["Model tokens a day", "Empty: no limit."],
+};
+
+const FOLDERS = ["read", "write"] as const;
+const LISTS = ["tools", "hosts", "models", "peers", "commands", "units", "devices", "compartments"] as const;
+
+const valuesOf = (grant?: Permissions): Values =>
+  Object.fromEntries([
+    ...FOLDERS.map((key) => [key, grant?.[key].join("\n") ?? ""]),
+    ...LISTS.map((key) => [key, grant?.[key]?.join(", ") ?? ""]),
+    ...(["mode", "clearance"] as const).map((key) => [key, grant?.[key] ?? ""]),
+    ...Object.entries(grant?.limits ?? {}).map(([key, limit]) => [key, `${limit}`]),
+  ]);
+
+function limitsIn(values: Values): Permissions["limits"] {
+  const given = Object.entries(LIMITS).filter(([key]) => values[key]);
+  const wrong = given.find(([key]) => !(Number(values[key]) > 0 && Number.isFinite(Number(values[key]))));
+  if (wrong) throw new Error(`${wrong[1][0]}: give a number above 0, or leave it empty.`);
+  return Object.fromEntries(given.map(([key]) => [key, Number(values[key])]));
+}
+
+/** Only what differs from `grant`, so that an edit leaves alone what it did not touch. */
+export function changesIn(
+  values: Values,
+  grant?: Permissions,
+): { flags: GrantFlags; unset: ("commands" | "expires")[] } {
+  const before = valuesOf(grant);
+  const differs = (key: string): boolean => (values[key] ?? "") !== (before[key] ?? "");
+  const flags: GrantFlags = Object.fromEntries([
+    ...FOLDERS.filter(differs).map((key) => [key, linesOf(values[key])]),
+    ...LISTS.filter(differs).map((key) => [key, itemsOf(values[key])]),
+    ...["role", "mode", "clearance", "expires"].filter(differs).map((key) => [key, values[key]]),
+  ]);
+  if (Object.keys(LIMITS).some(differs)) flags.limits = limitsIn(values);
+  const lifted = { commands: flags.commands?.length === 0, expires: /^never$/i.test(flags.expires ?? "") };
+  const unset = (["commands", "expires"] as const).filter((key) => lifted[key]);
+  for (const key of unset) delete flags[key];
+  return { flags, unset };
+}
+
+/** Without a grant, a role supplies what is left empty. */
+export function GrantFields({ grant, roles }: { grant?: Permissions; roles: string[] }) {
+  const values = valuesOf(grant);
+  const field = (name: string, label: string, hint?: string) => ({ name, label, hint, value: values[name] });
+  const byRole = grant ? [] : [["", "As the role says"] as const];
+  const until = grant?.expires ? `Now: ${moment(grant.expires)}. Give a time such as 8h, or never.` : undefined;
+  const tools = <Field {...field("tools", "Tools", "Separated by commas. A name may end in *.")} lines />;
+  return (
+    <>
+      {!grant && <Field name="role" label="Role" value="reader" options={roles} />}
+      <Field {...field("mode", "Mode")} options={[...byRole, ...Object.entries(MODES)]} />
+      <Field {...field("expires", "Expires in", until ?? "Such as 8h or 30d. Empty: never.")} />
+      {grant && tools}
+      <Field {...field("read", "Folders it reads", "One whole path a line.")} lines />
+      <Field {...field("write", "Folders it writes")} lines />
+      <Field {...field("hosts", "Hosts", "Such as docs.example.com, *.example.com")} wide />
+      <More title="More powers">
+        {!grant && tools}
+        <Field {...field("models", "Models")} />
+        <Field {...field("peers", "Peers")} />
+        <Field {...field("commands", "Programs", "Empty: any program.")} />
+        <Field {...field("units", "Units")} />
+        <Field {...field("clearance", "Clearance")} options={[...byRole, ...LEVELS]} />
+        <Field {...field("compartments", "Compartments")} />
+        <Field {...field("devices", "Device nodes")} />
+      </More>
+      <More title="Limits">
+        {Object.entries(LIMITS).map(([name, [label, hint]]) => (
+          <Field key={name} {...field(name, label, hint)} />
+        ))}
+      </More>
+    </>
+  );
+}

@@ -1,0 +1,112 @@
+import { useContext } from "preact/hooks";
+import type { ListedCaller } from "../../../operator/grants/inventory.ts";
+import type { Permissions } from "../../../trust/grant.ts";
+import { act } from "../api.ts";
+import { Confirmed, Switch } from "../controls.tsx";
+import { useLive } from "../hooks.ts";
+import { Off } from "../panel.tsx";
+import { Badge, Chips, Empty, Facts, Heading, Loaded } from "../parts.tsx";
+import { capital, counted, moment, number } from "../words.ts";
+import { GrantPanel, InvitePanel } from "./peer-panels.tsx";
+
+const HELD = ["tools", "read", "write", "hosts", "models", "peers", "commands", "units", "devices"] as const;
+
+function grantFacts(grant: Permissions) {
+  const { mode, clearance, compartments, expires, limits } = grant;
+  const capped = Object.entries(limits).map((limit) => limit.join("="));
+  return {
+    ...Object.fromEntries(HELD.map((key) => [capital(key), !!grant[key]?.length && <Chips items={grant[key]} />])),
+    Mode: mode,
+    Clearance: [clearance, ...compartments].join(", "),
+    Limits: capped.length > 0 && <Chips items={capped} />,
+    Expires: expires ? moment(expires) : "Never",
+  };
+}
+
+function Card({ name, kid, status, grant, posture, lastCall, calls, denied, refusals, unused }: ListedCaller) {
+  const { label, tainted, untrusted } = posture;
+  const refused = Object.entries(refusals).map(([code, count]) => `${code} × ${number(count)}`);
+  const resets = () => act("postureReset", { name }).then(() => `The posture of ${name} is clean.`);
+  const revokes = () => act("revoke", { name }).then(() => `${name} holds nothing now.`);
+  return (
+    <article class="card stack" aria-label={name}>
+      <div class="top">
+        <h2>{name}</h2>
+        {!kid && <Badge>Token</Badge>}
+        {status !== "on" && <Badge tone="warn">{capital(status)}</Badge>}
+        <Switch target={`caller:${name}`} off={useContext(Off)} />
+      </div>
+      <div class="halves">
+        {grant ? <Facts of={grantFacts(grant)} /> : <p class="quiet">It is known here, and may call nothing.</p>}
+        <Facts
+          of={{
+            Posture: (
+              <span class="chips">
+                {tainted && <Badge tone="bad">Tainted: {[label.level, ...label.compartments].join(", ")}</Badge>}
+                {untrusted && <Badge tone="warn">Untrusted</Badge>}
+                {!tainted && !untrusted && <Badge tone="good">Clean</Badge>}
+              </span>
+            ),
+            "Last contact": lastCall ? moment(lastCall) : "Never",
+            Calls: calls > 0 && `${number(calls)}, of which ${number(denied)} denied`,
+            Refusals: <Chips items={refused} none="None since the start" />,
+            "Never used": unused.length > 0 && (
+              <details>
+                <summary>{counted(unused.length, "power")}</summary>
+                <Chips items={unused} />
+              </details>
+            ),
+            Fingerprint: kid && <code class="quiet">{kid}</code>,
+          }}
+        />
+      </div>
+      <div class="buttons">
+        <a class="button" href={`#/peers/grant/${encodeURIComponent(name)}`}>
+          {grant ? "Edit grant" : "Give a grant"}
+        </a>
+        {(tainted || untrusted) && (
+          <Confirmed
+            word="Reset posture"
+            warning="Its ways out open again. Do this once its agent has forgotten what it read."
+            does={resets}
+          />
+        )}
+        {grant && (
+          <Confirmed word="Revoke" warning="Its grant is withdrawn, and its running work ends." does={revokes} />
+        )}
+      </div>
+    </article>
+  );
+}
+
+export function Peers({ route: [kind, name] }: { route: string[] }) {
+  return (
+    <>
+      <Heading title="Peers" about="Who may call this device, with what, and what each has done with it.">
+        <a class="button primary" href="#/peers/invite">
+          Invite
+        </a>
+      </Heading>
+      <Loaded live={useLive("callerList", {})}>
+        {({ callers, roles }) => {
+          const edited = kind === "grant" && callers.find((caller) => encodeURIComponent(caller.name) === name);
+          return (
+            <>
+              {callers.length === 0 && (
+                <Empty title="Nobody is admitted yet">
+                  <a href="#/peers/invite">Make an invitation</a>, and run its one line on the other device. It joins
+                  with just the grant that you choose.
+                </Empty>
+              )}
+              {callers.map((caller) => (
+                <Card key={caller.name} {...caller} />
+              ))}
+              {kind === "invite" && <InvitePanel roles={roles} />}
+              {edited && <GrantPanel caller={edited} roles={roles} />}
+            </>
+          );
+        }}
+      </Loaded>
+    </>
+  );
+}

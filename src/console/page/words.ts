@@ -1,0 +1,45 @@
+// Numbers, times and the device's terms, as a person reads them.
+import type { Decision } from "../../operator/journal/activity.ts";
+
+export type Tone = "good" | "bad" | "warn" | "plain";
+
+export const VERDICTS: Record<Decision, { word: string; tone: Tone }> = {
+  allow: { word: "Allowed", tone: "good" },
+  ask: { word: "Waiting", tone: "warn" },
+  deny: { word: "Denied", tone: "bad" },
+};
+
+export const RISK_WORDS: Record<string, string> = {
+  R0: "Reads",
+  R1: "Changes the caller's folders",
+  R2: "Destroys, or acts outside the device",
+  R3: "Acts on the host itself",
+  unjudged: "Could not be scored",
+};
+
+export const number = (count: number): string => count.toLocaleString("en");
+
+export const counted = (count: number, noun: string): string => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+export const capital = (text: string): string => text.charAt(0).toUpperCase() + text.slice(1);
+
+const format = (options: Intl.DateTimeFormatOptions) =>
+  new Intl.DateTimeFormat(undefined, { hourCycle: "h23", ...options });
+
+export const MINUTE = format({ hour: "2-digit", minute: "2-digit" });
+export const DAY_AND_MINUTE = format({ month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" });
+const SECOND = format({ timeStyle: "medium" });
+const DATE = format({ dateStyle: "medium" });
+
+/** As exact as is useful. It is never relative, since device time may be far from the browser's. */
+export function moment(time: string | number): string {
+  const [date, now] = [new Date(time), new Date()];
+  if (date.toDateString() === now.toDateString()) return SECOND.format(date);
+  return (date.getFullYear() === now.getFullYear() ? DAY_AND_MINUTE : DATE).format(date);
+}
+
+export function lasting(seconds: number): string {
+  if (seconds < 60) return `${seconds < 10 ? seconds : Math.round(seconds)} s`;
+  const minutes = Math.floor(seconds / 60);
+  return minutes < 60 ? `${minutes} min` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+}

@@ -1,0 +1,92 @@
+// A2A over JSON-RPC, in versions 1.0 and 0.3.
+import { AgentCard } from "@a2a-js/sdk";
+import { LegacyJsonRpcTransportHandler } from "@a2a-js/sdk/compat/v0_3/server";
+import { ContentTypeNotSupportedError } from "@a2a-js/sdk/errors";
+import { JsonRpcTransportHandler, ServerCallContext, validateVersion } from "@a2a-js/sdk/server";
+import { inputSchemaOf } from "../../gate/catalog.ts";
+import { messageOf } from "../../lib/errors.ts";
+import type { Parts } from "../../operator/parts.ts";
+import { labelField } from "../../protocol/propagation.ts";
+import type { Door } from "../admit/admit.ts";
+import { eventStream } from "../http/event-stream.ts";
+import type { Skill } from "./card.ts";
+import { type Cards, Handler } from "./handler.ts";
+
+/** A fault before the first event is an ordinary answer. */
+async function streamed(events: AsyncGenerator<unknown>, answerTo: (error: unknown) => object): Promise<Response> {
+  let first: IteratorResult<unknown>;
+  try {
+    first = await events.next();
+  } catch (error) {
+    return Response.json(answerTo(error));
+  }
+  const stream = eventStream();
+  const pump = async (): Promise<void> => {
+    await stream.send(first.value);
+    for await (const event of events) await stream.send(event);
+  };
+  pump()
+    .catch((error) => stream.send(answerTo(error)))
+    .finally(stream.end);
+  return stream.response;
+}
+
+/** `card` gives the signed card, with these skills in place of the general one. */
+export function a2aDoor(parts: Parts, card: (skills?: Skill[]) => object): Door {
+  const cards: Cards = {
+    open: () => AgentCard.fromJSON(card()),
+    async extended(caller) {
+      const tools = (await parts.gate.held(caller)).filter(({ unlisted }) => !unlisted);
+      const skills = tools.map((tool) => ({
+        id: tool.name,
+        name: tool.name,
+        description: `${tool.description}\nArguments: ${JSON.stringify(inputSchemaOf(tool))}`,
+        tags: [tool.source ?? "tool", ...(tool.prompt ? ["skill"] : [])],
+      }));
+      return AgentCard.fromJSON(card(skills));
+    },
+  };
+
+  return async ({ caller, request, json }) => {
+    const context = new ServerCallContext({
+      requestedVersion: request.headers.get("a2a-version")?.replace(/^(\d+\.\d+)\.\d+$/, "$1"),
+    });
+    const legacy = context.requestedVersion === "0.3";
+    let body: Record<string, unknown> = {};
+    const refusal = (error: object): object => ({ jsonrpc: "2.0", id: body.id ?? null, error });
+    const answerTo = (error: unknown): object =>
+      refusal(
+        legacy
+          ? LegacyJsonRpcTransportHandler.mapToLegacyJSONRPCError(error)
+          : JsonRpcTransportHandler.mapToJSONRPCError(error),
+      );
+    if (!/^application\/(a2a\+)?json\b/i.test(request.headers.get("content-type") ?? "")) {
+      return Response.json(answerTo(new ContentTypeNotSupportedError("Content-Type must be application/json.")));
+    }
+    try {
+      body = Object(json());
+    } catch (error) {
+      return Response.json(refusal({ code: -32700, message: messageOf(error) }));
+    }
+    if (body.jsonrpc !== "2.0" || typeof body.method !== "string") {
+      return Response.json(refusal({ code: -32600, message: 'A request needs "jsonrpc": "2.0" and a method.' }));
+    }
+    try {
+      validateVersion(context.requestedVersion, cards.open(), "JSONRPC");
+    } catch (error) {
+      return Response.json(answerTo(error));
+    }
+    if (legacy && /^[A-Z]/.test(body.method)) {
+      return Response.json(
+        refusal({ code: -32601, message: "That is a method of A2A 1.0. Send the header A2A-Version: 1.0." }),
+      );
+    }
+    const handler = new Handler(parts, cards, caller, request.signal);
+    const answer = await new (legacy ? LegacyJsonRpcTransportHandler : JsonRpcTransportHandler)(handler).handle(
+      body,
+      context,
+    );
+    if (Symbol.asyncIterator in answer) return streamed(answer, answerTo);
+    return Response.json(answer, { headers: labelField(handler.marking) });
+  };
+}

@@ -1,0 +1,51 @@
+// A port for the operator alone: on loopback, and out of every grant's reach.
+import { once } from "node:events";
+import http from "node:http";
+import type { AddressInfo } from "node:net";
+import { getRequestListener } from "@hono/node-server";
+import type { Hono, MiddlewareHandler } from "hono";
+import { codeOf, Failure, messageOf } from "../../lib/errors.ts";
+import { log } from "../../lib/log.ts";
+import type { Parts } from "../../operator/parts.ts";
+import { isLoopback } from "../../trust/hosts.ts";
+import { ADVICE } from "./listener.ts";
+import { problem } from "./problem.ts";
+import { TIMEOUTS } from "./servers.ts";
+
+const MAX_CONNECTIONS = 128;
+
+export interface Loopback {
+  port: number;
+  url: string;
+  /** Also ends the connections that are open. */
+  close(): void;
+}
+
+export async function openLoopback({ egress }: Parts, wanted: number, app: Hono): Promise<Loopback> {
+  const server = http.createServer(TIMEOUTS, getRequestListener(app.fetch));
+  server.maxConnections = MAX_CONNECTIONS;
+  await once(server.listen(wanted, "127.0.0.1"), "listening").catch((error) => {
+    const advice = ADVICE[codeOf(error) ?? ""] ?? messageOf(error);
+    throw new Failure("listen_failed", `Cannot listen on 127.0.0.1:${wanted}. ${advice}`, 2);
+  });
+  server.on("error", (error) => log("warn", `A connection was not accepted: ${messageOf(error)}`));
+  const { port } = server.address() as AddressInfo;
+  const release = egress.shut(port);
+  return {
+    port,
+    url: `http://127.0.0.1:${port}`,
+    close() {
+      server.close().closeAllConnections();
+      release();
+    },
+  };
+}
+
+/** `Host` may name any port, since `ssh -L` can change it. `Origin` must name that same one. */
+export const sameOriginOnly: MiddlewareHandler = async (c, next) => {
+  const [own, origin] = [`http://${c.req.header("host")}`, c.req.header("origin")];
+  if (!URL.canParse(own) || !isLoopback(new URL(own).hostname))
+    return problem(403, "host_foreign", "Use 127.0.0.1 or localhost, through ssh -L from elsewhere.");
+  if (origin !== undefined && origin !== own) return problem(403, "origin_foreign", "No other page may call this.");
+  return next();
+};

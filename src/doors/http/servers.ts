@@ -1,0 +1,91 @@
+// The HTTP servers behind the port and the links. None listens itself: each is handed its connections.
+import fs from "node:fs";
+import http from "node:http";
+import https from "node:https";
+import path from "node:path";
+import { getRequestListener, type HttpBindings } from "@hono/node-server";
+import type { Config } from "../../home/config/schema.ts";
+import { expandTilde } from "../../home/home.ts";
+import { messageOf, usage } from "../../lib/errors.ts";
+import type { Parts } from "../../operator/parts.ts";
+import { createApp } from "../app.ts";
+import type { Hub } from "../hub/hub.ts";
+import { pinnedCertificate } from "./certificate.ts";
+import { Connections } from "./connections.ts";
+
+/** A client that is slow to say what it wants is not waited for. */
+export const TIMEOUTS = {
+  handshakeTimeout: 15_000,
+  headersTimeout: 15_000,
+  requestTimeout: 120_000,
+  keepAliveTimeout: 65_000,
+  connectionsCheckingInterval: 5000,
+};
+
+export type Tls = NonNullable<Config["listen"]["tls"]>;
+
+export class Servers {
+  readonly plain: http.Server;
+  readonly connections = new Connections();
+  readonly #answer: http.RequestListener;
+  readonly #secure: { pinned?: https.Server; own?: https.Server } = {};
+  #hub: Promise<Hub> | undefined;
+  #onUpgrade: Hub["upgrade"] | undefined;
+
+  constructor(private readonly parts: Parts) {
+    const app = createApp(parts, this.connections, () => this.#openHub());
+    const answer = getRequestListener((request, env) => app(request, env as HttpBindings));
+    this.#answer = (request, response) => this.connections.serve(request, response, () => answer(request, response));
+    this.plain = this.#start(http.createServer(TIMEOUTS, this.#answer));
+  }
+
+  get all(): http.Server[] {
+    return [this.plain, ...Object.values(this.#secure)];
+  }
+
+  get hasPinned(): boolean {
+    return this.#secure.pinned !== undefined;
+  }
+
+  /** The server for a kind of TLS, with its certificate as it is now. */
+  async secure(tls: Tls): Promise<https.Server> {
+    const { home, identity } = this.parts;
+    const kind = tls === "pinned" ? tls : "own";
+    const read = (file: string): Buffer => fs.readFileSync(path.resolve(home.certs(), expandTilde(file)));
+    const pinned = tls === "pinned" && { ...(await pinnedCertificate(home, identity)), minVersion: "TLSv1.3" as const };
+    try {
+      const options = typeof tls === "object" ? { cert: read(tls.cert), key: read(tls.key) } : pinned || {};
+      this.#secure[kind]?.setSecureContext(options);
+      this.#secure[kind] ??= this.#start(https.createServer({ ...TIMEOUTS, ...options }, this.#answer));
+      return this.#secure[kind];
+    } catch (error) {
+      throw usage(
+        `The files under "listen.tls" cannot be used (${messageOf(error)}). Give a PEM certificate and its key.`,
+      );
+    }
+  }
+
+  async closeHub(): Promise<void> {
+    (await this.#hub)?.close();
+  }
+
+  #start<Server extends http.Server>(server: Server): Server {
+    // Node starts to enforce the timeouts at this event.
+    server.emit("listening");
+    return this.#onUpgrade ? server.on("upgrade", this.#onUpgrade) : server;
+  }
+
+  /** Only a hub takes upgrades. Elsewhere a request that offers one, as Java's clients do, is answered as it is. */
+  #openHub(): Promise<Hub> {
+    this.#hub ??= import("../hub/hub.ts").then(({ Hub }) => {
+      const hub = new Hub(this.parts);
+      this.#onUpgrade = (request, socket, head) => {
+        this.connections.forget(socket);
+        hub.upgrade(request, socket, head);
+      };
+      for (const server of this.all) server.on("upgrade", this.#onUpgrade);
+      return hub;
+    });
+    return this.#hub;
+  }
+}

@@ -1,0 +1,73 @@
+// Granted files, and connectors' resources. Each request is a call of an unlisted tool, so the gate judges and journals it.
+import { fileURLToPath } from "node:url";
+import { ProtocolError, ProtocolErrorCode, type Server, type ServerContext } from "@modelcontextprotocol/server";
+import type { Gate } from "../../gate/gate.ts";
+import type { Tool } from "../../gate/tool.ts";
+import { withinAny } from "../../lib/paths.ts";
+import type { Caller } from "../../trust/scope.ts";
+import { callOrThrow } from "./prompts.ts";
+
+/** Room for a path of 4,096 characters, each escaped. */
+const MAX_URI_CHARACTERS = 64 * 1024;
+
+const TEMPLATE = { name: "file", uriTemplate: "file://{+path}", description: "A file in one of your folders" };
+
+const schemeOf = (uri: string): string | undefined => /^[^:]*:/.exec(uri)?.[0];
+
+/** What comes before a template's first variable. Matching all of it would run a stranger's pattern. */
+const startOf = ({ uriTemplate }: { uriTemplate: string }): string => uriTemplate.replace(/\{.*/s, "");
+
+function pathOf(uri: string): string | undefined {
+  try {
+    return fileURLToPath(uri);
+  } catch {
+    return undefined;
+  }
+}
+
+/** The tools that list a URI or have a template for it, or else those that have used its scheme. */
+function claimants(held: Tool[], uri: string): Tool[] {
+  const where = (fits: (listed: string[], starts: string[]) => boolean): Tool[] =>
+    held.filter(({ resources }) => resources && fits(resources.listed, resources.templates.map(startOf)));
+  const close = where((listed, starts) => listed.includes(uri) || starts.some((start) => uri.startsWith(start)));
+  return close.length > 0
+    ? close
+    : where((...known) => known.flat().some((other) => schemeOf(other) === schemeOf(uri)));
+}
+
+export function serveResources(server: Server, gate: Gate, callerOf: (context: ServerContext) => Caller): void {
+  // Editors ask for the lists unprompted, so a caller without the tools gets empty ones and no denial.
+  server.setRequestHandler("resources/list", async (_, context) => {
+    const caller = callerOf(context);
+    const listers = (await gate.held(caller)).filter(({ name, resources }) => resources || name === "file_resources");
+    const lists = await Promise.all(listers.map(({ name }) => callOrThrow(gate, caller, context, name, {})));
+    const links = lists.flatMap(({ content }) => content).filter((part) => part.type === "resource_link");
+    return { resources: links.map(({ type: _, ...resource }) => resource), _meta: lists[0]?._meta };
+  });
+
+  server.setRequestHandler("resources/templates/list", async (_, context) => ({
+    resourceTemplates: (await gate.held(callerOf(context))).flatMap(({ name, resources }) =>
+      name === "file_resource" ? [TEMPLATE] : (resources?.templates ?? []),
+    ),
+  }));
+
+  server.setRequestHandler("resources/read", async ({ params: { uri } }, context) => {
+    if (uri.length > MAX_URI_CHARACTERS)
+      throw new ProtocolError(ProtocolErrorCode.InvalidParams, `A URI has at most ${MAX_URI_CHARACTERS} characters.`);
+    const [caller, path] = [callerOf(context), pathOf(uri)];
+    // No connector answers for a file in the caller's own folders.
+    const own = path !== undefined && withinAny(gate.scopeOf(caller)?.read ?? [], path);
+    const names = own ? [] : claimants(await gate.held(caller), uri).map(({ name }) => name);
+    if (names.length > 1 || (names.length === 0 && path === undefined)) {
+      const why =
+        names.length > 1
+          ? `Several connectors have this URI. Call one of ${names.join(", ")} as a tool, with "uri".`
+          : "No connector of yours has this URI, and a file's is file:// and then an absolute path.";
+      throw new ProtocolError(ProtocolErrorCode.InvalidParams, why, { uri });
+    }
+    const [tool, args] = names[0] ? [names[0], { uri }] : ["file_resource", { path }];
+    const { content, _meta } = await callOrThrow(gate, caller, context, tool, args, { uri });
+    const contents = content.flatMap((part) => (part.type === "resource" ? [part.resource] : []));
+    return { contents: names[0] ? contents : contents.map((resource) => ({ ...resource, uri })), _meta };
+  });
+}

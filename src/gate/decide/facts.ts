@@ -1,0 +1,155 @@
+// Looks up everything that the pure decision needs.
+import { dirname, isAbsolute } from "node:path";
+import type { ConfigFile } from "../../home/config/config.ts";
+import { within } from "../../lib/paths.ts";
+import type { CallerState, Effect, EffectVerdict, Objection } from "../../trust/effects.ts";
+import { NO_PERMISSIONS, type Permissions } from "../../trust/grant.ts";
+import { listsHost, reach } from "../../trust/hosts.ts";
+import { covers, INTERNAL, type LabelSource, type Labels, PUBLIC, taints } from "../../trust/labels/labels.ts";
+import { type Caller, clearanceOf, type Scope, scopeOf } from "../../trust/scope.ts";
+import type { Postures } from "../state/postures.ts";
+import type { Rates } from "../state/rates.ts";
+import type { Switches } from "../state/switches.ts";
+import type { Usage } from "../state/usage.ts";
+import type { Outcome, ToolName } from "../tool.ts";
+import type { DecisionInput, Fact, Finding } from "./input.ts";
+
+/** What a hook is told about a call. */
+export type CallEvent = {
+  id: string;
+  caller: string;
+  tool: string;
+  arguments: unknown;
+  effects: Effect[];
+  risk: string;
+};
+
+/** The operator's hooks. */
+export interface Hooks {
+  has(on: "before", tool: string): boolean;
+  /** A denial, or nothing: a hook cannot allow. */
+  before(event: CallEvent): Promise<Finding | undefined>;
+  after(event: CallEvent, outcome: Outcome): void;
+}
+
+/** What the gate is handed. */
+export interface GateDeps {
+  home: string;
+  config: ConfigFile;
+  labels: LabelSource;
+  postures: Postures;
+  switches: Switches;
+  rates: Rates;
+  usage: Usage;
+  hooks: Hooks;
+  /** Takes stored secrets out of a text. */
+  redact(text: string): string;
+  /** The present grant of a pinned key. */
+  grantOf(root: string): Permissions | undefined;
+  /** Follows the links in an absolute path. */
+  resolve(path: string): string;
+  exists(path: string): boolean;
+  /** Device time. */
+  now(): number;
+}
+
+/** What a caller may do now, or undefined if its grant is gone or any link of its chain has expired. */
+export function liveScope(deps: GateDeps, caller: Caller): Scope | undefined {
+  const grant = deps.grantOf(caller.root);
+  const scope = grant && scopeOf(grant, caller.narrowed, (folder) => resolvedFolder(deps, folder));
+  return scope?.expires !== undefined && scope.expires <= deps.now() ? undefined : scope;
+}
+
+/** One that cannot be resolved stands for a path that nothing lies in. */
+function resolvedFolder(deps: GateDeps, folder: string): string {
+  try {
+    return deps.resolve(folder);
+  } catch {
+    return "\0";
+  }
+}
+
+const EMPTY: Scope = scopeOf(NO_PERMISSIONS, [], (path) => path);
+
+export function callerStateOf(deps: GateDeps, caller: Caller, scope: Scope | undefined): CallerState {
+  const { label, untrusted } = deps.postures.of(caller.root);
+  return { scope: scope ?? EMPTY, seen: label, tainted: taints(label, deps.config.current.policy.taintAt), untrusted };
+}
+
+/** The effect with its path made absolute and real. `..` is left to the file system, which knows about links. */
+export function resolved(deps: GateDeps, effect: Effect, scope: Scope | undefined): Effect {
+  if (effect.kind !== "read" && effect.kind !== "write") return effect;
+  return {
+    ...effect,
+    path: deps.resolve(isAbsolute(effect.path) ? effect.path : `${scope?.start ?? ""}/${effect.path}`),
+  };
+}
+
+export function factOf({ config, labels }: GateDeps, effect: Effect, root?: string): Fact {
+  if (effect.kind === "read" || effect.kind === "write") return { ...effect, label: labels.for(root).of(effect.path) };
+  if (effect.kind !== "model") return effect;
+  const { models } = config.current;
+  const model = Object.hasOwn(models, effect.name) ? models[effect.name] : undefined;
+  return { ...effect, clearance: model && clearanceOf(model) };
+}
+
+/** A name is data too, and its folder holds it. The names in the operator's own rules say nothing. */
+function withFolder({ exists }: GateDeps, labels: Labels, fact: Fact): Fact {
+  if (fact.kind !== "write") return fact;
+  const settled = (path: string): boolean => exists(path) || labels.rules.some(({ base }) => within(path, base));
+  let path = fact.path;
+  while (!settled(path)) path = dirname(path);
+  return path === fact.path ? fact : { ...fact, into: { path, label: labels.ofAllIn(path) ?? INTERNAL } };
+}
+
+export function decisionInputOf(
+  deps: GateDeps,
+  caller: Caller,
+  scope: Scope | undefined,
+  tool: ToolName,
+  facts: readonly Fact[],
+): DecisionInput {
+  const [{ policy }, posture] = [deps.config.current, deps.postures.of(caller.root)];
+  const labels = deps.labels.for(caller.root);
+  const closed = facts.find((fact) => "path" in fact && scope && !covers(clearanceOf(scope), fact.label ?? PUBLIC));
+  return {
+    caller: caller.name,
+    tool,
+    off: deps.switches.ofCall(caller.name, tool),
+    labelRules: labels.rules,
+    labelAdvice: closed && "path" in closed ? labels.advice(closed.path) : undefined,
+    facts: taints(posture.label, policy.taintAt) ? facts.map((fact) => withFolder(deps, labels, fact)) : facts,
+    scope: scope ?? EMPTY,
+    lapsed: !scope,
+    policy,
+    posture,
+    home: deps.home,
+  };
+}
+
+/** What an effect is about, in a few words. */
+export function subjectOf(effect: Effect): string {
+  if ("path" in effect) return effect.path;
+  if (effect.kind === "connect") return effect.url ?? `${effect.host}:${effect.port}`;
+  if (effect.kind === "act" && effect.args) return `${effect.what} ${effect.args}`;
+  return effect.kind === "run" ? effect.command : "name" in effect ? effect.name : effect.what;
+}
+
+export function effectVerdictOf(
+  { scope, policy, posture }: DecisionInput,
+  fact: Fact,
+  denial: Objection | undefined,
+): EffectVerdict {
+  const label = fact.label ?? PUBLIC;
+  const untrusted =
+    fact.kind === "connect" &&
+    (listsHost(policy.untrustedHosts, fact.host) ||
+      (policy.untrustedHosts.includes("*") && scope.hosts.some((list) => reach(list, fact) === "*")));
+  return {
+    what: fact.kind === "connect" ? fact.host : subjectOf(fact),
+    label,
+    untrusted,
+    denial,
+    taints: taints(label, policy.taintAt) && !covers(posture.label, label),
+  };
+}

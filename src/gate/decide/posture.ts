@@ -1,0 +1,78 @@
+import { within } from "../../lib/paths.ts";
+import { covers, INTERNAL, PUBLIC, showLabel, taints } from "../../trust/labels/labels.ts";
+import { clearanceOf } from "../../trust/scope.ts";
+import type { Reading } from "../state/postures.ts";
+import { ask, type DecisionInput, deny, type Fact, type Finding, firstFinding } from "./input.ts";
+import type { Score } from "./risk.ts";
+
+const leavesDevice = (fact: Fact): boolean =>
+  fact.kind === "connect" || fact.kind === "peer" || (fact.kind === "act" && fact.reaches === true);
+
+function because(reading: Reading | undefined): string {
+  if (!reading) return "because of what you have read";
+  const why = reading.untrusted ? "untrusted" : showLabel(reading.label);
+  return `because you read ${reading.what} (${why})${reading.call ? ` in call ${reading.call}` : ""}`;
+}
+
+/** The fourth layer: what follows from what the caller has seen. */
+export function postureLayer(c: DecisionInput, { risk }: Score): Finding | undefined {
+  const { posture, policy, caller, facts } = c;
+  const reopen = `The operator can reopen it with: postern posture reset ${caller}`;
+  const closed = taints(posture.label, policy.taintAt) && firstFinding(facts, (fact) => checkTainted(c, fact, reopen));
+  if (closed) return closed;
+  if (!posture.untrusted) return undefined;
+  const cause = because(posture.readings.find(({ untrusted }) => untrusted));
+  if (facts.some(leavesDevice)) {
+    return deny(
+      "network_closed",
+      `the network is closed ${cause}.`,
+      `Files, commands and models still work. ${reopen}`,
+    );
+  }
+  if (risk < "R2") return undefined;
+  const next = `The operator can end that with: postern posture reset ${caller}`;
+  return ask("untrusted_content", `R2 and above needs approval ${cause}.`, next);
+}
+
+/** The label rules under which the caller's writable folders can hold what it has read. */
+function stillWritable({ labelRules, scope, posture }: DecisionInput): string {
+  const overlaps = (base: string): boolean =>
+    scope.write.some((folder) => within(folder, base) || within(base, folder));
+  const open = labelRules.filter(
+    (rule) => covers(rule, posture.label) && covers(clearanceOf(scope), rule) && overlaps(rule.base),
+  );
+  if (open.length > 0) return `You may still write in ${open.map(({ path }) => path).join(", ")}.`;
+  return `None of your writable folders is labelled ${showLabel(posture.label)}, so you cannot write for now.`;
+}
+
+function checkTainted(c: DecisionInput, fact: Fact, reopen: string): Finding | undefined {
+  const { posture, policy } = c;
+  const beyond = (limit = PUBLIC): string =>
+    because(posture.readings.find(({ label }) => taints(label, policy.taintAt) && !covers(limit, label)));
+  if (leavesDevice(fact)) {
+    const next = `Reading and read-only commands still work. ${reopen}`;
+    return deny("network_closed", `the network is closed ${beyond()}.`, next);
+  }
+  if (fact.kind === "model" && fact.clearance && !covers(fact.clearance, posture.label)) {
+    const next = `A model that is cleared for ${showLabel(posture.label)} still works. ${reopen}`;
+    return deny("model_not_cleared", `the model ${fact.name} is closed ${beyond(fact.clearance)}.`, next);
+  }
+  if (fact.kind === "act" && fact.keeps && !covers(fact.keeps, posture.label)) {
+    const reason = `${c.tool.name} could keep what you send it as ${showLabel(fact.keeps)}, so it is closed ${beyond(fact.keeps)}.`;
+    return deny(
+      "write_down",
+      reason,
+      `A connector that is labelled ${showLabel(posture.label)} still works. ${reopen}`,
+    );
+  }
+  if (fact.kind === "write" && !covers(fact.label ?? INTERNAL, posture.label)) {
+    const reason = `${fact.path} (${showLabel(fact.label ?? INTERNAL)}) is closed to writing ${beyond(fact.label)}.`;
+    return deny("write_down", reason, `${stillWritable(c)} ${reopen}`);
+  }
+  if (fact.into && !covers(fact.into.label, posture.label)) {
+    const { path, label } = fact.into;
+    const next = `Replace a file that exists, or use a folder that is labelled ${showLabel(posture.label)} as a whole.`;
+    return deny("write_down", `${path} (${showLabel(label)}) takes no new name ${beyond(label)}.`, `${next} ${reopen}`);
+  }
+  return undefined;
+}

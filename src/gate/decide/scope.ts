@@ -1,0 +1,138 @@
+import { dirname } from "node:path";
+import { within, withinAny } from "../../lib/paths.ts";
+import { distance, quoted } from "../../lib/text.ts";
+import { listed, pathCovers } from "../../trust/grant.ts";
+import { reach, ruleFor } from "../../trust/hosts.ts";
+import { covers, INTERNAL, type Label, rank, showLabel } from "../../trust/labels/labels.ts";
+import { clearanceOf, type Scope } from "../../trust/scope.ts";
+import { namesOf, type ToolName } from "../tool.ts";
+import { type DecisionInput, deny, type Fact, type Finding, firstFinding, widen } from "./input.ts";
+
+export const holdsTool = (scope: Scope, tool: ToolName): boolean =>
+  tool.comesWith === "*" || namesOf(tool).some((name) => listed(scope.tools, name));
+
+export const toolNotHeld = (_caller: string, tool: string): Finding =>
+  deny("tool_not_granted", `you hold no tool named ${tool}.`, "whoami lists your tools.");
+
+/** Only the name and the caller's own grant shape the advice, so it does not tell whether such a tool exists. */
+function outsideGrant({ caller, scope }: DecisionInput, tool: string): Finding {
+  const finding = toolNotHeld(caller, tool);
+  const meant = ["whoami", ...scope.tools].find((held) => !held.endsWith("*") && distance(tool, held) <= 1);
+  const next = meant
+    ? `Did you mean ${meant}? ${finding.next}`
+    : `${finding.next} Check that the name is right. ${widen(caller, `--tools ${quoted(tool)}`)}`;
+  return { ...finding, next };
+}
+
+/** The first layer: is it within the grant? */
+export function scopeLayer(c: DecisionInput): Finding | undefined {
+  if (c.lapsed) {
+    const next = `The operator can sign another with: postern grant ${c.caller} FLAGS`;
+    return deny("grant_missing", "your grant has expired or was revoked.", next);
+  }
+  if (!holdsTool(c.scope, c.tool)) return outsideGrant(c, c.tool.comesWith ?? c.tool.name);
+  return c.invalid ?? firstFinding(c.facts, (fact) => checkFact(c, fact));
+}
+
+function checkFact(c: DecisionInput, fact: Fact): Finding | undefined {
+  switch (fact.kind) {
+    case "read":
+    case "write":
+      return (
+        checkFolder(c, fact.kind, fact.path) ?? checkClearance(c, fact.path, fact.label ?? INTERNAL, c.labelAdvice)
+      );
+    case "see":
+      return checkClearance(c, fact.what, fact.label);
+    case "connect":
+      return checkHost(c, fact);
+    case "run":
+      return checkPrograms(c, fact.programs);
+    case "model":
+      return checkName(c, "model", fact.name) ?? checkModel(fact);
+    case "peer":
+    case "unit":
+      return checkName(c, fact.kind, fact.name);
+    case "act":
+      return undefined;
+  }
+}
+
+function checkFolder(
+  { scope, caller, home }: DecisionInput,
+  kind: "read" | "write",
+  path: string,
+): Finding | undefined {
+  if (within(home, path)) return deny("path_outside", `${path} is in postern's own home.`, "No grant opens that.");
+  if (withinAny(scope[kind], path)) return undefined;
+  const folders = `${kind === "read" ? "readable" : "writable"} folders (${scope[kind].join(", ") || "none"})`;
+  const folder = scope.read.find((granted) => within(granted, path)) ?? dirname(path);
+  return deny("path_outside", `${path} is outside your ${folders}.`, widen(caller, `--${kind} ${quoted(folder)}`));
+}
+
+function checkClearance(
+  { scope, caller }: DecisionInput,
+  what: string,
+  label: Label,
+  advice?: string,
+): Finding | undefined {
+  if (covers(clearanceOf(scope), label)) return undefined;
+  const lacking = label.compartments.filter((name) => !scope.compartments.includes(name));
+  const flags = [
+    ...(rank(label.level) > rank(scope.clearance) ? [`--clearance ${label.level}`] : []),
+    ...(lacking.length > 0 ? [`--compartments ${lacking.join(",")}`] : []),
+  ];
+  const reason = `${what} is labelled ${showLabel(label)}, and your clearance is ${showLabel(clearanceOf(scope))}.`;
+  return deny("not_cleared", reason, advice ?? widen(caller, flags.join(" ")));
+}
+
+function checkHost({ scope, caller }: DecisionInput, fact: Extract<Fact, { kind: "connect" }>): Finding | undefined {
+  const ways = scope.hosts.map((list) => reach(list, fact));
+  const rule = ruleFor(fact.host, fact.port);
+  if (ways.includes("unlisted") || (fact.via === "command" && ways.includes("*"))) {
+    const star = ways.includes("unlisted") ? "" : " (* counts for web_fetch only)";
+    return deny(
+      "host_not_granted",
+      `${rule} is not one of your hosts${star}.`,
+      widen(caller, `--hosts ${quoted(rule)}`),
+    );
+  }
+  if (!ways.includes("private")) return undefined;
+  const address = ruleFor(fact.address ?? fact.host, fact.port);
+  const reason = `${rule} leads to ${address}, a private address that your grant does not list.`;
+  return deny("address_private", reason, widen(caller, `--hosts ${quoted(address)}`));
+}
+
+function checkPrograms(
+  { scope: { commands }, caller }: DecisionInput,
+  programs: string[] | undefined,
+): Finding | undefined {
+  if (!commands) return undefined;
+  const yours = `your commands (${commands.join(", ") || "none"})`;
+  if (!programs) {
+    const next = "Write each program's name out, without variables or substitutions in its place.";
+    return deny("command_not_granted", `the line cannot be checked against ${yours}.`, next);
+  }
+  const others = programs.filter((program) => !commands.some((pattern) => pathCovers(pattern, program))).join(",");
+  if (!others) return undefined;
+  return deny("command_not_granted", `${others} is not among ${yours}.`, widen(caller, `--commands ${quoted(others)}`));
+}
+
+function checkName(
+  { scope, caller }: DecisionInput,
+  kind: "model" | "peer" | "unit",
+  name: string,
+): Finding | undefined {
+  const granted = scope[`${kind}s`];
+  if (listed(granted, name)) return undefined;
+  const reason = `${name} is not one of your ${kind}s (${granted.join(", ") || "none"}).`;
+  return deny(`${kind}_not_granted`, reason, widen(caller, `--${kind}s ${quoted(name)}`));
+}
+
+function checkModel({ name, label, clearance }: Fact & { name: string }): Finding | undefined {
+  if (!clearance) {
+    return deny("model_unknown", `no model is named ${name}.`, 'The operator can add it under "models" in the config.');
+  }
+  if (!label || covers(clearance, label)) return undefined;
+  const reason = `it is labelled ${showLabel(label)}, and the model ${name} is cleared for ${showLabel(clearance)}.`;
+  return deny("model_not_cleared", reason, `Use a model that is cleared for it.`);
+}

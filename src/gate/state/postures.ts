@@ -1,0 +1,97 @@
+import * as z from "zod";
+import type { Home } from "../../home/home.ts";
+import { readStored, writeStored } from "../../home/stored.ts";
+import { Failure, messageOf } from "../../lib/errors.ts";
+import { removeFile } from "../../lib/fs/files.ts";
+import { log } from "../../lib/log.ts";
+import type { Source } from "../../trust/effects.ts";
+import { covers, join, type Label, labelSchema, PUBLIC } from "../../trust/labels/labels.ts";
+
+const readingSchema = z.object({
+  what: z.string(),
+  label: labelSchema,
+  untrusted: z.boolean().optional(),
+  call: z.string().optional(),
+});
+const postureSchema = z.object({ label: labelSchema, untrusted: z.boolean(), readings: z.array(readingSchema) });
+
+export type Reading = z.infer<typeof readingSchema>;
+
+/** What a pinned key and its sub-grants have seen. `readings` are those that raised it. */
+export type Posture = z.infer<typeof postureSchema>;
+
+const CLEAN: Posture = { label: PUBLIC, untrusted: false, readings: [] };
+
+const WORST: Label = { level: "secret", compartments: ["*"] };
+
+/** Each pinned key's posture, kept on disk so that a restart does not wash it. */
+export class Postures {
+  readonly #home: Home;
+  readonly #known = new Map<string, Posture>();
+  /** Keys whose posture is higher in memory than on disk, because a write failed. */
+  readonly #unsaved = new Set<string>();
+
+  constructor(home: Home) {
+    this.#home = home;
+  }
+
+  of(root: string): Posture {
+    let posture = this.#known.get(root);
+    if (!posture) {
+      posture = this.#load(root);
+      this.#known.set(root, posture);
+    }
+    return posture;
+  }
+
+  /** Whether this reading would change the posture, or has yet to reach the disk. */
+  wouldRaise(root: string, { label, untrusted }: Source): boolean {
+    const now = this.of(root);
+    return !covers(now.label, label) || (untrusted === true && !now.untrusted) || this.#unsaved.has(root);
+  }
+
+  /** Holds in memory at once, and is on disk when this returns. */
+  raise(root: string, reading: Reading): void {
+    const { label, untrusted, readings } = this.of(root);
+    this.set(root, {
+      label: join(label, reading.label),
+      untrusted: untrusted || reading.untrusted === true,
+      readings: [...readings.slice(0, 99), reading],
+    });
+  }
+
+  set(root: string, posture: Posture): void {
+    this.#known.set(root, posture);
+    this.#unsaved.add(root);
+    try {
+      writeStored(this.#file(root), posture);
+    } catch (error) {
+      const message = `Your posture cannot be saved (${messageOf(error)}), so the data is withheld. The operator must free or mend the disk.`;
+      throw new Failure("posture_failed", message);
+    }
+    this.#unsaved.delete(root);
+  }
+
+  reset(root: string): void {
+    removeFile(this.#file(root));
+    this.#known.set(root, CLEAN);
+    this.#unsaved.delete(root);
+  }
+
+  #file(root: string): string {
+    return this.#home.state("posture", `${root}.json`);
+  }
+
+  #load(root: string): Posture {
+    try {
+      return readStored(this.#file(root), postureSchema) ?? CLEAN;
+    } catch (error) {
+      log("warn", `A caller counts as tainted until its posture is reset: ${messageOf(error)}`);
+      return {
+        label: WORST,
+        untrusted: true,
+        readings: [{ what: "unknown data: the posture file is damaged", label: WORST }],
+      };
+    }
+  }
+}

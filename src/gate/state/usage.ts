@@ -1,0 +1,82 @@
+import * as z from "zod";
+import type { Home } from "../../home/home.ts";
+import { Ledger } from "../../home/ledger.ts";
+import { within } from "../../lib/paths.ts";
+import type { Effect } from "../../trust/effects.ts";
+import { nameCovers, type Permissions } from "../../trust/grant.ts";
+import { reach } from "../../trust/hosts.ts";
+
+const MAX_POWERS_REMEMBERED = 1000;
+
+const useSchema = z.object({ last: z.number(), calls: z.number(), denied: z.number(), used: z.array(z.string()) });
+
+/** `used` holds entries of the grant, such as `hosts docs.example.com`. */
+type Use = z.infer<typeof useSchema>;
+
+const TRACKED = ["tools", "read", "write", "hosts", "models", "peers", "commands", "units"] as const;
+
+const entries = (powers: Permissions, key: (typeof TRACKED)[number], used: (entry: string) => boolean): string[] =>
+  (powers[key] ?? []).filter(used).map((entry) => `${key} ${entry}`);
+
+function usedBy(powers: Permissions, effect: Effect): string[] {
+  switch (effect.kind) {
+    case "read":
+    case "write":
+      return entries(powers, effect.kind, (folder) => within(folder, effect.path));
+    case "connect":
+      return entries(powers, "hosts", (rule) => reach([rule], effect) !== "unlisted");
+    case "run":
+      // What a command opens cannot be seen, so it counts as using every folder.
+      return [
+        ...entries(powers, "read", () => true),
+        ...entries(powers, "write", () => true),
+        ...entries(
+          powers,
+          "commands",
+          (pattern) => effect.programs?.some((name) => nameCovers(pattern, name)) === true,
+        ),
+      ];
+    case "model":
+    case "peer":
+    case "unit":
+      return entries(powers, `${effect.kind}s`, (pattern) => nameCovers(pattern, effect.name));
+    default:
+      return [];
+  }
+}
+
+/** What each pinned key has done with its grant, so that the operator can take back what it never needed. */
+export class Usage {
+  readonly #ledger: Ledger<Use>;
+
+  constructor(home: Home) {
+    this.#ledger = new Ledger(home.state("usage.json"), useSchema, 60_000);
+  }
+
+  of(root: string): Use | undefined {
+    return this.#ledger.entries.get(root);
+  }
+
+  called(root: string, now: number, denied: boolean): void {
+    const use = this.of(root) ?? { last: now, calls: 0, denied: 0, used: [] };
+    this.#ledger.set(root, { ...use, last: now, calls: use.calls + 1, denied: use.denied + Number(denied) });
+  }
+
+  used(root: string, powers: Permissions | undefined, tools: string[], effects: readonly Effect[]): void {
+    const known = this.of(root)?.used;
+    if (!powers || !known) return;
+    const held = entries(powers, "tools", (pattern) => tools.some((name) => nameCovers(pattern, name)));
+    for (const entry of [...held, ...effects.flatMap((effect) => usedBy(powers, effect))]) {
+      if (!known.includes(entry) && known.push(entry) > MAX_POWERS_REMEMBERED) known.shift();
+    }
+  }
+
+  unused(root: string, powers: Permissions): string[] {
+    const used = this.of(root)?.used ?? [];
+    return TRACKED.flatMap((key) => entries(powers, key, (entry) => !used.includes(`${key} ${entry}`)));
+  }
+
+  flush(): void {
+    this.#ledger.flush();
+  }
+}

@@ -1,0 +1,92 @@
+// A grant's flags, as the operator types them or writes them in a role.
+import * as z from "zod";
+import { usage } from "../../lib/errors.ts";
+import { LIMIT_NAMES, MODES, type Permissions, ROLES } from "../../trust/grant.ts";
+import { parseHostRule } from "../../trust/hosts.ts";
+import { compartmentSchema, LEVELS } from "../../trust/labels/labels.ts";
+import { unitSchema } from "../../trust/units.ts";
+
+const UNITS: Record<string, number> = { s: 1e3, m: 60e3, h: 3600e3, d: 86_400e3, w: 604_800e3 };
+const DURATION = /^(\d{1,6}(?:\.\d+)?) ?([smhdw])$/;
+
+export const duration = z.string().regex(DURATION, "expected a time such as 90s, 30m, 8h or 7d");
+
+export function milliseconds(text: string): number {
+  const [, count, unit = ""] = DURATION.exec(text) ?? [];
+  if (!count) throw usage(`"${text}" is not a length of time. Write it like 90s, 30m, 8h or 7d.`);
+  return Number(count) * (UNITS[unit] ?? 0);
+}
+
+/** A timer that is set for much longer fires at once. */
+export const MAX_TIMEOUT = "7d";
+
+export const timeout = duration.refine(
+  (text) => !DURATION.test(text) || milliseconds(text) <= milliseconds(MAX_TIMEOUT),
+  `expected at most ${MAX_TIMEOUT}`,
+);
+
+export const toolPattern = z
+  .string()
+  .regex(/^(\*|[a-z][a-z0-9_]{0,39}\*?)$/, "expected a tool name, which may end in *");
+
+export const hostRule = z
+  .string()
+  .refine(
+    parseHostRule,
+    "expected a name, *.name, *, an address or a range, with an optional :port and no scheme or path",
+  );
+
+const names = z.array(z.string().min(1));
+const paths = z.array(
+  process.platform === "win32"
+    ? z.string().regex(/^([a-z]:[\\/]|[\\/]{2}|~(\/|$))/i, "expected a path that starts with a drive, \\\\ or ~/")
+    : z.string().regex(/^(\/|~(\/|$))/, "expected a path that starts with / or ~/"),
+);
+
+export const flagsSchema = z
+  .strictObject({
+    tools: z.array(toolPattern),
+    read: paths,
+    write: paths,
+    hosts: z.array(hostRule),
+    models: names,
+    peers: names,
+    commands: names,
+    units: z.array(unitSchema),
+    devices: z.array(z.string().startsWith("/dev/")),
+    toolFolders: paths,
+    env: z.record(z.string().regex(/^[A-Za-z_]\w*$/), z.string()),
+    limits: z.partialRecord(z.enum(LIMIT_NAMES), z.number().positive()),
+    clearance: z.enum(LEVELS),
+    compartments: z.array(compartmentSchema),
+    mode: z.enum(MODES),
+    expires: duration,
+  })
+  .partial();
+
+export type GrantFlags = z.infer<typeof flagsSchema> & { role?: string };
+
+/** Checks flags and lays them over their role. Folders are as typed, and the expiry counts from `now`. */
+export function parseFlags(
+  { role, ...typed }: GrantFlags,
+  now: number,
+  ownRoles: Record<string, GrantFlags>,
+  schema = flagsSchema,
+): Partial<Permissions> {
+  const roles = new Map(Object.entries({ ...ROLES, ...ownRoles }));
+  if (role !== undefined && !roles.has(role))
+    throw usage(`There is no role "${role}". Use ${[...roles.keys()].join(", ")}.`);
+  const given = Object.fromEntries(Object.entries(typed).filter(([, value]) => value !== undefined));
+  const parsed = schema.safeParse({ ...roles.get(role ?? ""), ...given }, { reportInput: true });
+  if (!parsed.success) {
+    const { path = [], input, message } = parsed.error.issues[0] ?? {};
+    const flag = String(path[0]).replace(/[A-Z]/, "-$&").toLowerCase();
+    throw usage(`--${flag} ${JSON.stringify(input)}: ${message}.`);
+  }
+  const { expires, ...powers } = parsed.data;
+  return expires ? { ...powers, expires: now + milliseconds(expires) } : powers;
+}
+
+/** A sub-grant's folders are on the peer, where a relative one counts from the grant's first folder. */
+export const parseNarrowing = (flags: GrantFlags): Partial<Permissions> =>
+  parseFlags(flags, Date.now(), {}, flagsSchema.extend({ read: names.optional(), write: names.optional() }));

@@ -1,0 +1,113 @@
+import * as z from "zod";
+import { MAX_HUBS } from "../../protocol/route.ts";
+import { RISKS } from "../../trust/effects.ts";
+import { compartmentSchema, LEVELS } from "../../trust/labels/labels.ts";
+import { unitSchema } from "../../trust/units.ts";
+import { duration, flagsSchema, hostRule, timeout, toolPattern } from "./grant-flags.ts";
+
+export const httpUrl = z.url({ protocol: /^https?$/, error: "expected a URL that starts with http:// or https://" });
+
+const level = z.enum(LEVELS);
+const compartments = z.array(compartmentSchema).default([]);
+
+const listen = z.strictObject({
+  host: z.string().min(1).default("127.0.0.1"),
+  port: z.int().min(0).max(65535).default(7717),
+  tls: z
+    .union([z.literal("pinned"), z.strictObject({ cert: z.string(), key: z.string() })], {
+      error: 'expected "pinned", or { "cert": FILE, "key": FILE }',
+    })
+    .optional(),
+});
+
+const rateLimit = z.strictObject({
+  tools: z.array(toolPattern).default(["*"]),
+  callers: z.array(z.string()).default(["*"]),
+  calls: z.int().positive(),
+  per: duration,
+});
+
+const quorum = z
+  .strictObject({ needs: z.int().positive(), of: z.array(z.string()).optional(), at: z.enum(RISKS).default("R0") })
+  .refine(({ needs, of }) => !of || new Set(of).size >= needs, 'it needs more approvers than "of" names');
+
+const hook = z.strictObject({
+  on: z.enum(["before", "after", "denied", "waiting"]),
+  command: z.union([z.string().min(1), z.array(z.string()).min(1)]),
+  tools: z.array(toolPattern).default(["*"]),
+  timeout: timeout.default("5s"),
+});
+
+const policy = z.strictObject({
+  allow: z.array(toolPattern).optional(),
+  deny: z.array(toolPattern).default([]),
+  taintAt: level.exclude(["public"]).default("confidential"),
+  untrustedHosts: z.array(hostRule).default(["*"]),
+  approveAt: z.enum(RISKS).default("R3"),
+  unjudged: z.record(toolPattern, z.enum(["deny", "ask", "R1"])).default({}),
+  rateLimits: z.array(rateLimit).default([]),
+  quorum: quorum.optional(),
+  connectorsNeedApprover: z.boolean().default(false),
+  approvalsExpire: duration.default("1h"),
+});
+
+const labelRule = z
+  .strictObject({
+    path: z
+      .string()
+      .regex(/^(\/|~\/|\*\*\/)/, "expected a path that starts with /, ~/ or **/")
+      .optional(),
+    unit: unitSchema.optional(),
+    level: level.default("internal"),
+    compartments,
+  })
+  .refine(({ path, unit }) => (path === undefined) !== (unit === undefined), 'a label needs either "path" or "unit"');
+
+const model = z
+  .strictObject({
+    url: httpUrl.optional(),
+    peer: z.string().optional(),
+    model: z.string().optional(),
+    secret: z.string().optional(),
+    clearance: level.default("internal"),
+    compartments,
+    fallback: z.string().optional(),
+    timeout: timeout.default("5m"),
+  })
+  .refine(({ url, peer }) => (url === undefined) !== (peer === undefined), 'expected either "url" or "peer"')
+  .refine(({ peer, secret }) => !(peer && secret), 'a model behind a peer takes no "secret": the peer holds it');
+
+const hostSecret = z.strictObject({
+  url: httpUrl.regex(
+    /^\w+:\/\/[^/?#@*]+\/?$/,
+    "expected only a scheme, a host and a port, as in https://api.example.com",
+  ),
+  secret: z.string(),
+  header: z
+    .string()
+    .regex(/^[\w-]+$/, "expected a header's name, such as X-Api-Key")
+    .optional(),
+});
+
+export const configSchema = z.strictObject({
+  $schema: z.string().optional(),
+  name: z.string().min(1).optional(),
+  listen: listen.prefault({}),
+  publicUrl: httpUrl.optional(),
+  hubs: z.array(z.string()).max(MAX_HUBS).default([]),
+  policy: policy.prefault({}),
+  journal: z.strictObject({ maxMiB: z.number().min(1).default(256) }).prefault({}),
+  log: z.enum(["text", "json"]).default("text"),
+  metrics: z.strictObject({ port: z.int().min(0).max(65535) }).optional(),
+  labels: z.array(labelRule).default([]),
+  hooks: z.array(hook).default([]),
+  roles: z.record(z.string(), flagsSchema).default({}),
+  hostSecrets: z.array(hostSecret).default([]),
+  models: z.record(z.string(), model).default({}),
+});
+
+export type Config = z.infer<typeof configSchema>;
+export type Policy = Config["policy"];
+export type RateLimit = z.infer<typeof rateLimit>;
+export type HookConfig = z.infer<typeof hook>;
+export type ModelConfig = z.infer<typeof model>;

@@ -1,0 +1,137 @@
+// Follows a journal line by line, and holds it against its hashes, its checkpoints and its heads.
+import { jwkOf } from "../../trust/keys.ts";
+import { checkpointHolds, type Head, MARK_LENGTH, MAX_UNSIGNED, markOf, signedSeq } from "../checkpoint.ts";
+import { type Checkpoint, follows, GENESIS, type JournalRecord, type Link, parseRecord } from "../record.ts";
+import { type Fault, Faults, were } from "./faults.ts";
+
+const MAX_MARKS = 2 * MAX_UNSIGNED;
+const MAX_SIGNERS = 1000;
+
+/** What became of the first record whose mark is not the signed one. */
+function difference(signed: string[], found: string[]): { index: number; how: string } | undefined {
+  const index = [...signed, undefined].findIndex((mark, at) => mark !== found[at]);
+  if (index < 0) return undefined;
+  const [wanted, there] = [signed[index], found[index]];
+  const belongs = there === undefined || signed.includes(there, index);
+  if (wanted === undefined || found.includes(wanted, index)) return { index, how: belongs ? "reordered" : "inserted" };
+  return { index, how: belongs ? "removed" : "changed" };
+}
+
+export class Audit {
+  readonly faults = new Faults();
+  /** The numbers of the oldest and the newest record. */
+  oldest = 0;
+  newest = 0;
+  /** The number of the newest checkpoint. */
+  signed = 0;
+  /** The oldest record that the size cap has left, as the device signed it. */
+  #first = 1;
+  #before: Link = GENESIS;
+  /** The lines since then that are not records. */
+  #unread = 0;
+  #gap: { fault: Fault; to: number } | undefined;
+  #marks: string[] = [];
+  /** Each run of checkpoints by one key. */
+  readonly #signers: { key: string; succeeds?: string; from: number }[] = [];
+
+  constructor(private readonly heads: Head[]) {}
+
+  take(line: string): JournalRecord | undefined {
+    const record = parseRecord(line);
+    if (!record) {
+      const seq = this.newest + ++this.#unread;
+      if (this.newest > 0) this.faults.exact(seq, `${were(seq)} changed: its line is not a record.`);
+      return undefined;
+    }
+    if (this.oldest === 0) this.#start(record);
+    const previous = this.#before.hash;
+    this.#link(record, line);
+    const from = Math.max(this.signed + 1, this.oldest);
+    const holds = record.kind === "checkpoint" && this.#checkpoint(record, previous);
+    if (record.kind !== "checkpoint" && this.#marks.length < MAX_MARKS) this.#marks.push(markOf(line));
+    // Once the hashes were recomputed, every later one differs too.
+    if (this.heads.some(({ seq, hash }) => seq === record.seq && hash !== record.hash) && !(holds && this.faults.any)) {
+      this.faults.vague(from, `${were(from, record.seq)} rewritten, or some before: the signed head does not match.`);
+    }
+    if (record.kind === "checkpoint") this.faults.atCheckpoint();
+    return record;
+  }
+
+  /** The oldest file names the hash that it goes on from. */
+  #start(record: JournalRecord): void {
+    const { seq } = record;
+    this.oldest = Math.max(1, seq - this.#unread);
+    this.newest = this.oldest - 1;
+    if (this.#unread > 0) this.faults.exact(this.oldest, `${were(this.oldest)} changed: its line is not a record.`);
+    if (record.kind === "file") this.#before = { seq: seq - 1, hash: record.previous };
+  }
+
+  #link(record: JournalRecord, line: string): void {
+    const { seq } = record;
+    const next = this.newest + 1;
+    if (seq > next + this.#unread) {
+      this.#gap = { fault: this.faults.exact(next, `${were(next, seq - 1)} removed.`), to: seq - 1 };
+    } else if (seq < next) {
+      const gap = this.#gap;
+      if (gap && seq >= gap.fault.seq && seq <= gap.to) gap.fault.message = `${were(gap.fault.seq)} reordered.`;
+      else this.faults.exact(next, `${were(next)} reordered: a record numbered ${seq} stands in its place.`);
+    } else if (seq === this.#before.seq + 1 && !follows(this.#before, line)) {
+      this.faults.exact(seq, `${were(seq)} changed.`);
+    }
+    [this.#before, this.newest, this.#unread] = [record, Math.max(this.newest, seq), 0];
+  }
+
+  #checkpoint(record: JournalRecord & Checkpoint, previous: string): boolean {
+    const [found, from] = [this.#marks.splice(0), Math.max(this.signed + 1, this.oldest)];
+    if (!checkpointHolds(record)) {
+      this.faults.vague(from, `${were(from, record.seq)} rewritten: the signature of their checkpoint does not hold.`);
+      this.signed = record.seq;
+      return false;
+    }
+    const { after, key, succeeds } = record;
+    const marks = record.marks.match(new RegExp(`.{${MARK_LENGTH}}`, "g")) ?? [];
+    const changed = after + 1 === from ? difference(marks, found) : undefined;
+    if (changed) {
+      const seq = from + changed.index;
+      this.faults.exact(seq, `${were(seq)} ${changed.how}.`);
+    } else if (after >= from) {
+      this.faults.vague(from, `${were(from, after)} rewritten: their checkpoint is gone.`);
+    } else if (record.upTo !== previous && !this.faults.any) {
+      this.faults.vague(from, `${were(from, record.seq)} rewritten: their hashes are not those that were signed.`);
+    }
+    this.signed = signedSeq(record);
+    this.#first = Math.max(this.#first, record.first);
+    if (this.#signers.at(-1)?.key !== key && this.#signers.push({ key, succeeds, from }) > MAX_SIGNERS) {
+      throw new Error(`The checkpoints have over ${MAX_SIGNERS} signers, so this is no device's journal.`);
+    }
+    return true;
+  }
+
+  /** Checks what only the end can tell. Returns the device's key, and those that it succeeded. */
+  finish(deviceKey: string): Set<string> {
+    const { faults, oldest } = this;
+    const end = this.newest + this.#unread;
+    if (oldest === 0 && end > 0) faults.exact(1, `${were(1, end)} changed: no line is a record.`);
+    if (this.#marks.length >= MAX_MARKS) {
+      faults.vague(this.signed + 1, `${were(this.signed + 1, end)} rewritten: their checkpoints are gone.`);
+    }
+    const trusted = new Set([deviceKey]);
+    let foreign: Fault | undefined;
+    for (const { key, succeeds, from } of this.#signers.toReversed()) {
+      const message = `Record ${from} and those after it are signed by another key, ${jwkOf(key).kid}.`;
+      if (!trusted.has(key)) foreign = { seq: from, message };
+      else if (succeeds) trusted.add(succeeds);
+    }
+    if (foreign) faults.add(foreign);
+
+    const first = Math.max(this.#first, ...this.heads.map((head) => head.first));
+    if (oldest > first)
+      faults.add({ seq: first, message: `${were(first, oldest - 1)} removed, and not by the size cap.` });
+    const reach = Math.max(0, ...this.heads.map(({ seq }) => seq));
+    if (reach > end) {
+      const seq = Math.max(end + 1, first);
+      faults.add({ seq, message: `${were(seq, reach)} cut off: the signed head is at record ${reach}.` });
+    }
+    return trusted;
+  }
+}

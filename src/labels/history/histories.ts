@@ -1,0 +1,224 @@
+// A repository's history has the highest label of any file that it has held, less the versions that were accepted.
+import { setTimeout as sleep } from "node:timers/promises";
+import * as z from "zod";
+import { readStored, writeStored } from "../../home/stored.ts";
+import { parentOf } from "../../lib/fs/watched-tree.ts";
+import { within } from "../../lib/paths.ts";
+import { covers, join, type Label } from "../../trust/labels/labels.ts";
+import { statOf } from "../content.ts";
+import { isDependency } from "../folder-index.ts";
+import { type Finding, findingsSchema, Repository, type RepositoryDeps, type Tracked } from "./repository.ts";
+
+/** A call waits this long for a large history, which is then closed until it has been read. */
+const WAIT_MS = 10_000;
+/** How long a running git gets to finish before its repository is taken away from it. */
+const FINISH_MS = 2000;
+const CHECKS_AT_ONCE = 2;
+
+const acceptedSchema = z.object({ accepted: z.array(z.object({ repository: z.string(), versions: findingsSchema })) });
+
+export type Accepted = z.infer<typeof acceptedSchema>["accepted"];
+
+/** Why a history is closed. */
+export interface Closure {
+  gitDir: string;
+  /** The main work tree. */
+  tree: string;
+  /** Absent if it could not be checked. */
+  label?: Label;
+  fault?: string;
+  findings: Finding[];
+  tracked: Tracked[];
+}
+
+interface State {
+  repository: Repository;
+  closure: Closure | undefined;
+  dirty: boolean;
+  checking: { done: Promise<unknown>; awaited: Promise<unknown> } | undefined;
+  /** It has had an index, so it is no clone that is still under way. */
+  born: boolean;
+  changedAt: number;
+}
+
+const unchecked = (gitDir: string, fault: string): Closure => ({
+  gitDir,
+  tree: parentOf(gitDir),
+  fault,
+  findings: [],
+  tracked: [],
+});
+
+const BEING_READ = "it is still being read. Try again in a minute";
+
+export class Histories {
+  accepted: Accepted = [];
+  readonly #states = new Map<string, State>();
+  #others = new Set<string>();
+  /** A version is the same wherever it lies, so accepting it holds for a clone too. */
+  #acceptedLabels = new Map<string, Label>();
+
+  constructor(
+    private readonly file: string,
+    private readonly deps: RepositoryDeps,
+    private readonly changed: (gitDir: string) => void,
+  ) {
+    this.reload();
+  }
+
+  /** Reads what the operator has accepted. */
+  reload(): void {
+    this.accepted = readStored(this.file, acceptedSchema)?.accepted ?? [];
+    const versions = this.accepted.flatMap(({ versions }) => versions);
+    this.#acceptedLabels = new Map(versions.map(({ path, blob, label }) => [`${blob} ${path}`, label]));
+    for (const state of this.#states.values()) state.dirty = true;
+  }
+
+  /** Says which repositories there are, and which histories of other kinds. */
+  setKnown(gitDirs: ReadonlySet<string>, others: Set<string>): void {
+    for (const gitDir of this.#states.keys()) if (!gitDirs.has(gitDir)) this.#states.delete(gitDir);
+    for (const gitDir of gitDirs) {
+      if (this.#states.has(gitDir)) continue;
+      const repository = new Repository(gitDir, this.deps);
+      const closure = unchecked(gitDir, BEING_READ);
+      this.#states.set(gitDir, { repository, closure, dirty: true, checking: undefined, born: false, changedAt: 0 });
+      this.changed(gitDir);
+    }
+    const added = [...others].filter((folder) => !this.#others.has(folder));
+    this.#others = others;
+    for (const folder of added) this.changed(folder);
+  }
+
+  /** A name has come or gone in this folder. */
+  touch(folder: string): void {
+    for (let at = folder; at !== ""; at = parentOf(at)) {
+      const state = this.#states.get(at);
+      if (state) state.dirty = true;
+    }
+  }
+
+  /** The rules or the names have changed, so each history may have. */
+  touchAll(): void {
+    for (const state of this.#states.values()) state.dirty ||= !state.repository.isCurrent;
+  }
+
+  /** Reads what is new in the repositories within these folders. With `patient`, for however long that takes. */
+  async update(folders: readonly string[], patient = false): Promise<void> {
+    const due = [...this.#states.values()].filter(
+      ({ repository, dirty, checking }) =>
+        (dirty || checking) && folders.some((folder) => within(folder, repository.gitDir)),
+    );
+    if (due.length === 0) return;
+    const lanes: Promise<unknown>[] = Array(CHECKS_AT_ONCE).fill(Promise.resolve());
+    const waits = due.map((state, index) => {
+      // A check that is under way may have begun before the change.
+      if (state.dirty) lanes[index % CHECKS_AT_ONCE] = this.#check(state, folders, lanes[index % CHECKS_AT_ONCE]);
+      return patient ? state.checking?.done : state.checking?.awaited;
+    });
+    await Promise.all(waits);
+  }
+
+  #check(state: State, folders: readonly string[], after: Promise<unknown> | undefined): Promise<unknown> {
+    const { repository } = state;
+    const wasOverdue = state.checking && state.closure?.fault === BEING_READ ? state.checking.awaited : undefined;
+    const timer = new AbortController();
+    state.dirty = false;
+    const done = Promise.all([after, state.checking?.done]).then(async () => {
+      await repository.check(folders);
+      if (!this.#closureOf(repository)) await repository.loadTracked(folders);
+      state.born ||= repository.trees[0] === repository.gitDir || statOf(`${repository.gitDir}/index`) !== undefined;
+      // Closed for want of a sandbox or of memory, it is tried again without a change of its own.
+      if (repository.fault) setTimeout(() => (state.dirty = true), WAIT_MS * 6).unref();
+      this.#set(state, this.#closureOf(repository));
+      timer.abort();
+      if (state.checking?.done === done) state.checking = undefined;
+    });
+    const overdue = (wasOverdue ?? sleep(WAIT_MS, undefined, { signal: timer.signal, ref: false })).then(
+      () => void (timer.signal.aborted || this.#set(state, unchecked(repository.gitDir, BEING_READ))),
+      () => {},
+    );
+    state.checking = { done, awaited: Promise.race([done, overdue]) };
+    return done;
+  }
+
+  #set(state: State, closure: Closure | undefined): void {
+    const before = state.closure;
+    state.closure = closure;
+    if (JSON.stringify([before?.label, before?.fault]) === JSON.stringify([closure?.label, closure?.fault])) return;
+    state.changedAt = performance.now();
+    this.changed(state.repository.gitDir);
+  }
+
+  #closureOf({ gitDir, trees: [tree = gitDir], findings: all, tracked, fault }: Repository): Closure | undefined {
+    const findings = all.filter(({ path, blob, label }) => {
+      const accepted = this.#acceptedLabels.get(`${blob} ${path}`);
+      return !accepted || !covers(accepted, label);
+    });
+    if (fault) return { gitDir, tree, fault, findings, tracked };
+    return findings.length > 0
+      ? { gitDir, tree, label: findings.map(({ label }) => label).reduce(join), findings, tracked }
+      : undefined;
+  }
+
+  /** The closed histories that a path lies in, innermost first. */
+  around(path: string): Closure[] {
+    const closures: Closure[] = [];
+    for (let at = path; at !== ""; at = parentOf(at)) {
+      const state = this.#states.get(at);
+      if (state?.closure) closures.push(state.closure);
+      else if (this.#others.has(at)) closures.push(unchecked(at, "postern reads only git's"));
+      else if (!state && at.endsWith("/.git") && !isDependency(at) && statOf(`${at}/objects`)) {
+        closures.push(unchecked(at, "it lies outside the folders that are searched for repositories"));
+      }
+    }
+    return closures;
+  }
+
+  within(folders: readonly string[]): Closure[] {
+    const known = [...this.#states.keys(), ...this.#others].filter((at) =>
+      folders.some((folder) => within(folder, at)),
+    );
+    return known.flatMap((at) => this.around(at).filter(({ gitDir }) => gitDir === at));
+  }
+
+  /** The repositories whose main work tree, or whose own folder, this is, with their submodules. */
+  at(folder: string): Repository[] {
+    return [...this.#states.values()]
+      .map(({ repository }) => repository)
+      .filter(({ gitDir, trees }) => gitDir === folder || trees[0] === folder || within(`${folder}/.git`, gitDir));
+  }
+
+  /** The labelled files that repositories track at or below a path, each with its repository. */
+  trackedUnder(path: string): [gitDir: string, Tracked][] {
+    return [...this.#states].flatMap(([gitDir, { repository }]) =>
+      repository.tracked.filter(({ file }) => within(path, file)).map((file): [string, Tracked] => [gitDir, file]),
+    );
+  }
+
+  /** Whether a repository's work tree lies in that of another. */
+  isNested(gitDir: string): boolean {
+    if (!gitDir.endsWith("/.git") || !this.#states.has(gitDir)) return false;
+    return [...this.#states.keys()].some(
+      (other) => other !== gitDir && other.endsWith("/.git") && within(parentOf(other), gitDir),
+    );
+  }
+
+  /** Taking a repository from under a clone or a merge would leave that half done. */
+  isUnsettled(path: string): boolean {
+    for (let at = path; at !== ""; at = parentOf(at)) {
+      const state = this.#states.get(at);
+      if (!state && !at.endsWith("/.git")) continue;
+      if (!state?.born || (state.closure?.fault && at === path)) return true;
+      if (performance.now() - state.changedAt < FINISH_MS && statOf(`${at}/index.lock`)) return true;
+    }
+    return false;
+  }
+
+  /** Replaces what was accepted for one repository. */
+  setAccepted(repository: string, versions: Finding[]): void {
+    const accepted = this.accepted.filter((each) => each.repository !== repository);
+    if (versions.length > 0) accepted.push({ repository, versions });
+    writeStored(this.file, { accepted });
+    this.reload();
+  }
+}

@@ -1,0 +1,75 @@
+// Takes hold of what is at a real path, so that a link which is swapped in afterwards leads nowhere.
+import fs from "node:fs";
+import path from "node:path";
+import { codeOf, Failure } from "../errors.ts";
+import { oneLine } from "../text.ts";
+import { newFolderMode } from "./access.ts";
+import { syncFolder } from "./files.ts";
+
+/** Linux: takes hold of a name without opening it, so no device is woken and no pipe is waited on. */
+const O_PATH = 0o10000000;
+
+/** A file or folder that stays the same one, whatever happens to its name. */
+export interface Held {
+  /** A path that leads to it and to nothing else. */
+  at: string;
+  stat: fs.Stats;
+  /** Its real path at this moment. */
+  real(): string;
+  release(): void;
+}
+
+export const moved = (real: string): Failure =>
+  new Failure("path_moved", `${oneLine(real)} changed while it was in use, or is a loop of links. Try again.`);
+
+/** Other systems have no /proc, but no sandbox either: no caller can make a link there. */
+function grip(name: string): Held {
+  if (process.platform !== "linux") {
+    return { at: name, stat: fs.lstatSync(name), real: () => fs.realpathSync.native(name), release() {} };
+  }
+  const fd = fs.openSync(name, O_PATH | fs.constants.O_NOFOLLOW);
+  const at = `/proc/self/fd/${fd}`;
+  return { at, stat: fs.fstatSync(fd), real: () => fs.readlinkSync(at), release: () => fs.closeSync(fd) };
+}
+
+/** Takes hold of what is at a real path. Refuses if a link lay anywhere on the way. */
+export function hold(real: string): Held {
+  const held = grip(real);
+  let same = false;
+  try {
+    same = !held.stat.isSymbolicLink() && held.real() === real;
+  } finally {
+    if (!same) held.release();
+  }
+  if (!same) throw moved(real);
+  return held;
+}
+
+/** Holds a folder, and first makes it and those above it, as far as `mayMake` allows. The last of `modes` is its own. */
+export function holdFolder(real: string, modes: (number | undefined)[], mayMake = (_folder: string) => true): Held {
+  try {
+    return hold(real);
+  } catch (error) {
+    if (codeOf(error) !== "ENOENT" || real === path.dirname(real) || !mayMake(real)) throw error;
+  }
+  const parent = holdFolder(path.dirname(real), modes.slice(0, -1), mayMake);
+  try {
+    // Recursive only so that a folder which another call has just made is no fault.
+    fs.mkdirSync(path.join(parent.at, path.basename(real)), { recursive: true, mode: newFolderMode(modes.at(-1)) });
+    syncFolder(parent.at);
+  } finally {
+    parent.release();
+  }
+  return hold(real);
+}
+
+/** Opens the regular file at a real path. */
+export function openHeld(real: string, flags: "r" | "r+"): number {
+  const { at, stat, release } = hold(real);
+  try {
+    if (!stat.isFile()) throw new Failure("not_a_file", `${oneLine(real)} is there, and is not a regular file.`);
+    return fs.openSync(at, flags);
+  } finally {
+    release();
+  }
+}

@@ -1,0 +1,141 @@
+// Turns what the operator typed into a connector's settings, or says what is wrong with it.
+import type * as z from "zod";
+import { MAX_CONNECTORS } from "../../connectors/connectors.ts";
+import { sourceOf } from "../../connectors/context.ts";
+import { portable } from "../../connectors/pins.ts";
+import { labelOf, reaches, riskCovers, type Settings, settingsSchema, writesDown } from "../../connectors/settings.ts";
+import { located, type Prompt } from "../../connectors/setup/program.ts";
+import { templateNamed } from "../../connectors/setup/templates.ts";
+import { MAX_TIMEOUT, milliseconds } from "../../home/config/grant-flags.ts";
+import { typedPath } from "../../home/home.ts";
+import { messageOf, usage } from "../../lib/errors.ts";
+import { isLoopback } from "../../trust/hosts.ts";
+import { showLabel, taints } from "../../trust/labels/labels.ts";
+import { grantableFolder } from "../grants/folders.ts";
+import type { Parts } from "../parts.ts";
+
+export type ConnectorFlags = z.input<typeof settingsSchema> & { template?: string };
+
+const LONGEST_CONNECTOR_NAME = 20;
+
+/** The prefixes of built-in tools. */
+export const RESERVED =
+  /^(approval|coding|connector|file|grant|host|job|model|pack|peer|security|shell|skill|task|tool|web)(_|$)/;
+
+/** The nearest name that a connector may have. */
+export function nameLike(given: string): string {
+  const name = portable(given).replace(/^[^a-z]+/, "") || "server";
+  return (RESERVED.test(name) ? `mcp_${name}` : name).slice(0, LONGEST_CONNECTOR_NAME).replace(/_$/, "");
+}
+
+/** Refuses a name under which `NAME_*` would grant anything but this connector's tools, or the other way round. */
+export function checkNewName({ connectors, gate, packs }: Parts, name: string): void {
+  if (!/^[a-z]/.test(name) || portable(name) !== name || name.length > LONGEST_CONNECTOR_NAME) {
+    const rule = `up to ${LONGEST_CONNECTOR_NAME} lower-case letters, digits and "_", such as ${nameLike(name)}`;
+    throw usage(`"${name}" cannot name a connector, whose name starts each of its tools' names. Use ${rule}.`);
+  }
+  const others = [...connectors.all().map((connector) => connector.name), ...connectors.damaged.keys()];
+  if (others.includes(name))
+    throw usage(`There is a connector named ${name} already. Change it with: postern connector set ${name} FLAGS`);
+  if (RESERVED.test(name)) throw usage(`"${name}" is reserved for built-in tools. Choose another name.`);
+  const tools = gate.registry.all().filter(({ source }) => source !== sourceOf(name));
+  const clash =
+    others.find((other) => name.startsWith(`${other}_`) || other.startsWith(`${name}_`)) ??
+    (packs.find(name.replace(/_.*/, "")) && `those of the pack ${name.replace(/_.*/, "")}`) ??
+    tools.find((tool) => tool.name.startsWith(`${name}_`))?.name;
+  if (clash) throw usage(`A grant could not tell the tools of ${name} from ${clash}. Choose another name.`);
+  if (others.length >= MAX_CONNECTORS) throw usage(`There are ${MAX_CONNECTORS} connectors already. Remove one.`);
+}
+
+/** Each flag replaces its value in `base` or in the template, except that variables, secrets, risks and limits are added. */
+export function settingsOf(
+  parts: Parts,
+  { template: named, ...flags }: ConnectorFlags,
+  prompt: Prompt,
+  base?: Settings,
+): Settings {
+  const template = named === undefined ? undefined : templateNamed(named);
+  const start = base ?? template?.settings;
+  const given = Object.fromEntries(Object.entries(flags).filter(([, value]) => value !== undefined));
+  const added = (key: "env" | "secrets" | "risk") =>
+    Object.fromEntries(Object.entries({ ...start?.[key], ...flags[key] }).filter(([, value]) => value !== ""));
+  const merged = { ...start, ...given, env: added("env"), secrets: added("secrets"), risk: added("risk") };
+  const limits = flags.limits && { limits: { ...start?.limits, ...flags.limits } };
+  const { data: settings, error } = settingsSchema.safeParse({ ...merged, ...limits }, { reportInput: true });
+  if (error) {
+    const { path = [], input, message } = error.issues[0] ?? {};
+    throw usage(
+      `--${String(path[0]).replace(/[A-Z]/, "-$&").toLowerCase()} ${path[0] === "url" ? "" : JSON.stringify(input)}: ${message}.`,
+    );
+  }
+  for (const key of ["read", "write", "toolFolders"] as const)
+    settings[key] = [
+      ...new Set(settings[key].map((folder) => grantableFolder(parts.home, typedPath(folder), key === "write"))),
+    ];
+  const folders = [...settings.write, ...settings.read];
+  if (template?.takesFolders && folders.length === 0)
+    throw usage(`The template ${template.name} needs a folder. Add --read DIR or --write DIR.`);
+  if (template?.takesFolders && !flags.command) settings.command?.push(...folders);
+  check(parts, settings);
+  if (!settings.command) return settings;
+  const remedy = template && `Install it with: ${template.install}`;
+  const { command, needs } = located(settings.command, prompt, [...folders, ...settings.toolFolders], remedy);
+  const toolFolders = [...settings.toolFolders, ...needs.map((folder) => programFolder(parts, folder))];
+  if (settings.label === "public" && folders.length + toolFolders.length > 0)
+    throw usage("A public connector would see no unlabelled file, also of its own program. Use --label internal.");
+  return { ...settings, command, toolFolders };
+}
+
+function programFolder({ home }: Parts, folder: string): string {
+  try {
+    return grantableFolder(home, folder, false);
+  } catch (error) {
+    const why = messageOf(error).replace(/\. Grant .*/, "");
+    throw usage(`The sandbox must show the server's folder, and ${why}. Move the server into a folder of its own.`);
+  }
+}
+
+function check({ secrets, config, labels }: Parts, settings: Settings): void {
+  const { command, url, read, write, toolFolders, hosts, env, timeout } = settings;
+  if (!command === !url) throw usage("Give either a command after --, or --url URL, or --template NAME.");
+  if (url && [read, write, toolFolders, hosts].flat().length > 0)
+    throw usage("--read, --write, --tool-folders and --hosts shape a command's sandbox, and a URL has none.");
+  if (url && settings.limits) throw usage("--limits bounds a command's sandbox, and a URL has none.");
+  const bind = `Store it with postern secret set NAME, and bind it with --secret ${url ? "Authorization" : "VARIABLE"}=NAME.`;
+  if (url && (new URL(url).username || new URL(url).password)) throw usage(`The URL holds credentials. ${bind}`);
+  if ([command ?? [], url ?? "", Object.values(env)].flat().some((text) => secrets.redact(text) !== text))
+    throw usage(
+      `A stored secret is written out in the command, the URL or a value, where others could read it. ${bind}`,
+    );
+  for (const key of Object.keys({ ...env, ...settings.secrets })) {
+    if (!(url ? /^[\w-]+$/ : /^[A-Za-z_]\w*$/).test(key))
+      throw usage(`"${key}" cannot name a ${url ? "header" : "variable"}.`);
+  }
+  for (const name of Object.values(settings.secrets)) {
+    // What was typed may be the value itself, so it is not repeated.
+    if (!secrets.names().includes(name))
+      throw usage(
+        `--secret takes the name of a stored secret (${secrets.names().join(", ") || "there is none"}). ${bind}`,
+      );
+  }
+  if (milliseconds(timeout) === 0 || milliseconds(timeout) > milliseconds(MAX_TIMEOUT))
+    throw usage(`--timeout must lie above 0 and at most at ${MAX_TIMEOUT}.`);
+  const refusal = writesDown(settings, labels.for(undefined), config.current.policy.taintAt);
+  if (refusal) throw usage(refusal);
+}
+
+/** What is allowed but probably not meant. */
+export function notesAbout({ config }: Parts, name: string, settings: Settings, tools: readonly string[]): string[] {
+  const { url, risk, untrusted, secrets } = settings;
+  const label = labelOf(settings);
+  const idle = Object.keys(risk).filter((pattern) => !tools.some((tool) => riskCovers(name, pattern, tool)));
+  const closes = untrusted ? "untrusted" : taints(label, config.current.policy.taintAt) && showLabel(label);
+  const inClear = url?.startsWith("http:") && !isLoopback(new URL(url).hostname) && Object.keys(secrets).length > 0;
+  return [
+    ...idle.map((pattern) => `--risk names ${pattern}, which is none of its tools.`),
+    ...(closes && reaches(settings)
+      ? [`It reaches out and is ${closes}, so its first answer closes it to that caller until a posture reset.`]
+      : []),
+    ...(inClear ? ["Its secrets cross the network unencrypted. Use an https:// URL."] : []),
+  ];
+}

@@ -1,0 +1,76 @@
+// Asks the kernel what this process may really do with what is granted, and names the least that would mend it.
+import fs from "node:fs";
+import path from "node:path";
+import { codeOf } from "../../lib/errors.ts";
+import { realPath } from "../../lib/fs/files.ts";
+import { groupName, ownName } from "../../lib/fs/owner.ts";
+import { oneLine, quoted } from "../../lib/text.ts";
+import { nodesOf } from "../../sandbox/view.ts";
+import { type Examined, type Finding, fault, ok, warning } from "./check.ts";
+
+const { R_OK, W_OK, X_OK } = fs.constants;
+
+const RESTART = "then restart the service";
+
+/** Opens nothing: opening a serial port resets some boards, and opening a watchdog starts it. */
+export function refusal(file: string, mode: number): string | undefined {
+  try {
+    return void fs.accessSync(file, mode);
+  } catch (error) {
+    return codeOf(error);
+  }
+}
+
+export function folderFinding(folder: string, write: boolean): Finding {
+  const code = refusal(folder, R_OK | X_OK | (write ? W_OK : 0));
+  if (code === "ENOENT") return fault(`${folder} is gone.`, "Make or mount it, or sign the grant again without it.");
+  if (realPath(folder) !== folder) {
+    return fault(
+      `${folder} now leads to ${oneLine(realPath(folder))}, so it counts for nothing.`,
+      "Sign the grant again.",
+    );
+  }
+  if (!code) return ok(`${folder} is ${write ? "writable" : "readable"}`);
+  if (code === "EROFS") {
+    const remedy = `If its disk is writable, add ReadWritePaths=${folder} to the unit with systemctl edit, ${RESTART}.`;
+    return fault(`${folder} is on a read-only mount.`, remedy);
+  }
+  const user = ownName();
+  const text = `${user} cannot ${write ? "write" : "read"} ${folder} (${code}).`;
+  if (code !== "EACCES") return fault(text, "Check the disk that holds it.");
+  const parents = folder.split("/").map((_, index, names) => names.slice(0, index).join("/"));
+  const rights = write ? "rwX" : "rX";
+  const commands = [
+    ...parents.filter((parent) => parent && refusal(parent, X_OK)).map((parent) => `-m u:${user}:x ${quoted(parent)}`),
+    `-R -m u:${user}:${rights},d:u:${user}:${rights} ${quoted(folder)}`,
+  ];
+  return fault(text, `Run: ${commands.map((words) => `sudo setfacl ${words}`).join(" && ")}`);
+}
+
+export function folders({ grants }: Pick<Examined, "grants">): Finding[] {
+  const written = new Set(grants.flatMap(({ write }) => write));
+  const all = new Set([...written, ...grants.flatMap(({ read, toolFolders }) => [...read, ...toolFolders])]);
+  return [...all].map((folder) => folderFinding(folder, written.has(folder)));
+}
+
+function nodeFinding(node: string): Finding {
+  const code = refusal(node, R_OK | W_OK);
+  if (!code) return ok(`${node} is readable and writable`);
+  const user = ownName();
+  const text = `${user} cannot use ${node} (${code}).`;
+  if (code !== "EACCES") return fault(text, `Allow it with DeviceAllow=${node} in the unit, ${RESTART}.`);
+  const { gid, mode } = fs.statSync(node);
+  if (gid !== 0 && (mode & 0o060) === 0o060) {
+    return fault(text, `Run this, ${RESTART}: sudo usermod -aG ${groupName(gid)} ${user}`);
+  }
+  const rule = `KERNEL=="${path.basename(realPath(node))}", OWNER="${user}"`;
+  const add = `echo ${quoted(rule)} | sudo tee -a /etc/udev/rules.d/90-postern.rules`;
+  return fault(text, `Run: ${add} && sudo udevadm control --reload && sudo udevadm trigger ${quoted(node)}`);
+}
+
+export function devices({ grants }: Pick<Examined, "grants">): Finding[] {
+  return [...new Set(grants.flatMap(({ devices }) => devices))].flatMap((device) => {
+    const nodes = nodesOf(device).filter((node) => fs.existsSync(node));
+    return nodes.length > 0 ? nodes.map(nodeFinding) : warning(`${device} is not there.`, "Plug it in.");
+  });
+}

@@ -1,0 +1,87 @@
+// Checks of what the service needs of the machine.
+import { once } from "node:events";
+import fs from "node:fs";
+import net from "node:net";
+import { defaultLimits } from "../../home/machine.ts";
+import { codeOf, messageOf } from "../../lib/errors.ts";
+import { probe, versionOf } from "../../sandbox/bubblewrap/bubblewrap.ts";
+import { listed } from "../../trust/grant.ts";
+import { isLoopback } from "../../trust/hosts.ts";
+import { type Check, fault, ok, warning } from "./check.ts";
+
+const FULL_MIB = 16;
+const LOW_MIB = 256;
+/** No right clock says less: postern is younger. */
+const EARLIEST = Date.parse("2026-01-01");
+const NOTICEABLE_MS = 60_000;
+
+export const disk: Check = ({ home }) => {
+  if (!fs.existsSync(home.dir)) return [];
+  const { bavail, bsize, files, ffree } = fs.statfsSync(home.dir);
+  const mib = Math.floor((bavail * bsize) / 2 ** 20);
+  const text = `${mib} MiB are free for ${home.dir}`;
+  const remedy = "Free some space: no call runs once the journal cannot be written.";
+  if (files > 0 && ffree === 0) return [fault(`The disk of ${home.dir} has no inode left.`, remedy)];
+  return [mib < LOW_MIB ? (mib < FULL_MIB ? fault : warning)(`Only ${text}.`, remedy) : ok(text)];
+};
+
+export const clock: Check = ({ parts }) => {
+  const [system, device] = [new Date(), new Date(parts?.clock.now() ?? Date.now())];
+  const said = `The system clock says ${system.toISOString()}`;
+  if (system.getTime() < EARLIEST) {
+    const remedy = "Set it with: sudo timedatectl set-ntp true";
+    return [warning(`${said}. Calls work, but certificates of web pages and models will be refused.`, remedy)];
+  }
+  if (device.getTime() - system.getTime() > NOTICEABLE_MS) {
+    const remedy = "If the system clock is right, run: postern clock set";
+    return [warning(`${said}, but grants expire by device time, which is ${device.toISOString()}.`, remedy)];
+  }
+  return [ok(system.toISOString())];
+};
+
+export const port: Check = async ({ home, config, parts }) => {
+  if (parts?.url) return [ok(`listening on ${parts.url}`)];
+  if (!config) return [];
+  const { host, port, tls } = config.listen;
+  const where = `under "listen" in ${home.config("postern.jsonc")}`;
+  if (!tls && !isLoopback(host)) return [fault(`${host} is not served without TLS.`, `Set "tls" ${where}.`)];
+  const server = net.createServer((socket) => socket.destroy());
+  try {
+    await once(server.listen(port, host === "localhost" ? "127.0.0.1" : host), "listening");
+    await once(server.close(), "close");
+    return [ok(`${host}:${port} is free`)];
+  } catch (error) {
+    const remedy =
+      codeOf(error) === "EADDRINUSE"
+        ? `Set another port ${where}, or see what holds it with: sudo ss -ltnp sport = :${port}`
+        : `Set one of this machine's addresses and a port above 1023 ${where}.`;
+    return [fault(`${host}:${port} cannot be opened (${codeOf(error) ?? messageOf(error)}).`, remedy)];
+  }
+};
+
+/** A device that grants no commands does without a sandbox. */
+export const sandbox: Check = async (device) => {
+  const { grants } = device;
+  const probed = await probe();
+  if (probed.fault === undefined)
+    return [ok(`${await versionOf(probed.bubblewrap)} starts one`), ...(await limits(device))];
+  return [(grants.some(({ tools }) => listed(tools, "shell_exec")) ? fault : warning)(probed.fault)];
+};
+
+/** Only the service can tell whether it has a cgroup. */
+const limits: Check = ({ home, parts }) => {
+  if (process.platform !== "linux" || !parts?.url) return [];
+  const { memory_mb, processes, disk_mb } = defaultLimits(home.dir);
+  const defaults = `By default a key has memory_mb=${memory_mb}, processes=${processes} and disk_mb=${disk_mb}`;
+  const { delegation } = parts.sandbox.quotas;
+  if (delegation.folder === undefined) {
+    const unit = delegation.unitHelps ? "; the unit that postern service install writes has one" : "";
+    return [ok(`limits are kept by polling, since ${delegation.why}${unit}. ${defaults}`)];
+  }
+  const missing = ["memory", "pids"].filter((name) => !delegation.controllers.includes(name));
+  if (missing.length === 0)
+    return [ok(`limits on memory and processes are kept by cgroup v2, and on disk by polling. ${defaults}`)];
+  const remedy = "If /proc/cmdline has cgroup_disable=memory, as on a Raspberry Pi, boot with cgroup_enable=memory.";
+  const text = `limits are kept by polling, since the service's cgroup has no ${missing.join(" or ")} controller. ${defaults}`;
+  return [missing.includes("memory") ? warning(`${text}.`, remedy) : ok(text)];
+};

@@ -1,0 +1,96 @@
+// Checks of the machines that this one calls.
+import type { ModelConfig } from "../../home/config/schema.ts";
+import type { Home } from "../../home/home.ts";
+import { type Peer, type Pins, peerNames, readPeer } from "../../home/pins.ts";
+import { Secrets } from "../../home/secrets.ts";
+import { messageOf } from "../../lib/errors.ts";
+import { clip, oneLine } from "../../lib/text.ts";
+import { providerFetch } from "../../peers/http.ts";
+import { remoteNamed } from "../../peers/remote.ts";
+import { hasAddress } from "../../protocol/route.ts";
+import { ANSWER_MS, type Check, each, type Finding, fault, ok, warning } from "./check.ts";
+
+const SKEW_MS = 5 * 60_000;
+
+/** A whole signed call, since only that shows that both keys are still the pinned ones. */
+async function called(home: Home, name: string): Promise<Finding> {
+  const [remote, signal] = [remoteNamed(home, name), AbortSignal.timeout(ANSWER_MS)];
+  let date = "";
+  const fetch: typeof remote.fetch = async (input, init) => {
+    const response = await remote.fetch(input, { ...init, signal });
+    date = response.headers.get("date") ?? date;
+    return response;
+  };
+  try {
+    await (await import("../../client/mcp-client.ts")).callOnce({ ...remote, fetch }, "whoami", {});
+  } catch (error) {
+    if (!signal.aborted) throw error;
+    return fault(`${name} did not answer within ${ANSWER_MS / 1000} s.`, "Check the network, and its own doctor.");
+  }
+  return Math.abs(Date.parse(date) - Date.now()) > SKEW_MS
+    ? warning(`${name} answers, but its clock says ${date}.`, "Calls work. Set whichever clock is wrong.")
+    : ok(`${name} answers, signed by its pinned key`);
+}
+
+function granted(pins: Pins, now: number, { name, key, grant }: Peer): Finding[] {
+  if (!grant) return [];
+  const remedy = `Sign another with: postern grant ${name} FLAGS`;
+  if (!pins.powers(key.kid)) {
+    return [fault(`The grant of ${name} was edited, or signed by another key, so it counts for nothing.`, remedy)];
+  }
+  const expired = (grant.powers.expires ?? Infinity) <= now;
+  const renew = `Renew it with: postern grant ${name} --add --expires 8h`;
+  return [expired ? warning(`The grant of ${name} has expired.`, renew) : ok(`${name} holds a grant`)];
+}
+
+export const peers: Check = ({ home, pins, parts }) =>
+  each(pins ? peerNames(home) : [], async (name) => {
+    const peer = readPeer(home, name);
+    const now = parts?.clock.now() ?? Date.now();
+    return [...(pins ? granted(pins, now, peer) : []), ...(hasAddress(peer) ? [await called(home, name)] : [])];
+  });
+
+export const hubs: Check = ({ parts }) =>
+  (parts?.network?.links() ?? []).map(({ hub, state, fault: why }) => {
+    if (state === "up") return ok(`the link to ${hub} is up`);
+    if (state === "connecting") return warning(`The link to ${hub} is not up yet.`, "Try again in a moment.");
+    return fault(`The link to ${hub} is down. ${why}`, "It keeps trying. Run postern doctor on the hub.");
+  });
+
+/** Lists the server's models, which tests the address and the key and costs no tokens. */
+async function listedBy(
+  home: Home,
+  name: string,
+  { url = "", peer, model = peer && name, secret }: ModelConfig,
+): Promise<Finding> {
+  const secrets = new Secrets(home);
+  const headers: Record<string, string> = secret ? { authorization: `Bearer ${secrets.get(secret)}` } : {};
+  const mend = `Check "models.${name}" in the config, and that its server runs.`;
+  const init = { headers, signal: AbortSignal.timeout(ANSWER_MS) };
+  const remote = peer === undefined ? undefined : remoteNamed(home, peer);
+  const asked =
+    remote?.fetch(remote.url("/v1/models"), init) ?? providerFetch(`${url.replace(/\/+$/, "")}/models`, init);
+  const response = await asked.catch(messageOf);
+  if (typeof response === "string") return fault(`${name} cannot be reached (${response}).`, mend);
+  const body = (await response.json().catch(() => undefined)) as { data?: { id: string }[] } | undefined;
+  if (response.status === 401 || response.status === 403) {
+    const remedy = secret ? `Store another with: postern secret set ${secret}` : `Give "models.${name}" a "secret".`;
+    return fault(`The server of ${name} refuses the key (${response.status}).`, remedy);
+  }
+  if (!Array.isArray(body?.data)) {
+    const remedy = `Most addresses end in /v1. Try it with: postern ask hello --model ${name}`;
+    return warning(`The server of ${name} lists no models (${response.status}).`, remedy);
+  }
+  const ids = body.data.map(({ id }) => id);
+  if (!model || ids.includes(model)) return ok(`${name} answers`);
+  return warning(
+    `The server of ${name} does not list ${model}, only: ${clip(oneLine(secrets.redact(ids.join(", "))), 200)}`,
+    mend,
+  );
+}
+
+export const models: Check = ({ home, config }) =>
+  each(Object.keys(config?.models ?? {}), async (name) => {
+    const model = config?.models[name];
+    return model ? [await listedBy(home, name, model)] : [];
+  });

@@ -1,0 +1,118 @@
+// The journal as rows and as a chart.
+import { deciding } from "../../gate/decide/decide.ts";
+import { subjectOf } from "../../gate/decide/facts.ts";
+import { type Filter, queryJournal } from "../../journal/read.ts";
+import type { JournalRecord } from "../../journal/record.ts";
+import { countVerdicts, type Decision, decisionOf } from "../../journal/verdicts.ts";
+import { clip, oneLine } from "../../lib/text.ts";
+import type { Channel, Parts } from "../parts.ts";
+import { describeRecord } from "./describe.ts";
+import { actions as explain } from "./explain.ts";
+
+const ROWS_IN_A_PAGE = 50;
+const MAX_LINES_OF_A_CALL = 200;
+const LONGEST_SUBJECT = 300;
+/** A record is stamped a moment before it is written. */
+const LAG_MS = 10_000;
+const MAX_CHARTS_KEPT = 16;
+
+/** How many bars each span has, and how long each bar is. */
+const SPANS = { hour: [60, 60_000], day: [48, 1_800_000], week: [56, 10_800_000] } as const;
+
+export type { Decision };
+export type Span = keyof typeof SPANS;
+export type Bar = Record<Decision | "start", number>;
+type Whose = Pick<Filter, "caller" | "tool">;
+
+export interface Row {
+  seq: number;
+  time: string;
+  text: string;
+  /** Present for a verdict on a call, or on something that turned up while it ran. */
+  call?: { id: string; caller: string; tool: string; decision: Decision; risk?: string; layer?: string };
+}
+
+function rowOf(record: JournalRecord): Row | undefined {
+  const { seq, time, kind } = record;
+  const decision = decisionOf(record);
+  const said = (text: string): Row => ({ seq, time, text: oneLine(clip(text, LONGEST_SUBJECT)) });
+  if (kind === "call") {
+    const { id, caller, tool, risk, effects, objections = [] } = record;
+    const layer = decision === "allow" ? undefined : deciding(objections)?.layer;
+    // A call that is turned away before its effects are known has not really been scored.
+    const scored = effects.length > 0 || decision !== "deny";
+    const call = { id, caller, tool: oneLine(tool), decision: record.decision, risk: scored ? risk : undefined, layer };
+    return { ...said(effects.map(subjectOf).join(" ")), call };
+  }
+  if (kind === "effect" && record.denial) {
+    const { id, caller, effect, denial } = record;
+    const call = { id, caller, tool: "on the way", decision: "deny" as const, layer: denial.layer };
+    return { ...said(effect ? `${effect.kind} ${subjectOf(effect)}` : denial.reason), call };
+  }
+  // These belong to a call, and are shown with it.
+  if (kind === "effect" || kind === "outcome") return undefined;
+  // Every client's first message has a stale epoch.
+  if (kind === "refusals" && Object.keys(record.codes).every((code) => code === "epoch_stale")) return undefined;
+  return said(describeRecord(record));
+}
+
+/** The counts so far, so that each record is read once. */
+const charts = new Map<string, { seq: number; asked: number; bars: Bar[] }>();
+
+export const actions = {
+  /** Newest first. `cursor` leads to older rows, and `since` to those that come after this answer. */
+  async activity(
+    { home, clock }: Parts,
+    { decision, cursor, caller, tool, since }: Whose & { decision?: Decision; cursor?: string; since?: number },
+    { signal }: Channel,
+  ): Promise<{ rows: Row[]; cursor?: string; since: number }> {
+    const asked = clock.now();
+    // Most calls have two records.
+    const limit = 2 * ROWS_IN_A_PAGE;
+    const filter = { caller, tool, since, ...(decision === "deny" ? { denied: true } : { decision }) };
+    const rows: Row[] = [];
+    do {
+      const page = await queryJournal(home.state("journal"), { ...filter, cursor, limit, signal });
+      rows.push(...page.records.flatMap((record) => rowOf(record) ?? []));
+      cursor = page.cursor;
+    } while (cursor && rows.length < ROWS_IN_A_PAGE);
+    return { rows, cursor, since: asked - LAG_MS };
+  },
+
+  /** `why`, with its latest records in words. `over` says that the call has ended, or never ran. */
+  async callStory(parts: Parts, { id }: { id: string }) {
+    const { records = [], ...explanation } = await explain.why(parts, { id });
+    const lines = records.slice(-MAX_LINES_OF_A_CALL).map((record) => {
+      return { seq: record.seq, time: record.time, text: describeRecord(record).replace(`${id} `, "") };
+    });
+    const over = explanation.decision !== "allow" || records.some(({ kind }) => kind === "outcome");
+    return { ...explanation, lines, over };
+  },
+
+  /** Verdicts in equal steps of time, oldest first. */
+  async activityChart(
+    { home, clock }: Parts,
+    { span, caller, tool }: Whose & { span: Span },
+    { signal }: Channel,
+  ): Promise<{ stepMs: number; bars: Bar[] }> {
+    const [[count, stepMs], asked] = [SPANS[span], clock.now()];
+    const first = (Math.floor(asked / stepMs) - count + 1) * stepMs;
+    const key = JSON.stringify([home.dir, span, caller, tool]);
+    const kept = charts.get(key);
+    // The operator may have set the clock back.
+    const known = kept && kept.asked <= asked ? kept : { seq: 0, asked: 0, bars: [] };
+    // One bar more is counted than shown, since it may begin while the journal is read.
+    const bars = Array.from({ length: count + 1 }, (_, index) => first + index * stepMs).map(
+      (start): Bar => ({ start, allow: 0, deny: 0, ask: 0, ...known.bars.find((bar) => bar.start === start) }),
+    );
+    const query = { caller, tool, signal, since: first, after: known.seq };
+    const seq = await countVerdicts(home.state("journal"), query, (time, decision, times) => {
+      const bar = bars[Math.floor((time - first) / stepMs)];
+      if (bar) bar[decision] += times;
+    });
+    charts.delete(key);
+    charts.set(key, { seq, asked, bars });
+    for (const old of [...charts.keys()].slice(0, -MAX_CHARTS_KEPT)) charts.delete(old);
+    return { stepMs, bars: bars.slice(0, count) };
+  },
+};

@@ -1,0 +1,71 @@
+import { deciding } from "../../gate/decide/decide.ts";
+import { subjectOf } from "../../gate/decide/facts.ts";
+import type { JournalRecord } from "../../journal/record.ts";
+import { clip, oneLine } from "../../lib/text.ts";
+
+const LONGEST_SUBJECT = 300;
+
+/** Plain values as `name=value`. Anything nested is left to `--json`. */
+const pairs = (values: object = {}): string =>
+  Object.entries(values)
+    .flatMap(([name, value]) => (typeof value === "object" ? [] : `${name}=${value}`))
+    .join(" ");
+
+function words(record: JournalRecord): (string | undefined)[] {
+  switch (record.kind) {
+    case "call": {
+      const objection = deciding(record.objections ?? []);
+      const what = [record.tool, ...record.effects.map(subjectOf)].join(" ");
+      const by = objection && record.decision !== "allow" ? `by ${objection.layer} (${objection.code})` : undefined;
+      return [record.id, record.caller, `${clip(what, LONGEST_SUBJECT)}:`, record.decision, by];
+    }
+    case "effect": {
+      const { effect, denial } = record;
+      const what = effect && `${effect.kind} ${clip(subjectOf(effect), LONGEST_SUBJECT)}:`;
+      return [record.id, record.caller, what, denial ? `deny by ${denial.layer} (${denial.code})` : "allow"];
+    }
+    case "outcome":
+      return [
+        record.id,
+        record.caller,
+        `${record.status}, ${record.bytes} bytes in ${record.ms} ms`,
+        pairs(record.notes),
+      ];
+    case "posture":
+      return [record.id, record.caller, "read", record.what];
+    case "operator": {
+      const { name, ...rest } = record.detail;
+      return ["operator", record.action, name?.toString(), pairs(rest)];
+    }
+    case "service":
+      return ["service", record.event, pairs(record.detail)];
+    case "refusals": {
+      const callers = Object.entries(record.callers).map(([name, codes]) => `(${name}: ${pairs(codes)})`);
+      return ["refused at admission:", pairs(record.codes), ...callers];
+    }
+    case "denials": {
+      const counts = record.counts.map(({ tool, layer, code, count }) =>
+        [count, tool, `by ${layer} (${code})`].filter(Boolean).join(" "),
+      );
+      return [record.caller, "was denied again:", counts.join(", ")];
+    }
+    case "checkpoint":
+      return [`checkpoint of records ${record.after + 1} to ${record.seq - 1}`];
+    default:
+      return otherWords(record);
+  }
+}
+
+const otherWords = ({ v, seq, time, hash, kind, id, caller, ...rest }: Record<string, unknown>): string[] => [
+  ...[id, caller, kind].map((word) => String(word ?? "")),
+  pairs(rest),
+];
+
+/** A record in one line, without its time. Nothing in it can steer a terminal or hide from a reader. */
+export function describeRecord(record: JournalRecord): string {
+  try {
+    return oneLine(words(record).filter(Boolean).join(" "));
+  } catch {
+    return "a damaged record";
+  }
+}

@@ -1,0 +1,93 @@
+// Where callers can find this device, and how `invite --listen` changes that.
+import net from "node:net";
+import os from "node:os";
+import { editConfig } from "../../home/config/edit.ts";
+import type { Config } from "../../home/config/schema.ts";
+import { usage } from "../../lib/errors.ts";
+import { MAX_ADDRESSES, type Route } from "../../protocol/route.ts";
+import { isLoopback } from "../../trust/hosts.ts";
+import type { Parts } from "../parts.ts";
+
+type Listen = Config["listen"];
+
+/** Bridges to this machine's own containers and virtual machines, which are seldom where a caller is. */
+const INWARD = /^(docker|br-|veth|virbr|podman|cni|lxc|lxd)/;
+
+const WILDCARDS = ["0.0.0.0", "::"];
+
+const listeningOf = ({ network, config }: Parts): Listen => network?.listening() ?? config.current.listen;
+
+function parseAddress(typed: string): { host: string; port?: number } {
+  if (net.isIPv6(typed)) return { host: typed };
+  const [, ipv6, name, port] = /^(?:\[([\da-f:.]+)\]|([\w.-]+))(?::(\d{1,5}))?$/i.exec(typed.trim()) ?? [];
+  const host = ipv6 ?? name;
+  if (host && !/^\d+$/.test(host) && Number(port ?? 0) <= 65535) return { host, port: Number(port) || undefined };
+  throw usage(`--listen "${typed}" is not an address. Give one like 0.0.0.0, 192.168.1.20 or 0.0.0.0:7717.`);
+}
+
+/** Opens the device at an address with TLS, now if it is serving, and at each start. */
+export async function listenAt(parts: Parts, typed: string): Promise<void> {
+  const { home, config, network } = parts;
+  if (config.fault) throw usage(`Mend the config first. ${config.fault}`);
+  const before = listeningOf(parts);
+  const { host, port = before.port } = parseAddress(typed);
+  const listen = { host, port, tls: before.tls ?? "pinned" };
+  if (network) await network.listen(listen);
+  else if (net.isIP(host) && !isLoopback(host) && ![...WILDCARDS, ...ownAddresses("::")].includes(host)) {
+    throw usage(`${host} is not one of this machine's addresses. Pick another, or 0.0.0.0 for all.`);
+  }
+  editConfig(home, [["listen", "host"], host], [["listen", "port"], port], [["listen", "tls"], listen.tls]);
+  config.refresh();
+}
+
+/** The addresses that a wildcard stands for, the likeliest first. */
+function ownAddresses(wildcard: string): string[] {
+  return Object.entries(os.networkInterfaces())
+    .flatMap(([name, addresses = []]) => addresses.map((address) => ({ ...address, inward: INWARD.test(name) })))
+    .filter(({ internal, family, scopeid }) => !internal && !scopeid && (family === "IPv4" || wildcard === "::"))
+    .sort((a, b) => Number(a.inward) - Number(b.inward) || a.family.localeCompare(b.family))
+    .map(({ address }) => address);
+}
+
+function hostsOf({ host }: Listen): string[] {
+  if (!WILDCARDS.includes(host)) return [host];
+  const addresses = ownAddresses(host).slice(0, MAX_ADDRESSES - 2);
+  // The name is for the day when DHCP hands out another address.
+  const name = os.hostname().toLowerCase();
+  const names = /^[a-z][a-z\d.-]*$/.test(name) && !isLoopback(name) ? [name] : [];
+  return addresses.length > 0 ? [...addresses, ...names] : ["127.0.0.1"];
+}
+
+/** It listens on all of its addresses, and has none but loopback. */
+export function isOffline(parts: Parts): boolean {
+  const { host } = listeningOf(parts);
+  return WILDCARDS.includes(host) && ownAddresses(host).length === 0;
+}
+
+/** What an invitation says of the way here. */
+export function ownRoute(parts: Parts): Route {
+  const { publicUrl, hubs: hubNames } = parts.config.current;
+  const listen = listeningOf(parts);
+  const hubs = hubNames.map((name) => {
+    const { url, otherUrls, tls, key } = parts.pins.named(name);
+    if (!url) throw usage(`The hub ${name} has no address of its own. Remove it from "hubs" in the config.`);
+    return { url, otherUrls, tls, key: key.x };
+  });
+  if (listen.port === 0) throw usage('"listen.port" is 0, so the port is not known yet. Start the service first.');
+  const hidden = isLoopback(listen.host) && (publicUrl !== undefined || hubs.length > 0);
+  // An operator's certificate is for the name in publicUrl, and seldom for an address.
+  const named = typeof listen.tls === "object" && publicUrl !== undefined;
+  const [url, ...otherUrls] = [
+    ...(publicUrl ? [new URL(publicUrl).origin] : []),
+    ...(hidden || named ? [] : hostsOf(listen)).map(
+      (host) => `${listen.tls ? "https" : "http"}://${net.isIPv6(host) ? `[${host}]` : host}:${listen.port}`,
+    ),
+  ];
+  return {
+    url,
+    otherUrls: otherUrls.length > 0 ? otherUrls : undefined,
+    // Behind publicUrl there may be a proxy with a certificate of its own.
+    tls: listen.tls === "pinned" && !publicUrl ? "pinned" : undefined,
+    hubs: hubs.length > 0 ? hubs : undefined,
+  };
+}

@@ -1,0 +1,103 @@
+// Pairing, on the side that invites.
+import os from "node:os";
+import { type GrantFlags, milliseconds } from "../../home/config/grant-flags.ts";
+import { usage } from "../../lib/errors.ts";
+import { encodeInvitation, invitationKey, invitationTicket } from "../../protocol/invitation.ts";
+import type { Route } from "../../protocol/route.ts";
+import type { Permissions } from "../../trust/grant.ts";
+import { randomToken, sha256 } from "../../trust/keys.ts";
+import { accessWarnings } from "../doctor/host.ts";
+import { checkCommands } from "../grants/commands.ts";
+import { permissionsOf, warningsAbout } from "../grants/permissions.ts";
+import { liftedUnasked, refuseWiping } from "../grants/warnings.ts";
+import { labelWarnings } from "../labels/labels.ts";
+import { changed, type Parts } from "../parts.ts";
+import { isOffline, listenAt, ownRoute } from "./addresses.ts";
+import { checkApprover } from "./approver.ts";
+import { checkName } from "./peers.ts";
+
+export interface Invited {
+  invitation: string;
+  /** For `invitationState`. */
+  id: string;
+  /** This device's name and fingerprint. */
+  device: string;
+  kid: string;
+  route: Route;
+  powers?: Permissions;
+  serving: boolean;
+  /** It listens beyond loopback, but has no address there. */
+  offline: boolean;
+  warnings: string[];
+}
+
+export const actions = {
+  /** A new invitation for a name withdraws the last one. */
+  async invite(
+    parts: Parts,
+    input: { name: string; listen?: string; valid: string; flags: GrantFlags; approver?: true },
+  ): Promise<Invited> {
+    const { name, listen, valid, flags, approver } = input;
+    const { identity, invitations, clock, config, pins, network } = parts;
+    checkName(parts, name);
+    if (approver) checkApprover(parts, name);
+    if (milliseconds(valid) === 0)
+      throw usage("With --valid 0, nobody could use the invitation. Give a time such as 1h.");
+    const expires = clock.now() + milliseconds(valid);
+    const given = Object.keys(flags).length > 0 ? permissionsOf(parts, flags) : undefined;
+    const pinned = pins.find(name);
+    const before = pinned && pins.powers(pinned.key.kid);
+    if (given) refuseWiping(name, flags, before, given);
+    const warnings = given
+      ? [
+          ...liftedUnasked(flags, before, given),
+          ...warningsAbout(parts, flags, given),
+          ...(await checkCommands(parts, given)),
+          ...(await labelWarnings(parts, given)),
+          ...(await accessWarnings(given)),
+        ]
+      : [];
+    if (listen !== undefined) await listenAt(parts, listen);
+    const route = ownRoute(parts);
+
+    const secret = randomToken();
+    const [key, ticket] = [invitationKey(secret).jwk, sha256(invitationTicket(secret))];
+    const lastsMs = given?.expires === undefined ? undefined : given.expires - clock.now();
+    if (invitations.withdraw(name)) warnings.push(`The last invitation for ${name} is withdrawn.`);
+    invitations.save({
+      key,
+      ticket,
+      name,
+      expires,
+      powers: given && { ...given, expires: undefined },
+      lastsMs,
+      approver,
+    });
+    await changed(parts, "invite", { name, invitation: key.kid, expires, approver });
+
+    if (pins.find(name)) warnings.push(`${name} is already pinned, so only that same key can use this invitation.`);
+    else if (!given && !approver)
+      warnings.push(`It grants nothing. Add --role, or later run: postern grant ${name} FLAGS`);
+    for (const { hub, fault } of network?.links() ?? []) {
+      if (fault) warnings.push(`The link to the hub ${hub} is down. ${fault}`);
+    }
+    const device = config.current.name ?? os.hostname();
+    const invitation = encodeInvitation({ name: device, key: identity.jwk.x, secret, approver, ...route });
+    return {
+      invitation,
+      id: key.kid,
+      device,
+      kid: identity.jwk.kid,
+      route,
+      powers: given,
+      serving: !!network,
+      offline: isOffline(parts),
+      warnings,
+    };
+  },
+
+  invitationState({ invitations }: Parts, { id }: { id: string }): { open: boolean; usedBy?: string } {
+    const issued = invitations.find(id);
+    return { open: issued !== undefined && invitations.isOpen(issued), usedBy: issued?.usedBy };
+  },
+};

@@ -1,0 +1,81 @@
+// Pairing, when someone comes with an invitation of this device.
+import type { Issued } from "../../home/invitations.ts";
+import { rootOf } from "../../home/pins.ts";
+import { Failure } from "../../lib/errors.ts";
+import { log } from "../../lib/log.ts";
+import { type Join, joinHolds, welcomeTo } from "../../protocol/invitation.ts";
+import { signGrant } from "../../trust/grant.ts";
+import { checkedJwk, type PublicJwk } from "../../trust/keys.ts";
+import { signDocument } from "../../trust/signed.ts";
+import { changed, type Parts } from "../parts.ts";
+import { approverName, checkApprover, pinApprover } from "./approver.ts";
+import { checkPin } from "./peers.ts";
+
+/** Answers a join: pins its key, with the invitation's grant. The key that has joined may ask again. */
+export async function welcome(parts: Parts, join: Join): Promise<object> {
+  const { identity, invitations, pins } = parts;
+  const issued = invitations.find(join.invitation);
+  const refuse = (code: string, why: string): Failure =>
+    new Failure(`invitation_${code}`, `${why} The operator can make another with: postern invite`);
+  if (!issued) throw refuse("unknown", "This device did not make the invitation, or it expired over a week ago.");
+  if (!joinHolds(issued.key, join)) throw refuse("unproved", "The request is not signed by both of its keys.");
+  const key = checkedJwk({ kty: "OKP", crv: "Ed25519", x: join.key });
+
+  if (issued.usedBy !== undefined) {
+    // A repeat changes nothing, so it cannot bring back a peer or a grant that the operator has withdrawn since.
+    if (issued.usedBy !== key.kid || pins.withKid(key.kid)?.name !== issued.name) {
+      throw refuse("used", "The invitation has already been used. If that was not you, tell the operator.");
+    }
+  } else {
+    if (issued.withdrawn) throw refuse("withdrawn", "The invitation was withdrawn, or replaced by a newer one.");
+    if (!invitations.isOpen(issued)) throw refuse("expired", "The invitation has expired.");
+    const offered = issued.approver && join.approver?.key;
+    if (issued.approver && (!offered || offered === key.x)) {
+      throw new Failure(
+        "approver_missing",
+        "The invitation needs a second key, to approve with. Upgrade postern, and join again.",
+      );
+    }
+    await admit(
+      parts,
+      issued,
+      key,
+      join.ticket,
+      offered ? checkedJwk({ kty: "OKP", crv: "Ed25519", x: offered }) : undefined,
+    );
+  }
+  const granted = pins.powers(key.kid);
+  return signDocument(identity, welcomeTo(join), {
+    name: issued.name,
+    powers: granted && { ...granted, env: undefined },
+  });
+}
+
+/** Nothing is awaited before the invitation is marked, so that two joins cannot both get it. */
+async function admit(
+  parts: Parts,
+  issued: Issued,
+  key: PublicJwk,
+  ticketHash: string,
+  approver?: PublicJwk,
+): Promise<void> {
+  const { identity, invitations, pins, clock } = parts;
+  const { name, lastsMs } = issued;
+  checkPin(parts, name, key);
+  if (approver) checkApprover(parts, name, approver);
+  const peer = { ...pins.find(name), name, key, ticketHash };
+  const powers = issued.powers && { ...issued.powers, expires: lastsMs && clock.now() + lastsMs };
+  pins.save(powers ? { ...peer, grant: signGrant(identity, rootOf(peer), powers, clock.now()) } : peer);
+  const approving = approver && pinApprover(parts, name, approver, pins.powers(key.kid));
+  invitations.save({ ...issued, usedBy: key.kid });
+  log("info", `${name} has joined. Its fingerprint is ${key.kid}.`);
+  const granted = powers && { ...powers, env: Object.keys(powers.env) };
+  await changed(parts, "pair", { name, key: key.x, invitation: issued.key.kid, powers: granted });
+  if (!approver) return;
+  await changed(parts, "pair", {
+    name: approverName(name),
+    key: approver.x,
+    invitation: issued.key.kid,
+    powers: { ...approving, env: [] },
+  });
+}

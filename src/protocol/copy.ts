@@ -1,0 +1,97 @@
+// What the two ends of a copy say to each other.
+import * as z from "zod";
+import { labelSchema } from "../trust/labels/labels.ts";
+import type { Fields } from "../trust/signature.ts";
+import { parseJson } from "./json.ts";
+
+/** Takes a call and its bytes in one frame, and answers with the result and its bytes in another. */
+export const BYTES_ROUTE = "/bytes";
+
+/** A file up to this size travels whole, in the first call. */
+export const SMALL_FILE_BYTES = 64 * 1024;
+export const MAX_CHUNK_BYTES = 4 * 1024 * 1024;
+
+const LINE_FEED = 10;
+
+type Message = { headers: Fields; body: Uint8Array };
+
+/** One line of JSON, and then bytes as they are. */
+export const frame = (head: object, bytes: Uint8Array = new Uint8Array()): Message => ({
+  headers: {},
+  body: Buffer.concat([Buffer.from(`${JSON.stringify(head)}\n`), bytes]),
+});
+
+/**
+ * The JSON goes in a signed header, and the bytes go with no digest of their own. TLS guards them on the way, and the
+ * whole file's signed SHA-256 decides whether they are kept. Hashing each byte twice would be half of a copy's work.
+ */
+export const bare = (head: object, bytes: Uint8Array = new Uint8Array()): Message => ({
+  headers: { "postern-chunk": Buffer.from(JSON.stringify(head)).toString("base64url") },
+  body: bytes,
+});
+
+export const isBare = (headers: Fields): boolean => "postern-chunk" in headers;
+
+/** Reads either form. */
+export function unframe(headers: Fields, body: Uint8Array): { head: unknown; bytes: Uint8Array } {
+  const chunk = headers["postern-chunk"];
+  if (chunk !== undefined) return { head: parseJson(Buffer.from(chunk, "base64url")), bytes: body };
+  const end = body.indexOf(LINE_FEED) + 1 || body.length;
+  return { head: parseJson(body.subarray(0, end)), bytes: body.subarray(end) };
+}
+
+export const sha256Schema = z.string().regex(/^[0-9a-f]{64}$/, "expected 64 lower-case hexadecimal digits");
+
+export const modeSchema = z.int().min(0).max(0o777);
+
+/** How many levels of folders a copy enters. */
+export const MAX_COPY_DEPTH = 64;
+
+/** What an upload is to make. The last three are absent where the source's system has no modes. */
+export type Wanted = {
+  path: string;
+  size: number;
+  sha256: string;
+  executable?: boolean;
+  /** The most that a new file is opened to. */
+  mode?: number;
+  /** The same for the folders that have to be made above it, nearest last. */
+  folder_modes?: number[];
+};
+
+/** `closed` needs a call of file_put. `offset` is how much the device has. */
+export const progressSchema = z.object({ state: z.enum(["closed", "open", "done"]), offset: z.int().min(0) });
+export type Progress = z.infer<typeof progressSchema>;
+
+const fileSchema = z.object({
+  kind: z.literal("file"),
+  path: z.string(),
+  size: z.int().min(0),
+  executable: z.boolean(),
+  mode: modeSchema.optional(),
+  label: labelSchema.optional(),
+  /** Differs once the file does. */
+  version: z.string(),
+  /** Present if the whole file came with this. */
+  sha256: sha256Schema.optional(),
+});
+export type RemoteFile = z.infer<typeof fileSchema>;
+
+const folderSchema = z.object({
+  kind: z.literal("folder"),
+  path: z.string(),
+  mode: modeSchema.optional(),
+  names: z.array(z.string()),
+  /** What was left out of `names`, in words. */
+  leftOut: z.array(z.string()),
+});
+export type RemoteFolder = z.infer<typeof folderSchema>;
+
+export const foundSchema = z.discriminatedUnion("kind", [fileSchema, folderSchema]);
+export type Found = z.infer<typeof foundSchema>;
+
+/** `closed` needs a call of file_get. */
+export const pieceSchema = z.object({ state: z.enum(["closed", "open", "changed"]), sha256: sha256Schema.optional() });
+export type Piece = z.infer<typeof pieceSchema>;
+
+export const placeSchema = z.object({ path: z.string(), folder: z.boolean() });

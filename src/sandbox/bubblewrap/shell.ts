@@ -1,0 +1,124 @@
+import type { ChildProcess } from "node:child_process";
+import type net from "node:net";
+import os from "node:os";
+import type { Readable } from "node:stream";
+import { MIB } from "../../home/machine.ts";
+import { Failure } from "../../lib/errors.ts";
+import type { Target } from "../../trust/hosts.ts";
+import { listenCommand, type Network } from "../network.ts";
+import type { View } from "../view.ts";
+import { type Bubblewrap, type Launched, launch } from "./bubblewrap.ts";
+import type { Bind } from "./mounter.ts";
+import type { Mount } from "./mounts.ts";
+import { preamble } from "./supervisor.ts";
+
+const START_MS = 60_000;
+const MAX_LINE = 1000;
+const ANSWER_MS = 1000;
+
+/** Gives /dev/shm a size of its own, so that the kernel bounds it. Any bubblewrap with --disable-userns has --size. */
+function withSharedMemory({ flags, ...rest }: Bubblewrap, memory_mb: number): Bubblewrap {
+  const bytes = Math.ceil(Math.min(memory_mb * MIB, os.totalmem()));
+  const size = flags.includes("--disable-userns") ? ["--size", `${bytes}`] : [];
+  return { ...rest, flags: [...flags, ...size, "--tmpfs", "/dev/shm"] };
+}
+
+/** A sandbox with the supervisor in it, seen from outside. */
+export class Shell {
+  /** Resolves when no process is left in it. */
+  readonly gone: Promise<void>;
+  /** Gives the supervisor's process id, once it takes orders. */
+  readonly ready: Promise<number>;
+  readonly #child: ChildProcess;
+  readonly #started: Launched["started"];
+  #segments: Promise<number> | undefined;
+  #takeSegments: (bytes: number) => void = () => {};
+
+  constructor(
+    bubblewrap: Bubblewrap,
+    mounts: readonly Mount[],
+    view: View,
+    memory_mb: number,
+    network: Network | undefined,
+    /** Finishes the file system. Until it resolves, nothing in the sandbox starts another program. */
+    furnish: (pid: number) => Promise<void>,
+    answered: (id: number, status: string) => void,
+  ) {
+    const { child, started } = launch(
+      withSharedMemory(bubblewrap, memory_mb),
+      mounts,
+      ["bash", "--norc", "-s"],
+      network && "ipc",
+    );
+    this.#child = child;
+    child.on("exit", () => this.#takeSegments(0));
+    let [said, isUp] = ["", false];
+    this.gone = new Promise((resolve) => child.on("exit", () => resolve()).on("error", () => child.pid ?? resolve()));
+    this.#started = started;
+    child.stderr?.on("data", (chunk) => (said = `${said}${chunk}`.slice(0, MAX_LINE)));
+    child.on("message", ({ target }: { target?: Target }, server) => {
+      network?.adopt(server as net.Server, target);
+      if (!target) child.send("done");
+    });
+    const timer = setTimeout(() => this.kill(), START_MS);
+    this.ready = new Promise<number>((resolve, reject) => {
+      eachLine(child.stdout, (line) => {
+        const [id, status = ""] = line.split(" ");
+        if (status === "segments") return this.#takeSegments(Math.max(0, Number(id)) || 0);
+        if (status === "up" && !isUp) {
+          isUp = true;
+          return void started
+            .then((sandbox) => furnish(sandbox?.pid ?? 0))
+            .then(() => this.send(preamble(view.limits, network && listenCommand(view.loopback))), reject);
+        }
+        if (status !== "ready") return answered(Number(id), status);
+        // The channel closes before the first command, so the service never parses what a command sends.
+        if (child.connected) child.disconnect();
+        void started.then((sandbox) => sandbox && resolve(sandbox.pid));
+      });
+      child.stderr?.on("close", () =>
+        this.gone.then(() => reject(new Failure("sandbox_failed", `The sandbox did not start: ${said.trim()}`))),
+      );
+    }).finally(() => clearTimeout(timer));
+    this.send("echo 0 up\n");
+  }
+
+  async bind(binds: readonly Bind[]): Promise<string> {
+    return (await this.#started)?.mounter.bind(binds) ?? "";
+  }
+
+  send(orders: string): void {
+    this.#child.stdin?.write(orders);
+  }
+
+  /** The bytes in its System V shared memory. */
+  systemV(): Promise<number> {
+    this.#segments ??= new Promise<number>((resolve) => {
+      this.#takeSegments = resolve;
+      setTimeout(resolve, ANSWER_MS, 0).unref();
+      this.send("segments\n");
+    }).finally(() => (this.#segments = undefined));
+    return this.#segments;
+  }
+
+  /** When a namespace's first process dies, the kernel ends all the others before bubblewrap hears of it. */
+  async kill(): Promise<void> {
+    const pid = (await this.#started)?.pid;
+    try {
+      if (pid && this.#child.exitCode === null && this.#child.signalCode === null) process.kill(pid, "SIGKILL");
+    } catch {
+      // It has just ended by itself.
+    }
+    await this.gone;
+  }
+}
+
+/** Unlike readline, this holds no more than one short line, whatever comes. */
+function eachLine(stream: Readable | null, take: (line: string) => void): void {
+  let rest = "";
+  stream?.on("data", (chunk) => {
+    const lines = `${rest}${chunk}`.split("\n");
+    rest = (lines.pop() ?? "").slice(0, MAX_LINE);
+    lines.forEach(take);
+  });
+}

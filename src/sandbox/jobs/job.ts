@@ -1,0 +1,165 @@
+import { EventEmitter } from "node:events";
+import fs from "node:fs";
+import * as z from "zod";
+import { writeStored } from "../../home/stored.ts";
+import { messageOf } from "../../lib/errors.ts";
+import { makeFolder } from "../../lib/fs/files.ts";
+import { log } from "../../lib/log.ts";
+import { labelSchema } from "../../trust/labels/labels.ts";
+import type { Command, Ending } from "../command.ts";
+import { hintsAbout } from "./hints.ts";
+
+/** Output up to this size is held in memory, so that a quick command touches no disk. */
+export const HELD_BYTES = 8000;
+/** How much of the output's end is searched for the cause of a failure. */
+const TAIL_BYTES = 2000;
+/** The longest that a timer can wait. */
+const MAX_TIMER_MS = 2 ** 31 - 1;
+
+export const jobSchema = z.object({
+  id: z.string(),
+  /** The chain of keys that it belongs to, and the name that the operator knows it by. */
+  owner: z.string(),
+  caller: z.string(),
+  command: z.string(),
+  /** Device time. */
+  started: z.number(),
+  /** Of its output. */
+  label: labelSchema,
+  state: z.enum(["running", "exited", "stopped", "interrupted"]),
+  seconds: z.number().optional(),
+  code: z.number().optional(),
+  /** Why it was stopped. */
+  reason: z.string().optional(),
+  /** What its caller should know beside the output, such as a refused connection. */
+  notes: z.array(z.string()),
+});
+
+export type JobRecord = z.infer<typeof jobSchema>;
+
+/** A command with its output. It emits `output` for each piece, and `end`. */
+export class Job extends EventEmitter {
+  bytes = 0;
+  /** How much of the output its caller has been shown. */
+  shown = 0;
+  /** Resolves when the record has its last state. */
+  ended: Promise<void> = Promise.resolve();
+  /** Until it is kept. */
+  #held: Buffer[] | undefined;
+  #fd: number | undefined;
+  #command: Command | undefined;
+  #began = 0;
+  #tail = "";
+
+  /** Its files are `base` with `.json` and `.log`. */
+  constructor(
+    readonly record: JobRecord,
+    readonly base: string,
+  ) {
+    super();
+    this.setMaxListeners(0);
+  }
+
+  get running(): boolean {
+    return this.record.state === "running";
+  }
+
+  get kept(): boolean {
+    return !this.#held;
+  }
+
+  get seconds(): number | undefined {
+    return this.running ? Math.round((performance.now() - this.#began) / 100) / 10 : this.record.seconds;
+  }
+
+  get notes(): string[] {
+    return [...this.record.notes, ...(this.#command?.refusals ?? [])];
+  }
+
+  /**
+   * Takes in a command's output, and holds it to its limits. `timeReason` says whose time limit it is, and `noRoom`
+   * says why that many more bytes may not be stored, if they may not.
+   */
+  follow(
+    command: Command,
+    limits: { time_s: number; output_mb: number },
+    timeReason: string,
+    noRoom: (bytes: number) => string | undefined,
+  ): void {
+    [this.#command, this.#held, this.#began] = [command, [], performance.now()];
+    const timer = setTimeout(() => command.stop(timeReason), Math.min(limits.time_s * 1000, MAX_TIMER_MS));
+    let most = Math.ceil(limits.output_mb * 1024 * 1024);
+    // What stays in the background is still read, or it would block, but its output is dropped.
+    command.streams.output.on("data", (chunk: Buffer) => {
+      if (!this.running) return;
+      if (this.bytes + chunk.length > most) void command.stop(`its output passed your limit of ${limits.output_mb} MB`);
+      try {
+        const why = this.bytes + chunk.length > HELD_BYTES ? noRoom(chunk.length) : undefined;
+        if (why) {
+          most = Math.min(most, Math.max(this.bytes, HELD_BYTES));
+          void command.stop(why);
+        }
+        this.#append(chunk.subarray(0, most - this.bytes));
+      } catch (error) {
+        void command.stop(`its output could not be stored (${messageOf(error)})`);
+      }
+    });
+    this.ended = command.ended.then((ending) => {
+      clearTimeout(timer);
+      this.record.notes.push(...hintsAbout(command, `${this.record.command} ${this.#tail}`, ending.code));
+      this.#end(ending);
+    });
+  }
+
+  /** From here on it is on disk, and outlives its call. */
+  keep(): void {
+    if (!this.#held) return;
+    makeFolder(this.base.slice(0, this.base.lastIndexOf("/")));
+    writeStored(`${this.base}.json`, this.record);
+    fs.writeFileSync(`${this.base}.log`, Buffer.concat(this.#held), { mode: 0o600 });
+    if (this.running) this.#fd = fs.openSync(`${this.base}.log`, "a");
+    this.#held = undefined;
+  }
+
+  /** Bytes of the output. */
+  read(start: number, end: number): Buffer {
+    if (this.#held) return Buffer.concat(this.#held).subarray(start, end);
+    const buffer = Buffer.alloc(Math.max(0, Math.min(end, this.bytes) - start));
+    if (buffer.length === 0) return buffer;
+    const fd = fs.openSync(`${this.base}.log`, "r");
+    try {
+      return buffer.subarray(0, fs.readSync(fd, buffer, { position: start }));
+    } finally {
+      fs.closeSync(fd);
+    }
+  }
+
+  /** Ends it and every process that it started. */
+  async stop(why: string): Promise<void> {
+    await this.#command?.stop(why);
+    await this.ended;
+  }
+
+  #append(chunk: Buffer): void {
+    if (chunk.length === 0) return;
+    if (this.bytes + chunk.length > HELD_BYTES) this.keep();
+    if (this.#fd === undefined) this.#held?.push(chunk);
+    else fs.appendFileSync(this.#fd, chunk);
+    this.bytes += chunk.length;
+    this.#tail = (this.#tail + chunk.subarray(-TAIL_BYTES)).slice(-TAIL_BYTES);
+    this.emit("output");
+  }
+
+  #end({ code, stopped, interrupted }: Ending): void {
+    const state = interrupted ? "interrupted" : stopped ? "stopped" : "exited";
+    Object.assign(this.record, { seconds: this.seconds, notes: this.notes, state, code, reason: stopped });
+    this.#command = undefined;
+    try {
+      if (this.#fd !== undefined) fs.closeSync(this.#fd);
+      if (this.kept) writeStored(`${this.base}.json`, this.record);
+    } catch (error) {
+      log("warn", `Cannot record the end of job ${this.record.id}: ${messageOf(error)}`);
+    }
+    this.emit("end");
+  }
+}

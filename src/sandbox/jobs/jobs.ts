@@ -1,0 +1,128 @@
+import fs from "node:fs";
+import type { Home } from "../../home/home.ts";
+import { defaultLimits, diskOf, MIB } from "../../home/machine.ts";
+import { readStored } from "../../home/stored.ts";
+import { Failure, messageOf } from "../../lib/errors.ts";
+import { namesIn } from "../../lib/fs/files.ts";
+import { log } from "../../lib/log.ts";
+import { overflow } from "../../lib/retention.ts";
+import { clip, oneLine } from "../../lib/text.ts";
+import type { CallContext } from "../../trust/effects.ts";
+import type { Caller } from "../../trust/scope.ts";
+import type { Command, Program } from "../command.ts";
+import { isNearlyFull } from "../limits/spare-room.ts";
+import type { Sandbox } from "../sandbox.ts";
+import { Job, type JobRecord, jobSchema } from "./job.ts";
+
+/** Finished jobs beyond any of these are removed. They also take at most an eighth of the disk. */
+const MAX_JOBS_EACH = 50;
+const MAX_JOBS = 500;
+const MAX_BYTES = 512 * 1024 * 1024;
+
+const MAX_COMMAND_KEPT = 2000;
+
+const PARTED =
+  "Your grant or a masked or protected file changed, so this ran in a new sandbox. " +
+  "Earlier jobs go on in the old one, with a localhost of their own. Other background processes end with it.";
+
+/** Commands with their output. One that outlasts its call, or prints more than a reply holds, is kept in state/jobs. */
+export class Jobs {
+  #loaded: Map<string, Job> | undefined;
+
+  constructor(
+    readonly home: Home,
+    readonly sandbox: Sandbox,
+    readonly now: () => number,
+  ) {}
+
+  /** In the order in which they began. */
+  get #jobs(): Map<string, Job> {
+    this.#loaded ??= new Map(
+      namesIn(this.home.state("jobs"))
+        .flatMap((name) => (name.endsWith(".json") ? load(this.home.state("jobs", name.slice(0, -5))) : []))
+        .sort((a, b) => a.record.started - b.record.started)
+        .map((job) => [job.record.id, job]),
+    );
+    return this.#loaded;
+  }
+
+  async start(call: CallContext, program: Program, line: string, timeout_s?: number): Promise<Job> {
+    return this.follow(call, await this.sandbox.start(call, program), line, timeout_s);
+  }
+
+  /** Makes a job of a command that has just started. It has its call's id, so the journal tells of it under that. */
+  follow(call: CallContext, command: Command, line: string, timeout_s = Number.POSITIVE_INFINITY): Job {
+    const { id, caller } = call;
+    const jobs = this.#jobs;
+    const notes = [...(command.setting.parted ? [PARTED] : []), ...(command.allowance?.notes ?? [])];
+    const record: JobRecord = {
+      ...{ id, owner: caller.id, caller: caller.name, command: clip(line, MAX_COMMAND_KEPT), started: this.now() },
+      ...{ label: command.setting.label, state: "running", notes },
+    };
+    const job = new Job(record, this.home.state("jobs", id));
+    const { limits, granted } = call.callerState().scope;
+    const { time_s, output_mb } = limits;
+    const share = Math.max(granted.disk_mb ?? 0, defaultLimits(this.home.dir).disk_mb);
+    const reason = timeout_s < time_s ? `its timeout of ${timeout_s} s passed` : `it reached your limit of ${time_s} s`;
+    job.follow(command, { time_s: Math.min(time_s, timeout_s), output_mb }, reason, (bytes) =>
+      this.#noRoom(caller.name, bytes, share),
+    );
+    jobs.set(id, job);
+    void job.ended.then(() => (job.kept ? this.#prune(job) : jobs.delete(id)));
+    return job;
+  }
+
+  /** Every caller's, for the operator. */
+  all(): Job[] {
+    return [...this.#jobs.values()];
+  }
+
+  of(caller: Caller): Job[] {
+    return this.all().filter(({ record }) => record.owner === caller.id);
+  }
+
+  /** Another caller's job is answered like one that does not exist. Without a caller, it is the operator who asks. */
+  find(id: string, caller?: Caller): Job {
+    const job = this.#jobs.get(id);
+    if (job && (!caller || job.record.owner === caller.id)) return job;
+    const next = "job_read without an id lists those that are kept.";
+    throw new Failure("job_unknown", `You have no job ${oneLine(clip(id, 40))}. ${next}`);
+  }
+
+  /** Why a caller's running jobs may not store this much more output, if they may not. */
+  #noRoom(name: string, bytes: number, disk_mb: number): string | undefined {
+    const remedy = "Print less, as with grep or tail";
+    if (isNearlyFull(this.home.dir)) return `the device's disk is too full to store its output. ${remedy}`;
+    const running = this.all().filter(({ running, record }) => running && record.caller === name);
+    if (bytesOf(running) + bytes <= disk_mb * MIB) return undefined;
+    return `the output of your running commands passed ${disk_mb} MB, which is their share of the disk. ${remedy}`;
+  }
+
+  /** Whoever holds the most loses its oldest, so a busy caller pushes out only its own. */
+  #prune(spared: Job): void {
+    const ended = this.all().filter(({ running, kept }) => kept && !running);
+    // By name, since one pinned key can make any number of sub-grants.
+    const items = ended.reverse().map(({ record, bytes }) => ({ id: record.id, owner: record.caller, bytes }));
+    const maxBytes = Math.min(MAX_BYTES, diskOf(this.home.dir).size / 8);
+    const limits = { maxForAnOwner: MAX_JOBS_EACH, maxCount: MAX_JOBS, maxBytes };
+    for (const { id } of overflow(items, limits, spared.record.id)) {
+      this.#jobs.delete(id);
+      for (const ending of ["log", "json"]) fs.rm(this.home.state("jobs", `${id}.${ending}`), () => {});
+    }
+  }
+}
+
+const bytesOf = (jobs: Job[]): number => jobs.reduce((sum, { bytes }) => sum + bytes, 0);
+
+function load(base: string): Job[] {
+  try {
+    const record = readStored(`${base}.json`, jobSchema);
+    if (!record) return [];
+    const job = new Job(record.state === "running" ? { ...record, state: "interrupted" } : record, base);
+    job.bytes = fs.statSync(`${base}.log`, { throwIfNoEntry: false })?.size ?? 0;
+    return [job];
+  } catch (error) {
+    log("warn", `A job is left out. ${messageOf(error)}`);
+    return [];
+  }
+}

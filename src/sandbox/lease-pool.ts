@@ -1,0 +1,259 @@
+import { codeOf, Failure, messageOf } from "../lib/errors.ts";
+import { caughtUp } from "../lib/fs/watch.ts";
+import { outermost } from "../lib/paths.ts";
+import { allowed, type CallContext, Denied } from "../trust/effects.ts";
+import { cappedAt, join, type LabelSource, type Level } from "../trust/labels/labels.ts";
+import type { Caller } from "../trust/scope.ts";
+import type { Bubblewrap } from "./bubblewrap/bubblewrap.ts";
+import type { Mount } from "./bubblewrap/mounts.ts";
+import type { Command, Program, Setting } from "./command.ts";
+import { layoutOf } from "./layout.ts";
+import { Lease } from "./lease.ts";
+import { Quota, type Quotas } from "./limits/quotas.ts";
+import { type Found, MaskScanner } from "./masks/scanner.ts";
+import type { Broker } from "./network.ts";
+import { isInSystem } from "./system.ts";
+import { type View, viewOf, withdrawn } from "./view.ts";
+
+const MAX_RUNNING = 16;
+/** A start is given up when folders or the caller's standing keep changing under it. */
+const MAX_TRIES = 4;
+/** A lease ends when nothing has run in it for this long. */
+const IDLE_MS = 15 * 60_000;
+
+/** What a tenant needs of the sandbox as a whole. */
+export interface SandboxDeps {
+  /** postern's home. */
+  hidden: string;
+  broker: Broker;
+  quotas: Quotas;
+  labels: LabelSource;
+  taintAt(): Level;
+  ownMounts(caller: Caller): Mount[];
+  leaseFolder(): string;
+}
+
+/** Whether a lease can take another command, once it has the masks that are new. */
+async function isFit(lease: Lease): Promise<boolean> {
+  try {
+    return lease.intact && (await lease.masks.update());
+  } catch (error) {
+    await lease.end(`a labelled file could not be masked (${messageOf(error)})`);
+    throw error;
+  }
+}
+
+/** One caller's leases: the present one, and earlier ones in which commands still run. */
+export class LeasePool {
+  readonly #leases = new Set<Lease>();
+  #present: { lease: Lease; key: string; intactAt?: Found[] } | undefined;
+  #scanner: { scanner: MaskScanner; key: string } | undefined;
+  /** The latest call, which answers for a lease that has no command yet. */
+  #call: CallContext;
+  #queue: Promise<unknown> = Promise.resolve();
+  #looking: Promise<Lease | undefined> | undefined;
+  #waiting = 0;
+  #parted = false;
+  #used = performance.now();
+
+  constructor(
+    readonly deps: SandboxDeps,
+    readonly bubblewrap: Bubblewrap,
+    call: CallContext,
+  ) {
+    this.#call = call;
+  }
+
+  get caller(): Caller {
+    return this.#call.caller;
+  }
+
+  get busy(): boolean {
+    return this.#waiting > 0 || [...this.#leases].some(({ running }) => running > 0);
+  }
+
+  get idle(): boolean {
+    const unused = performance.now() - this.#used;
+    if (this.busy || unused < IDLE_MS) return false;
+    // What a command left in the background gets as long as the command itself could have taken.
+    return !this.#present?.lease.inhabited || unused > this.#call.callerState().scope.limits.time_s * 1000;
+  }
+
+  /** Starts go one at a time, so that calls which come together share a lease. */
+  start(call: CallContext, program: Program): Promise<Command> {
+    this.#waiting++;
+    const started = this.#queue.then(() => this.#start(call, program)).finally(() => this.#waiting--);
+    this.#queue = started.catch(() => {});
+    return started;
+  }
+
+  async #start(call: CallContext, program: Program): Promise<Command> {
+    this.#call = call;
+    if ([...this.#leases].reduce((sum, { running }) => sum + running, 0) >= MAX_RUNNING) {
+      const next = "Wait for one with job_read, or end one with job_cancel.";
+      throw new Failure("commands_too_many", `You have ${MAX_RUNNING} commands running. ${next}`);
+    }
+    for (let tries = 1; ; tries++) {
+      try {
+        return await this.#try(call, program);
+      } catch (error) {
+        if (codeOf(error) !== "sandbox_failed" || tries === MAX_TRIES) throw error;
+        this.#scanner?.scanner.close();
+      }
+    }
+  }
+
+  async #try(call: CallContext, program: Program): Promise<Command> {
+    allowed(call.peek(program.effect));
+    const callerState = call.callerState();
+    const view = viewOf(callerState);
+    await this.#prepareLabels(view, true);
+    const scanner = this.#scannerFor(view);
+    const lease = await this.#leaseFor(view, scanner, program);
+    // A sub-grant shares a posture that may lie above its clearance. Its commands see nothing of that part.
+    const label = join(scanner.visible, cappedAt(view.clearance, callerState.seen));
+    const setting: Setting = { view, label, masks: () => lease.masks.current, advice: scanner.sight.labels.advice };
+    const intact = await lease.prepare(program);
+    // Nothing waits from here on, so a taint comes either before these checks or after the command can be ended.
+    allowed(call.peek(program.effect));
+    call.signal.throwIfAborted();
+    if (withdrawn(view, call.callerState()) || !intact || lease.ending) {
+      throw new Failure(
+        "sandbox_failed",
+        "Your folders or your grant changed while the sandbox was starting. Try again.",
+      );
+    }
+    const command = lease.run(call, program, { ...setting, parted: this.#parted });
+    this.#parted = false;
+    this.#used = performance.now();
+    void command.ended.then(() => {
+      this.#used = performance.now();
+      this.#drain();
+    });
+    return command;
+  }
+
+  /** Brings the masks of a long-lived command up to date. Returns false if it needs a new sandbox for that. */
+  async masksHold(command: Command): Promise<boolean> {
+    // Callers that arrive before the next check starts share its result.
+    if (!this.#looking) {
+      this.#looking = this.#queue.then(async () => {
+        await caughtUp();
+        this.#looking = undefined;
+        const view = viewOf(this.#call.callerState());
+        await this.#prepareLabels(view, true);
+        const [present, scanner] = [this.#present, this.#scannerFor(view)];
+        if (present?.key !== JSON.stringify(view) || present.lease.plan.scanner !== scanner) return undefined;
+        const found = await scanner.look();
+        // A mask falls off only when a name changes, and reading the mounts costs as much as a call.
+        const holds = present.intactAt === found ? !present.lease.ending : await isFit(present.lease);
+        present.intactAt = holds ? found : undefined;
+        return holds ? present.lease : undefined;
+      });
+      this.#queue = this.#looking.catch(() => {});
+    }
+    const lease = await this.#looking.catch(() => undefined);
+    return lease !== undefined && [...lease.commands.values()].includes(command);
+  }
+
+  /** The labels at and below a path may have changed. */
+  relabelled(path: string): void {
+    for (const scanner of this.#scanners()) scanner.relabelled(path);
+  }
+
+  #scanners(): Set<MaskScanner> {
+    return new Set([
+      ...[...this.#leases].map(({ plan }) => plan.scanner),
+      ...(this.#scanner ? [this.#scanner.scanner] : []),
+    ]);
+  }
+
+  #closeIfUnused(scanner: MaskScanner | undefined): void {
+    if (scanner && !this.#scanners().has(scanner)) scanner.close();
+  }
+
+  #prepareLabels({ read }: View, poll: boolean): Promise<void> {
+    return this.deps.labels.prepare(this.caller.root, read, { poll });
+  }
+
+  #scannerFor({ read, toolFolders, clearance, taint }: View): MaskScanner {
+    const labels = this.deps.labels.for(this.caller.root, read);
+    // The system folders are too large to search, except where one of the operator's rules points into them.
+    const ruled = labels.rules.map(({ base }) => base).filter(isInSystem);
+    const key = JSON.stringify([read, toolFolders, clearance, taint, ruled, this.deps.taintAt()]);
+    if (this.#scanner?.key === key) return this.#scanner.scanner;
+    const before = this.#scanner?.scanner;
+    const scanner = new MaskScanner(outermost([...read, ...toolFolders, ...ruled]), {
+      labels,
+      hides: (label) => {
+        const { denial, taints } = this.#call.peek({ kind: "see", what: "a file", label });
+        if (denial && denial.code !== "not_cleared") throw new Denied(denial);
+        return taints || denial !== undefined;
+      },
+    });
+    this.#scanner = { scanner, key };
+    this.#closeIfUnused(before);
+    return scanner;
+  }
+
+  async #leaseFor(view: View, scanner: MaskScanner, { folder }: Program): Promise<Lease> {
+    // Protected files are left out: a repository that a command has just made is its own to configure or remove.
+    const key = JSON.stringify(view);
+    const present =
+      this.#present?.key === key && this.#present.lease.plan.scanner === scanner ? this.#present.lease : undefined;
+    if (present && (await isFit(present))) return present;
+    this.#parted ||= this.#present?.lease.inhabited === true;
+    this.#present = undefined;
+    await this.#drain();
+    const { deps, bubblewrap, caller } = this;
+    const own = deps.ownMounts(caller);
+    if (folder) own.push({ kind: "read", ...folder });
+    const layout = layoutOf(view, await scanner.look(), own, deps.hidden);
+    const { broker } = deps;
+    const lease = new Lease({
+      view,
+      scanner,
+      prepareLabels: () => this.#prepareLabels(view, false),
+      bubblewrap,
+      broker,
+      layout,
+      folder: deps.leaseFolder(),
+      author: caller.name,
+      quota: new Quota(deps.quotas, bubblewrap, this.#call),
+    });
+    this.#leases.add(lease);
+    this.#present = { lease, key };
+    void lease.gone.then(() => {
+      this.#leases.delete(lease);
+      this.#closeIfUnused(scanner);
+    });
+    try {
+      await lease.start();
+    } catch (error) {
+      await lease.end("it did not start");
+      throw error;
+    }
+    return lease;
+  }
+
+  #drain(): Promise<unknown> {
+    const drained = [...this.#leases].filter((lease) => lease !== this.#present?.lease && lease.running === 0);
+    return Promise.all(drained.map((lease) => lease.end("it was replaced")));
+  }
+
+  /** Resolves once the leases that are no longer allowed are gone. */
+  async review(): Promise<void> {
+    const reviews = [...this.#leases].map((lease) => {
+      const denials = [...lease.commands.values()].map(({ call, effect }) => call.peek(effect).denial);
+      const denied = denials.find((denial) => denial)?.reason.replace(/\.$/, "");
+      const why = lease.ending ?? denied ?? withdrawn(lease.plan.view, this.#call.callerState());
+      return why ? lease.end(why) : lease.masks.review();
+    });
+    await Promise.all(reviews);
+  }
+
+  async end(why: string): Promise<void> {
+    this.#queue = this.#queue.then(() => this.#scanner?.scanner.close());
+    await Promise.all([...this.#leases].map((lease) => lease.end(why)));
+  }
+}

@@ -1,0 +1,114 @@
+// Has the kernel hold leases to their limits, in a cgroup v2 that was delegated to the service:
+//   service/             the service itself, since a cgroup that hands out controllers can hold no process
+//   key-HASH/            the limits of a pinned key
+//   key-HASH/lease-ID/   the limits of one lease
+import fs from "node:fs";
+import path from "node:path";
+import { MIB, type SharedLimits } from "../../home/machine.ts";
+import { codeOf, messageOf } from "../../lib/errors.ts";
+import { randomId, sha256 } from "../../trust/keys.ts";
+
+const MOUNT = "/sys/fs/cgroup";
+const CONTROLLERS = ["memory", "pids", "cpu"];
+
+/** The kernel refuses processes only this far past the limit, so that the excess is seen and the limit can be named. */
+export const PROCESS_MARGIN = 16;
+
+const read = (file: string): string => (fs.existsSync(file) ? fs.readFileSync(file, "utf8") : "");
+
+/** A setting has no file where its controller is missing. */
+function set(file: string, value: string | number): void {
+  if (fs.existsSync(file)) fs.writeFileSync(file, `${value}`);
+}
+
+function handDown(folder: string): string[] {
+  const controllers = read(`${folder}/cgroup.controllers`)
+    .split(/\s/)
+    .filter((name) => CONTROLLERS.includes(name));
+  set(`${folder}/cgroup.subtree_control`, controllers.map((name) => `+${name}`).join(" "));
+  return controllers;
+}
+
+function limit(folder: string, { memory_mb, processes }: SharedLimits): void {
+  set(`${folder}/memory.max`, Math.min(Math.ceil(memory_mb * MIB), Number.MAX_SAFE_INTEGER));
+  set(`${folder}/memory.swap.max`, 0);
+  // No kernel has more process ids than 2 ** 22.
+  set(`${folder}/pids.max`, Math.min(Math.ceil(processes) + PROCESS_MARGIN, 2 ** 22));
+}
+
+/** `folder` is the delegated cgroup. Without one, `why` says what is missing, and `unitHelps` that our systemd unit has it. */
+export type Delegation =
+  { folder: string; controllers: string[] } | { folder?: undefined; why: string; unitHelps?: true };
+
+/** Being able to write a cgroup does not make it ours, so whoever delegates one says so with POSTERN_CGROUP. */
+export function takeCgroup(): Delegation {
+  const own = /^0::(.*)$/m.exec(read("/proc/self/cgroup"))?.[1];
+  if (!own || !fs.existsSync(`${MOUNT}/cgroup.controllers`)) return { why: "this machine does not use cgroup v2" };
+  const folder = path.join(MOUNT, own);
+  // Only the machine's root cgroup has no type.
+  if (process.env.POSTERN_CGROUP !== "delegated" || !fs.existsSync(`${folder}/cgroup.type`)) {
+    return { why: "no cgroup is delegated to the service", unitHelps: true };
+  }
+  try {
+    fs.mkdirSync(`${folder}/service`, { recursive: true });
+    for (const pid of read(`${folder}/cgroup.procs`).match(/\d+/g) ?? []) {
+      try {
+        fs.writeFileSync(`${folder}/service/cgroup.procs`, pid);
+      } catch (error) {
+        if (codeOf(error) !== "ESRCH") throw error;
+      }
+    }
+    return { folder, controllers: handDown(folder) };
+  } catch (error) {
+    return { why: `its cgroup cannot be used (${messageOf(error)})` };
+  }
+}
+
+/** The cgroup of one lease. */
+export class Cgroup {
+  readonly #key: string;
+  readonly #lease: string;
+  #keyWasFull: number;
+
+  constructor(delegated: string, root: string) {
+    this.#key = `${delegated}/key-${sha256(root).replace(/\W/g, "").slice(0, 16)}`;
+    this.#lease = `${this.#key}/lease-${randomId()}`;
+    fs.mkdirSync(this.#key, { recursive: true });
+    handDown(this.#key);
+    fs.mkdirSync(this.#lease);
+    // Half a build or half a server is of no use, and /dev/shm is freed only with the whole lease.
+    set(`${this.#lease}/memory.oom.group`, 1);
+    this.#keyWasFull = count(this.#key, "oom");
+  }
+
+  limit(key: SharedLimits, own: SharedLimits): void {
+    limit(this.#key, key);
+    limit(this.#lease, own);
+  }
+
+  /** The kernel takes some milliseconds over this. */
+  add(pid: number): Promise<void> {
+    return fs.promises.writeFile(`${this.#lease}/cgroup.procs`, `${pid}`);
+  }
+
+  /** Whose memory had run out, if the kernel has ended the lease for that. */
+  outOfMemory(): "own" | "key" | "device" | undefined {
+    if (count(this.#lease, "oom_kill") === 0) return undefined;
+    if (count(this.#lease, "oom") > 0) return "own";
+    return count(this.#key, "oom") > this.#keyWasFull ? "key" : "device";
+  }
+
+  /** The kernel keeps the key's for as long as it has another lease. */
+  remove(): void {
+    for (const folder of [this.#lease, this.#key]) {
+      try {
+        fs.rmdirSync(folder);
+      } catch {
+        return;
+      }
+    }
+  }
+}
+
+const count = (folder: string, event: string): number =>
+  Number(new RegExp(`^${event} (\\d+)`, "m").exec(read(`${folder}/memory.events`))?.[1] ?? 0);

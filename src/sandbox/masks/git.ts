@@ -1,0 +1,60 @@
+// Keeps masks from damaging repositories.
+import fs from "node:fs";
+import os from "node:os";
+import path from "node:path";
+import { realPath } from "../../lib/fs/files.ts";
+import { within } from "../../lib/paths.ts";
+import { between } from "../layout.ts";
+import { INSIDE } from "../system.ts";
+import type { Found } from "./scanner.ts";
+
+/** Each folder above a mask, where a repository is or may be made, with the masks under it. */
+function byFolderAbove(folders: readonly string[], masks: readonly Found[]): Map<string, Found[]> {
+  const above = new Map<string, Found[]>();
+  for (const mask of masks) {
+    const top = folders.find((folder) => folder !== mask.path && within(folder, mask.path));
+    for (const folder of top ? [top, ...between(top, mask.path)] : []) {
+      above.set(folder, [...(above.get(folder) ?? []), mask]);
+    }
+  }
+  return above;
+}
+
+/** In a submodule or a linked work tree, `.git` is a file that names the folder. A command can put anything there. */
+function gitFolderOf(tree: string): string {
+  const dotGit = `${tree}/.git`;
+  let fd: number | undefined;
+  try {
+    if (!fs.lstatSync(dotGit, { throwIfNoEntry: false })?.isFile()) return dotGit;
+    fd = fs.openSync(dotGit, fs.constants.O_NOFOLLOW | fs.constants.O_NONBLOCK);
+    const head = Buffer.alloc(4096);
+    const named = /^gitdir: ([^\0\r\n]+)/.exec(head.toString("utf8", 0, fs.readSync(fd, head)))?.[1];
+    return named ? realPath(path.resolve(tree, named)) : dotGit;
+  } catch {
+    return dotGit;
+  } finally {
+    if (fd !== undefined) fs.closeSync(fd);
+  }
+}
+
+const literal = (name: string): string => name.replace(/[\\*?[ ]/g, "\\$&").replace(/[\n\r]/g, "?");
+
+const inQuotes = (value: string): string => `"${value.replace(/["\\]/g, "\\$&").replace(/\n/g, " ")}"`;
+
+/** The files of the sandbox's system-wide git config: an author, and for each repository its masks as excludes. */
+export function gitSettings(author: string, folders: readonly string[], masks: readonly Found[]): [string, string][] {
+  const files: [string, string][] = [];
+  const config = [
+    `[user]\nname = ${inQuotes(author)}\nemail = ${inQuotes(`${author}@${os.hostname()}`)}`,
+    // Inside the sandbox, other users' files all seem to belong to nobody.
+    "[safe]\ndirectory = *",
+    "[http]\nproxyAuthMethod = basic",
+  ];
+  for (const [tree, under] of byFolderAbove(folders, masks)) {
+    const name = `git-${config.length}`;
+    config.push(`[includeIf ${inQuotes(`gitdir:${literal(gitFolderOf(tree))}`)}]\npath = ${INSIDE.lease}/${name}`);
+    files.push([name, `[core]\nexcludesFile = ${INSIDE.lease}/${name}.excludes\n`]);
+    files.push([`${name}.excludes`, under.map((mask) => `${literal(mask.path.slice(tree.length))}\n`).join("")]);
+  }
+  return [...files, ["gitconfig", `${config.join("\n")}\n`]];
+}

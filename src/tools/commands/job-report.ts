@@ -1,0 +1,103 @@
+// What the command tools share: waiting for a job, and telling of it.
+import * as z from "zod";
+import { type Call, failed, type ToolResult, text } from "../../gate/tool.ts";
+import { leavePending, WAIT_S, waitMs } from "../../gate/waiting.ts";
+import { clip, oneLine } from "../../lib/text.ts";
+import type { Job } from "../../sandbox/jobs/job.ts";
+import { headAndTail } from "../../sandbox/jobs/output.ts";
+
+/** The job is recorded and its id is sent within the time that is promised. */
+const MAX_WAIT_MS = WAIT_S * 1000 - 500;
+const PROGRESS_MS = 2000;
+
+export const waitSchema = z.number().min(0);
+
+/** Waits for the job's end, a cancel or the time, and with `quietMs` for new output that then pauses that long. */
+export function waitFor(job: Job, call: Call, seconds: number, quietMs?: number): Promise<void> {
+  if (!job.running || call.signal.aborted) return Promise.resolve();
+  return new Promise((resolve) => {
+    const done = (): void => {
+      for (const timer of [deadline, progress, quiet]) clearTimeout(timer);
+      job.off("end", done).off("output", heard);
+      call.signal.removeEventListener("abort", done);
+      resolve();
+    };
+    const heard = (): void => {
+      if (quietMs !== undefined) quiet = quiet?.refresh() ?? setTimeout(done, quietMs);
+    };
+    let quiet: NodeJS.Timeout | undefined;
+    const deadline = setTimeout(done, Math.min(seconds, WAIT_S) * 1000);
+    const progress = call.emit && setInterval(() => tell(job, call).catch(() => {}), PROGRESS_MS);
+    job.on("end", done).on("output", heard);
+    call.signal.addEventListener("abort", done);
+    if (job.bytes > job.shown) heard();
+  });
+}
+
+async function tell(job: Job, call: Call): Promise<void> {
+  const last = String(job.read(Math.max(0, job.bytes - 200), job.bytes))
+    .trimEnd()
+    .split(/[\r\n]/)
+    .at(-1);
+  await call.emit?.({
+    message: `Running for ${job.seconds} s${last ? `: ${oneLine(last)}` : ""}`,
+    progress: job.seconds,
+  });
+}
+
+export function statusOf({ record: { id, state, code, reason }, seconds }: Job): string {
+  if (state === "exited") return `Exit code ${code}${seconds && seconds >= 1 ? `, after ${seconds} s` : ""}.`;
+  if (state === "stopped") return `Ended after ${seconds} s, because ${reason}.`;
+  if (state === "interrupted") return "Interrupted: the service stopped while it ran. Run it again if you need to.";
+  return `Still running after ${seconds} s, as job ${id}. job_read {"id":"${id}"} waits for more, and job_cancel ends it.`;
+}
+
+/** How it stands comes first, since editors cut a long reply. */
+export function report(job: Job, output: string, isError = !job.running && job.record.code !== 0): ToolResult {
+  const notes = job.notes.map((note) => `[postern] ${clip(note, 500)}`);
+  return (isError ? failed : text)([statusOf(job), ...notes, ...(output ? [output] : [])].join("\n"));
+}
+
+/** Waits for the job's end, a cancel or the time `due`, by `performance.now()`. */
+export async function waitUntil(job: Job, call: Call, due: number): Promise<void> {
+  do await waitFor(job, call, Math.max(0, due - performance.now()) / 1000);
+  while (job.running && !call.signal.aborted && performance.now() < due);
+}
+
+interface Attendance {
+  /** The caller's argument, and when its wait began, by `performance.now()`. */
+  wait_s?: number;
+  since?: number;
+  toTheEnd?: boolean;
+  /** A cancel that may be only a dropped connection ends the wait, and not the job. */
+  lasting?: boolean;
+}
+
+/** The reply to the call that started a job: its result, or its id once the wait is over. */
+export async function attend(job: Job, call: Call, how: Attendance): Promise<ToolResult> {
+  const { wait_s, since = performance.now(), toTheEnd, lasting } = how;
+  const asked = waitMs(call, wait_s);
+  call.began();
+  try {
+    await call.saw({ what: "a command's output", label: job.record.label });
+    await waitUntil(job, call, since + Math.min(asked, MAX_WAIT_MS));
+    if (job.running && (toTheEnd || call.toTheEnd)) {
+      // On disk, so that its output outlives a crash during the long wait.
+      job.keep();
+      await waitUntil(job, call, toTheEnd ? Number.POSITIVE_INFINITY : since + asked);
+    }
+    if (call.signal.aborted && (!lasting || call.toTheEnd)) await job.stop("it was cancelled");
+    // A dropped connection is a cancel too, and its caller will come back to look.
+    if (job.running || call.signal.aborted) job.keep();
+  } catch (error) {
+    await job.stop("it could not be recorded");
+    throw error;
+  }
+  call.notes[job.record.state === "exited" ? "exit" : "job"] = job.record.code ?? job.record.state;
+  job.shown = job.bytes;
+  if (job.running) {
+    const about = { arguments: { id: job.record.id } };
+    leavePending(call, wait_s, { tool: "job_read", ...about, cancel: { tool: "job_cancel", ...about } });
+  }
+  return report(job, headAndTail(job, 0));
+}

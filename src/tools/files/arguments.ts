@@ -1,0 +1,26 @@
+// Arguments that several file tools take.
+import * as z from "zod";
+import { GLOB } from "../../workspace/glob.ts";
+import { isEncoding } from "../../workspace/text/format.ts";
+
+export const path = z
+  .string()
+  .min(1)
+  .max(4096)
+  .refine((given) => !/\p{Cs}/u.test(given), "it holds half of a surrogate pair")
+  .describe("Absolute, or relative to your first folder");
+
+export const count = z.int().min(1).optional();
+
+export const encoding = z
+  .string()
+  .refine(isEncoding, "not an encoding that postern knows; try utf-8, latin1, windows-1251, utf-16le or shift_jis")
+  .optional()
+  .describe("For a file that is not UTF-8 and has no byte-order mark, such as latin1");
+
+export const glob = z
+  .string()
+  .max(200)
+  .refine((given) => GLOB.test(given), "a glob may use *, ?, ** and one {a,b}")
+  .optional()
+  .describe("Only names that match, such as *.log or src/**/*.{c,h}");

@@ -1,0 +1,74 @@
+import * as z from "zod";
+import type { Gate } from "../../gate/gate.ts";
+import { defineTool, type Tool } from "../../gate/tool.ts";
+import { oneLine } from "../../lib/text.ts";
+import { MAX_CHUNK_BYTES } from "../../protocol/copy.ts";
+import { Downloads } from "../../workspace/copy/downloads.ts";
+import { counted } from "../../workspace/words.ts";
+import type { Workspace } from "../../workspace/workspace.ts";
+import { path } from "./arguments.ts";
+import { answer, asksOf, refuseTooLarge } from "./copy.ts";
+
+export function fileGetTools(workspace: Workspace, gate: Gate): Tool[] {
+  const downloads = new Downloads(workspace);
+  const reading = { unlisted: true, readOnly: true };
+
+  const fileGet = defineTool({
+    ...reading,
+    name: "file_get",
+    description: "Start to copy a file from the device, or list the names in a folder. A small file comes whole.",
+    input: z.strictObject({ path }),
+    effects: ({ path }) => [{ kind: "read", path }],
+    run: async ({ path }, call) =>
+      answer(call, await downloads.find(call, path, await asksOf(gate, call, "file_get", { path }))),
+  });
+
+  const fileGetPart = defineTool({
+    ...reading,
+    name: "file_get_part",
+    comesWith: "file_get",
+    neverAsks: true,
+    description: "Give a range of the file that file_get described. Without a range, give its SHA-256.",
+    input: z.strictObject({
+      path,
+      version: z.string().max(64),
+      range: z.strictObject({ offset: z.int().min(0), length: z.int().min(0).max(MAX_CHUNK_BYTES) }).optional(),
+    }),
+    effects: ({ path }) => [{ kind: "read", path }],
+    run: async (wish, call) =>
+      answer(call, await downloads.piece(call, wish, await asksOf(gate, call, "file_get", { path: wish.path }))),
+  });
+
+  // The bridge calls this before its `download` writes, so that the mode, the policy and the journal cover that too.
+  const fileGetSave = defineTool({
+    unlisted: true,
+    name: "file_get_save",
+    comesWith: "file_get",
+    description:
+      "Ask whether a file or an empty folder may be saved on the caller's own machine. It does nothing else.",
+    input: z.strictObject({
+      path,
+      local: path,
+      size: z.int().min(0),
+      /** An approval pins these two: the source's version, and that of the local file which would be lost. */
+      version: z.string().max(64).optional(),
+      replaces: z.string().max(64).optional(),
+    }),
+    effects({ path, local, size, replaces }, context) {
+      refuseTooLarge(size, context);
+      const what = `${replaces ? "replace" : "create"} ${local} on the caller's machine`;
+      return [
+        { kind: "read", path },
+        { kind: "act", what, risk: replaces ? "R2" : "R1" },
+      ];
+    },
+    preview: async ({ path, local, size, replaces }) => ({
+      text:
+        `${replaces ? "Replace" : "Create"} ${oneLine(local)} on the caller's machine ` +
+        `with a copy of ${oneLine(path)} (${counted(size, "byte")}).${replaces ? " What it holds now is lost." : ""}`,
+    }),
+    run: async (_, call) => answer(call, {}),
+  });
+
+  return [fileGet, fileGetPart, fileGetSave];
+}

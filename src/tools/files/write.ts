@@ -1,0 +1,25 @@
+import * as z from "zod";
+import { defineTool, type Tool, text } from "../../gate/tool.ts";
+import { type Workspace, writing } from "../../workspace/workspace.ts";
+import { encoding, path } from "./arguments.ts";
+import { refuseTooLarge } from "./copy.ts";
+
+export const fileWrite = (workspace: Workspace): Tool =>
+  defineTool({
+    name: "file_write",
+    description:
+      "Create or replace a text file, atomically, making any missing folders. " +
+      "A replaced file keeps its owner, permissions, byte-order mark and line endings. To change part of one, use file_edit.",
+    input: z.strictObject({
+      path,
+      content: z.string(),
+      encoding: encoding.describe("Write in this encoding, such as latin1"),
+    }),
+    effects({ path, content }, context) {
+      refuseTooLarge(Buffer.byteLength(content), context);
+      return [{ kind: "write", path }];
+    },
+    preview: ({ path, content, encoding }, call) => workspace.preview(call, path, writing(content, encoding)),
+    run: async ({ path, content, encoding }, call) =>
+      text(await workspace.change(call, path, writing(content, encoding), { diff: false })),
+  });

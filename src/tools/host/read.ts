@@ -1,0 +1,115 @@
+import * as z from "zod";
+import { type Call, defineTool, type Tool, text } from "../../gate/tool.ts";
+import { duration, milliseconds } from "../../home/config/grant-flags.ts";
+import { kernelLog, unitLog } from "../../host/logs.ts";
+import { portRows, processRows } from "../../host/processes.ts";
+import { diskRows, memoryRows, temperatureRows } from "../../host/resources.ts";
+import { describeState } from "../../host/systemd.ts";
+import { findNamed, serviceRows, withoutInstance } from "../../host/units.ts";
+import { messageOf, usage } from "../../lib/errors.ts";
+import { KeyedMutex } from "../../lib/mutex.ts";
+import { oneLine, table } from "../../lib/text.ts";
+import { LIMITS } from "../../protocol/limits.ts";
+import { allowed, type Effect } from "../../trust/effects.ts";
+import { INTERNAL } from "../../trust/labels/labels.ts";
+import { unitSchema } from "../../trust/units.ts";
+import { type Host, scrubberOf, seeingLog } from "./log.ts";
+
+/** Leaves room for the line that says what was left out. */
+const ROOM = LIMITS.replyBytes - 200;
+
+/** Most topics start programs on the host, under no sandbox's limits. So a key reads each topic one call at a time. */
+const turns = new KeyedMutex();
+
+const TABLES = {
+  processes: processRows,
+  ports: portRows,
+  disk: diskRows,
+  memory: memoryRows,
+  temperature: temperatureRows,
+};
+
+const date = z.union([z.iso.datetime({ local: true, offset: true }), z.iso.date()]);
+
+const moment = z
+  .string()
+  .refine(
+    (typed) => duration.safeParse(typed).success || date.safeParse(typed).success,
+    "expected how long ago, such as 10m, 2h or 7d, or a time such as 2027-01-31T14:30:00Z",
+  );
+
+/** In microseconds, as logs keep time, so that a page starts exactly where the last one ended. */
+function timeOf(typed: string | undefined): number | undefined {
+  if (typed === undefined) return undefined;
+  if (duration.safeParse(typed).success) return Math.round(Date.now() - milliseconds(typed)) * 1000;
+  return Date.parse(typed) * 1000 + Number(/\.\d{3}(\d{3})/.exec(typed)?.[1] ?? 0);
+}
+
+const input = z.strictObject({
+  topic: z.enum(["log", "kernel", "units", "processes", "ports", "disk", "memory", "temperature"]),
+  unit: unitSchema.optional().describe("One of your units: needed for log, optional for units."),
+  since: moment.optional().describe("For log and kernel: how long ago (10m, 2h), or an ISO 8601 time."),
+  until: moment.optional().describe("As since."),
+});
+
+function seeing(host: Host, { topic, unit, since, until }: z.infer<typeof input>, yours: string[]): Effect {
+  if (unit !== undefined && topic !== "log" && topic !== "units") throw usage("unit is for the topics log and units.");
+  if ((since ?? until) !== undefined && topic !== "log" && topic !== "kernel") {
+    throw usage("since and until are for the topics log and kernel.");
+  }
+  if ((timeOf(since) ?? 0) > (timeOf(until) ?? Infinity)) throw usage("since is later than until.");
+  if (topic !== "log") return { kind: "see", what: `the host's ${topic}`, label: INTERNAL };
+  if (unit === undefined) throw usage(`the topic log needs a unit. Yours: ${yours.join(", ") || "none"}.`);
+  return seeingLog(host, unit);
+}
+
+/** The caller's own units in full, and of the other services only the name and state. */
+async function unitRows(call: Call, only: string | undefined): Promise<string[][]> {
+  if (only) return [[only, describeState((await findNamed(only)).state)]];
+  const [services, { units }] = [await serviceRows(), call.callerState().scope];
+  const yours = await Promise.all(
+    units.map(async (name) => [name, await findNamed(name).then(({ state }) => describeState(state), messageOf)]),
+  );
+  const others = services.flatMap(([name = "", state = ""]) =>
+    units.includes(name) ? [] : [[withoutInstance(name), state]],
+  );
+  return [...(yours.length > 0 ? [["YOUR UNITS"], ...yours] : []), ["OTHER SERVICES"], ...others];
+}
+
+function fitted(rows: string[][], scrub: (text: string) => string): string {
+  let left = ROOM;
+  const lines = table(rows.map((row) => row.map((cell) => oneLine(scrub(cell))))).filter((line) => {
+    left -= Buffer.byteLength(line) + 1;
+    return left >= 0;
+  });
+  return [...lines, ...(left < 0 ? [`[${rows.length - lines.length} more are left out.]`] : [])].join("\n");
+}
+
+export const hostRead = (host: Host): Tool =>
+  defineTool({
+    name: "host_read",
+    description:
+      "See the real host, which commands cannot: the log of one of your systemd units, the kernel's log, units, " +
+      "processes, listening ports, disk, memory or temperature.",
+    input,
+    readOnly: true,
+    unavailable: () => (process.platform === "linux" ? undefined : "It reads what only Linux provides."),
+    effects: (args, { scope }) => [
+      ...(args.unit === undefined ? [] : [{ kind: "unit", name: args.unit } as const]),
+      seeing(host, args, scope.units),
+    ],
+    async run(args, call) {
+      const { topic, unit } = args;
+      const scrub = scrubberOf(host);
+      const query = { since: timeOf(args.since), until: timeOf(args.until), bytes: ROOM, scrub, signal: call.signal };
+      const read = async (): Promise<string> => {
+        call.signal.throwIfAborted();
+        if (topic === "log") return unitLog(await findNamed(String(unit)), query);
+        if (topic === "kernel") return kernelLog(query);
+        return fitted(await (topic === "units" ? unitRows(call, unit) : TABLES[topic]()), scrub);
+      };
+      const shown = await turns.run(`${call.caller.root} ${topic}`, read);
+      await call.saw(allowed(call.peek(seeing(host, args, []))));
+      return text(shown);
+    },
+  });

@@ -1,0 +1,82 @@
+// What model_query and model_chat share: the label of a query, and the model that it goes to.
+import { deny } from "../../gate/decide/input.ts";
+import type { Call, Context } from "../../gate/tool.ts";
+import type { ConfigFile } from "../../home/config/config.ts";
+import type { Json } from "../../models/chunks.ts";
+import type { Models } from "../../models/models.ts";
+import { Denied, type Effect } from "../../trust/effects.ts";
+import { listed } from "../../trust/grant.ts";
+import { covers, join, type Label, PUBLIC } from "../../trust/labels/labels.ts";
+import { clearanceOf } from "../../trust/scope.ts";
+import type { Workspace } from "../../workspace/workspace.ts";
+import { Attachments } from "./attachments.ts";
+
+export interface Relay {
+  config: ConfigFile;
+  models: Models;
+  workspace: Workspace;
+}
+
+/** Whatever a tainted caller says may hold what it has read. Another device says what its own query holds. */
+const labelOfWords = ({ caller, tainted, seen }: Context): Label =>
+  join(caller.label ?? PUBLIC, tainted ? seen : PUBLIC);
+
+/** The named model, else the first granted one that is cleared for the words and for the most attachments. */
+function chooseModel(
+  { config }: Relay,
+  named: string | undefined,
+  context: Context,
+  attached: { label: Label }[] = [],
+): string {
+  const fit = (clearance: Label): number =>
+    covers(clearance, labelOfWords(context)) ? attached.filter(({ label }) => covers(clearance, label)).length : -1;
+  const granted = Object.entries(config.current.models).filter(([name]) => listed(context.scope.models, name));
+  const chosen = named ?? granted.sort(([, a], [, b]) => fit(clearanceOf(b)) - fit(clearanceOf(a)))[0]?.[0];
+  if (chosen !== undefined) return chosen;
+  const next = 'The operator can add one under "models" in the config, and grant it with --models.';
+  throw new Denied({ layer: "scope", ...deny("model_not_granted", "you hold no model.", next) });
+}
+
+export function queryEffects(relay: Relay, named: string | undefined, context: Context): Effect[] {
+  const { caller, scope } = context;
+  const { budget } = relay.models;
+  const cap = scope.limits.tokens_per_day;
+  if (cap !== Infinity && budget.today(caller.root).tokens >= cap) {
+    const next = `The count starts again in ${budget.minutesLeft} minutes. The operator can raise it with: postern grant ${caller.name} --add --limits tokens_per_day=${cap * 2}`;
+    throw new Denied({ layer: "scope", ...deny("tokens_spent", `you have used your ${cap} tokens for today.`, next) });
+  }
+  const model: Effect = { kind: "model", name: chooseModel(relay, named, context), label: caller.label };
+  // A relayed query is judged against the sender's clearance, and is not counted as read by it.
+  return caller.label ? [{ kind: "see", what: "the query", label: caller.label }, model] : [model];
+}
+
+export interface Prepared {
+  model: string;
+  label: Label;
+  messages: Json[];
+  attachments: Attachments;
+}
+
+export async function prepare(
+  relay: Relay,
+  call: Call,
+  query: { model?: string; messages: Json[]; attachments?: string[]; dry?: boolean },
+): Promise<Prepared> {
+  const context = { caller: call.caller, ...call.callerState() };
+  const attachments = new Attachments(relay.workspace, call);
+  await attachments.find(query.attachments ?? []);
+  const model = chooseModel(relay, query.model, context, attachments.found);
+  const files = await attachments.read(model, query.dry === true);
+  const label = attachments.sent.reduce((all, file) => join(all, file.label), labelOfWords(context));
+  return { model, label, attachments, messages: files ? withFiles(query.messages, files) : query.messages };
+}
+
+/** The files go into the last user message: some chat templates refuse two of those in a row. */
+function withFiles(messages: Json[], files: string): Json[] {
+  const at = messages.findLastIndex(({ role }) => role === "user");
+  const message = messages[at];
+  if (!message) return [...messages, { role: "user", content: files }];
+  const { content = "" } = message;
+  const joined = Array.isArray(content) ? [{ type: "text", text: files }, ...content] : `${files}\n\n${content}`;
+  return messages.with(at, { ...message, content: joined });
+}

@@ -1,0 +1,42 @@
+// Files that the operator's own git or editor acts on unasked. This guards against accidents, and is no boundary.
+
+import { foldName, slashed } from "../../lib/paths.ts";
+import { fileBehind } from "./drafts.ts";
+
+const GIT = /\/\.git\/((modules|worktrees)\/.+\/)?(hooks(\/.*)?|config|config\.worktree)$/s;
+
+const EDITOR_FILES = [
+  ".mcp.json",
+  ".claude/settings.json",
+  ".claude/settings.local.json",
+  ".codex/config.toml",
+  ".cursor/hooks.json",
+  ".cursor/mcp.json",
+  ".gemini/settings.json",
+  ".vscode/launch.json",
+  ".vscode/mcp.json",
+  ".vscode/settings.json",
+  ".vscode/tasks.json",
+  ".zed/settings.json",
+  ".zed/tasks.json",
+  "opencode.json",
+  "opencode.jsonc",
+].map((name) => `/${name}`);
+
+/** No editor reads such files in a package or a coding run's checkout, and those must stay removable. */
+const DEPENDENCY = /\/(node_modules|site-packages|\.postern-runs)\//;
+
+/** A submodule's branch may be named `config` or `hooks/…`. */
+const BRANCH = /\/\.git\/.*\/refs\//s;
+
+/** Whether a real path is a git hook or config, an editor's task or MCP file, or the draft of one. */
+export function isProtected(real: string): boolean {
+  // The file system may ignore case.
+  return [slashed(real), foldName(slashed(real))].some((path) => isListed(fileBehind(path) ?? path));
+}
+
+function isListed(path: string): boolean {
+  return (
+    (GIT.test(path) ? !BRANCH.test(path) : EDITOR_FILES.some((name) => path.endsWith(name))) && !DEPENDENCY.test(path)
+  );
+}

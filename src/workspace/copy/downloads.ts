@@ -1,0 +1,85 @@
+// Gives a caller a file's bytes, or a folder's names. Each chunk is judged as a read of the file.
+import crypto from "node:crypto";
+import fs from "node:fs";
+import { hashOf, readAt, readSmall, stampOf } from "../../home/part-file.ts";
+import { Failure } from "../../lib/errors.ts";
+import { folderModeToCopy, modeToCopy } from "../../lib/fs/access.ts";
+import { oneLine } from "../../lib/text.ts";
+import { type Piece, type RemoteFile, type RemoteFolder, SMALL_FILE_BYTES } from "../../protocol/copy.ts";
+import type { CallContext } from "../../trust/effects.ts";
+import { sha256 } from "../../trust/keys.ts";
+import { inspecting } from "../opening.ts";
+import { LeftOut, walk } from "../walk.ts";
+import type { Workspace } from "../workspace.ts";
+
+const MAX_REMEMBERED = 256;
+
+export type WithBytes<T> = T & { bytes?: Uint8Array };
+
+export interface Wish {
+  path: string;
+  version: string;
+  /** Absent: the file's SHA-256. */
+  range?: { offset: number; length: number };
+}
+
+const versionOf = (stat: fs.Stats): string => sha256(stampOf(stat));
+
+export class Downloads {
+  /** The reasons to ask that an approval has answered, for one caller and one version of a file. */
+  readonly #answered = new Map<string, string[]>();
+
+  constructor(private readonly workspace: Workspace) {}
+
+  /** `answered` are the reasons to ask that stand against this read now. */
+  find(call: CallContext, given: string, answered: string[]): Promise<WithBytes<RemoteFile | RemoteFolder>> {
+    return inspecting<WithBytes<RemoteFile | RemoteFolder>>(call, given, ({ what }, stat) =>
+      stat.isDirectory() ? folderAt(call, what) : this.#file(call, what, answered),
+    );
+  }
+
+  /** It is closed if any of `asks` has not been answered. */
+  async piece(call: CallContext, { path, version, range }: Wish, asks: string[]): Promise<WithBytes<Piece>> {
+    const answered = this.#answered.get(`${call.caller.id} ${version}`) ?? [];
+    if (!asks.every((ask) => answered.includes(ask))) return { state: "closed" };
+    return this.workspace.open<WithBytes<Piece>>(call, path, async ({ fd, stat }) => {
+      if (versionOf(stat) !== version) return { state: "changed" };
+      const got = range
+        ? { bytes: await readAt(fd, range.offset, range.length) }
+        : { sha256: (await hashOf(fd, stat.size, () => call.signal.throwIfAborted())).digest("hex") };
+      return versionOf(fs.fstatSync(fd)) === version ? { state: "open", ...got } : { state: "changed" };
+    });
+  }
+
+  #file(call: CallContext, path: string, answered: string[]): Promise<WithBytes<RemoteFile>> {
+    return this.workspace.open(call, path, async ({ fd, stat, verdict: { label } }) => {
+      const [version, mode, executable] = [versionOf(stat), modeToCopy(fd), (stat.mode & 0o100) !== 0];
+      const file = { kind: "file", path, size: stat.size, executable, mode, label, version } as const;
+      if (stat.size > SMALL_FILE_BYTES) {
+        if (answered.length > 0) this.#answered.set(`${call.caller.id} ${version}`, answered);
+        if (this.#answered.size > MAX_REMEMBERED) this.#answered.delete(this.#answered.keys().next().value ?? "");
+        return file;
+      }
+      const bytes = await readSmall(fd, SMALL_FILE_BYTES, path);
+      if (versionOf(fs.fstatSync(fd)) === version) {
+        return { ...file, size: bytes.length, sha256: crypto.hash("sha256", bytes), bytes };
+      }
+      throw new Failure(
+        "source_changed",
+        `${oneLine(path)} changed during the copy. Copy it again when it is at rest.`,
+      );
+    });
+  }
+}
+
+async function folderAt(call: CallContext, path: string): Promise<RemoteFolder> {
+  const [names, left] = [[] as string[], new LeftOut()];
+  for await (const { name } of walk(call, path, left, 1)) names.push(name);
+  return {
+    kind: "folder",
+    path,
+    mode: folderModeToCopy(path),
+    names,
+    leftOut: left.notes().filter((note) => note !== false),
+  };
+}

@@ -1,0 +1,75 @@
+// The search worker. A pattern runs only here, where it can be ended. It reads only files that it is handed open.
+import { parentPort, workerData } from "node:worker_threads";
+import { type Bytes, fileBytes, gunzipped, isGzip } from "../text/bytes.ts";
+import { Format } from "../text/format.ts";
+import { type Match, scan } from "./scan.ts";
+import type { Batch, Report } from "./worker-pool.ts";
+
+const MAX_SHOWN_OF_A_LINE = 400;
+const CONTEXT_BYTES = 4096;
+
+const { pulse, hits } = workerData as Record<"pulse" | "hits", Int32Array>;
+const beat = (): void => void Atomics.add(pulse, 0, 1);
+const report = (message: Report): void => parentPort?.postMessage(message);
+
+/** The part of a long line that lies around `at`. A run of NULs becomes one sign. */
+function excerpt(whole: string, at = 0): string {
+  const tidy = (text: string): string => text.replace(/\0+/g, "\u2400");
+  const line = tidy(whole);
+  const lead = line.length > MAX_SHOWN_OF_A_LINE ? tidy(whole.slice(0, at)).length : 0;
+  const from = Math.max(0, lead - MAX_SHOWN_OF_A_LINE / 4);
+  const to = from + MAX_SHOWN_OF_A_LINE;
+  const part = line.slice(from, to).replace(/\r$|\p{Cs}/gu, "");
+  return `${from > 0 ? "…" : ""}${part}${to < line.length ? "…" : ""}`;
+}
+
+async function around(
+  bytes: Bytes,
+  format: Format,
+  { start, end }: Match,
+  count: number,
+): Promise<[string[], string[]]> {
+  if (count === 0) return [[], []];
+  const from = Math.max(format.start, start - CONTEXT_BYTES);
+  const above = format.decode(await bytes.read(from, start - from)).split(format.newline);
+  const next = await bytes.read(end, CONTEXT_BYTES);
+  const below = format.decode(next).split(format.newline);
+  if (next.length === CONTEXT_BYTES || below.at(-1) === "") below.pop();
+  return [above.slice(from > format.start ? 1 : 0, -1).slice(-count), below.slice(1, count + 1)];
+}
+
+async function search({ files, pattern, encoding, context, offset, room }: Batch): Promise<void> {
+  let left = room;
+  for (const [file, { fd, size }] of files.entries()) {
+    beat();
+    report({ file });
+    try {
+      const raw = fileBytes(fd, size, beat, true);
+      const bytes = isGzip(raw) ? await gunzipped(raw, beat) : raw;
+      const format = new Format(bytes.head, encoding);
+      if (format.binary) {
+        report({ file, skipped: "binary" });
+        continue;
+      }
+      const show = async (match: Match): Promise<void> => {
+        const line = match.line();
+        const [above, below] = (await around(bytes, format, match, context)).map((lines) =>
+          lines.map((text) => excerpt(text)),
+        ) as [string[], string[]];
+        const text = excerpt(match.text, match.text.search(pattern));
+        left -= text.length + 4;
+        report({ file, hit: { line, text, above, below } });
+      };
+      const { undecodable } = await scan(bytes, format, pattern, (match) =>
+        Atomics.add(hits, 0, 1) + 1 >= offset && left > 0 ? show(match) : undefined,
+      );
+      if (undecodable || format.looksWide) report({ file, skipped: "undecodable" });
+      if (bytes.truncated?.()) report({ file, skipped: "unreadable" });
+    } catch {
+      report({ file, skipped: "unreadable" });
+    }
+  }
+  report("done");
+}
+
+parentPort?.on("message", search);
