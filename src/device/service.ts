@@ -9,7 +9,6 @@ import { log, setLogFormat } from "../lib/log.ts";
 import type { ConsoleDoor, Parts } from "../operator/parts.ts";
 import { VERSION } from "../protocol/version.ts";
 import { assemble, type Device } from "./assemble.ts";
-import { keepHeapSmall } from "./memory.ts";
 import { monitoring } from "./monitoring.ts";
 import { openNetwork } from "./network.ts";
 
@@ -61,7 +60,6 @@ export async function startService(home: Home, flags: { host?: string; port?: nu
     parts.journal.reserve.refill();
     if (process.platform === "linux") parts.sandbox.quotas.spare.adjust();
     parts.tasks.resume();
-    keepHeapSmall();
     const watching = watch(parts, monitor);
     return {
       parts,

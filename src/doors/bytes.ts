@@ -3,7 +3,6 @@ import * as z from "zod";
 import type { CallOptions } from "../gate/tool.ts";
 import { reuse } from "../lib/buffer-pool.ts";
 import { Failure } from "../lib/errors.ts";
-import { tidyAfter } from "../lib/garbage.ts";
 import type { Parts } from "../operator/parts.ts";
 import { bare, frame, isBare, unframe } from "../protocol/copy.ts";
 import type { Door } from "./admit/admit.ts";
@@ -37,7 +36,6 @@ export const bytesDoor =
     }
     const { result } = await gate.call(caller, call.tool, call.arguments, { signal: request.signal, bytes });
     reuse(body);
-    tidyAfter(body.length + (bytes.reply?.length ?? 0));
     // A call that the gate stopped may have set its reply already.
     const reply = result.isError ? undefined : bytes.reply;
     return {

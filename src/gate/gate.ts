@@ -3,7 +3,6 @@ import type { Journal } from "../journal/journal.ts";
 import { codeOf, messageOf } from "../lib/errors.ts";
 import { clip } from "../lib/text.ts";
 import { withTimeout } from "../lib/timeout.ts";
-import { UnderWay } from "../lib/under-way.ts";
 import type { Objection, Source } from "../trust/effects.ts";
 import type { Permissions } from "../trust/grant.ts";
 import { randomId, sha256 } from "../trust/keys.ts";
@@ -34,7 +33,7 @@ export class Gate implements GateApi {
   readonly registry = new Registry();
   readonly approvals: Approvals;
   readonly rules: Rules;
-  readonly #running = new UnderWay<string, RunningCall>();
+  readonly #running = new Map<string, RunningCall>();
   readonly #reviewers = new Set<() => void | Promise<void>>();
   /** Kept until the event loop turns: a listing asks about each entry, and calls that come together share a grant. */
   #scopes: Map<Permissions | Caller, Scope | undefined> | undefined;
@@ -173,7 +172,7 @@ export class Gate implements GateApi {
       );
       return refused(id, risk, { layer: "policy", ...cause });
     } finally {
-      if (call) this.#running.take(id);
+      if (call) this.#running.delete(id);
     }
   }
 
@@ -236,7 +235,7 @@ export class Gate implements GateApi {
   /** After a grant, the policy or a posture has changed: resolves once all that is no longer allowed has ended. */
   async review(): Promise<void> {
     this.#scopes = undefined;
-    for (const call of this.#running.values()) {
+    for (const call of [...this.#running.values()]) {
       const { caller, tool, facts } = call;
       const { objections } = decide(decisionInputOf(this.deps, caller, this.scopeOf(caller), tool, facts));
       // Posture is left to the mechanisms: a call may raise it itself, and must still return what it read.

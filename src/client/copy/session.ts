@@ -3,7 +3,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import * as z from "zod";
 import { codeOf, Failure } from "../../lib/errors.ts";
-import { tidyAfter } from "../../lib/garbage.ts";
 import { withTimeout } from "../../lib/timeout.ts";
 import { fieldsOf } from "../../peers/http.ts";
 import type { Remote } from "../../peers/remote.ts";
@@ -73,7 +72,6 @@ export class CopySession {
       throw new Failure("peer_unreachable", `${remote.name} did not answer in time.`, 3);
     });
     this.#reached = true;
-    tidyAfter(body.length + (bytes?.length ?? 0));
     const answer = unframe(fieldsOf(incoming), body);
     const { isError, content, structuredContent, _meta, ...device } = resultSchema.parse(answer.head);
     this.#takesBare ||= device.bare === true;

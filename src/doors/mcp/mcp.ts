@@ -13,7 +13,6 @@ import {
 } from "@modelcontextprotocol/server";
 import { briefing } from "../../gate/briefing.ts";
 import { messageOf } from "../../lib/errors.ts";
-import { UnderWay } from "../../lib/under-way.ts";
 import type { Parts } from "../../operator/parts.ts";
 import { randomToken } from "../../trust/keys.ts";
 import type { Caller } from "../../trust/scope.ts";
@@ -60,11 +59,11 @@ export async function mcpDoor(parts: Parts): Promise<Door> {
     modern: await SharedTransport.to(mcpServer(gate, undefined, undefined, ModernServer)),
   };
   /** How to cancel each old-protocol request under way. There a dropped connection is not a cancel. */
-  const underWay = new UnderWay<string, () => unknown>();
+  const underWay = new Map<string, () => unknown>();
 
   function cancellable(key: string, cancel: () => unknown): () => void {
     underWay.set(key, cancel);
-    return () => void (underWay.get(key) === cancel && underWay.take(key));
+    return () => void (underWay.get(key) === cancel && underWay.delete(key));
   }
 
   async function plain(

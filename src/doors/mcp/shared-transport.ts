@@ -7,7 +7,6 @@ import {
   type Server,
   type Transport,
 } from "@modelcontextprotocol/server";
-import { UnderWay } from "../../lib/under-way.ts";
 import type { Caller } from "../../trust/scope.ts";
 import { authOf } from "./server.ts";
 
@@ -24,7 +23,7 @@ type Dispatching = { _onrequest: NonNullable<Transport["onmessage"]> };
 /** A transport on which every caller's requests get ids of their own, so that no answer can reach another. */
 export class SharedTransport implements Transport {
   onmessage: Transport["onmessage"];
-  readonly #waiting = new UnderWay<string | number, (answer: JSONRPCMessage) => void>();
+  readonly #waiting = new Map<string | number, (answer: JSONRPCMessage) => void>();
   #lastId = 0;
 
   private constructor(private readonly server: Dispatching) {}
@@ -40,7 +39,9 @@ export class SharedTransport implements Transport {
   async close(): Promise<void> {}
 
   async send(message: JSONRPCMessage): Promise<void> {
-    if (!("method" in message)) this.#waiting.take(message.id ?? "")?.(message);
+    if ("method" in message) return;
+    this.#waiting.get(message.id ?? "")?.(message);
+    this.#waiting.delete(message.id ?? "");
   }
 
   /** Undefined if the SDK refuses the request at once. Nothing has run then, and its HTTP handler can word the refusal. */
