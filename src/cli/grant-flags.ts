@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import type { GrantFlags } from "../home/config/grant-flags.ts";
-import { typedPath } from "../home/home.ts";
 import { usage } from "../lib/errors.ts";
+import { typedPath } from "../lib/fs/user-path.ts";
 import { LIMIT_NAMES, MODES, type Permissions } from "../trust/grant.ts";
 import { LEVELS } from "../trust/labels/labels.ts";
 import { repeated, table } from "./common.ts";

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { typedPath } from "../home/home.ts";
+import { typedPath } from "../lib/fs/user-path.ts";
 import { slashed } from "../lib/paths.ts";
 import { quoted } from "../lib/text.ts";
 import type { RuleSummary } from "../operator/labels/labels.ts";

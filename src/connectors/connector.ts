@@ -1,6 +1,6 @@
 // One connector's life: it starts on first use, stops when idle, and comes back with back-off.
 import { setTimeout as sleep } from "node:timers/promises";
-import { milliseconds } from "../home/config/grant-flags.ts";
+import { milliseconds } from "../lib/duration.ts";
 import { Failure, messageOf } from "../lib/errors.ts";
 import { log } from "../lib/log.ts";
 import { Denied } from "../trust/effects.ts";

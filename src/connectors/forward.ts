@@ -2,7 +2,7 @@
 import type { RequestOptions } from "@modelcontextprotocol/client";
 import { deny } from "../gate/decide/input.ts";
 import { type Call, failed, type ToolResult } from "../gate/tool.ts";
-import { milliseconds } from "../home/config/grant-flags.ts";
+import { milliseconds } from "../lib/duration.ts";
 import { Failure, messageOf } from "../lib/errors.ts";
 import { clip } from "../lib/text.ts";
 import { Denied, type Objection } from "../trust/effects.ts";

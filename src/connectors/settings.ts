@@ -1,7 +1,8 @@
 // What the operator decides about a connector.
 import * as z from "zod";
-import { duration, hostRule } from "../home/config/grant-flags.ts";
+import { hostRule } from "../home/config/grant-flags.ts";
 import { httpUrl } from "../home/config/schema.ts";
+import { duration } from "../lib/duration.ts";
 import { QUESTIONS } from "../protocol/input-exchange.ts";
 import { higherRisk, RISKS, type Risk } from "../trust/effects.ts";
 import { nameCovers } from "../trust/grant.ts";

@@ -1,9 +1,8 @@
 import { spawn } from "node:child_process";
 import net from "node:net";
 import { answerControl } from "../doors/control.ts";
-import { askService } from "../home/control.ts";
 import { type Home, loadIdentity } from "../home/home.ts";
-import { connectToService, lockOrConnect } from "../home/lock.ts";
+import { askService, connectToService, lockOrConnect } from "../home/lock.ts";
 import { becomeOwner, isGuest } from "../lib/fs/owner.ts";
 import { type ActionName, type InputOf, type OutputOf, perform } from "../operator/actions.ts";
 import { bundlePath } from "../operator/service/service.ts";

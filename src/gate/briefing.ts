@@ -1,8 +1,9 @@
 // Tells an agent how this place works before it trips.
-import { sharedLimits } from "../home/machine.ts";
+import { machineSize } from "../lib/machine.ts";
 import { RISKS } from "../trust/effects.ts";
 import { showLabel } from "../trust/labels/labels.ts";
 import { type Caller, clearanceOf } from "../trust/scope.ts";
+import { sharedLimits } from "../trust/shared-limits.ts";
 import { advertised } from "./catalog.ts";
 import { callerStateOf } from "./decide/facts.ts";
 import { RUNS_UP_TO } from "./decide/mode.ts";
@@ -51,7 +52,7 @@ export async function fullBriefing(gate: Gate, caller: Caller): Promise<string[]
   const { policy } = gate.deps.config.current;
   const tools = advertised(await gate.held(caller)).map(({ name }) => name);
   const { time_s, output_mb, file_mb, tokens_per_day } = scope.limits;
-  const { memory_mb, processes, disk_mb } = sharedLimits(scope, gate.deps.home).own;
+  const { memory_mb, processes, disk_mb } = sharedLimits(scope, machineSize(gate.deps.home)).own;
   const unjudged = { R1: "counts as R1", ask: "waits for approval", deny: "is denied" }[
     whenUnjudged(policy, "shell_exec")
   ];

@@ -5,6 +5,7 @@ import * as z from "zod";
 import template from "../../config/postern.jsonc";
 import { Failure, messageOf, usage } from "../lib/errors.ts";
 import { readText, realPath, writeAtomic } from "../lib/fs/files.ts";
+import { typedPath } from "../lib/fs/user-path.ts";
 import { type Identity, identityOf, newKeyPem } from "../trust/keys.ts";
 import { readStored, writeStored } from "./stored.ts";
 
@@ -15,11 +16,6 @@ export interface Home {
   config(...names: string[]): string;
   state(...names: string[]): string;
 }
-
-export const expandTilde = (file: string): string => file.replace(/^~(?=$|\/)/, () => os.homedir());
-
-/** The absolute form of a path that the operator typed. */
-export const typedPath = (file: string): string => path.resolve(expandTilde(file));
 
 export function homeAt(given: string | undefined): Home {
   const dir = realPath(typedPath(given || process.env.POSTERN_HOME || "~/.postern"));

@@ -4,6 +4,7 @@ import { once } from "node:events";
 import fs from "node:fs";
 import net from "node:net";
 import path from "node:path";
+import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
 import { codeOf, Failure } from "../lib/errors.ts";
 import { makeFolder, namesIn } from "../lib/fs/files.ts";
@@ -124,3 +125,24 @@ const greeted = (socket: net.Socket): Promise<boolean> =>
     };
     socket.once("data", () => settle(true)).once("close", () => settle(false));
   });
+
+/** Has the running service perform an action, over a connection to its control socket. */
+export async function askService(
+  socket: net.Socket,
+  action: string,
+  input: unknown,
+  onEvent: (event: unknown) => void,
+): Promise<unknown> {
+  socket.write(`${JSON.stringify({ action, input })}\n`);
+  try {
+    for await (const line of createInterface(socket)) {
+      const message = JSON.parse(line);
+      if (message.failure) throw new Failure(message.failure.code, message.failure.message, message.failure.exit);
+      if (!("event" in message)) return message.output;
+      onEvent(message.event);
+    }
+  } finally {
+    socket.destroy();
+  }
+  throw new Failure("service_gone", "The service stopped before it answered. Run the command again.");
+}

@@ -1,12 +1,13 @@
 // Gives each real path its label: by the rules, by its other names, by its content, and for a repository by its history.
 import type { ConfigFile } from "../home/config/config.ts";
-import { expandTilde, type Home } from "../home/home.ts";
+import type { Home } from "../home/home.ts";
+import { fileBehind } from "../lib/fs/draft-name.ts";
+import { expandTilde } from "../lib/fs/user-path.ts";
 import { caughtUp } from "../lib/fs/watch.ts";
 import { outermost, slashed, within } from "../lib/paths.ts";
 import { VERSION } from "../protocol/version.ts";
 import { sha256 } from "../trust/keys.ts";
 import { isGitConfig, withoutCredentials } from "../trust/labels/credentials.ts";
-import { fileBehind } from "../trust/labels/drafts.ts";
 import {
   covers,
   INTERNAL,

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { ConfigFile } from "../home/config/config.ts";
-import { milliseconds } from "../home/config/grant-flags.ts";
 import type { Secrets } from "../home/secrets.ts";
+import { milliseconds } from "../lib/duration.ts";
 import { stringifyExact } from "../protocol/json.ts";
 import { labelField, markingOf, nextHop, traceField } from "../protocol/propagation.ts";
 import { allowed, type CallContext } from "../trust/effects.ts";

@@ -1,4 +1,4 @@
-import { milliseconds } from "../home/config/grant-flags.ts";
+import { milliseconds } from "../lib/duration.ts";
 import { usage } from "../lib/errors.ts";
 import type { Parts } from "./parts.ts";
 

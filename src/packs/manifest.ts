@@ -1,7 +1,8 @@
 // What is signed of a pack. These schemas add no default, so what they return is exactly what the signature covers.
 import { createHash } from "node:crypto";
 import * as z from "zod";
-import { duration, toolPattern } from "../home/config/grant-flags.ts";
+import { toolPattern } from "../home/config/grant-flags.ts";
+import { duration } from "../lib/duration.ts";
 import { RISKS } from "../trust/effects.ts";
 import { canonical } from "../trust/signed.ts";
 import { signedBy } from "./signers.ts";

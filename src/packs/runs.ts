@@ -1,6 +1,6 @@
 // Runs an entry: from a copy of its files that was verified for this one run, and in a lease of its own or on the host.
 import type { Call, Tool, ToolResult } from "../gate/tool.ts";
-import { milliseconds } from "../home/config/grant-flags.ts";
+import { milliseconds } from "../lib/duration.ts";
 import { Failure, messageOf } from "../lib/errors.ts";
 import { namesIn } from "../lib/fs/files.ts";
 import { log } from "../lib/log.ts";

@@ -2,12 +2,12 @@ import { once } from "node:events";
 import http from "node:http";
 import https from "node:https";
 import { Readable } from "node:stream";
-import { proxyFor } from "../home/proxy.ts";
 import { gather } from "../lib/buffer-pool.ts";
 import { Failure } from "../lib/errors.ts";
 import { clip, oneLine } from "../lib/text.ts";
 import { parseJson } from "../protocol/json.ts";
 import { LIMITS } from "../protocol/limits.ts";
+import { proxyFor } from "../trust/proxy.ts";
 import type { Fields } from "../trust/signature.ts";
 
 export const MAX_ANSWER_BYTES = 4 * LIMITS.bodyBytes;

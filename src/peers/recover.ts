@@ -1,7 +1,7 @@
 // What a caller does when either end has rotated its key since the two last spoke.
-import { askService } from "../home/control.ts";
+
 import { type Home, loadIdentity } from "../home/home.ts";
-import { lockOrConnect } from "../home/lock.ts";
+import { askService, lockOrConnect } from "../home/lock.ts";
 import { type Peer, Pins } from "../home/pins.ts";
 import { ownSuccessions } from "../home/successions.ts";
 import { messageOf } from "../lib/errors.ts";

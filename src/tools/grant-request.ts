@@ -1,8 +1,8 @@
 import * as z from "zod";
 import { type Context, defineTool, type Tool, text } from "../gate/tool.ts";
 import { flagsSchema, type GrantFlags } from "../home/config/grant-flags.ts";
-import { typedPath } from "../home/home.ts";
 import { realPath } from "../lib/fs/files.ts";
+import { typedPath } from "../lib/fs/user-path.ts";
 import { withinAny } from "../lib/paths.ts";
 import { quoted } from "../lib/text.ts";
 import { listed } from "../trust/grant.ts";

@@ -2,11 +2,11 @@
 import fs from "node:fs";
 import path from "node:path";
 import { codeOf, Failure } from "../lib/errors.ts";
+import { isDraft } from "../lib/fs/draft-name.ts";
 import { hold } from "../lib/fs/hold.ts";
 import type { OldFile } from "../lib/fs/in-place.ts";
 import { oneLine } from "../lib/text.ts";
 import { allowed, type CallContext, type EffectVerdict } from "../trust/effects.ts";
-import { isDraft } from "../trust/labels/drafts.ts";
 
 const MAX_TRIES = 3;
 

@@ -2,11 +2,11 @@
 import fs from "node:fs";
 import path from "node:path";
 import * as z from "zod";
-import { isAbandoned } from "../home/part-file.ts";
 import { readStored, storedText, writeStored } from "../home/stored.ts";
 import { codeOf, messageOf } from "../lib/errors.ts";
 import { makeFolder, namesIn } from "../lib/fs/files.ts";
 import { hold } from "../lib/fs/hold.ts";
+import { isAbandoned } from "../lib/fs/part-file.ts";
 import { log } from "../lib/log.ts";
 import { sha256 } from "../trust/keys.ts";
 

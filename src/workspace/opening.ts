@@ -1,8 +1,8 @@
 // Ways to come by a judged file, and to let go of it.
 import fs from "node:fs";
-import { stampOf } from "../home/part-file.ts";
 import { codeOf, Failure } from "../lib/errors.ts";
 import { hold } from "../lib/fs/hold.ts";
+import { stampOf } from "../lib/fs/part-file.ts";
 import { oneLine } from "../lib/text.ts";
 import type { CallContext, EffectVerdict } from "../trust/effects.ts";
 import { explained, judged, type Opened, openRegular } from "./confine.ts";

@@ -2,10 +2,10 @@
 import fs from "node:fs";
 import path from "node:path";
 import { setImmediate as turn } from "node:timers/promises";
+import { isDraft } from "../lib/fs/draft-name.ts";
 import { realPath } from "../lib/fs/files.ts";
 import { type Held, hold } from "../lib/fs/hold.ts";
 import type { CallContext, EffectVerdict } from "../trust/effects.ts";
-import { isDraft } from "../trust/labels/drafts.ts";
 import { kindOf } from "./confine.ts";
 import { counted } from "./words.ts";
 

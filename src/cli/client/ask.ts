@@ -1,6 +1,6 @@
 import type { Command } from "commander";
-import { typedPath } from "../../home/home.ts";
 import { Failure } from "../../lib/errors.ts";
+import { typedPath } from "../../lib/fs/user-path.ts";
 import { type Ending, whyUnfinished } from "../../models/ending.ts";
 import { eventsOf } from "../../peers/events.ts";
 import { remoteNamed } from "../../peers/remote.ts";

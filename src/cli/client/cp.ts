@@ -1,9 +1,9 @@
 import path from "node:path";
 import type { Command } from "commander";
 import { nameOf, placeOf } from "../../client/copy/paths.ts";
-import { milliseconds } from "../../home/config/grant-flags.ts";
-import { expandTilde } from "../../home/home.ts";
+import { milliseconds } from "../../lib/duration.ts";
 import { codeOf, Failure, messageOf, usage } from "../../lib/errors.ts";
+import { expandTilde } from "../../lib/fs/user-path.ts";
 import { quoted } from "../../lib/text.ts";
 import { remoteNamed } from "../../peers/remote.ts";
 import { command, home, print } from "../common.ts";

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import type { Prompt } from "../../connectors/setup/program.ts";
-import { typedPath } from "../../home/home.ts";
+import { typedPath } from "../../lib/fs/user-path.ts";
 import type { ConnectorFlags } from "../../operator/connectors/settings.ts";
 import { LEVELS } from "../../trust/labels/labels.ts";
 import { commaList, folders, limits, variable } from "../grant-flags.ts";

@@ -1,10 +1,10 @@
 import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Command } from "commander";
-import { duration, milliseconds } from "../../home/config/grant-flags.ts";
 import type { Place } from "../../journal/lines.ts";
 import { type Filter, placeOf, placeSince, queryJournal, recordsFrom } from "../../journal/read.ts";
 import type { JournalRecord } from "../../journal/record.ts";
+import { duration, milliseconds } from "../../lib/duration.ts";
 import { usage } from "../../lib/errors.ts";
 import { didYouMean, oneLine } from "../../lib/text.ts";
 import { describeRecord } from "../../operator/journal/describe.ts";

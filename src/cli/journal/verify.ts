@@ -1,10 +1,11 @@
 import fs from "node:fs";
 import type { Command } from "commander";
-import { loadIdentity, typedPath } from "../../home/home.ts";
+import { loadIdentity } from "../../home/home.ts";
 import { type Head, headFile, headText, readHead } from "../../journal/checkpoint.ts";
 import { filesOf } from "../../journal/lines.ts";
 import type { Report } from "../../journal/verify/verify.ts";
 import { Failure, usage } from "../../lib/errors.ts";
+import { typedPath } from "../../lib/fs/user-path.ts";
 import { oneLine } from "../../lib/text.ts";
 import { checkedJwk, type PublicJwk } from "../../trust/keys.ts";
 import { command, home, JSON_FLAG, operate, print, refuseParentFlags, show } from "../common.ts";

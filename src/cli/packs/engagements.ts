@@ -1,9 +1,9 @@
 import { buffer } from "node:stream/consumers";
 import type { Command } from "commander";
-import { duration } from "../../home/config/grant-flags.ts";
-import { typedPath } from "../../home/home.ts";
+import { duration } from "../../lib/duration.ts";
 import { usage } from "../../lib/errors.ts";
 import { decodeText, readText } from "../../lib/fs/files.ts";
+import { typedPath } from "../../lib/fs/user-path.ts";
 import type { EngagementSummary } from "../../operator/packs/engagements.ts";
 import { parseJson } from "../../protocol/json.ts";
 import { command, JSON_FLAG, jsonText, operate, print, show, table, warn } from "../common.ts";

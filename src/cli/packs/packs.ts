@@ -1,7 +1,8 @@
 import fs from "node:fs";
 import type { Command } from "commander";
-import { loadIdentity, typedPath } from "../../home/home.ts";
+import { loadIdentity } from "../../home/home.ts";
 import { usage } from "../../lib/errors.ts";
+import { typedPath } from "../../lib/fs/user-path.ts";
 import { quoted } from "../../lib/text.ts";
 import type { PackSummary } from "../../operator/packs/packs.ts";
 import { command, home, JSON_FLAG, operate, print, repeated, show, table, warn } from "../common.ts";

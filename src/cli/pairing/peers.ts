@@ -1,9 +1,9 @@
 import { buffer } from "node:stream/consumers";
 import { type Command, Option } from "commander";
 import type { GrantFlags } from "../../home/config/grant-flags.ts";
-import { typedPath } from "../../home/home.ts";
 import { usage } from "../../lib/errors.ts";
 import { decodeText, readText } from "../../lib/fs/files.ts";
+import { typedPath } from "../../lib/fs/user-path.ts";
 import { command, JSON_FLAG, operate, print, show, table, warn } from "../common.ts";
 import { grantFlagsOf, permissionLines, withGrantFlags } from "../grant-flags.ts";
 import { offerHistories } from "../labels.ts";

@@ -1,10 +1,10 @@
 // Which files of this machine an editor's `upload` may read, and its `download` may write.
 import path, { type PlatformPath } from "node:path";
 import { Failure } from "../../lib/errors.ts";
+import { fileBehind } from "../../lib/fs/draft-name.ts";
 import { linkFreePath } from "../../lib/fs/files.ts";
 import { foldName, slashed } from "../../lib/paths.ts";
 import { oneLine } from "../../lib/text.ts";
-import { fileBehind } from "../../trust/labels/drafts.ts";
 import { covers, INTERNAL, join, type Labels, showLabel } from "../../trust/labels/labels.ts";
 import { isProtected } from "../../trust/labels/protected.ts";
 import type { Admit } from "../copy/copy.ts";

@@ -1,17 +1,17 @@
 // Copies one file from a peer.
 import fs from "node:fs";
 import path from "node:path";
-import { hashOf, isAbandoned, Part, refuseIfNoRoom, stampOf } from "../../home/part-file.ts";
 import { reuse } from "../../lib/buffer-pool.ts";
 import { codeOf, Failure } from "../../lib/errors.ts";
 import { copyAccess, newFileMode } from "../../lib/fs/access.ts";
+import { draftName, fileBehind, isDraft } from "../../lib/fs/draft-name.ts";
 import { syncFolder } from "../../lib/fs/files.ts";
 import { type Held, holdFolder, moved, openHeld } from "../../lib/fs/hold.ts";
 import { type OldFile, writeInPlace } from "../../lib/fs/in-place.ts";
+import { hashOf, isAbandoned, Part, refuseIfNoRoom, stampOf } from "../../lib/fs/part-file.ts";
 import { oneLine } from "../../lib/text.ts";
 import { type Found, type Piece, pieceSchema, type RemoteFile } from "../../protocol/copy.ts";
 import { randomId, sha256 } from "../../trust/keys.ts";
-import { draftName, fileBehind, isDraft } from "../../trust/labels/drafts.ts";
 import { type CopySession, isLost, sourceChanged } from "./session.ts";
 
 /** After these the same command can go on, so the part-file stays. */

@@ -1,11 +1,11 @@
 // Copies one file to a peer.
 import crypto from "node:crypto";
 import fs from "node:fs";
-import { hashOf, readAt, readSmall, stampOf } from "../../home/part-file.ts";
 import { reuse } from "../../lib/buffer-pool.ts";
 import { codeOf, Failure } from "../../lib/errors.ts";
 import { modeToCopy } from "../../lib/fs/access.ts";
 import { openHeld } from "../../lib/fs/hold.ts";
+import { hashOf, readAt, readSmall, stampOf } from "../../lib/fs/part-file.ts";
 import { oneLine } from "../../lib/text.ts";
 import { type Progress, progressSchema, SMALL_FILE_BYTES, type Wanted } from "../../protocol/copy.ts";
 import { type CopySession, sourceChanged } from "./session.ts";

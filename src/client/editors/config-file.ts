@@ -1,8 +1,8 @@
 // An editor's config file, in which one entry changes and every other byte stays.
 import fs from "node:fs";
 import { isDeepStrictEqual } from "node:util";
-import { rewriteFile } from "../../home/rewrite.ts";
 import { codeOf, Failure, messageOf, usage } from "../../lib/errors.ts";
+import { rewriteFile } from "../../lib/fs/rewrite.ts";
 import type { Editor, Entry } from "./editors.ts";
 
 export interface Syntax {

@@ -1,9 +1,9 @@
 // Makes a command line that works at the operator's prompt work in a sandbox, which shows little of the host.
 import fs from "node:fs";
 import path from "node:path";
-import { expandTilde } from "../../home/home.ts";
 import { usage } from "../../lib/errors.ts";
 import { realPath } from "../../lib/fs/files.ts";
+import { expandTilde } from "../../lib/fs/user-path.ts";
 import { withinAny } from "../../lib/paths.ts";
 import { systemMounts } from "../../sandbox/system.ts";
 

@@ -7,7 +7,7 @@ import {
   SdkHttpError,
   type Transport,
 } from "@modelcontextprotocol/client";
-import { milliseconds } from "../../home/config/grant-flags.ts";
+import { milliseconds } from "../../lib/duration.ts";
 import { codeOf, Failure, messageOf } from "../../lib/errors.ts";
 import { clip } from "../../lib/text.ts";
 import { VERSION } from "../../protocol/version.ts";

@@ -1,10 +1,10 @@
 import { EventEmitter, once } from "node:events";
 import { rm } from "node:fs/promises";
 import * as z from "zod";
-import { milliseconds } from "../../home/config/grant-flags.ts";
 import type { Home } from "../../home/home.ts";
 import { readStored, writeStored } from "../../home/stored.ts";
 import type { Journal } from "../../journal/journal.ts";
+import { milliseconds } from "../../lib/duration.ts";
 import { Failure, messageOf } from "../../lib/errors.ts";
 import { namesIn, removeFile } from "../../lib/fs/files.ts";
 import { log } from "../../lib/log.ts";

@@ -1,8 +1,8 @@
 import * as z from "zod";
-import { milliseconds } from "../../home/config/grant-flags.ts";
 import type { RateLimit } from "../../home/config/schema.ts";
 import type { Home } from "../../home/home.ts";
 import { Ledger } from "../../home/ledger.ts";
+import { milliseconds } from "../../lib/duration.ts";
 import { listed } from "../../trust/grant.ts";
 import type { Caller } from "../../trust/scope.ts";
 

@@ -1,6 +1,6 @@
 import { applyEdits, modify, parse } from "jsonc-parser";
+import { rewriteFile } from "../../lib/fs/rewrite.ts";
 import type { Home } from "../home.ts";
-import { rewriteFile } from "../rewrite.ts";
 import { configText } from "./config.ts";
 import { parseJsonc } from "./jsonc.ts";
 import { configSchema } from "./schema.ts";

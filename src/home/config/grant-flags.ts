@@ -1,29 +1,11 @@
 // A grant's flags, as the operator types them or writes them in a role.
 import * as z from "zod";
+import { duration, milliseconds } from "../../lib/duration.ts";
 import { usage } from "../../lib/errors.ts";
 import { LIMIT_NAMES, MODES, type Permissions, ROLES } from "../../trust/grant.ts";
 import { parseHostRule } from "../../trust/hosts.ts";
 import { compartmentSchema, LEVELS } from "../../trust/labels/labels.ts";
 import { unitSchema } from "../../trust/units.ts";
-
-const UNITS: Record<string, number> = { s: 1e3, m: 60e3, h: 3600e3, d: 86_400e3, w: 604_800e3 };
-const DURATION = /^(\d{1,6}(?:\.\d+)?) ?([smhdw])$/;
-
-export const duration = z.string().regex(DURATION, "expected a time such as 90s, 30m, 8h or 7d");
-
-export function milliseconds(text: string): number {
-  const [, count, unit = ""] = DURATION.exec(text) ?? [];
-  if (!count) throw usage(`"${text}" is not a length of time. Write it like 90s, 30m, 8h or 7d.`);
-  return Number(count) * (UNITS[unit] ?? 0);
-}
-
-/** A timer that is set for much longer fires at once. */
-export const MAX_TIMEOUT = "7d";
-
-export const timeout = duration.refine(
-  (text) => !DURATION.test(text) || milliseconds(text) <= milliseconds(MAX_TIMEOUT),
-  `expected at most ${MAX_TIMEOUT}`,
-);
 
 export const toolPattern = z
   .string()

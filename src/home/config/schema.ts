@@ -1,9 +1,10 @@
 import * as z from "zod";
+import { duration, timeout } from "../../lib/duration.ts";
 import { MAX_HUBS } from "../../protocol/route.ts";
 import { RISKS } from "../../trust/effects.ts";
 import { compartmentSchema, LEVELS } from "../../trust/labels/labels.ts";
 import { unitSchema } from "../../trust/units.ts";
-import { duration, flagsSchema, hostRule, timeout, toolPattern } from "./grant-flags.ts";
+import { flagsSchema, hostRule, toolPattern } from "./grant-flags.ts";
 
 export const httpUrl = z.url({ protocol: /^https?$/, error: "expected a URL that starts with http:// or https://" });
 

@@ -1,12 +1,14 @@
 // Checks of what the service needs of the machine.
+
 import { once } from "node:events";
 import fs from "node:fs";
 import net from "node:net";
-import { defaultLimits } from "../../home/machine.ts";
 import { codeOf, messageOf } from "../../lib/errors.ts";
+import { machineSize } from "../../lib/machine.ts";
 import { probe, versionOf } from "../../sandbox/bubblewrap/bubblewrap.ts";
 import { listed } from "../../trust/grant.ts";
 import { isLoopback } from "../../trust/hosts.ts";
+import { defaultLimits } from "../../trust/shared-limits.ts";
 import { type Check, fault, ok, warning } from "./check.ts";
 
 const FULL_MIB = 16;
@@ -71,7 +73,7 @@ export const sandbox: Check = async (device) => {
 /** Only the service can tell whether it has a cgroup. */
 const limits: Check = ({ home, parts }) => {
   if (process.platform !== "linux" || !parts?.url) return [];
-  const { memory_mb, processes, disk_mb } = defaultLimits(home.dir);
+  const { memory_mb, processes, disk_mb } = defaultLimits(machineSize(home.dir));
   const defaults = `By default a key has memory_mb=${memory_mb}, processes=${processes} and disk_mb=${disk_mb}`;
   const { delegation } = parts.sandbox.quotas;
   if (delegation.folder === undefined) {

@@ -1,6 +1,6 @@
 // Turns a grant's flags into powers.
 import { type GrantFlags, parseFlags } from "../../home/config/grant-flags.ts";
-import { typedPath } from "../../home/home.ts";
+import { typedPath } from "../../lib/fs/user-path.ts";
 import { didYouMean } from "../../lib/text.ts";
 import { listed, NO_PERMISSIONS, nameCovers, type Permissions } from "../../trust/grant.ts";
 import type { Core, Parts } from "../parts.ts";

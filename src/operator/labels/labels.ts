@@ -2,11 +2,11 @@
 import fs from "node:fs";
 import { editConfig } from "../../home/config/edit.ts";
 import type { Config } from "../../home/config/schema.ts";
-import { expandTilde } from "../../home/home.ts";
 import { filesOf, historyAdvice, relabelCommand, repositoryOf } from "../../labels/advice.ts";
 import { resolved } from "../../labels/aliases.ts";
 import type { Closure } from "../../labels/history/histories.ts";
 import { Failure, usage } from "../../lib/errors.ts";
+import { expandTilde } from "../../lib/fs/user-path.ts";
 import { outermost, slashed, within } from "../../lib/paths.ts";
 import { didYouMean, oneLine, quoted } from "../../lib/text.ts";
 import type { Permissions } from "../../trust/grant.ts";

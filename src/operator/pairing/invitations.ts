@@ -1,6 +1,7 @@
 // Pairing, on the side that invites.
 import os from "node:os";
-import { type GrantFlags, milliseconds } from "../../home/config/grant-flags.ts";
+import type { GrantFlags } from "../../home/config/grant-flags.ts";
+import { milliseconds } from "../../lib/duration.ts";
 import { usage } from "../../lib/errors.ts";
 import { encodeInvitation, invitationKey, invitationTicket } from "../../protocol/invitation.ts";
 import type { Route } from "../../protocol/route.ts";

@@ -1,14 +1,15 @@
 import fs from "node:fs";
 import type { Home } from "../../home/home.ts";
-import { defaultLimits, diskOf, MIB } from "../../home/machine.ts";
 import { readStored } from "../../home/stored.ts";
 import { Failure, messageOf } from "../../lib/errors.ts";
 import { namesIn } from "../../lib/fs/files.ts";
 import { log } from "../../lib/log.ts";
+import { diskOf, MIB, machineSize } from "../../lib/machine.ts";
 import { overflow } from "../../lib/retention.ts";
 import { clip, oneLine } from "../../lib/text.ts";
 import type { CallContext } from "../../trust/effects.ts";
 import type { Caller } from "../../trust/scope.ts";
+import { defaultLimits } from "../../trust/shared-limits.ts";
 import type { Command, Program } from "../command.ts";
 import { isNearlyFull } from "../limits/spare-room.ts";
 import type { Sandbox } from "../sandbox.ts";
@@ -62,7 +63,7 @@ export class Jobs {
     const job = new Job(record, this.home.state("jobs", id));
     const { limits, granted } = call.callerState().scope;
     const { time_s, output_mb } = limits;
-    const share = Math.max(granted.disk_mb ?? 0, defaultLimits(this.home.dir).disk_mb);
+    const share = Math.max(granted.disk_mb ?? 0, defaultLimits(machineSize(this.home.dir)).disk_mb);
     const reason = timeout_s < time_s ? `its timeout of ${timeout_s} s passed` : `it reached your limit of ${time_s} s`;
     job.follow(command, { time_s: Math.min(time_s, timeout_s), output_mb }, reason, (bytes) =>
       this.#noRoom(caller.name, bytes, share),

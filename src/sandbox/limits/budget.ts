@@ -1,5 +1,6 @@
 // What some leases may use together, and which of them ends when they use more.
-import { diskOf, MIB, type SharedLimits } from "../../home/machine.ts";
+import { diskOf, MIB } from "../../lib/machine.ts";
+import type { SharedLimits } from "../../trust/shared-limits.ts";
 import { deletedOf, machineUse, memoryOf, tasksOf } from "./measure.ts";
 import { floorOf } from "./spare-room.ts";
 

@@ -4,9 +4,10 @@
 //   key-HASH/lease-ID/   the limits of one lease
 import fs from "node:fs";
 import path from "node:path";
-import { MIB, type SharedLimits } from "../../home/machine.ts";
 import { codeOf, messageOf } from "../../lib/errors.ts";
+import { MIB } from "../../lib/machine.ts";
 import { randomId, sha256 } from "../../trust/keys.ts";
+import type { SharedLimits } from "../../trust/shared-limits.ts";
 
 const MOUNT = "/sys/fs/cgroup";
 const CONTROLLERS = ["memory", "pids", "cpu"];

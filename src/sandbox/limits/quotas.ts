@@ -1,11 +1,13 @@
 // Holds callers to their limits on processes, memory and disk. Measuring a lease is costly, so the machine's totals are
 // polled instead, and a lease is measured only once those have grown enough for it to be near a limit.
+
 import { isDeepStrictEqual } from "node:util";
-import { diskOf, MIB, type SharedLimits, sharedLimits } from "../../home/machine.ts";
 import { messageOf } from "../../lib/errors.ts";
 import { log } from "../../lib/log.ts";
+import { diskOf, MIB, machineSize } from "../../lib/machine.ts";
 import type { CallContext } from "../../trust/effects.ts";
 import type { Caller } from "../../trust/scope.ts";
+import { type SharedLimits, sharedLimits } from "../../trust/shared-limits.ts";
 import type { Bubblewrap } from "../bubblewrap/bubblewrap.ts";
 import type { Scratch } from "../scratch.ts";
 import { Budget, RESOURCES, type Resource, type Spender } from "./budget.ts";
@@ -161,7 +163,7 @@ export class Quota implements Spender {
 
   /** The caller's own limits. */
   get limits(): SharedLimits {
-    return (this.#limits ?? sharedLimits(this.call.callerState().scope, this.quotas.home)).own;
+    return (this.#limits ?? sharedLimits(this.call.callerState().scope, machineSize(this.quotas.home))).own;
   }
 
   /** Before the lease's first command. */
@@ -180,7 +182,7 @@ export class Quota implements Spender {
     const { scope } = this.call.callerState();
     // An expired sub-grant has an empty scope, which must not put the defaults in place of its key's limits.
     if (this.#limits && scope.tools.length === 0) return;
-    const limits = sharedLimits(scope, home);
+    const limits = sharedLimits(scope, machineSize(home));
     if (!leases.has(this) || isDeepStrictEqual(limits, this.#limits)) return;
     this.#limits = limits;
     this.#cgroup?.limit(limits.key, limits.own);

@@ -1,6 +1,6 @@
 // Keeps room on the disk of postern's home, so that a sandbox can start, and delete, when that disk is full.
 import fs from "node:fs";
-import { diskOf, MIB } from "../../home/machine.ts";
+import { diskOf, MIB } from "../../lib/machine.ts";
 import { randomId } from "../../trust/keys.ts";
 
 const MAX_FLOOR_BYTES = 64 * MIB;

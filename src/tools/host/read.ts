@@ -1,11 +1,11 @@
 import * as z from "zod";
 import { type Call, defineTool, type Tool, text } from "../../gate/tool.ts";
-import { duration, milliseconds } from "../../home/config/grant-flags.ts";
 import { kernelLog, unitLog } from "../../host/logs.ts";
 import { portRows, processRows } from "../../host/processes.ts";
 import { diskRows, memoryRows, temperatureRows } from "../../host/resources.ts";
 import { describeState } from "../../host/systemd.ts";
 import { findNamed, serviceRows, withoutInstance } from "../../host/units.ts";
+import { duration, milliseconds } from "../../lib/duration.ts";
 import { messageOf, usage } from "../../lib/errors.ts";
 import { KeyedMutex } from "../../lib/mutex.ts";
 import { oneLine, table } from "../../lib/text.ts";

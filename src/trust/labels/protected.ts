@@ -1,7 +1,7 @@
 // Files that the operator's own git or editor acts on unasked. This guards against accidents, and is no boundary.
 
+import { fileBehind } from "../../lib/fs/draft-name.ts";
 import { foldName, slashed } from "../../lib/paths.ts";
-import { fileBehind } from "./drafts.ts";
 
 const GIT = /\/\.git\/((modules|worktrees)\/.+\/)?(hooks(\/.*)?|config|config\.worktree)$/s;
 

@@ -1,9 +1,9 @@
 // Gives a caller a file's bytes, or a folder's names. Each chunk is judged as a read of the file.
 import crypto from "node:crypto";
 import fs from "node:fs";
-import { hashOf, readAt, readSmall, stampOf } from "../../home/part-file.ts";
 import { Failure } from "../../lib/errors.ts";
 import { folderModeToCopy, modeToCopy } from "../../lib/fs/access.ts";
+import { hashOf, readAt, readSmall, stampOf } from "../../lib/fs/part-file.ts";
 import { oneLine } from "../../lib/text.ts";
 import { type Piece, type RemoteFile, type RemoteFolder, SMALL_FILE_BYTES } from "../../protocol/copy.ts";
 import type { CallContext } from "../../trust/effects.ts";

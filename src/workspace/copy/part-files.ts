@@ -1,10 +1,10 @@
 // The part-files of uploads: how many there may be, and which are open.
 import fs from "node:fs";
 import path from "node:path";
-import { Part, refuseIfNoRoom } from "../../home/part-file.ts";
 import { codeOf, Failure } from "../../lib/errors.ts";
 import { newFileMode } from "../../lib/fs/access.ts";
 import { hold, moved } from "../../lib/fs/hold.ts";
+import { Part, refuseIfNoRoom } from "../../lib/fs/part-file.ts";
 import { KeyedMutex } from "../../lib/mutex.ts";
 import type { Wanted } from "../../protocol/copy.ts";
 import type { CallContext } from "../../trust/effects.ts";

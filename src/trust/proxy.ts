@@ -1,5 +1,5 @@
 import { Failure } from "../lib/errors.ts";
-import { isLoopback, listsHost } from "../trust/hosts.ts";
+import { isLoopback, listsHost } from "./hosts.ts";
 
 const variable = (name: string): string => (process.env[name.toLowerCase()] || process.env[name] || "").trim();
 

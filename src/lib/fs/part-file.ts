@@ -2,9 +2,9 @@
 import { createHash, type Hash } from "node:crypto";
 import fs from "node:fs";
 import { promisify } from "node:util";
-import { bufferOf } from "../lib/buffer-pool.ts";
-import { codeOf, Failure } from "../lib/errors.ts";
-import { oneLine } from "../lib/text.ts";
+import { bufferOf } from "../buffer-pool.ts";
+import { codeOf, Failure } from "../errors.ts";
+import { oneLine } from "../text.ts";
 
 /** A part-file that nobody has added to for this long is removed. */
 const ABANDONED_MS = 86_400_000;
