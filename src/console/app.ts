@@ -8,10 +8,8 @@ import { sameOriginOnly } from "../doors/http/loopback.ts";
 import { smallBodyOnly } from "../doors/http/perimeter.ts";
 import { problem } from "../doors/http/problem.ts";
 import { codeOf, messageOf } from "../lib/errors.ts";
-import { perform } from "../operator/actions.ts";
-import type { Parts } from "../operator/parts.ts";
 import { ALLOWED } from "./allowed.ts";
-import { changes } from "./changes.ts";
+import { type ActionDeps, changes } from "./changes.ts";
 import { Passes } from "./passes.ts";
 
 const SESSION_MS = 12 * 3_600_000;
@@ -40,8 +38,7 @@ const secretOf = (c: Context): string => c.req.header("authorization")?.replace(
 const responseOf = (c: Context): HttpBindings["outgoing"] => c.env.outgoing;
 
 /** `used` is called while a session is in use. */
-export function consoleApp(device: Parts, links: Passes, used: () => void): Hono {
-  const parts: Parts = Object.assign(Object.create(device), { via: "console" });
+export function consoleApp(deps: ActionDeps, links: Passes, used: () => void): Hono {
   const sessions = new Passes();
   const inSession = (c: Context): boolean => {
     const holds = sessions.holds(secretOf(c));
@@ -63,7 +60,7 @@ export function consoleApp(device: Parts, links: Passes, used: () => void): Hono
   app.post("/session", (c) => {
     if (!links.spend(secretOf(c))) return problem(401, "link_spent", `This link was used or has expired. ${AGAIN}`);
     used();
-    parts.journal.note({ kind: "operator", action: "console sign in", detail: {} });
+    deps.journal.note({ kind: "operator", action: "console sign in", detail: {} });
     return c.json(sessions.issue(SESSION_MS));
   });
 
@@ -74,7 +71,7 @@ export function consoleApp(device: Parts, links: Passes, used: () => void): Hono
   app.get("/changes", async (c) => {
     const response = responseOf(c).setHeader("content-type", "application/octet-stream");
     await pipeline(
-      changes(parts, () => !response.destroyed && inSession(c)),
+      changes(deps, () => !response.destroyed && inSession(c)),
       response,
     ).catch(() => {});
     return RESPONSE_ALREADY_SENT;
@@ -82,7 +79,7 @@ export function consoleApp(device: Parts, links: Passes, used: () => void): Hono
 
   for (const action of ALLOWED) {
     app.post(`/do/${action}`, smallBodyOnly, async (c) => {
-      const output = await perform(parts, action, await c.req.json(), { emit() {}, signal: c.req.raw.signal });
+      const output = await deps.perform(action, await c.req.json(), { emit() {}, signal: c.req.raw.signal });
       return c.json((output ?? null) as null);
     });
   }

@@ -1,10 +1,27 @@
 // The console's port: shut until the operator opens it, and shut again when no page uses it.
 
 import { type Loopback, openLoopback } from "../doors/http/loopback.ts";
+import type { Egress } from "../egress/egress.ts";
 import { usage } from "../lib/errors.ts";
-import { type ConsoleDoor, changed, type Parts } from "../operator/parts.ts";
+import { Mutex } from "../lib/mutex.ts";
 import { consoleApp } from "./app.ts";
+import type { ActionDeps } from "./changes.ts";
 import { Passes } from "./passes.ts";
+
+interface ConsoleDeps extends ActionDeps {
+  egress: Egress;
+  /** Journals an action of the operator's. */
+  record(action: string, detail: Record<string, unknown>): Promise<void>;
+  /** Aborted when the service begins to stop. */
+  stopping?: AbortSignal;
+}
+
+export interface ConsoleDoor {
+  /** Opens its port if need be, and returns a link that works once. */
+  open(options: { port?: number; idleMs: number; validMs: number }): Promise<string>;
+  /** Returns whether it was open. */
+  close(why: string): Promise<boolean>;
+}
 
 interface Opening {
   loopback: Loopback;
@@ -12,19 +29,14 @@ interface Opening {
   idle?: NodeJS.Timeout;
 }
 
-export function consoleDoor(parts: Parts): ConsoleDoor {
+export function consoleDoor(deps: ConsoleDeps): ConsoleDoor {
   let opening: Opening | undefined;
-  let last: Promise<unknown> = Promise.resolve();
-  const inTurn = <T>(change: () => Promise<T>): Promise<T> => {
-    const done = last.then(change);
-    last = done.catch(() => {});
-    return done;
-  };
+  const mutex = new Mutex();
 
   async function begin(port: number): Promise<Opening> {
     const links = new Passes();
-    const app = consoleApp(parts, links, () => opening?.idle?.refresh());
-    return { links, loopback: await openLoopback(parts, port, app) };
+    const app = consoleApp(deps, links, () => opening?.idle?.refresh());
+    return { links, loopback: await openLoopback(deps.egress, port, app) };
   }
 
   async function close(why: string): Promise<boolean> {
@@ -32,26 +44,26 @@ export function consoleDoor(parts: Parts): ConsoleDoor {
     clearTimeout(opening.idle);
     opening.loopback.close();
     opening = undefined;
-    await changed(parts, "console close", { why });
+    await deps.record("console close", { why });
     return true;
   }
 
-  parts.stopping?.addEventListener("abort", () => opening?.loopback.close());
+  deps.stopping?.addEventListener("abort", () => opening?.loopback.close());
   return {
     open: ({ port, idleMs, validMs }) =>
-      inTurn(async () => {
+      mutex.run(async () => {
         if (opening && port && port !== opening.loopback.port) {
           const next = "Leave out --port, or first run: postern console --close";
           throw usage(`The console is already open on port ${opening.loopback.port}. ${next}`);
         }
         opening ??= await begin(port ?? 0);
         clearTimeout(opening.idle);
-        opening.idle = setTimeout(() => inTurn(() => close("idle")), idleMs);
+        opening.idle = setTimeout(() => mutex.run(() => close("idle")), idleMs);
         const { links, loopback } = opening;
-        await changed(parts, "console open", { port: loopback.port });
+        await deps.record("console open", { port: loopback.port });
         // A fragment is sent to no server, and so is in no log.
         return `${loopback.url}/#${links.issue(validMs)}`;
       }),
-    close: (why) => inTurn(() => close(why)),
+    close: (why) => mutex.run(() => close(why)),
   };
 }

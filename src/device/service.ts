@@ -1,12 +1,13 @@
 // Starts, reloads and stops the service.
-import { serveControl } from "../doors/control.ts";
+import { answerControl } from "../doors/control.ts";
 import { ConfigFile } from "../home/config/config.ts";
 import type { Home } from "../home/home.ts";
 import { lockOrConnect } from "../home/lock.ts";
 import { Failure, messageOf } from "../lib/errors.ts";
 import { removeDrafts } from "../lib/fs/files.ts";
 import { log, setLogFormat } from "../lib/log.ts";
-import type { ConsoleDoor, Parts } from "../operator/parts.ts";
+import { perform } from "../operator/actions.ts";
+import { type ConsoleDoor, changed, type Parts } from "../operator/parts.ts";
 import { VERSION } from "../protocol/version.ts";
 import { assemble, type Device } from "./assemble.ts";
 import { monitoring } from "./monitoring.ts";
@@ -53,8 +54,8 @@ export async function startService(home: Home, flags: { host?: string; port?: nu
     const monitor = monitoring(parts);
     await monitor();
     let door: Promise<ConsoleDoor> | undefined;
-    parts.console = () => (door ??= import("../console/door.ts").then(({ consoleDoor }) => consoleDoor(parts)));
-    holder.lock.serve((socket) => serveControl(parts, socket));
+    parts.console = () => (door ??= loadConsole(parts));
+    holder.lock.serve((socket) => answerControl(socket, (...action) => perform(parts, ...action)));
     parts.journal.note({ kind: "service", event: "start", detail: { version: VERSION, url: parts.url } });
     void parts.sandbox.unavailable().then((fault) => fault && log("warn", `There is no shell_exec. ${fault}`));
     parts.journal.reserve.refill();
@@ -75,6 +76,18 @@ export async function startService(home: Home, flags: { host?: string; port?: nu
     await close();
     throw error;
   }
+}
+
+async function loadConsole(parts: Parts): Promise<ConsoleDoor> {
+  const { egress, journal, stopping } = parts;
+  const viaConsole: Parts = Object.assign(Object.create(parts), { via: "console" });
+  return (await import("../console/door.ts")).consoleDoor({
+    egress,
+    journal,
+    stopping,
+    perform: (...action) => perform(viaConsole, ...action),
+    record: (action, detail) => changed(parts, action, detail),
+  });
 }
 
 function watch({ config, gate, journal, network }: Parts, monitor: () => Promise<void>): NodeJS.Timeout {

@@ -3,18 +3,22 @@ import os from "node:os";
 import { Hono } from "hono";
 import { codeOf } from "../lib/errors.ts";
 import { log } from "../lib/log.ts";
-import type { Parts } from "../operator/parts.ts";
 import { BYTES_ROUTE } from "../protocol/copy.ts";
 import { HOW_TO_GET_IN, type Skill, signedCard } from "./a2a/card.ts";
-import { Admission, type Bindings, type Door } from "./admit/admit.ts";
+import type { A2aDeps } from "./a2a/handler.ts";
+import { Admission, type AdmissionDeps, type Bindings, type Door } from "./admit/admit.ts";
 import { Freshness } from "./admit/freshness.ts";
 import { bytesDoor } from "./bytes.ts";
 import type { Connections } from "./http/connections.ts";
 import { perimeter, tooLarge } from "./http/perimeter.ts";
 import { HUB_OFFLINE, problem } from "./http/problem.ts";
 import type { Hub } from "./hub/hub.ts";
-import { pairingRoutes } from "./pairing.ts";
-import { chatDoor, modelsDoor } from "./relay/openai.ts";
+import type { McpDeps } from "./mcp/subscriptions.ts";
+import { type PairingDeps, pairingRoutes } from "./pairing.ts";
+import { chatDoor, modelsDoor, type RelayDeps } from "./relay/openai.ts";
+
+/** What the doors need, and `url`: where the device listens. */
+export type AppDeps = AdmissionDeps & McpDeps & A2aDeps & RelayDeps & PairingDeps & { url?: string };
 
 /** A door whose SDK is loaded by the first request, so that a device pays only for those that it uses. */
 function onFirstUse(open: () => Promise<Door>): Door {
@@ -26,18 +30,18 @@ function onFirstUse(open: () => Promise<Door>): Door {
 }
 
 export function createApp(
-  parts: Parts,
+  deps: AppDeps,
   connections: Connections,
   openHub: () => Promise<Hub>,
 ): (request: Request, env: Bindings) => Promise<Response> {
-  const { config, identity } = parts;
+  const { config, identity } = deps;
   const freshness = new Freshness();
-  const admission = new Admission(parts, freshness, connections);
+  const admission = new Admission(deps, freshness, connections);
 
   let signed: { of: string; card: object } | undefined;
   const card = (skills?: Skill[]): object => {
     config.refresh();
-    const { name = os.hostname(), publicUrl = parts.url ?? "" } = config.current;
+    const { name = os.hostname(), publicUrl = deps.url ?? "" } = config.current;
     const sign = (): object => signedCard(identity, name, publicUrl.replace(/\/+$/, ""), skills);
     if (skills) return sign();
     const of = `${identity.jwk.kid} ${publicUrl} ${name}`;
@@ -48,7 +52,7 @@ export function createApp(
   // Some clients put a slash after the address that the card gives.
   const app = new Hono({ strict: false });
   const refuse: typeof problem = (...refusal) => {
-    parts.journal.refusals.count(refusal[1]);
+    deps.journal.refusals.count(refusal[1]);
     return problem(...refusal);
   };
 
@@ -63,13 +67,13 @@ export function createApp(
   );
   app.get("/.well-known/jwks.json", (c) => c.json({ keys: [identity.jwk] }));
 
-  app.all("/mcp", admission.guard(onFirstUse(async () => (await import("./mcp/mcp.ts")).mcpDoor(parts))));
-  app.post("/a2a", admission.guard(onFirstUse(async () => (await import("./a2a/a2a.ts")).a2aDoor(parts, card))));
-  app.post(BYTES_ROUTE, admission.guard(bytesDoor(parts), { takesBare: true }));
-  app.post("/v1/chat/completions", admission.guard(chatDoor(parts)));
-  app.get("/v1/models", admission.guard(modelsDoor(parts)));
+  app.all("/mcp", admission.guard(onFirstUse(async () => (await import("./mcp/mcp.ts")).mcpDoor(deps))));
+  app.post("/a2a", admission.guard(onFirstUse(async () => (await import("./a2a/a2a.ts")).a2aDoor(deps, card))));
+  app.post(BYTES_ROUTE, admission.guard(bytesDoor(deps.gate), { takesBare: true }));
+  app.post("/v1/chat/completions", admission.guard(chatDoor(deps)));
+  app.get("/v1/models", admission.guard(modelsDoor(deps)));
 
-  app.route("/", pairingRoutes(parts));
+  app.route("/", pairingRoutes(deps));
   app.post(
     "/hub/link",
     admission.guard(async (admitted) => (await openHub()).link(admitted)),

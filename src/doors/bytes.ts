@@ -1,9 +1,9 @@
 // A tool call with raw bytes beside it, since base64 in JSON costs a large copy too much time and memory.
 import * as z from "zod";
+import type { Gate } from "../gate/gate.ts";
 import type { CallOptions } from "../gate/tool.ts";
 import { reuse } from "../lib/buffer-pool.ts";
 import { Failure } from "../lib/errors.ts";
-import type { Parts } from "../operator/parts.ts";
 import { bare, frame, isBare, unframe } from "../protocol/copy.ts";
 import type { Door } from "./admit/admit.ts";
 import { problem } from "./http/problem.ts";
@@ -19,7 +19,7 @@ const chunkSchema = z.object({
 });
 
 export const bytesDoor =
-  ({ gate }: Parts): Door =>
+  (gate: Gate): Door =>
   async ({ caller, request, headers, body }) => {
     let call: z.infer<typeof callSchema>;
     let bytes: NonNullable<CallOptions["bytes"]>;

@@ -2,16 +2,15 @@
 import type { Socket } from "node:net";
 import { createInterface } from "node:readline";
 import { codeOf, type Failure, messageOf } from "../lib/errors.ts";
-import { perform } from "../operator/actions.ts";
-import type { Channel, Parts } from "../operator/parts.ts";
 
-export const serveControl = (parts: Parts, socket: Socket): void =>
-  answerControl(socket, (action, input, channel) => perform(parts, action, input, channel));
+/** Runs one of the operator's actions. A long one reports through `emit`, and stops at `signal`. */
+export type Perform = (
+  action: string,
+  input: unknown,
+  channel: { emit(event: unknown): void; signal: AbortSignal },
+) => Promise<unknown>;
 
-export function answerControl(
-  socket: Socket,
-  act: (action: string, input: unknown, channel: Channel) => unknown,
-): void {
+export function answerControl(socket: Socket, perform: Perform): void {
   const gone = new AbortController();
   const send = (message: object): void => void socket.write(`${JSON.stringify(message)}\n`);
   socket.once("close", () => gone.abort());
@@ -21,7 +20,7 @@ export function answerControl(
       try {
         const { action, input } = JSON.parse(line);
         send({
-          output: await act(action, input, { emit: (event) => send({ event }), signal: gone.signal }),
+          output: await perform(action, input, { emit: (event) => send({ event }), signal: gone.signal }),
         });
       } catch (error) {
         send({ failure: { code: codeOf(error), message: messageOf(error), exit: (error as Failure).exit } });

@@ -3,16 +3,20 @@
 import { type Context, Hono } from "hono";
 import { bodyLimit } from "hono/body-limit";
 import type * as z from "zod";
+import type { Home } from "../home/home.ts";
 import { ownSuccessions } from "../home/successions.ts";
 import { Failure } from "../lib/errors.ts";
 import { followPeer } from "../operator/pairing/key.ts";
 import { welcome } from "../operator/pairing/welcome.ts";
-import type { Parts } from "../operator/parts.ts";
 import { joinSchema, PAIRING_ROUTE } from "../protocol/invitation.ts";
 import { parseJson } from "../protocol/json.ts";
 import { LIMITS } from "../protocol/limits.ts";
 import { SUCCESSION_ROUTE, successionsSchema } from "../protocol/succession.ts";
+import type { Identity } from "../trust/keys.ts";
 import { problem } from "./http/problem.ts";
+
+type ActionDeps = Parameters<typeof welcome>[0] & Parameters<typeof followPeer>[0];
+export type PairingDeps = ActionDeps & { home: Home; identity: Identity };
 
 const small = bodyLimit({
   maxSize: LIMITS.pairingBytes,
@@ -32,22 +36,22 @@ const taking =
     }
   };
 
-export function pairingRoutes(parts: Parts): Hono {
+export function pairingRoutes(deps: PairingDeps): Hono {
   let shown: { of: string; successions: object[] } | undefined;
   return new Hono()
     .post(
       PAIRING_ROUTE,
       small,
-      taking(joinSchema, (join) => welcome(parts, join)),
+      taking(joinSchema, (join) => welcome(deps, join)),
     )
     .get(SUCCESSION_ROUTE, (c) => {
-      const { jwk } = parts.identity;
-      if (shown?.of !== jwk.kid) shown = { of: jwk.kid, successions: ownSuccessions(parts.home, jwk) };
+      const { jwk } = deps.identity;
+      if (shown?.of !== jwk.kid) shown = { of: jwk.kid, successions: ownSuccessions(deps.home, jwk) };
       return c.json({ successions: shown.successions });
     })
     .post(
       SUCCESSION_ROUTE,
       small,
-      taking(successionsSchema, async ({ successions }) => ({ kid: (await followPeer(parts, successions)).key.kid })),
+      taking(successionsSchema, async ({ successions }) => ({ kid: (await followPeer(deps, successions)).key.kid })),
     );
 }

@@ -5,12 +5,11 @@ import { ContentTypeNotSupportedError } from "@a2a-js/sdk/errors";
 import { JsonRpcTransportHandler, ServerCallContext, validateVersion } from "@a2a-js/sdk/server";
 import { inputSchemaOf } from "../../gate/catalog.ts";
 import { messageOf } from "../../lib/errors.ts";
-import type { Parts } from "../../operator/parts.ts";
 import { labelField } from "../../protocol/propagation.ts";
 import type { Door } from "../admit/admit.ts";
 import { eventStream } from "../http/event-stream.ts";
 import type { Skill } from "./card.ts";
-import { type Cards, Handler } from "./handler.ts";
+import { type A2aDeps, type Cards, Handler } from "./handler.ts";
 
 /** A fault before the first event is an ordinary answer. */
 async function streamed(events: AsyncGenerator<unknown>, answerTo: (error: unknown) => object): Promise<Response> {
@@ -32,11 +31,11 @@ async function streamed(events: AsyncGenerator<unknown>, answerTo: (error: unkno
 }
 
 /** `card` gives the signed card, with these skills in place of the general one. */
-export function a2aDoor(parts: Parts, card: (skills?: Skill[]) => object): Door {
+export function a2aDoor(deps: A2aDeps, card: (skills?: Skill[]) => object): Door {
   const cards: Cards = {
     open: () => AgentCard.fromJSON(card()),
     async extended(caller) {
-      const tools = (await parts.gate.held(caller)).filter(({ unlisted }) => !unlisted);
+      const tools = (await deps.gate.held(caller)).filter(({ unlisted }) => !unlisted);
       const skills = tools.map((tool) => ({
         id: tool.name,
         name: tool.name,
@@ -81,7 +80,7 @@ export function a2aDoor(parts: Parts, card: (skills?: Skill[]) => object): Door 
         refusal({ code: -32601, message: "That is a method of A2A 1.0. Send the header A2A-Version: 1.0." }),
       );
     }
-    const handler = new Handler(parts, cards, caller, request.signal);
+    const handler = new Handler(deps, cards, caller, request.signal);
     const answer = await new (legacy ? LegacyJsonRpcTransportHandler : JsonRpcTransportHandler)(handler).handle(
       body,
       context,

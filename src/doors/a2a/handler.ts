@@ -12,11 +12,14 @@ import type {
 } from "@a2a-js/sdk";
 import * as errors from "@a2a-js/sdk/errors";
 import type { A2ARequestHandler } from "@a2a-js/sdk/server";
+import type { Gate } from "../../gate/gate.ts";
+import type { Postures } from "../../gate/state/postures.ts";
 import { textOf } from "../../gate/tool.ts";
+import type { ConfigFile } from "../../home/config/config.ts";
 import { codeOf, messageOf } from "../../lib/errors.ts";
-import type { Parts } from "../../operator/parts.ts";
 import type { Marking } from "../../protocol/propagation.ts";
 import { isOpen, type TaskHead, type TaskRecord } from "../../tasks/record.ts";
+import type { Tasks } from "../../tasks/tasks.ts";
 import { covers, join, PUBLIC, taints } from "../../trust/labels/labels.ts";
 import type { Caller } from "../../trust/scope.ts";
 import { callIn } from "./message.ts";
@@ -29,6 +32,13 @@ const noPush = (): never => {
   throw new errors.PushNotificationNotSupportedError("This device sends nothing unasked. Use SubscribeToTask.");
 };
 
+export interface A2aDeps {
+  gate: Gate;
+  config: ConfigFile;
+  postures: Postures;
+  tasks: Tasks;
+}
+
 export interface Cards {
   open(): AgentCard;
   extended(caller: Caller): Promise<AgentCard>;
@@ -39,7 +49,7 @@ export class Handler implements A2ARequestHandler {
   readonly marking: Marking = { label: PUBLIC };
 
   constructor(
-    private readonly parts: Parts,
+    private readonly deps: A2aDeps,
     private readonly cards: Cards,
     private readonly caller: Caller,
     private readonly signal: AbortSignal,
@@ -55,7 +65,7 @@ export class Handler implements A2ARequestHandler {
   async sendMessage(request: SendMessageRequest): Promise<Task> {
     const { id, isNew } = await this.#submit(request);
     const { returnImmediately, historyLength } = request.configuration ?? {};
-    const record = returnImmediately ? this.parts.tasks.get(id) : await this.parts.tasks.settled(id, this.signal);
+    const record = returnImmediately ? this.deps.tasks.get(id) : await this.deps.tasks.settled(id, this.signal);
     // The call that has just run has already moved the posture.
     return isNew ? this.#whole(record, { historyLength }) : this.#read(id, historyLength);
   }
@@ -77,7 +87,7 @@ export class Handler implements A2ARequestHandler {
 
   async cancelTask({ id }: CancelTaskRequest): Promise<Task> {
     const ended = (): Error => new errors.TaskNotCancelableError("That task has already ended.");
-    if (isOpen(this.#own(id))) await this.parts.tasks.cancel(id);
+    if (isOpen(this.#own(id))) await this.deps.tasks.cancel(id);
     if (this.#own(id).state !== "cancelled") throw ended();
     return this.#bare(this.#own(id));
   }
@@ -85,7 +95,7 @@ export class Handler implements A2ARequestHandler {
   /** A task that would taint the caller is listed without its content. */
   async listTasks(request: ListTasksRequest): Promise<ListTasksResponse> {
     const { contextId, historyLength, includeArtifacts = false } = request;
-    const { tasks, gate } = this.parts;
+    const { tasks, gate } = this.deps;
     const own = tasks
       .all()
       .filter((head) => head.caller.id === this.caller.id && (!contextId || this.#contextOf(head) === contextId));
@@ -106,14 +116,14 @@ export class Handler implements A2ARequestHandler {
 
   #own(id: string): TaskHead {
     if (!id) throw malformed("The task's id is missing.");
-    const head = this.parts.tasks.head(id, this.caller);
+    const head = this.deps.tasks.head(id, this.caller);
     if (head) return head;
     throw new errors.TaskNotFoundError("You have no task with that id.");
   }
 
   /** The caller chose it, so it has the task's label. Until that is in the posture, the task's id stands in. */
   #contextOf({ id, contextId, label }: TaskHead | TaskRecord): string {
-    const { postures, config } = this.parts;
+    const { postures, config } = this.deps;
     const seen = postures.of(this.caller.root).label;
     return taints(label, config.current.policy.taintAt) && !covers(seen, label) ? id : contextId;
   }
@@ -133,20 +143,20 @@ export class Handler implements A2ARequestHandler {
 
   /** Why the caller may not see the task as it is now, if it may not. */
   async #refusal(id: string): Promise<string | undefined> {
-    const { result } = await this.parts.gate.call(this.caller, "task_read", { ids: [id] });
+    const { result } = await this.deps.gate.call(this.caller, "task_read", { ids: [id] });
     return result.isError ? `The task's content is withheld. ${textOf(result)}` : undefined;
   }
 
   async #read(id: string, historyLength?: number): Promise<Task> {
     // Taken first, since its label only rises.
-    const record = this.parts.tasks.get(id);
+    const record = this.deps.tasks.get(id);
     const refusal = await this.#refusal(id);
     return refusal ? this.#bare(record, refusal) : this.#whole(record, { historyLength });
   }
 
   async *#follow(id: string, isNew: boolean): AsyncGenerator<StreamResponse, void, undefined> {
     let said: string | undefined;
-    for await (const record of this.parts.tasks.follow(id, this.signal)) {
+    for await (const record of this.deps.tasks.follow(id, this.signal)) {
       const refusal = isNew || (said && isOpen(record)) ? undefined : await this.#refusal(id);
       const task = refusal ? this.#bare(record, refusal) : wholeTask(record);
       const about = { taskId: id, contextId: task.contextId, metadata: task.metadata };
@@ -170,9 +180,9 @@ export class Handler implements A2ARequestHandler {
       throw malformed(`An id has at most ${LONGEST_ID} characters.`);
     if (configuration?.taskPushNotificationConfig) noPush();
     if (!taskId) {
-      const call = await callIn(this.parts, this.caller, message);
+      const call = await callIn(this.deps, this.caller, message);
       try {
-        return this.parts.tasks.submit(this.caller, { messageId, contextId, ...call });
+        return this.deps.tasks.submit(this.caller, { messageId, contextId, ...call });
       } catch (error) {
         throw codeOf(error) === "message_id_reused" ? malformed(messageOf(error)) : error;
       }

@@ -2,7 +2,8 @@
 import type { Message } from "@a2a-js/sdk";
 import * as errors from "@a2a-js/sdk/errors";
 import * as z from "zod";
-import type { Parts } from "../../operator/parts.ts";
+import type { Gate } from "../../gate/gate.ts";
+import type { ConfigFile } from "../../home/config/config.ts";
 import type { TaskRequest } from "../../tasks/tasks.ts";
 import { listed } from "../../trust/grant.ts";
 import type { Caller } from "../../trust/scope.ts";
@@ -12,7 +13,7 @@ const toolCall = z.strictObject({ tool: z.string(), arguments: z.unknown().optio
 
 /** A data part calls a tool. Plain text starts a coding run, where the caller can have one. */
 export async function callIn(
-  { gate, config }: Parts,
+  { gate, config }: { gate: Gate; config: ConfigFile },
   caller: Caller,
   { parts }: Message,
 ): Promise<Omit<TaskRequest, "messageId">> {

@@ -1,14 +1,17 @@
 // Who is calling? Verifies each message, and signs its answer.
 import type { HttpBindings } from "@hono/node-server";
 import type { Context } from "hono";
+import type { Home } from "../../home/home.ts";
+import type { Pins } from "../../home/pins.ts";
 import { ownKeys } from "../../home/successions.ts";
+import type { Journal } from "../../journal/journal.ts";
 import { Failure } from "../../lib/errors.ts";
 import { paced } from "../../lib/pacing.ts";
-import type { Parts } from "../../operator/parts.ts";
 import { BYTES_ROUTE, isBare } from "../../protocol/copy.ts";
 import { parseScanned, scanJson } from "../../protocol/json.ts";
 import { LIMITS } from "../../protocol/limits.ts";
 import { markingOf, traceOf } from "../../protocol/propagation.ts";
+import type { Identity } from "../../trust/keys.ts";
 import type { Caller } from "../../trust/scope.ts";
 import {
   type Claim,
@@ -23,7 +26,7 @@ import {
 import { HOW_TO_GET_IN } from "../a2a/card.ts";
 import type { Connections } from "../http/connections.ts";
 import { problem } from "../http/problem.ts";
-import { bearerOf, holderOf } from "./bearer.ts";
+import { bearerOf, holderOf, type TokenDeps } from "./bearer.ts";
 import { readBody } from "./body.ts";
 import type { Freshness } from "./freshness.ts";
 import { RequestQuota, type Share } from "./request-quota.ts";
@@ -70,17 +73,24 @@ const fieldsOf = ({ type, headers }: BufferedResponse): Fields => ({ "content-ty
 /** A shorter body is parsed and checked in a few milliseconds, whatever it holds. */
 const LARGE_BODY_BYTES = 64 * 1024;
 
+export interface AdmissionDeps extends TokenDeps {
+  home: Home;
+  identity: Identity;
+  pins: Pins;
+  journal: Journal;
+}
+
 export class Admission {
   readonly #signers: Signers;
   readonly #shares = new RequestQuota();
   #underWay = 0;
 
   constructor(
-    private readonly parts: Parts,
+    private readonly deps: AdmissionDeps,
     private readonly freshness: Freshness,
     private readonly connections: Connections,
   ) {
-    this.#signers = new Signers(parts.pins, () => ownKeys(parts.home, parts.identity.jwk));
+    this.#signers = new Signers(deps.pins, () => ownKeys(deps.home, deps.identity.jwk));
   }
 
   /** The route handler that puts a door behind admission. Only the door for copies takes a body with no digest. */
@@ -88,7 +98,7 @@ export class Admission {
     return async (c: Exchange) => {
       const head: RequestHead = { method: c.req.method, url: new URL(c.req.url), headers: headersOf(c) };
       const secret = bearerOf(head);
-      if (secret) return this.#unsigned(door, holderOf(this.parts, head, secret), c);
+      if (secret) return this.#unsigned(door, holderOf(this.deps, head, secret), c);
       const bare = takesBare && isBare(head.headers);
       let signed: { caller: Caller; claim: Claim };
       try {
@@ -190,7 +200,7 @@ export class Admission {
 
   /** Why a message whose signature holds is not let in. A dry run leaves its nonce unspent. */
   #refusal({ headers }: RequestHead, caller: Caller, { keyid, nonce }: Claim, dryRun: boolean): Refusal | undefined {
-    const { kid } = this.parts.identity.jwk;
+    const { kid } = this.deps.identity.jwk;
     if (headers["postern-audience"] !== kid)
       return [401, "audience_wrong", `The message is for another device. This one's key is ${kid}.`];
     switch (this.freshness.spend(caller.root, headers["postern-epoch"] ?? "", `${keyid} ${nonce}`, { dryRun })) {
@@ -208,8 +218,8 @@ export class Admission {
         ];
       }
     }
-    if (this.parts.gate.scopeOf(caller)) return undefined;
-    if (this.parts.gate.scopeOf({ ...caller, narrowed: [] }))
+    if (this.deps.gate.scopeOf(caller)) return undefined;
+    if (this.deps.gate.scopeOf({ ...caller, narrowed: [] }))
       return [403, "grant_missing", "Your sub-grant has expired. Whoever signed it can sign another."];
     const next = `The operator can sign one with: postern grant ${caller.name} --role reader --read DIR`;
     return [403, "grant_missing", `Your key is pinned, but its grant is missing, revoked or expired. ${next}`];
@@ -217,7 +227,7 @@ export class Admission {
 
   /** A refusal is counted, not recorded by itself: anyone can cause a flood of them. */
   #refuse(caller: Caller | undefined, ...refusal: Refusal): Response {
-    this.parts.journal.refusals.count(refusal[1], caller?.name);
+    this.deps.journal.refusals.count(refusal[1], caller?.name);
     return problem(...refusal);
   }
 
@@ -228,7 +238,7 @@ export class Admission {
     const body = "status" in reply ? (streamed ? undefined : new Uint8Array(await reply.arrayBuffer())) : reply.body;
     share?.hold(body?.length ?? 0);
     const head = { status, request, headers: { ...headers, "postern-epoch": this.freshness.epoch } };
-    signResponse(this.parts.identity, head, "status" in reply || !isBare(headers) ? body : undefined);
+    signResponse(this.deps.identity, head, "status" in reply || !isBare(headers) ? body : undefined);
     return new Response(body?.length === 0 ? null : ((body ?? reply.body) as Content), {
       status,
       headers: head.headers,

@@ -1,10 +1,19 @@
 // The one way in without a signature: a token that the operator made.
+
+import type { Gate } from "../../gate/gate.ts";
+import type { ConfigFile } from "../../home/config/config.ts";
+import type { Tokens } from "../../home/tokens.ts";
 import { TOKEN_PREFIX } from "../../home/tokens.ts";
-import type { Parts } from "../../operator/parts.ts";
 import { isLoopback } from "../../trust/hosts.ts";
 import type { Caller } from "../../trust/scope.ts";
 import type { RequestHead } from "../../trust/signature.ts";
 import type { problem } from "../http/problem.ts";
+
+export interface TokenDeps {
+  tokens: Tokens;
+  config: ConfigFile;
+  gate: Gate;
+}
 
 /** A signed request is judged by its signature alone, whatever else it carries. */
 export function bearerOf({ headers }: RequestHead): string | undefined {
@@ -15,7 +24,7 @@ export function bearerOf({ headers }: RequestHead): string | undefined {
 
 /** The token's caller, or the refusal. */
 export function holderOf(
-  { tokens, config, gate }: Parts,
+  { tokens, config, gate }: TokenDeps,
   { url }: RequestHead,
   secret: string,
 ): Caller | Parameters<typeof problem> {

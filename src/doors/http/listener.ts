@@ -4,10 +4,10 @@ import type { Server } from "node:http";
 import net from "node:net";
 import os from "node:os";
 import { isDeepStrictEqual } from "node:util";
+import type { ConfigFile } from "../../home/config/config.ts";
 import type { Config } from "../../home/config/schema.ts";
 import { codeOf, Failure, messageOf, usage } from "../../lib/errors.ts";
 import { log } from "../../lib/log.ts";
-import type { Parts } from "../../operator/parts.ts";
 import { isLoopback } from "../../trust/hosts.ts";
 import { type Servers, TIMEOUTS } from "./servers.ts";
 
@@ -22,6 +22,12 @@ export const ADVICE: Record<string, string> = {
 /** The first byte of a TLS handshake (RFC 8446, section 5.1). */
 const HANDSHAKE = 22;
 
+interface ListenerDeps {
+  config: ConfigFile;
+  /** Set to where the device listens. */
+  url?: string;
+}
+
 export class Listener {
   /** What is open now, with the port that was really given. */
   current: Listen | undefined;
@@ -29,17 +35,17 @@ export class Listener {
   #secure: Server | undefined;
 
   constructor(
-    private readonly parts: Parts,
+    private readonly deps: ListenerDeps,
     private readonly servers: Servers,
   ) {}
 
-  /** Opens the port in place of the last one, and sets `parts.url`. If it fails, the last one stays. */
+  /** Opens the port in place of the last one, and sets `deps.url`. If it fails, the last one stays. */
   async open(wanted: Listen): Promise<void> {
     const { host, tls } = wanted;
     if (!tls && !isLoopback(host)) {
       throw usage(
         `Refusing to listen on ${host} without TLS: signatures prove who speaks, but anyone on the network could read ` +
-          `what is said. Set "tls": "pinned" under "listen" in ${this.parts.config.file}, or stay on loopback and use ssh -L.`,
+          `what is said. Set "tls": "pinned" under "listen" in ${this.deps.config.file}, or stay on loopback and use ssh -L.`,
       );
     }
     const secure = tls && (await this.servers.secure(tls));
@@ -55,7 +61,7 @@ export class Listener {
       const advice = ADVICE[codeOf(error) ?? ""] ?? messageOf(error);
       throw new Failure("listen_failed", `Cannot listen on ${host}:${listen.port}. ${advice}`, 2);
     }
-    if (before) log("info", `Now listening on ${this.parts.url}`);
+    if (before) log("info", `Now listening on ${this.deps.url}`);
   }
 
   /** Connections that are open stay so. */
@@ -71,7 +77,7 @@ export class Listener {
     const bound = server.address() as net.AddressInfo;
     const address = bound.family === "IPv6" ? `[${bound.address}]` : bound.address;
     const name = ["0.0.0.0", "[::]"].includes(address) ? os.hostname() : address;
-    this.parts.url = `${tls ? "https" : "http"}://${name}:${bound.port}`;
+    this.deps.url = `${tls ? "https" : "http"}://${name}:${bound.port}`;
     [this.#port, this.current] = [server, { host, port: bound.port, tls }];
   }
 

@@ -4,9 +4,9 @@ import http from "node:http";
 import type { AddressInfo } from "node:net";
 import { getRequestListener } from "@hono/node-server";
 import type { Hono, MiddlewareHandler } from "hono";
+import type { Egress } from "../../egress/egress.ts";
 import { codeOf, Failure, messageOf } from "../../lib/errors.ts";
 import { log } from "../../lib/log.ts";
-import type { Parts } from "../../operator/parts.ts";
 import { isLoopback } from "../../trust/hosts.ts";
 import { ADVICE } from "./listener.ts";
 import { problem } from "./problem.ts";
@@ -21,7 +21,7 @@ export interface Loopback {
   close(): void;
 }
 
-export async function openLoopback({ egress }: Parts, wanted: number, app: Hono): Promise<Loopback> {
+export async function openLoopback(egress: Egress, wanted: number, app: Hono): Promise<Loopback> {
   const server = http.createServer(TIMEOUTS, getRequestListener(app.fetch));
   server.maxConnections = MAX_CONNECTIONS;
   await once(server.listen(wanted, "127.0.0.1"), "listening").catch((error) => {

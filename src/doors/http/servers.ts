@@ -7,9 +7,8 @@ import { getRequestListener, type HttpBindings } from "@hono/node-server";
 import type { Config } from "../../home/config/schema.ts";
 import { messageOf, usage } from "../../lib/errors.ts";
 import { expandTilde } from "../../lib/fs/user-path.ts";
-import type { Parts } from "../../operator/parts.ts";
-import { createApp } from "../app.ts";
-import type { Hub } from "../hub/hub.ts";
+import { type AppDeps, createApp } from "../app.ts";
+import type { Hub, HubDeps } from "../hub/hub.ts";
 import { pinnedCertificate } from "./certificate.ts";
 import { Connections } from "./connections.ts";
 
@@ -32,8 +31,8 @@ export class Servers {
   #hub: Promise<Hub> | undefined;
   #onUpgrade: Hub["upgrade"] | undefined;
 
-  constructor(private readonly parts: Parts) {
-    const app = createApp(parts, this.connections, () => this.#openHub());
+  constructor(private readonly deps: AppDeps & HubDeps) {
+    const app = createApp(deps, this.connections, () => this.#openHub());
     const answer = getRequestListener((request, env) => app(request, env as HttpBindings));
     this.#answer = (request, response) => this.connections.serve(request, response, () => answer(request, response));
     this.plain = this.#start(http.createServer(TIMEOUTS, this.#answer));
@@ -49,7 +48,7 @@ export class Servers {
 
   /** The server for a kind of TLS, with its certificate as it is now. */
   async secure(tls: Tls): Promise<https.Server> {
-    const { home, identity } = this.parts;
+    const { home, identity } = this.deps;
     const kind = tls === "pinned" ? tls : "own";
     const read = (file: string): Buffer => fs.readFileSync(path.resolve(home.certs(), expandTilde(file)));
     const pinned = tls === "pinned" && { ...(await pinnedCertificate(home, identity)), minVersion: "TLSv1.3" as const };
@@ -78,7 +77,7 @@ export class Servers {
   /** Only a hub takes upgrades. Elsewhere a request that offers one, as Java's clients do, is answered as it is. */
   #openHub(): Promise<Hub> {
     this.#hub ??= import("../hub/hub.ts").then(({ Hub }) => {
-      const hub = new Hub(this.parts);
+      const hub = new Hub(this.deps);
       this.#onUpgrade = (request, socket, head) => {
         this.connections.forget(socket);
         hub.upgrade(request, socket, head);

@@ -3,9 +3,10 @@ import { type IncomingMessage, STATUS_CODES } from "node:http";
 import { type Duplex, pipeline } from "node:stream";
 import { type WebSocket, WebSocketServer } from "ws";
 import * as z from "zod";
+import type { Gate } from "../../gate/gate.ts";
 import { textOf } from "../../gate/tool.ts";
+import type { Pins } from "../../home/pins.ts";
 import { rootOf } from "../../home/pins.ts";
-import type { Parts } from "../../operator/parts.ts";
 import { SOCKET_OPTIONS, streamOf, tended } from "../../peers/websocket.ts";
 import { LIMITS } from "../../protocol/limits.ts";
 import { hubLink } from "../../tools/hub-link.ts";
@@ -33,6 +34,11 @@ interface Carried {
   connections: Map<Duplex, string>;
 }
 
+export interface HubDeps {
+  gate: Gate;
+  pins: Pins;
+}
+
 export class Hub {
   readonly #server = new WebSocketServer({ ...SOCKET_OPTIONS, noServer: true });
   /** By pinned key, so the operator's pins bound it. */
@@ -42,18 +48,18 @@ export class Hub {
   readonly #pinging = setInterval(() => this.#ping(), LIMITS.hubPingMs).unref();
   #connections = 0;
 
-  constructor(private readonly parts: Parts) {
-    parts.gate.onReview(() => {
+  constructor(private readonly deps: HubDeps) {
+    deps.gate.onReview(() => {
       for (const device of this.#carried.values()) if (!this.#allowed(device.caller)) this.#drop(device);
     });
   }
 
   /** The door at which a device asks for a link. It gets a token to open it with. */
   async link({ caller }: Admitted): Promise<Response> {
-    if (caller.id !== caller.root || !this.parts.pins.withId(caller.root)) {
+    if (caller.id !== caller.root || !this.deps.pins.withId(caller.root)) {
       return problem(403, "hub_refused", "A hub carries only for a key that it has pinned.");
     }
-    const { result } = await this.parts.gate.call(caller, hubLink.name, {});
+    const { result } = await this.deps.gate.call(caller, hubLink.name, {});
     if (result.isError) return problem(403, "hub_refused", textOf(result));
     const device: Carried = this.#carried.get(caller.root) ?? { caller, answered: true, connections: new Map() };
     this.#carried.set(caller.root, device);
@@ -101,7 +107,7 @@ export class Hub {
   }
 
   #call(kid: string, ticket: string, socket: Duplex, accept: (use: (ws: WebSocket) => void) => void): void {
-    const peer = this.parts.pins.withId(kid);
+    const peer = this.deps.pins.withId(kid);
     const device = peer && this.#carried.get(rootOf(peer));
     if (!device?.link || !device.tickets) return void refuse(socket, 503, "hub_offline", HUB_OFFLINE);
     const holder = sha256(ticket);
@@ -138,7 +144,7 @@ export class Hub {
   }
 
   #allowed(caller: Caller): boolean {
-    const { gate } = this.parts;
+    const { gate } = this.deps;
     const tools = gate.scopeOf(caller)?.tools ?? [];
     return listed(tools, hubLink.name) && !gate.deps.switches.ofCall(caller.name, hubLink);
   }

@@ -13,13 +13,12 @@ import {
 } from "@modelcontextprotocol/server";
 import { briefing } from "../../gate/briefing.ts";
 import { messageOf } from "../../lib/errors.ts";
-import type { Parts } from "../../operator/parts.ts";
 import { randomToken } from "../../trust/keys.ts";
 import type { Caller } from "../../trust/scope.ts";
 import type { Admitted, Door, Reply } from "../admit/admit.ts";
 import { authOf, callerIn, MODERN, ModernServer, mcpServer } from "./server.ts";
 import { CANCELLED, type Placed, SharedTransport } from "./shared-transport.ts";
-import { listening } from "./subscriptions.ts";
+import { listening, type McpDeps } from "./subscriptions.ts";
 
 const MAX_IN_A_BATCH = 64;
 
@@ -52,8 +51,8 @@ const isLegacy = (revision: string | undefined): boolean =>
 const keyOf = ({ caller, headers }: Admitted, id: unknown): string =>
   JSON.stringify([caller.id, headers["mcp-session-id"], id]);
 
-export async function mcpDoor(parts: Parts): Promise<Door> {
-  const { gate } = parts;
+export async function mcpDoor(deps: McpDeps): Promise<Door> {
+  const { gate } = deps;
   const lines = {
     legacy: await SharedTransport.to(mcpServer(gate)),
     modern: await SharedTransport.to(mcpServer(gate, undefined, undefined, ModernServer)),
@@ -95,7 +94,7 @@ export async function mcpDoor(parts: Parts): Promise<Door> {
     mcpServer(gate, `${briefing(gate, caller).join("\n")}\nCall whoami for more.`, told);
 
   const modern = createMcpHandler(({ authInfo }) => serverFor(callerIn(authInfo), true), { legacy: "reject" });
-  const listen = listening(parts, () => mcpServer(gate, undefined, true));
+  const listen = listening(deps, () => mcpServer(gate, undefined, true));
 
   /** The SDK's own fallback always streams, which would leave the body unsigned. */
   async function legacy(admitted: Admitted, message: unknown): Promise<Response> {

@@ -1,10 +1,16 @@
 // `subscriptions/listen`. Each stream has a handler of its own, so that no caller hears of another's changes.
 import { createMcpHandler, type McpHttpHandler, type Server } from "@modelcontextprotocol/server";
-import type { Parts } from "../../operator/parts.ts";
+import type { Gate } from "../../gate/gate.ts";
 import type { Caller } from "../../trust/scope.ts";
 
 const MAX_STREAMS = 256;
 const MAX_STREAMS_PER_KEY = 16;
+
+export interface McpDeps {
+  gate: Gate;
+  /** Aborted when the service begins to stop. */
+  stopping?: AbortSignal;
+}
 
 interface Stream {
   caller: Caller;
@@ -16,7 +22,7 @@ interface Stream {
 /** Opens a stream for a request. Undefined if there is no room for another. */
 export type Listen = (caller: Caller, request: Request, body: unknown) => Promise<Response | undefined>;
 
-export function listening({ gate, stopping }: Parts, newServer: () => Server): Listen {
+export function listening({ gate, stopping }: McpDeps, newServer: () => Server): Listen {
   const streams = new Set<Stream>();
 
   async function heldBy(caller: Caller): Promise<unknown[]> {

@@ -1,13 +1,20 @@
 // The OpenAI-compatible endpoint, which calls the tool model_chat.
+
+import type { Gate } from "../../gate/gate.ts";
 import { type Emitted, type Outcome, textOf } from "../../gate/tool.ts";
+import type { ConfigFile } from "../../home/config/config.ts";
 import { codeOf, messageOf } from "../../lib/errors.ts";
-import type { Parts } from "../../operator/parts.ts";
 import { stringifyExact } from "../../protocol/json.ts";
 import { labelField } from "../../protocol/propagation.ts";
 import { listed } from "../../trust/grant.ts";
 import { join, type Label, PUBLIC } from "../../trust/labels/labels.ts";
 import type { Door } from "../admit/admit.ts";
 import { type EventStream, eventStream } from "../http/event-stream.ts";
+
+export interface RelayDeps {
+  gate: Gate;
+  config: ConfigFile;
+}
 
 const TYPES: Record<number, string> = {
   400: "invalid_request_error",
@@ -33,7 +40,7 @@ function errorOf({ verdict, result }: Outcome): { status: number; body: object; 
 }
 
 export const chatDoor =
-  ({ gate }: Parts): Door =>
+  ({ gate }: RelayDeps): Door =>
   ({ caller, request, json }) => {
     let body: unknown;
     try {
@@ -71,7 +78,7 @@ export const chatDoor =
   };
 
 export const modelsDoor =
-  ({ gate, config }: Parts): Door =>
+  ({ gate, config }: RelayDeps): Door =>
   async ({ caller }) => {
     const holds = (await gate.held(caller)).some(({ name }) => name === "model_chat");
     const granted = (holds && gate.scopeOf(caller)?.models) || [];
