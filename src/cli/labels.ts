@@ -10,7 +10,7 @@ import { command, JSON_FLAG, operate, print, show } from "./common.ts";
 import { commaList } from "./grant-flags.ts";
 import { promptLine } from "./prompt.ts";
 
-/** A relative path starts in the present folder, whose own name holds no wildcard. */
+/** A relative path is resolved against the working directory, whose own name is escaped so that it is no pattern. */
 const rulePath = (typed: string): string =>
   /^(\/|~\/|\*\*\/|[A-Za-z]:)/.test(typed)
     ? typed

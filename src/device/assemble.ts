@@ -20,6 +20,7 @@ import { Journal } from "../journal/journal.ts";
 import { Labeller } from "../labels/labeller.ts";
 import { Clock } from "../lib/clock.ts";
 import { realPath } from "../lib/fs/files.ts";
+import type { Changed } from "../operator/action.ts";
 import { actions as grants } from "../operator/grants/grants.ts";
 import type { Parts } from "../operator/parts.ts";
 import { inspect } from "../sandbox/bubblewrap/inspect.ts";
@@ -85,7 +86,13 @@ export function assemble(home: Home, config = new ConfigFile(home)): Device {
   };
   const gate: Gate = new Gate(home, deps, journal);
 
-  const core = { home, identity, config, labels, clock, secrets, pins, tokens, invitations, postures, journal, gate };
+  const changed: Changed = async (action, detail) => {
+    await Promise.all([gate.review(), device.network?.update()]);
+    // The journal logs its own failure. A full disk must not keep the operator from shutting someone out.
+    await journal.append({ kind: "operator", action, detail }).catch(() => {});
+  };
+  const stores = { secrets, pins, tokens, invitations, postures };
+  const core = { home, identity, config, labels, clock, ...stores, journal, gate, changed };
   const { stop, ...equipment } = equip(core);
   const device: Device = {
     ...core,

@@ -1,5 +1,6 @@
 // Everything that the operator can do to a device. Input and output are JSON, to pass through the control socket.
 import { usage } from "../lib/errors.ts";
+import type { Changed } from "./action.ts";
 import * as approvals from "./approvals.ts";
 import * as ask from "./ask.ts";
 import * as connectors from "./connectors/connectors.ts";
@@ -67,5 +68,6 @@ export async function perform(parts: Parts, name: string, input: unknown, channe
   if (!Object.hasOwn(ACTIONS, name)) throw usage("The running service is older than this command. Restart it.");
   parts.config.refresh();
   const action = ACTIONS[name as ActionName] as (parts: Parts, input: unknown, channel: Channel) => unknown;
-  return action(parts, input, channel);
+  const changed: Changed = (what, detail) => parts.changed(what, { ...detail, via: parts.via });
+  return action(Object.assign(Object.create(parts), { changed }), input, channel);
 }

@@ -20,6 +20,7 @@ import type { Jobs } from "../sandbox/jobs/jobs.ts";
 import type { Sandbox } from "../sandbox/sandbox.ts";
 import type { Tasks } from "../tasks/tasks.ts";
 import type { Identity } from "../trust/keys.ts";
+import type { Changed, Channel } from "./action.ts";
 
 /** The gate, and what it stands on. */
 export interface Core {
@@ -35,6 +36,7 @@ export interface Core {
   journal: Journal;
   postures: Postures;
   gate: Gate;
+  changed: Changed;
 }
 
 export interface PackParts {
@@ -85,19 +87,13 @@ export interface Parts extends Core, Equipment {
   via?: "console";
 }
 
-/** How a long action talks to whoever started it. */
-export interface Channel {
-  emit(event: unknown): void;
-  signal: AbortSignal;
-}
+export type { Channel };
 
 /** Ends an action that changed something: once this resolves, the change holds for running work and is on record. */
 export async function changed(
-  parts: Core & Pick<Parts, "network" | "via">,
+  parts: Pick<Parts, "changed" | "via">,
   action: string,
   detail: Record<string, unknown>,
 ): Promise<void> {
-  await Promise.all([parts.gate.review(), parts.network?.update()]);
-  // The journal logs its own failure. A full disk must not keep the operator from shutting someone out.
-  await parts.journal.append({ kind: "operator", action, detail: { ...detail, via: parts.via } }).catch(() => {});
+  await parts.changed(action, { ...detail, via: parts.via });
 }

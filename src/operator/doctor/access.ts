@@ -6,7 +6,8 @@ import { realPath } from "../../lib/fs/files.ts";
 import { groupName, ownName } from "../../lib/fs/owner.ts";
 import { oneLine, quoted } from "../../lib/text.ts";
 import { nodesOf } from "../../sandbox/view.ts";
-import { type Examined, type Finding, fault, ok, warning } from "./check.ts";
+import { type Finding, fault, ok, warning } from "../findings.ts";
+import type { Examined } from "./check.ts";
 
 const { R_OK, W_OK, X_OK } = fs.constants;
 

@@ -1,5 +1,6 @@
 import { connectorSummaries } from "../connectors/connectors.ts";
-import { ANSWER_MS, type Check, fault, ok, warning } from "./check.ts";
+import { fault, ok, warning } from "../findings.ts";
+import { ANSWER_MS, type Check } from "./check.ts";
 
 /** Starts each connector that has something approved and is not switched off, and compares its definitions. */
 export const connectors: Check = async ({ parts }) => {

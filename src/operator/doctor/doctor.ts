@@ -3,11 +3,12 @@ import { type Home, loadIdentity } from "../../home/home.ts";
 import { Pins } from "../../home/pins.ts";
 import { messageOf } from "../../lib/errors.ts";
 import type { Permissions } from "../../trust/grant.ts";
+import { type Finding, fault } from "../findings.ts";
 import { allCallers } from "../grants/callers.ts";
 import { labelFindings } from "../labels/labels.ts";
 import type { Parts } from "../parts.ts";
 import * as access from "./access.ts";
-import { type Check, type Examined, type Finding, fault } from "./check.ts";
+import type { Check, Examined } from "./check.ts";
 import { connectors } from "./connectors.ts";
 import * as own from "./home.ts";
 import { units } from "./host.ts";
@@ -26,7 +27,7 @@ const CHECKS: Record<string, Check> = {
   port: machine.port,
   sandbox: machine.sandbox,
   folder: access.folders,
-  label: labelFindings,
+  label: ({ parts }) => (parts ? labelFindings(parts) : []),
   device: access.devices,
   unit: units,
   peer: reach.peers,

@@ -6,7 +6,8 @@ import { loadIdentity } from "../../home/home.ts";
 import { namesIn } from "../../lib/fs/files.ts";
 import { ownerOf } from "../../lib/fs/owner.ts";
 import { quoted } from "../../lib/text.ts";
-import { type Check, fault, ok } from "./check.ts";
+import { fault, ok } from "../findings.ts";
+import type { Check } from "./check.ts";
 
 /** Deeper down lies only what commands and connectors have made for themselves. */
 const DEPTH = 3;

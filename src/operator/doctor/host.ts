@@ -3,8 +3,9 @@ import { logObstacle } from "../../host/logs.ts";
 import { hasSystemd } from "../../host/systemd.ts";
 import { findNamed, restartObstacle } from "../../host/units.ts";
 import { listed, type Permissions } from "../../trust/grant.ts";
+import { asWarnings, checkEach, type Finding, fault, ok, warning } from "../findings.ts";
 import { devices, folders } from "./access.ts";
-import { type Examined, each, type Finding, fault, ok, troubles, warning } from "./check.ts";
+import type { Examined } from "./check.ts";
 
 export async function units({ grants }: Pick<Examined, "grants">): Promise<Finding[]> {
   const [readers = [], restarters = []] = ["host_read", "host_restart"].map((tool) =>
@@ -12,7 +13,7 @@ export async function units({ grants }: Pick<Examined, "grants">): Promise<Findi
   );
   const names = new Set([...readers, ...restarters].flatMap((grant) => grant.units));
   let ofSystem = false;
-  const findings = await each([...names], async (name) => {
+  const findings = await checkEach([...names], async (name) => {
     const unit = await findNamed(name);
     ofSystem ||= !unit.user;
     if (!restarters.some((grant) => grant.units.includes(name))) return [ok(`${name} is there`)];
@@ -28,5 +29,5 @@ export async function units({ grants }: Pick<Examined, "grants">): Promise<Findi
 /** What doctor would say against a grant that is being signed. */
 export async function accessWarnings(powers: Permissions): Promise<string[]> {
   const examined = { grants: [powers] };
-  return troubles([...folders(examined), ...devices(examined), ...(await units(examined))]);
+  return asWarnings([...folders(examined), ...devices(examined), ...(await units(examined))]);
 }

@@ -9,7 +9,8 @@ import { probe, versionOf } from "../../sandbox/bubblewrap/bubblewrap.ts";
 import { listed } from "../../trust/grant.ts";
 import { isLoopback } from "../../trust/hosts.ts";
 import { defaultLimits } from "../../trust/shared-limits.ts";
-import { type Check, fault, ok, warning } from "./check.ts";
+import { fault, ok, warning } from "../findings.ts";
+import type { Check } from "./check.ts";
 
 const FULL_MIB = 16;
 const LOW_MIB = 256;

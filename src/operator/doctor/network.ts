@@ -8,7 +8,8 @@ import { clip, oneLine } from "../../lib/text.ts";
 import { providerFetch } from "../../peers/http.ts";
 import { remoteNamed } from "../../peers/remote.ts";
 import { hasAddress } from "../../protocol/route.ts";
-import { ANSWER_MS, type Check, each, type Finding, fault, ok, warning } from "./check.ts";
+import { checkEach, type Finding, fault, ok, warning } from "../findings.ts";
+import { ANSWER_MS, type Check } from "./check.ts";
 
 const SKEW_MS = 5 * 60_000;
 
@@ -44,7 +45,7 @@ function granted(pins: Pins, now: number, { name, key, grant }: Peer): Finding[]
 }
 
 export const peers: Check = ({ home, pins, parts }) =>
-  each(pins ? peerNames(home) : [], async (name) => {
+  checkEach(pins ? peerNames(home) : [], async (name) => {
     const peer = readPeer(home, name);
     const now = parts?.clock.now() ?? Date.now();
     return [...(pins ? granted(pins, now, peer) : []), ...(hasAddress(peer) ? [await called(home, name)] : [])];
@@ -90,7 +91,7 @@ async function listedBy(
 }
 
 export const models: Check = ({ home, config }) =>
-  each(Object.keys(config?.models ?? {}), async (name) => {
+  checkEach(Object.keys(config?.models ?? {}), async (name) => {
     const model = config?.models[name];
     return model ? [await listedBy(home, name, model)] : [];
   });

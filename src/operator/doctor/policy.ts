@@ -8,10 +8,11 @@ import { lackOf } from "../../packs/packs.ts";
 import { listed } from "../../trust/grant.ts";
 import { rank } from "../../trust/labels/labels.ts";
 import { OPERATOR } from "../../trust/scope.ts";
+import { type Finding, fault, ok, warning } from "../findings.ts";
 import { approverOf } from "../pairing/approver.ts";
 import type { Parts } from "../parts.ts";
 import { refusal } from "./access.ts";
-import { type Check, type Finding, fault, ok, warning } from "./check.ts";
+import type { Check } from "./check.ts";
 
 export const packs: Check = ({ parts }) => {
   if (!parts) return [];

@@ -1,19 +1,32 @@
 // Peers and tokens, where the operator treats them alike.
 
-import { rootOf } from "../../home/pins.ts";
+import { type Pins, rootOf } from "../../home/pins.ts";
+import type { Tokens } from "../../home/tokens.ts";
 import { usage } from "../../lib/errors.ts";
 import { didYouMean } from "../../lib/text.ts";
-import type { Grant } from "../../trust/grant.ts";
+import type { Grant, Permissions } from "../../trust/grant.ts";
 import type { Caller } from "../../trust/scope.ts";
 import type { Core } from "../parts.ts";
+
+export interface CallerStores {
+  pins: Pins;
+  tokens: Tokens;
+}
 
 const whole = (name: string, root: string): Caller => ({ name, root, id: root, narrowed: [] });
 
 /** Everyone who can hold a grant here. */
-export const allCallers = ({ pins, tokens }: Core): Caller[] => [
+export const allCallers = ({ pins, tokens }: CallerStores): Caller[] => [
   ...pins.all().map((peer) => whole(peer.name, rootOf(peer))),
   ...tokens.all().map(({ name, root }) => whole(name, root)),
 ];
+
+/** What a caller's grant allows, if its signature is valid. It may have expired. */
+export const grantOf = ({ pins, tokens }: CallerStores, root: string): Permissions | undefined =>
+  pins.powers(root) ?? tokens.powers(root);
+
+export const allGrants = (stores: CallerStores): Permissions[] =>
+  allCallers(stores).flatMap(({ root }) => grantOf(stores, root) ?? []);
 
 /** Fails with the next step if there is none. */
 export function callerNamed(parts: Core, name: string): Caller {

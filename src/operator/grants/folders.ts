@@ -6,7 +6,7 @@ import { usage } from "../../lib/errors.ts";
 import { realPath } from "../../lib/fs/files.ts";
 import { foldName, slashed, within, withinAny } from "../../lib/paths.ts";
 import { folderFinding, refusal } from "../doctor/access.ts";
-import { troubles } from "../doctor/check.ts";
+import { asWarnings } from "../findings.ts";
 
 // These match a path in lower case and with `/`, since a laptop's file system often ignores case.
 const OF_KEYS =
@@ -51,7 +51,7 @@ export function grantableFolder(home: Home, given: string, write: boolean): stri
   const folder = realPath(given);
   const why = whyNotGrantable(folder, write, { postern: home.dir, user: realPath(os.homedir()) });
   if (why) throw usage(`${given} cannot be granted: ${why}. Grant the folder that holds the work.`);
-  if (refusal(folder, fs.constants.F_OK) === "EACCES") throw usage(troubles([folderFinding(folder, write)]).join());
+  if (refusal(folder, fs.constants.F_OK) === "EACCES") throw usage(asWarnings([folderFinding(folder, write)]).join());
   const stat = fs.statSync(folder, { throwIfNoEntry: false });
   if (!stat) throw usage(`${given} does not exist. Check the path, or make the folder first.`);
   if (!stat.isDirectory()) throw usage(`${given} is not a folder. Grant the folder that holds it.`);

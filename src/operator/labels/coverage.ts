@@ -13,7 +13,7 @@ export interface Coverage {
   examples: string[];
   /** The search was cut short, so there may be more. */
   partial: boolean;
-  /** Other places that it covers, because a link, a rename or a slip of typing leads there. */
+  /** Other places that it covers, because a link, a rename or a near-miss spelling leads there. */
   alsoAt: string[];
   /** The part before its first wildcard does not exist. */
   missing: boolean;
@@ -28,21 +28,24 @@ export async function coverageOf(labels: Labeller, rule: Rule, granted: readonly
     rule.covers(file) ||
     (raises(rule.label) && [file, ...labels.aliases.namesOf(file)].some((name) => rule.reaches(folded(name))));
   const coverage: Coverage = {
-    ...{ files: 0, examples: [], partial: false, missing: !fs.existsSync(rule.base) },
+    files: 0,
+    examples: [],
+    partial: false,
+    missing: !fs.existsSync(rule.base),
     alsoAt: places.filter((place) => place !== rule.base && !within(rule.base, place) && fs.existsSync(place)),
   };
-  const take = (file: string): void => {
+  const count = (file: string): void => {
     if (covers(file) && coverage.files++ < MAX_SHOWN) coverage.examples.push(file);
   };
-  const due = outermost(places.flatMap((place) => (place === "/" ? granted : [place])));
+  const queue = outermost(places.flatMap((place) => (place === "/" ? granted : [place])));
   let visited = 0;
-  for (const folder of due) {
+  for (const folder of queue) {
     const entries = await fs.promises.readdir(folder, { withFileTypes: true }).catch(() => undefined);
-    if (!entries && fs.lstatSync(folder, { throwIfNoEntry: false })?.isFile()) take(folder);
+    if (!entries && fs.lstatSync(folder, { throwIfNoEntry: false })?.isFile()) count(folder);
     for (const entry of entries ?? []) {
       if (++visited > MAX_VISITED) return { ...coverage, partial: true };
-      if (entry.isDirectory()) due.push(`${folder}/${entry.name}`);
-      else take(`${folder}/${entry.name}`);
+      if (entry.isDirectory()) queue.push(`${folder}/${entry.name}`);
+      else count(`${folder}/${entry.name}`);
     }
   }
   return coverage;

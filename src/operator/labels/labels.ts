@@ -1,10 +1,14 @@
-// Edits the label rules, accepts histories, and says what is closed to a grant.
+// Edits the label rules. A git history that holds labelled files is "closed": it is hidden from callers that may not
+// read those files, until the operator accepts it.
 import fs from "node:fs";
+import type { ConfigFile } from "../../home/config/config.ts";
 import { editConfig } from "../../home/config/edit.ts";
 import type { Config } from "../../home/config/schema.ts";
+import type { Home } from "../../home/home.ts";
 import { filesOf, historyAdvice, relabelCommand, repositoryOf } from "../../labels/advice.ts";
 import { resolved } from "../../labels/aliases.ts";
 import type { Closure } from "../../labels/history/histories.ts";
+import type { Labeller } from "../../labels/labeller.ts";
 import { Failure, usage } from "../../lib/errors.ts";
 import { expandTilde } from "../../lib/fs/user-path.ts";
 import { outermost, slashed, within } from "../../lib/paths.ts";
@@ -14,37 +18,42 @@ import { sha256 } from "../../trust/keys.ts";
 import { covers, type Label, LEVELS, type Level, SEALED, showLabel, taints } from "../../trust/labels/labels.ts";
 import { Rule, raises } from "../../trust/labels/rules.ts";
 import { clearanceOf } from "../../trust/scope.ts";
-import { type Finding, troubles, warning } from "../doctor/check.ts";
-import { allCallers } from "../grants/callers.ts";
-import { changed, type Parts } from "../parts.ts";
+import type { Changed } from "../action.ts";
+import { asWarnings, type Finding, warning } from "../findings.ts";
+import { allGrants, type CallerStores } from "../grants/callers.ts";
 import { type Coverage, coverageOf } from "./coverage.ts";
 
-const MAX_NAMED = 200;
+export interface LabelDeps extends CallerStores {
+  home: Home;
+  config: ConfigFile;
+  labels: Labeller;
+  changed: Changed;
+}
+
+const MAX_FILES_NAMED = 200;
+
+type ConfigEdit = [path: (string | number)[], value: unknown];
 
 export type RuleSummary = Label & Partial<Coverage> & { path?: string; unit?: string; notes?: string[] };
 
-/** A history that is closed, as the operator is shown it. */
 export interface ClosedHistory {
   repository: string;
   files: string[];
-  /** The files that `label add` would open. */
+  /** The files that `label add --level internal` would make readable. */
   relabel: string[];
   fault?: string;
-  /** Names exactly these versions, so that accepting cannot cover one that has come since. */
+  /** A hash of these file versions, so that accepting cannot cover one that was committed since. */
   digest: string;
 }
 
 const foldersOf = ({ read, write }: Pick<Permissions, "read" | "write">): string[] => outermost([...read, ...write]);
 
-const grantedFolders = (parts: Parts): string[] =>
-  outermost(
-    allCallers(parts).flatMap(({ root }) => foldersOf(parts.gate.deps.grantOf(root) ?? { read: [], write: [] })),
-  );
+const grantedFolders = (deps: LabelDeps): string[] => outermost(allGrants(deps).flatMap(foldersOf));
 
 const digestOf = ({ findings }: Closure): string =>
   sha256(JSON.stringify(findings.map(({ path, blob }) => [path, blob]).sort()));
 
-const summaryOf = ({ labels }: Parts, closure: Closure): ClosedHistory => ({
+const summaryOf = ({ labels }: LabelDeps, closure: Closure): ClosedHistory => ({
   repository: repositoryOf(closure),
   files: filesOf(closure),
   relabel: labels.relabellable(closure),
@@ -52,27 +61,27 @@ const summaryOf = ({ labels }: Parts, closure: Closure): ClosedHistory => ({
   digest: digestOf(closure),
 });
 
-async function closedIn({ labels }: Parts, folders: readonly string[]): Promise<Closure[]> {
+async function closedIn({ labels }: LabelDeps, folders: readonly string[]): Promise<Closure[]> {
   await labels.prepare("", folders, { poll: true, patient: true });
   return labels.closedIn(folders);
 }
 
-/** The histories that the commands of such a grant would not see. */
-async function closedTo(parts: Parts, powers: Permissions): Promise<Closure[]> {
-  const { taintAt } = parts.config.current.policy;
+/** The histories that would be hidden from commands run under these permissions. */
+async function closedTo(deps: LabelDeps, powers: Permissions): Promise<Closure[]> {
+  const { taintAt } = deps.config.current.policy;
   const hides = ({ label = SEALED }: Closure): boolean => !covers(clearanceOf(powers), label) || taints(label, taintAt);
-  return (await closedIn(parts, foldersOf(powers))).filter(hides);
+  return (await closedIn(deps, foldersOf(powers))).filter(hides);
 }
 
-const adviceOn = ({ labels }: Parts, closure: Closure): string =>
-  historyAdvice(closure, labels.relabellable(closure), MAX_NAMED);
+const adviceOn = ({ labels }: LabelDeps, closure: Closure): string =>
+  historyAdvice(closure, labels.relabellable(closure), MAX_FILES_NAMED);
 
-/** Rules above `internal` whose path is not there, among those that `matter`. */
-function missingRules({ labels }: Parts, matter: (rule: Rule) => boolean = () => true): Finding[] {
+/** Warns of each rule that passes `filter` and whose path does not exist. */
+function missingRules({ labels }: LabelDeps, filter: (rule: Rule) => boolean = () => true): Finding[] {
   labels.refresh();
   const bases = labels.for(undefined).rules;
   return labels.rules.rules
-    .filter((rule) => matter(rule) && !fs.existsSync(rule.base))
+    .filter((rule) => filter(rule) && !fs.existsSync(rule.base))
     .map(({ path, base }) => {
       const instead = bases.filter((other) => other.path === path && fs.existsSync(other.base)).map(({ base }) => base);
       const covered = instead.length > 0 ? ` For now it covers ${oneLine(instead.join(", "))}.` : "";
@@ -84,28 +93,27 @@ function missingRules({ labels }: Parts, matter: (rule: Rule) => boolean = () =>
 }
 
 /** What the operator should know about the labels in the folders of a new grant. */
-export async function labelWarnings(parts: Parts, powers: Permissions): Promise<string[]> {
+export async function labelWarnings(deps: LabelDeps, powers: Permissions): Promise<string[]> {
   const folders = foldersOf(powers);
-  const closed = (await closedTo(parts, powers)).map((closure) => {
-    const lines = [...adviceOn(parts, closure).split("\n"), "Until then git does not work there, and all else does."];
+  const closed = (await closedTo(deps, powers)).map((closure) => {
+    const lines = [...adviceOn(deps, closure).split("\n"), "Until then git does not work there, and all else does."];
     return lines.map(oneLine).join("\n");
   });
   return [
     ...closed,
-    ...troubles(
-      missingRules(parts, ({ base, label }) => raises(label) && folders.some((folder) => within(folder, base))),
+    ...asWarnings(
+      missingRules(deps, ({ base, label }) => raises(label) && folders.some((folder) => within(folder, base))),
     ),
   ];
 }
 
 /** For `postern doctor`. */
-export async function labelFindings({ parts }: { parts?: Parts }): Promise<Finding[]> {
-  if (!parts) return [];
-  const closed = (await closedIn(parts, grantedFolders(parts))).map((closure) => {
-    const [text = "", ...remedy] = adviceOn(parts, closure).split("\n");
+export async function labelFindings(deps: LabelDeps): Promise<Finding[]> {
+  const closed = (await closedIn(deps, grantedFolders(deps))).map((closure) => {
+    const [text = "", ...remedy] = adviceOn(deps, closure).split("\n");
     return warning(text, remedy.join("\n"));
   });
-  return [...missingRules(parts), ...closed];
+  return [...missingRules(deps), ...closed];
 }
 
 const ruleOf = (path: string): Rule =>
@@ -124,9 +132,9 @@ function isSame(one: string, other: string): boolean {
   return spelled(one) === spelled(other);
 }
 
-async function summaries(parts: Parts, wanted: Config["labels"]): Promise<RuleSummary[]> {
-  const { labels } = parts;
-  const granted = grantedFolders(parts);
+async function summaries(deps: LabelDeps, wanted: Config["labels"]): Promise<RuleSummary[]> {
+  const { labels } = deps;
+  const granted = grantedFolders(deps);
   await labels.prepare("", granted);
   const shown: RuleSummary[] = [];
   for (const entry of wanted) {
@@ -142,7 +150,7 @@ async function summaries(parts: Parts, wanted: Config["labels"]): Promise<RuleSu
   return shown;
 }
 
-function edit({ home, config }: Parts, ...edits: [path: (string | number)[], value: unknown][]): void {
+function edit({ home, config }: LabelDeps, ...edits: ConfigEdit[]): void {
   editConfig(home, ...edits);
   config.refresh();
 }
@@ -150,24 +158,24 @@ function edit({ home, config }: Parts, ...edits: [path: (string | number)[], val
 export const actions = {
   /** A path that has a rule already gets the new label in place of the old. */
   async labelAdd(
-    parts: Parts,
+    deps: LabelDeps,
     { paths, level, compartments = [] }: { paths: string[]; level: Level; compartments?: string[] },
   ): Promise<RuleSummary[]> {
     if (!LEVELS.includes(level)) throw usage(`There is no level ${oneLine(level)}. ${didYouMean(level, LEVELS)}`);
-    const before = parts.config.current.labels;
+    const before = deps.config.current.labels;
     const known = before.map(({ path }) => path);
-    const edits = [...new Set(paths)].map((path): [(string | number)[], unknown] => {
+    const edits = [...new Set(paths)].map((path): ConfigEdit => {
       const at = known.findIndex((other) => other !== undefined && isSame(other, path));
       return [
         ["labels", at < 0 ? known.push(path) - 1 : at],
         { path, level, compartments: compartments.length > 0 ? compartments : undefined },
       ];
     });
-    edit(parts, ...edits);
-    await changed(parts, "label add", { paths, level, compartments });
+    edit(deps, ...edits);
+    await deps.changed("label add", { paths, level, compartments });
     const added = await summaries(
-      parts,
-      parts.config.current.labels.filter(({ path }) => path !== undefined && paths.includes(path)),
+      deps,
+      deps.config.current.labels.filter(({ path }) => path !== undefined && paths.includes(path)),
     );
     for (const rule of added) {
       const old = before.find(({ path }) => path !== undefined && isSame(path, rule.path ?? ""));
@@ -177,22 +185,22 @@ export const actions = {
   },
 
   async labelList(
-    parts: Parts,
+    deps: LabelDeps,
     _: object,
   ): Promise<{
     rules: RuleSummary[];
-    /** In the granted folders. */
+    /** Files in the granted folders that the built-in rules make secret. */
     builtIn: string[];
     links: { name: string; real: string }[];
     closed: ClosedHistory[];
     accepted: { repository: string; files: string[] }[];
   }> {
-    const { labels, config } = parts;
-    const granted = grantedFolders(parts);
-    const closed = (await closedIn(parts, granted)).map((closure) => summaryOf(parts, closure));
+    const { labels, config } = deps;
+    const granted = grantedFolders(deps);
+    const closed = (await closedIn(deps, granted)).map((closure) => summaryOf(deps, closure));
     const all = labels.for(undefined);
     return {
-      rules: await summaries(parts, config.current.labels),
+      rules: await summaries(deps, config.current.labels),
       builtIn: labels
         .indexed("file", granted)
         .filter((file) => all.of(file).level === "secret" && !labels.rules.raised(file))
@@ -208,16 +216,16 @@ export const actions = {
     };
   },
 
-  /** Removes the rule for a path. Where there is none, the label that a link or a rename gave it, or an acceptance. */
-  async labelRemove(parts: Parts, { path }: { path: string }): Promise<string[]> {
-    const { config, labels } = parts;
+  /** Removes a path's rule; failing that, the acceptance of its history, or a label inherited by link or rename. */
+  async labelRemove(deps: LabelDeps, { path }: { path: string }): Promise<string[]> {
+    const { config, labels } = deps;
     const { pinned } = ruleOf(path);
     const rules = config.current.labels.flatMap((rule, at) =>
       rule.path !== undefined && isSame(rule.path, path) ? [at] : [],
     );
     let done: string[];
     if (rules.length > 0) {
-      edit(parts, ...rules.toReversed().map((at): [(string | number)[], undefined] => [["labels", at], undefined]));
+      edit(deps, ...rules.toReversed().map((at): ConfigEdit => [["labels", at], undefined]));
       done = [`The rule for ${path} is removed.`];
     } else if (labels.histories.accepted.some(({ repository }) => repository === pinned)) {
       labels.histories.setAccepted(pinned, []);
@@ -239,24 +247,23 @@ export const actions = {
         `No rule has the path ${oneLine(path)}. ${builtIn ?? didYouMean(path, known, "See them with: postern label list")}`,
       );
     }
-    await labels.prepare("", grantedFolders(parts));
-    await changed(parts, "label remove", { path });
+    await labels.prepare("", grantedFolders(deps));
+    await deps.changed("label remove", { path });
     return done;
   },
 
-  /** The histories that are closed to a grant. */
-  labelClosed: async (parts: Parts, { powers }: { powers: Permissions }): Promise<ClosedHistory[]> =>
-    (await closedTo(parts, powers)).map((closure) => summaryOf(parts, closure)),
+  labelClosed: async (deps: LabelDeps, { powers }: { powers: Permissions }): Promise<ClosedHistory[]> =>
+    (await closedTo(deps, powers)).map((closure) => summaryOf(deps, closure)),
 
-  /** With `digest`, only if the history still holds just what was shown. Returns what it has accepted. */
+  /** Makes a history's labelled files readable, and returns them. With `digest`, it fails if they have changed. */
   async labelAccept(
-    parts: Parts,
+    deps: LabelDeps,
     { repository, digest }: { repository: string; digest?: string },
   ): Promise<ClosedHistory[]> {
-    const { histories } = parts.labels;
+    const { histories } = deps.labels;
     const folder = resolved(repository);
-    const granted = grantedFolders(parts).filter((each) => within(each, folder));
-    const all = await closedIn(parts, [folder, ...granted]);
+    const granted = grantedFolders(deps).filter((each) => within(each, folder));
+    const all = await closedIn(deps, [folder, ...granted]);
     const gitDirs = histories.at(folder).map(({ gitDir }) => gitDir);
     if (gitDirs.length === 0) {
       throw usage(
@@ -267,21 +274,21 @@ export const actions = {
       (closure) => gitDirs.includes(closure.gitDir) && (!digest || repositoryOf(closure) === folder),
     );
     const unread = closures.find(({ fault }) => fault);
-    if (unread) throw new Failure("history_unchecked", adviceOn(parts, unread));
+    if (unread) throw new Failure("history_unchecked", adviceOn(deps, unread));
     if (digest && closures.some((closure) => digestOf(closure) !== digest)) {
       throw new Failure(
         "history_changed",
         `That history has changed since it was shown, so nothing was accepted. Run: postern label accept ${quoted(folder)}`,
       );
     }
-    const accepted = closures.map((closure) => summaryOf(parts, closure));
+    const accepted = closures.map((closure) => summaryOf(deps, closure));
     for (const closure of closures) {
       const before = histories.accepted.find((each) => each.repository === repositoryOf(closure))?.versions ?? [];
       histories.setAccepted(repositoryOf(closure), [...before, ...closure.findings]);
     }
-    await closedIn(parts, [folder, ...granted]);
+    await closedIn(deps, [folder, ...granted]);
     if (accepted.length > 0)
-      await changed(parts, "label accept", { repository: folder, files: accepted.flatMap(({ files }) => files) });
+      await deps.changed("label accept", { repository: folder, files: accepted.flatMap(({ files }) => files) });
     return accepted;
   },
 };
