@@ -10,7 +10,7 @@ import { securityRun } from "../packs/security/security-run.ts";
 import { Signers } from "../packs/signers.ts";
 import { skillTool } from "../packs/skills.ts";
 import type { Jobs } from "../sandbox/jobs/jobs.ts";
-import { attend } from "../tools/commands/job-report.ts";
+import { awaitJob } from "../tools/commands/job-report.ts";
 
 /** A name that does not resolve is for the run itself to report. */
 const lookup = async (host: string): Promise<string[]> =>
@@ -27,7 +27,7 @@ export function equipPacks(core: Core, jobs: Jobs): PackParts & { stop(): Promis
     });
     gate.registry.set(sourceOf(name), tools ?? []);
   });
-  const around: PackDeps = { home, gate, jobs, packs, secrets, attend };
+  const around: PackDeps = { home, gate, jobs, packs, secrets, awaitJob };
   const runs = new Runs(around);
   gate.onReview(() => runs.review());
   gate.registry.set("security", [securityRun(around, runs, engagements, lookup)]);

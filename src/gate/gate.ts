@@ -59,7 +59,7 @@ export class Gate implements GateApi {
   }
 
   /** The tools that a caller holds, that policy leaves and that work on this machine. */
-  async held(caller: Caller): Promise<Tool[]> {
+  async toolsOf(caller: Caller): Promise<Tool[]> {
     const { config, switches } = this.deps;
     config.refresh();
     const scope = this.scopeOf(caller);

@@ -76,7 +76,7 @@ export function rule(
   // Advice to widen the grant would mislead if it is a sub-grant that stands in the way.
   const whole = liveScope(deps, { ...caller, narrowed: [] });
   const held = tool !== undefined && scope !== undefined && holdsTool(scope, tool);
-  if (tool && whole && !scopeLayer({ ...c, scope: whole, lapsed: false, invalid: held ? invalid : undefined })) {
+  if (tool && whole && !scopeLayer({ ...c, scope: whole, grantMissing: false, invalid: held ? invalid : undefined })) {
     decision.objection.next = "Your sub-grant is what narrows this. Whoever signed it can sign a wider one.";
   }
   return decision;

@@ -54,7 +54,7 @@ export class RunningCall implements Call {
   readonly notes: Call["notes"] = {};
   readonly emit: Call["emit"];
   readonly bytes: Call["bytes"];
-  readonly toTheEnd: Call["toTheEnd"];
+  readonly untilDone: Call["untilDone"];
   pending: Call["pending"];
   /** The label of all that it has read. */
   label: Label = PUBLIC;
@@ -93,7 +93,7 @@ export class RunningCall implements Call {
     this.#outer = options.signal;
     this.emit = options.emit;
     this.bytes = options.bytes;
-    this.toTheEnd = options.toTheEnd;
+    this.untilDone = options.untilDone;
     this.#refused = options.refused;
   }
 

@@ -64,11 +64,11 @@ export interface CallOptions {
   /** Told of each refusal on the way, also of those that a job meets after its call has returned. */
   refused?: (denial: Objection) => void;
   /** The call is a task: no client times it out, and only a deliberate cancel aborts it. */
-  toTheEnd?: boolean;
+  untilDone?: boolean;
 }
 
 /** What a tool holds while it runs. */
-export interface Call extends CallContext, Pick<CallOptions, "emit" | "bytes" | "toTheEnd"> {
+export interface Call extends CallContext, Pick<CallOptions, "emit" | "bytes" | "untilDone"> {
   readonly verdict: Verdict;
   /** The label of all that it has read. */
   readonly label: Label;

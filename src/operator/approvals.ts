@@ -5,13 +5,13 @@ import { answerText } from "../tools/approvals.ts";
 import { OPERATOR } from "../trust/scope.ts";
 import { type Channel, changed, type Parts } from "./parts.ts";
 
-const waiting = ({ gate: { approvals } }: Parts): Waiting[] => approvals.waiting().map((one) => approvals.shown(one));
+const waiting = ({ gate: { approvals } }: Parts): Waiting[] => approvals.waiting().map((one) => approvals.view(one));
 
 export const actions = {
   approvals: (parts: Parts, _: object): Waiting[] => waiting(parts),
 
   approvalShow: ({ gate: { approvals } }: Parts, { id }: { id: string }): Waiting =>
-    approvals.whole(approvals.named(id)),
+    approvals.fullView(approvals.find(id)),
 
   /** Emits the waiting calls now and after each change. Meanwhile a new call waits for its answer. */
   async approvalsWatch(parts: Parts, _: object, { emit, signal }: Channel): Promise<void> {
@@ -25,10 +25,10 @@ export const actions = {
   /** Returns what to tell the operator. */
   async answer(parts: Parts, { id, allow, always }: { id: string; allow: boolean; always?: boolean }): Promise<string> {
     const { approvals, rules } = parts.gate;
-    const asked = approvals.named(id);
-    const covered = approvals.shown(asked).always;
+    const asked = approvals.find(id);
+    const covered = approvals.view(asked).always;
     if (always && (!allow || !covered)) throw usage("This call needs an answer each time, so --always does not apply.");
-    const { id: first, approvedBy, needs } = approvals.shown(await approvals.answer(id, OPERATOR, allow));
+    const { id: first, approvedBy, needs } = approvals.view(await approvals.answer(id, OPERATOR, allow));
     // The answer's own record names who gave it, and not through which door.
     if (parts.via && !always) await changed(parts, allow ? "approve" : "deny", { name: asked.caller.name, id: first });
     if (!always) return answerText(id, allow, approvedBy.length, needs);

@@ -3,7 +3,7 @@ import { textOf } from "../gate/tool.ts";
 import { Failure } from "../lib/errors.ts";
 import { clip } from "../lib/text.ts";
 import type { Job } from "../sandbox/jobs/job.ts";
-import { isOpen, type TaskHead } from "../tasks/record.ts";
+import { isOpen, type TaskSummary } from "../tasks/record.ts";
 import { OPERATOR } from "../trust/scope.ts";
 import { allCallers } from "./grants/callers.ts";
 import { changed, type Parts } from "./parts.ts";
@@ -51,7 +51,7 @@ function ofJob({ secrets }: Parts, { record, running, seconds }: Job): Piece {
   };
 }
 
-function ofTask({ tasks, secrets, clock }: Parts, head: TaskHead): Piece {
+function ofTask({ tasks, secrets, clock }: Parts, head: TaskSummary): Piece {
   const { id, tool, caller, state, created, updated } = head;
   const open = isOpen(head);
   const isRun = tool === "coding_run";
@@ -69,8 +69,8 @@ function ofTask({ tasks, secrets, clock }: Parts, head: TaskHead): Piece {
   };
 }
 
-function named({ jobs, tasks }: Parts, id: string): { job: Job } | { job?: undefined; task: TaskHead } {
-  const [job, task] = [jobs.all().find(({ record }) => record.id === id), tasks.head(id)];
+function named({ jobs, tasks }: Parts, id: string): { job: Job } | { job?: undefined; task: TaskSummary } {
+  const [job, task] = [jobs.all().find(({ record }) => record.id === id), tasks.summary(id)];
   if (job) return { job };
   if (task) return { task };
   const why = "A quick command is not kept, and old work makes room for new. See: postern work";

@@ -13,6 +13,6 @@ export interface PackDeps {
   jobs: Jobs;
   packs: Packs;
   secrets: Secrets;
-  /** Waits for a job and tells of it, as shell_exec does. With `toTheEnd`, however long it takes. A `lasting` one outlives a cancel. */
-  attend(job: Job, call: Call, how: { toTheEnd: boolean; lasting?: boolean }): Promise<ToolResult>;
+  /** Waits for a job and tells of it, as shell_exec does. With `untilDone`, however long it takes. A `survivesCancel` one outlives a cancel. */
+  awaitJob(job: Job, call: Call, how: { untilDone: boolean; survivesCancel?: boolean }): Promise<ToolResult>;
 }

@@ -67,7 +67,7 @@ export class Runs {
   }
 
   async run(plan: Plan, call: Call): Promise<ToolResult> {
-    const { gate, home, jobs, packs, attend } = this.deps;
+    const { gate, home, jobs, packs, awaitJob } = this.deps;
     const theirs = [...this.#running.keys()].filter(({ caller }) => caller.root === call.caller.root);
     if (theirs.length >= MAX_RUNNING_PER_KEY) {
       throw new Failure(
@@ -96,10 +96,10 @@ export class Runs {
     }
     const tidied = run.job.ended.then(tidy);
     // A caller that cannot read jobs would never learn the result of one.
-    const hasJobs = (await gate.held(call.caller)).some(({ name }) => name === "job_read");
+    const hasJobs = (await gate.toolsOf(call.caller)).some(({ name }) => name === "job_read");
     // A cancel may be only a dropped connection, which must not cut a flash short. `review` ends what the gate stops.
-    const how = { toTheEnd: !hasJobs, lasting: plan.onHost };
-    const [result] = await Promise.all([attend(run.job, call, how), this.review()]);
+    const how = { untilDone: !hasJobs, survivesCancel: plan.onHost };
+    const [result] = await Promise.all([awaitJob(run.job, call, how), this.review()]);
     if (!run.job.running) await tidied;
     return result;
   }

@@ -30,7 +30,7 @@ export function skillTool({ gate, packs }: PackDeps, added: Added, skill: Skill)
 
   /** The optional tools that a caller lacks. Throws if the skill is blocked. */
   async function lacking(caller: Caller): Promise<string[]> {
-    const held = await gate.held(caller);
+    const held = await gate.toolsOf(caller);
     const lacks = (pattern: string): boolean => !held.some((tool) => nameCovers(pattern, tool.name));
     const missing = skill.required.filter(lacks);
     if (missing.length > 0) {

@@ -52,14 +52,14 @@ export const codingRun = (coding: Coding): Tool =>
     async run(brief, call) {
       const { scope, seen, tainted } = call.callerState();
       const root = scope.write[0] as string;
-      const mayRun = async () => (await coding.gate.held(call.caller)).some(({ name }) => name === "shell_exec");
+      const mayRun = async () => (await coding.gate.toolsOf(call.caller)).some(({ name }) => name === "shell_exec");
       const checkout = Checkout.isRepository(root) ? new Checkout(coding.jobs, call, root, mayRun) : undefined;
       if (checkout && tainted) return failed("You are tainted, so commands cannot write and no checkout can be made.");
       await call.saw({ what: "a coding run's goal", label: seen });
       call.began();
       await checkout?.create();
 
-      const tools = (await coding.gate.held(call.caller)).filter(
+      const tools = (await coding.gate.toolsOf(call.caller)).filter(
         ({ name, comesWith }) => !listed(NOT_FOR_A_RUN, comesWith ?? name),
       );
       const inside = call.narrow({ write: [checkout?.folder ?? root], tools: tools.map(({ name }) => name) });

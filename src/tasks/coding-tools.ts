@@ -13,7 +13,7 @@ const STEPS_SHOWN = 20;
 
 export function codingTools(coding: Coding, tasks: Tasks): Tool[] {
   function own(call: Call, id: string): string {
-    if (tasks.head(id, call.caller)?.tool === "coding_run") return id;
+    if (tasks.summary(id, call.caller)?.tool === "coding_run") return id;
     throw new Failure("run_unknown", "You have no coding run with that id.");
   }
 

@@ -40,6 +40,6 @@ export const taskSchema = z.object({
 export type TaskRecord = z.infer<typeof taskSchema>;
 
 /** What is kept in memory of every task. */
-export type TaskHead = Omit<TaskRecord, "arguments" | "text" | "steps" | "result"> & { bytes: number };
+export type TaskSummary = Omit<TaskRecord, "arguments" | "text" | "steps" | "result"> & { bytes: number };
 
 export const isOpen = ({ state }: Pick<TaskRecord, "state">): boolean => state === "working" || state === "waiting";

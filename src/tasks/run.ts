@@ -91,7 +91,7 @@ export class TaskRun {
       }
       const outcome = await this.gate.call(caller, tool, this.record.arguments, {
         signal,
-        toTheEnd: true,
+        untilDone: true,
         emit: (event) => this.#progress(event),
         // On disk before the tool runs, so that a task cut off by a crash can name its call.
         allowed: (verdict) => this.#save({ verdict }),

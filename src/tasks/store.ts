@@ -5,18 +5,18 @@ import { messageOf } from "../lib/errors.ts";
 import { namesIn } from "../lib/fs/files.ts";
 import { log } from "../lib/log.ts";
 import { overflow, type Retention } from "../lib/retention.ts";
-import { isOpen, type TaskHead, type TaskRecord, taskSchema } from "./record.ts";
+import { isOpen, type TaskRecord, type TaskSummary, taskSchema } from "./record.ts";
 
 /** Of finished tasks. */
 const RETENTION: Retention = { maxForAnOwner: 200, maxCount: 1000, maxBytes: 128 * 1024 * 1024 };
 
 /** Tasks on disk, one file each. */
 export class TaskStore {
-  #loaded: Map<string, TaskHead> | undefined;
+  #loaded: Map<string, TaskSummary> | undefined;
 
   constructor(private readonly home: Home) {}
 
-  get #heads(): Map<string, TaskHead> {
+  get #heads(): Map<string, TaskSummary> {
     if (!this.#loaded) {
       this.#loaded = new Map();
       for (const name of namesIn(this.home.state("tasks")).filter((name) => name.endsWith(".json"))) {
@@ -31,11 +31,11 @@ export class TaskStore {
   }
 
   /** The most recently changed first. */
-  heads(): TaskHead[] {
+  heads(): TaskSummary[] {
     return [...this.#heads.values()].sort((a, b) => b.updated - a.updated || a.id.localeCompare(b.id));
   }
 
-  head(id: string): TaskHead | undefined {
+  head(id: string): TaskSummary | undefined {
     return this.#heads.get(id);
   }
 

@@ -21,8 +21,8 @@ export const taskRead = (tasks: Tasks): Tool =>
     effects: () => [],
     async run({ ids, list }, call) {
       const shown: string[] = [];
-      for (const { id } of ids.flatMap((id) => tasks.head(id, call.caller) ?? [])) {
-        const source = sourceOf(list ? (tasks.head(id) ?? tasks.get(id)) : tasks.get(id));
+      for (const { id } of ids.flatMap((id) => tasks.summary(id, call.caller) ?? [])) {
+        const source = sourceOf(list ? (tasks.summary(id) ?? tasks.get(id)) : tasks.get(id));
         const verdict = call.peek({ kind: "see", ...source });
         if (list && (verdict.denial || verdict.taints || (source.untrusted && !call.callerState().untrusted))) continue;
         allowed(verdict);

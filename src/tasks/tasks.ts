@@ -6,7 +6,7 @@ import { clip } from "../lib/text.ts";
 import type { Source } from "../trust/effects.ts";
 import { sha256 } from "../trust/keys.ts";
 import type { Caller } from "../trust/scope.ts";
-import { isOpen, type TaskHead, type TaskRecord } from "./record.ts";
+import { isOpen, type TaskRecord, type TaskSummary } from "./record.ts";
 import { interrupted, lapsed, TaskRun } from "./run.ts";
 import { TaskStore } from "./store.ts";
 
@@ -30,7 +30,7 @@ const digestOf = ({ tool, arguments: args, text }: TaskRequest): string =>
 
 const byName = ([a]: [string, unknown], [b]: [string, unknown]): number => (a < b ? -1 : 1);
 
-export const sourceOf = ({ id, label, untrusted }: Pick<TaskHead, "id" | "label" | "untrusted">): Source => ({
+export const sourceOf = ({ id, label, untrusted }: Pick<TaskSummary, "id" | "label" | "untrusted">): Source => ({
   what: `task ${id}`,
   label,
   untrusted,
@@ -58,7 +58,7 @@ export class Tasks {
   /** The task is on disk when this returns. `isNew` is false for a message that was sent before. */
   submit(caller: Caller, { contextId, ...request }: TaskRequest): { id: string; isNew: boolean } {
     const id = idFor(caller, request.messageId);
-    const [earlier, digest] = [this.head(id), digestOf(request)];
+    const [earlier, digest] = [this.summary(id), digestOf(request)];
     if (earlier) {
       // A task from version 0.1.0 has no digest.
       if (digest === (earlier.digest ?? digestOf(this.get(id)))) return { id, isNew: false };
@@ -95,12 +95,12 @@ export class Tasks {
   }
 
   /** Every caller's, the most recently changed first. */
-  all(): TaskHead[] {
+  all(): TaskSummary[] {
     return this.#stored.heads();
   }
 
   /** Without a caller, it is the operator who asks. Another caller's task is like one that does not exist. */
-  head(id: string, caller?: Caller): TaskHead | undefined {
+  summary(id: string, caller?: Caller): TaskSummary | undefined {
     const head = this.#stored.head(id);
     return !caller || head?.caller.id === caller.id ? head : undefined;
   }
@@ -153,7 +153,7 @@ export class Tasks {
   }
 
   #runOf(id: string): TaskRun | undefined {
-    if (!this.#runs.has(id) && this.head(id)?.state === "waiting") this.#start(this.get(id));
+    if (!this.#runs.has(id) && this.summary(id)?.state === "waiting") this.#start(this.get(id));
     return this.#runs.get(id);
   }
 

@@ -1,6 +1,6 @@
 // How a peer with the approver role answers from another device.
 import * as z from "zod";
-import { barred, type Waiting } from "../gate/approvals/approval.ts";
+import { type Waiting, whyBarred } from "../gate/approvals/approval.ts";
 import { PREVIEW_PAGE, pageOf } from "../gate/approvals/approvals.ts";
 import { waitingLines } from "../gate/approvals/text.ts";
 import type { Gate } from "../gate/gate.ts";
@@ -43,19 +43,19 @@ export const approvalList = ({ approvals, deps }: Gate): Tool =>
     effects: () => [],
     async run({ wait_s = 0, known = [], id, offset = 0, limit = PREVIEW_PAGE }, call) {
       if (id !== undefined) {
-        const approval = approvals.named(id);
-        const why = barred(deps.config.current.policy, approval, call.caller);
+        const approval = approvals.find(id);
+        const why = whyBarred(deps.config.current.policy, approval, call.caller);
         if (why) throw new Failure("approver_barred", why);
-        const whole = approvals.whole(approval);
+        const whole = approvals.fullView(approval);
         const page = await forApprover(call, { ...whole, ...pageOf(whole.preview, offset, limit) });
         return { ...text(textOf(page, offset)), structuredContent: { waiting: [page] } };
       }
       const mine = (): Waiting[] =>
         approvals
           .waiting()
-          .filter((approval) => !barred(deps.config.current.policy, approval, call.caller))
+          .filter((approval) => !whyBarred(deps.config.current.policy, approval, call.caller))
           .slice(0, MAX_LISTED)
-          .map((approval) => approvals.shown(approval));
+          .map((approval) => approvals.view(approval));
       await withTimeout(wait_s * 1000, call.signal, async (patience) => {
         while (wait_s > 0 && !patience.aborted && mine().every(({ id }) => known.includes(id)))
           await approvals.watch(patience);
@@ -76,8 +76,8 @@ export const approvalAnswer = ({ approvals }: Gate): Tool =>
     async run({ id, allow }, call) {
       if (!call.caller.proof)
         throw new Failure("approver_barred", "An answer needs a signature, and a token has none.");
-      allowed(await call.judge(seeing(approvals.shown(approvals.named(id)))));
-      const { approvedBy, needs } = approvals.shown(await approvals.answer(id, call.caller, allow));
+      allowed(await call.judge(seeing(approvals.view(approvals.find(id)))));
+      const { approvedBy, needs } = approvals.view(await approvals.answer(id, call.caller, allow));
       return text(answerText(id, allow, approvedBy.length, needs));
     },
   });

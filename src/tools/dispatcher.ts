@@ -29,7 +29,7 @@ export const toolSearch = (gate: Gate): Tool =>
     effects: () => [],
     async run({ query }, { caller }) {
       const words = query.toLowerCase().match(/[\p{L}\p{N}_]+/gu) ?? [];
-      const found = (await gate.held(caller))
+      const found = (await gate.toolsOf(caller))
         .filter(({ unlisted }) => !unlisted)
         .map((tool) => ({ tool, score: relevance(tool, words) }))
         .filter(({ score }) => score > 0 || words.length === 0)
@@ -60,5 +60,5 @@ export const toolCall: Tool = defineTool({
   neverAsks: true,
   effects: () => [],
   run: async (args, call) =>
-    (await call.dispatch(args.tool, args.arguments, { emit: call.emit, toTheEnd: call.toTheEnd })).result,
+    (await call.dispatch(args.tool, args.arguments, { emit: call.emit, untilDone: call.untilDone })).result,
 });

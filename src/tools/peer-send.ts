@@ -64,7 +64,7 @@ export const peerSend = (remoteNamed: (name: string) => Remote): Tool =>
       call.notes.trace = trace.id;
       const work = earlier ?? (tool === undefined ? { text } : { data: { tool, arguments: rest.arguments ?? {} } });
       const client = new TaskClient(remoteNamed(peer), work, traceField(trace));
-      const waitsOutApproval = earlier !== undefined || call.toTheEnd;
+      const waitsOutApproval = earlier !== undefined || call.untilDone;
       let said: string | undefined;
       call.began();
       if (cancel) await client.cancel();
@@ -74,7 +74,7 @@ export const peerSend = (remoteNamed: (name: string) => Remote): Tool =>
           const waits = state.endsWith("_AUTH_REQUIRED");
           const message = waits ? `The task waits for approval at ${peer}.` : `${peer} is working.`;
           // An editor takes any progress as a sign of life. A task keeps each line, so there only news is worth one.
-          if (message !== said || !call.toTheEnd) void call.emit?.({ message });
+          if (message !== said || !call.untilDone) void call.emit?.({ message });
           said = message;
           return waits && !waitsOutApproval;
         }, patience),

@@ -49,7 +49,7 @@ test.each([
   ["one bad effect among good ones", [read("/r/a"), read("/x")], {}, "deny scope path_outside"],
   ["a tool that is not granted", [], { tool: "u" }, "deny scope tool_not_granted"],
   ["a tool that comes with a granted one", [], { tool: "u", comesWith: "t" }, "allow R0"],
-  ["a lapsed grant", [], { lapsed: true }, "deny scope grant_missing"],
+  ["a lapsed grant", [], { grantMissing: true }, "deny scope grant_missing"],
   ["a read above the clearance", read("/r/a", "confidential"), {}, "deny scope not_cleared"],
   ["a write above the clearance", write("/w/a", "secret"), { grant: CLEARED }, "deny scope not_cleared"],
   ["another compartment", read("/r/a", "internal", "hr"), { grant: { compartments: ["sales"] } }, "deny scope not_cleared"],

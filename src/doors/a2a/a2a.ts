@@ -35,7 +35,7 @@ export function a2aDoor(deps: A2aDeps, card: (skills?: Skill[]) => object): Door
   const cards: Cards = {
     open: () => AgentCard.fromJSON(card()),
     async extended(caller) {
-      const tools = (await deps.gate.held(caller)).filter(({ unlisted }) => !unlisted);
+      const tools = (await deps.gate.toolsOf(caller)).filter(({ unlisted }) => !unlisted);
       const skills = tools.map((tool) => ({
         id: tool.name,
         name: tool.name,

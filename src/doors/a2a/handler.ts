@@ -18,7 +18,7 @@ import { textOf } from "../../gate/tool.ts";
 import type { ConfigFile } from "../../home/config/config.ts";
 import { codeOf, messageOf } from "../../lib/errors.ts";
 import type { Marking } from "../../protocol/propagation.ts";
-import { isOpen, type TaskHead, type TaskRecord } from "../../tasks/record.ts";
+import { isOpen, type TaskRecord, type TaskSummary } from "../../tasks/record.ts";
 import type { Tasks } from "../../tasks/tasks.ts";
 import { covers, join, PUBLIC, taints } from "../../trust/labels/labels.ts";
 import type { Caller } from "../../trust/scope.ts";
@@ -114,21 +114,21 @@ export class Handler implements A2ARequestHandler {
     };
   }
 
-  #own(id: string): TaskHead {
+  #own(id: string): TaskSummary {
     if (!id) throw malformed("The task's id is missing.");
-    const head = this.deps.tasks.head(id, this.caller);
+    const head = this.deps.tasks.summary(id, this.caller);
     if (head) return head;
     throw new errors.TaskNotFoundError("You have no task with that id.");
   }
 
   /** The caller chose it, so it has the task's label. Until that is in the posture, the task's id stands in. */
-  #contextOf({ id, contextId, label }: TaskHead | TaskRecord): string {
+  #contextOf({ id, contextId, label }: TaskSummary | TaskRecord): string {
     const { postures, config } = this.deps;
     const seen = postures.of(this.caller.root).label;
     return taints(label, config.current.policy.taintAt) && !covers(seen, label) ? id : contextId;
   }
 
-  #bare(task: TaskHead | TaskRecord, note?: string): Task {
+  #bare(task: TaskSummary | TaskRecord, note?: string): Task {
     return bareTask({ ...task, contextId: this.#contextOf(task) }, note);
   }
 

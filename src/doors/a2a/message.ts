@@ -27,7 +27,7 @@ export async function callIn(
   if (data.length === 1 && data[0]) return data[0];
   if (data.length > 0) throw malformed('Send one data part, of the form {"tool": NAME, "arguments": {…}}.');
   const text = contents.map((content) => content?.value).join("\n");
-  const held = (await gate.held(caller)).map(({ name }) => name);
+  const held = (await gate.toolsOf(caller)).map(({ name }) => name);
   const hasModel = Object.keys(config.current.models).some((name) => listed(gate.scopeOf(caller)?.models ?? [], name));
   const canRun = hasModel && held.includes("coding_run") && held.includes("model_chat");
   return canRun ? { tool: "coding_run", arguments: { goal: text }, text } : { tool: "task_help", text };

@@ -1,13 +1,13 @@
 // One page of ListTasks.
 import { type ListTasksRequest, type ListTasksResponse, TaskState } from "@a2a-js/sdk";
-import type { TaskHead } from "../../tasks/record.ts";
+import type { TaskSummary } from "../../tasks/record.ts";
 import { malformed, STATES } from "./task.ts";
 
 /** `heads` are newest first. */
 export function pageOf(
-  heads: TaskHead[],
+  heads: TaskSummary[],
   request: ListTasksRequest,
-): { page: TaskHead[] } & Omit<ListTasksResponse, "tasks"> {
+): { page: TaskSummary[] } & Omit<ListTasksResponse, "tasks"> {
   const { status, pageSize = 50, pageToken } = request;
   const after = request.statusTimestampAfter ? Date.parse(request.statusTimestampAfter) : -Infinity;
   const [, time, last = ""] = /^(\d+)\.(.+)$/.exec(pageToken) ?? [];

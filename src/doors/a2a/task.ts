@@ -2,7 +2,7 @@
 import { Task } from "@a2a-js/sdk";
 import { RequestMalformedError } from "@a2a-js/sdk/errors";
 import { type ToolResult, textOf } from "../../gate/tool.ts";
-import type { TaskHead, TaskRecord } from "../../tasks/record.ts";
+import type { TaskRecord, TaskSummary } from "../../tasks/record.ts";
 
 export const STATES = {
   working: "TASK_STATE_WORKING",
@@ -34,7 +34,7 @@ function noteOf({ state, steps, result, approval }: TaskRecord): string | undefi
 }
 
 /** Only what carries no label: which task it is, and how it stands. `note` says why there is no more. */
-export function bareTask({ id, contextId, state, updated, verdict }: TaskHead | TaskRecord, note?: string): Task {
+export function bareTask({ id, contextId, state, updated, verdict }: TaskSummary | TaskRecord, note?: string): Task {
   const message = note && {
     messageId: `${id}-${updated}`,
     taskId: id,

@@ -30,7 +30,7 @@ export async function callOrThrow(
 
 export function servePrompts(server: Server, gate: Gate, callerOf: (context: ServerContext) => Caller): void {
   server.setRequestHandler("prompts/list", async (_, context) => ({
-    prompts: (await gate.held(callerOf(context))).flatMap(({ name, description, prompt }) =>
+    prompts: (await gate.toolsOf(callerOf(context))).flatMap(({ name, description, prompt }) =>
       prompt ? [{ name, description, title: prompt.title, arguments: prompt.arguments }] : [],
     ),
   }));
@@ -38,14 +38,14 @@ export function servePrompts(server: Server, gate: Gate, callerOf: (context: Ser
   server.setRequestHandler("prompts/get", async ({ params }, context) => {
     const caller = callerOf(context);
     // Whatever the caller does not hold is the gate's to deny, so that the answer never tells what exists.
-    if ((await gate.held(caller)).some(({ name, prompt }) => name === params.name && !prompt))
+    if ((await gate.toolsOf(caller)).some(({ name, prompt }) => name === params.name && !prompt))
       throw new ProtocolError(ProtocolErrorCode.InvalidParams, `${clip(params.name, 64)} is a tool, not a prompt.`);
     const result = await callOrThrow(gate, caller, context, params.name, argumentsOf(gate, params, context));
     return questionsIn(result) ?? { ...(result.structuredContent as GetPromptResult), _meta: result._meta };
   });
 
   server.setRequestHandler("completion/complete", async ({ params: { ref, argument, context: given } }, context) => {
-    const held = await gate.held(callerOf(context));
+    const held = await gate.toolsOf(callerOf(context));
     const about = held.find(({ name, prompt, resources }) =>
       ref.type === "ref/prompt"
         ? prompt && name === ref.name

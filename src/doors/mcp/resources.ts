@@ -39,14 +39,16 @@ export function serveResources(server: Server, gate: Gate, callerOf: (context: S
   // Editors ask for the lists unprompted, so a caller without the tools gets empty ones and no denial.
   server.setRequestHandler("resources/list", async (_, context) => {
     const caller = callerOf(context);
-    const listers = (await gate.held(caller)).filter(({ name, resources }) => resources || name === "file_resources");
+    const listers = (await gate.toolsOf(caller)).filter(
+      ({ name, resources }) => resources || name === "file_resources",
+    );
     const lists = await Promise.all(listers.map(({ name }) => callOrThrow(gate, caller, context, name, {})));
     const links = lists.flatMap(({ content }) => content).filter((part) => part.type === "resource_link");
     return { resources: links.map(({ type: _, ...resource }) => resource), _meta: lists[0]?._meta };
   });
 
   server.setRequestHandler("resources/templates/list", async (_, context) => ({
-    resourceTemplates: (await gate.held(callerOf(context))).flatMap(({ name, resources }) =>
+    resourceTemplates: (await gate.toolsOf(callerOf(context))).flatMap(({ name, resources }) =>
       name === "file_resource" ? [TEMPLATE] : (resources?.templates ?? []),
     ),
   }));
@@ -57,7 +59,7 @@ export function serveResources(server: Server, gate: Gate, callerOf: (context: S
     const [caller, path] = [callerOf(context), pathOf(uri)];
     // No connector answers for a file in the caller's own folders.
     const own = path !== undefined && withinAny(gate.scopeOf(caller)?.read ?? [], path);
-    const names = own ? [] : claimants(await gate.held(caller), uri).map(({ name }) => name);
+    const names = own ? [] : claimants(await gate.toolsOf(caller), uri).map(({ name }) => name);
     if (names.length > 1 || (names.length === 0 && path === undefined)) {
       const why =
         names.length > 1

@@ -55,7 +55,7 @@ export function mcpServer(gate: Gate, instructions?: string, listChanged?: true,
     },
   );
   server.setRequestHandler("tools/list", async (_, context) => {
-    const held = await gate.held(callerOf(context));
+    const held = await gate.toolsOf(callerOf(context));
     return { tools: advertised(held).map(definitionOf) };
   });
   server.setRequestHandler("tools/call", async ({ params }, context) => {

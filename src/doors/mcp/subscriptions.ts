@@ -27,7 +27,7 @@ export function listening({ gate, stopping }: McpDeps, newServer: () => Server):
 
   async function heldBy(caller: Caller): Promise<unknown[]> {
     const { read = [], write = [] } = gate.scopeOf(caller) ?? {};
-    return [...(await gate.held(caller)), ...read, ...write];
+    return [...(await gate.toolsOf(caller)), ...read, ...write];
   }
 
   function end(stream: Stream): void {

@@ -80,7 +80,7 @@ export const chatDoor =
 export const modelsDoor =
   ({ gate, config }: RelayDeps): Door =>
   async ({ caller }) => {
-    const holds = (await gate.held(caller)).some(({ name }) => name === "model_chat");
+    const holds = (await gate.toolsOf(caller)).some(({ name }) => name === "model_chat");
     const granted = (holds && gate.scopeOf(caller)?.models) || [];
     const names = Object.keys(config.current.models).filter((name) => listed(granted, name));
     return Response.json({

@@ -61,7 +61,7 @@ function quorumFor(
 export const approversNeeded = (policy: Policy, approval: Approval): number => quorumFor(policy, approval)?.needs ?? 1;
 
 /** Why someone's approval does not count, if it does not. */
-export function barred(policy: Policy, approval: Approval, who: Pick<Caller, "name" | "root">): string | undefined {
+export function whyBarred(policy: Policy, approval: Approval, who: Pick<Caller, "name" | "root">): string | undefined {
   // The operator's own `ask` can wait too, and nobody stands above the operator.
   if (who.root === approval.caller.root && who.root !== "operator")
     return "Nobody answers their own call, also not through a sub-grant.";

@@ -11,7 +11,7 @@ import { log } from "../../lib/log.ts";
 import { listed } from "../../trust/grant.ts";
 import { type Caller, OPERATOR } from "../../trust/scope.ts";
 import { type GateDeps, liveScope } from "../decide/facts.ts";
-import { type Approval, approvalSchema, approversNeeded, barred, idOf, type Waiting } from "./approval.ts";
+import { type Approval, approvalSchema, approversNeeded, idOf, type Waiting, whyBarred } from "./approval.ts";
 import { COVERS } from "./text.ts";
 
 export const MAX_WAITING_PER_KEY = 20;
@@ -69,7 +69,7 @@ export class Approvals {
     return this.all().filter((approval) => !this.isAnswered(approval) && this.deps.grantOf(approval.caller.root));
   }
 
-  named(id: string): Approval {
+  find(id: string): Approval {
     const approval = this.all().find(({ ids }) => ids.includes(id));
     if (approval) return approval;
     throw new Failure(
@@ -78,7 +78,7 @@ export class Approvals {
     );
   }
 
-  shown(approval: Approval): Waiting {
+  view(approval: Approval): Waiting {
     const { caller, tool, risk, reasons, subjects, preview, more, label, expires, covers, demands } = approval;
     const needs = approversNeeded(this.deps.config.current.policy, approval);
     return {
@@ -99,11 +99,11 @@ export class Approvals {
   }
 
   /** As `shown`, with all of its preview. */
-  whole(approval: Approval): Waiting {
-    if (!approval.more) return this.shown(approval);
+  fullView(approval: Approval): Waiting {
+    if (!approval.more) return this.view(approval);
     const stored = readStored(this.#file(approval, "preview"), z.object({ preview: z.string() }));
-    if (stored) return this.shown({ ...approval, ...stored, more: undefined });
-    this.drop(approval);
+    if (stored) return this.view({ ...approval, ...stored, more: undefined });
+    this.remove(approval);
     throw new Failure("approval_unknown", `The preview of ${idOf(approval)} is gone, so its call must ask again.`);
   }
 
@@ -118,7 +118,7 @@ export class Approvals {
   }
 
   /** Saves a new or changed approval, and starts its time again. */
-  keep(approval: Omit<Approval, "expires">): Approval {
+  save(approval: Omit<Approval, "expires">): Approval {
     const expires = this.deps.now() + milliseconds(this.deps.config.current.policy.approvalsExpire);
     const kept = { ...approval, ids: approval.ids.toSpliced(1, Math.max(0, approval.ids.length - MAX_IDS)), expires };
     if (!kept.more && kept.preview.length > PREVIEW_PAGE) {
@@ -135,10 +135,10 @@ export class Approvals {
   /** Drops an approval that its caller no longer wants, if it is still there. */
   withdraw(id: string): void {
     const approval = this.#open.get(id);
-    if (approval) this.drop(approval);
+    if (approval) this.remove(approval);
   }
 
-  drop(approval: Approval): void {
+  remove(approval: Approval): void {
     for (const ending of ["json", "preview"]) removeFile(this.#file(approval, ending));
     this.#open.delete(idOf(approval));
     this.#events.emit("change");
@@ -147,9 +147,11 @@ export class Approvals {
   /** Gives one approver's answer. One refusal settles it, and the operator may always refuse. */
   async answer(id: string, { name, root }: Approver, allow: boolean): Promise<Approval> {
     const check = (): Approval => {
-      const approval = this.named(id);
+      const approval = this.find(id);
       const why =
-        allow || root !== OPERATOR.root ? barred(this.deps.config.current.policy, approval, { name, root }) : undefined;
+        allow || root !== OPERATOR.root
+          ? whyBarred(this.deps.config.current.policy, approval, { name, root })
+          : undefined;
       if (why) throw new Failure("approver_barred", why);
       if (approval.deniedBy === undefined) return approval;
       throw new Failure("approval_denied", `${approval.deniedBy} has already denied ${id}.`);
@@ -158,7 +160,7 @@ export class Approvals {
     await this.journal.append({ kind: "approval", id: idOf(asked), caller: asked.caller.name, allow, by: name });
     const approval = check();
     const approvers = [...approval.approvers.filter((other) => other.root !== root), { name, root }];
-    return this.keep(allow ? { ...approval, approvers } : { ...approval, deniedBy: name });
+    return this.save(allow ? { ...approval, approvers } : { ...approval, deniedBy: name });
   }
 
   /** Whether anyone would see a call that starts to wait now. */
@@ -197,7 +199,7 @@ export class Approvals {
       root === OPERATOR.root ||
       listed(liveScope(this.deps, { name, root, id: root, narrowed: [] })?.tools ?? [], "approval_answer");
     return approval.approvers.filter(
-      (who) => mayAnswer(who) && !barred(this.deps.config.current.policy, approval, who),
+      (who) => mayAnswer(who) && !whyBarred(this.deps.config.current.policy, approval, who),
     );
   }
 }

@@ -121,13 +121,13 @@ export function consult(
   });
 
   const current = known && known.state === draft.state;
-  if (known && (rule || !current || approvals.isAnswered(known))) approvals.drop(known);
+  if (known && (rule || !current || approvals.isAnswered(known))) approvals.remove(known);
   if (known?.deniedBy !== undefined) {
     return refuse("approval_denied", `${known.deniedBy} denied this call.`, "Do it another way, or ask them why.");
   }
   if (rule && approversNeeded(deps.config.current.policy, draft) === 1) return { approval: rule.id };
   if (current && approvals.isApproved(known)) return { approval: idOf(known) };
-  if (current) return { waiting: approvals.keep({ ...known, ids: [...known.ids, id] }) };
+  if (current) return { waiting: approvals.save({ ...known, ids: [...known.ids, id] }) };
   if (approvals.waiting().filter(({ caller }) => caller.root === draft.caller.root).length >= MAX_WAITING_PER_KEY) {
     const reason = `${MAX_WAITING_PER_KEY} of your calls are already waiting for approval.`;
     return refuse("too_many_waiting", reason, "Wait until they are answered or expire.");
@@ -137,7 +137,7 @@ export function consult(
     return refuse("preview_too_long", reason, "Make the change in smaller steps, or copy the file with postern cp.");
   }
   if (known) draft.reasons.push(`the file has changed since ${idOf(known)} was previewed.`);
-  return { waiting: approvals.keep(draft) };
+  return { waiting: approvals.save(draft) };
 }
 
 export function howToApprove(deps: GateDeps, approval: Approval): string {

@@ -22,7 +22,7 @@ const CHECKS: Record<Layer, (c: DecisionInput, score: Score) => Finding | undefi
 };
 
 /** The first layer to deny names the verdict, and a denial by any layer wins over an ask by any other. */
-export const deciding = (objections: readonly Objection[]): Objection | undefined =>
+export const decidingObjection = (objections: readonly Objection[]): Objection | undefined =>
   objections.find(({ decision }) => decision === "deny") ?? objections[0];
 
 /** The gate's whole decision. It is pure: no I/O, no clock and no state. */
@@ -35,5 +35,5 @@ export function decide(c: DecisionInput): Decision {
       : [];
   });
   const risk = scored.unjudged && scored.risk === "R1" ? "unjudged" : scored.risk;
-  return { risk, objections, objection: deciding(objections) };
+  return { risk, objections, objection: decidingObjection(objections) };
 }

@@ -120,7 +120,7 @@ export function decisionInputOf(
     labelAdvice: closed && "path" in closed ? labels.advice(closed.path) : undefined,
     facts: taints(posture.label, policy.taintAt) ? facts.map((fact) => withFolder(deps, labels, fact)) : facts,
     scope: scope ?? EMPTY,
-    lapsed: !scope,
+    grantMissing: !scope,
     policy,
     posture,
     home: deps.home,

@@ -23,7 +23,7 @@ export interface DecisionInput {
   facts: readonly Fact[];
   scope: Scope;
   /** The grant was revoked or has expired. `scope` is then empty. */
-  lapsed?: boolean;
+  grantMissing?: boolean;
   policy: Policy;
   posture: Posture;
   /** The device's own home, which no grant opens. */

@@ -26,7 +26,7 @@ function outsideGrant({ caller, scope }: DecisionInput, tool: string): Finding {
 
 /** The first layer: is it within the grant? */
 export function scopeLayer(c: DecisionInput): Finding | undefined {
-  if (c.lapsed) {
+  if (c.grantMissing) {
     const next = `The operator can sign another with: postern grant ${c.caller} FLAGS`;
     return deny("grant_missing", "your grant has expired or was revoked.", next);
   }

@@ -19,12 +19,12 @@ export function secondPerson(
   const known = approvals.all().find((approval) => approval.key === key);
   if (known && !approvals.isAnswered(known)) return { waiting: idOf(known) };
   if (known) {
-    const by = approvals.shown(known).approvedBy.join(", ");
-    approvals.drop(known);
+    const by = approvals.view(known).approvedBy.join(", ");
+    approvals.remove(known);
     if (known.deniedBy === undefined) return { by };
     throw new Failure("approval_denied", `${known.deniedBy} denied the approval of ${name}. Ask them why.`);
   }
-  const approval = approvals.keep({
+  const approval = approvals.save({
     ids: [randomId()],
     caller: { name: OPERATOR.name, root: OPERATOR.root, id: OPERATOR.id },
     tool: "connector approve",

@@ -48,7 +48,7 @@ export function setGrant({ pins, tokens, invitations }: Core, name: string, gran
 
 /** What was approved for a caller goes with it, so that pinning its key again does not bring that back. */
 export function forgetApprovals({ gate: { approvals, rules } }: Core, name: string): void {
-  for (const approval of approvals.all()) if (approval.caller.name === name) approvals.drop(approval);
+  for (const approval of approvals.all()) if (approval.caller.name === name) approvals.remove(approval);
   for (const rule of rules.all) if (rule.caller === name) rules.remove(rule.id);
 }
 

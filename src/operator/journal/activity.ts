@@ -1,5 +1,5 @@
 // The journal as rows and as a chart.
-import { deciding } from "../../gate/decide/decide.ts";
+import { decidingObjection } from "../../gate/decide/decide.ts";
 import { subjectOf } from "../../gate/decide/facts.ts";
 import { type Filter, queryJournal } from "../../journal/read.ts";
 import type { JournalRecord } from "../../journal/record.ts";
@@ -38,7 +38,7 @@ function rowOf(record: JournalRecord): Row | undefined {
   const said = (text: string): Row => ({ seq, time, text: oneLine(clip(text, LONGEST_SUBJECT)) });
   if (kind === "call") {
     const { id, caller, tool, risk, effects, objections = [] } = record;
-    const layer = decision === "allow" ? undefined : deciding(objections)?.layer;
+    const layer = decision === "allow" ? undefined : decidingObjection(objections)?.layer;
     // A call that is turned away before its effects are known has not really been scored.
     const scored = effects.length > 0 || decision !== "deny";
     const call = { id, caller, tool: oneLine(tool), decision: record.decision, risk: scored ? risk : undefined, layer };

@@ -1,4 +1,4 @@
-import { deciding } from "../../gate/decide/decide.ts";
+import { decidingObjection } from "../../gate/decide/decide.ts";
 import { subjectOf } from "../../gate/decide/facts.ts";
 import type { JournalRecord } from "../../journal/record.ts";
 import { clip, oneLine } from "../../lib/text.ts";
@@ -14,7 +14,7 @@ const pairs = (values: object = {}): string =>
 function words(record: JournalRecord): (string | undefined)[] {
   switch (record.kind) {
     case "call": {
-      const objection = deciding(record.objections ?? []);
+      const objection = decidingObjection(record.objections ?? []);
       const what = [record.tool, ...record.effects.map(subjectOf)].join(" ");
       const by = objection && record.decision !== "allow" ? `by ${objection.layer} (${objection.code})` : undefined;
       return [record.id, record.caller, `${clip(what, LONGEST_SUBJECT)}:`, record.decision, by];

@@ -1,5 +1,5 @@
 // Walks the four layers, for a past call or for one not yet made.
-import { deciding } from "../../gate/decide/decide.ts";
+import { decidingObjection } from "../../gate/decide/decide.ts";
 import { subjectOf } from "../../gate/decide/facts.ts";
 import type { Verdict } from "../../gate/tool.ts";
 import { recordsOfCall } from "../../journal/read.ts";
@@ -30,7 +30,7 @@ interface Subject {
 }
 
 function explanation({ caller, tool, risk, effects }: Subject, objections: Objection[], approved = false): Explanation {
-  const objection = deciding(objections.filter(({ decision }) => decision === "deny" || !approved));
+  const objection = decidingObjection(objections.filter(({ decision }) => decision === "deny" || !approved));
   return {
     caller,
     tool,
@@ -40,7 +40,7 @@ function explanation({ caller, tool, risk, effects }: Subject, objections: Objec
     code: objection?.code,
     effects: effects.map((effect) => `${effect.kind} ${subjectOf(effect)}`),
     layers: LAYERS.map(
-      (layer) => deciding(objections.filter((one) => one.layer === layer)) ?? { layer, decision: "allow" },
+      (layer) => decidingObjection(objections.filter((one) => one.layer === layer)) ?? { layer, decision: "allow" },
     ),
   };
 }

@@ -1,5 +1,5 @@
 // The device in Prometheus's text format. Every label is the device's or the operator's word, never a caller's.
-import { deciding } from "../../gate/decide/decide.ts";
+import { decidingObjection } from "../../gate/decide/decide.ts";
 import type { JournalRecord } from "../../journal/record.ts";
 import { VERSION } from "../../protocol/version.ts";
 import { isOpen } from "../../tasks/record.ts";
@@ -46,7 +46,7 @@ export class Metrics {
       this.#calls.add({ caller, tool: this.parts.gate.registry.get(record.tool)?.name ?? "(unknown)", decision });
     }
     const denial =
-      record.kind === "call" ? deciding(record.objections ?? []) : record.kind === "effect" && record.denial;
+      record.kind === "call" ? decidingObjection(record.objections ?? []) : record.kind === "effect" && record.denial;
     if (denial && denial.decision === "deny") this.#denials.add({ layer: denial.layer, code: denial.code });
     if (record.kind === "denials") {
       for (const { tool = "(unknown)", layer, code, count } of record.counts) {

@@ -56,7 +56,7 @@ export const jobRead = (jobs: Jobs): Tool =>
       const ranged = Object.keys(range).length > 0;
       await call.saw(allowed(call.peek(seeing(job))));
       const wait = wait_s ?? (ranged ? 0 : undefined);
-      if (call.toTheEnd) await waitUntil(job, call, performance.now() + waitMs(call, wait));
+      if (call.untilDone) await waitUntil(job, call, performance.now() + waitMs(call, wait));
       else await waitFor(job, call, wait ?? WAIT_S, QUIET_MS);
       // A range was asked for, and following it up would give something else.
       if (job.running) leavePending(call, ranged ? 0 : wait, { tool: "job_read", arguments: { id } });

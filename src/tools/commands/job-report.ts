@@ -68,25 +68,25 @@ interface Attendance {
   /** The caller's argument, and when its wait began, by `performance.now()`. */
   wait_s?: number;
   since?: number;
-  toTheEnd?: boolean;
+  untilDone?: boolean;
   /** A cancel that may be only a dropped connection ends the wait, and not the job. */
-  lasting?: boolean;
+  survivesCancel?: boolean;
 }
 
 /** The reply to the call that started a job: its result, or its id once the wait is over. */
-export async function attend(job: Job, call: Call, how: Attendance): Promise<ToolResult> {
-  const { wait_s, since = performance.now(), toTheEnd, lasting } = how;
+export async function awaitJob(job: Job, call: Call, how: Attendance): Promise<ToolResult> {
+  const { wait_s, since = performance.now(), untilDone, survivesCancel } = how;
   const asked = waitMs(call, wait_s);
   call.began();
   try {
     await call.saw({ what: "a command's output", label: job.record.label });
     await waitUntil(job, call, since + Math.min(asked, MAX_WAIT_MS));
-    if (job.running && (toTheEnd || call.toTheEnd)) {
+    if (job.running && (untilDone || call.untilDone)) {
       // On disk, so that its output outlives a crash during the long wait.
       job.keep();
-      await waitUntil(job, call, toTheEnd ? Number.POSITIVE_INFINITY : since + asked);
+      await waitUntil(job, call, untilDone ? Number.POSITIVE_INFINITY : since + asked);
     }
-    if (call.signal.aborted && (!lasting || call.toTheEnd)) await job.stop("it was cancelled");
+    if (call.signal.aborted && (!survivesCancel || call.untilDone)) await job.stop("it was cancelled");
     // A dropped connection is a cancel too, and its caller will come back to look.
     if (job.running || call.signal.aborted) job.keep();
   } catch (error) {

@@ -3,7 +3,7 @@ import { runEffect } from "../../gate/shell-risk/effect.ts";
 import { defineTool, type Tool } from "../../gate/tool.ts";
 import { WAIT_S } from "../../gate/waiting.ts";
 import type { Jobs } from "../../sandbox/jobs/jobs.ts";
-import { attend, waitSchema } from "./job-report.ts";
+import { awaitJob, waitSchema } from "./job-report.ts";
 
 /** Linux takes 128 KiB in one argument. */
 const MAX_COMMAND_BYTES = 100_000;
@@ -31,6 +31,6 @@ export const shellExec = (jobs: Jobs): Tool =>
         argv: ["bash", "--norc", "-c", "--", command],
         effect: await runEffect(command, call.caller.root),
       };
-      return attend(await jobs.start(call, program, command, timeout_s), call, { wait_s, since });
+      return awaitJob(await jobs.start(call, program, command, timeout_s), call, { wait_s, since });
     },
   });
