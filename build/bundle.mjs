@@ -1,11 +1,9 @@
-// Builds the one file that postern ships as, and the small library that its package exports.
+// Builds the bundle that postern ships as, with its source map, and the small library that its package exports.
 import { chmod, copyFile, writeFile } from "node:fs/promises";
-import { basename, join } from "node:path";
+import { basename, join, relative } from "node:path";
 import { fileURLToPath } from "node:url";
-import { brotliCompressSync } from "node:zlib";
 import * as esbuild from "esbuild";
 import { notices } from "./notices.mjs";
-import { oneFile } from "./one-file.mjs";
 
 const root = fileURLToPath(new URL("..", import.meta.url));
 
@@ -42,26 +40,19 @@ const withoutJose = {
 
 const common = { absWorkingDir: root, bundle: true, platform: "node", target: "node20.19", minify: true };
 
-/** Larger texts are stored compressed, and unpacked when their importer is first loaded. */
-const MOST_PLAIN_CHARACTERS = 50_000;
-
 /** `import value from "PREFIX:./PATH"` gives what `make` returns for that path at build time. */
 const embedded = (prefix, make) => ({
   name: `embedded-${prefix}`,
   setup(bundler) {
     bundler.onResolve({ filter: new RegExp(`^${prefix}:`) }, ({ path, resolveDir }) => ({
-      path: join(resolveDir, path.slice(prefix.length + 1)),
+      // Relative, so that the output does not depend on where the checkout is.
+      path: relative(root, join(resolveDir, path.slice(prefix.length + 1))),
       namespace: prefix,
     }));
-    bundler.onLoad({ filter: /./, namespace: prefix }, async ({ path }) => {
-      const json = JSON.stringify(await make(path));
-      if (json.length <= MOST_PLAIN_CHARACTERS) return { contents: `export default ${json}` };
-      const packed = brotliCompressSync(json).toString("base64");
-      return {
-        contents: `import { brotliDecompressSync } from "node:zlib";
-          export default JSON.parse(brotliDecompressSync(Buffer.from("${packed}", "base64")));`,
-      };
-    });
+    bundler.onLoad({ filter: /./, namespace: prefix }, async ({ path }) => ({
+      contents: JSON.stringify(await make(join(root, path))),
+      loader: "json",
+    }));
   },
 });
 
@@ -95,27 +86,28 @@ const esm = {
   logLevel: "warning",
 };
 
-async function command() {
-  const { outputFiles } = await build({
-    ...esm,
-    entryPoints: ["src/cli/main.ts"],
-    splitting: true,
-    chunkNames: "[hash]",
-    outdir: "build",
-    write: false,
-  });
-  await writeFile(join(root, "build/postern.mjs"), await oneFile(outputFiles, "main.js", common.target));
-  await chmod(join(root, "build/postern.mjs"), 0o755);
-}
-
 /** The CommonJS libraries in it call require() for Node's own modules. */
 const banner = {
   js: 'import { createRequire as __createRequire } from "node:module"; const require = __createRequire(import.meta.url);',
 };
 
+const command = {
+  ...esm,
+  entryPoints: ["src/cli/main.ts"],
+  outfile: "build/postern.mjs",
+  banner: {
+    js: `#!/usr/bin/env node\n// Bundled libraries' licences: THIRD-PARTY.txt, beside this file.\n${banner.js}`,
+  },
+  legalComments: "none",
+  sourcemap: true,
+  // Node prints the whole line on which an uncaught error was thrown.
+  lineLimit: 500,
+};
+
 await Promise.all([
-  command(),
+  build(command),
   build({ ...esm, banner, entryPoints: ["src/client/library.ts"], outfile: "build/library.mjs" }),
   copyFile(join(root, "src/client/library-types.d.ts"), join(root, "build/library.d.mts")),
 ]);
+await chmod(join(root, command.outfile), 0o755);
 await writeFile(join(root, "build/THIRD-PARTY.txt"), notices(root, metafiles));

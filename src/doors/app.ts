@@ -3,6 +3,7 @@ import os from "node:os";
 import { Hono } from "hono";
 import { codeOf } from "../lib/errors.ts";
 import { log } from "../lib/log.ts";
+import { stackOf } from "../lib/stack.ts";
 import { BYTES_ROUTE } from "../protocol/copy.ts";
 import { HOW_TO_GET_IN, type Skill, signedCard } from "./a2a/card.ts";
 import type { A2aDeps } from "./a2a/handler.ts";
@@ -87,7 +88,7 @@ export function createApp(
   app.notFound(notFound);
   app.onError((error) => {
     if (codeOf(error) === "body_too_large") return tooLarge(refuse);
-    if (codeOf(error) !== "ECONNRESET") log("error", `A request failed: ${error.stack}`);
+    if (codeOf(error) !== "ECONNRESET") log("error", `A request failed: ${stackOf(error)}`);
     return problem(500, "internal", "The device failed to answer. Its log has the cause.");
   });
 

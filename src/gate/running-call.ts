@@ -1,6 +1,7 @@
 import type { Journal } from "../journal/journal.ts";
 import { codeOf, Failure, messageOf } from "../lib/errors.ts";
 import { log } from "../lib/log.ts";
+import { stackOf } from "../lib/stack.ts";
 import {
   type CallerState,
   Denied,
@@ -262,7 +263,7 @@ export class RunningCall implements Call {
 
 function failureText(tool: Tool, error: unknown): string {
   if (error instanceof Failure) return error.message;
-  if (!codeOf(error)) log("error", `${tool.name} failed: ${error instanceof Error ? error.stack : error}`);
+  if (!codeOf(error)) log("error", `${tool.name} failed: ${stackOf(error)}`);
   return `${tool.name} failed: ${messageOf(error)}`;
 }
 

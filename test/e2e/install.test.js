@@ -51,7 +51,7 @@ async function expectInstalls(source) {
   await run(folder(), "npm", "install", "-g", "--prefix", prefix, source);
   await expectWorks(`${prefix}/bin/postern`);
   expect(fs.readdirSync(`${prefix}/lib/node_modules/postern/build`)).toEqual(
-    expect.arrayContaining(["library.mjs", "THIRD-PARTY.txt"]),
+    expect.arrayContaining(["library.mjs", "postern.mjs.map", "THIRD-PARTY.txt"]),
   );
   expect(fs.readdirSync(`${prefix}/lib/node_modules/postern`)).not.toContain("node_modules");
 }
@@ -68,4 +68,33 @@ test("by copying the one file", async () => {
   const copy = path.join(folder(), "postern.mjs");
   fs.copyFileSync(BUNDLE, copy);
   await expectWorks(copy);
+});
+
+test("two builds of one commit, in different folders, give the same bytes", SLOW, async () => {
+  const digests = [];
+  for (const dir of [await repository(), await repository()]) {
+    await run(ROOT, "cp", "-R", "node_modules/.", `${dir}/node_modules`);
+    await run(dir, process.execPath, "build/bundle.mjs");
+    digests.push(await run(dir, "sha256sum", ...JSON.parse(fs.readFileSync(`${dir}/package.json`, "utf8")).files));
+  }
+  expect(digests[0]).toContain("build/postern.mjs.map");
+  expect(digests[1]).toBe(digests[0]);
+});
+
+/** The log of a service that meets an uncaught error, which was made while it printed its first line. */
+async function logOfCrash(bundle) {
+  const fault =
+    "process.stdout.write = () => { const error = new Error('planted'); setImmediate(() => { throw error; }); }";
+  const args = ["--import", `data:text/javascript,${fault}`, bundle, "--home", "home", "serve", "--port", "0"];
+  const { code, stderr } = await run(folder(), process.execPath, ...args).catch((error) => error);
+  expect(code).toBe(1);
+  return stderr;
+}
+
+test("a stack trace in the log names the source line, or without the map a line of the bundle", async () => {
+  const [, file, line] = /Error: planted.*?(src\/\S+\/serve\.ts):(\d+)/.exec(await logOfCrash(BUNDLE));
+  expect(fs.readFileSync(path.join(ROOT, file), "utf8").split("\n")[line - 1]).toContain("listening on");
+  const copy = path.join(folder(), "postern.mjs");
+  fs.copyFileSync(BUNDLE, copy);
+  expect(await logOfCrash(copy)).toMatch(/Error: planted.*postern\.mjs:\d+:\d+/);
 });

@@ -1,6 +1,7 @@
 import { type Command, InvalidArgumentError } from "commander";
 import { initHome } from "../../home/home.ts";
 import { log } from "../../lib/log.ts";
+import { stackOf } from "../../lib/stack.ts";
 import { command, home, print } from "../common.ts";
 
 export function portNumber(text: string): number {
@@ -17,9 +18,11 @@ export function serveCommand(program: Command): void {
       initHome(home());
       const { startService } = await import("../../device/service.ts");
       const { parts, stop } = await startService(home(), flags);
-      process.on("unhandledRejection", (error) =>
-        log("error", error instanceof Error ? String(error.stack) : String(error)),
-      );
+      process.on("unhandledRejection", (error) => log("error", stackOf(error)));
+      process.on("uncaughtException", (error) => {
+        log("error", stackOf(error));
+        process.exit(1);
+      });
       const admitted = parts.pins.all().filter(({ grant }) => grant).length;
       print(`listening on ${parts.url}`);
       const greet = parts.config.current.log === "json" ? (line: string) => log("info", line) : print;
