@@ -9,14 +9,14 @@ import {
 } from "@modelcontextprotocol/client";
 import { Failure, messageOf } from "../lib/errors.ts";
 import { clip } from "../lib/text.ts";
-import { Unreached } from "../peers/reach.ts";
+import { NotConnected } from "../peers/reach.ts";
 import type { Remote } from "../peers/remote.ts";
 import { scanJson } from "../protocol/json.ts";
 import { LIMITS } from "../protocol/limits.ts";
 import { VERSION } from "../protocol/version.ts";
 
 /** The device bounds each call, so the SDK's own minute is lifted. */
-export const PATIENT = { timeout: 2 ** 31 - 1 };
+export const NO_TIMEOUT = { timeout: 2 ** 31 - 1 };
 
 /** Refusals that come before a request is looked at. */
 const TURNED_AWAY = [
@@ -34,8 +34,8 @@ export function notSent(error: unknown): never {
 }
 
 /** What to say of a request that was sent and got no answer. */
-export function fateOf({ name }: Remote, error: unknown): Failure {
-  if (error instanceof Unreached || (error instanceof Failure && TURNED_AWAY.includes(error.code))) notSent(error);
+export function unansweredFailure({ name }: Remote, error: unknown): Failure {
+  if (error instanceof NotConnected || (error instanceof Failure && TURNED_AWAY.includes(error.code))) notSent(error);
   return new Failure(
     "outcome_unknown",
     `No answer came from ${name}, so it is not known whether this call ran, in whole or in part. It was not sent ` +
@@ -101,9 +101,9 @@ export async function connectMcp(remote: Remote, options?: RequestOptions): Prom
 export async function callOnce(remote: Remote, name: string, args: Record<string, unknown>): Promise<CallToolResult> {
   const client = await connectMcp(remote);
   try {
-    return await client.request({ method: "tools/call", params: { name, arguments: args } }, PATIENT);
+    return await client.request({ method: "tools/call", params: { name, arguments: args } }, NO_TIMEOUT);
   } catch (error) {
-    throw error instanceof ProtocolError ? error : fateOf(remote, error);
+    throw error instanceof ProtocolError ? error : unansweredFailure(remote, error);
   } finally {
     await client.close();
   }

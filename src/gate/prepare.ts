@@ -2,7 +2,7 @@
 
 import { messageOf } from "../lib/errors.ts";
 import { clip } from "../lib/text.ts";
-import { alteration, complaints } from "../protocol/json.ts";
+import { alteration, formatIssues } from "../protocol/json.ts";
 import { Denied } from "../trust/effects.ts";
 import type { Caller, Scope } from "../trust/scope.ts";
 import { type Decision, decide } from "./decide/decide.ts";
@@ -46,7 +46,7 @@ export async function prepare(
   const altered = tool.verbatim ? undefined : alteration(given);
   if (altered) return { ...prepared, invalid: badArguments(name, altered) };
   const { data: args, error } = tool.input.safeParse(given ?? {});
-  if (error) return { ...prepared, invalid: badArguments(name, complaints(error)) };
+  if (error) return { ...prepared, invalid: badArguments(name, formatIssues(error)) };
   try {
     const effects = await tool.effects(args, { caller, ...callerStateOf(deps, caller, scope) });
     if (effects.some((effect) => "path" in effect)) await deps.labels.prepare(caller.root);

@@ -59,7 +59,7 @@ export function readPeer(home: Home, name: string): Peer {
 interface Pin {
   peer: Peer;
   publicKey?: KeyObject;
-  grantHolds?: boolean;
+  isValidGrant?: boolean;
 }
 
 /** The pinned peers, as the holder of the home's lock sees and changes them. */
@@ -135,8 +135,8 @@ export class Pins {
   powers(kid: string): Permissions | undefined {
     const pin = this.#byKid.get(kid);
     if (!pin?.peer.grant) return undefined;
-    pin.grantHolds ??= isOwnGrant(this.#home, this.#device.jwk, rootOf(pin.peer), pin.peer.grant);
-    return pin.grantHolds ? pin.peer.grant.powers : undefined;
+    pin.isValidGrant ??= isOwnGrant(this.#home, this.#device.jwk, rootOf(pin.peer), pin.peer.grant);
+    return pin.isValidGrant ? pin.peer.grant.powers : undefined;
   }
 
   save(peer: Peer): void {

@@ -3,7 +3,7 @@ import fs from "node:fs";
 import type * as z from "zod";
 import { codeOf, Failure, messageOf } from "../lib/errors.ts";
 import { readText, writeAtomic } from "../lib/fs/files.ts";
-import { complaints } from "../protocol/json.ts";
+import { formatIssues } from "../protocol/json.ts";
 
 const VERSION = 1;
 
@@ -42,6 +42,6 @@ export function readStored<T>(file: string, schema: z.ZodType<T>): T | undefined
     throw new Failure("file_newer", `${file} was written by a newer postern. Upgrade this one.`, 2);
   }
   const parsed = schema.safeParse(value);
-  if (!parsed.success) throw damaged(complaints(parsed.error));
+  if (!parsed.success) throw damaged(formatIssues(parsed.error));
   return parsed.data;
 }

@@ -1,5 +1,5 @@
 import { MAX_SUCCESSIONS, type Succession, signSuccession, successionsSchema } from "../protocol/succession.ts";
-import { type Grant, grantHolds } from "../trust/grant.ts";
+import { type Grant, isValidGrant } from "../trust/grant.ts";
 import { type Identity, jwkOf, type PublicJwk } from "../trust/keys.ts";
 import type { Home } from "./home.ts";
 import { readStored, writeStored } from "./stored.ts";
@@ -22,7 +22,7 @@ export const ownKeys = (home: Home, key: PublicJwk): PublicJwk[] => [
 
 /** Whether this device signed a grant. One by an earlier key holds too: grants never come from outside the home. */
 export const isOwnGrant = (home: Home, key: PublicJwk, subject: string, grant: Grant): boolean =>
-  grantHolds(key, subject, grant) || ownKeys(home, key).some((former) => grantHolds(former, subject, grant));
+  isValidGrant(key, subject, grant) || ownKeys(home, key).some((former) => isValidGrant(former, subject, grant));
 
 /** Comes before the key file is replaced, so that there is never a key that peers cannot follow to. */
 export function addSuccession(home: Home, old: Identity, next: Identity): void {

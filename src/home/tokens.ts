@@ -29,7 +29,7 @@ export function newToken(name: string): { token: Token; secret: string } {
 
 /** The tokens, as the holder of the home's lock sees and changes them. */
 export class Tokens {
-  readonly #byRoot = new Map<string, { token: Token; grantHolds?: boolean }>();
+  readonly #byRoot = new Map<string, { token: Token; isValidGrant?: boolean }>();
 
   constructor(
     private readonly home: Home,
@@ -61,8 +61,8 @@ export class Tokens {
   powers(root: string): Permissions | undefined {
     const held = this.#byRoot.get(root);
     if (!held?.token.grant) return undefined;
-    held.grantHolds ??= isOwnGrant(this.home, this.device.jwk, root, held.token.grant);
-    return held.grantHolds ? held.token.grant.powers : undefined;
+    held.isValidGrant ??= isOwnGrant(this.home, this.device.jwk, root, held.token.grant);
+    return held.isValidGrant ? held.token.grant.powers : undefined;
   }
 
   save(token: Token): void {

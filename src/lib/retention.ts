@@ -1,7 +1,7 @@
 // Which finished work to remove from a store that callers share.
 
 export interface Retention {
-  maxForAnOwner: number;
+  maxPerOwner: number;
   maxCount: number;
   maxBytes: number;
 }
@@ -28,7 +28,7 @@ export function overflow(items: readonly Kept[], limits: Retention, spared: stri
   const removed: Kept[] = [];
   for (;;) {
     const holders = [...owners.values()];
-    const crowded = total.count > limits.maxCount || holders.some(({ count }) => count > limits.maxForAnOwner);
+    const crowded = total.count > limits.maxCount || holders.some(({ count }) => count > limits.maxPerOwner);
     if (!crowded && total.bytes <= limits.maxBytes) return removed;
     const measure = crowded ? "count" : "bytes";
     const most = Math.max(...holders.map((held) => held[measure]));

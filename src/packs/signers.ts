@@ -6,7 +6,7 @@ import { ownKeys } from "../home/successions.ts";
 import { Failure, messageOf, usage } from "../lib/errors.ts";
 import { log } from "../lib/log.ts";
 import { type Identity, jwkOf } from "../trust/keys.ts";
-import { documentHolds, signDocument } from "../trust/signed.ts";
+import { isValidDocument, signDocument } from "../trust/signed.ts";
 
 const MAX_SIGNERS = 64;
 export const THIS_DEVICE = "this device";
@@ -57,7 +57,7 @@ export class Signers {
   /** The name of the trusted key that signed a document. Fails if there is none. */
   check(what: string, purpose: Purpose, document: Document): string {
     const jwk = jwkOf(document.signer);
-    if (!documentHolds(jwk, purpose, document)) {
+    if (!isValidDocument(jwk, purpose, document)) {
       const next = "It was changed after it was signed. Get it again from its signer.";
       throw new Failure("signature_invalid", `The signature on ${what} does not hold. ${next}`);
     }

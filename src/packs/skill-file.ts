@@ -4,7 +4,7 @@ import { toolPattern } from "../home/config/grant-flags.ts";
 import { messageOf, usage } from "../lib/errors.ts";
 import { decodeText } from "../lib/fs/files.ts";
 import { keyMeant } from "../lib/text.ts";
-import { complaints } from "../protocol/json.ts";
+import { formatIssues } from "../protocol/json.ts";
 import { description, licence, risk } from "./manifest.ts";
 
 export const SKILL_FILE = "SKILL.md";
@@ -58,7 +58,7 @@ export async function frontMatterOf(file: string, bytes: Uint8Array): Promise<z.
   const typo = Object.keys(Object(front)).find((key) => !KEYS.includes(key) && meant.test(key));
   if (typo) throw fault(`unknown key "${typo}". ${keyMeant(typo, KEYS)}`);
   const { data, error } = frontSchema.safeParse(front);
-  if (error) throw fault(complaints(error));
+  if (error) throw fault(formatIssues(error));
   if (data.description.includes("\uFFFD")) throw fault("it is not UTF-8. Save it as that.");
   return data;
 }

@@ -7,7 +7,7 @@ import { readStored, writeStored } from "../home/stored.ts";
 import { Failure, usage } from "../lib/errors.ts";
 import { readText } from "../lib/fs/files.ts";
 import { quoted } from "../lib/text.ts";
-import { complaints } from "../protocol/json.ts";
+import { formatIssues } from "../protocol/json.ts";
 import type { Identity } from "../trust/keys.ts";
 import { runFault } from "./arguments.ts";
 import { checkFiles, contents } from "./files.ts";
@@ -124,7 +124,7 @@ export async function signPack(folder: string, identity: Identity): Promise<Sign
   await checkFiles(folder, manifest.filesOf(pack));
   const signed = signAs(identity, "pack", { pack, source: hashOf(text) });
   const { error } = manifest.signedPackSchema.safeParse(signed);
-  if (error) throw usage(`${file}: ${complaints(error)}`);
+  if (error) throw usage(`${file}: ${formatIssues(error)}`);
   writeStored(path.join(folder, SIGNED_FILE), signed);
   // It is for passing on, unlike the files of a home.
   fs.chmodSync(path.join(folder, SIGNED_FILE), 0o644);

@@ -7,7 +7,7 @@ import { LIMITS } from "../protocol/limits.ts";
 import { type Marking, markingOf } from "../protocol/propagation.ts";
 import type { Fields } from "../trust/signature.ts";
 import { eventsOf } from "./events.ts";
-import { Unreached } from "./reach.ts";
+import { NotConnected } from "./reach.ts";
 import type { Remote } from "./remote.ts";
 
 /** A lost connection is tried again after each of these pauses. */
@@ -33,7 +33,7 @@ interface RemoteTask {
   artifacts?: { parts: Part[] }[];
 }
 
-export const isUnderWay = ({ state }: Status): boolean => /_(SUBMITTED|WORKING|AUTH_REQUIRED)$/.test(state);
+export const isActive = ({ state }: Status): boolean => /_(SUBMITTED|WORKING|AUTH_REQUIRED)$/.test(state);
 
 /** The result if there is one, else what the status says. */
 export const partsOf = ({ artifacts, status }: RemoteTask): Part[] =>
@@ -64,15 +64,15 @@ export class TaskClient {
       try {
         for await (const status of this.#statuses(signal)) {
           failures = 0;
-          if (onStatus(status) || !isUnderWay(status)) return;
+          if (onStatus(status) || !isActive(status)) return;
         }
         if (!this.id) throw new Error("The connection was lost.");
-        if (!isUnderWay((await this.get()).task.status)) return;
+        if (!isActive((await this.get()).task.status)) return;
       } catch (error) {
         if (signal?.aborted) return;
         const refused = error instanceof Failure && error.code !== "peer_unreachable";
         // A connection that broke before the acknowledgement may still have delivered the message.
-        mayHaveIt ||= this.id !== undefined || !(refused || error instanceof Unreached);
+        mayHaveIt ||= this.id !== undefined || !(refused || error instanceof NotConnected);
         if (!mayHaveIt) throw error;
         if (refused || failures >= RECONNECT_MS.length) throw this.#unknown(error);
       }

@@ -13,7 +13,7 @@ import {
 import { routeOf } from "../protocol/route.ts";
 import { SUCCESSION_ROUTE, type Succession } from "../protocol/succession.ts";
 import { checkedJwk, type Identity } from "../trust/keys.ts";
-import { documentHolds } from "../trust/signed.ts";
+import { isValidDocument } from "../trust/signed.ts";
 import { agentFor } from "./agent.ts";
 import { exchange, fieldsOf, problemIn, whole } from "./http.ts";
 import { originOf, type Target, withNewestKey } from "./reach.ts";
@@ -55,7 +55,7 @@ export async function join(
       { ...routeOf(invitation), name, key, ticket: invitationTicket(secret) },
       async (device) => {
         const welcome = welcomeSchema.safeParse(await post(device, PAIRING_ROUTE, request)).data;
-        if (!welcome || !documentHolds(device.key, welcomeTo(request), welcome)) throw new Failure("key_changed", "");
+        if (!welcome || !isValidDocument(device.key, welcomeTo(request), welcome)) throw new Failure("key_changed", "");
         return { device: { ...device, ticket: hubs && peerTicket(self, secret) }, welcome };
       },
     );

@@ -20,7 +20,7 @@ const STAGGER_MS = 250;
 export type Target = Route & { name: string; key: PublicJwk };
 
 /** There was no connection, so nothing was sent. */
-export class Unreached extends Failure {}
+export class NotConnected extends Failure {}
 
 interface Way {
   label: string;
@@ -111,7 +111,7 @@ function unreachable({ name }: Target, ways: Way[], errors: unknown[]): Failure 
     ? ""
     : "\nCheck that postern is serving there, and that no firewall is in the way.";
   const code = codes.includes("certificate_untrusted") ? "certificate_untrusted" : "peer_unreachable";
-  return new Unreached(code, `${name} cannot be reached ${reasons.join(", nor ")}.${advice}`, 3);
+  return new NotConnected(code, `${name} cannot be reached ${reasons.join(", nor ")}.${advice}`, 3);
 }
 
 /** The successions that lead on from the target's key, from whoever shows them. The request says nothing of us. */

@@ -13,7 +13,7 @@ export const SOCKET_OPTIONS = { maxPayload: LIMITS.hubMessageBytes, perMessageDe
 const MAX_UNSENT_BYTES = 1 << 20;
 
 /** Answers pings, but not those of one who does not read: the answers would pile up here. */
-export const tended = (ws: WebSocket): WebSocket =>
+export const answerPings = (ws: WebSocket): WebSocket =>
   ws.on("error", () => {}).on("ping", (data) => ws.bufferedAmount < MAX_UNSENT_BYTES && ws.pong(data));
 
 /** Upgrades a connection that is already checked. It comes back paused, so that no early message is lost. */
@@ -23,7 +23,7 @@ export async function upgrade(socket: Duplex, url: URL, token: string, signal: A
     headers: { authorization: `Bearer ${token}` },
     createConnection: () => socket as Socket,
   });
-  tended(ws).once("open", () => ws.pause());
+  answerPings(ws).once("open", () => ws.pause());
   ws.once("unexpected-response", async (_, response: IncomingMessage) => {
     const body = await whole(response, 4096).catch(() => Buffer.alloc(0));
     const { code = "hub_refused", detail = `it answers ${response.statusCode}` } =

@@ -4,7 +4,7 @@ import * as z from "zod";
 import { Failure } from "../lib/errors.ts";
 import { permissionsSchema } from "../trust/grant.ts";
 import { type Identity, jwkOf, type PublicJwk, seededIdentity, sha256, signText } from "../trust/keys.ts";
-import { documentHolds, signDocument } from "../trust/signed.ts";
+import { isValidDocument, signDocument } from "../trust/signed.ts";
 import { routeSchema } from "./route.ts";
 
 export const PAIRING_ROUTE = "/pair";
@@ -92,11 +92,11 @@ export function signJoin(joiner: Identity, secret: string, approver?: Identity):
 }
 
 /** Whether the invitation's key and each of the joiner's have signed. The quicker refusal comes first. */
-export const joinHolds = (invitation: PublicJwk, { invited, ...signed }: Join): boolean =>
-  documentHolds(invitation, "invited", Object.assign({ signed }, { signature: invited })) &&
-  documentHolds(jwkOf(signed.key), "join", signed) &&
+export const isValidJoin = (invitation: PublicJwk, { invited, ...signed }: Join): boolean =>
+  isValidDocument(invitation, "invited", Object.assign({ signed }, { signature: invited })) &&
+  isValidDocument(jwkOf(signed.key), "join", signed) &&
   (!signed.approver ||
-    documentHolds(jwkOf(signed.approver.key), enrolling(invitation.kid, signed.key), signed.approver));
+    isValidDocument(jwkOf(signed.approver.key), enrolling(invitation.kid, signed.key), signed.approver));
 
 /** The device's answer, which it signs for the purpose `welcomeTo(join)`. */
 export const welcomeSchema = z.looseObject({

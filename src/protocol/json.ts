@@ -139,7 +139,7 @@ export function alteration(value: unknown): string | undefined {
 }
 
 /** A schema's complaints in one line. */
-export const complaints = (error: z.ZodError): string =>
+export const formatIssues = (error: z.ZodError): string =>
   error.issues
     .slice(0, 5)
     .map(({ path, message }) => (path.length > 0 ? `${path.join(".")}: ${message}` : message))

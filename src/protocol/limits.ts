@@ -9,7 +9,7 @@ export const LIMITS = {
   requestJson: { values: 200_000, keys: 10_000 },
   answerJson: { values: 500_000, keys: 50_000 },
   /** What a parsed value or key, with its copies, counts for in a key's bytes. */
-  bytesForAValue: 128,
+  bytesPerValue: 128,
   /** What a tool's reply aims for. Editors cut longer ones, and not always at the end. */
   replyBytes: 12_000,
   epochMs: 60_000,
@@ -18,8 +18,8 @@ export const LIMITS = {
   /** Messages that one pinned key, with its sub-grants, may send in one epoch. */
   noncesPerEpoch: 500_000,
   /** What one pinned key may have under way: requests, and the bytes of their bodies and unread answers. */
-  requestsForAKey: 256,
-  bytesForAKey: 64 * MIB,
+  requestsPerKey: 256,
+  bytesPerKey: 64 * MIB,
   /** The same bytes for all keys together, and what each may hold past that. */
   bytesInAll: 256 * MIB,
   bytesAssured: 2 * MIB,

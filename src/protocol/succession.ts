@@ -1,7 +1,7 @@
 // A succession moves a device from one key to the next. It proves itself, so it may travel by any road.
 import * as z from "zod";
 import { checkedJwk, type Identity, type PublicJwk } from "../trust/keys.ts";
-import { documentHolds, signDocument } from "../trust/signed.ts";
+import { isValidDocument, signDocument } from "../trust/signed.ts";
 
 /** A peer that has missed more rotations than this must pair again. */
 export const MAX_SUCCESSIONS = 32;
@@ -31,10 +31,10 @@ export function signSuccession(old: Identity, next: Identity): Succession {
 }
 
 function successor(key: PublicJwk, { accepted, ...signed }: Succession): PublicJwk | undefined {
-  if (!documentHolds(key, "succession", signed)) return undefined;
+  if (!isValidDocument(key, "succession", signed)) return undefined;
   try {
     const next = checkedJwk({ kty: "OKP", crv: "Ed25519", x: signed.to });
-    return documentHolds(next, "accession", { ...signed, signature: accepted }) ? next : undefined;
+    return isValidDocument(next, "accession", { ...signed, signature: accepted }) ? next : undefined;
   } catch {
     return undefined;
   }

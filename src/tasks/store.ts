@@ -8,7 +8,7 @@ import { overflow, type Retention } from "../lib/retention.ts";
 import { isOpen, type TaskRecord, type TaskSummary, taskSchema } from "./record.ts";
 
 /** Of finished tasks. */
-const RETENTION: Retention = { maxForAnOwner: 200, maxCount: 1000, maxBytes: 128 * 1024 * 1024 };
+const RETENTION: Retention = { maxPerOwner: 200, maxCount: 1000, maxBytes: 128 * 1024 * 1024 };
 
 /** Tasks on disk, one file each. */
 export class TaskStore {

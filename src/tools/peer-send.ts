@@ -4,7 +4,7 @@ import { defineTool, failed, type Tool, type ToolResult } from "../gate/tool.ts"
 import { leavePending, WAIT_S, waitMs } from "../gate/waiting.ts";
 import { Failure } from "../lib/errors.ts";
 import { withTimeout } from "../lib/timeout.ts";
-import { isUnderWay, type Part, partsOf, succeeded, TaskClient } from "../peers/a2a-client.ts";
+import { isActive, type Part, partsOf, succeeded, TaskClient } from "../peers/a2a-client.ts";
 import type { Remote } from "../peers/remote.ts";
 import { stringifyExact } from "../protocol/json.ts";
 import { nextHop, traceField } from "../protocol/propagation.ts";
@@ -96,11 +96,11 @@ export const peerSend = (remoteNamed: (name: string) => Remote): Tool =>
       await call.saw(source);
       const state = task.status.state.replace("TASK_STATE_", "").toLowerCase();
       if (cancel && state === "canceled") return { content: [contentOf({ text: `The task at ${peer}: ${state}.` })] };
-      if (isUnderWay(task.status)) {
+      if (isActive(task.status)) {
         const ending = earlier === undefined ? { tool: "peer_send", arguments: { ...again, cancel: true } } : undefined;
         leavePending(call, wait_s, { tool: "peer_send", arguments: again, cancel: ending });
       }
-      const more = isUnderWay(task.status) ? ` peer_send ${JSON.stringify(again)} waits for it again.` : "";
+      const more = isActive(task.status) ? ` peer_send ${JSON.stringify(again)} waits for it again.` : "";
       const head = succeeded(task) ? [] : [{ text: `The task at ${peer}: ${state}.${more}` }];
       return { content: [...head, ...partsOf(task)].map(contentOf), isError: !succeeded(task) && state !== "working" };
     },

@@ -1,7 +1,7 @@
 import * as z from "zod";
 import { type Identity, type PublicJwk, verifyOwnText } from "./keys.ts";
 import { LEVELS } from "./labels/labels.ts";
-import { documentHolds, type Signed, signDocument } from "./signed.ts";
+import { isValidDocument, type Signed, signDocument } from "./signed.ts";
 
 /** From the least trust to the most. */
 export const MODES = ["plan", "ask", "accept-edits", "auto"] as const;
@@ -102,8 +102,8 @@ export const grantSchema = z.object({
 export const signGrant = (device: Identity, subject: string, powers: Permissions, issued: number): Grant =>
   signDocument(device, "grant", { version: 1 as const, subject, issued, powers });
 
-export const grantHolds = (device: PublicJwk, subject: string, grant: Grant): boolean =>
-  grant.subject === subject && documentHolds(device, "grant", grant, verifyOwnText);
+export const isValidGrant = (device: PublicJwk, subject: string, grant: Grant): boolean =>
+  grant.subject === subject && isValidDocument(device, "grant", grant, verifyOwnText);
 
 /** Whether a name, or a prefix followed by `*`, covers another. */
 export const nameCovers = (pattern: string, name: string): boolean =>

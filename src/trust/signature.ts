@@ -142,7 +142,7 @@ export function verifyClaim({ base, signature }: Pick<Claim, "base" | "signature
 }
 
 /** The same, on Node's thread pool. */
-export const verifyClaimAside = (
+export const verifyClaimAsync = (
   { base, signature }: Pick<Claim, "base" | "signature">,
   key: KeyObject,
 ): Promise<void> =>

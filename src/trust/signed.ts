@@ -15,7 +15,7 @@ export const signDocument = <T extends object>(signer: Identity, purpose: string
   signature: signText(signer, input(purpose, body)),
 });
 
-export function documentHolds(
+export function isValidDocument(
   signer: PublicJwk,
   purpose: string,
   { signature, ...body }: Signed<object>,

@@ -4,7 +4,7 @@ import { Failure } from "../lib/errors.ts";
 import { LIMITS } from "../protocol/limits.ts";
 import { type Permissions, permissionsSchema } from "./grant.ts";
 import { checkedJwk, type Identity, type PublicJwk } from "./keys.ts";
-import { documentHolds, signDocument } from "./signed.ts";
+import { isValidDocument, signDocument } from "./signed.ts";
 
 /** Each is resolved anew for every call. */
 const MAX_FOLDERS = 32;
@@ -69,7 +69,7 @@ export function extendChain(
 export function verifyChain(chain: Chain, pinned: PublicJwk, device: PublicJwk[]): PublicJwk[] {
   const keys: PublicJwk[] = [];
   for (const [index, link] of chain.links.entries()) {
-    if (!device.some(({ kid }) => documentHolds(keys.at(-1) ?? pinned, purposeOf(kid, chain, index), link))) {
+    if (!device.some(({ kid }) => isValidDocument(keys.at(-1) ?? pinned, purposeOf(kid, chain, index), link))) {
       throw invalid(`link ${index + 1} was not signed for this device by the holder before it`);
     }
     try {

@@ -5,7 +5,7 @@ import {
   decodeInvitation,
   encodeInvitation,
   invitationKey,
-  joinHolds,
+  isValidJoin,
   joinSchema,
   signJoin,
 } from "../../src/protocol/invitation.ts";
@@ -101,12 +101,12 @@ test("no change to a join, a succession or a key is accepted", () => {
   const changed = (sample) => fc.oneof(reshaped(sample).map(JSON.stringify), damaged(JSON.stringify(sample)));
   const parsed = (schema, text) => schema.safeParse(unlessRefused(() => parseJson(text))).data;
   const [join, { jwk }] = [signJoin(pinned, SECRET), invitationKey(SECRET)];
-  expect(joinHolds(jwk, join)).toBe(true);
+  expect(isValidJoin(jwk, join)).toBe(true);
   holds(
     fc.property(changed(join), (text) => {
       const found = parsed(joinSchema, text);
       // Base64 has more than one spelling of a signature.
-      if (found && joinHolds(jwk, found)) expect({ ...found, invited: "" }).toEqual({ ...join, invited: "" });
+      if (found && isValidJoin(jwk, found)) expect({ ...found, invited: "" }).toEqual({ ...join, invited: "" });
     }),
   );
   holds(

@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { expect, test } from "vitest";
 import { WebSocket, WebSocketServer } from "ws";
-import { SOCKET_OPTIONS, tended } from "../../src/peers/websocket.ts";
+import { answerPings, SOCKET_OPTIONS } from "../../src/peers/websocket.ts";
 import { atEnd } from "../rig/index.js";
 
 test("a ping is answered, unless its sender has stopped reading", async () => {
@@ -10,7 +10,7 @@ test("a ping is answered, unless its sender has stopped reading", async () => {
   const far = new WebSocket(`ws://127.0.0.1:${server.address().port}`);
   atEnd(() => [far.terminate(), server.close()]);
   const [[near]] = await Promise.all([once(server, "connection"), once(far, "open")]);
-  tended(near);
+  answerPings(near);
   far.ping();
   await once(far, "pong");
 

@@ -133,7 +133,7 @@ test("a reader that stops early does not turn a failure into success", async () 
   }
 });
 
-const LIMITS = { maxForAnOwner: 4, maxCount: 6, maxBytes: 100 };
+const LIMITS = { maxPerOwner: 4, maxCount: 6, maxBytes: 100 };
 test.each([
   ["its own count", "a5 a4 a3 a2 a1 b1", 1, ["a1"]],
   ["the shared count", "a4 a3 a2 a1 b2 b1 c1", 1, ["a1"]],

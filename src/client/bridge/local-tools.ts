@@ -5,7 +5,7 @@ import * as z from "zod";
 import { Failure, messageOf, usage } from "../../lib/errors.ts";
 import { clip, oneLine } from "../../lib/text.ts";
 import type { Remote } from "../../peers/remote.ts";
-import { complaints } from "../../protocol/json.ts";
+import { formatIssues } from "../../protocol/json.ts";
 import type { Labels } from "../../trust/labels/labels.ts";
 import { Copy } from "../copy/copy.ts";
 import type { MaySave } from "../copy/download.ts";
@@ -50,7 +50,7 @@ export function localTools(remote: Remote, folder: string, labels: () => Promise
     definition: { name, description: `${what} ${rules}`, inputSchema: schemaOf(inputs[name]) },
     async run(given, { signal = new AbortController().signal, onprogress }) {
       const { data: args, error } = inputs[name].safeParse(given);
-      if (error) throw usage(`The arguments do not fit ${name}: ${complaints(error)}`);
+      if (error) throw usage(`The arguments do not fit ${name}: ${formatIssues(error)}`);
       const notes: string[] = [];
       let [toldAt, told] = [-Infinity, 0];
       const line = new CopySession(remote, {

@@ -6,7 +6,7 @@ import { type Client, ProtocolError, type RequestOptions, type Tool } from "@mod
 import { codeOf, Failure, messageOf } from "../../lib/errors.ts";
 import { log } from "../../lib/log.ts";
 import type { Remote } from "../../peers/remote.ts";
-import { connectMcp, fateOf, notSent, PATIENT } from "../mcp-client.ts";
+import { connectMcp, NO_TIMEOUT, notSent, unansweredFailure } from "../mcp-client.ts";
 
 const RETRY_MS = { least: 250, most: 5000 };
 /** How often a quiet device is asked for its tools. That finds a link that died in silence. */
@@ -57,12 +57,12 @@ export class Upstream {
     const client = await this.#reach().catch(notSent);
     const signal = AbortSignal.any([this.#link.signal, ...(options.signal ? [options.signal] : [])]);
     try {
-      return await request(client, { ...PATIENT, ...options, signal });
+      return await request(client, { ...NO_TIMEOUT, ...options, signal });
     } catch (error) {
       if (error instanceof ProtocolError || options.signal?.aborted) throw error;
       this.#up = false;
       this.#events.emit("look");
-      throw fateOf(this.remote, error);
+      throw unansweredFailure(this.remote, error);
     }
   }
 

@@ -3,7 +3,7 @@ import fs from "node:fs";
 import os from "node:os";
 import * as z from "zod";
 import { Failure } from "../../lib/errors.ts";
-import { complaints } from "../../protocol/json.ts";
+import { formatIssues } from "../../protocol/json.ts";
 
 /** What is needed to add it. `hidden` holds the values that belong in secrets, by variable or header. */
 export interface Imported {
@@ -57,7 +57,7 @@ function showsSecret(word: string, hidden: string[]): boolean {
 /** `folder` and `env` are the user's, for the placeholders that editors fill in. Throws the reason why it cannot be. */
 export function imported(given: unknown, folder: string, env: NodeJS.ProcessEnv): Imported {
   const { data: entry, error } = entrySchema.safeParse(given);
-  if (error) throw skip(`Its entry is not understood (${complaints(error)}).`);
+  if (error) throw skip(`Its entry is not understood (${formatIssues(error)}).`);
   if (entry.disabled === true || entry.enabled === false) throw skip("It is disabled in the editor.");
   if (entry.type === "sse") throw skip("It uses the SSE transport. Add its Streamable HTTP address with --url.");
   if (entry.envFile) throw skip("It reads an envFile. Add it with --secret for each variable.");

@@ -20,7 +20,7 @@ import {
   type RequestHead,
   signResponse,
   verifyClaim,
-  verifyClaimAside,
+  verifyClaimAsync,
   verifyDigest,
 } from "../../trust/signature.ts";
 import { HOW_TO_GET_IN } from "../a2a/card.ts";
@@ -165,7 +165,7 @@ export class Admission {
     const json = (): unknown => {
       const scanned = scanJson(body);
       // Parsed values can take many times the body's size, and stay in memory for as long as the call runs.
-      const bytes = scanned.values * LIMITS.bytesForAValue;
+      const bytes = scanned.values * LIMITS.bytesPerValue;
       fits = share?.fits(bytes) === true;
       if (!fits) throw new Failure("too_many_at_once", "There is no room to parse the request.");
       share?.hold(bytes);
@@ -176,7 +176,7 @@ export class Admission {
   }
 
   #tooMuch(caller: Caller): Response {
-    const most = `${LIMITS.requestsForAKey} requests or ${LIMITS.bytesForAKey >> 20} MiB`;
+    const most = `${LIMITS.requestsPerKey} requests or ${LIMITS.bytesPerKey >> 20} MiB`;
     const detail = `Your key has ${most} under way, or other keys hold the room, so this request did not run. Send it again once some have ended.`;
     return this.#refuse(caller, 429, "too_many_at_once", detail, { "retry-after": "1" });
   }
@@ -185,7 +185,7 @@ export class Admission {
     const claim = claimOf(head, bare);
     const { caller, key, x } = this.#signers.of(claim.keyid, head.headers["postern-grant"]);
     // With other requests under way, another core does this. Alone, handing it over would only add to the wait.
-    if (this.#underWay > 0) await verifyClaimAside(claim, key);
+    if (this.#underWay > 0) await verifyClaimAsync(claim, key);
     else verifyClaim(claim, key);
     const proof = { base: claim.base, signature: claim.signature.toString("base64"), key: x };
     const [trace, marking] = [traceOf(head.headers["postern-trace"]), markingOf(head.headers["postern-label"])];

@@ -16,14 +16,14 @@ export class RequestQuota {
   /** Undefined if the key has all the requests under way that it may. */
   take(root: string): Share | undefined {
     const held = this.#held.get(root) ?? { requests: 0, bytes: 0 };
-    if (held.requests >= LIMITS.requestsForAKey) return undefined;
+    if (held.requests >= LIMITS.requestsPerKey) return undefined;
     held.requests++;
     this.#held.set(root, held);
     let own = 0;
     return {
       fits: (bytes) =>
         held.bytes + bytes <= LIMITS.bytesAssured ||
-        (held.bytes + bytes <= LIMITS.bytesForAKey && this.#bytesInAll() + bytes <= LIMITS.bytesInAll),
+        (held.bytes + bytes <= LIMITS.bytesPerKey && this.#bytesInAll() + bytes <= LIMITS.bytesInAll),
       hold(bytes) {
         own += bytes;
         held.bytes += bytes;
@@ -38,7 +38,7 @@ export class RequestQuota {
   /** Answers can take a key past its share. That must not cost the others their room. */
   #bytesInAll(): number {
     let sum = 0;
-    for (const { bytes } of this.#held.values()) sum += Math.min(bytes, LIMITS.bytesForAKey);
+    for (const { bytes } of this.#held.values()) sum += Math.min(bytes, LIMITS.bytesPerKey);
     return sum;
   }
 }

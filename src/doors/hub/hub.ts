@@ -7,7 +7,7 @@ import type { Gate } from "../../gate/gate.ts";
 import { textOf } from "../../gate/tool.ts";
 import type { Pins } from "../../home/pins.ts";
 import { rootOf } from "../../home/pins.ts";
-import { SOCKET_OPTIONS, streamOf, tended } from "../../peers/websocket.ts";
+import { answerPings, SOCKET_OPTIONS, streamOf } from "../../peers/websocket.ts";
 import { LIMITS } from "../../protocol/limits.ts";
 import { hubLink } from "../../tools/hub-link.ts";
 import { listed } from "../../trust/grant.ts";
@@ -72,7 +72,7 @@ export class Hub {
   upgrade(request: IncomingMessage, socket: Duplex, head: Buffer): void {
     const token = request.headers.authorization?.replace(/^Bearer /, "") ?? "";
     const accept = (use: (ws: WebSocket) => void): void =>
-      this.#server.handleUpgrade(request, socket, head, (ws) => use(tended(ws)));
+      this.#server.handleUpgrade(request, socket, head, (ws) => use(answerPings(ws)));
     socket.on("error", () => {});
     const [, kid] = /^\/hub\/to\/([\w-]+)$/.exec(request.url ?? "") ?? [];
     const expected = this.#expected.get(token);

@@ -37,7 +37,7 @@ export async function caughtUp(): Promise<void> {
 }
 
 /** Changes whenever reports may have been lost. */
-export const lossesOfReports = (): number => overflows;
+export const overflowCount = (): number => overflows;
 
 /** `rename` is a name that comes or goes, and `change` new content or a new mode. */
 export type WatchEvent = "rename" | "change";

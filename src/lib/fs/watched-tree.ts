@@ -1,6 +1,6 @@
 import fs from "node:fs";
 import { setImmediate as turn } from "node:timers/promises";
-import { lossesOfReports, type WatchEvent, watchFolder } from "./watch.ts";
+import { overflowCount, type WatchEvent, watchFolder } from "./watch.ts";
 
 export const MAX_FOLDERS = 200_000;
 /** How long a scan may keep other callers waiting. */
@@ -40,7 +40,7 @@ export class WatchedTree<T> {
    * read each time, unless `poll` is false.
    */
   async scan(poll = true): Promise<T[]> {
-    const stamp = [lossesOfReports(), ...this.roots.map(identityOf)].join();
+    const stamp = [overflowCount(), ...this.roots.map(identityOf)].join();
     if (stamp !== this.#stamp) this.close();
     for (const folder of this.#replaced) this.#forget(folder);
     const due = [...new Set([...this.#stale, ...(poll ? this.#unwatched : [])])].filter((folder) =>

@@ -9,7 +9,7 @@ import {
   type State,
 } from "../../packs/security/engagements.ts";
 import { signAs } from "../../packs/signers.ts";
-import { complaints } from "../../protocol/json.ts";
+import { formatIssues } from "../../protocol/json.ts";
 import { checkedJwk } from "../../trust/keys.ts";
 import { changed, type Parts } from "../parts.ts";
 
@@ -36,14 +36,14 @@ export const actions = {
       until: end,
       device: checkedJwk(device).kid,
     });
-    if (error) throw usage(`${complaints(error)}.`);
+    if (error) throw usage(`${formatIssues(error)}.`);
     await changed(parts, "engagement sign", rules);
     return signAs(parts.identity, "engagement", { rules });
   },
 
   async engagementAdd(parts: Parts, input: { engagement: unknown }): Promise<EngagementSummary> {
     const { data: engagement, error } = engagementSchema.safeParse(input.engagement);
-    if (error) throw usage(`That is not what \`postern engagement sign\` prints (${complaints(error)}).`);
+    if (error) throw usage(`That is not what \`postern engagement sign\` prints (${formatIssues(error)}).`);
     parts.engagements.add(engagement);
     const added = summary(parts, engagement);
     await changed(parts, "engagement add", { ...engagement.rules, hash: added.hash, key: engagement.signer });

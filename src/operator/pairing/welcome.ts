@@ -3,7 +3,7 @@ import type { Issued } from "../../home/invitations.ts";
 import { rootOf } from "../../home/pins.ts";
 import { Failure } from "../../lib/errors.ts";
 import { log } from "../../lib/log.ts";
-import { type Join, joinHolds, welcomeTo } from "../../protocol/invitation.ts";
+import { isValidJoin, type Join, welcomeTo } from "../../protocol/invitation.ts";
 import { signGrant } from "../../trust/grant.ts";
 import { checkedJwk, type PublicJwk } from "../../trust/keys.ts";
 import { signDocument } from "../../trust/signed.ts";
@@ -18,7 +18,7 @@ export async function welcome(parts: Parts, join: Join): Promise<object> {
   const refuse = (code: string, why: string): Failure =>
     new Failure(`invitation_${code}`, `${why} The operator can make another with: postern invite`);
   if (!issued) throw refuse("unknown", "This device did not make the invitation, or it expired over a week ago.");
-  if (!joinHolds(issued.key, join)) throw refuse("unproved", "The request is not signed by both of its keys.");
+  if (!isValidJoin(issued.key, join)) throw refuse("unproved", "The request is not signed by both of its keys.");
   const key = checkedJwk({ kty: "OKP", crv: "Ed25519", x: join.key });
 
   if (issued.usedBy !== undefined) {

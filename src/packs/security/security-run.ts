@@ -3,7 +3,7 @@ import * as z from "zod";
 import { defineTool, type Tool, text } from "../../gate/tool.ts";
 import { messageOf, usage } from "../../lib/errors.ts";
 import { clip, oneLine } from "../../lib/text.ts";
-import { complaints } from "../../protocol/json.ts";
+import { formatIssues } from "../../protocol/json.ts";
 import { Denied, type Effect, higherRisk, type Layer } from "../../trust/effects.ts";
 import type { Target } from "../../trust/hosts.ts";
 import { inputOf, pathsOf } from "../arguments.ts";
@@ -82,7 +82,7 @@ export function securityRun(
     const engagement = governing(engagements, name, target);
     const { rules } = engagement;
     const { data, error } = inputOf(entry).safeParse(args.arguments ?? {});
-    if (error) throw usage(complaints(error));
+    if (error) throw usage(formatIssues(error));
     const values = { ...data, host: target.host.replace(/[[\]]/g, ""), port: target.port, target: showTarget(target) };
     const under = `under ${rules.name} (${shortHash(rules)})`;
     const effect: Effect = {

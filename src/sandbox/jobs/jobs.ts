@@ -105,7 +105,7 @@ export class Jobs {
     // By name, since one pinned key can make any number of sub-grants.
     const items = ended.reverse().map(({ record, bytes }) => ({ id: record.id, owner: record.caller, bytes }));
     const maxBytes = Math.min(MAX_BYTES, diskOf(this.home.dir).size / 8);
-    const limits = { maxForAnOwner: MAX_JOBS_EACH, maxCount: MAX_JOBS, maxBytes };
+    const limits = { maxPerOwner: MAX_JOBS_EACH, maxCount: MAX_JOBS, maxBytes };
     for (const { id } of overflow(items, limits, spared.record.id)) {
       this.#jobs.delete(id);
       for (const ending of ["log", "json"]) fs.rm(this.home.state("jobs", `${id}.${ending}`), () => {});
