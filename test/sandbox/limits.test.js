@@ -44,6 +44,22 @@ describe("memory", () => {
     expect(await small.out("ls /dev/shm")).toBe("");
   });
 
+  test("the command that fills /dev/shm is ended, also while other programs free as much memory", async () => {
+    // The service sees a machine whose total use of memory never changes.
+    const preload = folder({
+      "steady.cjs": `const fs = require("node:fs"), read = fs.readFileSync, info = read("/proc/meminfo", "latin1");
+        fs.readFileSync = (file, ...rest) => (file === "/proc/meminfo" ? info : read(file, ...rest));`,
+    });
+    const steady = await (await Device.create()).serve({ NODE_OPTIONS: `--require ${preload}/steady.cjs` });
+    const { sh, out } = await coderOn(steady, {}, "--mode", "auto", "--limits", "memory_mb=64");
+    for (const line of ["head -c 200M /dev/zero >/dev/shm/x; echo done", "fallocate -l 64M /dev/shm/x"]) {
+      expect((await sh(line)).text).toMatch(/^Ended .* your limit of 64 MB of memory/);
+      expect(await out("ls /dev/shm")).toBe("");
+    }
+    await out("head -c 40M /dev/zero >/dev/shm/x");
+    expect(await out("ls /dev/shm")).toBe("x");
+  });
+
   test("/dev takes no files", async () => {
     expect((await small.sh("echo x >/dev/file")).text).toMatch(/Read-only file system/);
   });

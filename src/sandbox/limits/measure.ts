@@ -114,10 +114,14 @@ async function mappingsIn(file: string): Promise<Mapping[]> {
   return mappings;
 }
 
-function tmpfsUse(folder: string): number {
-  const { blocks, bfree, bsize, files, ffree } = fs.statfsSync(folder);
-  return (blocks - bfree) * bsize + (files - ffree) * MIN_TMPFS_FILE_BYTES;
-}
+const tmpfsUse = (folder: string): number =>
+  unlessGone(() => {
+    const { blocks, bfree, bsize, files, ffree } = fs.statfsSync(folder);
+    return (blocks - bfree) * bsize + (files - ffree) * MIN_TMPFS_FILE_BYTES;
+  }, 0);
+
+/** What its /dev/shm holds. This costs one system call. */
+export const shmOf = (pid: number): number => tmpfsUse(`/proc/${pid}/root/dev/shm`);
 
 /** /dev/shm, and any tmpfs that a command has mounted in a namespace of its own, which bubblewrap before 0.8 allows. */
 function tmpfsOf(pid: number): number {
@@ -131,7 +135,7 @@ function tmpfsOf(pid: number): number {
   nested.delete(namespaceOf(`/proc/${pid}`));
   const mounts = new Map([...nested.values()].flatMap(mountsOf));
   if (mounts.size > 0) for (const [device] of mountsOf(`/proc/${pid}`)) mounts.delete(device);
-  return sum([`/proc/${pid}/root/dev/shm`, ...mounts.values()].map((at) => unlessGone(() => tmpfsUse(at), 0)));
+  return shmOf(pid) + sum([...mounts.values()].map(tmpfsUse));
 }
 
 /**

@@ -12,7 +12,7 @@ import type { Bubblewrap } from "../bubblewrap/bubblewrap.ts";
 import type { Scratch } from "../scratch.ts";
 import { Budget, RESOURCES, type Resource, type Spender } from "./budget.ts";
 import { Cgroup, type Delegation, PROCESS_MARGIN, takeCgroup } from "./cgroup.ts";
-import { largestOf, machineUse, sizeOf } from "./measure.ts";
+import { largestOf, machineUse, shmOf, sizeOf } from "./measure.ts";
 import { floorOf, SpareRoom } from "./spare-room.ts";
 
 /** Polling is fast for a while after a command starts or the machine's use jumps, and stops when nothing runs. */
@@ -153,6 +153,7 @@ export class Quota implements Spender {
   #limits: ReturnType<typeof sharedLimits> | undefined;
   #cgroup: Cgroup | undefined;
   #lease: Metered | undefined;
+  #shmBytes = 0;
 
   constructor(
     private readonly quotas: Quotas,
@@ -237,6 +238,7 @@ export class Quota implements Spender {
   async poll(): Promise<void> {
     const { polled, nearlyFull } = this.quotas;
     if (!this.#lease?.running && !this.#lease?.inhabited) return this.settle();
+    this.#sampleShm();
     const near = this.#budgets.filter((budget) => polled.includes("memory_mb") && budget.inDoubt("memory_mb", false));
     const passed = near.findLast(({ limits }) => largestOf(this.pid) > limits.memory_mb * MIB);
     if (passed) return this.exceeded(passed, "memory_mb");
@@ -252,6 +254,7 @@ export class Quota implements Spender {
     const { quotas } = this;
     if (!this.active || this.#endIfOutOfMemory()) return;
     quotas.sample();
+    this.#sampleShm();
     const checks = this.#budgets.flatMap((budget) =>
       quotas.polled.map(async (resource) => {
         if (!budget.inDoubt(resource, quotas.nearlyFull)) return;
@@ -287,6 +290,16 @@ export class Quota implements Spender {
     if (resource === "full" || resource === "disk_mb") {
       ended.then(() => this.quotas.nearlyFull && this.quotas.spare.release()).catch(cannotMeasure);
     }
+  }
+
+  /**
+   * The machine's totals miss growth while other programs free memory. Files in /dev/shm outlive their command, so a
+   * later command would be ended for them.
+   */
+  #sampleShm(): void {
+    const bytes = shmOf(this.pid);
+    for (const { meters } of this.#budgets) meters.memory_mb.growth += Math.max(0, bytes - this.#shmBytes) / MIB;
+    this.#shmBytes = bytes;
   }
 
   #text(limits: SharedLimits, resource: Resource): string {
