@@ -1,11 +1,21 @@
 import { defineConfig } from "vitest/config";
 
-export default defineConfig({
+const project = (name, test) => ({
   test: {
-    include: ["test/**/*.test.js"],
+    name,
     testTimeout: 120_000,
     hookTimeout: 120_000,
-    maxWorkers: 2,
     env: { PATH: `${process.env.PATH}:${process.cwd()}/test/programs/unpacked/usr/bin` },
+    ...test,
+  },
+});
+
+export default defineConfig({
+  test: {
+    maxWorkers: 2,
+    projects: [
+      project("main", { include: ["test/**/*.test.js"], exclude: ["test/e2e/**", "**/node_modules/**"] }),
+      project("e2e", { include: ["test/e2e/**/*.test.js"], provide: { realProcesses: true } }),
+    ],
   },
 });

@@ -104,8 +104,20 @@ const command = {
   lineLimit: 500,
 };
 
+/** The command line as the body of a function, which test/rig/in-process.js calls. It does not ship. */
+const forTests = {
+  ...esm,
+  entryPoints: ["src/cli/run.ts"],
+  outfile: "build/in-process.cjs",
+  format: "cjs",
+  minify: false,
+  supported: { "dynamic-import": false },
+  define: { "import.meta.url": "bundleUrl", Request: "global.Request", Response: "global.Response" },
+};
+
 await Promise.all([
   build(command),
+  esbuild.build(forTests),
   build({ ...esm, banner, entryPoints: ["src/client/library.ts"], outfile: "build/library.mjs" }),
   copyFile(join(root, "src/client/library-types.d.ts"), join(root, "build/library.d.mts")),
 ]);

@@ -8,7 +8,7 @@ import { atTerminal } from "../rig/terminal.js";
 const PASSPHRASE = "crème brûlée 42";
 const SLOW = { timeout: 180_000 };
 const work = folder();
-const [pi, jetson, laptop] = await Promise.all([Device.serving(), Device.serving(), Device.create()]);
+const [pi, jetson, laptop] = await Promise.all([Device.serving(), Device.spawned(), Device.create()]);
 
 const invite = async (device, name = "laptop") =>
   (await device.json("invite", name, "--approver", "--role", "coder", "--write", work, "--mode", "ask")).invitation;

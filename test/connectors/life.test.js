@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 import { Device, expectDenied, until } from "../rig/index.js";
 import { connected, processesWith, scripted, scriptedAtUrl, tool } from "./connected.js";
 
-const device = await Device.serving();
+const device = await Device.spawned();
 const [caller, other] = [await device.caller("--tools", "*", "--mode", "auto"), await device.caller("--tools", "*")];
 const healthOf = async (name) => (await device.json("connector", "show", name)).health;
 const namesOf = async (name) => (await device.json("connector", "show", name)).items.map((item) => item.name);

@@ -5,7 +5,7 @@ import { describe, expect, test } from "vitest";
 import { Device, folder, until } from "../rig/index.js";
 
 const work = folder({ "notes.txt": "a plain note\n", ".env": "TOKEN=hidden\n", "customers/q3.csv": "a customer\n" });
-const device = await Device.serving({ labels: [{ path: `${work}/customers`, level: "confidential" }] });
+const device = await Device.spawned({ labels: [{ path: `${work}/customers`, level: "confidential" }] });
 const card = await (await fetch(`${device.url}/.well-known/agent-card.json`)).json();
 
 const request = (part, { messageId = crypto.randomUUID(), contextId, returnImmediately } = {}) =>

@@ -27,7 +27,7 @@ const refused = (cause) => ({ code: 3, stderr: expect.stringContaining(cause) })
 const linksUp = (device) => device.log.split("hub is up.").length - 1;
 
 async function setUp() {
-  const [hub, device] = await Promise.all([Device.serving({ listen: { tls: "pinned" } }), Device.serving()]);
+  const [hub, device] = await Promise.all([Device.spawned({ listen: { tls: "pinned" } }), Device.serving()]);
   await linkTo(hub, device, "gateway");
   return { hub, device, laptop: await joined(device, "laptop", ...CODER) };
 }

@@ -4,7 +4,7 @@ import { Caller, Device, expectDenied, folder, keyPair, subgrantHolder, until } 
 
 const work = folder({ "app.conf": "port=1\n", "customers/q3.csv": "a customer row\n" });
 const LABELS = [{ path: `${work}/customers`, level: "confidential" }];
-const device = await Device.serving({ labels: LABELS });
+const device = await Device.spawned({ labels: LABELS });
 const ASKER = ["--role", "coder", "--write", work, "--mode", "ask"];
 const asker = (...flags) => device.caller(...ASKER, ...flags);
 const write = (caller, path, content = "new\n") => caller.call("file_write", { path, content });

@@ -4,7 +4,7 @@ import { Device, expectDenied, expectStopped, folder, server, subgrantHolder, un
 
 const work = folder({ "a.txt": "text" });
 const silent = await server(() => {});
-const device = await Device.serving();
+const device = await Device.spawned();
 const coder = (...flags) => device.caller("--role", "coder", "--write", work, "--hosts", silent.host, ...flags);
 const read = (caller) => caller.call("file_read", { path: "a.txt" });
 

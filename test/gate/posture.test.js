@@ -4,7 +4,7 @@ import { Device, expectDenied, folder, page } from "../rig/index.js";
 
 const work = folder({ "notes.txt": "plain", "customers/q3.csv": "a customer row" });
 const site = await page("a vendor page");
-const device = await Device.serving({ labels: [{ path: `${work}/customers/**`, level: "confidential" }] });
+const device = await Device.spawned({ labels: [{ path: `${work}/customers/**`, level: "confidential" }] });
 const cleared = () =>
   device.caller(
     "--role",

@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 import { Device, expectDenied, folder } from "../rig/index.js";
 
 const work = folder({ ".vscode/tasks.json": "{}\n", "notes.txt": "one\n" });
-const device = await Device.serving();
+const device = await Device.spawned();
 const caller = await device.caller("--role", "coder", "--write", work, "--mode", "ask");
 const write = async (path, content) => (await caller.call("file_write", { path, content })).verdict;
 const long = (lines) => `${`${"x".repeat(97)}😀\n`.repeat(lines)}the last line\n`;

@@ -4,7 +4,10 @@ import { expect, test } from "vitest";
 import { Device, folder, keyPair } from "../rig/index.js";
 
 test("a long home with spaces has one service at a time, also after a crash, and a private control socket", async () => {
-  const device = await (await Device.create(undefined, path.join(folder(), "a long name ".repeat(13).trim()))).serve();
+  const device = await (await Device.create(undefined, path.join(folder(), "a long name ".repeat(13).trim()))).serve(
+    {},
+    { ownProcess: true },
+  );
   expect(await device.run(["serve", "--port", "0"])).toMatchObject({
     code: 2,
     stderr: expect.stringContaining("already serving"),

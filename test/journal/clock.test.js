@@ -6,7 +6,7 @@ const device = await Device.create();
 
 test("device time goes on from the last record until the operator sets it", async () => {
   await device.ok("clock", "set", "2099-01-31 14:30Z");
-  await device.serve();
+  await device.serve({}, { ownProcess: true });
   expect((await device.json("clock")).device).toMatch(/^2099-01-31T14:3/);
   expect(await device.ok("clock")).toContain("postern clock set");
   const caller = await device.caller("--role", "reader", "--read", folder(), "--expires", "1h");

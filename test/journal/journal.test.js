@@ -7,7 +7,7 @@ import { filesOf, verify } from "./files.js";
 const work = folder({ "notes.txt": "content that was read" });
 const device = await Device.create();
 await device.run(["secret", "set", "key"], { input: "a-stored-secret" });
-await device.serve();
+await device.serve({}, { ownProcess: true });
 const caller = await device.caller("--role", "coder", "--write", work);
 await device.run(["secret", "set", "spaced"], { input: "pass word/42" });
 const file = () => filesOf(device).at(-1);

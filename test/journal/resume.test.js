@@ -59,7 +59,7 @@ test("a head that a crash left a checkpoint behind is no fault", async () => {
 });
 
 test("a killed service loses no verdict, and the next start signs what it left", async () => {
-  const killed = await Device.serving();
+  const killed = await Device.spawned();
   const { verdict } = await (await killed.caller("--role", "reader", "--read", folder())).call("whoami");
   await killed.stop("SIGKILL");
   expect((await verify(killed)).code).toBe(0);

@@ -20,7 +20,7 @@ const device = await Device.create({
   },
 });
 await device.run(["secret", "set", "key"], { input: SECRET });
-await device.serve();
+await device.serve({}, { ownProcess: true });
 const GRANT = ["--tools", "model_query", "--read", work, "--models", "*", "--clearance", "confidential"];
 const caller = await device.caller(...GRANT);
 const { completions } = new OpenAI({

@@ -4,7 +4,7 @@ import { Device, folder, until } from "../rig/index.js";
 test("status shows what needs the operator, on one screen however many callers there are", async () => {
   const device = await Device.create({ name: "gateway" });
   expect(await device.ok("status")).toMatch(/gateway.*not running.*No caller holds a grant/s);
-  await device.serve();
+  await device.serve({}, { ownProcess: true });
   await Promise.all(Array.from({ length: 7 }, () => device.caller("--role", "reader")));
   const caller = await device.caller("--role", "coder", "--write", folder(), "--mode", "ask");
   await caller.call("file_write", { path: "a", content: "" });

@@ -41,7 +41,7 @@ async function editorOn(laptop, era = "old") {
 
 async function setUp(tools = "file_read") {
   const work = folder({ "notes.txt": "a plain note\n" });
-  const device = await Device.serving();
+  const device = await Device.spawned();
   return { work, device, laptop: await device.paired("laptop", "--tools", tools, "--write", work) };
 }
 

@@ -4,7 +4,7 @@ import { describe, expect, test } from "vitest";
 import { folder, until } from "../rig/index.js";
 import { copyRig, draftsIn, expectBytes, MB, noise } from "./copy-rig.js";
 
-const { device, laptop, cable, work, here, copies, midway } = await copyRig();
+const { device, laptop, cable, work, here, copies, midway } = await copyRig({ options: { ownProcess: true } });
 const WAYS = {
   up: { from: here, to: work, argsFor: (name) => [name, "gateway:"] },
   down: { from: work, to: here, argsFor: (name) => [`gateway:${name}`, "."] },

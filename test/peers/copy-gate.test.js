@@ -6,7 +6,7 @@ import { draftsIn, expectBytes, noise, sha256 } from "./copy-rig.js";
 
 const work = folder({ "sales/q3.csv": noise(100_000), ".env": "TOKEN=1", "plain.bin": noise(100_000) });
 const labels = [{ path: `${work}/sales/*.csv`, level: "confidential" }];
-const device = await Device.serving({ labels });
+const device = await Device.spawned({ labels });
 const coder = (...flags) => device.caller("--role", "coder", "--write", work, ...flags);
 
 /** One upload in two halves. */

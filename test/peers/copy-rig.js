@@ -14,7 +14,7 @@ export const sha256 = (bytes) => crypto.hash("sha256", bytes);
 export const draftsIn = (dir) => fs.readdirSync(dir, { recursive: true }).filter((name) => name.endsWith(".draft"));
 export const expectBytes = (file, bytes) => expect(sha256(fs.readFileSync(file)), file).toBe(sha256(bytes));
 
-/** `config` is given the folder. `options` are those of `Device.spawn`. */
+/** `config` is given the folder. `options` are those of `Device.serve`. */
 export async function copyRig({ flags = [], files, config, work = folder(files), options } = {}) {
   const device = await (await Device.create(config?.(work))).serve(undefined, options);
   const [laptop, cable, here] = [await Device.create(), await cableTo(device), folder()];

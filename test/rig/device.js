@@ -1,23 +1,30 @@
-// A whole device, driven through the built bundle as its operator would.
+// A whole device, driven through postern's command line as its operator would.
+// Commands and the service run inside the test's process, unless they need one of their own.
 import { spawn } from "node:child_process";
 import { createPrivateKey } from "node:crypto";
 import { once } from "node:events";
 import fs from "node:fs";
 import path from "node:path";
 import { text } from "node:stream/consumers";
-import { fileURLToPath } from "node:url";
-import { expect } from "vitest";
+import { expect, inject } from "vitest";
 import { Caller } from "./caller.js";
+import { Clock } from "./clock.js";
+import { BUNDLE, InProcess } from "./in-process.js";
 import { atEnd, folder, until } from "./scratch.js";
 import { keyPair } from "./signer.js";
 
-export const BUNDLE = fileURLToPath(new URL("../../build/postern.mjs", import.meta.url));
+export { BUNDLE };
 
 let callers = 0;
 
 export class Device {
   /** The environment of its commands. */
   env = { PATH: process.env.PATH, HOME: folder() };
+
+  /** The time as its service and commands see it, unless they have a process of their own. */
+  clock = new Clock();
+
+  #ownProcess = false;
 
   /** A device with a key and this config, not yet serving. */
   static async create(config, home = path.join(folder(), "home")) {
@@ -33,13 +40,18 @@ export class Device {
     return (await Device.create(config)).serve(env);
   }
 
+  /** As `serving`, in a real process, which a test can kill, pause or look at in /proc. */
+  static async spawned(config, env) {
+    return (await Device.create(config)).serve(env, { ownProcess: true });
+  }
+
   /** Writes the config: an object, or the file's own text or bytes. */
   configure(config) {
     const content = config.constructor === Object ? JSON.stringify(config) : config;
     fs.writeFileSync(path.join(this.home, "config/postern.jsonc"), content);
   }
 
-  /** `wrapper` is a command to run it under, such as `["prlimit", "--fsize=1000"]`. */
+  /** Starts a command as a real process. `wrapper` is a command to run it under, such as `["prlimit", "--fsize=1000"]`. */
   spawn(args, { env, cwd, wrapper = [] } = {}) {
     const [program, ...rest] = [...wrapper, process.execPath, BUNDLE, ...args];
     const child = spawn(program, rest, { cwd, env: { ...this.env, POSTERN_HOME: this.home, ...env } });
@@ -48,8 +60,23 @@ export class Device {
     return child;
   }
 
+  /** Node and other programs read the real environment, and postern becomes the user who owns the home. */
+  #needsProcess({ env, cwd, wrapper } = {}) {
+    const { PATH, HOME: _, ...others } = { ...this.env, ...env };
+    const owner = fs.existsSync(this.home) ? fs.statSync(this.home).uid : process.getuid();
+    const unusual = PATH !== process.env.PATH || Object.keys(others).length > 0 || owner !== process.getuid();
+    return inject("realProcesses") || unusual || cwd !== undefined || wrapper !== undefined;
+  }
+
+  #start(args, options) {
+    if (this.#needsProcess(options)) return this.spawn(args, options);
+    const child = new InProcess(args, { ...this.env, POSTERN_HOME: this.home, ...options.env }, this.clock);
+    atEnd(() => child.end());
+    return child;
+  }
+
   async run(args, { input = "", ...options } = {}) {
-    const child = this.spawn(args, options);
+    const child = this.#start(args, options);
     child.stdin.end(input);
     const [stdout, stderr, [code]] = await Promise.all([text(child.stdout), text(child.stderr), once(child, "close")]);
     return { code, stdout, stderr };
@@ -73,9 +100,11 @@ export class Device {
       .map((line) => JSON.parse(line));
   }
 
-  /** Serves on a free port, and on the same one after a restart. `log` collects its output. */
-  async serve(env, options) {
-    this.process = this.spawn(["serve", "--port", this.url ? new URL(this.url).port : "0"], { env, ...options });
+  /** Serves on a free port. A restart keeps the port, and `ownProcess`. `log` collects its output. */
+  async serve(env, { ownProcess = this.#ownProcess, ...options } = {}) {
+    this.#ownProcess = ownProcess;
+    const args = ["serve", "--port", this.url ? new URL(this.url).port : "0"];
+    this.process = ownProcess ? this.spawn(args, { env, ...options }) : this.#start(args, { env, ...options });
     this.log = "";
     const collect = (chunk) => {
       this.log += chunk;

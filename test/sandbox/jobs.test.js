@@ -7,7 +7,7 @@ const sales = folder({ "customers/q3.csv": "CONFIDENTIAL-ROW\n" });
 let device;
 let coder;
 beforeAll(async () => {
-  device = await Device.serving({ labels: [{ path: `${sales}/customers/**`, level: "confidential" }] });
+  device = await Device.spawned({ labels: [{ path: `${sales}/customers/**`, level: "confidential" }] });
   coder = await coderOn(device, {});
 });
 

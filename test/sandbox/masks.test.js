@@ -13,7 +13,7 @@ const LABELS = [
 ];
 let device;
 beforeAll(async () => {
-  device = await Device.serving({ labels: LABELS });
+  device = await Device.spawned({ labels: LABELS });
 });
 
 const EVERYTHING = "grep -rs -e -VALUE . /tmp /run/postern -D skip; :";

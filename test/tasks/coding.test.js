@@ -22,7 +22,7 @@ const toolAnswers = () =>
     .map(({ content }) => content);
 
 const site = await page("a page");
-const device = await Device.serving({
+const device = await Device.spawned({
   labels: [{ path: "**/customers", level: "confidential" }],
   models: { cloud: { url: model.url }, local: { url: model.url, clearance: "secret" } },
 });

@@ -6,7 +6,7 @@ import { Device, folder } from "../rig/index.js";
 
 export const REPLY_BYTES = 12_000;
 
-/** `config` is given the folder. `options` are those of `Device.spawn`. */
+/** `config` is given the folder. `options` are those of `Device.serve`. */
 export async function desk({ files, config, work = folder(files), options } = {}) {
   const device = await (await Device.create(config?.(work))).serve(undefined, options);
   const callerWith = (...flags) => device.caller("--tools", "file_*", "--write", work, ...flags);

@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 import { desk, numbered } from "./desk.js";
 
 const MIB = 1024 * 1024;
-const { device, caller, work, put } = await desk();
+const { device, caller, work, put } = await desk({ options: { ownProcess: true } });
 const proc = (name) => `/proc/${device.process.pid}/${name}`;
 const figure = (file, name) => Number(new RegExp(`${name}:\\s+(\\d+)`).exec(fs.readFileSync(proc(file), "utf8"))[1]);
 
