@@ -1,6 +1,8 @@
 // Builds a device's parts around one gate. The caller holds the home's lock.
-
 import { existsSync } from "node:fs";
+import { Connectors } from "../connectors/connectors.ts";
+import { Broker } from "../egress/broker.ts";
+import { Egress } from "../egress/egress.ts";
 import type { GateDeps } from "../gate/decide/facts.ts";
 import { Gate } from "../gate/gate.ts";
 import { Postures } from "../gate/state/postures.ts";
@@ -12,7 +14,7 @@ import { ConfigFile } from "../home/config/config.ts";
 import type { GrantFlags } from "../home/config/grant-flags.ts";
 import { type Home, loadIdentity } from "../home/home.ts";
 import { Invitations } from "../home/invitations.ts";
-import { Pins } from "../home/pins.ts";
+import { type Peer, Pins } from "../home/pins.ts";
 import { Secrets } from "../home/secrets.ts";
 import { ownKeys } from "../home/successions.ts";
 import { Tokens } from "../home/tokens.ts";
@@ -20,15 +22,29 @@ import { Journal } from "../journal/journal.ts";
 import { Labeller } from "../labels/labeller.ts";
 import { Clock } from "../lib/clock.ts";
 import { realPath } from "../lib/fs/files.ts";
-import type { Changed } from "../operator/action.ts";
+import { Budget } from "../models/budget.ts";
+import { Models } from "../models/models.ts";
+import type { Changed, Network } from "../operator/action.ts";
+import type { ConsoleDoor } from "../operator/console.ts";
+import { grantOf as storedGrantOf } from "../operator/grants/callers.ts";
 import { actions as grants } from "../operator/grants/grants.ts";
-import type { Parts } from "../operator/parts.ts";
+import type { PackDeps } from "../packs/deps.ts";
+import { Packs, sourceOf } from "../packs/packs.ts";
+import { Runs } from "../packs/runs.ts";
+import { Engagements } from "../packs/security/engagements.ts";
+import { Signers } from "../packs/signers.ts";
+import { providerFetch } from "../peers/http.ts";
+import { type Remote, remoteNamed } from "../peers/remote.ts";
 import { inspect } from "../sandbox/bubblewrap/inspect.ts";
-import { grantRequest } from "../tools/grant-request.ts";
+import { Jobs } from "../sandbox/jobs/jobs.ts";
+import { Sandbox } from "../sandbox/sandbox.ts";
+import { Tasks } from "../tasks/tasks.ts";
+import { awaitJob } from "../tools/commands/job-report.ts";
 import { NO_PERMISSIONS, type Permissions } from "../trust/grant.ts";
 import { OPERATOR } from "../trust/scope.ts";
-import { equip } from "./equip.ts";
+import { Workspace } from "../workspace/workspace.ts";
 import { hooksOf } from "./hooks.ts";
+import { builtInTools, packTools } from "./tools.ts";
 
 /** `postern ask` on the device may attach any file outside the home. The model's clearance still filters. */
 const OPERATOR_PERMISSIONS: Permissions = {
@@ -40,12 +56,26 @@ const OPERATOR_PERMISSIONS: Permissions = {
   compartments: ["*"],
 };
 
-export interface Device extends Parts {
+export type Core = ReturnType<typeof buildCore>;
+export type Mechanisms = ReturnType<typeof buildMechanisms>;
+
+/** An assembled device. Only the service sets the optional fields: a command that runs without one opens no port. */
+export interface Device extends Core, Mechanisms {
+  connectors: Connectors;
+  changed: Changed;
   /** Ends all that runs, and closes the journal. */
   close(): Promise<void>;
+  /** Where the service listens. */
+  url?: string;
+  /** Aborted when the service begins to stop, which ends open streams. */
+  stopping?: AbortSignal;
+  /** `update` applies the config, and tells the hubs which callers to let through. */
+  network?: Network & { update(): Promise<void> };
+  console?(): Promise<ConsoleDoor>;
 }
 
-export function assemble(home: Home, config = new ConfigFile(home)): Device {
+/** The stores, the journal and the gate. */
+function buildCore(home: Home, config: ConfigFile) {
   const identity = loadIdentity(home);
   const clock = new Clock();
   const secrets = new Secrets(home);
@@ -63,7 +93,7 @@ export function assemble(home: Home, config = new ConfigFile(home)): Device {
     cap: () => config.current.journal.maxMiB * 2 ** 20,
   });
   const grantOf = (root: string): Permissions | undefined =>
-    root === OPERATOR.root ? OPERATOR_PERMISSIONS : (pins.powers(root) ?? tokens.powers(root));
+    root === OPERATOR.root ? OPERATOR_PERMISSIONS : storedGrantOf({ pins, tokens }, root);
   const [switches, rates, usage] = [new Switches(home), new Rates(home), new Usage(home)];
   const labels = new Labeller({
     ...{ home, config, writes: true, run: inspect },
@@ -85,27 +115,68 @@ export function assemble(home: Home, config = new ConfigFile(home)): Device {
     now: () => clock.now(),
   };
   const gate: Gate = new Gate(home, deps, journal);
+  return { home, identity, config, labels, clock, secrets, pins, tokens, invitations, postures, journal, gate };
+}
 
-  const changed: Changed = async (action, detail) => {
-    await Promise.all([gate.review(), device.network?.update()]);
-    // The journal logs its own failure. A full disk must not keep the operator from shutting someone out.
-    await journal.append({ kind: "operator", action, detail }).catch(() => {});
+/** What the tools act through. */
+function buildMechanisms({ home, identity, config, labels, clock, secrets, pins, gate }: Core) {
+  const now = (): number => clock.now();
+  const workspace = new Workspace(home.state());
+  const egress = new Egress();
+  const sandbox = new Sandbox(home, labels, () => config.current.policy.taintAt, new Broker(egress));
+  labels.onChange = (path) => sandbox.relabelled(path);
+  const jobs = new Jobs(home, sandbox, now);
+  // A remote caches its peer's epoch, so it is reused until the pin changes.
+  const remotes = new WeakMap<Peer, Remote>();
+  const peer = (name: string): Remote => {
+    const pinned = pins.named(name);
+    if (!remotes.has(pinned)) remotes.set(pinned, remoteNamed(home, name));
+    return remotes.get(pinned) as Remote;
   };
-  const stores = { secrets, pins, tokens, invitations, postures };
-  const core = { home, identity, config, labels, clock, ...stores, journal, gate, changed };
-  const { stop, ...equipment } = equip(core);
+  const models = new Models(config, secrets, new Budget(home, now), { fetch: providerFetch, peer });
+  const tasks = new Tasks(home, gate);
+  const signers = new Signers(home, identity);
+  const engagements = new Engagements(home, identity, signers, now);
+  const packs: Packs = new Packs(home, signers, (name, added) =>
+    gate.registry.set(sourceOf(name), added ? packTools(packDeps, runs, added) : []),
+  );
+  const packDeps: PackDeps = { home, gate, jobs, packs, secrets, awaitJob };
+  const runs = new Runs(packDeps);
+  return { workspace, egress, sandbox, jobs, peer, models, tasks, engagements, packs, packDeps, runs };
+}
+
+export function assemble(home: Home, config = new ConfigFile(home)): Device {
+  const core = buildCore(home, config);
+  const mechanisms = buildMechanisms(core);
+  const { gate, journal, labels, secrets, clock } = core;
+  const { egress, sandbox, models, tasks, packs, runs } = mechanisms;
+  const widen = (name: string, flags: GrantFlags): Promise<unknown> => grants.grant(device, { name, add: true, flags });
+  // The first tool to register a name keeps it, so the built-in ones come before connectors and packs.
+  gate.registry.set("built-in", builtInTools(core, mechanisms, widen));
+  const connectors = new Connectors({ home, gate, secrets, sandbox, fetch: providerFetch });
+  packs.load();
+  for (const part of [egress, labels, sandbox, connectors, runs]) gate.onReview(() => part.review());
+
   const device: Device = {
     ...core,
-    ...equipment,
+    ...mechanisms,
+    connectors,
+    async changed(action, detail) {
+      await Promise.all([gate.review(), device.network?.update()]);
+      // The journal logs its own failure. A full disk must not keep the operator from shutting someone out.
+      await journal.append({ kind: "operator", action, detail }).catch(() => {});
+    },
     async close() {
-      await stop();
+      await tasks.stop();
+      models.budget.flush();
+      await Promise.all([connectors.stop(), runs.stop()]);
+      egress.stop();
+      await sandbox.close();
       labels.close();
-      rates.flush(clock.now());
-      usage.flush();
+      gate.deps.rates.flush(clock.now());
+      gate.deps.usage.flush();
       await journal.close();
     },
   };
-  const widen = (name: string, flags: GrantFlags): Promise<unknown> => grants.grant(device, { name, add: true, flags });
-  gate.registry.set("operator", [grantRequest(widen)]);
   return device;
 }

@@ -8,29 +8,30 @@ import type { Secrets } from "../home/secrets.ts";
 import { type Ran, runProgram } from "../host/program.ts";
 import { milliseconds } from "../lib/duration.ts";
 import { log } from "../lib/log.ts";
+import { Quota } from "../lib/quota.ts";
 import { clip } from "../lib/text.ts";
 import { listed } from "../trust/grant.ts";
 
-/** For each event, so that slow after-hooks never make a before-hook deny. */
+/** Counted for each kind of event, so that slow after-hooks never make a before-hook deny. */
 const MAX_AT_ONCE = 32;
 
-/** `namesOf` gives a tool's name and that of the one it comes with: a hook on `model_query` must hold at /v1 too. */
+/** `namesOf` gives a tool's name and that of the tool it is granted with: a hook on `model_query` covers /v1 too. */
 export function hooksOf(config: ConfigFile, secrets: Secrets, namesOf: (tool: string) => string[]): Hooks {
-  const running = { before: 0, after: 0, denied: 0, waiting: 0 };
+  const running = new Quota(MAX_AT_ONCE);
   const hooksOn = (on: HookConfig["on"], tool: string): HookConfig[] =>
     config.current.hooks.filter((hook) => hook.on === on && namesOf(tool).some((name) => listed(hook.tools, name)));
 
   async function run({ on, command, timeout }: HookConfig, event: CallEvent): Promise<Ran> {
-    if (running[on] >= MAX_AT_ONCE) return { fault: `${MAX_AT_ONCE} are running already`, stdout: "", stderr: "" };
     const input = `${JSON.stringify(secrets.redactJson({ event: on, ...event }))}\n`;
     const argv = typeof command === "string" ? ["/bin/sh", "-c", command] : command;
-    running[on]++;
+    const release = running.acquire(on);
+    if (!release) return { fault: `${MAX_AT_ONCE} are running already`, stdout: "", stderr: "" };
     try {
       return await runProgram(argv, { input, cwd: path.dirname(config.file), timeoutMs: milliseconds(timeout) });
     } catch (error) {
       return { fault: String(error), stdout: "", stderr: "" };
     } finally {
-      running[on]--;
+      release();
     }
   }
 

@@ -1,4 +1,4 @@
-// Keeps the service's port and its links to hubs as the config says.
+// Keeps the service's port and its links to hubs in step with the config.
 import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import { Listener } from "../doors/http/listener.ts";
@@ -6,28 +6,26 @@ import { Servers } from "../doors/http/servers.ts";
 import type { Config } from "../home/config/schema.ts";
 import { messageOf } from "../lib/errors.ts";
 import { log } from "../lib/log.ts";
-import type { Network, Parts } from "../operator/parts.ts";
+import { Mutex } from "../lib/mutex.ts";
 import type { Link } from "../peers/link.ts";
+import type { Device } from "./assemble.ts";
 
 type Listen = Config["listen"];
 
 /** How often the operator's own certificate is read again, so that a renewal needs no restart. */
 const RENEW_MS = 60_000;
 
-/** Sets `parts.network`. `flags` win over the config until that changes them. Returns how to close it all. */
-export async function openNetwork(parts: Parts, flags: Partial<Listen>): Promise<(drainMs: number) => Promise<void>> {
-  const { home, config, pins, invitations } = parts;
-  const servers = new Servers(parts);
-  const listener = new Listener(parts, servers);
+/** Sets `device.network`. Each of `flags` overrides the config until that setting changes. Returns the closer. */
+export async function openNetwork(device: Device, flags: Partial<Listen>): Promise<(drainMs: number) => Promise<void>> {
+  const { home, config, pins, invitations } = device;
+  const servers = new Servers(device);
+  const listener = new Listener(device, servers);
   const links = new Map<string, Link>();
   let configured = config.current.listen;
   let closed = false;
-  let last: Promise<unknown> = Promise.resolve();
-  const inTurn = (change: () => Promise<unknown>): Promise<void> => {
-    const done = last.then(async () => void (closed || (await change())));
-    last = done.catch(() => {});
-    return done;
-  };
+  const mutex = new Mutex();
+  const serially = (change: () => Promise<unknown>): Promise<void> =>
+    mutex.run(async () => void (closed || (await change())));
 
   async function followListen(): Promise<void> {
     const [before, now] = [configured, config.current.listen];
@@ -52,26 +50,26 @@ export async function openNetwork(parts: Parts, flags: Partial<Listen>): Promise
     }
   }
 
-  const network: Network = {
+  const network: Device["network"] = {
     listening: () => listener.current as Listen,
     links: () => [...links.values()].map(({ status }) => ({ ...status })),
     listen: (listen) =>
-      inTurn(async () => {
+      serially(async () => {
         await listener.open(listen);
         flags = { ...listen };
       }),
     async update() {
       const warn = (error: unknown): void => log("warn", `The change is not taken up. ${messageOf(error)}`);
-      await Promise.all([inTurn(followListen).catch(warn), inTurn(followHubs).catch(warn)]);
+      await Promise.all([serially(followListen).catch(warn), serially(followHubs).catch(warn)]);
       await Promise.all([...links.values()].map((link) => link.tell()));
     },
     rekey: () =>
-      inTurn(async () => {
+      serially(async () => {
         if (servers.hasPinned) await servers.secure("pinned");
       }),
   };
   await listener.open({ ...configured, ...flags });
-  parts.network = network;
+  device.network = network;
   void network.update();
   const renewing = setInterval(() => {
     const { tls } = network.listening();
@@ -82,7 +80,8 @@ export async function openNetwork(parts: Parts, flags: Partial<Listen>): Promise
   return async (drainMs) => {
     closed = true;
     clearInterval(renewing);
-    await last;
+    // Waits for a change that is under way.
+    await mutex.run(() => {});
     listener.close();
     for (const link of links.values()) link.stop();
     await servers.closeHub();

@@ -29,7 +29,10 @@ export async function operate<Name extends ActionName>(
   }
 }
 
-/** Root has another process act as the home's owner, because its own command may still need to be root afterwards. */
+/**
+ * For root on another user's home: starts a child process that drops to that user, and returns a control socket to it.
+ * Root cannot drop its own privileges, because the rest of its command may need them.
+ */
 function startDeputy(home: Home): net.Socket {
   const { stdio } = spawn(process.execPath, [bundlePath(), "--home", home.dir, "deputy"], {
     env: { PATH: process.env.PATH },

@@ -6,19 +6,20 @@ import { lockOrConnect } from "../home/lock.ts";
 import { Failure, messageOf } from "../lib/errors.ts";
 import { removeDrafts } from "../lib/fs/files.ts";
 import { log, setLogFormat } from "../lib/log.ts";
+import { Mutex } from "../lib/mutex.ts";
+import type { Changed } from "../operator/action.ts";
 import { perform } from "../operator/actions.ts";
-import { type ConsoleDoor, changed, type Parts } from "../operator/parts.ts";
+import type { ConsoleDoor } from "../operator/console.ts";
 import { VERSION } from "../protocol/version.ts";
 import { assemble, type Device } from "./assemble.ts";
-import { monitoring } from "./monitoring.ts";
 import { openNetwork } from "./network.ts";
 
 const DRAIN_MS = 5000;
-/** How often the config is looked at, and running work is checked for an expired grant, when no call prompts it. */
+/** How often an idle service rereads the config, and checks running work for an expired grant. */
 const REVIEW_MS = 2000;
 
 export interface Service {
-  parts: Parts;
+  device: Device;
   /** Takes no new request, gives those under way a moment to finish, and ends the rest. */
   stop(): Promise<void>;
 }
@@ -34,10 +35,10 @@ export async function startService(home: Home, flags: { host?: string; port?: nu
       2,
     );
   }
-  let device: Device | undefined;
+  let assembled: Device | undefined;
   const close = async (): Promise<void> => {
     try {
-      await device?.close();
+      await assembled?.close();
     } finally {
       holder.lock.release();
     }
@@ -46,29 +47,29 @@ export async function startService(home: Home, flags: { host?: string; port?: nu
     const config = new ConfigFile(home);
     setLogFormat(config.current.log);
     for (const folder of ["", "approvals", "drafts", "jobs", "posture", "tasks"]) removeDrafts(home.state(folder));
-    const parts = assemble(home, config);
-    device = parts;
+    const device = assemble(home, config);
+    assembled = device;
     const stopping = new AbortController();
-    parts.stopping = stopping.signal;
-    const closeNetwork = await openNetwork(parts, { ...flags });
-    const monitor = monitoring(parts);
+    device.stopping = stopping.signal;
+    const closeNetwork = await openNetwork(device, { ...flags });
+    const monitor = monitoring(device);
     await monitor();
     let door: Promise<ConsoleDoor> | undefined;
-    parts.console = () => (door ??= loadConsole(parts));
-    holder.lock.serve((socket) => answerControl(socket, (...action) => perform(parts, ...action)));
-    parts.journal.note({ kind: "service", event: "start", detail: { version: VERSION, url: parts.url } });
-    void parts.sandbox.unavailable().then((fault) => fault && log("warn", `There is no shell_exec. ${fault}`));
-    parts.journal.reserve.refill();
-    if (process.platform === "linux") parts.sandbox.quotas.spare.adjust();
-    parts.tasks.resume();
-    const watching = watch(parts, monitor);
+    device.console = () => (door ??= loadConsole(device));
+    holder.lock.serve((socket) => answerControl(socket, (...action) => perform(device, ...action)));
+    device.journal.note({ kind: "service", event: "start", detail: { version: VERSION, url: device.url } });
+    void device.sandbox.unavailable().then((fault) => fault && log("warn", `There is no shell_exec. ${fault}`));
+    device.journal.reserve.refill();
+    if (process.platform === "linux") device.sandbox.quotas.spare.adjust();
+    device.tasks.resume();
+    const watching = watch(device, monitor);
     return {
-      parts,
+      device,
       async stop() {
         clearInterval(watching);
         stopping.abort();
         await closeNetwork(DRAIN_MS);
-        parts.journal.note({ kind: "service", event: "stop" });
+        device.journal.note({ kind: "service", event: "stop" });
         await close();
       },
     };
@@ -78,19 +79,19 @@ export async function startService(home: Home, flags: { host?: string; port?: nu
   }
 }
 
-async function loadConsole(parts: Parts): Promise<ConsoleDoor> {
-  const { egress, journal, stopping } = parts;
-  const viaConsole: Parts = Object.assign(Object.create(parts), { via: "console" });
+async function loadConsole(device: Device): Promise<ConsoleDoor> {
+  const via = "console";
+  const changed: Changed = (action, detail) => device.changed(action, { ...detail, via });
   return (await import("../console/door.ts")).consoleDoor({
-    egress,
-    journal,
-    stopping,
-    perform: (...action) => perform(viaConsole, ...action),
-    record: (action, detail) => changed(parts, action, detail),
+    egress: device.egress,
+    journal: device.journal,
+    stopping: device.stopping,
+    perform: (...action) => perform({ ...device, via, changed }, ...action),
+    record: device.changed,
   });
 }
 
-function watch({ config, gate, journal, network }: Parts, monitor: () => Promise<void>): NodeJS.Timeout {
+function watch({ config, gate, journal, network }: Device, monitor: () => Promise<void>): NodeJS.Timeout {
   const review = (): void => void gate.review().catch((error) => log("error", messageOf(error)));
   config.onChange = () => {
     void monitor();
@@ -106,4 +107,26 @@ function watch({ config, gate, journal, network }: Parts, monitor: () => Promise
     journal.reserve.refill();
     review();
   }, REVIEW_MS);
+}
+
+/** Returns a function that applies the config's log format and metrics port. A port that fails to open is only logged. */
+export function monitoring(device: Device): () => Promise<void> {
+  let serving: { port: number; close(): void } | undefined;
+  const mutex = new Mutex();
+
+  async function follow(): Promise<void> {
+    const port = device.stopping?.aborted ? undefined : device.config.current.metrics?.port;
+    if (port === serving?.port) return;
+    serving?.close();
+    serving = undefined;
+    if (port === undefined) return;
+    serving = { port, close: await (await import("../doors/metrics.ts")).serveMetrics(device, port) };
+  }
+
+  const update = (): Promise<void> => {
+    setLogFormat(device.config.current.log);
+    return mutex.run(follow).catch((error) => log("warn", `There are no metrics. ${messageOf(error)}`));
+  };
+  device.stopping?.addEventListener("abort", update);
+  return update;
 }

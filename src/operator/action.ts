@@ -1,4 +1,6 @@
 // The contract of an operator's action: `(deps, input, channel) => output`. Each module of actions declares its `deps`.
+import type { Config } from "../home/config/schema.ts";
+import type { LinkState } from "../peers/link.ts";
 
 /** How a long action reports progress, and learns that whoever started it has gone. */
 export interface Channel {
@@ -8,3 +10,13 @@ export interface Channel {
 
 /** Ends an action that changed something. Once it resolves, the change applies to running work and is journalled. */
 export type Changed = (action: string, detail: Record<string, unknown>) => Promise<void>;
+
+/** The service's port and its links to hubs. An action has none when it runs without a service. */
+export interface Network {
+  listening(): Config["listen"];
+  links(): LinkState[];
+  /** Reopens the port. If that fails, the old one stays open. */
+  listen(listen: Config["listen"]): Promise<void>;
+  /** Puts the device's new key into its TLS certificate. */
+  rekey(): Promise<void>;
+}

@@ -1,10 +1,10 @@
 // Everything that the operator can do to a device. Input and output are JSON, to pass through the control socket.
+
 import { usage } from "../lib/errors.ts";
-import type { Changed } from "./action.ts";
+import type { Channel } from "./action.ts";
 import * as approvals from "./approvals.ts";
 import * as ask from "./ask.ts";
 import * as connectors from "./connectors/connectors.ts";
-import * as connectorImport from "./connectors/import.ts";
 import * as consoles from "./console.ts";
 import * as doctor from "./doctor/doctor.ts";
 import * as editors from "./grants/editors.ts";
@@ -18,12 +18,10 @@ import * as journal from "./journal/journal.ts";
 import * as labels from "./labels/labels.ts";
 import * as engagements from "./packs/engagements.ts";
 import * as packs from "./packs/packs.ts";
-import * as promote from "./packs/promote.ts";
 import * as invitations from "./pairing/invitations.ts";
 import * as joining from "./pairing/joining.ts";
 import * as key from "./pairing/key.ts";
 import * as peers from "./pairing/peers.ts";
-import type { Channel, Parts } from "./parts.ts";
 import * as posture from "./posture.ts";
 import * as secrets from "./secrets.ts";
 import * as status from "./service/status.ts";
@@ -39,9 +37,7 @@ const ACTIONS = {
   ...approvals.actions,
   ...connectors.actions,
   ...packs.actions,
-  ...promote.actions,
   ...engagements.actions,
-  ...connectorImport.actions,
   ...explain.actions,
   ...doctor.actions,
   ...status.actions,
@@ -64,10 +60,11 @@ export type ActionName = keyof typeof ACTIONS;
 export type InputOf<Name extends ActionName> = Parameters<(typeof ACTIONS)[Name]>[1];
 export type OutputOf<Name extends ActionName> = Awaited<ReturnType<(typeof ACTIONS)[Name]>>;
 
-export async function perform(parts: Parts, name: string, input: unknown, channel: Channel): Promise<unknown> {
+/** The intersection of what all modules of actions depend on. */
+type AllDeps = (typeof ACTIONS)[ActionName] extends (deps: infer Deps, ...rest: never[]) => unknown ? Deps : never;
+
+export async function perform(deps: AllDeps, name: string, input: unknown, channel: Channel): Promise<unknown> {
   if (!Object.hasOwn(ACTIONS, name)) throw usage("The running service is older than this command. Restart it.");
-  parts.config.refresh();
-  const action = ACTIONS[name as ActionName] as (parts: Parts, input: unknown, channel: Channel) => unknown;
-  const changed: Changed = (what, detail) => parts.changed(what, { ...detail, via: parts.via });
-  return action(Object.assign(Object.create(parts), { changed }), input, channel);
+  deps.config.refresh();
+  return ACTIONS[name as ActionName](deps, input as never, channel);
 }

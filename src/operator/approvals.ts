@@ -1,39 +1,53 @@
 import type { Waiting } from "../gate/approvals/approval.ts";
 import type { Rule } from "../gate/approvals/rules.ts";
+import type { Gate } from "../gate/gate.ts";
 import { usage } from "../lib/errors.ts";
 import { answerText } from "../tools/approvals.ts";
 import { OPERATOR } from "../trust/scope.ts";
-import { type Channel, changed, type Parts } from "./parts.ts";
+import type { Changed, Channel } from "./action.ts";
 
-const waiting = ({ gate: { approvals } }: Parts): Waiting[] => approvals.waiting().map((one) => approvals.view(one));
+interface ApprovalDeps {
+  gate: Gate;
+  changed: Changed;
+  /** Where the service listens. Absent if none is running. */
+  url?: string;
+  /** Set if the action came from the console. */
+  via?: "console";
+}
+
+const waiting = ({ gate: { approvals } }: ApprovalDeps): Waiting[] =>
+  approvals.waiting().map((one) => approvals.view(one));
 
 export const actions = {
-  approvals: (parts: Parts, _: object): Waiting[] => waiting(parts),
+  approvals: (deps: ApprovalDeps, _: object): Waiting[] => waiting(deps),
 
-  approvalShow: ({ gate: { approvals } }: Parts, { id }: { id: string }): Waiting =>
+  approvalShow: ({ gate: { approvals } }: ApprovalDeps, { id }: { id: string }): Waiting =>
     approvals.fullView(approvals.find(id)),
 
-  /** Emits the waiting calls now and after each change. Meanwhile a new call waits for its answer. */
-  async approvalsWatch(parts: Parts, _: object, { emit, signal }: Channel): Promise<void> {
-    if (!parts.url) throw usage("No service is running, so no call can arrive. Start it with: postern serve");
+  /** Emits the waiting calls now and after each change. While anyone watches, a new call blocks for its answer. */
+  async approvalsWatch(deps: ApprovalDeps, _: object, { emit, signal }: Channel): Promise<void> {
+    if (!deps.url) throw usage("No service is running, so no call can arrive. Start it with: postern serve");
     while (!signal.aborted) {
-      emit(waiting(parts));
-      await parts.gate.approvals.watch(signal);
+      emit(waiting(deps));
+      await deps.gate.approvals.watch(signal);
     }
   },
 
   /** Returns what to tell the operator. */
-  async answer(parts: Parts, { id, allow, always }: { id: string; allow: boolean; always?: boolean }): Promise<string> {
-    const { approvals, rules } = parts.gate;
+  async answer(
+    deps: ApprovalDeps,
+    { id, allow, always }: { id: string; allow: boolean; always?: boolean },
+  ): Promise<string> {
+    const { approvals, rules } = deps.gate;
     const asked = approvals.find(id);
     const covered = approvals.view(asked).always;
     if (always && (!allow || !covered)) throw usage("This call needs an answer each time, so --always does not apply.");
     const { id: first, approvedBy, needs } = approvals.view(await approvals.answer(id, OPERATOR, allow));
-    // The answer's own record names who gave it, and not through which door.
-    if (parts.via && !always) await changed(parts, allow ? "approve" : "deny", { name: asked.caller.name, id: first });
+    // The gate's record of an answer does not say that it came from the console, so that gets a record of its own.
+    if (deps.via && !always) await deps.changed(allow ? "approve" : "deny", { name: asked.caller.name, id: first });
     if (!always) return answerText(id, allow, approvedBy.length, needs);
     rules.add(asked);
-    await changed(parts, "approve always", {
+    await deps.changed("approve always", {
       name: asked.caller.name,
       id: first,
       tool: asked.tool,
@@ -42,10 +56,11 @@ export const actions = {
     return `Approved ${id}, and from now on ${covered}, by ${asked.caller.name} with ${asked.tool}. Undo that with: postern approvals forget ${first}`;
   },
 
-  ruleList: ({ gate }: Parts, _: object): Omit<Rule, "key">[] => gate.rules.all.map(({ key: _key, ...rule }) => rule),
+  ruleList: ({ gate }: ApprovalDeps, _: object): Omit<Rule, "key">[] =>
+    gate.rules.all.map(({ key: _key, ...rule }) => rule),
 
-  async ruleRemove(parts: Parts, { id }: { id: string }): Promise<void> {
-    parts.gate.rules.remove(id);
-    await changed(parts, "approvals forget", { id });
+  async ruleRemove(deps: ApprovalDeps, { id }: { id: string }): Promise<void> {
+    deps.gate.rules.remove(id);
+    await deps.changed("approvals forget", { id });
   },
 };

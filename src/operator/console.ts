@@ -1,24 +1,37 @@
 import { milliseconds } from "../lib/duration.ts";
 import { usage } from "../lib/errors.ts";
-import type { Parts } from "./parts.ts";
 
-const LONGEST_IDLE = "1d";
-const LONGEST_LINK_MS = 10 * 60_000;
+export interface ConsoleDoor {
+  /** Opens its port if need be, and returns a link that works once. */
+  open(options: { port?: number; idleMs: number; validMs: number }): Promise<string>;
+  /** Returns whether it was open. */
+  close(why: string): Promise<boolean>;
+}
+
+interface ConsoleActionDeps {
+  /** Loads the console on first use. Absent if no service is running. */
+  console?(): Promise<ConsoleDoor>;
+  /** Set if the action came from the console. */
+  via?: "console";
+}
+
+const MAX_IDLE = "1d";
+const MAX_LINK_MS = 10 * 60_000;
 
 export const actions = {
-  /** Returns a link that works once, and how long it does. */
+  /** Returns a link that works once, and how long it is valid. */
   async consoleOpen(
-    parts: Parts,
+    deps: ConsoleActionDeps,
     { port, idle }: { port?: number; idle: string },
   ): Promise<{ url: string; validMs: number }> {
     const idleMs = milliseconds(idle);
-    if (idleMs < 1000 || idleMs > milliseconds(LONGEST_IDLE)) throw usage(`--idle is from 1s to ${LONGEST_IDLE}.`);
-    if (!parts.console) throw usage("The service serves the console, and none is running. Start it: postern serve");
-    const validMs = Math.min(idleMs, LONGEST_LINK_MS);
-    return { url: await (await parts.console()).open({ port, idleMs, validMs }), validMs };
+    if (idleMs < 1000 || idleMs > milliseconds(MAX_IDLE)) throw usage(`--idle is from 1s to ${MAX_IDLE}.`);
+    if (!deps.console) throw usage("The service serves the console, and none is running. Start it: postern serve");
+    const validMs = Math.min(idleMs, MAX_LINK_MS);
+    return { url: await (await deps.console()).open({ port, idleMs, validMs }), validMs };
   },
 
   /** Ends every session and link. Returns whether it was open. */
-  consoleClose: async (parts: Parts, _: object): Promise<boolean> =>
-    (await parts.console?.())?.close(parts.via ?? "command") ?? false,
+  consoleClose: async (deps: ConsoleActionDeps, _: object): Promise<boolean> =>
+    (await deps.console?.())?.close(deps.via ?? "command") ?? false,
 };

@@ -1,17 +1,23 @@
+import type { Secrets } from "../home/secrets.ts";
 import { usage } from "../lib/errors.ts";
-import { changed, type Parts } from "./parts.ts";
+import type { Changed } from "./action.ts";
+
+interface SecretDeps {
+  secrets: Secrets;
+  changed: Changed;
+}
 
 export const actions = {
-  async secretSet(parts: Parts, { name, value }: { name: string; value: string }): Promise<void> {
+  async secretSet(deps: SecretDeps, { name, value }: { name: string; value: string }): Promise<void> {
     if (value === "") throw usage(`The secret is empty. Pipe it in: postern secret set ${name} < FILE`);
-    parts.secrets.set(name, value);
-    await changed(parts, "secret set", { name });
+    deps.secrets.set(name, value);
+    await deps.changed("secret set", { name });
   },
 
-  secretList: ({ secrets }: Parts, _: object): string[] => secrets.names(),
+  secretList: ({ secrets }: SecretDeps, _: object): string[] => secrets.names(),
 
-  async secretRemove(parts: Parts, { name }: { name: string }): Promise<void> {
-    parts.secrets.remove(name);
-    await changed(parts, "secret remove", { name });
+  async secretRemove(deps: SecretDeps, { name }: { name: string }): Promise<void> {
+    deps.secrets.remove(name);
+    await deps.changed("secret remove", { name });
   },
 };

@@ -1,16 +1,24 @@
+import type { Gate } from "../gate/gate.ts";
 import { usage } from "../lib/errors.ts";
 import { didYouMean } from "../lib/text.ts";
-import { allCallers } from "./grants/callers.ts";
-import { changed, type Parts } from "./parts.ts";
+import type { Packs } from "../packs/packs.ts";
+import type { Changed } from "./action.ts";
+import { allCallers, type CallerStores } from "./grants/callers.ts";
 
-/** The full name of a switch. A bare name will do where only one thing has it. */
-function switchNamed(parts: Parts, typed: string): string {
+interface SwitchDeps extends CallerStores {
+  gate: Gate;
+  packs: Packs;
+  changed: Changed;
+}
+
+/** The full name of a switch. Its prefix, such as `tool:`, may be left out if the rest is unique. */
+function switchNamed(deps: SwitchDeps, typed: string): string {
   const known = new Set([
     "all",
-    ...parts.gate.deps.switches.off,
-    ...parts.gate.registry.all().flatMap(({ name, source }) => [`tool:${name}`, ...(source ? [source] : [])]),
-    ...parts.packs.all().map(({ signed }) => `pack:${signed.pack.name}`),
-    ...allCallers(parts).map(({ name }) => `caller:${name}`),
+    ...deps.gate.deps.switches.off,
+    ...deps.gate.registry.all().flatMap(({ name, source }) => [`tool:${name}`, ...(source ? [source] : [])]),
+    ...deps.packs.all().map(({ signed }) => `pack:${signed.pack.name}`),
+    ...allCallers(deps).map(({ name }) => `caller:${name}`),
   ]);
   if (known.has(typed)) return typed;
   const bare = (target: string): string => target.slice(target.indexOf(":") + 1);
@@ -25,13 +33,13 @@ function switchNamed(parts: Parts, typed: string): string {
 
 export const actions = {
   /** Returns the switch's full name and all that are now off, once the work that it stops has ended. */
-  async switch(parts: Parts, input: { target: string; on: boolean }): Promise<{ target: string; off: string[] }> {
-    const { switches } = parts.gate.deps;
-    const target = switchNamed(parts, input.target);
+  async switch(deps: SwitchDeps, input: { target: string; on: boolean }): Promise<{ target: string; off: string[] }> {
+    const { switches } = deps.gate.deps;
+    const target = switchNamed(deps, input.target);
     try {
       switches.set(target, input.on);
     } finally {
-      await changed(parts, `switch ${input.on ? "on" : "off"}`, { name: target });
+      await deps.changed(`switch ${input.on ? "on" : "off"}`, { name: target });
     }
     return { target, off: [...switches.off] };
   },

@@ -1,20 +1,34 @@
 // Every caller's jobs, tasks and coding runs, and what each has spent on models.
 import { textOf } from "../gate/tool.ts";
+import type { Secrets } from "../home/secrets.ts";
+import type { Clock } from "../lib/clock.ts";
 import { Failure } from "../lib/errors.ts";
 import { clip } from "../lib/text.ts";
+import type { Models } from "../models/models.ts";
 import type { Job } from "../sandbox/jobs/job.ts";
+import type { Jobs } from "../sandbox/jobs/jobs.ts";
 import { isOpen, type TaskSummary } from "../tasks/record.ts";
+import type { Tasks } from "../tasks/tasks.ts";
 import { OPERATOR } from "../trust/scope.ts";
-import { allCallers } from "./grants/callers.ts";
-import { changed, type Parts } from "./parts.ts";
+import type { Changed } from "./action.ts";
+import { allCallers, type CallerStores, grantOf } from "./grants/callers.ts";
+
+interface WorkDeps extends CallerStores {
+  jobs: Jobs;
+  tasks: Tasks;
+  models: Models;
+  secrets: Secrets;
+  clock: Clock;
+  changed: Changed;
+}
 
 const MAX_ENDED_SHOWN = 50;
-const LONGEST_TITLE = 300;
-const OUTPUT_BYTES = 32_768;
+const MAX_TITLE_LENGTH = 300;
+const MAX_OUTPUT_BYTES = 32_768;
 // biome-ignore lint/suspicious/noControlCharactersInRegex: colours are dropped, and every other escape is spelled out
 const COLOURS = /\x1b\[[\d;]*m/g;
 
-export interface Piece {
+export interface WorkItem {
   id: string;
   kind: "job" | "task" | "coding run";
   caller: string;
@@ -36,13 +50,13 @@ export interface ModelUse {
   limit?: number;
 }
 
-function ofJob({ secrets }: Parts, { record, running, seconds }: Job): Piece {
+function jobItem({ secrets }: WorkDeps, { record, running, seconds }: Job): WorkItem {
   const { id, caller, command, state, code, started } = record;
   return {
     id,
     kind: "job",
     caller,
-    title: clip(secrets.redact(command), LONGEST_TITLE),
+    title: clip(secrets.redact(command), MAX_TITLE_LENGTH),
     state: state === "exited" ? `exit ${code}` : state,
     open: running,
     failed: state === "exited" && code !== 0,
@@ -51,7 +65,7 @@ function ofJob({ secrets }: Parts, { record, running, seconds }: Job): Piece {
   };
 }
 
-function ofTask({ tasks, secrets, clock }: Parts, head: TaskSummary): Piece {
+function taskItem({ tasks, secrets, clock }: WorkDeps, head: TaskSummary): WorkItem {
   const { id, tool, caller, state, created, updated } = head;
   const open = isOpen(head);
   const isRun = tool === "coding_run";
@@ -60,7 +74,7 @@ function ofTask({ tasks, secrets, clock }: Parts, head: TaskSummary): Piece {
     id,
     kind: isRun ? "coding run" : "task",
     caller: caller.name,
-    title: clip(secrets.redact(String(goal ?? tool)), LONGEST_TITLE),
+    title: clip(secrets.redact(String(goal ?? tool)), MAX_TITLE_LENGTH),
     state,
     open,
     failed: state === "failed" || state === "rejected",
@@ -69,7 +83,7 @@ function ofTask({ tasks, secrets, clock }: Parts, head: TaskSummary): Piece {
   };
 }
 
-function named({ jobs, tasks }: Parts, id: string): { job: Job } | { job?: undefined; task: TaskSummary } {
+function findWork({ jobs, tasks }: WorkDeps, id: string): { job: Job } | { job?: undefined; task: TaskSummary } {
   const [job, task] = [jobs.all().find(({ record }) => record.id === id), tasks.summary(id)];
   if (job) return { job };
   if (task) return { task };
@@ -78,59 +92,59 @@ function named({ jobs, tasks }: Parts, id: string): { job: Job } | { job?: undef
 }
 
 function jobOutput(job: Job): string {
-  const from = Math.max(0, job.bytes - OUTPUT_BYTES);
+  const from = Math.max(0, job.bytes - MAX_OUTPUT_BYTES);
   const tail = String(job.read(from, job.bytes));
   const text = from > 0 ? `[Earlier output is in ${job.base}.log]\n${tail.slice(tail.indexOf("\n") + 1)}` : tail;
   const notes = [...job.notes, ...(job.record.reason ? [`Stopped: ${job.record.reason}.`] : [])];
   return [text.replace(/\r?\n$/, ""), ...notes.map((note) => `[${note}]`)].filter(Boolean).join("\n");
 }
 
-function taskOutput({ tasks }: Parts, id: string): string {
+function taskOutput({ tasks }: WorkDeps, id: string): string {
   const { steps, result } = tasks.get(id);
-  return [steps.join("\n"), result && clip(textOf(result), OUTPUT_BYTES)].filter(Boolean).join("\n\n");
+  return [steps.join("\n"), result && clip(textOf(result), MAX_OUTPUT_BYTES)].filter(Boolean).join("\n\n");
 }
 
-function modelUse(parts: Parts): ModelUse[] {
-  return [...allCallers(parts), OPERATOR].flatMap(({ name, root }) => {
-    const { queries, tokens } = parts.models.budget.today(root);
-    const limit = parts.gate.deps.grantOf(root)?.limits.tokens_per_day;
+function modelUse(deps: WorkDeps): ModelUse[] {
+  return [...allCallers(deps), OPERATOR].flatMap(({ name, root }) => {
+    const { queries, tokens } = deps.models.budget.today(root);
+    const limit = grantOf(deps, root)?.limits.tokens_per_day;
     return queries > 0 ? { caller: name, queries, tokens, limit } : [];
   });
 }
 
 export const actions = {
-  /** All that is under way, then the latest that have ended. Model use is today's, in UTC. */
-  work(parts: Parts, _: object): { pieces: Piece[]; models: ModelUse[] } {
+  /** All open work, then the work that ended last. Model use is today's, in UTC. */
+  work(deps: WorkDeps, _: object): { pieces: WorkItem[]; models: ModelUse[] } {
     const all = [
-      ...parts.jobs.all().map((job) => ({ open: job.running, at: job.record.started, piece: () => ofJob(parts, job) })),
-      ...parts.tasks.all().map((task) => ({ open: isOpen(task), at: task.created, piece: () => ofTask(parts, task) })),
+      ...deps.jobs.all().map((job) => ({ open: job.running, at: job.record.started, item: () => jobItem(deps, job) })),
+      ...deps.tasks.all().map((task) => ({ open: isOpen(task), at: task.created, item: () => taskItem(deps, task) })),
     ].sort((a, b) => b.at - a.at);
     const shown = [...all.filter(({ open }) => open), ...all.filter(({ open }) => !open).slice(0, MAX_ENDED_SHOWN)];
-    return { pieces: shown.map(({ piece }) => piece()), models: modelUse(parts) };
+    return { pieces: shown.map(({ item }) => item()), models: modelUse(deps) };
   },
 
-  /** With the end of its output so far. */
-  workShow(parts: Parts, { id }: { id: string }): Piece & { output: string } {
-    const found = named(parts, id);
-    const [piece, output] = found.job
-      ? [ofJob(parts, found.job), jobOutput(found.job)]
-      : [ofTask(parts, found.task), taskOutput(parts, id)];
-    return { ...piece, output: parts.secrets.redact(output.replace(COLOURS, "").replaceAll("\r\n", "\n")) };
+  /** One item, with the tail of its output. */
+  workShow(deps: WorkDeps, { id }: { id: string }): WorkItem & { output: string } {
+    const found = findWork(deps, id);
+    const [item, output] = found.job
+      ? [jobItem(deps, found.job), jobOutput(found.job)]
+      : [taskItem(deps, found.task), taskOutput(deps, id)];
+    return { ...item, output: deps.secrets.redact(output.replace(COLOURS, "").replaceAll("\r\n", "\n")) };
   },
 
-  /** Resolves once it has ended. Returns whether it was still under way. */
-  async workCancel(parts: Parts, { id }: { id: string }): Promise<boolean> {
-    const found = named(parts, id);
-    const { open, caller } = found.job ? ofJob(parts, found.job) : ofTask(parts, found.task);
+  /** Resolves once the work has ended. Returns false if it had ended already. */
+  async workCancel(deps: WorkDeps, { id }: { id: string }): Promise<boolean> {
+    const found = findWork(deps, id);
+    const { open, caller } = found.job ? jobItem(deps, found.job) : taskItem(deps, found.task);
     if (!open) return false;
-    const ended = found.job ? found.job.stop("the operator cancelled it") : parts.tasks.cancel(id);
+    const ended = found.job ? found.job.stop("the operator cancelled it") : deps.tasks.cancel(id);
     try {
-      // Its output would otherwise go with its call. A full disk must not keep it from ending.
+      // Saves the output, which is otherwise dropped when the call ends. The job stops even if the disk is full.
       found.job?.keep();
     } finally {
       await ended;
     }
-    await changed(parts, "work cancel", { name: caller, id });
+    await deps.changed("work cancel", { name: caller, id });
     return true;
   },
 };

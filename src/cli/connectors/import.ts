@@ -6,7 +6,7 @@ import { type Imported, imported } from "../../connectors/setup/imported.ts";
 import { codeOf, messageOf, usage } from "../../lib/errors.ts";
 import { typedPath } from "../../lib/fs/user-path.ts";
 import { didYouMean, quoted } from "../../lib/text.ts";
-import { secretsFor } from "../../operator/connectors/import.ts";
+import { secretsFor } from "../../operator/connectors/connectors.ts";
 import { nameLike } from "../../operator/connectors/settings.ts";
 import { command, operate, print } from "../common.ts";
 import { commaList } from "../grant-flags.ts";

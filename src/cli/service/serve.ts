@@ -17,17 +17,17 @@ export function serveCommand(program: Command): void {
       const stopping = new Promise((resolve) => process.on("SIGTERM", resolve).on("SIGINT", resolve));
       initHome(home());
       const { startService } = await import("../../device/service.ts");
-      const { parts, stop } = await startService(home(), flags);
+      const { device, stop } = await startService(home(), flags);
       process.on("unhandledRejection", (error) => log("error", stackOf(error)));
       process.on("uncaughtException", (error) => {
         log("error", stackOf(error));
         process.exit(1);
       });
-      const admitted = parts.pins.all().filter(({ grant }) => grant).length;
-      print(`listening on ${parts.url}`);
-      const greet = parts.config.current.log === "json" ? (line: string) => log("info", line) : print;
+      const admitted = device.pins.all().filter(({ grant }) => grant).length;
+      print(`listening on ${device.url}`);
+      const greet = device.config.current.log === "json" ? (line: string) => log("info", line) : print;
       const greeting = [
-        `key ${parts.identity.jwk.kid}`,
+        `key ${device.identity.jwk.kid}`,
         admitted > 0
           ? `Peers with a grant: ${admitted}. Watch them with: postern journal --follow`
           : "Nobody is admitted yet. Next: postern invite laptop --role reader --read DIR",

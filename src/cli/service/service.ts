@@ -61,7 +61,7 @@ export function serviceCommands(program: Command): void {
   command(service, "status", "Show the unit's state. Exits 1 unless it is active.", "postern service status")
     .option(...JSON_FLAG)
     .action(async (options) => {
-      const { describeUnit, unitStatus } = await import("../../operator/service/unit-status.ts");
+      const { describeUnit, unitStatus } = await import("../../operator/service/service.ts");
       const status = await unitStatus(await served());
       show(options, status ?? null, () => [describeUnit(status), ...(status ? [status.file] : [])]);
       if (status?.state?.active !== "active") process.exitCode = 1;

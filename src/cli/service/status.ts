@@ -65,7 +65,7 @@ export function statusCommand(program: Command): void {
   command(program, "status", "Show this device on one screen.", "postern status")
     .option(...JSON_FLAG)
     .action(async (options) => {
-      const { describeUnit, otherHomes, unitStatus } = await import("../../operator/service/unit-status.ts");
+      const { describeUnit, otherHomes, unitStatus } = await import("../../operator/service/service.ts");
       const elsewhere = fs.existsSync(home().dir) ? undefined : otherHomes(home());
       if (elsewhere) throw usage(`There is no device in ${home().dir}. ${elsewhere}`);
       const [status, unit] = await Promise.all([operate("status", {}), unitStatus(home())]);

@@ -1,12 +1,12 @@
 import type { Command } from "commander";
 import { clip, oneLine } from "../../lib/text.ts";
-import type { ModelUse, Piece } from "../../operator/work.ts";
+import type { ModelUse, WorkItem } from "../../operator/work.ts";
 import { command, JSON_FLAG, operate, print, printContent, show, table } from "../common.ts";
 
-const row = ({ id, kind, caller, state, started, title }: Piece): string[] =>
+const row = ({ id, kind, caller, state, started, title }: WorkItem): string[] =>
   [id, kind, caller, state, started, clip(title, 80)].map(oneLine);
 
-function lines({ pieces, models }: { pieces: Piece[]; models: ModelUse[] }): string[] {
+function lines({ pieces, models }: { pieces: WorkItem[]; models: ModelUse[] }): string[] {
   const spent = models.map(({ caller, queries, tokens, limit }) => [caller, queries, tokens, limit ?? ""].map(String));
   return [
     ...(pieces.length > 0

@@ -1,16 +1,28 @@
+// Adds, changes, approves and removes connectors: third-party MCP servers behind the gate.
+
 import type { Connector } from "../../connectors/connector.ts";
+import type { Connectors } from "../../connectors/connectors.ts";
 import { digestOf, isWaiting, type Saved, type State, stateOf } from "../../connectors/pins.ts";
 import { labelOf, type Settings } from "../../connectors/settings.ts";
+import type { Imported } from "../../connectors/setup/imported.ts";
 import type { Prompt } from "../../connectors/setup/program.ts";
-import { type Health, type Report, reportOf } from "../../connectors/setup/report.ts";
+import { type Health, itemLines, type Report, reportOf, settingsLines } from "../../connectors/setup/report.ts";
 import { type Template, templates } from "../../connectors/setup/templates.ts";
+import { idOf } from "../../gate/approvals/approval.ts";
+import type { Clock } from "../../lib/clock.ts";
 import { Failure, usage } from "../../lib/errors.ts";
 import { listed, nameCovers } from "../../trust/grant.ts";
-import { covers, showLabel, taints } from "../../trust/labels/labels.ts";
+import { randomId, sha256 } from "../../trust/keys.ts";
+import { covers, INTERNAL, showLabel, taints } from "../../trust/labels/labels.ts";
+import { OPERATOR } from "../../trust/scope.ts";
 import { canonical } from "../../trust/signed.ts";
-import { type Channel, changed, type Parts } from "../parts.ts";
-import { secondPerson } from "./approver.ts";
-import { type ConnectorFlags, checkNewName, notesAbout, settingsOf } from "./settings.ts";
+import type { Changed, Channel } from "../action.ts";
+import { type ConnectorFlags, checkNewName, notesAbout, type SettingsDeps, settingsOf } from "./settings.ts";
+
+interface ConnectorActionDeps extends SettingsDeps {
+  clock: Clock;
+  changed: Changed;
+}
 
 /** `notes` are about the settings. Each item has its own warnings. */
 export type Reviewed = Report & { notes: string[] };
@@ -23,19 +35,20 @@ export interface Summary {
   counts: Record<State, number>;
 }
 
-/** `prompt` is where a command was typed. Without it, programs are looked for as the service would. */
-type Typed = { name: string; flags: ConnectorFlags; prompt?: Prompt };
+/** `prompt` has the working directory and PATH of the operator's shell. The default is the service's. */
+type ConnectorInput = { name: string; flags: ConnectorFlags; prompt?: Prompt };
 
-const HERE: Prompt = { cwd: "/", path: process.env.PATH ?? "" };
+const MAX_SECRET_NAME_LENGTH = 64;
+const SERVICE_PROMPT: Prompt = { cwd: "/", path: process.env.PATH ?? "" };
 const IDLE: Health = { state: "idle", output: [] };
 
-async function reviewed(parts: Parts, name: string, saved: Saved, health = IDLE): Promise<Reviewed> {
+async function reviewed(deps: ConnectorActionDeps, name: string, saved: Saved, health = IDLE): Promise<Reviewed> {
   const tools = saved.pins.map((pin) => pin.name);
-  return { ...(await reportOf(name, saved, health)), notes: notesAbout(parts, name, saved.settings, tools) };
+  return { ...(await reportOf(name, saved, health)), notes: notesAbout(deps, name, saved.settings, tools) };
 }
 
-const shown = (parts: Parts, { name, saved, health }: Connector): Promise<Reviewed> =>
-  reviewed(parts, name, saved, health);
+const shown = (deps: ConnectorActionDeps, { name, saved, health }: Connector): Promise<Reviewed> =>
+  reviewed(deps, name, saved, health);
 
 function summary(name: string, health: Health, saved?: Saved): Summary {
   const counts = { approved: 0, new: 0, changed: 0, gone: 0 };
@@ -43,7 +56,7 @@ function summary(name: string, health: Health, saved?: Saved): Summary {
   return { name, settings: saved?.settings, health, counts };
 }
 
-export const connectorSummaries = ({ connectors }: Parts): Summary[] => [
+export const connectorSummaries = (connectors: Connectors): Summary[] => [
   ...connectors.all().map(({ name, health, saved }) => summary(name, health, saved)),
   ...[...connectors.damaged].map(([name, fault]) => summary(name, { state: "failing", fault, output: [] })),
 ];
@@ -55,31 +68,80 @@ const recorded = (settings: Settings): object => ({
   env: Object.keys(settings.env),
 });
 
+/** The name of the secret in which each of an imported server's credentials is stored. */
+export const secretsFor = (name: string, { hidden }: Imported): Record<string, string> =>
+  Object.fromEntries(Object.keys(hidden).map((key) => [key, `${name}.${key}`.slice(0, MAX_SECRET_NAME_LENGTH)]));
+
+/**
+ * Where policy wants a second person to approve a connector, the request is queued with the calls that wait.
+ * Returns its id as `waiting` while it is open, then who approved as `by`. Returns neither if none is needed.
+ */
+function secondApproval(
+  { config, gate: { approvals }, clock }: ConnectorActionDeps,
+  report: Report,
+): { waiting?: string; by?: string } {
+  if (!config.current.policy.connectorsNeedApprover) return {};
+  const { name, settings, items } = report;
+  const key = sha256(canonical([name, settings, items.map((item) => [item.name, item.definition])]));
+  const known = approvals.all().find((approval) => approval.key === key);
+  if (known && !approvals.isAnswered(known)) return { waiting: idOf(known) };
+  if (known) {
+    const by = approvals.view(known).approvedBy.join(", ");
+    approvals.remove(known);
+    if (known.deniedBy === undefined) return { by };
+    throw new Failure("approval_denied", `${known.deniedBy} denied the approval of ${name}. Ask them why.`);
+  }
+  const approval = approvals.save({
+    ids: [randomId()],
+    caller: { name: OPERATOR.name, root: OPERATOR.root, id: OPERATOR.id },
+    tool: "connector approve",
+    risk: "R3",
+    subjects: [`the connector ${name}`],
+    label: INTERNAL,
+    reasons: ["a connector needs a second person's approval on this device."],
+    preview: [...settingsLines(settings), ...items.flatMap(itemLines)].join("\n"),
+    key,
+    ruleKey: key,
+    demands: "approver",
+    approvers: [],
+    created: clock.now(),
+  });
+  return { waiting: idOf(approval) };
+}
+
 export const actions = {
   /** Discovers and pins a connector, with nothing approved. With `dryRun` it only shows what it found. */
-  async connectorAdd(parts: Parts, input: Typed & { dryRun?: boolean }, { signal }: Channel): Promise<Reviewed> {
-    const { name, flags, prompt = HERE } = input;
-    checkNewName(parts, name);
-    const settings = settingsOf(parts, flags, prompt);
-    const saved = await parts.connectors.discover(name, { settings, pins: [], resources: [] }, signal);
+  async connectorAdd(
+    deps: ConnectorActionDeps,
+    input: ConnectorInput & { dryRun?: boolean },
+    { signal }: Channel,
+  ): Promise<Reviewed> {
+    const { name, flags, prompt = SERVICE_PROMPT } = input;
+    checkNewName(deps, name);
+    const settings = settingsOf(deps, flags, prompt);
+    const saved = await deps.connectors.discover(name, { settings, pins: [], resources: [] }, signal);
     if (input.dryRun) {
       // Nothing is kept, but the server has run.
-      await changed(parts, "connector try", { name, settings: recorded(settings) });
-      return reviewed(parts, name, saved);
+      await deps.changed("connector try", { name, settings: recorded(settings) });
+      return reviewed(deps, name, saved);
     }
-    const connector = await parts.connectors.put(name, saved);
-    await changed(parts, "connector add", { name, settings: recorded(settings) });
-    return shown(parts, connector);
+    const connector = await deps.connectors.put(name, saved);
+    await deps.changed("connector add", { name, settings: recorded(settings) });
+    return shown(deps, connector);
   },
 
-  /** An approval covers the settings too, so all is off until the next one, unless only its times have changed. */
-  async connectorSet(parts: Parts, { name, flags, prompt = HERE }: Typed, { signal }: Channel): Promise<Reviewed> {
-    const before = parts.connectors.named(name).saved;
-    const settings = settingsOf(parts, flags, prompt, before.settings);
+  /** An approval covers the settings too, so any change but to `timeout` or `idle` needs a new one. */
+  async connectorSet(
+    deps: ConnectorActionDeps,
+    { name, flags, prompt = SERVICE_PROMPT }: ConnectorInput,
+    { signal }: Channel,
+  ): Promise<Reviewed> {
+    const before = deps.connectors.named(name).saved;
+    const settings = settingsOf(deps, flags, prompt, before.settings);
     const label = labelOf(before.settings);
     const opens =
       !covers(labelOf(settings), label) || (settings.hosts.length > 0 && before.settings.hosts.length === 0);
-    if (settings.command && opens && taints(label, parts.config.current.policy.taintAt)) {
+    if (settings.command && opens && taints(label, deps.config.current.policy.taintAt)) {
       const next = `Remove it, which deletes that, and add it again: postern connector remove ${name}`;
       throw usage(`${name} may have kept ${showLabel(label)} data in its home, which this would let out. ${next}`);
     }
@@ -91,26 +153,26 @@ export const actions = {
     const saved =
       was === is
         ? { ...before, settings }
-        : await parts.connectors.discover(name, { settings, pins, resources: [] }, signal);
+        : await deps.connectors.discover(name, { settings, pins, resources: [] }, signal);
     // It may have been removed meanwhile.
-    parts.connectors.named(name);
-    const connector = await parts.connectors.put(name, saved);
-    await changed(parts, "connector set", { name, settings: recorded(settings) });
-    return shown(parts, connector);
+    deps.connectors.named(name);
+    const connector = await deps.connectors.put(name, saved);
+    await deps.changed("connector set", { name, settings: recorded(settings) });
+    return shown(deps, connector);
   },
 
-  connectorList: (parts: Parts, _: object): Summary[] => connectorSummaries(parts),
+  connectorList: (deps: ConnectorActionDeps, _: object): Summary[] => connectorSummaries(deps.connectors),
 
   /** With `check` it starts the connector if need be, and compares its definitions now. */
   async connectorShow(
-    parts: Parts,
+    deps: ConnectorActionDeps,
     { name, check }: { name: string; check?: boolean },
     { signal }: Channel,
   ): Promise<Reviewed> {
-    const connector = parts.connectors.named(name);
+    const connector = deps.connectors.named(name);
     // A failure is in the report's health.
     if (check) await connector.check(signal).catch((error) => connector.health.fault ?? Promise.reject(error));
-    return shown(parts, connector);
+    return shown(deps, connector);
   },
 
   /**
@@ -118,10 +180,10 @@ export const actions = {
    * `waiting` is the approval that a second person must answer first.
    */
   async connectorApprove(
-    parts: Parts,
+    deps: ConnectorActionDeps,
     { name, tools, digest }: { name: string; tools?: string[]; digest?: string },
   ): Promise<{ items: Report["items"]; waiting?: string }> {
-    const connector = parts.connectors.named(name);
+    const connector = deps.connectors.named(name);
     const { saved } = connector;
     const report = await reportOf(name, saved, IDLE);
     if (digestOf(connector.saved) !== (digest ?? report.digest) || connector.saved !== saved) {
@@ -135,13 +197,13 @@ export const actions = {
     const chosen = saved.pins.filter((pin) => isWaiting(pin) && listed(tools ?? ["*"], pin.name));
     const items = report.items.filter((item) => chosen.some((pin) => pin.name === item.name));
     if (items.length === 0) return { items };
-    const { waiting, by } = secondPerson(parts, { ...report, items });
+    const { waiting, by } = secondApproval(deps, { ...report, items });
     if (waiting) return { items, waiting };
     const pins = saved.pins.map((pin) =>
       chosen.includes(pin) ? { ...pin, approved: pin.offered, changed: undefined } : pin,
     );
-    parts.connectors.keep(connector, { ...saved, pins });
-    await changed(parts, "connector approve", {
+    deps.connectors.keep(connector, { ...saved, pins });
+    await deps.changed("connector approve", {
       name,
       tools: items.map((item) => item.name),
       digest: report.digest,
@@ -150,10 +212,36 @@ export const actions = {
     return { items };
   },
 
-  async connectorRemove(parts: Parts, { name }: { name: string }): Promise<void> {
-    await parts.connectors.remove(name);
-    await changed(parts, "connector remove", { name });
+  async connectorRemove(deps: ConnectorActionDeps, { name }: { name: string }): Promise<void> {
+    await deps.connectors.remove(name);
+    await deps.changed("connector remove", { name });
   },
 
-  connectorTemplates: (_parts: Parts, _: object): Template[] => templates(),
+  connectorTemplates: (_deps: object, _: object): Template[] => templates(),
+
+  /** Stores one server's values as secrets, and adds it. The secrets stay if it does not start, for the next try. */
+  async connectorImport(
+    deps: ConnectorActionDeps,
+    { name, server, hosts, prompt }: { name: string; server: Imported; hosts?: string[]; prompt?: Prompt },
+    channel: Channel,
+  ): Promise<Reviewed> {
+    checkNewName(deps, name);
+    const { hidden, ...flags } = server;
+    const secrets = secretsFor(name, server);
+    const stored = deps.secrets.names();
+    const other = Object.entries(secrets).find(
+      ([key, secret]) => stored.includes(secret) && deps.secrets.get(secret) !== hidden[key],
+    );
+    if (other)
+      throw usage(`The secret ${other[1]} holds another value. Remove it first: postern secret remove ${other[1]}`);
+    for (const [key, secret] of Object.entries(secrets).filter(([, secret]) => !stored.includes(secret))) {
+      deps.secrets.set(secret, hidden[key] as string);
+      await deps.changed("secret set", { name: secret });
+    }
+    return actions.connectorAdd(
+      deps,
+      { name, flags: { ...flags, secrets, hosts: flags.command && hosts }, prompt },
+      channel,
+    );
+  },
 };

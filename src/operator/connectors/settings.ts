@@ -1,22 +1,37 @@
 // Turns what the operator typed into a connector's settings, or says what is wrong with it.
 import type * as z from "zod";
-import { MAX_CONNECTORS } from "../../connectors/connectors.ts";
+import { type Connectors, MAX_CONNECTORS } from "../../connectors/connectors.ts";
 import { sourceOf } from "../../connectors/context.ts";
 import { portable } from "../../connectors/pins.ts";
 import { labelOf, reaches, riskCovers, type Settings, settingsSchema, writesDown } from "../../connectors/settings.ts";
 import { located, type Prompt } from "../../connectors/setup/program.ts";
 import { templateNamed } from "../../connectors/setup/templates.ts";
+import type { Gate } from "../../gate/gate.ts";
+import type { ConfigFile } from "../../home/config/config.ts";
+import type { Home } from "../../home/home.ts";
+import type { Secrets } from "../../home/secrets.ts";
+import type { Labeller } from "../../labels/labeller.ts";
 import { MAX_TIMEOUT, milliseconds } from "../../lib/duration.ts";
 import { messageOf, usage } from "../../lib/errors.ts";
 import { typedPath } from "../../lib/fs/user-path.ts";
+import type { Packs } from "../../packs/packs.ts";
 import { isLoopback } from "../../trust/hosts.ts";
 import { showLabel, taints } from "../../trust/labels/labels.ts";
 import { grantableFolder } from "../grants/folders.ts";
-import type { Parts } from "../parts.ts";
+
+export interface SettingsDeps {
+  home: Home;
+  config: ConfigFile;
+  gate: Gate;
+  labels: Labeller;
+  secrets: Secrets;
+  connectors: Connectors;
+  packs: Packs;
+}
 
 export type ConnectorFlags = z.input<typeof settingsSchema> & { template?: string };
 
-const LONGEST_CONNECTOR_NAME = 20;
+const MAX_NAME_LENGTH = 20;
 
 /** The prefixes of built-in tools. */
 export const RESERVED =
@@ -25,13 +40,13 @@ export const RESERVED =
 /** The nearest name that a connector may have. */
 export function nameLike(given: string): string {
   const name = portable(given).replace(/^[^a-z]+/, "") || "server";
-  return (RESERVED.test(name) ? `mcp_${name}` : name).slice(0, LONGEST_CONNECTOR_NAME).replace(/_$/, "");
+  return (RESERVED.test(name) ? `mcp_${name}` : name).slice(0, MAX_NAME_LENGTH).replace(/_$/, "");
 }
 
 /** Refuses a name under which `NAME_*` would grant anything but this connector's tools, or the other way round. */
-export function checkNewName({ connectors, gate, packs }: Parts, name: string): void {
-  if (!/^[a-z]/.test(name) || portable(name) !== name || name.length > LONGEST_CONNECTOR_NAME) {
-    const rule = `up to ${LONGEST_CONNECTOR_NAME} lower-case letters, digits and "_", such as ${nameLike(name)}`;
+export function checkNewName({ connectors, gate, packs }: SettingsDeps, name: string): void {
+  if (!/^[a-z]/.test(name) || portable(name) !== name || name.length > MAX_NAME_LENGTH) {
+    const rule = `up to ${MAX_NAME_LENGTH} lower-case letters, digits and "_", such as ${nameLike(name)}`;
     throw usage(`"${name}" cannot name a connector, whose name starts each of its tools' names. Use ${rule}.`);
   }
   const others = [...connectors.all().map((connector) => connector.name), ...connectors.damaged.keys()];
@@ -47,9 +62,9 @@ export function checkNewName({ connectors, gate, packs }: Parts, name: string): 
   if (others.length >= MAX_CONNECTORS) throw usage(`There are ${MAX_CONNECTORS} connectors already. Remove one.`);
 }
 
-/** Each flag replaces its value in `base` or in the template, except that variables, secrets, risks and limits are added. */
+/** A flag replaces its value in `base` or the template. Variables, secrets, risks and limits are merged instead. */
 export function settingsOf(
-  parts: Parts,
+  deps: SettingsDeps,
   { template: named, ...flags }: ConnectorFlags,
   prompt: Prompt,
   base?: Settings,
@@ -70,23 +85,23 @@ export function settingsOf(
   }
   for (const key of ["read", "write", "toolFolders"] as const)
     settings[key] = [
-      ...new Set(settings[key].map((folder) => grantableFolder(parts.home, typedPath(folder), key === "write"))),
+      ...new Set(settings[key].map((folder) => grantableFolder(deps.home, typedPath(folder), key === "write"))),
     ];
   const folders = [...settings.write, ...settings.read];
   if (template?.takesFolders && folders.length === 0)
     throw usage(`The template ${template.name} needs a folder. Add --read DIR or --write DIR.`);
   if (template?.takesFolders && !flags.command) settings.command?.push(...folders);
-  check(parts, settings);
+  check(deps, settings);
   if (!settings.command) return settings;
   const remedy = template && `Install it with: ${template.install}`;
   const { command, needs } = located(settings.command, prompt, [...folders, ...settings.toolFolders], remedy);
-  const toolFolders = [...settings.toolFolders, ...needs.map((folder) => programFolder(parts, folder))];
+  const toolFolders = [...settings.toolFolders, ...needs.map((folder) => programFolder(deps, folder))];
   if (settings.label === "public" && folders.length + toolFolders.length > 0)
     throw usage("A public connector would see no unlabelled file, also of its own program. Use --label internal.");
   return { ...settings, command, toolFolders };
 }
 
-function programFolder({ home }: Parts, folder: string): string {
+function programFolder({ home }: SettingsDeps, folder: string): string {
   try {
     return grantableFolder(home, folder, false);
   } catch (error) {
@@ -95,7 +110,7 @@ function programFolder({ home }: Parts, folder: string): string {
   }
 }
 
-function check({ secrets, config, labels }: Parts, settings: Settings): void {
+function check({ secrets, config, labels }: SettingsDeps, settings: Settings): void {
   const { command, url, read, write, toolFolders, hosts, env, timeout } = settings;
   if (!command === !url) throw usage("Give either a command after --, or --url URL, or --template NAME.");
   if (url && [read, write, toolFolders, hosts].flat().length > 0)
@@ -125,7 +140,12 @@ function check({ secrets, config, labels }: Parts, settings: Settings): void {
 }
 
 /** What is allowed but probably not meant. */
-export function notesAbout({ config }: Parts, name: string, settings: Settings, tools: readonly string[]): string[] {
+export function notesAbout(
+  { config }: SettingsDeps,
+  name: string,
+  settings: Settings,
+  tools: readonly string[],
+): string[] {
   const { url, risk, untrusted, secrets } = settings;
   const label = labelOf(settings);
   const idle = Object.keys(risk).filter((pattern) => !tools.some((tool) => riskCovers(name, pattern, tool)));

@@ -1,26 +1,49 @@
 // What a check of `postern doctor` is.
+
+import type { Connectors } from "../../connectors/connectors.ts";
+import type { Gate } from "../../gate/gate.ts";
 import type { Config } from "../../home/config/schema.ts";
 import type { Home } from "../../home/home.ts";
 import type { Pins } from "../../home/pins.ts";
+import type { Secrets } from "../../home/secrets.ts";
+import type { Journal } from "../../journal/journal.ts";
+import type { Clock } from "../../lib/clock.ts";
+import type { Packs } from "../../packs/packs.ts";
+import type { Engagements } from "../../packs/security/engagements.ts";
+import type { Sandbox } from "../../sandbox/sandbox.ts";
 import type { Permissions } from "../../trust/grant.ts";
+import type { Network } from "../action.ts";
 import type { Finding } from "../findings.ts";
-import type { Parts } from "../parts.ts";
+import type { LabelDeps } from "../labels/labels.ts";
 
 /** How long another machine has to answer a check. */
-export const ANSWER_MS = 10_000;
+export const CHECK_TIMEOUT_MS = 10_000;
 
-/** The device, as far as it could be made out. A check leaves alone what is absent: another one reports why. */
-export interface Examined {
+export interface DoctorDeps extends LabelDeps {
+  clock: Clock;
+  gate: Gate;
+  journal: Journal;
+  secrets: Secrets;
+  sandbox: Sandbox;
+  connectors: Connectors;
+  packs: Packs;
+  engagements: Engagements;
+  network?: Network;
+  /** Where the service listens. Absent if none is running. */
+  url?: string;
+}
+
+/** As much of the device as could be loaded. A check skips what is absent, since another check reports why. */
+export interface CheckInput {
   home: Home;
-  /** The one in force. Absent if the file is broken and no service holds an earlier one. */
+  /** The config in force. Absent if the file is broken and no service holds an earlier one. */
   config?: Config;
   /** Absent if the device has no usable key. */
   pins?: Pins;
-  /** What the grants hold. */
   grants: Permissions[];
   /** Absent if the device cannot be assembled. */
-  parts?: Parts;
+  deps?: DoctorDeps;
 }
 
-/** It runs inside the service if there is one. What it throws becomes its one fault. */
-export type Check = (device: Examined) => Finding[] | Promise<Finding[]>;
+/** It runs inside the service if there is one. An exception is reported as a fault. */
+export type Check = (input: CheckInput) => Finding[] | Promise<Finding[]>;

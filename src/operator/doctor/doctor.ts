@@ -2,18 +2,14 @@ import { ConfigFile } from "../../home/config/config.ts";
 import { type Home, loadIdentity } from "../../home/home.ts";
 import { Pins } from "../../home/pins.ts";
 import { messageOf } from "../../lib/errors.ts";
-import type { Permissions } from "../../trust/grant.ts";
+import { deviceFindings, folderFindings, unitFindings } from "../access.ts";
 import { type Finding, fault } from "../findings.ts";
-import { allCallers } from "../grants/callers.ts";
+import { allGrants } from "../grants/callers.ts";
 import { labelFindings } from "../labels/labels.ts";
-import type { Parts } from "../parts.ts";
-import * as access from "./access.ts";
-import type { Check, Examined } from "./check.ts";
-import { connectors } from "./connectors.ts";
+import type { Check, CheckInput, DoctorDeps } from "./check.ts";
 import * as own from "./home.ts";
-import { units } from "./host.ts";
 import * as machine from "./machine.ts";
-import * as reach from "./network.ts";
+import * as network from "./network.ts";
 import * as policy from "./policy.ts";
 
 /** In the order in which they are shown. None depends on another. */
@@ -26,14 +22,14 @@ const CHECKS: Record<string, Check> = {
   clock: machine.clock,
   port: machine.port,
   sandbox: machine.sandbox,
-  folder: access.folders,
-  label: ({ parts }) => (parts ? labelFindings(parts) : []),
-  device: access.devices,
-  unit: units,
-  peer: reach.peers,
-  hub: reach.hubs,
-  model: reach.models,
-  connector: connectors,
+  folder: ({ grants }) => folderFindings(grants),
+  label: ({ deps }) => (deps ? labelFindings(deps) : []),
+  device: ({ grants }) => deviceFindings(grants),
+  unit: ({ grants }) => unitFindings(grants),
+  peer: network.peers,
+  hub: network.hubs,
+  model: network.models,
+  connector: policy.connectors,
   pack: policy.packs,
   hook: policy.hooks,
   quorum: policy.quorum,
@@ -51,13 +47,9 @@ export async function runCheck(check: string, run: () => ReturnType<Check>): Pro
   }
 }
 
-async function examine(device: Examined): Promise<Diagnosis[]> {
-  return (await Promise.all(Object.entries(CHECKS).map(([name, check]) => runCheck(name, () => check(device))))).flat();
+async function examine(input: CheckInput): Promise<Diagnosis[]> {
+  return (await Promise.all(Object.entries(CHECKS).map(([name, check]) => runCheck(name, () => check(input))))).flat();
 }
-
-/** Those of tokens too. */
-const grantsOf = (parts: Parts): Permissions[] =>
-  allCallers(parts).flatMap(({ root }) => parts.gate.deps.grantOf(root) ?? []);
 
 function unlessBroken<T>(read: () => T): T | undefined {
   try {
@@ -75,6 +67,6 @@ export function examineBroken(home: Home): Promise<Diagnosis[]> {
 }
 
 export const actions = {
-  doctor: (parts: Parts, _: object): Promise<Diagnosis[]> =>
-    examine({ home: parts.home, config: parts.config.current, pins: parts.pins, grants: grantsOf(parts), parts }),
+  doctor: (deps: DoctorDeps, _: object): Promise<Diagnosis[]> =>
+    examine({ home: deps.home, config: deps.config.current, pins: deps.pins, grants: allGrants(deps), deps }),
 };

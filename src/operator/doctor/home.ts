@@ -9,13 +9,13 @@ import { quoted } from "../../lib/text.ts";
 import { fault, ok } from "../findings.ts";
 import type { Check } from "./check.ts";
 
-/** Deeper down lies only what commands and connectors have made for themselves. */
-const DEPTH = 3;
+/** Files below this depth belong to commands and connectors. */
+const MAX_DEPTH = 3;
 
 export const key: Check = ({ home }) => [ok(loadIdentity(home).jwk.kid)];
 
-export const config: Check = ({ home, parts }) => {
-  const { file, fault: why } = parts?.config ?? new ConfigFile(home);
+export const config: Check = ({ home, deps }) => {
+  const { file, fault: why } = deps?.config ?? new ConfigFile(home);
   return [why ? fault(why, "The last good config stays in force. Mend the file before the next start.") : ok(file)];
 };
 
@@ -33,7 +33,7 @@ const some = ([first, ...rest]: { file: string }[]): string =>
 export const files: Check = ({ home }) => {
   if (process.platform === "win32" || !fs.existsSync(home.dir)) return [];
   const { name, uid } = ownerOf(home.dir);
-  const entries = entriesOf(home.dir, uid, DEPTH).filter(({ stat }) => !stat.isSymbolicLink());
+  const entries = entriesOf(home.dir, uid, MAX_DEPTH).filter(({ stat }) => !stat.isSymbolicLink());
   const foreign = entries.filter(({ stat }) => stat.uid !== uid);
   const open = entries.filter(
     ({ file, stat }) => stat.mode & 0o077 && (file === home.dir || file.startsWith(home.certs())),
@@ -46,7 +46,7 @@ export const files: Check = ({ home }) => {
   return faults.length > 0 ? faults : [ok(`${home.dir} is private to ${name}`)];
 };
 
-export const journal: Check = ({ parts }) => {
-  if (!parts) return [];
-  return [parts.journal.fault ? fault(parts.journal.fault.message) : ok("open; prove it with: postern journal verify")];
+export const journal: Check = ({ deps }) => {
+  if (!deps) return [];
+  return [deps.journal.fault ? fault(deps.journal.fault.message) : ok("open; prove it with: postern journal verify")];
 };

@@ -14,7 +14,7 @@ import type { Check } from "./check.ts";
 
 const FULL_MIB = 16;
 const LOW_MIB = 256;
-/** No right clock says less: postern is younger. */
+/** A clock that shows an earlier time must be wrong. */
 const EARLIEST = Date.parse("2026-01-01");
 const NOTICEABLE_MS = 60_000;
 
@@ -28,8 +28,8 @@ export const disk: Check = ({ home }) => {
   return [mib < LOW_MIB ? (mib < FULL_MIB ? fault : warning)(`Only ${text}.`, remedy) : ok(text)];
 };
 
-export const clock: Check = ({ parts }) => {
-  const [system, device] = [new Date(), new Date(parts?.clock.now() ?? Date.now())];
+export const clock: Check = ({ deps }) => {
+  const [system, device] = [new Date(), new Date(deps?.clock.now() ?? Date.now())];
   const said = `The system clock says ${system.toISOString()}`;
   if (system.getTime() < EARLIEST) {
     const remedy = "Set it with: sudo timedatectl set-ntp true";
@@ -42,8 +42,8 @@ export const clock: Check = ({ parts }) => {
   return [ok(system.toISOString())];
 };
 
-export const port: Check = async ({ home, config, parts }) => {
-  if (parts?.url) return [ok(`listening on ${parts.url}`)];
+export const port: Check = async ({ home, config, deps }) => {
+  if (deps?.url) return [ok(`listening on ${deps.url}`)];
   if (!config) return [];
   const { host, port, tls } = config.listen;
   const where = `under "listen" in ${home.config("postern.jsonc")}`;
@@ -63,20 +63,19 @@ export const port: Check = async ({ home, config, parts }) => {
 };
 
 /** A device that grants no commands does without a sandbox. */
-export const sandbox: Check = async (device) => {
-  const { grants } = device;
+export const sandbox: Check = async (input) => {
   const probed = await probe();
   if (probed.fault === undefined)
-    return [ok(`${await versionOf(probed.bubblewrap)} starts one`), ...(await limits(device))];
-  return [(grants.some(({ tools }) => listed(tools, "shell_exec")) ? fault : warning)(probed.fault)];
+    return [ok(`${await versionOf(probed.bubblewrap)} starts one`), ...(await limits(input))];
+  return [(input.grants.some(({ tools }) => listed(tools, "shell_exec")) ? fault : warning)(probed.fault)];
 };
 
 /** Only the service can tell whether it has a cgroup. */
-const limits: Check = ({ home, parts }) => {
-  if (process.platform !== "linux" || !parts?.url) return [];
+const limits: Check = ({ home, deps }) => {
+  if (process.platform !== "linux" || !deps?.url) return [];
   const { memory_mb, processes, disk_mb } = defaultLimits(machineSize(home.dir));
   const defaults = `By default a key has memory_mb=${memory_mb}, processes=${processes} and disk_mb=${disk_mb}`;
-  const { delegation } = parts.sandbox.quotas;
+  const { delegation } = deps.sandbox.quotas;
   if (delegation.folder === undefined) {
     const unit = delegation.unitHelps ? "; the unit that postern service install writes has one" : "";
     return [ok(`limits are kept by polling, since ${delegation.why}${unit}. ${defaults}`)];

@@ -9,13 +9,13 @@ import { providerFetch } from "../../peers/http.ts";
 import { remoteNamed } from "../../peers/remote.ts";
 import { hasAddress } from "../../protocol/route.ts";
 import { checkEach, type Finding, fault, ok, warning } from "../findings.ts";
-import { ANSWER_MS, type Check } from "./check.ts";
+import { CHECK_TIMEOUT_MS, type Check } from "./check.ts";
 
-const SKEW_MS = 5 * 60_000;
+const MAX_SKEW_MS = 5 * 60_000;
 
-/** A whole signed call, since only that shows that both keys are still the pinned ones. */
-async function called(home: Home, name: string): Promise<Finding> {
-  const [remote, signal] = [remoteNamed(home, name), AbortSignal.timeout(ANSWER_MS)];
+/** Makes a real signed call, since only that shows that both keys are still the pinned ones. */
+async function checkPeer(home: Home, name: string): Promise<Finding> {
+  const [remote, signal] = [remoteNamed(home, name), AbortSignal.timeout(CHECK_TIMEOUT_MS)];
   let date = "";
   const fetch: typeof remote.fetch = async (input, init) => {
     const response = await remote.fetch(input, { ...init, signal });
@@ -26,14 +26,17 @@ async function called(home: Home, name: string): Promise<Finding> {
     await (await import("../../client/mcp-client.ts")).callOnce({ ...remote, fetch }, "whoami", {});
   } catch (error) {
     if (!signal.aborted) throw error;
-    return fault(`${name} did not answer within ${ANSWER_MS / 1000} s.`, "Check the network, and its own doctor.");
+    return fault(
+      `${name} did not answer within ${CHECK_TIMEOUT_MS / 1000} s.`,
+      "Check the network, and its own doctor.",
+    );
   }
-  return Math.abs(Date.parse(date) - Date.now()) > SKEW_MS
+  return Math.abs(Date.parse(date) - Date.now()) > MAX_SKEW_MS
     ? warning(`${name} answers, but its clock says ${date}.`, "Calls work. Set whichever clock is wrong.")
     : ok(`${name} answers, signed by its pinned key`);
 }
 
-function granted(pins: Pins, now: number, { name, key, grant }: Peer): Finding[] {
+function checkGrant(pins: Pins, now: number, { name, key, grant }: Peer): Finding[] {
   if (!grant) return [];
   const remedy = `Sign another with: postern grant ${name} FLAGS`;
   if (!pins.powers(key.kid)) {
@@ -44,22 +47,22 @@ function granted(pins: Pins, now: number, { name, key, grant }: Peer): Finding[]
   return [expired ? warning(`The grant of ${name} has expired.`, renew) : ok(`${name} holds a grant`)];
 }
 
-export const peers: Check = ({ home, pins, parts }) =>
+export const peers: Check = ({ home, pins, deps }) =>
   checkEach(pins ? peerNames(home) : [], async (name) => {
     const peer = readPeer(home, name);
-    const now = parts?.clock.now() ?? Date.now();
-    return [...(pins ? granted(pins, now, peer) : []), ...(hasAddress(peer) ? [await called(home, name)] : [])];
+    const now = deps?.clock.now() ?? Date.now();
+    return [...(pins ? checkGrant(pins, now, peer) : []), ...(hasAddress(peer) ? [await checkPeer(home, name)] : [])];
   });
 
-export const hubs: Check = ({ parts }) =>
-  (parts?.network?.links() ?? []).map(({ hub, state, fault: why }) => {
+export const hubs: Check = ({ deps }) =>
+  (deps?.network?.links() ?? []).map(({ hub, state, fault: why }) => {
     if (state === "up") return ok(`the link to ${hub} is up`);
     if (state === "connecting") return warning(`The link to ${hub} is not up yet.`, "Try again in a moment.");
     return fault(`The link to ${hub} is down. ${why}`, "It keeps trying. Run postern doctor on the hub.");
   });
 
 /** Lists the server's models, which tests the address and the key and costs no tokens. */
-async function listedBy(
+async function checkModel(
   home: Home,
   name: string,
   { url = "", peer, model = peer && name, secret }: ModelConfig,
@@ -67,7 +70,7 @@ async function listedBy(
   const secrets = new Secrets(home);
   const headers: Record<string, string> = secret ? { authorization: `Bearer ${secrets.get(secret)}` } : {};
   const mend = `Check "models.${name}" in the config, and that its server runs.`;
-  const init = { headers, signal: AbortSignal.timeout(ANSWER_MS) };
+  const init = { headers, signal: AbortSignal.timeout(CHECK_TIMEOUT_MS) };
   const remote = peer === undefined ? undefined : remoteNamed(home, peer);
   const asked =
     remote?.fetch(remote.url("/v1/models"), init) ?? providerFetch(`${url.replace(/\/+$/, "")}/models`, init);
@@ -93,5 +96,5 @@ async function listedBy(
 export const models: Check = ({ home, config }) =>
   checkEach(Object.keys(config?.models ?? {}), async (name) => {
     const model = config?.models[name];
-    return model ? [await listedBy(home, name, model)] : [];
+    return model ? [await checkModel(home, name, model)] : [];
   });

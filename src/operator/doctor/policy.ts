@@ -1,4 +1,4 @@
-// Checks that what the operator has set up can take effect: packs, hooks and quorums.
+// Checks that what the operator has set up can take effect: packs, hooks, quorums and connectors.
 import fs from "node:fs";
 import path from "node:path";
 import type { HookConfig } from "../../home/config/schema.ts";
@@ -8,15 +8,15 @@ import { lackOf } from "../../packs/packs.ts";
 import { listed } from "../../trust/grant.ts";
 import { rank } from "../../trust/labels/labels.ts";
 import { OPERATOR } from "../../trust/scope.ts";
+import { accessError } from "../access.ts";
+import { connectorSummaries } from "../connectors/connectors.ts";
 import { type Finding, fault, ok, warning } from "../findings.ts";
 import { approverOf } from "../pairing/approver.ts";
-import type { Parts } from "../parts.ts";
-import { refusal } from "./access.ts";
-import type { Check } from "./check.ts";
+import { CHECK_TIMEOUT_MS, type Check, type DoctorDeps } from "./check.ts";
 
-export const packs: Check = ({ parts }) => {
-  if (!parts) return [];
-  const { packs, secrets, engagements } = parts;
+export const packs: Check = ({ deps }) => {
+  if (!deps) return [];
+  const { packs, secrets, engagements } = deps;
   const added = packs.all().flatMap((pack): Finding[] => {
     const { name } = pack.signed.pack;
     const off = packs.distrust(pack) ?? lackOf(pack);
@@ -36,14 +36,14 @@ export const packs: Check = ({ parts }) => {
 };
 
 /** Where a program would be found from this folder. */
-function placesOf(program: string, folder: string): string[] {
+function candidatePaths(program: string, folder: string): string[] {
   const folders = program.includes("/") ? [""] : (process.env.PATH ?? "").split(path.delimiter);
   return folders.map((each) => path.resolve(folder, each, program));
 }
 
 /** The program that a script's first line names. */
 function interpreterOf(file: string): string | undefined {
-  if (refusal(file, fs.constants.R_OK)) return undefined;
+  if (accessError(file, fs.constants.R_OK)) return undefined;
   const [fd, start] = [fs.openSync(file, "r"), Buffer.alloc(256)];
   fs.readSync(fd, start);
   fs.closeSync(fd);
@@ -51,19 +51,20 @@ function interpreterOf(file: string): string | undefined {
 }
 
 /** Why it cannot start, and the remedy. Nothing is run, since a hook may page someone. */
-function whyNoStart(program: string, folder: string): [string, string] | undefined {
-  const found = placesOf(program, folder).filter((file) => !refusal(file, fs.constants.F_OK));
-  const file = found.find((each) => fs.statSync(each).isFile() && !refusal(each, fs.constants.X_OK));
+function startFault(program: string, folder: string): [string, string] | undefined {
+  const found = candidatePaths(program, folder).filter((file) => !accessError(file, fs.constants.F_OK));
+  const file = found.find((each) => fs.statSync(each).isFile() && !accessError(each, fs.constants.X_OK));
   if (!file && found[0] && fs.statSync(found[0]).isFile())
     return [`${found[0]} is not executable`, `Run: chmod +x ${quoted(found[0])}`];
   if (!file) return [`there is no program ${program}`, `Install it, or correct "hooks". A path counts from ${folder}.`];
   const interpreter = interpreterOf(file);
-  if (!interpreter || placesOf(interpreter, folder).some((each) => !refusal(each, fs.constants.X_OK))) return undefined;
+  if (!interpreter || candidatePaths(interpreter, folder).some((each) => !accessError(each, fs.constants.X_OK)))
+    return undefined;
   const remedy = interpreter.endsWith("\r") ? `Run: sed -i 's/\\r$//' ${quoted(file)}` : "Install that, or correct it.";
   return [`the first line of ${file} names ${JSON.stringify(interpreter)}, which is not there`, remedy];
 }
 
-/** Of a line for `sh`, only a plain first word can be checked, and `sh` knows some of those itself. */
+/** In a shell command line, only a plain first word that is no builtin or keyword can be checked. */
 function programOf({ command }: HookConfig): string | undefined {
   if (typeof command !== "string") return command[0];
   const word = /^\s*([\w./+-]+)(?:\s|$)/.exec(command)?.[1];
@@ -77,34 +78,34 @@ export const hooks: Check = ({ home, config }) =>
   (config?.hooks ?? []).flatMap((hook) => {
     const program = programOf(hook);
     if (program === undefined) return [];
-    const [why, remedy] = whyNoStart(program, home.config()) ?? [];
+    const [why, remedy] = startFault(program, home.config()) ?? [];
     if (!why) return ok(`${program} can start`);
     const result = hook.on === "before" ? `, so every call of ${hook.tools.join(", ")} is denied` : "";
     return fault(`The hook on "${hook.on}" cannot start${result}: ${why}.`, remedy);
   });
 
-/** A token cannot answer, since it signs nothing. */
-const approversOf = ({ pins, clock }: Parts): string[] =>
+/** The peers that may answer approvals. A token cannot, since it signs nothing. */
+const approversOf = ({ pins, clock }: DoctorDeps): string[] =>
   pins.all().flatMap(({ name, key }) => {
     const { tools = [], expires = Infinity } = pins.powers(key.kid) ?? {};
     return expires > clock.now() && listed(tools, "approval_answer") ? name : [];
   });
 
-function howToEnrol({ pins }: Parts, name: string): string {
+function howToEnrol({ pins }: DoctorDeps, name: string): string {
   const grant = pins.find(name) && pins.powers(pins.named(name).key.kid);
   if (!pins.find(name)) return `postern invite ${quoted(name)} --role approver`;
   const renewal = grant?.expires === undefined ? "" : " --expires 30d";
   return `postern grant ${quoted(name)}${grant ? " --add" : ""} --role approver${renewal}`;
 }
 
-/** A peer's approver key has a grant of its own, which must keep up with the peer's to answer its calls. */
-function approverBehind(parts: Parts, { name, key }: Peer): Finding[] {
-  const approver = approverOf(parts, name);
-  const held = approver && parts.pins.powers(approver.key.kid);
-  const powers = parts.pins.powers(key.kid);
+/** A peer's approver key has a grant of its own, which must be cleared as high and last as long as the peer's. */
+function checkApproverGrant(deps: DoctorDeps, { name, key }: Peer): Finding[] {
+  const approver = approverOf(deps, name);
+  const held = approver && deps.pins.powers(approver.key.kid);
+  const powers = deps.pins.powers(key.kid);
   if (!held || !powers) return [];
   const { clearance, compartments, expires = Infinity } = powers;
-  const days = Math.min(Math.ceil((expires - parts.clock.now()) / 86_400_000), 3650);
+  const days = Math.min(Math.ceil((expires - deps.clock.now()) / 86_400_000), 3650);
   const flags = [
     rank(held.clearance) < rank(clearance) && `--clearance ${clearance}`,
     compartments.some((one) => !listed(held.compartments, one)) && `--compartments ${quoted(compartments.join(","))}`,
@@ -115,16 +116,16 @@ function approverBehind(parts: Parts, { name, key }: Peer): Finding[] {
   return [warning(`${approver.name} is cleared for less than ${name}, or expires sooner.`, remedy)];
 }
 
-export const quorum: Check = ({ parts }) => {
-  if (!parts) return [];
-  const { quorum, connectorsNeedApprover } = parts.config.current.policy;
-  const peers = approversOf(parts);
-  const findings = parts.pins.all().flatMap((peer) => approverBehind(parts, peer));
+export const quorum: Check = ({ deps }) => {
+  if (!deps) return [];
+  const { quorum, connectorsNeedApprover } = deps.config.current.policy;
+  const peers = approversOf(deps);
+  const findings = deps.pins.all().flatMap((peer) => checkApproverGrant(deps, peer));
   if (connectorsNeedApprover && peers.length === 0) {
     const text = "No connector can be approved: policy.connectorsNeedApprover is set, and no peer is an approver.";
-    findings.push(fault(text, `Run: ${howToEnrol(parts, "NAME")}`));
+    findings.push(fault(text, `Run: ${howToEnrol(deps, "NAME")}`));
   }
-  const offensive = parts.packs
+  const offensive = deps.packs
     .all()
     .some(({ signed }) => signed.pack.entries.some((entry) => entry.kind === "assessment" && entry.offensive));
   const needs = Math.max(quorum?.needs ?? 0, offensive ? 2 : 0);
@@ -133,8 +134,29 @@ export const quorum: Check = ({ parts }) => {
   const text = `${needs} approvers are needed, and ${able.length} can answer (${able.join(", ") || "nobody"})`;
   if (able.length >= needs) return [...findings, ok(text)];
   const absent = quorum?.of?.filter((name) => !able.includes(name)) ?? ["NAME"];
-  const remedy = `Enrol ${needs - able.length} more, with: ${absent.map((name) => howToEnrol(parts, name)).join("; or: ")}`;
+  const remedy = `Enrol ${needs - able.length} more, with: ${absent.map((name) => howToEnrol(deps, name)).join("; or: ")}`;
   return able.length < (quorum?.needs ?? 0)
     ? [...findings, fault(`No call that waits for the quorum can be approved: ${text}.`, remedy)]
     : [...findings, warning(`No offensive assessment can be approved: ${text}.`, remedy)];
+};
+
+/** Starts each connector that has something approved and is not switched off, and compares its definitions. */
+export const connectors: Check = async ({ deps }) => {
+  if (!deps) return [];
+  const { off } = deps.gate.deps.switches;
+  const due = deps.connectors
+    .all()
+    .filter(
+      ({ name, saved }) => saved.pins.some((pin) => pin.approved) && !off.has("all") && !off.has(`connector:${name}`),
+    );
+  await Promise.allSettled(due.map((connector) => connector.check(AbortSignal.timeout(CHECK_TIMEOUT_MS))));
+  return connectorSummaries(deps.connectors).map(({ name, health, counts }) => {
+    const remedy = `See: postern connector show ${name}`;
+    if (health.fault) return fault(`${name} is failing. ${health.fault}`, remedy);
+    if (counts.changed > 0) return fault(`${name} has ${counts.changed} changed since approval, and off.`, remedy);
+    if (health.state === "starting")
+      return warning(`${name} has not started within ${CHECK_TIMEOUT_MS / 1000} s.`, `${remedy} --check`);
+    if (counts.approved === 0) return warning(`${name} has nothing approved.`, remedy);
+    return ok(`${name} has ${counts.approved} approved${counts.new > 0 ? ` and ${counts.new} not approved` : ""}.`);
+  });
 };

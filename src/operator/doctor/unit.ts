@@ -5,8 +5,7 @@ import { hasSystemd } from "../../host/systemd.ts";
 import { launchIn } from "../../host/unit-file.ts";
 import { ownerOf } from "../../lib/fs/owner.ts";
 import { type Finding, fault, ok, warning } from "../findings.ts";
-import { isServing, lingers, systemctlLine } from "../service/service.ts";
-import { describeUnit, otherHomes, unitStatus } from "../service/unit-status.ts";
+import { describeUnit, isServing, lingers, otherHomes, systemctlLine, unitStatus } from "../service/service.ts";
 
 export async function serviceFindings(home: Home): Promise<Finding[]> {
   const [unit, serving] = [await unitStatus(home), await isServing(home)];

@@ -1,12 +1,17 @@
+import type { ConfigFile } from "../../home/config/config.ts";
 import type { GrantFlags } from "../../home/config/grant-flags.ts";
 import type { Permissions } from "../../trust/grant.ts";
 import type { PublicJwk } from "../../trust/keys.ts";
-import { actions as peers } from "../pairing/peers.ts";
-import type { Parts } from "../parts.ts";
-import { actions as grants } from "./grants.ts";
+import { type PeerDeps, actions as peers } from "../pairing/peers.ts";
+import { type GrantDeps, actions as grants } from "./grants.ts";
 import { permissionsOf } from "./permissions.ts";
 
-interface Admission {
+interface EditorDeps extends GrantDeps, PeerDeps {
+  /** Where the service listens. Absent if none is running. */
+  url?: string;
+}
+
+interface EditorGrant {
   url: string;
   serving: boolean;
   powers: Permissions;
@@ -14,9 +19,9 @@ interface Admission {
 }
 
 /** Where a program on this machine finds the service, now or once it is started. */
-export function localAddress({ config, url }: Parts): string {
+export function localAddress({ config, url }: { config: ConfigFile; url?: string }): string {
   const { listen, publicUrl } = config.current;
-  // The operator's own certificate holds only for its name.
+  // A certificate that the operator supplies is valid only for the name in publicUrl.
   if (typeof listen.tls === "object" && publicUrl) return publicUrl;
   if (url && !url.startsWith("https:")) return url;
   const host = ["0.0.0.0", "::"].includes(listen.host) ? "127.0.0.1" : listen.host;
@@ -27,15 +32,14 @@ export function localAddress({ config, url }: Parts): string {
 export const actions = {
   /** Pins and grants the key of an editor on this device. With no flags, a grant that it has stays. */
   async editorAdmit(
-    parts: Parts,
+    deps: EditorDeps,
     { name, key, flags }: { name: string; key: PublicJwk; flags: GrantFlags },
-  ): Promise<Admission> {
+  ): Promise<EditorGrant> {
     // Bad flags fail before anything is pinned.
-    permissionsOf(parts, flags);
-    await peers.peerAdd(parts, { name, key });
-    // Connecting again with no flags keeps the grant, if there is one.
-    const add = Object.keys(flags).length === 0 && parts.pins.find(name)?.grant !== undefined;
-    const granted = await grants.grant(parts, { name, flags, add });
-    return { url: localAddress(parts), serving: parts.url !== undefined, ...granted };
+    permissionsOf(deps, flags);
+    await peers.peerAdd(deps, { name, key });
+    const add = Object.keys(flags).length === 0 && deps.pins.find(name)?.grant !== undefined;
+    const granted = await grants.grant(deps, { name, flags, add });
+    return { url: localAddress(deps), serving: deps.url !== undefined, ...granted };
   },
 };

@@ -5,11 +5,11 @@ import type { Home } from "../../home/home.ts";
 import { usage } from "../../lib/errors.ts";
 import { realPath } from "../../lib/fs/files.ts";
 import { foldName, slashed, within, withinAny } from "../../lib/paths.ts";
-import { folderFinding, refusal } from "../doctor/access.ts";
+import { accessError, folderFinding } from "../access.ts";
 import { asWarnings } from "../findings.ts";
 
 // These match a path in lower case and with `/`, since a laptop's file system often ignores case.
-const OF_KEYS =
+const KEY_FOLDERS =
   /\/\.(ssh|gnupg|aws|azure|kube|docker|password-store)(\/|$)|^(\/private)?\/etc\/(ssh|ssl\/private|wireguard)(\/|$)|\/library\/keychains(\/|$)|\/programdata\/ssh(\/|$)|\/appdata\/(roaming|local)\/(gnupg|microsoft)(\/|$)/;
 const USER_HOME = /^\/(root|(home|users)(\/[^/]+)?)$/;
 /** They hold other programs' tokens and what runs at login. */
@@ -43,7 +43,7 @@ export function whyNotGrantable(
     return "it is a user's whole home folder, with keys and start-up files";
   }
   if (USER_SETTINGS.test(inVolume)) return "it holds a user's settings, with keys and start-up files";
-  return OF_KEYS.test(inVolume) ? "it is a folder of keys" : undefined;
+  return KEY_FOLDERS.test(inVolume) ? "it is a folder of keys" : undefined;
 }
 
 /** The real path of a folder that may be granted. */
@@ -51,7 +51,8 @@ export function grantableFolder(home: Home, given: string, write: boolean): stri
   const folder = realPath(given);
   const why = whyNotGrantable(folder, write, { postern: home.dir, user: realPath(os.homedir()) });
   if (why) throw usage(`${given} cannot be granted: ${why}. Grant the folder that holds the work.`);
-  if (refusal(folder, fs.constants.F_OK) === "EACCES") throw usage(asWarnings([folderFinding(folder, write)]).join());
+  if (accessError(folder, fs.constants.F_OK) === "EACCES")
+    throw usage(asWarnings([folderFinding(folder, write)]).join());
   const stat = fs.statSync(folder, { throwIfNoEntry: false });
   if (!stat) throw usage(`${given} does not exist. Check the path, or make the folder first.`);
   if (!stat.isDirectory()) throw usage(`${given} is not a folder. Grant the folder that holds it.`);

@@ -1,28 +1,43 @@
 import type { GrantFlags } from "../../home/config/grant-flags.ts";
+import type { Invitations } from "../../home/invitations.ts";
 import { usage } from "../../lib/errors.ts";
 import { quoted } from "../../lib/text.ts";
 import { listed, type Permissions, signGrant } from "../../trust/grant.ts";
-import { accessWarnings } from "../doctor/host.ts";
-import { labelWarnings } from "../labels/labels.ts";
+import type { Identity } from "../../trust/keys.ts";
+import { accessWarnings } from "../access.ts";
+import { type LabelDeps, labelWarnings } from "../labels/labels.ts";
 import { approverOf } from "../pairing/approver.ts";
-import { changed, type Parts } from "../parts.ts";
-import { callerNamed, setGrant } from "./callers.ts";
-import { checkCommands } from "./commands.ts";
-import { permissionsOf, warningsAbout } from "./permissions.ts";
-import { liftedUnasked, notNarrowed, refuseWiping } from "./warnings.ts";
+import { callerNamed, grantOf, setGrant } from "./callers.ts";
+import { permissionsOf } from "./permissions.ts";
+import {
+  commandWarnings,
+  droppedRestrictions,
+  notNarrowed,
+  refuseWiping,
+  type WarningDeps,
+  warningsAbout,
+} from "./warnings.ts";
 
-const TOKEN_LIFE_MS = 30 * 86_400_000;
+export interface GrantDeps extends LabelDeps, WarningDeps {
+  identity: Identity;
+  invitations: Invitations;
+}
 
-interface Granting {
+const DEFAULT_TOKEN_LIFETIME_MS = 30 * 86_400_000;
+
+interface GrantInput {
   name: string;
   flags: GrantFlags;
   add?: boolean;
-  /** What the flags do not name stays as it is, but for `unset`. */
+  /** Replaces what the flags name, removes what `unset` names, and keeps the rest. */
   edit?: boolean;
   unset?: ("commands" | "expires")[];
 }
 
-/** No list means any program, so adding to it could only take programs away. It may come with `shell_exec` itself. */
+/**
+ * A grant with no list of commands allows any program, so `--add --commands` would narrow it.
+ * That is refused, unless `shell_exec` itself is being added too.
+ */
 function refuseFirstCommands(name: string, before: Permissions, { commands, tools }: Permissions): void {
   if (before.commands || !commands || (listed(tools, "shell_exec") && !listed(before.tools, "shell_exec"))) return;
   throw usage(
@@ -33,12 +48,12 @@ function refuseFirstCommands(name: string, before: Permissions, { commands, tool
 
 export const actions = {
   async grant(
-    parts: Parts,
-    { name, add, edit, unset = [], flags }: Granting,
+    deps: GrantDeps,
+    { name, add, edit, unset = [], flags }: GrantInput,
   ): Promise<{ powers: Permissions; warnings: string[] }> {
-    const { tokens, identity, clock, gate } = parts;
-    const { root } = callerNamed(parts, name);
-    const before = gate.deps.grantOf(root);
+    const { tokens, identity, clock } = deps;
+    const { root } = callerNamed(deps, name);
+    const before = grantOf(deps, root);
     if (!before && (add || edit)) {
       throw usage(
         `${name} holds no grant to change: it was revoked, or never signed. Nothing was changed.\n` +
@@ -48,26 +63,28 @@ export const actions = {
     if (tokens.find(name) && unset.includes("expires"))
       throw usage("A token always expires. Give a time, such as 30d.");
     const kept = edit && before && { ...before, ...Object.fromEntries(unset.map((key) => [key, undefined])) };
-    const powers = permissionsOf(parts, flags, add ? before : undefined, kept || undefined);
+    const powers = permissionsOf(deps, flags, add ? before : undefined, kept || undefined);
     if (add && before) refuseFirstCommands(name, before, powers);
     refuseWiping(name, flags, before, powers);
     // Whoever copies a token can use it, so none lasts for ever.
-    if (tokens.find(name)) powers.expires ??= before?.expires ?? clock.now() + TOKEN_LIFE_MS;
-    const aboutCommands = await checkCommands(parts, powers);
-    const aboutLabels = await labelWarnings(parts, powers);
+    if (tokens.find(name)) powers.expires ??= before?.expires ?? clock.now() + DEFAULT_TOKEN_LIFETIME_MS;
+    const aboutCommands = await commandWarnings(deps, powers);
+    const aboutLabels = await labelWarnings(deps, powers);
     // The checks above take time, and a revoke or an edit meanwhile must not be undone.
-    if ((add || edit) && JSON.stringify(gate.deps.grantOf(root)) !== JSON.stringify(before))
+    if ((add || edit) && JSON.stringify(grantOf(deps, root)) !== JSON.stringify(before))
       throw usage(`The grant of ${name} was changed meanwhile, so this changed nothing. See it with: postern roster`);
     const aboutChange =
-      before && (add || edit) ? notNarrowed(flags, add === true, before, powers) : liftedUnasked(flags, before, powers);
-    const withdrew = setGrant(parts, name, signGrant(identity, root, powers, clock.now()));
+      before && (add || edit)
+        ? notNarrowed(flags, add === true, before, powers)
+        : droppedRestrictions(flags, before, powers);
+    const withdrew = setGrant(deps, name, signGrant(identity, root, powers, clock.now()));
     const aboutInvitation = withdrew ? [`The open invitation for ${name} held another grant, so it is withdrawn.`] : [];
-    await changed(parts, "grant", { name, powers: { ...powers, env: Object.keys(powers.env) } });
+    await deps.changed("grant", { name, powers: { ...powers, env: Object.keys(powers.env) } });
     const aboutAccess = await accessWarnings(powers);
     return {
       powers,
       warnings: [
-        ...warningsAbout(parts, flags, powers),
+        ...warningsAbout(deps, flags, powers),
         ...aboutChange,
         ...aboutCommands,
         ...aboutLabels,
@@ -78,10 +95,10 @@ export const actions = {
   },
 
   /** Returns the name of the peer's approver key, if that still holds a grant. */
-  async revoke(parts: Parts, { name }: { name: string }): Promise<string | undefined> {
-    setGrant(parts, name, undefined);
-    await changed(parts, "revoke", { name });
-    const approver = approverOf(parts, name);
+  async revoke(deps: GrantDeps, { name }: { name: string }): Promise<string | undefined> {
+    setGrant(deps, name, undefined);
+    await deps.changed("revoke", { name });
+    const approver = approverOf(deps, name);
     return approver?.grant && approver.name;
   },
 };

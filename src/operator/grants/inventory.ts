@@ -1,16 +1,21 @@
 // The roster, with what a person needs to judge each tool and each caller.
 import { riskOf } from "../../connectors/settings.ts";
 import type { Tool } from "../../gate/tool.ts";
+import type { Journal } from "../../journal/journal.ts";
 import type { Counts } from "../../journal/record.ts";
 import { usage } from "../../lib/errors.ts";
 import type { Risk } from "../../trust/effects.ts";
 import { ROLES } from "../../trust/grant.ts";
+import type { Channel } from "../action.ts";
 import { connectorSummaries } from "../connectors/connectors.ts";
-import { type PackSummary, actions as packing } from "../packs/packs.ts";
-import type { Channel, Parts } from "../parts.ts";
-import { type RosterCaller, type RosterTool, actions as rosters } from "./roster.ts";
+import { type PackActionDeps, type PackSummary, actions as packing } from "../packs/packs.ts";
+import { type RosterCaller, type RosterDeps, type RosterTool, actions as rosters } from "./roster.ts";
 
-/** The gate scores each call. This is the most that a call of a built-in tool usually scores, where its hint misleads. */
+interface InventoryDeps extends RosterDeps, PackActionDeps {
+  journal: Journal;
+}
+
+/** The risk to show for built-in tools whose `readOnly` hint would mislead. The gate scores each call itself. */
 const USUAL_RISK: Record<string, Risk> = {
   shell_exec: "R2",
   security_run: "R2",
@@ -30,7 +35,7 @@ export type ListedCaller = RosterCaller & {
   refusals: Counts;
 };
 
-function usualRisk({ connectors }: Parts, packs: PackSummary[], { name, source, readOnly }: Tool): Risk {
+function usualRisk({ connectors }: InventoryDeps, packs: PackSummary[], { name, source, readOnly }: Tool): Risk {
   const connector = connectors.all().find((one) => source === `connector:${one.name}`);
   const pin = connector?.saved.pins.find((one) => one.name === name);
   if (connector) return riskOf(connector.name, connector.saved.settings, name, pin?.approved ?? pin?.offered);
@@ -40,30 +45,30 @@ function usualRisk({ connectors }: Parts, packs: PackSummary[], { name, source, 
 
 export const actions = {
   /** The riskiest tools come first. `faults` are about packs that cannot be read. */
-  async inventory(parts: Parts, _: object, { signal }: Channel) {
-    const { off, tools } = await rosters.roster(parts, {});
+  async inventory(deps: InventoryDeps, _: object, { signal }: Channel) {
+    const { off, tools } = await rosters.roster(deps, {});
     const faults: string[] = [];
-    const packs = packing.packList(parts, {}, { signal, emit: (fault) => faults.push(String(fault)) });
+    const packs = packing.packList(deps, {}, { signal, emit: (fault) => faults.push(String(fault)) });
     const listed = tools.flatMap((row): ListedTool[] => {
-      const tool = parts.gate.registry.get(row.name);
-      return tool ? [{ ...row, description: tool.description, risk: usualRisk(parts, packs, tool) }] : [];
+      const tool = deps.gate.registry.get(row.name);
+      return tool ? [{ ...row, description: tool.description, risk: usualRisk(deps, packs, tool) }] : [];
     });
     listed.sort((a, b) => b.risk.localeCompare(a.risk) || a.name.localeCompare(b.name));
-    return { off, tools: listed, connectors: connectorSummaries(parts), packs, faults };
+    return { off, tools: listed, connectors: connectorSummaries(deps.connectors), packs, faults };
   },
 
-  async callerList(parts: Parts, _: object): Promise<{ callers: ListedCaller[]; roles: string[] }> {
-    const refused = new Map(Object.entries(parts.journal.refusals.totals.callers));
-    const callers = (await rosters.roster(parts, {})).callers.map((caller) => {
-      // Every client's first message has a stale epoch.
+  async callerList(deps: InventoryDeps, _: object): Promise<{ callers: ListedCaller[]; roles: string[] }> {
+    const refused = new Map(Object.entries(deps.journal.refusals.totals.callers));
+    const callers = (await rosters.roster(deps, {})).callers.map((caller) => {
+      // A client learns the epoch from the refusal of its first message, so those are routine.
       const { epoch_stale: _stale, ...refusals } = refused.get(caller.name) ?? {};
-      return { ...caller, kid: parts.pins.find(caller.name)?.key.kid, refusals };
+      return { ...caller, kid: deps.pins.find(caller.name)?.key.kid, refusals };
     });
-    return { callers, roles: Object.keys({ ...ROLES, ...parts.config.current.roles }) };
+    return { callers, roles: Object.keys({ ...ROLES, ...deps.config.current.roles }) };
   },
 
-  /** A command line as the words that a shell would hand to `connector add`. */
-  async connectorWords(_: Parts, { line }: { line: string }): Promise<string[]> {
+  /** Splits a command line from the console's form into words, as a shell would. */
+  async connectorWords(_: object, { line }: { line: string }): Promise<string[]> {
     const { commands, errors = [] } = (await import("unbash")).parse(line);
     const [first, ...others] = commands;
     const command = first?.command;

@@ -1,12 +1,18 @@
 import { callerStateOf } from "../../gate/decide/facts.ts";
 import { policyRefusal } from "../../gate/decide/policy.ts";
 import { holdsTool } from "../../gate/decide/scope.ts";
+import type { Gate } from "../../gate/gate.ts";
 import type { Tool } from "../../gate/tool.ts";
+import type { ConfigFile } from "../../home/config/config.ts";
 import type { Permissions } from "../../trust/grant.ts";
 import type { Label } from "../../trust/labels/labels.ts";
 import type { Caller } from "../../trust/scope.ts";
-import type { Parts } from "../parts.ts";
-import { allCallers } from "./callers.ts";
+import { allCallers, type CallerStores } from "./callers.ts";
+
+export interface RosterDeps extends CallerStores {
+  gate: Gate;
+  config: ConfigFile;
+}
 
 export interface RosterTool {
   name: string;
@@ -36,7 +42,7 @@ export interface Roster {
   callers: RosterCaller[];
 }
 
-async function toolRow({ gate, config }: Parts, tool: Tool, callers: Caller[]): Promise<RosterTool> {
+async function toolRow({ gate, config }: RosterDeps, tool: Tool, callers: Caller[]): Promise<RosterTool> {
   const fault = await tool.unavailable?.();
   const barred = gate.deps.switches.ofTool(tool) ? "off" : policyRefusal(config.current.policy, tool) && "denied";
   const holders = callers.filter((caller) => {
@@ -53,7 +59,7 @@ async function toolRow({ gate, config }: Parts, tool: Tool, callers: Caller[]): 
   };
 }
 
-function callerRow({ gate }: Parts, caller: Caller): RosterCaller {
+function callerRow({ gate }: RosterDeps, caller: Caller): RosterCaller {
   const { deps } = gate;
   const [grant, use, scope] = [deps.grantOf(caller.root), deps.usage.of(caller.root), gate.scopeOf(caller)];
   const { seen, tainted, untrusted } = callerStateOf(deps, caller, scope);
@@ -70,13 +76,13 @@ function callerRow({ gate }: Parts, caller: Caller): RosterCaller {
 }
 
 export const actions = {
-  async roster(parts: Parts, _: object): Promise<Roster> {
-    const callers = allCallers(parts);
-    const tools = parts.gate.registry.all().filter(({ comesWith, unlisted }) => !(comesWith && unlisted));
+  async roster(deps: RosterDeps, _: object): Promise<Roster> {
+    const callers = allCallers(deps);
+    const tools = deps.gate.registry.all().filter(({ comesWith, unlisted }) => !(comesWith && unlisted));
     return {
-      off: [...parts.gate.deps.switches.off],
-      tools: await Promise.all(tools.map((tool) => toolRow(parts, tool, callers))),
-      callers: callers.map((caller) => callerRow(parts, caller)),
+      off: [...deps.gate.deps.switches.off],
+      tools: await Promise.all(tools.map((tool) => toolRow(deps, tool, callers))),
+      callers: callers.map((caller) => callerRow(deps, caller)),
     };
   },
 };

@@ -1,13 +1,26 @@
-// Where a grant's flags would do less, or more, than they seem to.
+// Warns where a grant would do less, or more, than its flags suggest.
+import fs from "node:fs";
+import type { Gate } from "../../gate/gate.ts";
+import type { ConfigFile } from "../../home/config/config.ts";
 import type { GrantFlags } from "../../home/config/grant-flags.ts";
+import type { Clock } from "../../lib/clock.ts";
 import { usage } from "../../lib/errors.ts";
 import { withinAny } from "../../lib/paths.ts";
-import { quoted } from "../../lib/text.ts";
-import { listed, MODES, type Permissions } from "../../trust/grant.ts";
+import { didYouMean, quoted } from "../../lib/text.ts";
+import type { Sandbox } from "../../sandbox/sandbox.ts";
+import { listed, MODES, nameCovers, type Permissions } from "../../trust/grant.ts";
 import { canonical } from "../../trust/signed.ts";
-import type { Parts } from "../parts.ts";
 
-/** The built-in tools that make use of each flag. Those of a pack may use the ones that `shell_exec` does. */
+export interface WarningDeps {
+  gate: Gate;
+  config: ConfigFile;
+  clock: Clock;
+  sandbox: Sandbox;
+  /** Set if the action came from the console. */
+  via?: "console";
+}
+
+/** The built-in tools that make use of each flag. A pack's tools count as `shell_exec`. */
 const USED_BY = {
   write: ["file_write", "file_edit", "file_put", "shell_exec", "coding_submit"],
   hosts: ["web_fetch", "shell_exec", "security_run"],
@@ -20,16 +33,16 @@ const USED_BY = {
   env: ["shell_exec", "security_run"],
 } satisfies Partial<Record<keyof GrantFlags, string[]>>;
 
-/** Flags that no tool of the grant makes use of. The console has no flags, and shows the tools beside the fields. */
-export function idleFlags({ gate, via }: Parts, flags: GrantFlags, powers: Permissions): string[] {
+/** Flags that no tool of the grant makes use of. The console shows that in its form. */
+function unusedFlags({ gate, via }: WarningDeps, flags: GrantFlags, permissions: Permissions): string[] {
   if (via === "console") return [];
   const runsPacks = gate.registry
     .all()
-    .some(({ name, source }) => source?.startsWith("pack:") && listed(powers.tools, name));
+    .some(({ name, source }) => source?.startsWith("pack:") && listed(permissions.tools, name));
   return Object.entries(USED_BY).flatMap(([key, tools]) => {
     const isGiven = Object.keys(flags[key as keyof typeof USED_BY] ?? {}).length > 0;
     const byPack = runsPacks && key !== "commands" && tools.includes("shell_exec");
-    if (!isGiven || byPack || tools.some((tool) => listed(powers.tools, tool))) return [];
+    if (!isGiven || byPack || tools.some((tool) => listed(permissions.tools, tool))) return [];
     const flag = key.replace(/[A-Z]/, "-$&").toLowerCase();
     return `--${flag} does nothing until the grant holds a tool that uses it, such as ${tools[0]}.`;
   });
@@ -40,9 +53,9 @@ export function refuseWiping(
   name: string,
   flags: GrantFlags,
   before: Permissions | undefined,
-  powers: Permissions,
+  permissions: Permissions,
 ): void {
-  if (!before?.tools.length || powers.tools.length > 0 || flags.role || flags.tools) return;
+  if (!before?.tools.length || permissions.tools.length > 0 || flags.role || flags.tools) return;
   throw usage(
     `That would replace the grant of ${name} with one that has no tool, so nothing was changed.\n` +
       `Use postern grant with --add or --edit to change it, --role or --tools to replace it, or: postern revoke ${name}`,
@@ -50,29 +63,71 @@ export function refuseWiping(
 }
 
 /** The restrictions of the last grant that the new one lacks, though no flag asked for that. */
-export function liftedUnasked(flags: GrantFlags, before: Permissions | undefined, powers: Permissions): string[] {
+export function droppedRestrictions(
+  flags: GrantFlags,
+  before: Permissions | undefined,
+  permissions: Permissions,
+): string[] {
   if (!before) return [];
   const { commands, expires, limits, mode } = before;
   const lifted = [
-    commands && !powers.commands && listed(powers.tools, "shell_exec") && `--commands ${quoted(commands.join(","))}`,
-    expires !== undefined && powers.expires === undefined && `--expires (at ${new Date(expires).toISOString()})`,
-    !flags.mode && MODES.indexOf(powers.mode) > MODES.indexOf(mode) && `--mode ${mode}`,
-    ...Object.entries(limits).map(([name, value]) => !(name in powers.limits) && `--limits ${name}=${value}`),
+    commands &&
+      !permissions.commands &&
+      listed(permissions.tools, "shell_exec") &&
+      `--commands ${quoted(commands.join(","))}`,
+    expires !== undefined && permissions.expires === undefined && `--expires (at ${new Date(expires).toISOString()})`,
+    !flags.mode && MODES.indexOf(permissions.mode) > MODES.indexOf(mode) && `--mode ${mode}`,
+    ...Object.entries(limits).map(([name, value]) => !(name in permissions.limits) && `--limits ${name}=${value}`),
   ].filter(Boolean);
   return lifted.length > 0 ? [`The new grant drops what the last one had: ${lifted.join(", ")}.`] : [];
 }
 
 /** For `--add` and `--edit`: what was probably meant to narrow the grant, and has not. */
-export function notNarrowed(flags: GrantFlags, add: boolean, before: Permissions, powers: Permissions): string[] {
+export function notNarrowed(flags: GrantFlags, add: boolean, before: Permissions, permissions: Permissions): string[] {
   const stillWritable =
-    flags.read && !flags.write && !add ? powers.read.filter((one) => withinAny(powers.write, one)) : [];
-  const variables = Object.keys(before.env).filter((name) => !(name in powers.env));
-  const isSame = canonical(powers) === canonical(before);
+    flags.read && !flags.write && !add ? permissions.read.filter((one) => withinAny(permissions.write, one)) : [];
+  const variables = Object.keys(before.env).filter((name) => !(name in permissions.env));
+  const isSame = canonical(permissions) === canonical(before);
   return [
     ...(add && isSame && Object.keys(flags).length > 0
       ? ["It held all of that already. --add never takes away: to narrow a grant, use --edit."]
       : []),
     ...stillWritable.map((folder) => `${folder} is still writable. To end that, give --write too: '' names no folder.`),
     ...(variables.length > 0 ? [`--env replaces all variables, so these are gone: ${variables.join(", ")}.`] : []),
+  ];
+}
+
+/** Warnings about what would keep commands from working. */
+export async function commandWarnings({ sandbox }: WarningDeps, permissions: Permissions): Promise<string[]> {
+  if (!listed(permissions.tools, "shell_exec")) return [];
+  const fault = await sandbox.unavailable();
+  if (fault) return [`shell_exec does not work on this device. ${fault}`];
+  const others = permissions.write.filter((folder) => {
+    const stat = fs.statSync(folder, { throwIfNoEntry: false });
+    return process.getuid?.() === 0 && stat && stat.uid !== 0 && (stat.mode & 0o002) === 0;
+  });
+  const remedy = "Run postern as its owner.";
+  return others.map((folder) => `Commands have none of root's privileges, so they cannot write ${folder}. ${remedy}`);
+}
+
+/** What is allowed in a grant but probably not meant. */
+export function warningsAbout(deps: WarningDeps, flags: GrantFlags, permissions: Permissions): string[] {
+  const { gate, config, clock } = deps;
+  const tools = gate.registry.all().map(({ name }) => name);
+  const unknownTools = (flags.tools ?? []).filter((pattern) => !tools.some((name) => nameCovers(pattern, name)));
+  const unknownModels = permissions.models.filter(
+    (pattern) => !Object.keys(config.current.models).some((name) => nameCovers(pattern, name)),
+  );
+  const folderless = listed(permissions.tools, "file_read") && permissions.read.length + permissions.write.length === 0;
+  return [
+    ...unknownTools.map(
+      (name) => `No tool is named ${name}. ${didYouMean(name, tools, "See them with: postern roster")}`,
+    ),
+    ...unknownModels.map((name) => `The config has no model named ${name}.`),
+    ...(permissions.tools.length === 0
+      ? ["It holds no tool but whoami. Add --role or --tools."]
+      : unusedFlags(deps, flags, permissions)),
+    ...(folderless ? ["It holds no folder, so the file tools reach nothing. Add --read DIR or --write DIR."] : []),
+    ...((permissions.expires ?? Infinity) <= clock.now() ? ["It has expired. Add --expires to renew it."] : []),
   ];
 }

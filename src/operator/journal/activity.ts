@@ -1,17 +1,24 @@
 // The journal as rows and as a chart.
 import { decidingObjection } from "../../gate/decide/decide.ts";
 import { subjectOf } from "../../gate/decide/facts.ts";
+import type { Home } from "../../home/home.ts";
 import { type Filter, queryJournal } from "../../journal/read.ts";
 import type { JournalRecord } from "../../journal/record.ts";
 import { countVerdicts, type Decision, decisionOf } from "../../journal/verdicts.ts";
+import type { Clock } from "../../lib/clock.ts";
 import { clip, oneLine } from "../../lib/text.ts";
-import type { Channel, Parts } from "../parts.ts";
+import type { Channel } from "../action.ts";
 import { describeRecord } from "./describe.ts";
-import { actions as explain } from "./explain.ts";
+import { type ExplainDeps, actions as explain } from "./explain.ts";
+
+interface ActivityDeps {
+  home: Home;
+  clock: Clock;
+}
 
 const ROWS_IN_A_PAGE = 50;
 const MAX_LINES_OF_A_CALL = 200;
-const LONGEST_SUBJECT = 300;
+const MAX_SUBJECT_LENGTH = 300;
 /** A record is stamped a moment before it is written. */
 const LAG_MS = 10_000;
 const MAX_CHARTS_KEPT = 16;
@@ -22,7 +29,7 @@ const SPANS = { hour: [60, 60_000], day: [48, 1_800_000], week: [56, 10_800_000]
 export type { Decision };
 export type Span = keyof typeof SPANS;
 export type Bar = Record<Decision | "start", number>;
-type Whose = Pick<Filter, "caller" | "tool">;
+type RowFilter = Pick<Filter, "caller" | "tool">;
 
 export interface Row {
   seq: number;
@@ -35,35 +42,35 @@ export interface Row {
 function rowOf(record: JournalRecord): Row | undefined {
   const { seq, time, kind } = record;
   const decision = decisionOf(record);
-  const said = (text: string): Row => ({ seq, time, text: oneLine(clip(text, LONGEST_SUBJECT)) });
+  const row = (text: string): Row => ({ seq, time, text: oneLine(clip(text, MAX_SUBJECT_LENGTH)) });
   if (kind === "call") {
     const { id, caller, tool, risk, effects, objections = [] } = record;
     const layer = decision === "allow" ? undefined : decidingObjection(objections)?.layer;
     // A call that is turned away before its effects are known has not really been scored.
     const scored = effects.length > 0 || decision !== "deny";
     const call = { id, caller, tool: oneLine(tool), decision: record.decision, risk: scored ? risk : undefined, layer };
-    return { ...said(effects.map(subjectOf).join(" ")), call };
+    return { ...row(effects.map(subjectOf).join(" ")), call };
   }
   if (kind === "effect" && record.denial) {
     const { id, caller, effect, denial } = record;
     const call = { id, caller, tool: "on the way", decision: "deny" as const, layer: denial.layer };
-    return { ...said(effect ? `${effect.kind} ${subjectOf(effect)}` : denial.reason), call };
+    return { ...row(effect ? `${effect.kind} ${subjectOf(effect)}` : denial.reason), call };
   }
   // These belong to a call, and are shown with it.
   if (kind === "effect" || kind === "outcome") return undefined;
-  // Every client's first message has a stale epoch.
+  // A client learns the epoch from the refusal of its first message, so those are routine.
   if (kind === "refusals" && Object.keys(record.codes).every((code) => code === "epoch_stale")) return undefined;
-  return said(describeRecord(record));
+  return row(describeRecord(record));
 }
 
-/** The counts so far, so that each record is read once. */
+/** Caches each chart's counts up to record `seq`, so that a refresh reads only newer records. */
 const charts = new Map<string, { seq: number; asked: number; bars: Bar[] }>();
 
 export const actions = {
-  /** Newest first. `cursor` leads to older rows, and `since` to those that come after this answer. */
+  /** Newest first. Pass the returned `cursor` for the next page, or `since` to poll for new rows. */
   async activity(
-    { home, clock }: Parts,
-    { decision, cursor, caller, tool, since }: Whose & { decision?: Decision; cursor?: string; since?: number },
+    { home, clock }: ActivityDeps,
+    { decision, cursor, caller, tool, since }: RowFilter & { decision?: Decision; cursor?: string; since?: number },
     { signal }: Channel,
   ): Promise<{ rows: Row[]; cursor?: string; since: number }> {
     const asked = clock.now();
@@ -79,9 +86,9 @@ export const actions = {
     return { rows, cursor, since: asked - LAG_MS };
   },
 
-  /** `why`, with its latest records in words. `over` says that the call has ended, or never ran. */
-  async callStory(parts: Parts, { id }: { id: string }) {
-    const { records = [], ...explanation } = await explain.why(parts, { id });
+  /** The result of `why`, with the call's latest records as text. `over` says that the call has ended, or never ran. */
+  async callStory(deps: ExplainDeps, { id }: { id: string }) {
+    const { records = [], ...explanation } = await explain.why(deps, { id });
     const lines = records.slice(-MAX_LINES_OF_A_CALL).map((record) => {
       return { seq: record.seq, time: record.time, text: describeRecord(record).replace(`${id} `, "") };
     });
@@ -91,8 +98,8 @@ export const actions = {
 
   /** Verdicts in equal steps of time, oldest first. */
   async activityChart(
-    { home, clock }: Parts,
-    { span, caller, tool }: Whose & { span: Span },
+    { home, clock }: ActivityDeps,
+    { span, caller, tool }: RowFilter & { span: Span },
     { signal }: Channel,
   ): Promise<{ stepMs: number; bars: Bar[] }> {
     const [[count, stepMs], asked] = [SPANS[span], clock.now()];

@@ -3,7 +3,7 @@ import { subjectOf } from "../../gate/decide/facts.ts";
 import type { JournalRecord } from "../../journal/record.ts";
 import { clip, oneLine } from "../../lib/text.ts";
 
-const LONGEST_SUBJECT = 300;
+const MAX_SUBJECT_LENGTH = 300;
 
 /** Plain values as `name=value`. Anything nested is left to `--json`. */
 const pairs = (values: object = {}): string =>
@@ -17,11 +17,11 @@ function words(record: JournalRecord): (string | undefined)[] {
       const objection = decidingObjection(record.objections ?? []);
       const what = [record.tool, ...record.effects.map(subjectOf)].join(" ");
       const by = objection && record.decision !== "allow" ? `by ${objection.layer} (${objection.code})` : undefined;
-      return [record.id, record.caller, `${clip(what, LONGEST_SUBJECT)}:`, record.decision, by];
+      return [record.id, record.caller, `${clip(what, MAX_SUBJECT_LENGTH)}:`, record.decision, by];
     }
     case "effect": {
       const { effect, denial } = record;
-      const what = effect && `${effect.kind} ${clip(subjectOf(effect), LONGEST_SUBJECT)}:`;
+      const what = effect && `${effect.kind} ${clip(subjectOf(effect), MAX_SUBJECT_LENGTH)}:`;
       return [record.id, record.caller, what, denial ? `deny by ${denial.layer} (${denial.code})` : "allow"];
     }
     case "outcome":
@@ -61,7 +61,7 @@ const otherWords = ({ v, seq, time, hash, kind, id, caller, ...rest }: Record<st
   pairs(rest),
 ];
 
-/** A record in one line, without its time. Nothing in it can steer a terminal or hide from a reader. */
+/** A record in one line, without its time. Control and invisible characters are escaped. */
 export function describeRecord(record: JournalRecord): string {
   try {
     return oneLine(words(record).filter(Boolean).join(" "));

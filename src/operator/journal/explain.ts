@@ -1,13 +1,21 @@
-// Walks the four layers, for a past call or for one not yet made.
+// Explains what each of the gate's four layers says about a past call, or about one that has not been made.
 import { decidingObjection } from "../../gate/decide/decide.ts";
 import { subjectOf } from "../../gate/decide/facts.ts";
+import type { Gate } from "../../gate/gate.ts";
 import type { Verdict } from "../../gate/tool.ts";
+import type { Home } from "../../home/home.ts";
+import type { Journal } from "../../journal/journal.ts";
 import { recordsOfCall } from "../../journal/read.ts";
 import type { JournalRecord } from "../../journal/record.ts";
 import { Failure } from "../../lib/errors.ts";
 import { type Effect, LAYERS, type Layer, type Objection } from "../../trust/effects.ts";
-import { callerNamed } from "../grants/callers.ts";
-import type { Parts } from "../parts.ts";
+import { type CallerStores, callerNamed } from "../grants/callers.ts";
+
+export interface ExplainDeps extends CallerStores {
+  home: Home;
+  journal: Journal;
+  gate: Gate;
+}
 
 export interface Explanation extends Omit<Verdict, "id"> {
   caller: string;
@@ -15,7 +23,7 @@ export interface Explanation extends Omit<Verdict, "id"> {
   effects: string[];
   /** Each layer in order. One with no objection lets the call pass. */
   layers: { layer: Layer; decision: Verdict["decision"]; code?: string; reason?: string; next?: string }[];
-  /** For a past call that ran: what it was refused on the way, and whether the last of that ended it. */
+  /** For a past call that ran: the denials while it ran, and whether the last one stopped it. */
   refusals?: Objection[];
   stopped?: boolean;
   /** For a past call: its own record, and what followed. */
@@ -46,7 +54,7 @@ function explanation({ caller, tool, risk, effects }: Subject, objections: Objec
 }
 
 export const actions = {
-  async why({ home, journal }: Parts, { id }: { id: string }): Promise<Explanation> {
+  async why({ home, journal }: ExplainDeps, { id }: { id: string }): Promise<Explanation> {
     const records = await recordsOfCall(home.state("journal"), id);
     const call = records.find((record) => record.kind === "call" && record.id === id) ?? journal.denials.remembered(id);
     if (call?.kind !== "call") {
@@ -68,9 +76,9 @@ export const actions = {
     };
   },
 
-  async check(parts: Parts, input: { name: string; tool: string; args: unknown }): Promise<Explanation> {
-    const { name, facts, risk, objections } = await parts.gate.check(
-      callerNamed(parts, input.name),
+  async check(deps: ExplainDeps, input: { name: string; tool: string; args: unknown }): Promise<Explanation> {
+    const { name, facts, risk, objections } = await deps.gate.check(
+      callerNamed(deps, input.name),
       input.tool,
       input.args,
     );

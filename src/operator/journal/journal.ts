@@ -1,6 +1,16 @@
+import type { Pins } from "../../home/pins.ts";
 import type { Head } from "../../journal/checkpoint.ts";
+import type { Journal } from "../../journal/journal.ts";
+import type { Clock } from "../../lib/clock.ts";
 import { usage } from "../../lib/errors.ts";
-import { changed, type Parts } from "../parts.ts";
+import type { Changed } from "../action.ts";
+
+interface JournalActionDeps {
+  journal: Journal;
+  clock: Clock;
+  pins: Pins;
+  changed: Changed;
+}
 
 /** Typing a time takes a moment, and clocks differ a little. */
 const SLACK_MS = 60_000;
@@ -8,23 +18,23 @@ const SLACK_MS = 60_000;
 const iso = (time: number): string => new Date(time).toISOString();
 
 export const actions = {
-  journalHead: ({ journal }: Parts, _: object): Promise<Head> => journal.checkpoint(),
+  journalHead: ({ journal }: JournalActionDeps, _: object): Promise<Head> => journal.checkpoint(),
 
-  clockShow: ({ clock }: Parts, _: object): { device: string; system: string } => ({
+  clockShow: ({ clock }: JournalActionDeps, _: object): { device: string; system: string } => ({
     device: iso(clock.now()),
     system: iso(Date.now()),
   }),
 
   /** Without a time, it takes the system clock's. Returns the grants whose expiry the change bears on. */
-  async clockSet(parts: Parts, { time = Date.now() }: { time?: number }) {
-    const { clock, pins, journal } = parts;
+  async clockSet(deps: JournalActionDeps, { time = Date.now() }: { time?: number }) {
+    const { clock, pins, journal } = deps;
     if (time < Date.now() - SLACK_MS) {
       throw usage(`Device time is never behind the system clock, which says ${iso(Date.now())}. Correct that first.`);
     }
     const before = clock.now();
     clock.set(time);
     const now = clock.now();
-    await changed(parts, "clock set", { from: iso(before), to: iso(now) });
+    await deps.changed("clock set", { from: iso(before), to: iso(now) });
     await journal.checkpoint();
     // A restart takes its time from the journal.
     if (journal.fault) throw journal.fault;

@@ -1,8 +1,11 @@
+import type { Clock } from "../../lib/clock.ts";
 import { milliseconds } from "../../lib/duration.ts";
 import { usage } from "../../lib/errors.ts";
 import { shortHash } from "../../packs/manifest.ts";
+import type { Packs } from "../../packs/packs.ts";
 import {
   type Engagement,
+  type Engagements,
   engagementSchema,
   type Rules,
   rulesSchema,
@@ -10,12 +13,20 @@ import {
 } from "../../packs/security/engagements.ts";
 import { signAs } from "../../packs/signers.ts";
 import { formatIssues } from "../../protocol/json.ts";
-import { checkedJwk } from "../../trust/keys.ts";
-import { changed, type Parts } from "../parts.ts";
+import { checkedJwk, type Identity } from "../../trust/keys.ts";
+import type { Changed } from "../action.ts";
+
+interface EngagementDeps {
+  engagements: Engagements;
+  packs: Packs;
+  identity: Identity;
+  clock: Clock;
+  changed: Changed;
+}
 
 export type EngagementSummary = Rules & { hash: string; signer?: string; state: State };
 
-const summary = ({ engagements, packs }: Parts, engagement: Engagement): EngagementSummary => ({
+const summary = ({ engagements, packs }: EngagementDeps, engagement: Engagement): EngagementSummary => ({
   ...engagement.rules,
   hash: shortHash(engagement.rules),
   signer: packs.signers.nameOf(engagement.signer),
@@ -25,10 +36,10 @@ const summary = ({ engagements, packs }: Parts, engagement: Engagement): Engagem
 export const actions = {
   /** `until` is a time, or a length of time that counts from `from`. `device` is a JWK. */
   async engagementSign(
-    parts: Parts,
+    deps: EngagementDeps,
     input: Pick<Rules, "name" | "targets" | "entries"> & { from?: number; until: number | string; device?: unknown },
   ): Promise<Engagement> {
-    const { from = parts.clock.now(), until, device = parts.identity.jwk } = input;
+    const { from = deps.clock.now(), until, device = deps.identity.jwk } = input;
     const end = typeof until === "string" ? from + milliseconds(until) : until;
     const { data: rules, error } = rulesSchema.safeParse({
       ...input,
@@ -37,24 +48,24 @@ export const actions = {
       device: checkedJwk(device).kid,
     });
     if (error) throw usage(`${formatIssues(error)}.`);
-    await changed(parts, "engagement sign", rules);
-    return signAs(parts.identity, "engagement", { rules });
+    await deps.changed("engagement sign", rules);
+    return signAs(deps.identity, "engagement", { rules });
   },
 
-  async engagementAdd(parts: Parts, input: { engagement: unknown }): Promise<EngagementSummary> {
+  async engagementAdd(deps: EngagementDeps, input: { engagement: unknown }): Promise<EngagementSummary> {
     const { data: engagement, error } = engagementSchema.safeParse(input.engagement);
     if (error) throw usage(`That is not what \`postern engagement sign\` prints (${formatIssues(error)}).`);
-    parts.engagements.add(engagement);
-    const added = summary(parts, engagement);
-    await changed(parts, "engagement add", { ...engagement.rules, hash: added.hash, key: engagement.signer });
+    deps.engagements.add(engagement);
+    const added = summary(deps, engagement);
+    await deps.changed("engagement add", { ...engagement.rules, hash: added.hash, key: engagement.signer });
     return added;
   },
 
-  engagementList: (parts: Parts, _: object): EngagementSummary[] =>
-    parts.engagements.all().map((engagement) => summary(parts, engagement)),
+  engagementList: (deps: EngagementDeps, _: object): EngagementSummary[] =>
+    deps.engagements.all().map((engagement) => summary(deps, engagement)),
 
-  async engagementRemove(parts: Parts, { name }: { name: string }): Promise<void> {
-    parts.engagements.remove(name);
-    await changed(parts, "engagement remove", { name });
+  async engagementRemove(deps: EngagementDeps, { name }: { name: string }): Promise<void> {
+    deps.engagements.remove(name);
+    await deps.changed("engagement remove", { name });
   },
 };

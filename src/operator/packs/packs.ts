@@ -1,16 +1,41 @@
-import { checkedName } from "../../home/home.ts";
+import path from "node:path";
+import type { Connectors } from "../../connectors/connectors.ts";
+import { stateOf } from "../../connectors/pins.ts";
+import type { Gate } from "../../gate/gate.ts";
+import { checkedName, type Home } from "../../home/home.ts";
+import type { Secrets } from "../../home/secrets.ts";
 import { Failure, usage } from "../../lib/errors.ts";
 import { didYouMean } from "../../lib/text.ts";
 import { checkFiles } from "../../packs/files.ts";
-import { digestOf, type Entry, filesOf, type SignedPack, toolNameOf } from "../../packs/manifest.ts";
-import { type Added, addAgain, inWords, lackOf, sourceOf } from "../../packs/packs.ts";
+import {
+  digestOf,
+  type Entry,
+  entryName,
+  filesOf,
+  MAX_TOOL_NAME_LENGTH,
+  type SignedPack,
+  toolNameOf,
+} from "../../packs/manifest.ts";
+import { type Added, addAgain, inWords, lackOf, type Packs, sourceOf } from "../../packs/packs.ts";
+import { PROMOTED, writeSkill } from "../../packs/promote.ts";
 import { THIS_DEVICE } from "../../packs/signers.ts";
-import { verifyPack } from "../../packs/source.ts";
+import { SKILL_FILE } from "../../packs/skill-file.ts";
+import { signPack, verifyPack } from "../../packs/source.ts";
 import { Denied, higherRisk, type Risk } from "../../trust/effects.ts";
 import { nameCovers } from "../../trust/grant.ts";
-import { checkedJwk, jwkOf } from "../../trust/keys.ts";
+import { checkedJwk, type Identity, jwkOf } from "../../trust/keys.ts";
+import type { Changed, Channel } from "../action.ts";
 import { RESERVED } from "../connectors/settings.ts";
-import { type Channel, changed, type Parts } from "../parts.ts";
+
+export interface PackActionDeps {
+  home: Home;
+  identity: Identity;
+  gate: Gate;
+  packs: Packs;
+  connectors: Connectors;
+  secrets: Secrets;
+  changed: Changed;
+}
 
 export interface PackSummary {
   name: string;
@@ -47,11 +72,11 @@ export const summaryOf = ({ pack }: SignedPack, signer: string | undefined, host
   })),
 });
 
-const shown = ({ packs }: Parts, { signed, host }: Pick<Added, "signed" | "host">): PackSummary =>
+const shown = ({ packs }: PackActionDeps, { signed, host }: Pick<Added, "signed" | "host">): PackSummary =>
   summaryOf(signed, packs.signers.nameOf(signed.signer), host);
 
 /** Refuses a name under which `NAME_*` would grant anything but this pack's tools, and a takeover by another key. */
-export function checkName({ gate, packs, connectors }: Parts, name: string, signer: string): void {
+function checkName({ gate, packs, connectors }: PackActionDeps, name: string, signer: string): void {
   const rename = 'Its author must give it another "name".';
   if (RESERVED.test(name)) throw usage(`"${name}" is reserved for built-in tools. ${rename}`);
   const isTaken = connectors.all().some((other) => `${other.name}_`.startsWith(`${name}_`));
@@ -77,8 +102,8 @@ function hostCommands({ pack }: SignedPack, typed: readonly string[]): string[] 
   });
 }
 
-/** The secrets that the pack had and is not given again, with those of its commands that got them. */
-function lackingSince(before: Added | undefined, { signed, secrets }: Added): Added["lacking"] {
+/** For a pack that is added again: the secrets that it is no longer given, and the commands that used them. */
+function droppedSecrets(before: Added | undefined, { signed, secrets }: Added): Added["lacking"] {
   if (!before) return undefined;
   const lost = Object.entries({ ...before.lacking?.secrets, ...before.secrets }).filter(([name]) => !(name in secrets));
   const had = [...before.host, ...(before.lacking?.commands ?? [])];
@@ -89,7 +114,7 @@ function lackingSince(before: Added | undefined, { signed, secrets }: Added): Ad
 }
 
 function warningsAbout(
-  { gate }: Parts,
+  { gate }: PackActionDeps,
   { signed: { pack }, host, lacking }: Added,
   before: Added | undefined,
 ): string[] {
@@ -109,12 +134,12 @@ function warningsAbout(
 
 export const actions = {
   async packAdd(
-    parts: Parts,
+    deps: PackActionDeps,
     input: { folder: string; host?: string[]; secrets?: Record<string, string> },
   ): Promise<PackSummary & { replaces?: string; warnings: string[] }> {
-    const { packs } = parts;
+    const { packs } = deps;
     const signed = await verifyPack(input.folder, packs.signers);
-    checkName(parts, signed.pack.name, signed.signer);
+    checkName(deps, signed.pack.name, signed.signer);
     const added: Added = {
       signed,
       from: input.folder,
@@ -123,23 +148,23 @@ export const actions = {
     };
     for (const secret of Object.values(added.secrets)) {
       if (added.host.length === 0) throw usage("--secret is for host commands. Name one with --host.");
-      parts.secrets.get(secret);
+      deps.secrets.get(secret);
     }
     const before = packs.find(signed.pack.name);
-    added.lacking = lackingSince(before, added);
+    added.lacking = droppedSecrets(before, added);
     await packs.add(input.folder, added);
-    const summary = shown(parts, added);
+    const summary = shown(deps, added);
     const { name, version, hash } = summary;
-    await changed(parts, "pack add", { name, version, hash, key: signed.signer, host: added.host });
+    await deps.changed("pack add", { name, version, hash, key: signed.signer, host: added.host });
     const lacking = inWords(lackOf(added));
-    const warnings = [...(lacking ? [lacking] : []), ...warningsAbout(parts, added, before)];
+    const warnings = [...(lacking ? [lacking] : []), ...warningsAbout(deps, added, before)];
     return { ...summary, replaces: before?.signed.pack.version, warnings };
   },
 
   /** Checks a folder, or the home's copy of a pack that was added. */
-  async packVerify(parts: Parts, input: { folder: string } | { name: string }): Promise<PackSummary> {
-    const { packs } = parts;
-    if ("folder" in input) return shown(parts, { signed: await verifyPack(input.folder, packs.signers), host: [] });
+  async packVerify(deps: PackActionDeps, input: { folder: string } | { name: string }): Promise<PackSummary> {
+    const { packs } = deps;
+    if ("folder" in input) return shown(deps, { signed: await verifyPack(input.folder, packs.signers), host: [] });
     const added = packs.named(input.name);
     await packs
       .verify(added, (folder) => checkFiles(folder, filesOf(added.signed.pack)))
@@ -148,38 +173,70 @@ export const actions = {
           ? new Failure(error.denial.code, `${error.denial.reason} Restore it with: ${addAgain(added)}`)
           : error;
       });
-    return shown(parts, added);
+    return shown(deps, added);
   },
 
   /** Emits why each pack that is left out cannot be read. */
-  packList(parts: Parts, _: object, { emit }: Channel): PackSummary[] {
-    for (const fault of parts.packs.damaged.values()) emit(fault);
-    return parts.packs.all().map((added) => shown(parts, added));
+  packList(deps: PackActionDeps, _: object, { emit }: Channel): PackSummary[] {
+    for (const fault of deps.packs.damaged.values()) emit(fault);
+    return deps.packs.all().map((added) => shown(deps, added));
   },
 
-  async packRemove(parts: Parts, { name }: { name: string }): Promise<void> {
-    await parts.packs.remove(name);
-    await changed(parts, "pack remove", { name });
+  async packRemove(deps: PackActionDeps, { name }: { name: string }): Promise<void> {
+    await deps.packs.remove(name);
+    await deps.changed("pack remove", { name });
   },
 
   /** Returns the key's id. */
-  async packTrust(parts: Parts, input: { name: string; key: unknown }): Promise<string> {
+  async packTrust(deps: PackActionDeps, input: { name: string; key: unknown }): Promise<string> {
     const { x, kid } = checkedJwk(input.key);
-    parts.packs.signers.trust(checkedName("key", input.name), x);
-    await changed(parts, "pack trust", { name: input.name, key: x });
+    deps.packs.signers.trust(checkedName("key", input.name), x);
+    await deps.changed("pack trust", { name: input.name, key: x });
     return kid;
   },
 
   /** Returns the packs that are off now. */
-  async packDistrust(parts: Parts, { name }: { name: string }): Promise<string[]> {
-    const { packs } = parts;
+  async packDistrust(deps: PackActionDeps, { name }: { name: string }): Promise<string[]> {
+    const { packs } = deps;
     packs.signers.distrust(name);
-    await changed(parts, "pack distrust", { name });
+    await deps.changed("pack distrust", { name });
     return packs.all().flatMap((added) => (packs.whyOff(added) ? added.signed.pack.name : []));
   },
 
-  packSigners: ({ packs, identity }: Parts, _: object): { name: string; kid: string }[] => [
+  packSigners: ({ packs, identity }: PackActionDeps, _: object): { name: string; kid: string }[] => [
     { name: THIS_DEVICE, kid: identity.jwk.kid },
     ...[...packs.signers.keys].map(([name, x]) => ({ name, kid: jwkOf(x).kid })),
   ],
+
+  /** Publishes a connector's tool as a skill. No caller can write to its folder, so the device signs it unreviewed. */
+  async connectorPromote(
+    deps: PackActionDeps,
+    input: { connector: string; tool: string; as?: string },
+  ): Promise<{ skill: string; tool: string; version: string; file: string; isNew: boolean }> {
+    const { name: connector, saved } = deps.connectors.named(input.connector);
+    const pins = saved.pins.filter(({ kind }) => kind === "tool");
+    const pin = pins.find(({ name }) => name === input.tool || name === `${connector}_${input.tool}`);
+    const tool = pin && deps.gate.registry.get(pin.name);
+    if (!pin || !tool) {
+      const names = pins.map(({ name }) => name.replace(`${connector}_`, ""));
+      const next = didYouMean(input.tool.replace(`${connector}_`, ""), names);
+      throw usage(`${connector} has no tool named ${input.tool}. ${next}`);
+    }
+    if (stateOf(pin) !== "approved") {
+      throw usage(`${pin.name} is not approved as it is now. See: postern connector show ${connector}`);
+    }
+    const name = input.as ?? pin.name;
+    const skill = `${PROMOTED}_${name}`;
+    if (!entryName.safeParse(name).success || skill.length > MAX_TOOL_NAME_LENGTH) {
+      const rule = `up to ${MAX_TOOL_NAME_LENGTH - PROMOTED.length - 1} small letters, digits and _`;
+      throw usage(`"${name}" cannot name a skill. Give --as with ${rule}.`);
+    }
+    checkName(deps, PROMOTED, deps.identity.jwk.x);
+    const folder = deps.home.config(PROMOTED);
+    const isNew = await writeSkill(folder, name, tool);
+    await signPack(folder, deps.identity);
+    const { host, secrets } = deps.packs.find(PROMOTED) ?? {};
+    const { version } = await actions.packAdd(deps, { folder, host, secrets });
+    return { skill, tool: tool.name, version, file: path.join(folder, name, SKILL_FILE), isNew };
+  },
 };

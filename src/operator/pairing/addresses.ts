@@ -1,21 +1,31 @@
 // Where callers can find this device, and how `invite --listen` changes that.
 import net from "node:net";
 import os from "node:os";
+import type { ConfigFile } from "../../home/config/config.ts";
 import { editConfig } from "../../home/config/edit.ts";
 import type { Config } from "../../home/config/schema.ts";
+import type { Home } from "../../home/home.ts";
+import type { Pins } from "../../home/pins.ts";
 import { usage } from "../../lib/errors.ts";
 import { MAX_ADDRESSES, type Route } from "../../protocol/route.ts";
 import { isLoopback } from "../../trust/hosts.ts";
-import type { Parts } from "../parts.ts";
+import type { Network } from "../action.ts";
+
+export interface AddressDeps {
+  home: Home;
+  config: ConfigFile;
+  pins: Pins;
+  network?: Network;
+}
 
 type Listen = Config["listen"];
 
 /** Bridges to this machine's own containers and virtual machines, which are seldom where a caller is. */
-const INWARD = /^(docker|br-|veth|virbr|podman|cni|lxc|lxd)/;
+const VIRTUAL_INTERFACE = /^(docker|br-|veth|virbr|podman|cni|lxc|lxd)/;
 
 const WILDCARDS = ["0.0.0.0", "::"];
 
-const listeningOf = ({ network, config }: Parts): Listen => network?.listening() ?? config.current.listen;
+const listeningOf = ({ network, config }: AddressDeps): Listen => network?.listening() ?? config.current.listen;
 
 function parseAddress(typed: string): { host: string; port?: number } {
   if (net.isIPv6(typed)) return { host: typed };
@@ -26,10 +36,10 @@ function parseAddress(typed: string): { host: string; port?: number } {
 }
 
 /** Opens the device at an address with TLS, now if it is serving, and at each start. */
-export async function listenAt(parts: Parts, typed: string): Promise<void> {
-  const { home, config, network } = parts;
+export async function listenAt(deps: AddressDeps, typed: string): Promise<void> {
+  const { home, config, network } = deps;
   if (config.fault) throw usage(`Mend the config first. ${config.fault}`);
-  const before = listeningOf(parts);
+  const before = listeningOf(deps);
   const { host, port = before.port } = parseAddress(typed);
   const listen = { host, port, tls: before.tls ?? "pinned" };
   if (network) await network.listen(listen);
@@ -43,33 +53,35 @@ export async function listenAt(parts: Parts, typed: string): Promise<void> {
 /** The addresses that a wildcard stands for, the likeliest first. */
 function ownAddresses(wildcard: string): string[] {
   return Object.entries(os.networkInterfaces())
-    .flatMap(([name, addresses = []]) => addresses.map((address) => ({ ...address, inward: INWARD.test(name) })))
+    .flatMap(([name, addresses = []]) =>
+      addresses.map((address) => ({ ...address, virtual: VIRTUAL_INTERFACE.test(name) })),
+    )
     .filter(({ internal, family, scopeid }) => !internal && !scopeid && (family === "IPv4" || wildcard === "::"))
-    .sort((a, b) => Number(a.inward) - Number(b.inward) || a.family.localeCompare(b.family))
+    .sort((a, b) => Number(a.virtual) - Number(b.virtual) || a.family.localeCompare(b.family))
     .map(({ address }) => address);
 }
 
 function hostsOf({ host }: Listen): string[] {
   if (!WILDCARDS.includes(host)) return [host];
   const addresses = ownAddresses(host).slice(0, MAX_ADDRESSES - 2);
-  // The name is for the day when DHCP hands out another address.
+  // The host name still works after DHCP hands out another address.
   const name = os.hostname().toLowerCase();
   const names = /^[a-z][a-z\d.-]*$/.test(name) && !isLoopback(name) ? [name] : [];
   return addresses.length > 0 ? [...addresses, ...names] : ["127.0.0.1"];
 }
 
-/** It listens on all of its addresses, and has none but loopback. */
-export function isOffline(parts: Parts): boolean {
-  const { host } = listeningOf(parts);
+/** Whether the device listens on a wildcard address, and has only loopback. */
+export function isOffline(deps: AddressDeps): boolean {
+  const { host } = listeningOf(deps);
   return WILDCARDS.includes(host) && ownAddresses(host).length === 0;
 }
 
-/** What an invitation says of the way here. */
-export function ownRoute(parts: Parts): Route {
-  const { publicUrl, hubs: hubNames } = parts.config.current;
-  const listen = listeningOf(parts);
+/** The addresses and hubs that an invitation gives for this device. */
+export function ownRoute(deps: AddressDeps): Route {
+  const { publicUrl, hubs: hubNames } = deps.config.current;
+  const listen = listeningOf(deps);
   const hubs = hubNames.map((name) => {
-    const { url, otherUrls, tls, key } = parts.pins.named(name);
+    const { url, otherUrls, tls, key } = deps.pins.named(name);
     if (!url) throw usage(`The hub ${name} has no address of its own. Remove it from "hubs" in the config.`);
     return { url, otherUrls, tls, key: key.x };
   });

@@ -1,33 +1,31 @@
 // The second key that `invite --approver` pins beside a peer's own, since nobody answers their own call.
 import { checkedName } from "../../home/home.ts";
-import { type Peer, rootOf } from "../../home/pins.ts";
+import { type Peer, type Pins, rootOf } from "../../home/pins.ts";
+import type { Clock } from "../../lib/clock.ts";
 import { usage } from "../../lib/errors.ts";
 import { NO_PERMISSIONS, type Permissions, ROLES, signGrant } from "../../trust/grant.ts";
-import type { PublicJwk } from "../../trust/keys.ts";
-import { refuseTakenName } from "../grants/callers.ts";
-import type { Parts } from "../parts.ts";
+import type { Identity, PublicJwk } from "../../trust/keys.ts";
+import { type CallerStores, refuseTakenName } from "../grants/callers.ts";
 
 export const approverName = (name: string): string => `${name}-approver`;
 
-export const approverOf = ({ pins }: Parts, name: string): Peer | undefined =>
+export const approverOf = ({ pins }: CallerStores, name: string): Peer | undefined =>
   pins.all().find((peer) => peer.approverOf === name);
 
 /** A peer's earlier approver key may be replaced, as when its passphrase is lost. No other pin may. */
-export function checkApprover(parts: Parts, owner: string, key?: PublicJwk): void {
+export function checkApprover(deps: CallerStores, owner: string, key?: PublicJwk): void {
   const name = checkedName("peer", approverName(owner));
-  refuseTakenName(parts, name);
-  const other = [parts.pins.find(name), key && parts.pins.withId(key.kid)].find(
-    (pin) => pin && pin.approverOf !== owner,
-  );
+  refuseTakenName(deps, name);
+  const other = [deps.pins.find(name), key && deps.pins.withId(key.kid)].find((pin) => pin && pin.approverOf !== owner);
   if (!other) return;
   throw usage(
     `${other.name} has the name or the key of ${owner}'s approver. First run: postern peer remove ${other.name}`,
   );
 }
 
-/** It is cleared as its peer is, so that it may see the previews of that peer's calls, and it lasts as long. */
+/** It gets the clearance and expiry of `like`, its peer's grant, so that it may see previews of that peer's calls. */
 export function pinApprover(
-  parts: Parts,
+  deps: { pins: Pins; identity: Identity; clock: Clock },
   owner: string,
   key: PublicJwk,
   like: Permissions = NO_PERMISSIONS,
@@ -35,6 +33,6 @@ export function pinApprover(
   const { clearance, compartments, expires } = like;
   const powers = { ...NO_PERMISSIONS, ...ROLES.approver, clearance, compartments, expires };
   const peer = { name: approverName(owner), key, approverOf: owner };
-  parts.pins.save({ ...peer, grant: signGrant(parts.identity, rootOf(peer), powers, parts.clock.now()) });
+  deps.pins.save({ ...peer, grant: signGrant(deps.identity, rootOf(peer), powers, deps.clock.now()) });
   return powers;
 }

@@ -1,21 +1,31 @@
 // Pairing, on the side that invites.
 import os from "node:os";
 import type { GrantFlags } from "../../home/config/grant-flags.ts";
+import type { Invitations } from "../../home/invitations.ts";
 import { milliseconds } from "../../lib/duration.ts";
 import { usage } from "../../lib/errors.ts";
 import { encodeInvitation, invitationKey, invitationTicket } from "../../protocol/invitation.ts";
 import type { Route } from "../../protocol/route.ts";
 import type { Permissions } from "../../trust/grant.ts";
-import { randomToken, sha256 } from "../../trust/keys.ts";
-import { accessWarnings } from "../doctor/host.ts";
-import { checkCommands } from "../grants/commands.ts";
-import { permissionsOf, warningsAbout } from "../grants/permissions.ts";
-import { liftedUnasked, refuseWiping } from "../grants/warnings.ts";
-import { labelWarnings } from "../labels/labels.ts";
-import { changed, type Parts } from "../parts.ts";
-import { isOffline, listenAt, ownRoute } from "./addresses.ts";
+import { type Identity, randomToken, sha256 } from "../../trust/keys.ts";
+import { accessWarnings } from "../access.ts";
+import { permissionsOf } from "../grants/permissions.ts";
+import {
+  commandWarnings,
+  droppedRestrictions,
+  refuseWiping,
+  type WarningDeps,
+  warningsAbout,
+} from "../grants/warnings.ts";
+import { type LabelDeps, labelWarnings } from "../labels/labels.ts";
+import { type AddressDeps, isOffline, listenAt, ownRoute } from "./addresses.ts";
 import { checkApprover } from "./approver.ts";
 import { checkName } from "./peers.ts";
+
+interface InviteDeps extends LabelDeps, WarningDeps, AddressDeps {
+  identity: Identity;
+  invitations: Invitations;
+}
 
 export interface Invited {
   invitation: string;
@@ -35,31 +45,31 @@ export interface Invited {
 export const actions = {
   /** A new invitation for a name withdraws the last one. */
   async invite(
-    parts: Parts,
+    deps: InviteDeps,
     input: { name: string; listen?: string; valid: string; flags: GrantFlags; approver?: true },
   ): Promise<Invited> {
     const { name, listen, valid, flags, approver } = input;
-    const { identity, invitations, clock, config, pins, network } = parts;
-    checkName(parts, name);
-    if (approver) checkApprover(parts, name);
+    const { identity, invitations, clock, config, pins, network } = deps;
+    checkName(deps, name);
+    if (approver) checkApprover(deps, name);
     if (milliseconds(valid) === 0)
       throw usage("With --valid 0, nobody could use the invitation. Give a time such as 1h.");
     const expires = clock.now() + milliseconds(valid);
-    const given = Object.keys(flags).length > 0 ? permissionsOf(parts, flags) : undefined;
+    const given = Object.keys(flags).length > 0 ? permissionsOf(deps, flags) : undefined;
     const pinned = pins.find(name);
     const before = pinned && pins.powers(pinned.key.kid);
     if (given) refuseWiping(name, flags, before, given);
     const warnings = given
       ? [
-          ...liftedUnasked(flags, before, given),
-          ...warningsAbout(parts, flags, given),
-          ...(await checkCommands(parts, given)),
-          ...(await labelWarnings(parts, given)),
+          ...droppedRestrictions(flags, before, given),
+          ...warningsAbout(deps, flags, given),
+          ...(await commandWarnings(deps, given)),
+          ...(await labelWarnings(deps, given)),
           ...(await accessWarnings(given)),
         ]
       : [];
-    if (listen !== undefined) await listenAt(parts, listen);
-    const route = ownRoute(parts);
+    if (listen !== undefined) await listenAt(deps, listen);
+    const route = ownRoute(deps);
 
     const secret = randomToken();
     const [key, ticket] = [invitationKey(secret).jwk, sha256(invitationTicket(secret))];
@@ -74,7 +84,7 @@ export const actions = {
       lastsMs,
       approver,
     });
-    await changed(parts, "invite", { name, invitation: key.kid, expires, approver });
+    await deps.changed("invite", { name, invitation: key.kid, expires, approver });
 
     if (pins.find(name)) warnings.push(`${name} is already pinned, so only that same key can use this invitation.`);
     else if (!given && !approver)
@@ -92,12 +102,12 @@ export const actions = {
       route,
       powers: given,
       serving: !!network,
-      offline: isOffline(parts),
+      offline: isOffline(deps),
       warnings,
     };
   },
 
-  invitationState({ invitations }: Parts, { id }: { id: string }): { open: boolean; usedBy?: string } {
+  invitationState({ invitations }: InviteDeps, { id }: { id: string }): { open: boolean; usedBy?: string } {
     const issued = invitations.find(id);
     return { open: issued !== undefined && invitations.isOpen(issued), usedBy: issued?.usedBy };
   },

@@ -1,20 +1,38 @@
 // Rotating this device's key, and following a peer that has rotated its own.
 
-import { type Peer, rootOf } from "../../home/pins.ts";
+import type { Home } from "../../home/home.ts";
+import { type Peer, type Pins, rootOf } from "../../home/pins.ts";
 import { addSuccession, ownSuccessions } from "../../home/successions.ts";
+import type { Journal } from "../../journal/journal.ts";
 import { Failure, messageOf, usage } from "../../lib/errors.ts";
 import { writeAtomic } from "../../lib/fs/files.ts";
 import { log } from "../../lib/log.ts";
+import type { Packs } from "../../packs/packs.ts";
+import type { Engagements } from "../../packs/security/engagements.ts";
 import { subgrantAt } from "../../peers/narrow.ts";
 import { announce } from "../../peers/pairing.ts";
 import { hasAddress } from "../../protocol/route.ts";
 import { keysAfter, type Succession } from "../../protocol/succession.ts";
 import { type Identity, identityOf, newKeyPem } from "../../trust/keys.ts";
-import { changed, type Parts } from "../parts.ts";
+import type { Changed, Network } from "../action.ts";
 
-const TOLD_AT_ONCE = 16;
-/** Each costs many checks, or a write and a record, and needs no grant. */
-const MAX_MOVES_A_MINUTE = 10;
+export interface FollowDeps {
+  pins: Pins;
+  changed: Changed;
+}
+
+interface KeyDeps extends FollowDeps {
+  identity: Identity;
+  home: Home;
+  journal: Journal;
+  packs: Packs;
+  engagements: Engagements;
+  network?: Network;
+}
+
+const MAX_ANNOUNCING = 16;
+/** For each peer. Following a rotation needs no grant, and costs signature checks, a write and a journal record. */
+const MAX_ROTATIONS_A_MINUTE = 10;
 
 interface Rotated {
   was: string;
@@ -27,25 +45,25 @@ interface Rotated {
 let rotating = false;
 
 export const actions = {
-  async keyRotate(parts: Parts, _: object): Promise<Rotated> {
+  async keyRotate(deps: KeyDeps, _: object): Promise<Rotated> {
     if (rotating) throw usage("The key is being rotated already. Wait for that to end.");
     rotating = true;
     try {
-      return await rotate(parts);
+      return await rotate(deps);
     } finally {
       rotating = false;
     }
   },
 
-  peerFollow: async (parts: Parts, input: { successions: Succession[] }): Promise<void> =>
-    void (await followPeer(parts, input.successions)),
+  peerFollow: async (deps: KeyDeps, input: { successions: Succession[] }): Promise<void> =>
+    void (await followPeer(deps, input.successions)),
 };
 
-async function rotate(parts: Parts): Promise<Rotated> {
-  const { home, identity, journal, pins, network } = parts;
+async function rotate(deps: KeyDeps): Promise<Rotated> {
+  const { home, identity, journal, pins, network } = deps;
   const [old, pem] = [{ ...identity }, newKeyPem()];
   const next = identityOf(pem);
-  // If the journal cannot be written, the new key could not vouch there for the old one.
+  // The record comes first: without it, the journal could not be verified across the change of key.
   await journal.append({ kind: "operator", action: "key rotate", detail: { from: old.jwk.x, to: next.jwk.x } });
   addSuccession(home, old, next);
   writeAtomic(home.certs("device.key"), pem);
@@ -54,8 +72,8 @@ async function rotate(parts: Parts): Promise<Rotated> {
   Object.assign(identity, next);
   await network?.rekey();
 
-  const warnings = pins.all().flatMap((peer) => (peer.subgrant ? passOn(parts, old, peer) : []));
-  warnings.push(...signedOff(parts, old));
+  const warnings = pins.all().flatMap((peer) => (peer.subgrant ? transferSubgrant(deps, old, peer) : []));
+  warnings.push(...tiedToOldKey(deps, old));
   const successions = ownSuccessions(home, next.jwk);
   const waiting = pins.all().filter((peer) => hasAddress(peer) && !peer.subgrant);
   const told: Rotated["told"] = [];
@@ -64,12 +82,12 @@ async function rotate(parts: Parts): Promise<Rotated> {
       told.push({ name: peer.name, fault: await announce(peer, successions).then(() => undefined, messageOf) });
     }
   };
-  await Promise.all(Array.from({ length: TOLD_AT_ONCE }, tell));
+  await Promise.all(Array.from({ length: MAX_ANNOUNCING }, tell));
   return { was: old.jwk.kid, kid: next.jwk.kid, told: told.sort((a, b) => a.name.localeCompare(b.name)), warnings };
 }
 
 /** The old key may have been stolen, so what it signed, or what was signed for it, does not carry over. */
-function signedOff({ packs, engagements }: Parts, { jwk }: Identity): string[] {
+function tiedToOldKey({ packs, engagements }: KeyDeps, { jwk }: Identity): string[] {
   const names = [
     ...packs.all().flatMap(({ signed }) => (signed.signer === jwk.x ? `The pack ${signed.pack.name}` : [])),
     ...engagements.all().flatMap(({ rules }) => (rules.device === jwk.kid ? `The engagement ${rules.name}` : [])),
@@ -77,8 +95,8 @@ function signedOff({ packs, engagements }: Parts, { jwk }: Identity): string[] {
   return names.map((name) => `${name} is tied to the old key, and is off until you sign and add it again.`);
 }
 
-/** A sub-grant names our old key, and the peer pins neither. All that we can do is sign it over to the new one. */
-function passOn({ identity, pins }: Parts, old: Identity, peer: Peer): string {
+/** A sub-grant names our old key, and the peer pins neither key, so the old key delegates it to the new one. */
+function transferSubgrant({ identity, pins }: KeyDeps, old: Identity, peer: Peer): string {
   const next = "Ask its signer for a new one.";
   try {
     pins.save({ ...peer, subgrant: subgrantAt(old, peer, identity.jwk, {}) });
@@ -88,24 +106,26 @@ function passOn({ identity, pins }: Parts, old: Identity, peer: Peer): string {
   }
 }
 
-/** The pinned keys that have moved in this minute, so the operator's pins bound it. */
-const moves = { since: 0, counts: new Map<string, number>() };
+/** Rotations in the current minute, by pinned key. The number of pins bounds its size. */
+const rotations = { since: 0, counts: new Map<string, number>() };
 
-/** Pins a peer's new key in place of the one that signed for it. Telling the same news twice changes nothing. */
-export async function followPeer(parts: Parts, successions: Succession[]): Promise<Peer> {
-  if (performance.now() - moves.since > 60_000) Object.assign(moves, { since: performance.now(), counts: new Map() });
-  const peer = parts.pins.inLine(successions);
+/** Pins a peer's new key in place of the one that signed for it. It is idempotent. */
+export async function followPeer(deps: FollowDeps, successions: Succession[]): Promise<Peer> {
+  if (performance.now() - rotations.since > 60_000)
+    Object.assign(rotations, { since: performance.now(), counts: new Map() });
+  const peer = deps.pins.inLine(successions);
   if (!peer) throw new Failure("key_unknown", "None of your keys is pinned on this device.");
-  const count = moves.counts.get(rootOf(peer)) ?? 0;
-  if (count >= MAX_MOVES_A_MINUTE) throw new Failure("too_many_messages", "Your key changes too often. Wait a minute.");
-  // It counts wherever it leads, but only if the peer itself has signed its first step.
+  const count = rotations.counts.get(rootOf(peer)) ?? 0;
+  if (count >= MAX_ROTATIONS_A_MINUTE)
+    throw new Failure("too_many_messages", "Your key changes too often. Wait a minute.");
+  // An attempt counts toward the limit even if it fails, but only if the peer's pinned key signed its first step.
   const first = successions.find(({ from }) => from === peer.key.x);
   const signed = first && keysAfter(peer.key, [first]).length > 0;
-  if (signed) moves.counts.set(rootOf(peer), count + 1);
-  const moved = signed ? parts.pins.follow(successions) : undefined;
+  if (signed) rotations.counts.set(rootOf(peer), count + 1);
+  const moved = signed ? deps.pins.follow(successions) : undefined;
   if (moved) {
     log("info", `${peer.name} has rotated its key. Its fingerprint is now ${moved.key.kid}.`);
-    await changed(parts, "peer rotated", { name: peer.name, from: peer.key.x, key: moved.key.x });
+    await deps.changed("peer rotated", { name: peer.name, from: peer.key.x, key: moved.key.x });
   }
   const now = moved ?? peer;
   if (now.key.x === successions.at(-1)?.to) return now;

@@ -1,19 +1,28 @@
-// Pairing, when someone comes with an invitation of this device.
-import type { Issued } from "../../home/invitations.ts";
+// Pairing: answers a join request that presents one of this device's invitations.
+import type { Invitations, Issued } from "../../home/invitations.ts";
 import { rootOf } from "../../home/pins.ts";
+import type { Clock } from "../../lib/clock.ts";
 import { Failure } from "../../lib/errors.ts";
 import { log } from "../../lib/log.ts";
 import { isValidJoin, type Join, welcomeTo } from "../../protocol/invitation.ts";
 import { signGrant } from "../../trust/grant.ts";
-import { checkedJwk, type PublicJwk } from "../../trust/keys.ts";
+import { checkedJwk, type Identity, type PublicJwk } from "../../trust/keys.ts";
 import { signDocument } from "../../trust/signed.ts";
-import { changed, type Parts } from "../parts.ts";
+import type { Changed } from "../action.ts";
+import type { CallerStores } from "../grants/callers.ts";
 import { approverName, checkApprover, pinApprover } from "./approver.ts";
 import { checkPin } from "./peers.ts";
 
+export interface WelcomeDeps extends CallerStores {
+  identity: Identity;
+  invitations: Invitations;
+  clock: Clock;
+  changed: Changed;
+}
+
 /** Answers a join: pins its key, with the invitation's grant. The key that has joined may ask again. */
-export async function welcome(parts: Parts, join: Join): Promise<object> {
-  const { identity, invitations, pins } = parts;
+export async function welcome(deps: WelcomeDeps, join: Join): Promise<object> {
+  const { identity, invitations, pins } = deps;
   const issued = invitations.find(join.invitation);
   const refuse = (code: string, why: string): Failure =>
     new Failure(`invitation_${code}`, `${why} The operator can make another with: postern invite`);
@@ -37,7 +46,7 @@ export async function welcome(parts: Parts, join: Join): Promise<object> {
       );
     }
     await admit(
-      parts,
+      deps,
       issued,
       key,
       join.ticket,
@@ -53,26 +62,26 @@ export async function welcome(parts: Parts, join: Join): Promise<object> {
 
 /** Nothing is awaited before the invitation is marked, so that two joins cannot both get it. */
 async function admit(
-  parts: Parts,
+  deps: WelcomeDeps,
   issued: Issued,
   key: PublicJwk,
   ticketHash: string,
   approver?: PublicJwk,
 ): Promise<void> {
-  const { identity, invitations, pins, clock } = parts;
+  const { identity, invitations, pins, clock } = deps;
   const { name, lastsMs } = issued;
-  checkPin(parts, name, key);
-  if (approver) checkApprover(parts, name, approver);
+  checkPin(deps, name, key);
+  if (approver) checkApprover(deps, name, approver);
   const peer = { ...pins.find(name), name, key, ticketHash };
   const powers = issued.powers && { ...issued.powers, expires: lastsMs && clock.now() + lastsMs };
   pins.save(powers ? { ...peer, grant: signGrant(identity, rootOf(peer), powers, clock.now()) } : peer);
-  const approving = approver && pinApprover(parts, name, approver, pins.powers(key.kid));
+  const approving = approver && pinApprover(deps, name, approver, pins.powers(key.kid));
   invitations.save({ ...issued, usedBy: key.kid });
   log("info", `${name} has joined. Its fingerprint is ${key.kid}.`);
   const granted = powers && { ...powers, env: Object.keys(powers.env) };
-  await changed(parts, "pair", { name, key: key.x, invitation: issued.key.kid, powers: granted });
+  await deps.changed("pair", { name, key: key.x, invitation: issued.key.kid, powers: granted });
   if (!approver) return;
-  await changed(parts, "pair", {
+  await deps.changed("pair", {
     name: approverName(name),
     key: approver.x,
     invitation: issued.key.kid,

@@ -1,10 +1,29 @@
-// The device in Prometheus's text format. Every label is the device's or the operator's word, never a caller's.
+// The device in Prometheus's text format. No label value is text that a caller chose.
+
+import type { Connectors } from "../../connectors/connectors.ts";
 import { decidingObjection } from "../../gate/decide/decide.ts";
+import type { Gate } from "../../gate/gate.ts";
+import type { ConfigFile } from "../../home/config/config.ts";
+import type { Journal } from "../../journal/journal.ts";
 import type { JournalRecord } from "../../journal/record.ts";
 import { VERSION } from "../../protocol/version.ts";
+import type { Jobs } from "../../sandbox/jobs/jobs.ts";
+import type { Sandbox } from "../../sandbox/sandbox.ts";
 import { isOpen } from "../../tasks/record.ts";
-import { allCallers } from "../grants/callers.ts";
-import type { Parts } from "../parts.ts";
+import type { Tasks } from "../../tasks/tasks.ts";
+import type { Network } from "../action.ts";
+import { allCallers, type CallerStores, grantOf } from "../grants/callers.ts";
+
+export interface MetricsDeps extends CallerStores {
+  gate: Gate;
+  config: ConfigFile;
+  journal: Journal;
+  jobs: Jobs;
+  tasks: Tasks;
+  sandbox: Sandbox;
+  connectors: Connectors;
+  network?: Network;
+}
 
 /** For each counter. Further sets of labels are counted together. */
 const MAX_SERIES = 2000;
@@ -35,15 +54,15 @@ export class Metrics {
   readonly #denials = new Counter();
   readonly #outcomes = new Counter();
   readonly #tokens = new Counter();
-  readonly #buckets = BUCKETS_S.map((most) => ({ most, count: 0 }));
+  readonly #buckets = BUCKETS_S.map((upTo) => ({ upTo, count: 0 }));
   #seconds = 0;
 
-  constructor(private readonly parts: Parts) {}
+  constructor(private readonly deps: MetricsDeps) {}
 
   count(record: JournalRecord): void {
     if (record.kind === "call") {
       const { caller, decision } = record;
-      this.#calls.add({ caller, tool: this.parts.gate.registry.get(record.tool)?.name ?? "(unknown)", decision });
+      this.#calls.add({ caller, tool: this.deps.gate.registry.get(record.tool)?.name ?? "(unknown)", decision });
     }
     const denial =
       record.kind === "call" ? decidingObjection(record.objections ?? []) : record.kind === "effect" && record.denial;
@@ -58,7 +77,7 @@ export class Metrics {
     const { caller, status, ms, notes = {} } = record;
     this.#outcomes.add({ status });
     this.#seconds += ms / 1000;
-    for (const bucket of this.#buckets) if (ms / 1000 <= bucket.most) bucket.count++;
+    for (const bucket of this.#buckets) if (ms / 1000 <= bucket.upTo) bucket.count++;
     for (const kind of ["prompt", "completion"]) {
       const tokens = notes[`${kind}_tokens`];
       if (notes.model && typeof tokens === "number")
@@ -67,11 +86,11 @@ export class Metrics {
   }
 
   async text(): Promise<string> {
-    return `${[...this.#counters(), ...(await gauges(this.parts)), ...ownProcess()].flat().join("\n")}\n`;
+    return `${[...this.#counters(), ...(await gauges(this.deps)), ...ownProcess()].flat().join("\n")}\n`;
   }
 
   #counters(): string[][] {
-    const refused = Object.entries(this.parts.journal.refusals.totals.codes);
+    const refused = Object.entries(this.deps.journal.refusals.totals.codes);
     const counter = (name: string, help: string, samples: Iterable<Sample>): string[] =>
       family(`postern_${name}_total`, "counter", help, samples);
     return [
@@ -86,7 +105,7 @@ export class Metrics {
       ),
       family("postern_call_duration_seconds", "histogram", "How long calls ran.", [
         ...this.#buckets.map(
-          ({ most, count }): Sample => [`_bucket{le="${`${most}`.replace("Infinity", "+Inf")}"}`, count],
+          ({ upTo, count }): Sample => [`_bucket{le="${`${upTo}`.replace("Infinity", "+Inf")}"}`, count],
         ),
         ["_sum", this.#seconds],
         ["_count", this.#buckets.at(-1)?.count ?? 0],
@@ -95,17 +114,17 @@ export class Metrics {
   }
 }
 
-async function gauges(parts: Parts): Promise<string[][]> {
-  const { gate, jobs, tasks, journal, config, sandbox, network, connectors } = parts;
+async function gauges(deps: MetricsDeps): Promise<string[][]> {
+  const { gate, jobs, tasks, journal, config, sandbox, network, connectors } = deps;
   const gauge = (name: string, help: string, samples: Sample[] | Sample[1]): string[] =>
     family(`postern_${name}`, "gauge", help, samples);
-  const expiries = allCallers(parts).flatMap(({ name, root }): Sample[] => {
-    const expires = gate.deps.grantOf(root)?.expires;
+  const expiries = allCallers(deps).flatMap(({ name, root }): Sample[] => {
+    const expires = grantOf(deps, root)?.expires;
     return expires ? [[labelled({ caller: name }), expires / 1000]] : [];
   });
   const working = { journal: !journal.fault, config: !config.fault, sandbox: !(await sandbox.unavailable()) };
   const off = [...gate.deps.switches.off].map((target): Sample => [labelled({ target }), 1]);
-  const parted = Object.entries(working).map(([part, works]): Sample => [labelled({ part }), works]);
+  const health = Object.entries(working).map(([part, works]): Sample => [labelled({ part }), works]);
   const links = (network?.links() ?? []).map(({ hub, state }): Sample => [labelled({ hub }), state === "up"]);
   const failing = connectors
     .all()
@@ -116,7 +135,7 @@ async function gauges(parts: Parts): Promise<string[][]> {
     gauge("jobs_running", "Commands that run.", jobs.all().filter(({ running }) => running).length),
     gauge("tasks_open", "Tasks and coding runs that have not ended.", tasks.all().filter(isOpen).length),
     gauge("switched_off", "The kill switches that are off.", off),
-    gauge("working", "Whether each part works.", parted),
+    gauge("working", "Whether each part works.", health),
     gauge("hub_link_up", "Whether the link to each hub is up.", links),
     gauge("connector_failing", "Whether each connector is failing.", failing),
     gauge("grant_expiry_timestamp_seconds", "When each grant expires, in device time.", expiries),

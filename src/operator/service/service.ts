@@ -1,4 +1,4 @@
-// Installs and removes the systemd unit that keeps a home served. It runs in the operator's own process.
+// Installs, describes and removes the systemd unit of a home. It runs in the CLI's process, never in the service.
 import fs from "node:fs";
 import path from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -7,17 +7,26 @@ import { ConfigFile } from "../../home/config/config.ts";
 import type { Home } from "../../home/home.ts";
 import { connectToService } from "../../home/lock.ts";
 import { runProgram } from "../../host/program.ts";
-import { faultOf, hasSystemd, logCommand, stateOf, systemctl, type Unit } from "../../host/systemd.ts";
-import { findUnit, newUnit, type UnitFile, unitText } from "../../host/unit-file.ts";
+import {
+  describeState,
+  faultOf,
+  hasSystemd,
+  logCommand,
+  stateOf,
+  systemctl,
+  type Unit,
+  type UnitState,
+} from "../../host/systemd.ts";
+import { findUnit, installedUnits, newUnit, type UnitFile, unitText } from "../../host/unit-file.ts";
 import { Failure, usage } from "../../lib/errors.ts";
 import { makeFolder, writeAtomic } from "../../lib/fs/files.ts";
-import { type Account, accountOf, isRoot, ownerOf } from "../../lib/fs/owner.ts";
+import { type Account, accountOf, isGuest, isRoot, ownerOf } from "../../lib/fs/owner.ts";
 import { quoted } from "../../lib/text.ts";
 
 const TIMEOUT_MS = 60_000;
 
-/** systemd starts the service without the shell's variables. These may hold a password, so they are not copied. */
-const NOT_CARRIED = ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "NODE_EXTRA_CA_CERTS"];
+/** systemd starts the service without the shell's environment. These may hold a password, so they are not copied. */
+const UNCOPIED_VARIABLES = ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "NODE_EXTRA_CA_CERTS"];
 
 export interface InstallOptions {
   /** Default: a system unit for root, and a user unit for anyone else. */
@@ -163,7 +172,7 @@ async function warningsAbout(unit: Unit, { name, uid }: Account): Promise<string
     if (fault && !lingers(name)) warnings.push(`It stops when you log out. Run: sudo loginctl enable-linger ${name}`);
   }
   if (uid === 0) warnings.push("It runs as root. A user of its own is safer: postern service install --run-as NAME");
-  const variables = NOT_CARRIED.filter((variable) => process.env[variable]).join(", ");
+  const variables = UNCOPIED_VARIABLES.filter((variable) => process.env[variable]).join(", ");
   if (variables) {
     warnings.push(`It does not get this shell's ${variables}. Add Environment= with: ${systemctlLine(unit, "edit")}`);
   }
@@ -172,3 +181,30 @@ async function warningsAbout(unit: Unit, { name, uid }: Account): Promise<string
 
 /** Whether a user's own systemd starts at boot and outlives their logins. */
 export const lingers = (name: string): boolean => fs.existsSync(`/var/lib/systemd/linger/${name}`);
+
+interface UnitStatus extends UnitFile {
+  /** Absent if systemd does not answer. */
+  state?: UnitState;
+}
+
+/** Undefined if no unit serves the home. */
+export async function unitStatus(home: Home): Promise<UnitStatus | undefined> {
+  const unit = installedUnit(home);
+  // Root would be asking its own systemd about another user's unit.
+  return unit && { ...unit, state: unit.user && isGuest(home.dir) ? undefined : await stateOf(unit) };
+}
+
+export function describeUnit(unit: UnitStatus | undefined): string {
+  if (!unit) return "No unit is installed. Install one with: postern service install";
+  const { name, user, state } = unit;
+  const said = state
+    ? `${describeState(state)}${state.enabled ? "" : ", not enabled"}`
+    : "its systemd cannot be asked from here";
+  return `${name} (${user ? "user" : "system"} unit): ${said}`;
+}
+
+/** For an operator who has probably named the wrong home, as happens under sudo. */
+export function otherHomes(home: Home): string | undefined {
+  const [other] = installedUnits(ownerOf(home.dir)).filter((found) => found.home !== home.dir);
+  return other && `${other.unit.name} serves another home. For that one, add: --home ${quoted(other.home)}`;
+}

@@ -1,13 +1,31 @@
+import type { Connectors } from "../../connectors/connectors.ts";
+import type { Home } from "../../home/home.ts";
+import type { Journal } from "../../journal/journal.ts";
 import { hasAddress } from "../../protocol/route.ts";
 import { VERSION } from "../../protocol/version.ts";
+import type { Jobs } from "../../sandbox/jobs/jobs.ts";
+import type { Sandbox } from "../../sandbox/sandbox.ts";
+import type { Identity } from "../../trust/keys.ts";
+import type { Network } from "../action.ts";
 import { connectorSummaries } from "../connectors/connectors.ts";
-import { actions as roster } from "../grants/roster.ts";
-import type { Parts } from "../parts.ts";
+import { type RosterDeps, actions as roster } from "../grants/roster.ts";
+
+interface StatusDeps extends RosterDeps {
+  home: Home;
+  identity: Identity;
+  journal: Journal;
+  jobs: Jobs;
+  sandbox: Sandbox;
+  connectors: Connectors;
+  network?: Network;
+  /** Where the service listens. Absent if none is running. */
+  url?: string;
+}
 
 export const actions = {
-  async status(parts: Parts, _: object) {
-    const { home, identity, config, gate, jobs, journal, sandbox, pins, url } = parts;
-    const { callers, off } = await roster.roster(parts, {});
+  async status(deps: StatusDeps, _: object) {
+    const { home, identity, config, gate, jobs, journal, sandbox, pins, url } = deps;
+    const { callers, off } = await roster.roster(deps, {});
     return {
       name: config.current.name,
       key: identity.jwk.kid,
@@ -21,9 +39,9 @@ export const actions = {
         })
         .sort((a, b) => (b.lastCall ?? "").localeCompare(a.lastCall ?? "")),
       peers: pins.all().flatMap((peer) => (hasAddress(peer) ? peer.name : [])),
-      hubs: parts.network?.links() ?? [],
+      hubs: deps.network?.links() ?? [],
       models: Object.keys(config.current.models),
-      connectors: connectorSummaries(parts).map(({ name, health, counts }) => ({
+      connectors: connectorSummaries(deps.connectors).map(({ name, health, counts }) => ({
         name,
         state: health.state,
         ...counts,

@@ -1,5 +1,5 @@
 import { useEffect } from "preact/hooks";
-import type { ModelUse, Piece } from "../../../operator/work.ts";
+import type { ModelUse, WorkItem } from "../../../operator/work.ts";
 import { act, announce } from "../api.ts";
 import { Action } from "../controls.tsx";
 import { go, useLive } from "../hooks.ts";
@@ -10,17 +10,17 @@ import { capital, counted, lasting, moment, number } from "../words.ts";
 
 const OUTPUT_MS = 700;
 
-const State = ({ state, open, failed }: Piece) => (
+const State = ({ state, open, failed }: WorkItem) => (
   <Badge tone={failed ? "bad" : state === "waiting" ? "warn" : open ? "good" : "plain"}>{capital(state)}</Badge>
 );
 
-const Cancel = ({ id }: Piece) => (
+const Cancel = ({ id }: WorkItem) => (
   <Action kind="stop" does={async () => ((await act("workCancel", { id })) ? "Cancelled." : "It had already ended.")}>
     Cancel
   </Action>
 );
 
-function Pieces({ title, pieces }: { title: string; pieces: Piece[] }) {
+function Pieces({ title, pieces }: { title: string; pieces: WorkItem[] }) {
   if (pieces.length === 0) return null;
   return (
     <>

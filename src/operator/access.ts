@@ -1,20 +1,24 @@
-// Asks the kernel what this process may really do with what is granted, and names the least that would mend it.
+// Tests this process's real access to the folders, device nodes and systemd units that grants name. Each remedy
+// gives the least privilege that would do. Both `postern grant` and `postern doctor` run these checks.
 import fs from "node:fs";
 import path from "node:path";
-import { codeOf } from "../../lib/errors.ts";
-import { realPath } from "../../lib/fs/files.ts";
-import { groupName, ownName } from "../../lib/fs/owner.ts";
-import { oneLine, quoted } from "../../lib/text.ts";
-import { nodesOf } from "../../sandbox/view.ts";
-import { type Finding, fault, ok, warning } from "../findings.ts";
-import type { Examined } from "./check.ts";
+import { logObstacle } from "../host/logs.ts";
+import { hasSystemd } from "../host/systemd.ts";
+import { findNamed, restartObstacle } from "../host/units.ts";
+import { codeOf } from "../lib/errors.ts";
+import { realPath } from "../lib/fs/files.ts";
+import { groupName, ownName } from "../lib/fs/owner.ts";
+import { oneLine, quoted } from "../lib/text.ts";
+import { nodesOf } from "../sandbox/view.ts";
+import { listed, type Permissions } from "../trust/grant.ts";
+import { asWarnings, checkEach, type Finding, fault, ok, warning } from "./findings.ts";
 
 const { R_OK, W_OK, X_OK } = fs.constants;
 
 const RESTART = "then restart the service";
 
-/** Opens nothing: opening a serial port resets some boards, and opening a watchdog starts it. */
-export function refusal(file: string, mode: number): string | undefined {
+/** The error code from access(2). It opens nothing, since that can reset a serial board or start a watchdog. */
+export function accessError(file: string, mode: number): string | undefined {
   try {
     return void fs.accessSync(file, mode);
   } catch (error) {
@@ -23,7 +27,7 @@ export function refusal(file: string, mode: number): string | undefined {
 }
 
 export function folderFinding(folder: string, write: boolean): Finding {
-  const code = refusal(folder, R_OK | X_OK | (write ? W_OK : 0));
+  const code = accessError(folder, R_OK | X_OK | (write ? W_OK : 0));
   if (code === "ENOENT") return fault(`${folder} is gone.`, "Make or mount it, or sign the grant again without it.");
   if (realPath(folder) !== folder) {
     return fault(
@@ -42,20 +46,22 @@ export function folderFinding(folder: string, write: boolean): Finding {
   const parents = folder.split("/").map((_, index, names) => names.slice(0, index).join("/"));
   const rights = write ? "rwX" : "rX";
   const commands = [
-    ...parents.filter((parent) => parent && refusal(parent, X_OK)).map((parent) => `-m u:${user}:x ${quoted(parent)}`),
+    ...parents
+      .filter((parent) => parent && accessError(parent, X_OK))
+      .map((parent) => `-m u:${user}:x ${quoted(parent)}`),
     `-R -m u:${user}:${rights},d:u:${user}:${rights} ${quoted(folder)}`,
   ];
   return fault(text, `Run: ${commands.map((words) => `sudo setfacl ${words}`).join(" && ")}`);
 }
 
-export function folders({ grants }: Pick<Examined, "grants">): Finding[] {
+export function folderFindings(grants: Permissions[]): Finding[] {
   const written = new Set(grants.flatMap(({ write }) => write));
   const all = new Set([...written, ...grants.flatMap(({ read, toolFolders }) => [...read, ...toolFolders])]);
   return [...all].map((folder) => folderFinding(folder, written.has(folder)));
 }
 
 function nodeFinding(node: string): Finding {
-  const code = refusal(node, R_OK | W_OK);
+  const code = accessError(node, R_OK | W_OK);
   if (!code) return ok(`${node} is readable and writable`);
   const user = ownName();
   const text = `${user} cannot use ${node} (${code}).`;
@@ -69,9 +75,33 @@ function nodeFinding(node: string): Finding {
   return fault(text, `Run: ${add} && sudo udevadm control --reload && sudo udevadm trigger ${quoted(node)}`);
 }
 
-export function devices({ grants }: Pick<Examined, "grants">): Finding[] {
+export function deviceFindings(grants: Permissions[]): Finding[] {
   return [...new Set(grants.flatMap(({ devices }) => devices))].flatMap((device) => {
     const nodes = nodesOf(device).filter((node) => fs.existsSync(node));
     return nodes.length > 0 ? nodes.map(nodeFinding) : warning(`${device} is not there.`, "Plug it in.");
   });
+}
+
+export async function unitFindings(grants: Permissions[]): Promise<Finding[]> {
+  const [readers = [], restarters = []] = ["host_read", "host_restart"].map((tool) =>
+    grants.filter(({ tools }) => listed(tools, tool)),
+  );
+  const names = new Set([...readers, ...restarters].flatMap((grant) => grant.units));
+  let hasSystemUnit = false;
+  const findings = await checkEach([...names], async (name) => {
+    const unit = await findNamed(name);
+    hasSystemUnit ||= !unit.user;
+    if (!restarters.some((grant) => grant.units.includes(name))) return [ok(`${name} is there`)];
+    const obstacle = await restartObstacle(unit);
+    return [obstacle ? fault(obstacle.text, obstacle.remedy) : ok(`${name} can be restarted`)];
+  });
+  if (!hasSystemd() || (!hasSystemUnit && readers.length === 0)) return findings;
+  const closed = await logObstacle();
+  // If no system unit is granted, only the kernel's log is lost.
+  return [...findings, closed ? (hasSystemUnit ? fault : warning)(closed.text, closed.remedy) : ok("logs can be read")];
+}
+
+export async function accessWarnings(permissions: Permissions): Promise<string[]> {
+  const grants = [permissions];
+  return asWarnings([...folderFindings(grants), ...deviceFindings(grants), ...(await unitFindings(grants))]);
 }
