@@ -1,5 +1,6 @@
 import { once } from "node:events";
 import fs from "node:fs";
+import { text } from "node:stream/consumers";
 import { describe, expect, test } from "vitest";
 import { folder, until } from "../rig/index.js";
 import { copyRig, draftsIn, expectBytes, MB, noise } from "./copy-rig.js";
@@ -119,4 +120,22 @@ test("a full disk on this machine leaves the old file whole", async () => {
   const wrapper = onSmallDisk(small, `"$@"; echo $? $(ls -A ${small}) $(cat ${small}/old)`);
   const { stdout, stderr } = await laptop.run(["cp", "gateway:huge", `${small}/old`], { wrapper });
   expect([stdout, stderr]).toEqual(["1 old old\n", expect.stringContaining("the disk is full")]);
+});
+
+test("the backup that a failed write in place points to outlasts later copies, however old it is", async () => {
+  const [target, bytes] = [folder({ model: "old content" }), noise(MB)];
+  fs.writeFileSync(`${work}/model`, bytes);
+  // No rename can keep the file's owner, and the disk fails once the old file is written to.
+  const faults = `import fs from "node:fs";
+    const truncate = fs.ftruncateSync;
+    const fail = () => { throw new Error("EIO"); };
+    fs.fchownSync = fail;
+    fs.ftruncateSync = (fd, size) => (fs.readlinkSync("/proc/self/fd/" + fd).endsWith("/model") ? fail : truncate)(fd, size);`;
+  const env = { NODE_OPTIONS: `--import=data:text/javascript,${encodeURIComponent(faults)}` };
+  const said = await text(laptop.spawn(["cp", "gateway:model", target], { env }).stderr);
+  const [, backup] = /The old content is in (.+)\.$/m.exec(said);
+  fs.utimesSync(backup, 0, 0);
+  await copies("gateway:model", target);
+  expectBytes(`${target}/model`, bytes);
+  expectBytes(backup, "old content");
 });

@@ -4,14 +4,14 @@ import path from "node:path";
 import { reuse } from "../../lib/buffer-pool.ts";
 import { codeOf, Failure } from "../../lib/errors.ts";
 import { copyAccess, newFileMode } from "../../lib/fs/access.ts";
-import { draftName, fileBehind, isDraft } from "../../lib/fs/draft-name.ts";
+import { backupName, draftName, fileBehind, isBackup, isDraft } from "../../lib/fs/draft-name.ts";
 import { syncFolder } from "../../lib/fs/files.ts";
 import { type Held, holdFolder, moved, openHeld } from "../../lib/fs/hold.ts";
 import { type OldFile, writeInPlace } from "../../lib/fs/in-place.ts";
 import { hashOf, isAbandoned, Part, refuseIfNoRoom, stampOf } from "../../lib/fs/part-file.ts";
 import { oneLine } from "../../lib/text.ts";
 import { type Found, type Piece, pieceSchema, type RemoteFile } from "../../protocol/copy.ts";
-import { randomId, sha256 } from "../../trust/keys.ts";
+import { sha256 } from "../../trust/keys.ts";
 import { type CopySession, isLost, sourceChanged } from "./session.ts";
 
 /** After these the same command can go on, so the part-file stays. */
@@ -91,7 +91,7 @@ async function save(
       }
       const wroteInPlace = await withOld(target, async (now) => {
         if (!now || copyAccess(now.fd, part.fd, file.executable)) return false;
-        const backup = path.join(path.dirname(target), draftName(name, randomId()));
+        const backup = path.join(path.dirname(target), backupName(name));
         await writeInPlace(now, part.fd, { name: target, backup, executable: file.executable, confirm });
         return true;
       });
@@ -161,7 +161,7 @@ function sweep(folder: string, name: string, wanted: string): void {
   for (const other of fs.readdirSync(folder).filter(isDraft)) {
     const draft = path.join(folder, other);
     const stat = fs.lstatSync(draft, { throwIfNoEntry: false });
-    if (!stat || !isOwn(stat)) continue;
+    if (!stat || !isOwn(stat) || isBackup(other)) continue;
     if (draft !== wanted && (fileBehind(other) === name || isAbandoned(stat))) fs.rmSync(draft, { force: true });
   }
 }

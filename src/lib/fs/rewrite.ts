@@ -1,17 +1,16 @@
 // Rewrites a small file that belongs to a person, such as an editor's config.
-import { randomBytes } from "node:crypto";
 import fs from "node:fs";
 import path from "node:path";
 import { Failure, messageOf } from "../errors.ts";
 import { copyAccess } from "./access.ts";
-import { draftName } from "./draft-name.ts";
+import { backupName } from "./draft-name.ts";
 import { realPath, syncFolder, writeAtomic } from "./files.ts";
 
 /** Follows a link, and keeps the file's owner, mode, ACL, extended attributes and hard links. A new file is private. */
 export function rewriteFile(file: string, text: string): void {
   const real = realPath(file);
   if (!fs.existsSync(real)) return void writeAtomic(real, text);
-  const draft = path.join(path.dirname(real), draftName(path.basename(real), randomBytes(6).toString("hex")));
+  const draft = path.join(path.dirname(real), backupName(path.basename(real)));
   const old = fs.openSync(real, "r+");
   let [made, damaged]: [number | undefined, boolean] = [undefined, false];
   try {
