@@ -6,7 +6,7 @@ import { folder } from "../rig/index.js";
 import { atTerminal } from "../rig/terminal.js";
 import { copyRig, draftsIn, expectBytes, MB, noise, oddLinks } from "./copy-rig.js";
 
-const { work, here, laptop, cp, copies, fails } = await copyRig();
+const { device, work, here, laptop, cp, copies, fails } = await copyRig();
 const isExecutable = (file) => (fs.statSync(file).mode & 0o100) !== 0;
 
 test("a tree goes there and back with every byte, executable bit, empty file and empty folder", async () => {
@@ -146,4 +146,26 @@ test("two sources of one name are refused, and a file that misstates its size is
   expect(await fails(2, `${from}/a/conf`, `${from}/b/conf`, "gateway:both/")).toContain("would both become conf");
   await copies("/proc/version", "gateway:");
   expectBytes(`${work}/version`, fs.readFileSync("/proc/version"));
+});
+
+test("a closed history is named with its remedy, other labelled files are not, and no futile command is offered", async () => {
+  const repository = `${work}/closed`;
+  const script = `git init -q . && echo TOKEN=1 >.env && echo code >main.c && git add . &&
+    git -c user.name=t -c user.email=t@example.com commit -qm one && git rm -q .env && echo TOKEN=2 >.env.staging`;
+  fs.mkdirSync(repository);
+  execFileSync("sh", ["-c", script], { cwd: repository });
+  const said = await fails(1, "gateway:closed", "closed");
+  expect(fs.readdirSync(`${here}/closed`)).toEqual(["main.c"]);
+  expect(said).toContain("The history in .git was left out.");
+  expect(said).not.toMatch(/Go on with|staging/);
+  await device.ok(.../postern (label accept .*)/.exec(said)[1].split(" "));
+  expect(await fails(1, "gateway:closed/.", "closed")).not.toContain(".git");
+  expect(fs.readdirSync(`${here}/closed`).sort()).toEqual([".git", "main.c"]);
+});
+
+test("the command that goes on with a folder stays the same when it is run again", async () => {
+  fs.mkdirSync(`${work}/again`);
+  fs.symlinkSync("gone", `${work}/again/dangling`);
+  for (const source of ["gateway:again", "gateway:again/", "gateway:again/."])
+    expect(await fails(1, source, "again")).toContain(`Go on with: postern cp gateway:again/. ${here}/again\n`);
 });

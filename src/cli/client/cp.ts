@@ -1,6 +1,6 @@
 import path from "node:path";
 import type { Command } from "commander";
-import { nameOf, placeOf } from "../../client/copy/paths.ts";
+import { contentsOf, nameOf, placeOf } from "../../client/copy/paths.ts";
 import { milliseconds } from "../../lib/duration.ts";
 import { codeOf, Failure, messageOf, usage } from "../../lib/errors.ts";
 import { expandTilde } from "../../lib/fs/user-path.ts";
@@ -69,16 +69,19 @@ async function copyAll(words: string[], { quiet = false, wait }: { quiet?: boole
     }
     meter.clear();
     const where = shown({ ...target, path: copy.target ?? target.path });
-    const whole = !failure && copy.faults === 0;
+    const failed = failure !== undefined || copy.faults > 0;
+    const whole = !failed && !copy.withheld;
     if (!quiet && (whole || copy.files > 0)) {
       const files = copy.isFolder ? `${copy.files} ${copy.files === 1 ? "file" : "files"}, ` : "";
       print(`Copied ${shown(source)} to ${where} (${files}${amount(copy.bytes)}).`);
     }
     if (whole) continue;
     process.exitCode = failure instanceof Failure ? failure.exit : 1;
-    // The same command would now find the folder there, and make a second one inside it.
-    if (copy.isFolder && copy.target) {
-      meter.note(`Not all of it was copied. Go on with: postern cp ${quoted(`${shown(source)}/.`)} ${quoted(where)}`);
+    if (!failed) meter.note("Everything else was copied.");
+    else if (copy.isFolder && copy.target) {
+      // The same command would now find the folder there, and make a second one inside it.
+      const rest = shown({ ...source, path: contentsOf(source.path) });
+      meter.note(`Not all of it was copied. Go on with: postern cp ${quoted(rest)} ${quoted(where)}`);
     } else if (copy.target && codeOf(failure) === "peer_unreachable") {
       meter.note("Run the same command again to go on from where it stopped.");
     }

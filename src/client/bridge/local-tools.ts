@@ -9,6 +9,7 @@ import { formatIssues } from "../../protocol/json.ts";
 import type { Labels } from "../../trust/labels/labels.ts";
 import { Copy } from "../copy/copy.ts";
 import type { MaySave } from "../copy/download.ts";
+import { contentsOf } from "../copy/paths.ts";
 import { CopySession } from "../copy/session.ts";
 import type { OwnTool } from "./bridge.ts";
 import { confinedTo } from "./local-guard.ts";
@@ -73,14 +74,15 @@ export function localTools(remote: Remote, folder: string, labels: () => Promise
       );
       const work = name === "upload" ? copy.up(args.local, args.remote) : copy.down(args.remote, args.local);
       const failure = await work.then(() => undefined, messageOf);
-      const isError = failure !== undefined || copy.faults > 0;
+      const failed = failure !== undefined || copy.faults > 0;
+      const isError = failed || copy.withheld;
       const source = name === "upload" ? args.local : args.remote;
       const lines = [
         (!failure || copy.files > 0) && `Copied ${copy.files} file(s), ${copy.bytes} bytes, to ${copy.target}.`,
         failure,
         ...(isError ? notes : []),
         copy.faults > MAX_NOTES && `In all, ${copy.faults} were not copied.`,
-        isError && copy.isFolder && copy.target && `To go on, copy ${source}/. to ${copy.target}`,
+        failed && copy.isFolder && copy.target && `To go on, copy ${contentsOf(source)} to ${copy.target}`,
       ];
       return { isError, content: [{ type: "text", text: lines.filter(Boolean).join("\n") }] };
     },

@@ -34,8 +34,10 @@ type Entered = { path: string; mode?: number };
 export class Copy {
   files = 0;
   bytes = 0;
-  /** How many things were left out. The line's `note` has said why. */
+  /** How many entries failed, which another run may copy. The session's `note` has said why. */
   faults = 0;
+  /** The peer left entries out of a listing. Another run would get no more of them. */
+  withheld = false;
   /** Where the source went, once that is known. */
   target: string | undefined;
   isFolder = false;
@@ -122,7 +124,10 @@ export class Copy {
         holdFolder(target, [...modes, found.mode]).release();
       }
     }
-    for (const note of found.leftOut) this.#fault(`${oneLine(found.path)}: ${oneLine(note)}`);
+    for (const note of found.leftOut) {
+      this.withheld = true;
+      this.line.options.note(`${oneLine(found.path)}: ${note.split("\n").map(oneLine).join("\n  ")}`);
+    }
     const taken = new TakenNames();
     for (const name of found.names) {
       await this.#skipping(path.join(target, name), async () => {
@@ -139,11 +144,6 @@ export class Copy {
     this.bytes += size;
   }
 
-  #fault(message: string): void {
-    this.faults++;
-    this.line.options.note(message);
-  }
-
   #guarded(local: string, work: () => Promise<void>): Promise<void> {
     return work().catch((error) => Promise.reject(explained(error, local)));
   }
@@ -151,7 +151,8 @@ export class Copy {
   #skipping(local: string, work: () => Promise<void>): Promise<void> {
     return this.#guarded(local, work).catch((error) => {
       if (!OF_ONE_FILE.includes(codeOf(error) ?? "")) throw error;
-      this.#fault(`Not copied: ${oneLine(local)}\n${messageOf(error)}`);
+      this.faults++;
+      this.line.options.note(`Not copied: ${oneLine(local)}\n${messageOf(error)}`);
     });
   }
 }

@@ -21,6 +21,10 @@ export function nameOf(source: string, { basename }: Pick<typeof path, "basename
   return name === "." || name === ".." ? "" : name;
 }
 
+/** The form of a source folder that copies its entries into the target, without making a second folder there. */
+export const contentsOf = (source: string): string =>
+  nameOf(source, path.posix) === "" ? source : `${source.replace(/\/$/, "")}/.`;
+
 export const isPlainName = (name: string, windows = WINDOWS): boolean =>
   !/^\.{0,2}$|[/\0]/.test(name) && !(windows && NOT_ON_WINDOWS.test(name));
 

@@ -1,17 +1,19 @@
 // Gives a caller a file's bytes, or a folder's names. Each chunk is judged as a read of the file.
 import crypto from "node:crypto";
 import fs from "node:fs";
+import { join } from "node:path";
 import { Failure } from "../../lib/errors.ts";
 import { folderModeToCopy, modeToCopy } from "../../lib/fs/access.ts";
 import { hashOf, readAt, readSmall, stampOf } from "../../lib/fs/part-file.ts";
 import { oneLine } from "../../lib/text.ts";
 import { type Piece, type RemoteFile, type RemoteFolder, SMALL_FILE_BYTES } from "../../protocol/copy.ts";
-import type { CallContext } from "../../trust/effects.ts";
+import { type CallContext, explain } from "../../trust/effects.ts";
 import { sha256 } from "../../trust/keys.ts";
 import { inspecting } from "../opening.ts";
 import { LeftOut, walk } from "../walk.ts";
 import type { Workspace } from "../workspace.ts";
 
+const HISTORY_FOLDERS = [".git", ".hg", ".svn", ".jj", ".bzr"];
 const MAX_REMEMBERED = 256;
 
 export type WithBytes<T> = T & { bytes?: Uint8Array };
@@ -80,6 +82,15 @@ async function folderAt(call: CallContext, path: string): Promise<RemoteFolder> 
     path,
     mode: folderModeToCopy(path),
     names,
-    leftOut: left.notes().filter((note) => note !== false),
+    leftOut: [...left.notes().filter((note) => note !== false), ...closedHistories(call, path)],
   };
+}
+
+/** Other labelled entries are only counted. These names give nothing away, and the copy is no repository without them. */
+function closedHistories(call: CallContext, folder: string): string[] {
+  return HISTORY_FOLDERS.flatMap((name) => {
+    const path = join(folder, name);
+    const denial = fs.existsSync(path) && call.peek({ kind: "read", path }).denial;
+    return denial ? `The history in ${name} was left out.\n${explain(denial)}` : [];
+  });
 }
