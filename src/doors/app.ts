@@ -14,7 +14,7 @@ import type { Connections } from "./http/connections.ts";
 import { perimeter, tooLarge } from "./http/perimeter.ts";
 import { HUB_OFFLINE, problem } from "./http/problem.ts";
 import type { Hub } from "./hub/hub.ts";
-import type { McpDeps } from "./mcp/subscriptions.ts";
+import type { McpDeps } from "./mcp/mcp.ts";
 import { type PairingDeps, pairingRoutes } from "./pairing.ts";
 import { chatDoor, modelsDoor, type RelayDeps } from "./relay/openai.ts";
 

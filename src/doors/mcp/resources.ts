@@ -1,11 +1,11 @@
 // Granted files, and connectors' resources. Each request is a call of an unlisted tool, so the gate judges and journals it.
 import { fileURLToPath } from "node:url";
-import { ProtocolError, ProtocolErrorCode, type Server, type ServerContext } from "@modelcontextprotocol/server";
+import { ProtocolError, ProtocolErrorCode, type Server } from "@modelcontextprotocol/server";
 import type { Gate } from "../../gate/gate.ts";
 import type { Tool } from "../../gate/tool.ts";
 import { withinAny } from "../../lib/paths.ts";
 import type { Caller } from "../../trust/scope.ts";
-import { callOrThrow } from "./prompts.ts";
+import { callOrThrow } from "./call.ts";
 
 /** Room for a path of 4,096 characters, each escaped. */
 const MAX_URI_CHARACTERS = 64 * 1024;
@@ -14,8 +14,8 @@ const TEMPLATE = { name: "file", uriTemplate: "file://{+path}", description: "A 
 
 const schemeOf = (uri: string): string | undefined => /^[^:]*:/.exec(uri)?.[0];
 
-/** What comes before a template's first variable. Matching all of it would run a stranger's pattern. */
-const startOf = ({ uriTemplate }: { uriTemplate: string }): string => uriTemplate.replace(/\{.*/s, "");
+/** The text before a template's first variable. Matching the whole template would run a connector's pattern here. */
+const prefixOf = ({ uriTemplate }: { uriTemplate: string }): string => uriTemplate.replace(/\{.*/s, "");
 
 function pathOf(uri: string): string | undefined {
   try {
@@ -25,20 +25,19 @@ function pathOf(uri: string): string | undefined {
   }
 }
 
-/** The tools that list a URI or have a template for it, or else those that have used its scheme. */
-function claimants(held: Tool[], uri: string): Tool[] {
-  const where = (fits: (listed: string[], starts: string[]) => boolean): Tool[] =>
-    held.filter(({ resources }) => resources && fits(resources.listed, resources.templates.map(startOf)));
-  const close = where((listed, starts) => listed.includes(uri) || starts.some((start) => uri.startsWith(start)));
+/** The tools that list a URI or have a template for it, or else those with any URI of its scheme. */
+function providersOf(held: Tool[], uri: string): Tool[] {
+  const where = (fits: (listed: string[], prefixes: string[]) => boolean): Tool[] =>
+    held.filter(({ resources }) => resources && fits(resources.listed, resources.templates.map(prefixOf)));
+  const close = where((listed, prefixes) => listed.includes(uri) || prefixes.some((prefix) => uri.startsWith(prefix)));
   return close.length > 0
     ? close
     : where((...known) => known.flat().some((other) => schemeOf(other) === schemeOf(uri)));
 }
 
-export function serveResources(server: Server, gate: Gate, callerOf: (context: ServerContext) => Caller): void {
+export function serveResources(server: Server, gate: Gate, caller: Caller): void {
   // Editors ask for the lists unprompted, so a caller without the tools gets empty ones and no denial.
   server.setRequestHandler("resources/list", async (_, context) => {
-    const caller = callerOf(context);
     const listers = (await gate.toolsOf(caller)).filter(
       ({ name, resources }) => resources || name === "file_resources",
     );
@@ -47,8 +46,8 @@ export function serveResources(server: Server, gate: Gate, callerOf: (context: S
     return { resources: links.map(({ type: _, ...resource }) => resource), _meta: lists[0]?._meta };
   });
 
-  server.setRequestHandler("resources/templates/list", async (_, context) => ({
-    resourceTemplates: (await gate.toolsOf(callerOf(context))).flatMap(({ name, resources }) =>
+  server.setRequestHandler("resources/templates/list", async () => ({
+    resourceTemplates: (await gate.toolsOf(caller)).flatMap(({ name, resources }) =>
       name === "file_resource" ? [TEMPLATE] : (resources?.templates ?? []),
     ),
   }));
@@ -56,10 +55,10 @@ export function serveResources(server: Server, gate: Gate, callerOf: (context: S
   server.setRequestHandler("resources/read", async ({ params: { uri } }, context) => {
     if (uri.length > MAX_URI_CHARACTERS)
       throw new ProtocolError(ProtocolErrorCode.InvalidParams, `A URI has at most ${MAX_URI_CHARACTERS} characters.`);
-    const [caller, path] = [callerOf(context), pathOf(uri)];
+    const path = pathOf(uri);
     // No connector answers for a file in the caller's own folders.
     const own = path !== undefined && withinAny(gate.scopeOf(caller)?.read ?? [], path);
-    const names = own ? [] : claimants(await gate.toolsOf(caller), uri).map(({ name }) => name);
+    const names = own ? [] : providersOf(await gate.toolsOf(caller), uri).map(({ name }) => name);
     if (names.length > 1 || (names.length === 0 && path === undefined)) {
       const why =
         names.length > 1

@@ -1,27 +1,14 @@
-// What an MCP server of this device answers. It only translates: the gate judges each call.
-import { type AuthInfo, type Tool as McpTool, Server, type ServerContext } from "@modelcontextprotocol/server";
+// The MCP methods. They only translate: the gate judges each call.
+import { type Tool as McpTool, Server, type ServerContext } from "@modelcontextprotocol/server";
+import { briefing } from "../../gate/briefing.ts";
 import { advertised, inputSchemaOf } from "../../gate/catalog.ts";
 import type { Gate } from "../../gate/gate.ts";
 import type { CallOptions, Tool } from "../../gate/tool.ts";
 import { VERSION } from "../../protocol/version.ts";
 import type { Caller } from "../../trust/scope.ts";
-import { argumentsOf, questionsIn } from "./input-exchange.ts";
+import { argumentsOf, questionsIn } from "./call.ts";
 import { servePrompts } from "./prompts.ts";
 import { serveResources } from "./resources.ts";
-
-/** The SDK carries a request's caller from the door to the handler as `authInfo`. */
-export const authOf = (caller: Caller): AuthInfo => ({ token: "", clientId: caller.id, scopes: [], extra: { caller } });
-
-export const callerIn = (authInfo: AuthInfo | undefined): Caller => authInfo?.extra?.caller as Caller;
-
-const callerOf = (context: ServerContext): Caller => callerIn(context.http?.authInfo);
-
-export const MODERN = "2026-07-28";
-
-/** The current protocol has no handshake from which a server could learn that it speaks it. */
-export class ModernServer extends Server {
-  protected override _negotiatedProtocolVersion = MODERN;
-}
 
 const definitionOf = (tool: Tool): McpTool => ({
   ...tool.pinned,
@@ -45,29 +32,29 @@ function optionsOf({ mcpReq: { signal, notify, _meta } }: ServerContext): CallOp
   };
 }
 
-/** The low-level Server, because McpServer would answer unknown tools and bad arguments before the gate saw them. */
-export function mcpServer(gate: Gate, instructions?: string, listChanged?: true, Kind = Server): Server {
-  const server = new Kind(
+/**
+ * A server for one message, whose method is `method`. It is the SDK's low-level Server, because McpServer would refuse
+ * unknown tools and bad arguments before the gate could judge and journal them.
+ */
+export function mcpServer(gate: Gate, caller: Caller, method: unknown, era: "legacy" | "modern"): Server {
+  // A legacy client would need a session to be notified of changes.
+  const listChanged = era === "modern" || undefined;
+  const isHandshake = method === "initialize" || method === "server/discover";
+  const server = new Server(
     { name: "postern", version: VERSION },
     {
       capabilities: { tools: { listChanged }, resources: { listChanged }, prompts: { listChanged }, completions: {} },
-      instructions,
+      instructions: isHandshake ? `${briefing(gate, caller).join("\n")}\nCall whoami for more.` : undefined,
     },
   );
-  server.setRequestHandler("tools/list", async (_, context) => {
-    const held = await gate.toolsOf(callerOf(context));
-    return { tools: advertised(held).map(definitionOf) };
-  });
+  server.setRequestHandler("tools/list", async () => ({
+    tools: advertised(await gate.toolsOf(caller)).map(definitionOf),
+  }));
   server.setRequestHandler("tools/call", async ({ params }, context) => {
-    const { result } = await gate.call(
-      callerOf(context),
-      params.name,
-      argumentsOf(gate, params, context),
-      optionsOf(context),
-    );
+    const { result } = await gate.call(caller, params.name, argumentsOf(gate, params, context), optionsOf(context));
     return questionsIn(result) ?? result;
   });
-  serveResources(server, gate, callerOf);
-  servePrompts(server, gate, callerOf);
+  serveResources(server, gate, caller);
+  servePrompts(server, gate, caller);
   return server;
 }

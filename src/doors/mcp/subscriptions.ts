@@ -1,71 +1,74 @@
-// `subscriptions/listen`. Each stream has a handler of its own, so that no caller hears of another's changes.
-import { createMcpHandler, type McpHttpHandler, type Server } from "@modelcontextprotocol/server";
+// The open `subscriptions/listen` streams. Each has its own SDK handler, so no caller hears of another's changes.
+import type { McpHttpHandler } from "@modelcontextprotocol/server";
 import type { Gate } from "../../gate/gate.ts";
+import { Quota } from "../../lib/quota.ts";
 import type { Caller } from "../../trust/scope.ts";
 
 const MAX_STREAMS = 256;
 const MAX_STREAMS_PER_KEY = 16;
 
-export interface McpDeps {
-  gate: Gate;
-  /** Aborted when the service begins to stop. */
-  stopping?: AbortSignal;
-}
-
 interface Stream {
   caller: Caller;
   handler: McpHttpHandler;
-  /** What the caller held when it was last told. */
+  /** The caller's tools and folders when it was last notified. */
   held: unknown[];
+  release(): void;
 }
 
-/** Opens a stream for a request. Undefined if there is no room for another. */
-export type Listen = (caller: Caller, request: Request, body: unknown) => Promise<Response | undefined>;
+export class Subscriptions {
+  readonly #streams = new Set<Stream>();
+  readonly #quota = new Quota(MAX_STREAMS_PER_KEY, MAX_STREAMS);
 
-export function listening({ gate, stopping }: McpDeps, newServer: () => Server): Listen {
-  const streams = new Set<Stream>();
-
-  async function heldBy(caller: Caller): Promise<unknown[]> {
-    const { read = [], write = [] } = gate.scopeOf(caller) ?? {};
-    return [...(await gate.toolsOf(caller)), ...read, ...write];
+  constructor(
+    private readonly gate: Gate,
+    private readonly stopping?: AbortSignal,
+  ) {
+    // Not awaited: a call that raises a posture waits for the gate's review, and need not wait for notifications.
+    gate.onReview(() => {
+      for (const stream of this.#streams) this.#review(stream).catch(() => this.#end(stream));
+    });
+    // An open stream would delay the shutdown.
+    stopping?.addEventListener("abort", () => {
+      for (const stream of this.#streams) this.#end(stream);
+    });
   }
 
-  function end(stream: Stream): void {
-    streams.delete(stream);
-    void stream.handler.close();
-  }
-
-  async function review(stream: Stream): Promise<void> {
-    const held = await heldBy(stream.caller);
-    if (held.length !== stream.held.length || held.some((item, index) => item !== stream.held[index])) {
-      stream.held = held;
-      const { notify } = stream.handler;
-      for (const tell of [notify.toolsChanged, notify.resourcesChanged, notify.promptsChanged]) tell();
-    }
-    if (!gate.scopeOf(stream.caller)) end(stream);
-  }
-
-  // Not awaited: a call that raises a posture waits for the review, and has no reason to wait for this.
-  gate.onReview(() => {
-    for (const stream of streams) review(stream).catch(() => end(stream));
-  });
-  // An open stream would hold up the service's drain.
-  stopping?.addEventListener("abort", () => streams.forEach(end));
-
-  return async (caller, request, parsedBody) => {
-    const held = await heldBy(caller);
-    const theirs = [...streams].filter((stream) => stream.caller.root === caller.root);
-    if (stopping?.aborted || streams.size >= MAX_STREAMS || theirs.length >= MAX_STREAMS_PER_KEY) return undefined;
-    const stream = { caller, held, handler: createMcpHandler(newServer, { legacy: "reject" }) };
-    streams.add(stream);
-    const response = await stream.handler.fetch(request, { parsedBody });
+  /** Calls `answer`, and notifies through `handler` while the response streams. Undefined if there is no room. */
+  async open(caller: Caller, handler: McpHttpHandler, answer: () => Promise<Response>): Promise<Response | undefined> {
+    const held = await this.#heldBy(caller);
+    const release = !this.stopping?.aborted && this.#quota.acquire(caller.root);
+    if (!release) return undefined;
+    const stream = { caller, handler, held, release };
+    const end = (): void => this.#end(stream);
+    this.#streams.add(stream);
+    const response = await answer();
     if (!response.body || !response.headers.get("content-type")?.startsWith("text/event-stream")) {
-      end(stream);
+      end();
       return response;
     }
     const { readable, writable } = new TransformStream();
-    const forget = (): void => end(stream);
-    response.body.pipeTo(writable).then(forget, forget);
+    response.body.pipeTo(writable).then(end, end);
     return new Response(readable, response);
-  };
+  }
+
+  async #heldBy(caller: Caller): Promise<unknown[]> {
+    const { read = [], write = [] } = this.gate.scopeOf(caller) ?? {};
+    return [...(await this.gate.toolsOf(caller)), ...read, ...write];
+  }
+
+  async #review(stream: Stream): Promise<void> {
+    const held = await this.#heldBy(stream.caller);
+    if (held.length !== stream.held.length || held.some((item, index) => item !== stream.held[index])) {
+      stream.held = held;
+      const { notify } = stream.handler;
+      for (const send of [notify.toolsChanged, notify.resourcesChanged, notify.promptsChanged]) send();
+    }
+    if (!this.gate.scopeOf(stream.caller)) this.#end(stream);
+  }
+
+  #end(stream: Stream): void {
+    this.#streams.delete(stream);
+    stream.release();
+    void stream.handler.close();
+  }
 }

@@ -1,15 +1,20 @@
-// Translates between MCP's `input_required` and a tool that asks questions.
+// Translates an MCP request into a call of the gate, and its result into MCP's errors and `input_required`.
 import {
   CLIENT_CAPABILITIES_META_KEY,
   type InputRequiredResult,
   ProtocolError,
+  ProtocolErrorCode,
   type ServerContext,
 } from "@modelcontextprotocol/server";
 import type { Gate } from "../../gate/gate.ts";
 import { type ToolResult, textOf } from "../../gate/tool.ts";
 import { INPUT_EXCHANGE } from "../../protocol/input-exchange.ts";
+import type { Caller } from "../../trust/scope.ts";
 
-/** A request's arguments, with its round if the tool may ask. Only the current protocol has rounds without a session. */
+/**
+ * A request's arguments. A tool that may ask questions also gets the client's capabilities and its answers so far.
+ * Only revision 2026-07-28 sends those with each request.
+ */
 export function argumentsOf(
   gate: Gate,
   { name, arguments: args }: { name: string; arguments?: object },
@@ -23,9 +28,24 @@ export function argumentsOf(
   };
 }
 
-/** The questions in a result, if it has any. */
+/** The questions in a result, if it has any. Throws the protocol error that a connector answered with. */
 export function questionsIn(result: ToolResult): InputRequiredResult | undefined {
   const { questions, fault, _meta } = result;
   if (fault) throw new ProtocolError(fault.code, textOf(result), { ...Object(fault.data), ..._meta });
   return questions && { resultType: "input_required", ...questions, _meta };
+}
+
+/** For methods whose result has no `isError`: a denial or a failure becomes a JSON-RPC error. */
+export async function callOrThrow(
+  gate: Gate,
+  caller: Caller,
+  context: ServerContext,
+  tool: string,
+  args: unknown,
+  about?: object,
+): Promise<ToolResult> {
+  const { result } = await gate.call(caller, tool, args, { signal: context.mcpReq.signal });
+  if (result.isError && !result.fault)
+    throw new ProtocolError(ProtocolErrorCode.InvalidParams, textOf(result), { ...result._meta, ...about });
+  return result;
 }
