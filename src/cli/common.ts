@@ -29,7 +29,7 @@ export const command = (parent: Command, syntax: string, description: string, ex
 
 export const JSON_FLAG = ["--json", "print JSON"] as const;
 
-/** Prints lines. Nothing in them can steer the terminal or start a line of its own. */
+/** Prints lines, with control characters and line breaks escaped. */
 export const print = (...lines: string[]): void => printLines(lines);
 
 /** As `print`, for more lines than a function takes arguments. */
@@ -38,7 +38,11 @@ export const printLines = (lines: string[]): void =>
 
 export const warn = (message: string): void => void process.stderr.write(`${visible(message)}\n`);
 
-/** Writes someone else's content: exactly for a pipe, and with escapes spelled out for a terminal. */
+export function warnAll(warnings: readonly string[]): void {
+  for (const warning of warnings) warn(`Warning: ${warning}`);
+}
+
+/** Writes untrusted content: unchanged to a pipe, and with control characters escaped to a terminal. */
 export const printContent = (text: string): void =>
   void process.stdout.write(process.stdout.isTTY ? visible(text.replaceAll("\r\n", "\n")) : text);
 

@@ -1,31 +1,22 @@
-import { approvalCommands } from "./approvals/approvals.ts";
+import { approvalCommands } from "./approvals.ts";
+import { peerCommands, postureCommands, switchCommand, tokenCommands } from "./callers.ts";
 import { askCommand } from "./client/ask.ts";
-import { callCommands } from "./client/call.ts";
+import { callCommands, subgrantCommand } from "./client/call.ts";
 import { connectCommand } from "./client/connect.ts";
 import { cpCommand } from "./client/cp.ts";
 import { sendCommand } from "./client/send.ts";
-import { subgrantCommand } from "./client/subgrant.ts";
-import { connectorCommands } from "./connectors/connectors.ts";
-import { explainCommands } from "./journal/explain.ts";
-import { journalCommands } from "./journal/journal.ts";
+import { connectorCommands } from "./connectors.ts";
+import { engagementCommands } from "./engagements.ts";
+import { explainCommands } from "./explain.ts";
+import { identityCommands, keyCommands } from "./identity.ts";
+import { clockCommands, journalCommands } from "./journal.ts";
 import { labelCommands } from "./labels.ts";
-import { engagementCommands } from "./packs/engagements.ts";
-import { packCommands } from "./packs/packs.ts";
-import { identityCommands } from "./pairing/identity.ts";
-import { inviteCommand } from "./pairing/invite.ts";
-import { joinCommand } from "./pairing/join.ts";
-import { keyCommands } from "./pairing/key.ts";
-import { peerCommands } from "./pairing/peers.ts";
-import { postureCommands } from "./posture.ts";
+import { packCommands } from "./packs.ts";
+import { inviteCommand, joinCommand } from "./pairing.ts";
 import { secretCommands } from "./secrets.ts";
-import { consoleCommand } from "./service/console.ts";
-import { doctorCommand } from "./service/doctor.ts";
 import { serveCommand } from "./service/serve.ts";
 import { serviceCommands } from "./service/service.ts";
-import { statusCommand } from "./service/status.ts";
-import { workCommands } from "./service/work.ts";
-import { switchCommand } from "./switch.ts";
-import { tokenCommands } from "./token.ts";
+import { consoleCommand, doctorCommand, statusCommand, workCommands } from "./service/status.ts";
 
 /** Every command, in the order of the help. */
 export const GROUPS = [
@@ -48,6 +39,7 @@ export const GROUPS = [
   subgrantCommand,
   approvalCommands,
   journalCommands,
+  clockCommands,
   explainCommands,
   workCommands,
   switchCommand,

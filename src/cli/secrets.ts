@@ -1,7 +1,6 @@
-import { buffer } from "node:stream/consumers";
 import type { Command } from "commander";
 import { MIN_REDACTED_LENGTH } from "../home/secrets.ts";
-import { decodeText } from "../lib/fs/files.ts";
+import { readStdin } from "./arguments.ts";
 import { command, JSON_FLAG, operate, print, show, warn } from "./common.ts";
 import { promptHidden } from "./prompt.ts";
 
@@ -19,9 +18,7 @@ export function secretCommands(program: Command): void {
     "Store a secret read from stdin, less one final line break.",
     "postern secret set cloud-key < key.txt",
   ).action(async (name: string) => {
-    const typed = process.stdin.isTTY
-      ? await promptHidden(`Value of ${name}: `)
-      : decodeText(await buffer(process.stdin));
+    const typed = process.stdin.isTTY ? await promptHidden(`Value of ${name}: `) : await readStdin();
     const value = typed.replace(/(\r\n|\n|\r)$/, "");
     await operate("secretSet", { name, value });
     print(`Stored ${name}.`);

@@ -3,7 +3,7 @@ import fs from "node:fs";
 import fc from "fast-check";
 import picomatch from "picomatch";
 import { expect, test } from "vitest";
-import { typedTime } from "../../src/cli/journal/time.ts";
+import { typedTime } from "../../src/cli/arguments.ts";
 import { parseJsonc } from "../../src/home/config/jsonc.ts";
 import { configSchema } from "../../src/home/config/schema.ts";
 import { duration, milliseconds } from "../../src/lib/duration.ts";

@@ -1,23 +1,65 @@
+// The commands that use this device's grant at a peer: call, mcp and subgrant.
+
 import { constants } from "node:os";
+import { setTimeout as sleep } from "node:timers/promises";
 import type { Command } from "commander";
-import { type ToolResult, textOf } from "../../gate/tool.ts";
+import { type Pending, type ToolResult, textOf, type Verdict } from "../../gate/tool.ts";
 import { type GrantFlags, parseNarrowing } from "../../home/config/grant-flags.ts";
-import { messageOf, usage } from "../../lib/errors.ts";
+import { loadIdentity } from "../../home/home.ts";
+import { readPeer } from "../../home/pins.ts";
+import { Failure, messageOf } from "../../lib/errors.ts";
+import { RECONNECT_MS } from "../../peers/a2a-client.ts";
+import { subgrantAt } from "../../peers/narrow.ts";
 import { type Remote, remoteNamed } from "../../peers/remote.ts";
-import { parseJson } from "../../protocol/json.ts";
-import { command, home, JSON_FLAG, printContent, show, warn } from "../common.ts";
+import { routeOf } from "../../protocol/route.ts";
+import { checkedJwk } from "../../trust/keys.ts";
+import { argumentsOf, readKeyFile } from "../arguments.ts";
+import { command, home, JSON_FLAG, print, printContent, show, warn } from "../common.ts";
 import { grantFlagsOf, withNarrowingFlags } from "../grant-flags.ts";
 
-export function argumentsOf(json = "{}"): Record<string, unknown> {
-  const form = `The arguments must be a JSON object, quoted for the shell, such as '{"path":"notes.txt"}'.`;
-  let value: unknown;
-  try {
-    value = parseJson(json);
-  } catch (error) {
-    throw usage(`${messageOf(error)}\nThe shell passed on: ${json.slice(0, 200)}\n${form}`);
+const RATE_LIMITED_MS = 5000;
+
+const pendingOf = ({ _meta }: ToolResult): Pending | undefined => _meta?.["postern/pending"] as Pending;
+
+/** The MCP client is large, so the other commands do not load it. */
+const callOnce = async (remote: Remote, tool: string, args: Record<string, unknown>): Promise<ToolResult> =>
+  (await import("../../client/mcp-client.ts")).callOnce(remote, tool, args);
+
+const verdictOf = ({ _meta }: ToolResult): Partial<Verdict> => Object(_meta?.["postern/verdict"]);
+
+/** Waiting starts nothing, so it is safe to repeat. A wait that is denied says nothing of the work. */
+async function waitOnce(remote: Remote, tool: string, args: Record<string, unknown>): Promise<ToolResult> {
+  for (let failures = 0; ; ) {
+    try {
+      const result = await callOnce(remote, tool, args);
+      if (verdictOf(result).code !== "rate_limited") return result;
+      await sleep(RATE_LIMITED_MS);
+    } catch (error) {
+      const lost = error instanceof Failure && ["peer_unreachable", "outcome_unknown"].includes(error.code);
+      if (!lost || failures >= RECONNECT_MS.length) throw error;
+      await sleep(RECONNECT_MS[failures++]);
+    }
   }
-  if (typeof value === "object" && value !== null && !Array.isArray(value)) return value as Record<string, unknown>;
-  throw usage(form);
+}
+
+/** Polls work that has outlasted its call, until it ends or the caller's own `wait_s` has passed. */
+async function follow(remote: Remote, first: ToolResult, pending: Pending): Promise<ToolResult> {
+  const bounded = pending.wait_s !== undefined;
+  const deadline = performance.now() + (pending.wait_s ?? Number.POSITIVE_INFINITY) * 1000;
+  const unknown = `The call ran, but how its work ended is not known. Ask again with: postern call ${remote.name} ${pending.tool} '${JSON.stringify(pending.arguments)}'`;
+  let result = first;
+  while (pendingOf(result) && !result.isError && performance.now() < deadline) {
+    const wait = bounded && { wait_s: Math.max(0, deadline - performance.now()) / 1000 };
+    const next = await waitOnce(remote, pending.tool, { ...pending.arguments, ...wait }).catch((error) => {
+      const cause = messageOf(error).split("\n", 1)[0];
+      throw new Failure("outcome_unknown", `${cause}\n${unknown}`, error instanceof Failure ? error.exit : 1);
+    });
+    if (verdictOf(next).decision !== "allow")
+      return { ...next, content: [{ type: "text", text: unknown }, ...next.content] };
+    // A wait gives only new output, and the last result gives it all. A bounded follow may never see that one.
+    result = bounded && pendingOf(next) ? { ...next, content: [...result.content, ...next.content] } : next;
+  }
+  return result;
 }
 
 function printResult(result: ToolResult): void {
@@ -27,13 +69,11 @@ function printResult(result: ToolResult): void {
 }
 
 async function callToTheEnd(remote: Remote, name: string, args: Record<string, unknown>): Promise<ToolResult> {
-  const { callOnce } = await import("../../client/mcp-client.ts");
   const first = await callOnce(remote, name, args);
-  const { follow, pendingOf } = await import("./follow.ts");
   const pending = pendingOf(first);
   if (!pending || first.isError || pending.wait_s === 0) return first;
   const { cancel } = pending;
-  // Until now, ending this process dropped the connection, and that ended the command.
+  // The first call has returned, so a dropped connection no longer ends the command: Ctrl-C has to cancel it.
   for (const signal of ["SIGINT", "SIGTERM"] as const) {
     if (!cancel) break;
     process.once(signal, async () => {
@@ -75,4 +115,24 @@ export function callCommands(program: Command): void {
       options.local === undefined ? [] : (await import("./local-folder.ts")).toolsOverFolder(remote, options.local);
     (await import("../../client/bridge/bridge.ts")).serveBridge(remote, own);
   });
+}
+
+export function subgrantCommand(program: Command): void {
+  const example = "postern subgrant gateway --key tester.jwk --tools file_read,shell_exec --read tests > tester.grant";
+  withNarrowingFlags(
+    command(
+      program,
+      "subgrant <peer>",
+      "Sign, offline, part of what you hold at a peer over to another key. What you leave out is inherited.",
+      example,
+    ),
+  )
+    .requiredOption("--key <file>", "the other key's `postern id`, or - for stdin")
+    .action(async (name: string, options: GrantFlags & { key: string }) => {
+      const peer = readPeer(home(), name);
+      const subject = checkedJwk(await readKeyFile(options.key));
+      const subgrant = subgrantAt(loadIdentity(home()), peer, subject, parseNarrowing(grantFlagsOf(options)));
+      print(JSON.stringify({ ...peer.key, ...routeOf(peer), subgrant }));
+      warn(`Its holder saves this as FILE, and runs: postern peer add ${name} --key FILE`);
+    });
 }

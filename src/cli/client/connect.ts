@@ -12,7 +12,7 @@ import { didYouMean, oneLine, quoted } from "../../lib/text.ts";
 import { grantableFolder } from "../../operator/grants/folders.ts";
 import { remoteNamed } from "../../peers/remote.ts";
 import { hasAddress } from "../../protocol/route.ts";
-import { command, home, operate, print, warn } from "../common.ts";
+import { command, home, operate, print, warn, warnAll } from "../common.ts";
 import { grantFlagsOf, permissionLines, withGrantFlags } from "../grant-flags.ts";
 
 interface Options extends GrantFlags {
@@ -28,7 +28,7 @@ interface Options extends GrantFlags {
 /** The name by which an editor on the device knows the device. */
 const THIS_DEVICE = "device";
 
-const OWN_SHELL =
+const OWN_SHELL_WARNING =
   "Warning: an editor that has a shell of its own runs as your user, so it is the operator: it can read the device's " +
   "key and change its own grant. The grant binds it only if the service runs as another user. Pair the two users " +
   "with `postern invite`, then connect with --peer.";
@@ -41,7 +41,7 @@ function fileOf(editor: Editor, { file, project }: Options): string {
   return typedPath(file ?? (project ? editor.projectFile?.() : undefined) ?? editor.file());
 }
 
-/** Editors put it before each tool's name, and some refuse dots or underscores there. */
+/** Editors prefix each tool's name with it, and some refuse dots or underscores there. */
 function entryName({ name, peer }: Options): string {
   if (name === undefined)
     return peer
@@ -67,7 +67,7 @@ function narrowingArguments(peer: string, flags: GrantFlags): string[] {
 }
 
 /** Someone who has paired and gives no flags has most likely forgotten --peer. */
-function refuseLikelySlip(id: string): void {
+function refuseMissingPeer(id: string): void {
   const callable = peerNames(home()).filter((name) => hasAddress(readPeer(home(), name)));
   if (callable.length === 0 || fs.existsSync(homeOfEditor(id).dir)) return;
   throw usage(
@@ -76,7 +76,7 @@ function refuseLikelySlip(id: string): void {
   );
 }
 
-async function admit(id: string, flags: GrantFlags): Promise<void> {
+async function grantEditor(id: string, flags: GrantFlags): Promise<void> {
   initHome(home());
   const own = homeOfEditor(id);
   const isNew = initHome(own, id);
@@ -90,12 +90,12 @@ async function admit(id: string, flags: GrantFlags): Promise<void> {
   });
   new Pins(own, loadIdentity(own)).save({ name: THIS_DEVICE, key: loadIdentity(home()).jwk, url });
   print(`${id} has a key of its own, and holds:`, ...permissionLines(powers));
-  for (const warning of warnings) warn(`Warning: ${warning}`);
-  warn(OWN_SHELL);
+  warnAll(warnings);
+  warn(OWN_SHELL_WARNING);
   if (!serving) warn(`Nothing is serving yet. The editor will look at ${url}. Start it with: postern serve`);
 }
 
-async function dismiss(id: string): Promise<boolean> {
+async function removeEditorKey(id: string): Promise<boolean> {
   const own = homeOfEditor(id);
   if (!fs.existsSync(own.dir)) return false;
   const pinned = (await operate("peerList", {})).find(({ kid }) => kid === loadIdentity(own).jwk.kid);
@@ -115,12 +115,12 @@ async function remove(id: string, config: EditorFile, name: string, { peer, name
   const present = config.entries.has(name);
   const usesOwnKey = (entry: unknown): boolean => wordsOf(entry).includes(homeOfEditor(id).dir);
   const stillUsed = [...config.entries].some(([other, entry]) => other !== name && usesOwnKey(entry));
-  const dismisses = !peer && !stillUsed && (present ? usesOwnKey(config.entries.get(name)) : named === undefined);
+  const removesKey = !peer && !stillUsed && (present ? usesOwnKey(config.entries.get(name)) : named === undefined);
   if (present) {
     config.remove(name);
     print(`Removed ${name} from ${config.file}.`);
   }
-  if ((dismisses && (await dismiss(id))) || present) return;
+  if ((removesKey && (await removeEditorKey(id))) || present) return;
   const others = [...config.entries].filter(([, entry]) => runsBridge(entry)).map(([other]) => other);
   if (others.length === 0) return print(`${config.file} has no entry ${name}. Nothing was changed.`);
   throw usage(
@@ -141,7 +141,7 @@ async function connect(id: string, options: Options): Promise<void> {
   if (options.remove) return remove(id, open(), name, options);
 
   if (peer) remoteNamed(home(), peer);
-  else if (Object.keys(flags).length === 0) refuseLikelySlip(id);
+  else if (Object.keys(flags).length === 0) refuseMissingPeer(id);
   const args = peer
     ? [peer, "--home", home().dir, ...narrowingArguments(peer, flags)]
     : [THIS_DEVICE, "--home", homeOfEditor(id).dir];
@@ -154,7 +154,7 @@ async function connect(id: string, options: Options): Promise<void> {
   }
   if (!peer) {
     open();
-    await admit(id, flags);
+    await grantEditor(id, flags);
   }
   const config = open();
   const dropped = wordsOf(config.entries.get(name)).filter((word) => /^--[a-z]/.test(word) && !args.includes(word));

@@ -3,8 +3,8 @@ import { usage } from "../../lib/errors.ts";
 import { partsOf, type Status, succeeded, TaskClient } from "../../peers/a2a-client.ts";
 import { remoteNamed } from "../../peers/remote.ts";
 import { stringifyExact } from "../../protocol/json.ts";
+import { argumentsOf } from "../arguments.ts";
 import { command, home, JSON_FLAG, printContent, show, warn } from "../common.ts";
-import { argumentsOf } from "./call.ts";
 
 interface Options {
   tool?: string;

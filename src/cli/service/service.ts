@@ -7,7 +7,7 @@ import { usage } from "../../lib/errors.ts";
 import { isRoot } from "../../lib/fs/owner.ts";
 import { quoted } from "../../lib/text.ts";
 import type { InstallOptions } from "../../operator/service/service.ts";
-import { command, home, JSON_FLAG, print, show, warn } from "../common.ts";
+import { command, home, JSON_FLAG, print, show, warnAll } from "../common.ts";
 
 const load = () => import("../../operator/service/service.ts");
 
@@ -19,7 +19,7 @@ function count(text: string): number {
 export function serviceCommands(program: Command): void {
   const service = command(program, "service", "Keep this device served, under systemd.", "postern service install");
 
-  /** With no home named, it is that of the user whom the service runs as, or else, if root has none, of who typed sudo. */
+  /** The home to serve. If none is named, it is that of `runAs`, or of sudo's user when root has none. */
   async function served(runAs?: string): Promise<Home> {
     if (isRoot() && !fs.existsSync(home().dir)) runAs ??= process.env.SUDO_USER;
     if (runAs === undefined || program.opts().home || process.env.POSTERN_HOME) return home();
@@ -38,13 +38,13 @@ export function serviceCommands(program: Command): void {
     .action(async (options: InstallOptions & { print?: boolean }) => {
       const { installService, planService } = await load();
       const target = await served(options.runAs);
-      // A home that sudo's user does not have yet is still to be theirs.
+      // If that home does not exist yet, it is made for sudo's user and not for root.
       if (target.dir !== home().dir) options.runAs ??= process.env.SUDO_USER;
       if (options.print) return void process.stdout.write(planService(target, options).text);
       const { name, file, runAs, warnings } = await installService(target, options);
       const flag = target.dir === home().dir ? "" : ` --home ${quoted(target.dir)}`;
       print(`${name} is serving ${target.dir} as ${runAs}.`, `Its unit is ${file}.`, `Next: postern${flag} doctor`);
-      for (const warning of warnings) warn(`Warning: ${warning}`);
+      warnAll(warnings);
     });
 
   command(

@@ -1,10 +1,15 @@
+// The commands that show what a device is doing.
 import fs from "node:fs";
 import type { Command } from "commander";
-import { usage } from "../../lib/errors.ts";
-import { clip } from "../../lib/text.ts";
+import { messageOf, usage } from "../../lib/errors.ts";
+import { becomeOwner } from "../../lib/fs/owner.ts";
+import { clip, oneLine } from "../../lib/text.ts";
 import type { OutputOf } from "../../operator/actions.ts";
+import type { Diagnosis } from "../../operator/doctor/doctor.ts";
+import type { ModelUse, WorkItem } from "../../operator/work.ts";
 import { VERSION } from "../../protocol/version.ts";
-import { command, home, JSON_FLAG, operate, show, table } from "../common.ts";
+import { command, home, JSON_FLAG, operate, print, printContent, show, table } from "../common.ts";
+import { portNumber } from "./serve.ts";
 
 /** With the other lines, this fits a screen of 24. */
 const MAX_CALLERS = 6;
@@ -36,7 +41,7 @@ function callerLines(callers: Status["callers"]): string[] {
   ];
 }
 
-function lines(status: Status, unit: string | undefined): string[] {
+function statusLines(status: Status, unit: string | undefined): string[] {
   const { name, key, service, waiting, running, faults } = status;
   const list = (names: string[]): string => clip(names.join(", "), 60);
   const rows: [string, unknown][] = [
@@ -69,6 +74,104 @@ export function statusCommand(program: Command): void {
       const elsewhere = fs.existsSync(home().dir) ? undefined : otherHomes(home());
       if (elsewhere) throw usage(`There is no device in ${home().dir}. ${elsewhere}`);
       const [status, unit] = await Promise.all([operate("status", {}), unitStatus(home())]);
-      show(options, { ...status, unit: unit ?? null }, () => lines(status, unit && describeUnit(unit)));
+      show(options, { ...status, unit: unit ?? null }, () => statusLines(status, unit && describeUnit(unit)));
+    });
+}
+
+async function diagnose(): Promise<Diagnosis[]> {
+  const { examineBroken, runCheck } = await import("../../operator/doctor/doctor.ts");
+  const { serviceFindings } = await import("../../operator/doctor/unit.ts");
+  const examined = home();
+  const service = await runCheck("service", () => serviceFindings(examined));
+  try {
+    return [...service, ...(await operate("doctor", {}))];
+  } catch (error) {
+    becomeOwner(examined.dir);
+    const [text, found] = [messageOf(error), [...service, ...(await examineBroken(examined))]];
+    const named = found.some((finding) => finding.text === text);
+    return named ? found : [...found, { check: "start", status: "fault", text }];
+  }
+}
+
+function diagnosisLines(found: Diagnosis[]): string[] {
+  const count = (status: string): string => {
+    const { length } = found.filter((finding) => finding.status === status);
+    return `${length || "no"} ${status}${length > 1 ? "s" : ""}`;
+  };
+  const rows = found.flatMap(({ status, check, text, remedy }) => {
+    const [first = "", ...rest] = (remedy ? `${text}\n${remedy}` : text).split("\n");
+    return [[status === "fault" ? "FAULT" : status, check, first], ...rest.map((line) => ["", "", line])];
+  });
+  return [...table(rows), "", `Found ${count("fault")} and ${count("warning")}.`];
+}
+
+export function doctorCommand(program: Command): void {
+  command(program, "doctor", "Test what this device needs, and print the remedy for each fault.", "postern doctor")
+    .option(...JSON_FLAG)
+    .action(async (options) => {
+      const found = await diagnose();
+      show(options, found, diagnosisLines);
+      if (found.some(({ status }) => status === "fault")) process.exitCode = 1;
+    });
+}
+
+const workRow = ({ id, kind, caller, state, started, title }: WorkItem): string[] =>
+  [id, kind, caller, state, started, clip(title, 80)].map(oneLine);
+
+function workLines({ pieces, models }: { pieces: WorkItem[]; models: ModelUse[] }): string[] {
+  const spent = models.map(({ caller, queries, tokens, limit }) => [caller, queries, tokens, limit ?? ""].map(String));
+  return [
+    ...(pieces.length > 0
+      ? table([["ID", "KIND", "CALLER", "STATE", "STARTED", "WHAT"], ...pieces.map(workRow)])
+      : ["There is no job, task or coding run."]),
+    ...(spent.length > 0 ? ["", ...table([["MODEL USE TODAY", "QUERIES", "TOKENS", "LIMIT"], ...spent])] : []),
+  ];
+}
+
+export function workCommands(program: Command): void {
+  const work = command(program, "work", "List jobs, tasks and coding runs, and today's model use.", "postern work")
+    .option(...JSON_FLAG)
+    .action(async (options) => show(options, await operate("work", {}), workLines));
+
+  command(work, "show <id>", "Show the end of its output so far.", "postern work show 5f3a9c01be72").action(
+    async (id: string) => {
+      const item = await operate("workShow", { id });
+      show(work.opts(), item, () => table([workRow(item)]));
+      if (!work.opts().json) printContent(`${item.output}\n`);
+    },
+  );
+
+  command(work, "cancel <id>", "End it, and all that it started.", "postern work cancel 5f3a9c01be72").action(
+    async (id: string) =>
+      print((await operate("workCancel", { id })) ? `Cancelled ${id}.` : `${id} had already ended.`),
+  );
+}
+
+type ConsoleOptions = { port?: number; idle: string; close?: boolean; json?: boolean };
+
+function linkLines(url: string, validMs: number): string[] {
+  const { port } = new URL(url);
+  const within = validMs < 120_000 ? `${validMs / 1000} s` : `${Math.floor(validMs / 60_000)} minutes`;
+  return [
+    url,
+    "",
+    `The link works once, within ${within}. Whoever opens it is the operator.`,
+    `From another machine, first run there: ssh -N -L ${port}:127.0.0.1:${port} USER@THIS-DEVICE`,
+  ];
+}
+
+export function consoleCommand(program: Command): void {
+  command(program, "console", "Open the console, and print a one-time link to it.", "postern console --port 7718")
+    .option("--port <port>", "its port on loopback (default: a free one)", portNumber)
+    .option("--idle <time>", "shut it when no page has been open for this long", "15m")
+    .option("--close", "shut it now, and end every session")
+    .option(...JSON_FLAG)
+    .action(async (options: ConsoleOptions) => {
+      if (options.close) {
+        const closed = await operate("consoleClose", {});
+        return show(options, { closed }, () => [closed ? "The console is shut." : "The console was not open."]);
+      }
+      const { url, validMs } = await operate("consoleOpen", { port: options.port, idle: options.idle });
+      show(options, { url }, () => linkLines(url, validMs));
     });
 }

@@ -1,5 +1,4 @@
 // Adds, changes, approves and removes connectors: third-party MCP servers behind the gate.
-
 import type { Connector } from "../../connectors/connector.ts";
 import type { Connectors } from "../../connectors/connectors.ts";
 import { digestOf, isWaiting, type Saved, type State, stateOf } from "../../connectors/pins.ts";

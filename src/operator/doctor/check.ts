@@ -1,5 +1,4 @@
 // What a check of `postern doctor` is.
-
 import type { Connectors } from "../../connectors/connectors.ts";
 import type { Gate } from "../../gate/gate.ts";
 import type { Config } from "../../home/config/schema.ts";

@@ -1,5 +1,4 @@
 // Peers and tokens, where the operator treats them alike.
-
 import type { Gate } from "../../gate/gate.ts";
 import type { Invitations } from "../../home/invitations.ts";
 import { type Pins, rootOf } from "../../home/pins.ts";

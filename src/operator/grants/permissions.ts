@@ -1,5 +1,4 @@
 // Turns a grant's flags into permissions.
-
 import type { ConfigFile } from "../../home/config/config.ts";
 import { type GrantFlags, parseFlags } from "../../home/config/grant-flags.ts";
 import type { Home } from "../../home/home.ts";

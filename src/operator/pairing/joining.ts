@@ -1,5 +1,4 @@
 // Pairing, on the side that joins.
-
 import type { ConfigFile } from "../../home/config/config.ts";
 import { editConfig } from "../../home/config/edit.ts";
 import type { Home } from "../../home/home.ts";

@@ -1,5 +1,4 @@
 // Rotating this device's key, and following a peer that has rotated its own.
-
 import type { Home } from "../../home/home.ts";
 import { type Peer, type Pins, rootOf } from "../../home/pins.ts";
 import { addSuccession, ownSuccessions } from "../../home/successions.ts";

@@ -1,5 +1,4 @@
 // The device in Prometheus's text format. No label value is text that a caller chose.
-
 import type { Connectors } from "../../connectors/connectors.ts";
 import { decidingObjection } from "../../gate/decide/decide.ts";
 import type { Gate } from "../../gate/gate.ts";

@@ -1,7 +1,24 @@
 import fs from "node:fs";
 import type { Command } from "commander";
-import { approverFile } from "../../home/approver.ts";
-import { command, home, JSON_FLAG, operate, show, warn } from "../common.ts";
+import { approverFile } from "../home/approver.ts";
+import { initHome, loadIdentity } from "../home/home.ts";
+import { command, home, JSON_FLAG, operate, print, show, warnAll } from "./common.ts";
+
+export function identityCommands(program: Command): void {
+  command(program, "init", "Make the key and the config. Never replaces either.", "postern init --name gateway")
+    .option("--name <name>", "what the card calls this device (default: the host name)")
+    .action(({ name }: { name?: string }) => {
+      const isNew = initHome(home(), name);
+      print(
+        isNew ? `Made a device in ${home().dir}.` : `${home().dir} already holds a device, and it is unchanged.`,
+        `Its key is ${loadIdentity(home()).jwk.kid}.`,
+      );
+    });
+
+  command(program, "id", "Print the public key as a JWK.", "postern id > laptop.jwk")
+    .option(...JSON_FLAG)
+    .action(() => print(JSON.stringify(loadIdentity(home()).jwk)));
+}
 
 export function keyCommands(program: Command): void {
   const key = command(program, "key", "Manage this device's key.", "postern key rotate");
@@ -20,6 +37,6 @@ export function keyCommands(program: Command): void {
         "Peers that call this device follow at their next call.",
         ...(fs.existsSync(approverFile(home())) ? ["The approver key is a key of its own, and works as before."] : []),
       ]);
-      for (const warning of rotated.warnings) warn(`Warning: ${warning}`);
+      warnAll(rotated.warnings);
     });
 }

@@ -1,13 +1,13 @@
 import fs from "node:fs";
 import type { Command } from "commander";
-import { loadIdentity } from "../../home/home.ts";
-import { usage } from "../../lib/errors.ts";
-import { typedPath } from "../../lib/fs/user-path.ts";
-import { quoted } from "../../lib/text.ts";
-import type { PackSummary } from "../../operator/packs/packs.ts";
-import { command, home, JSON_FLAG, operate, print, repeated, show, table, warn } from "../common.ts";
-import { commaList } from "../grant-flags.ts";
-import { readKeyFile } from "../pairing/peers.ts";
+import { loadIdentity } from "../home/home.ts";
+import { usage } from "../lib/errors.ts";
+import { typedPath } from "../lib/fs/user-path.ts";
+import { quoted } from "../lib/text.ts";
+import type { PackSummary } from "../operator/packs/packs.ts";
+import { readKeyFile } from "./arguments.ts";
+import { command, home, JSON_FLAG, operate, print, repeated, show, table, warn, warnAll } from "./common.ts";
+import { commaList } from "./grant-flags.ts";
 
 const runOf = (run: (string | string[])[] = []): string =>
   run.map((word) => (Array.isArray(word) ? `[${runOf(word)}]` : /\s|^$/.test(word) ? quoted(word) : word)).join(" ");
@@ -50,8 +50,8 @@ export function packCommands(program: Command): void {
     .option(...JSON_FLAG)
     .action(async (folder: string, options) => {
       const [{ signPack }, { summaryOf }] = await Promise.all([
-        import("../../packs/source.ts"),
-        import("../../operator/packs/packs.ts"),
+        import("../packs/source.ts"),
+        import("../operator/packs/packs.ts"),
       ]);
       const summary = summaryOf(await signPack(typedPath(folder), loadIdentity(home())), "this device");
       show(options, summary, () => [...packLines(summary), `Next: postern pack add ${quoted(folder)}`]);
@@ -80,7 +80,7 @@ export function packCommands(program: Command): void {
       const { warnings, ...added } = await operate("packAdd", input);
       const done = added.replaces ? `Added, in place of ${added.replaces}.` : "Added.";
       show(options, added, () => [...packLines(added), done, ...nextAfter(added)]);
-      for (const warning of warnings) warn(`Warning: ${warning}`);
+      warnAll(warnings);
     });
 
   command(pack, "list", "List the packs and their entries.", "postern pack list --json")

@@ -1,22 +1,18 @@
-import { buffer } from "node:stream/consumers";
 import type { Command } from "commander";
-import { duration } from "../../lib/duration.ts";
-import { usage } from "../../lib/errors.ts";
-import { decodeText, readText } from "../../lib/fs/files.ts";
-import { typedPath } from "../../lib/fs/user-path.ts";
-import type { EngagementSummary } from "../../operator/packs/engagements.ts";
-import { parseJson } from "../../protocol/json.ts";
-import { command, JSON_FLAG, jsonText, operate, print, show, table, warn } from "../common.ts";
-import { commaList } from "../grant-flags.ts";
-import { typedTime } from "../journal/time.ts";
-import { readKeyFile } from "../pairing/peers.ts";
+import { duration } from "../lib/duration.ts";
+import { usage } from "../lib/errors.ts";
+import type { EngagementSummary } from "../operator/packs/engagements.ts";
+import { parseJson } from "../protocol/json.ts";
+import { readInput, readKeyFile, typedTime } from "./arguments.ts";
+import { command, JSON_FLAG, jsonText, operate, print, show, table, warn } from "./common.ts";
+import { commaList } from "./grant-flags.ts";
 
-const VERSION = 1;
+const RULES_VERSION = 1;
 const EXAMPLE = "postern engagement sign audit --targets 192.168.1.0/24:443 --until 8h | postern engagement add -";
 
 const iso = (time: number): string => new Date(time).toISOString().replace(/\.\d+/, "");
 
-const lines = (all: EngagementSummary[]): string[] =>
+const engagementLines = (all: EngagementSummary[]): string[] =>
   table([
     ["NAME", "STATE", "FROM", "UNTIL", "SIGNER", "ENTRIES", "TARGETS"],
     ...all.map(({ name, state, from, until, signer = "", entries, targets }) => [
@@ -46,19 +42,19 @@ export function engagementCommands(program: Command): void {
       const until = duration.safeParse(flags.until).data ?? typedTime(flags.until, "8h, ");
       const device = flags.for === undefined ? undefined : await readKeyFile(flags.for);
       const signed = await operate("engagementSign", { name, targets, entries, from, until, device });
-      print(jsonText({ version: VERSION, ...signed }));
+      print(jsonText({ version: RULES_VERSION, ...signed }));
     });
 
   command(engagement, "add <file>", "Put signed rules in force. - is stdin.", "postern engagement add audit.json")
     .option(...JSON_FLAG)
     .action(async (file: string, options) => {
-      const text = file === "-" ? decodeText(await buffer(process.stdin)) : readText(typedPath(file));
+      const text = await readInput(file);
       if (!text?.trim()) throw usage(`There are no rules in ${file}. Make them with: postern engagement sign`);
       const { version, ...signed } = Object(parseJson(text));
-      if (version > VERSION) throw usage("Those rules were signed by a newer postern. Upgrade this one.");
+      if (version > RULES_VERSION) throw usage("Those rules were signed by a newer postern. Upgrade this one.");
       const added = await operate("engagementAdd", { engagement: signed });
       show(options, added, () => [
-        ...lines([added]),
+        ...engagementLines([added]),
         `A caller needs them in its grant too: postern grant PEER --add --tools 'security_run,job_*' --hosts LIST`,
       ]);
       if (added.state !== "in force") warn(`Warning: by device time they are ${added.state}. See: postern clock`);
@@ -68,7 +64,7 @@ export function engagementCommands(program: Command): void {
     .option(...JSON_FLAG)
     .action(async (options) =>
       show(options, await operate("engagementList", {}), (all) =>
-        all.length > 0 ? lines(all) : ["There are no rules of engagement, so security_run runs nothing."],
+        all.length > 0 ? engagementLines(all) : ["There are no rules of engagement, so security_run runs nothing."],
       ),
     );
 

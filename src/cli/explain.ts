@@ -1,11 +1,11 @@
 import type { Command } from "commander";
-import { messageOf } from "../../lib/errors.ts";
-import type { Roster, RosterCaller } from "../../operator/grants/roster.ts";
-import { describeRecord } from "../../operator/journal/describe.ts";
-import type { Explanation } from "../../operator/journal/explain.ts";
-import { showLabel } from "../../trust/labels/labels.ts";
-import { argumentsOf } from "../client/call.ts";
-import { command, home, JSON_FLAG, operate, show, table, warn } from "../common.ts";
+import { messageOf } from "../lib/errors.ts";
+import type { Roster, RosterCaller } from "../operator/grants/roster.ts";
+import { describeRecord } from "../operator/journal/describe.ts";
+import type { Explanation } from "../operator/journal/explain.ts";
+import { showLabel } from "../trust/labels/labels.ts";
+import { argumentsOf } from "./arguments.ts";
+import { command, home, JSON_FLAG, operate, show, table, warn } from "./common.ts";
 
 function explanationLines({
   caller,
@@ -76,7 +76,7 @@ function byKind(entries: string[]): string[] {
 
 /** Whoever checks a rule that they have just saved must learn that the service has not taken it up. */
 async function warnOfBrokenConfig(): Promise<void> {
-  const { ConfigFile } = await import("../../home/config/config.ts");
+  const { ConfigFile } = await import("../home/config/config.ts");
   try {
     new ConfigFile(home());
   } catch (error) {

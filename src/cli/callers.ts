@@ -1,0 +1,169 @@
+// The commands that say who may call, and what each caller may do.
+import { Argument, type Command, Option } from "commander";
+import type { GrantFlags } from "../home/config/grant-flags.ts";
+import { showLabel } from "../trust/labels/labels.ts";
+import { readKeyFile } from "./arguments.ts";
+import { command, JSON_FLAG, operate, print, show, table, warn, warnAll } from "./common.ts";
+import { grantFlagsOf, permissionLines, withGrantFlags } from "./grant-flags.ts";
+import { offerHistories } from "./labels.ts";
+
+export function peerCommands(program: Command): void {
+  const peer = command(program, "peer", "Pin, list and remove other devices' keys.", "postern peer list");
+
+  command(peer, "add <name>", "Pin a key. That alone grants nothing.", "postern peer add laptop --key laptop.jwk")
+    .requiredOption("--key <file>", "the peer's `postern id`, or - for stdin")
+    .option("--url <url>", "where the peer serves, if this device will call it")
+    .action(async (name: string, options: { key: string; url?: string }) => {
+      const { kid, addresses, warnings } = await operate("peerAdd", {
+        name,
+        key: await readKeyFile(options.key),
+        url: options.url,
+      });
+      const next =
+        addresses.length > 0 ? `postern call ${name} whoami` : `postern grant ${name} --role reader --read DIR`;
+      print(`Pinned ${name} as ${kid}.`, `Next: ${next}`);
+      warnAll(warnings);
+    });
+
+  command(peer, "list", "List the pinned peers.", "postern peer list --json")
+    .option(...JSON_FLAG)
+    .action(async (options) =>
+      show(options, await operate("peerList", {}), (peers) =>
+        peers.length === 0
+          ? ["No peer is pinned. Pair with one: postern invite NAME --role reader --read DIR"]
+          : table([
+              ["NAME", "FINGERPRINT", "GRANT", "ADDRESS"],
+              ...peers.map(({ name, kid, grant, expired, addresses }) => [
+                name,
+                kid,
+                expired ? "expired" : (grant?.mode ?? "none"),
+                addresses.join(", "),
+              ]),
+            ]),
+      ),
+    );
+
+  command(
+    peer,
+    "remove <name>",
+    "Forget a peer and its grant, or withdraw its invitation.",
+    "postern peer remove laptop",
+  ).action(async (name: string) => {
+    await operate("peerRemove", { name });
+    print(`Removed ${name}.`);
+  });
+
+  withGrantFlags(
+    command(
+      program,
+      "grant <name>",
+      "Sign a peer's grant, in place of its last one.",
+      "postern grant laptop --role coder --write ~/app --hosts docs.example.com",
+    ),
+  )
+    .option("--add", "add to the present grant")
+    .addOption(new Option("--edit", "replace what the flags name, and keep the rest").conflicts("add"))
+    .option(...JSON_FLAG)
+    .action(async (name: string, options: GrantFlags & { add?: boolean; edit?: boolean; json?: boolean }) => {
+      const { add, edit } = options;
+      const { powers, warnings } = await operate("grant", { name, add, edit, flags: grantFlagsOf(options) });
+      show(options, powers, () => [`${name} now holds:`, ...permissionLines(powers)]);
+      warnAll(warnings);
+      await offerHistories(powers, options);
+    });
+
+  command(program, "revoke <name>", "Withdraw a peer's grant. Its key stays pinned.", "postern revoke laptop").action(
+    async (name: string) => {
+      const approver = await operate("revoke", { name });
+      print(`${name} holds nothing now.`);
+      if (approver) warn(`Warning: Its approver key can still answer calls. To end that: postern revoke ${approver}`);
+    },
+  );
+}
+
+export function tokenCommands(program: Command): void {
+  const example = "postern token create dashboard --role reader --read /var/log/app --expires 7d";
+  const token = command(program, "token", "Bearer tokens, for clients that cannot sign.", example);
+
+  withGrantFlags(
+    command(token, "create <name>", "Make a token with a grant of its own. It lasts 30 days by default.", example),
+  )
+    .option(...JSON_FLAG)
+    .action(async (name: string, options: GrantFlags & { json?: boolean }) => {
+      const { token, url, powers, warnings } = await operate("tokenCreate", { name, flags: grantFlagsOf(options) });
+      // Only the token goes to stdout, so that a script can capture it.
+      show(options, { name, token, url, grant: powers }, () => [token]);
+      if (!options.json) {
+        warn([`${name} holds:`, ...permissionLines(powers)].join("\n"));
+        warn(`The token is not shown again. Send it as "Authorization: Bearer TOKEN" to ${url}/mcp, /a2a or /v1.`);
+      }
+      warnAll(warnings);
+    });
+
+  command(token, "list", "List the tokens.", "postern token list --json")
+    .option(...JSON_FLAG)
+    .action(async (options) =>
+      show(options, await operate("tokenList", {}), (tokens) =>
+        tokens.length === 0
+          ? ["There is no token. Make one with: postern token create NAME --role reader --read DIR"]
+          : table([
+              ["NAME", "GRANT", "EXPIRES", "LAST CALL"],
+              ...tokens.map(({ name, grant, expired, lastCall }) => [
+                name,
+                expired ? "expired" : (grant?.mode ?? "none"),
+                grant?.expires ? new Date(grant.expires).toISOString() : "",
+                lastCall ?? "never",
+              ]),
+            ]),
+      ),
+    );
+
+  command(token, "remove <name>", "End a token for good.", "postern token remove dashboard").action(
+    async (name: string) => {
+      await operate("tokenRemove", { name });
+      print(`Removed ${name}.`);
+    },
+  );
+}
+
+export function switchCommand(program: Command): void {
+  command(
+    program,
+    "switch",
+    "Kill or restore a tool, a connector, a caller or all. Off also ends running work.",
+    "postern switch off all",
+  )
+    .addArgument(new Argument("<state>").choices(["off", "on"]))
+    .argument("<target>", "a name, or all")
+    .action(async (state: string, typed: string) => {
+      const { target, off } = await operate("switch", { target: typed, on: state === "on" });
+      const others = off.filter((other) => other !== target);
+      print(`${target} is ${state}.`, ...(others.length > 0 ? [`Still off: ${others.join(", ")}`] : []));
+    });
+}
+
+export function postureCommands(program: Command): void {
+  const posture = command(
+    program,
+    "posture",
+    "Lower what a caller counts as having seen.",
+    "postern posture reset laptop",
+  );
+
+  command(
+    posture,
+    "reset <name>",
+    "Reopen a caller's ways out, and show what it had read.",
+    "postern posture reset laptop",
+  )
+    .option(...JSON_FLAG)
+    .action(async (name: string, options) =>
+      show(options, await operate("postureReset", { name }), ({ readings }) => [
+        `The posture of ${name} is clean.${readings.length > 0 ? " It had read:" : ""}`,
+        ...readings.map(
+          ({ what, label, untrusted, call }) =>
+            `  ${what} (${untrusted ? "untrusted" : showLabel(label)})${call ? ` in call ${call}` : ""}`,
+        ),
+      ]),
+    );
+}

@@ -1,0 +1,303 @@
+import fs from "node:fs";
+import type { Command } from "commander";
+import { EditorFile, runsBridge, syntaxOf } from "../client/editors/config-file.ts";
+import { EDITORS, type Editor } from "../client/editors/editors.ts";
+import { type Imported, imported } from "../connectors/setup/imported.ts";
+import type { Prompt } from "../connectors/setup/program.ts";
+import { type Health, itemLines, settingsLines } from "../connectors/setup/report.ts";
+import { codeOf, messageOf, usage } from "../lib/errors.ts";
+import { typedPath } from "../lib/fs/user-path.ts";
+import { didYouMean, quoted } from "../lib/text.ts";
+import type { OutputOf } from "../operator/actions.ts";
+import { type Reviewed, type Summary, secretsFor } from "../operator/connectors/connectors.ts";
+import { type ConnectorFlags, nameLike } from "../operator/connectors/settings.ts";
+import { LEVELS } from "../trust/labels/labels.ts";
+import { command, JSON_FLAG, operate, print, show, table } from "./common.ts";
+import { commaList, folders, limits, variable } from "./grant-flags.ts";
+
+const folder = folders(typedPath);
+
+const risks = (list: string, before: object = {}): object =>
+  commaList(list).reduce((all, one) => variable(one.includes("=") ? one : `*=${one}`, all), before);
+
+const withConnectorFlags = (command: Command): Command =>
+  command
+    .option("--url <url>", "a server that speaks Streamable HTTP, in place of a command")
+    .option("--read <dir>", "a folder that it may read (repeatable)", folder)
+    .option("--write <dir>", "a folder that it may write (repeatable)", folder)
+    .option("--tool-folders <list>", "read-only folders of programs", (list, before?: string[]) =>
+      commaList(list, before).map(typedPath),
+    )
+    .option("--hosts <list>", "the hosts that it may reach", commaList)
+    .option("--env <name=value>", "a variable, or for a URL a header (repeatable)", variable)
+    .option("--secret <name=secret>", "the same, with a stored secret as its value (repeatable)", variable)
+    .option("--label <level>", `the label of its answers: ${LEVELS.join(", ")} (default: internal)`)
+    .option("--compartments <list>", "the compartments of that label", commaList)
+    .option("--untrusted", "its answers are untrusted content")
+    .option("--no-untrusted", "they are not (the default)")
+    .option("--risk <list>", "R0 to R3 for all its tools, or TOOL=RISK, where a name may end in *", risks)
+    .option(
+      "--may-ask <list>",
+      "what it may ask of a caller: elicitation, sampling, roots (default: nothing)",
+      commaList,
+    )
+    .option("--limits <list>", "NAME=NUMBER, of memory_mb, processes, disk_mb, file_mb", limits)
+    .option("--timeout <time>", "how long a call may stay silent (default: 5m)")
+    .option("--idle <time>", "how long it runs on unused (default: 10m)");
+
+type ConnectorOptions = ConnectorFlags & { secret?: Record<string, string>; dryRun?: boolean; json?: boolean };
+
+function connectorFlagsOf(
+  { secret, dryRun: _, json: __, ...flags }: ConnectorOptions,
+  words: string[],
+): ConnectorFlags {
+  return { ...flags, secrets: secret, command: words.length > 0 ? words : undefined };
+}
+
+const thisPrompt = (): Prompt => ({ cwd: process.cwd(), path: process.env.PATH ?? "" });
+
+const healthText = ({ state, fault }: Health): string => (fault ? `${state}. ${fault}` : state);
+
+function reportLines({ name, settings, health, items, notes, digest }: Reviewed, saved = true): string[] {
+  const waiting = items.filter(({ state }) => state === "new" || state === "changed");
+  const flagged = waiting.filter(({ warnings }) => warnings.length > 0).map((item) => item.name);
+  const approve = `${waiting.length} of ${items.length} are off until: postern connector approve ${name} --digest ${digest}`;
+  return [
+    `${name}: ${healthText(health)}`,
+    ...settingsLines(settings),
+    ...(health.output.length > 0 ? ["  It last printed:", ...health.output.map((line) => `  │ ${line}`)] : []),
+    ...items.flatMap((item) => ["", ...itemLines(item)]),
+    "",
+    ...notes.map((note) => `Warning: ${note}`),
+    ...(flagged.length > 0 ? [`Warning: read these again before you approve them: ${flagged.join(", ")}`] : []),
+    !saved ? "Nothing was saved." : waiting.length > 0 ? approve : "Nothing waits for approval.",
+  ];
+}
+
+const listLines = (all: Summary[]): string[] =>
+  all.length === 0
+    ? ["There is no connector. Add one with: postern connector add NAME -- COMMAND"]
+    : table([
+        ["NAME", "APPROVED", "NOT APPROVED", "CHANGED SINCE APPROVAL", "HEALTH"],
+        ...all.map(({ name, counts, health }) => [
+          name,
+          ...[counts.approved, counts.new, counts.changed].map(String),
+          healthText(health),
+        ]),
+      ]);
+
+function approvalLines(name: string, { items, waiting }: OutputOf<"connectorApprove">): string[] {
+  if (items.length === 0) return [`Nothing of ${name} waits for approval.`];
+  if (waiting) {
+    const answer = `An approver can answer from their own device with: postern approve ${waiting} --peer DEVICE`;
+    return [`Policy needs a second person, so nothing is approved yet. ${answer}`, "Then run this command again."];
+  }
+  return [
+    ...items
+      .filter(({ difference, warnings }) => difference || warnings.length > 0)
+      .flatMap((item) => itemLines({ ...item, state: "approved" })),
+    `Approved ${items.map((item) => item.name).join(", ")}.`,
+    `Let a peer use them with: postern grant PEER --add --tools '${name}_*'`,
+  ];
+}
+
+export function connectorCommands(program: Command): void {
+  const example = "postern connector add notes --write /srv/notes -- notes-server --stdio";
+  const connector = command(program, "connector", "Put third-party MCP servers behind the gate.", example);
+
+  withConnectorFlags(
+    command(connector, "add <name> [command...]", "Discover a server's tools, show them and pin them.", example),
+  )
+    .option("--template <name>", "start from one of: postern connector templates")
+    .option("--dry-run", "show what it offers, and save nothing")
+    .option(...JSON_FLAG)
+    .action(async (name: string, words: string[], options: ConnectorOptions) => {
+      const input = { name, flags: connectorFlagsOf(options, words), prompt: thisPrompt(), dryRun: options.dryRun };
+      show(options, await operate("connectorAdd", input), (report) => reportLines(report, !options.dryRun));
+    });
+
+  withConnectorFlags(
+    command(
+      connector,
+      "set <name> [command...]",
+      "Change its settings. It must then be approved again.",
+      "postern connector set notes --hosts api.example.com",
+    ),
+  )
+    .option(...JSON_FLAG)
+    .action(async (name: string, words: string[], options: ConnectorOptions) => {
+      const input = { name, flags: connectorFlagsOf(options, words), prompt: thisPrompt() };
+      show(options, await operate("connectorSet", input), reportLines);
+    });
+
+  command(connector, "approve <name>", "Let its new and changed tools be granted.", "postern connector approve notes")
+    .option("--tools <list>", "only these; a name may end in *", commaList)
+    .option("--digest <digest>", "fail if it has changed since the listing that printed this digest")
+    .option(...JSON_FLAG)
+    .action(async (name: string, options: { tools?: string[]; digest?: string; json?: boolean }) => {
+      const answer = await operate("connectorApprove", { name, tools: options.tools, digest: options.digest });
+      show(options, answer, () => approvalLines(name, answer));
+      if (answer.waiting) process.exitCode = 1;
+    });
+
+  command(connector, "list", "List the connectors, with their health.", "postern connector list")
+    .option(...JSON_FLAG)
+    .action(async (options) => show(options, await operate("connectorList", {}), listLines));
+
+  command(
+    connector,
+    "show <name>",
+    "Show its settings, health and tools, and what has changed.",
+    "postern connector show notes --check",
+  )
+    .option("--check", "start it, and compare its definitions now")
+    .option(...JSON_FLAG)
+    .action(async (name: string, options: { check?: boolean; json?: boolean }) => {
+      const report = await operate("connectorShow", { name, check: options.check });
+      show(options, report, reportLines);
+      if (options.check && report.health.fault) process.exitCode = 1;
+    });
+
+  command(
+    connector,
+    "remove <name>",
+    "Stop and forget it, and delete what it kept in its sandbox's home.",
+    "postern connector remove notes",
+  ).action(async (name: string) => {
+    await operate("connectorRemove", { name });
+    print(`Removed ${name}.`);
+  });
+
+  command(
+    connector,
+    "templates",
+    "List the settings that come ready for common servers.",
+    "postern connector templates",
+  )
+    .option(...JSON_FLAG)
+    .action(async (options) =>
+      show(options, await operate("connectorTemplates", {}), (all) =>
+        table(
+          all.flatMap(({ name, about, install }) => [
+            [name, about],
+            ["", install],
+          ]),
+        ),
+      ),
+    );
+
+  promoteCommand(connector);
+  importCommand(connector);
+}
+
+function promoteCommand(connector: Command): void {
+  command(
+    connector,
+    "promote <name> <tool>",
+    "Publish an approved tool as a versioned skill.",
+    "postern connector promote notes search --as find_notes",
+  )
+    .option("--as <skill>", "the skill's name (default: the tool's)")
+    .option(...JSON_FLAG)
+    .action(async (name: string, tool: string, options: { as?: string; json?: boolean }) =>
+      show(options, await operate("connectorPromote", { connector: name, tool, as: options.as }), (made) => [
+        `${made.isNew ? "Published" : "Already published:"} ${made.skill}, version ${made.version}.`,
+        `Its procedure is ${made.file}`,
+        `It grants nothing, so a peer needs both: postern grant PEER --add --tools ${made.skill},${made.tool}`,
+      ]),
+    );
+}
+
+interface ImportOptions {
+  file?: string;
+  hosts?: string[];
+  dryRun?: boolean;
+}
+
+/** The servers that an editor would have in this folder. The project's own win over the user's. */
+async function serversOf(editor: Editor, given: string | undefined): Promise<Map<string, unknown>> {
+  const places = (given ? [given] : [editor.file(), editor.projectFile?.() ?? []].flat()).map(typedPath);
+  const files = places.filter((file) => fs.existsSync(file));
+  if (files.length === 0) throw usage(`There is no ${places.join(" or ")}. Name ${editor.title}'s config with --file.`);
+  const servers = new Map<string, unknown>();
+  for (const file of files) {
+    const entriesAt = async (key: string): Promise<Map<string, unknown>> => {
+      const syntax = await syntaxOf(editor);
+      try {
+        return new EditorFile(file, key, syntax).entries;
+      } catch (error) {
+        // The advice on the second line is about adding an entry.
+        throw usage(`${messageOf(error).replace(/\nThe file was not changed.*/, "")} Nothing was imported.`);
+      }
+    };
+    // Claude Code keeps a project's private servers in the user's file.
+    const local = Object((await entriesAt("projects")).get(process.cwd()))[editor.key] ?? {};
+    for (const [name, entry] of [...(await entriesAt(editor.key)), ...Object.entries(local)])
+      if (!runsBridge(entry)) servers.set(name, entry);
+  }
+  if (servers.size === 0) throw usage(`${files.join(" or ")} names no server under "${editor.key}".`);
+  return servers;
+}
+
+/** The command that adds the same server. */
+function addCommand(name: string, server: Imported, hosts: string[] = []): string {
+  const { command: words, url, read, env } = server;
+  const pairs = (flag: string, values: object): string[] =>
+    Object.entries(values).flatMap((pair) => [flag, pair.join("=")]);
+  const flags = [
+    ...read.flatMap((folder) => ["--read", folder]),
+    ...(words && hosts.length > 0 ? ["--hosts", hosts.join()] : []),
+    ...pairs("--env", env),
+    ...pairs("--secret", secretsFor(name, server)),
+    ...(words ? ["--", ...words] : ["--url", String(url)]),
+  ];
+  return `postern connector add ${name} ${flags.map(quoted).join(" ")}`;
+}
+
+async function importOne(theirs: string, entry: unknown, { hosts, dryRun }: ImportOptions): Promise<void> {
+  const name = nameLike(theirs);
+  let server: Imported | undefined;
+  try {
+    server = imported(entry, process.cwd(), process.env);
+    if (dryRun) return print(`${theirs}: ${addCommand(name, server, hosts)}`);
+    const { items } = await operate("connectorImport", { name, server, hosts, prompt: thisPrompt() });
+    const flagged = items.filter(({ warnings }) => warnings.length > 0).length;
+    const secrets = Object.values(secretsFor(name, server));
+    print(
+      `${theirs}: added as ${name}, with ${items.length} to approve${flagged > 0 ? `, ${flagged} of them flagged` : ""}.`,
+      ...(secrets.length > 0
+        ? [`  Its secrets: ${secrets.join(", ")}. The editor's config still holds their values.`]
+        : []),
+      `  Review it with: postern connector show ${name}`,
+    );
+  } catch (error) {
+    const [first, ...rest] = messageOf(error).split("\n");
+    const again =
+      server && codeOf(error) === "connector_failed"
+        ? [`  Add what it lacks to: ${addCommand(name, server, hosts)}`]
+        : [];
+    print(`${theirs}: left out. ${first}`, ...rest, ...again);
+    process.exitCode = 1;
+  }
+}
+
+function importCommand(connector: Command): void {
+  command(
+    connector,
+    "import <editor> [server...]",
+    "Add the servers that an editor has. Its config is only read.",
+    "postern connector import cursor github",
+  )
+    .option("--file <file>", "read this file, in that editor's format")
+    .option("--hosts <list>", "the hosts that each of them may reach", commaList)
+    .option("--dry-run", "show what would be added, and start nothing")
+    .action(async (id: string, names: string[], options: ImportOptions) => {
+      const editor = Object.hasOwn(EDITORS, id) ? EDITORS[id] : undefined;
+      if (!editor) throw usage(`"${id}" is not an editor that postern knows. Use ${Object.keys(EDITORS).join(", ")}.`);
+      const servers = await serversOf(editor, options.file);
+      const unknown = names.find((name) => !servers.has(name));
+      if (unknown)
+        throw usage(`${editor.title} has no server "${unknown}". ${didYouMean(unknown, [...servers.keys()])}`);
+      for (const name of names.length > 0 ? names : servers.keys()) await importOne(name, servers.get(name), options);
+    });
+}

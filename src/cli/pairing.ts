@@ -1,0 +1,176 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Command } from "commander";
+import type { GrantFlags } from "../home/config/grant-flags.ts";
+import { initHome, loadIdentity } from "../home/home.ts";
+import { hasSystemd } from "../host/systemd.ts";
+import { codeOf, Failure, messageOf, usage } from "../lib/errors.ts";
+import { quoted } from "../lib/text.ts";
+import { approverName } from "../operator/pairing/approver.ts";
+import type { Invited } from "../operator/pairing/invitations.ts";
+import { decodeInvitation, type Invitation } from "../protocol/invitation.ts";
+import { addressesOf, type Route, routeOf } from "../protocol/route.ts";
+import { listed, type Permissions } from "../trust/grant.ts";
+import { isLoopback } from "../trust/hosts.ts";
+import { readStdin } from "./arguments.ts";
+import { command, home, JSON_FLAG, operate, print, show, warn, warnAll } from "./common.ts";
+import { grantFlagsOf, permissionLines, withGrantFlags } from "./grant-flags.ts";
+import { offerHistories } from "./labels.ts";
+import { approverKeyToEnrol, promptLine } from "./prompt.ts";
+
+type Options = GrantFlags & { listen?: string; valid: string; approver?: true; json?: boolean; home?: string };
+
+export function inviteCommand(program: Command): void {
+  withGrantFlags(
+    command(
+      program,
+      "invite <name>",
+      "Make a one-line invitation. The device that joins with it is pinned under this name, with this grant.",
+      "postern invite laptop --listen 0.0.0.0 --role coder --write ~/app",
+    ).option("--listen <address>", "open this device there with TLS, such as 0.0.0.0 or 0.0.0.0:7717"),
+  )
+    .option("--approver", "also enrol a second key of that device, under a passphrase, to approve calls with")
+    .option("--valid <time>", "how long the invitation can be used", "1h")
+    .option(...JSON_FLAG)
+    .action(async (name: string, options: Options) => {
+      initHome(home());
+      const { listen, valid, approver } = options;
+      const invited = await operate("invite", { name, listen, valid, approver, flags: grantFlagsOf(options) });
+      const attended = !options.json && process.stdin.isTTY && process.stdout.isTTY;
+      const serving = invited.serving || (attended && (await offerService()));
+      show(options, { invitation: invited.invitation, fingerprint: invited.kid }, () =>
+        invitationLines(name, options, invited),
+      );
+      warnAll(invited.warnings);
+      await offerHistories(invited.powers, options);
+      if (!serving) warn(howToServe(program));
+      else if (attended) await waitForJoin(name, invited.id);
+    });
+}
+
+function invitationLines(
+  name: string,
+  { valid, approver }: Options,
+  { invitation, device, kid, route, powers, offline }: Invited,
+): string[] {
+  return [
+    `On ${name}, within ${valid}, run:`,
+    "",
+    `  postern join ${powers?.tools.includes("hub_link") ? "--hub " : ""}${invitation}`,
+    "",
+    "It works once, for whoever has it, so send it privately.",
+    ...(powers ? [`${name} will hold:`, ...permissionLines({ ...powers, expires: undefined })] : []),
+    ...(approver ? [`Its second key, ${approverName(name)}, will answer the calls that wait for approval here.`] : []),
+    `Addresses: ${addressesOf(route).join(", ")}`,
+    `Fingerprint of ${device}: ${kid}`,
+    ...loopbackAdvice(route, offline),
+  ];
+}
+
+function loopbackAdvice({ url, hubs }: Route, offline: boolean): string[] {
+  if (hubs || !url || !isLoopback(new URL(url).hostname)) return [];
+  if (offline) {
+    return [
+      "",
+      "This device has no network address now, so the invitation works only on this machine.",
+      "Connect it to a network, then invite again. On a network with only IPv6, add --listen ::",
+    ];
+  }
+  const { port } = new URL(url);
+  return [
+    "",
+    "This device listens on loopback only. To join from another machine, do one of these:",
+    `  Tunnel from that machine first:  ssh -N -L ${port}:127.0.0.1:${port} USER@THIS-DEVICE`,
+    "  Open this device with TLS:       invite again with --listen 0.0.0.0",
+    "  Behind NAT, use a hub:           on the hub, postern invite NAME --listen 0.0.0.0 --role carried",
+  ];
+}
+
+function howToServe(program: Command): string {
+  const postern = program.opts().home ? `postern --home ${quoted(home().dir)}` : "postern";
+  const install = hasSystemd() ? `${postern} service install\nOr, in a terminal: ` : "";
+  return `Nothing is serving yet. Start it with: ${install}${postern} serve`;
+}
+
+/** Returns whether the service runs now. */
+async function offerService(): Promise<boolean> {
+  if (!hasSystemd()) return false;
+  if (!/^(y|yes)?$/i.test((await promptLine("Nothing is serving. Install and start the service? [Y/n] ")).trim())) {
+    return false;
+  }
+  try {
+    const { name, warnings } = await (await import("../operator/service/service.ts")).installService(home());
+    print(`${name} is serving.`, "");
+    warnAll(warnings);
+    return true;
+  } catch (error) {
+    warn(`The service was not started. ${messageOf(error)}`);
+    return false;
+  }
+}
+
+async function waitForJoin(name: string, id: string): Promise<void> {
+  print("", `Waiting for ${name}. Ctrl-C stops waiting, and the invitation stays good.`);
+  for (; ; await sleep(500)) {
+    const { open, usedBy } = await operate("invitationState", { id });
+    if (usedBy) return print(`${name} has joined.`, `Fingerprint of ${name}: ${usedBy}`);
+    if (!open) throw new Failure("invitation_expired", "The invitation has expired, or was withdrawn. Make another.");
+  }
+}
+
+export function joinCommand(program: Command): void {
+  command(
+    program,
+    "join <invitation...>",
+    "Pair with the device that made an invitation. Give - to read it from stdin. Runs init if needed.",
+    "postern join postern1.eyJuYW1l… --name gateway",
+  )
+    .option("--name <name>", "what to call that device here (default: what it calls itself)")
+    .option("--hub", "dial out to that device, so that callers reach this one through it")
+    .option(...JSON_FLAG)
+    .action(async (words: string[], options: { name?: string; hub?: boolean; json?: boolean }) => {
+      const invitation = decodeInvitation(words[0] === "-" ? await readStdin() : words.join(""));
+      const { hub } = options;
+      if (hub && !invitation.url) throw usage("That device is itself only behind a hub, so it cannot be one.");
+      initHome(home());
+      const name = await operate("joinName", {
+        name: options.name,
+        offered: invitation.name,
+        key: invitation.key,
+        hub,
+      });
+      const self = loadIdentity(home());
+      const { approver } = invitation;
+      const second = approver && (await approverKeyToEnrol());
+      const { join } = await import("../peers/pairing.ts");
+      const { device, welcome } = await join(self, invitation, second).catch((error) => {
+        throw withTunnelAdvice(error, invitation);
+      });
+      const serving = await operate("joined", { name, key: device.key, route: routeOf(device), hub, approver });
+
+      const { powers } = welcome;
+      const next = hub ? "postern invite laptop --role coder --write DIR" : `postern connect EDITOR --peer ${name}`;
+      show(options, { name, fingerprint: device.key.kid, knownAs: welcome.name, powers }, () => [
+        `Paired with ${name}, which knows this device as ${welcome.name}.`,
+        `Fingerprint of ${name}: ${device.key.kid}`,
+        `Fingerprint of ${welcome.name}: ${self.jwk.kid}`,
+        ...(approver ? [`Answer its waiting calls with: postern approvals --watch`] : []),
+        ...(powers
+          ? ["There it holds:", ...permissionLines(powers as Partial<Permissions>), `Next: ${next}`]
+          : [`It holds nothing there until the operator runs: postern grant ${welcome.name} FLAGS`]),
+      ]);
+      if (hub && !listed((powers as Partial<Permissions> | undefined)?.tools ?? [], "hub_link"))
+        warn(
+          `Warning: ${name} will not carry this device until it runs: postern grant ${welcome.name} ${powers ? "--add " : ""}--role carried`,
+        );
+      if (!hub || serving) return;
+      if (options.json || !process.stdin.isTTY || !(await offerService())) warn(howToServe(program));
+    });
+}
+
+function withTunnelAdvice(error: unknown, { url, hubs }: Invitation): unknown {
+  const local = !hubs && url && isLoopback(new URL(url).hostname);
+  if (!local || !["peer_unreachable", "invitation_unknown"].includes(codeOf(error) ?? "")) return error;
+  const { port } = new URL(url);
+  const advice = `The invitation holds only a loopback address. From another machine, first run: ssh -N -L ${port}:127.0.0.1:${port} USER@DEVICE`;
+  return new Failure("peer_unreachable", `${messageOf(error)}\n${advice}`, 3);
+}
