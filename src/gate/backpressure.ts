@@ -16,13 +16,21 @@ function deletes({ name, facts }: PreparedCall): boolean {
   return DELETING_TOOLS.includes(name) || facts.some((fact) => fact.kind === "run" && onlyRemoves(fact.programs));
 }
 
+/**
+ * How long the call must wait because its caller is over its journal quota. A call that stops the caller's work never
+ * waits. That is no way round the quota, since the work had to be started by a call that did wait.
+ */
+export function delayMs(journal: Journal, { caller, tool, args, invalid }: PreparedCall): number {
+  return !invalid && tool?.stopsWork?.(args, caller) ? 0 : journal.quota.waitMs(caller.name);
+}
+
 export function lackOfRoom(journal: Journal, prepared: PreparedCall, { risk }: Decision): Objection | undefined {
   const { room } = journal.reserve;
   if (room !== "anything" && !deletes(prepared) && (room === "deleting" || risk !== "R0")) {
     const reason = `the device's disk is full, and what is left is kept for ${room === "looking" ? "looking and " : ""}deleting.`;
     return { layer: "policy", ...deny("disk_full", reason, "Remove files, with a command that runs only rm.") };
   }
-  const waitMs = prepared.caller.root === OPERATOR.root ? 0 : journal.quota.waitMs(prepared.caller.name);
+  const waitMs = prepared.caller.root === OPERATOR.root ? 0 : delayMs(journal, prepared);
   if (waitMs === 0) return undefined;
   const reason = "you have used your share of the journal for one day, so your calls are slowed down.";
   const next = `Try again in ${Math.ceil(waitMs / 1000)} s. The operator can raise journal.maxMiB.`;

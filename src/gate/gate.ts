@@ -12,7 +12,7 @@ import { type Approval, idOf } from "./approvals/approval.ts";
 import { Approvals } from "./approvals/approvals.ts";
 import { type Answer, consult, howToApprove, previewOf } from "./approvals/ask.ts";
 import { Rules } from "./approvals/rules.ts";
-import { lackOfRoom } from "./backpressure.ts";
+import { delayMs, lackOfRoom } from "./backpressure.ts";
 import { type Decision, decide } from "./decide/decide.ts";
 import { decisionInputOf, type GateDeps, liveScope } from "./decide/facts.ts";
 import { deny } from "./decide/input.ts";
@@ -122,7 +122,7 @@ export class Gate implements GateApi {
       decision = this.#rule(prepared);
     }
     const preview = decision.objection?.decision === "ask" ? await previewOf(this, id, prepared, decision) : undefined;
-    const slowed = this.journal.quota.waitMs(caller.name) > 0;
+    const slowed = delayMs(this.journal, prepared) > 0;
     if (slowed) await this.journal.turnOf(caller.name);
 
     // From this ruling until the call is counted as running nothing awaits, so no change can slip between.

@@ -122,6 +122,8 @@ export interface Tool<Input = unknown> {
   unavailable?(): string | undefined | Promise<string | undefined>;
   /** What this call would do. Paths may be relative, and are resolved by the gate. It must not act. */
   effects(args: Input, context: Context): Effect[] | Promise<Effect[]>;
+  /** Whether this call would stop running work of the caller's own. Such a call is exempt from backpressure. */
+  stopsWork?(args: Input, caller: Caller): boolean;
   /** What an approver is shown. It must not act. If `state` has changed by the time of the call, it asks again. */
   preview?(args: Input, call: CallContext): Promise<{ text: string; state?: string }>;
   /** Throws a Failure for a fault that the caller can act on, and a Denied for a denial on the way. */

@@ -73,6 +73,10 @@ export function codingTools(coding: Coding, tasks: Tasks): Tool[] {
       input: z.strictObject({ id }),
       neverAsks: true,
       effects: () => [],
+      stopsWork({ id }, caller) {
+        const task = tasks.summary(id, caller);
+        return task?.tool === "coding_run" && isOpen(task);
+      },
       async run({ id }, call) {
         await tasks.cancel(own(call, id));
         call.began();

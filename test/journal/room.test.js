@@ -2,7 +2,7 @@
 import { execFileSync } from "node:child_process";
 import fs from "node:fs";
 import { expect, test } from "vitest";
-import { atEnd, Device, expectDenied, folder, until } from "../rig/index.js";
+import { atEnd, Device, expectDenied, folder, server, until } from "../rig/index.js";
 import { filesOf, verify } from "./files.js";
 
 const work = folder({ "notes.txt": "a note" });
@@ -46,6 +46,24 @@ test("a busy caller is slowed down before the last day's records go, also across
 
   device.configure({ journal: { maxMiB: 8 } });
   await until(async () => !(await read(busy)).isError);
+});
+
+test("a caller that is slowed down can stop its own work, and gains no other call by that", async () => {
+  const model = await server(() => {});
+  const device = await Device.serving({ journal: { maxMiB: 1 }, models: { m: { url: model.url } } });
+  const busy = await device.caller("--role", "coder", "--write", work, "--models", "m");
+  const idIn = (text) => /"id":"([\w-]+)"/.exec(text)[1];
+  const job = { id: idIn(await busy.ok("shell_exec", { command: "sleep 600", wait_s: 0 })) };
+  const run = { id: idIn(await busy.ok("coding_submit", { goal: "Wait." })) };
+  const read = () => busy.call("file_read", { path: "notes.txt" });
+  let results = [];
+  while (!results.some(({ isError }) => isError)) results = await Promise.all(Array.from({ length: 40 }, read));
+  expectDenied(await read(), "policy", "rate_limited");
+
+  expect(await busy.ok("job_cancel", job)).toContain("it was cancelled");
+  expect(await busy.ok("coding_cancel", run)).toContain("cancelled");
+  expectDenied(await busy.call("job_cancel", job), "policy", "rate_limited");
+  expectDenied(await busy.call("coding_cancel", run), "policy", "rate_limited");
 });
 
 test.skipIf(process.getuid() !== 0)("as root: on a full disk a caller can still look and delete", async () => {
