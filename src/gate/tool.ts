@@ -70,6 +70,8 @@ export interface CallOptions {
 /** What a tool holds while it runs. */
 export interface Call extends CallContext, Pick<CallOptions, "emit" | "bytes" | "untilDone"> {
   readonly verdict: Verdict;
+  /** The effects that the verdict allowed. A tool takes a choice from here, so that it cannot come out differently. */
+  readonly facts: readonly Effect[];
   /** The label of all that it has read. */
   readonly label: Label;
   /** Set by a tool that returns while its work goes on. */

@@ -57,22 +57,34 @@ test("a long list of messages and a long URI are refused by their length", async
   expect(await post("/mcp", JSON.stringify(read))).toContain("A URI has at most");
 });
 
-test.each(["<<A ", "$(", '"$(', "<("])("90 KB of %s is refused, and nothing is run", async (piece) => {
-  const result = await caller.call("shell_exec", { command: piece.repeat(90_000 / piece.length) });
-  expectDenied(result, "scope", "arguments_invalid");
-  expect(result.text).toContain("too complex to check");
-});
+test.each(["<<A ", "<<A \\\n", "$(", '"$(', "<(", "$(#\n"])(
+  "90 KB of %s is refused, and nothing is run",
+  async (piece) => {
+    const result = await caller.call("shell_exec", { command: piece.repeat(90_000 / piece.length) });
+    expectDenied(result, "scope", "arguments_invalid");
+    expect(result.text).toContain("too complex to check");
+  },
+);
 
 test("a here-document of 90 KB still runs", async () => {
   const command = `wc -l <<'END'\n${"std::cout << $(a) << b;\n".repeat(3700)}END`;
   expect(await caller.ok("shell_exec", { command })).toContain("3700");
 });
 
+/** Its quoted brackets hide the nesting from the count that comes before parsing. */
+const SLOW_TO_PARSE = "$(')' ".repeat(600);
+
+test("a line that is slow to parse is still scored, and runs", async () => {
+  expect(await caller.ok("shell_exec", { command: `echo ran; exit\n${SLOW_TO_PARSE}` })).toContain("ran");
+  const risky = await caller.call("shell_exec", { command: `rm -r gone\n${SLOW_TO_PARSE}` });
+  expect(risky.verdict).toMatchObject({ decision: "ask", risk: "R2" });
+});
+
 test("another caller is served in the middle of one key's slow lines", async () => {
   await other.ok("whoami");
   let answered = 0;
   const flood = Array.from({ length: 8 }, () =>
-    caller.call("shell_exec", { command: "$(".repeat(30_000) }).then(() => answered++),
+    caller.call("shell_exec", { command: SLOW_TO_PARSE }).then(() => answered++),
   );
   await Promise.race(flood);
   await other.ok("whoami");

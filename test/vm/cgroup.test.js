@@ -21,7 +21,7 @@ describe.each([
   let token;
   let cgroup;
 
-  /** Follows a job to its end. Emulation is so slow that a line can also run out of time to be parsed. */
+  /** Follows a job to its end. */
   async function call(name, args) {
     const body = quoted(
       JSON.stringify({ jsonrpc: "2.0", id: 1, method: "tools/call", params: { name, arguments: args } }),
@@ -30,8 +30,7 @@ describe.each([
     const { text } = JSON.parse(await run(`${SERVING}; curl -sS ${headers} --json ${body} ${ADDRESS}/mcp`)).result
       .content[0];
     const id = /^Still running.* as job (\w+)/.exec(text)?.[1];
-    if (id) return call("job_read", { id });
-    return text.includes("too complex") ? call(name, args) : text;
+    return id ? call("job_read", { id }) : text;
   }
 
   const sh = (command) => call("shell_exec", { command });

@@ -11,7 +11,7 @@ const MAX_DEPTH = 8;
 const MAX_CHARACTERS = 400_000;
 const SYSTEM_PROGRAM = /^(\/usr)?\/bin\/[^/]+$/;
 
-interface CommandScore {
+export interface CommandScore {
   /** Of the parts that are judged. */
   risk: Risk;
   unjudged: boolean;

@@ -3,6 +3,7 @@ import { runEffect } from "../../gate/shell-risk/effect.ts";
 import { defineTool, type Tool } from "../../gate/tool.ts";
 import { WAIT_S } from "../../gate/waiting.ts";
 import type { Jobs } from "../../sandbox/jobs/jobs.ts";
+import type { Effect } from "../../trust/effects.ts";
 import { awaitJob, waitSchema } from "./job-report.ts";
 
 /** Linux takes 128 KiB in one argument. */
@@ -27,10 +28,7 @@ export const shellExec = (jobs: Jobs): Tool =>
     effects: async ({ command }, { caller }) => [await runEffect(command, caller.root)],
     async run({ command, timeout_s, wait_s }, call) {
       const since = performance.now();
-      const program = {
-        argv: ["bash", "--norc", "-c", "--", command],
-        effect: await runEffect(command, call.caller.root),
-      };
+      const program = { argv: ["bash", "--norc", "-c", "--", command], effect: call.facts[0] as Effect };
       return awaitJob(await jobs.start(call, program, command, timeout_s), call, { wait_s, since });
     },
   });

@@ -1,0 +1,4 @@
+import { parentPort, workerData } from "node:worker_threads";
+import { scoreCommand } from "./line.ts";
+
+parentPort?.postMessage(scoreCommand(workerData));
