@@ -3,10 +3,18 @@
 import { messageOf } from "../lib/errors.ts";
 import { clip } from "../lib/text.ts";
 import { alteration, formatIssues } from "../protocol/json.ts";
-import { Denied } from "../trust/effects.ts";
+import { type CallContext, Denied } from "../trust/effects.ts";
 import type { Caller, Scope } from "../trust/scope.ts";
 import { type Decision, decide } from "./decide/decide.ts";
-import { callerStateOf, decisionInputOf, factOf, type GateDeps, liveScope, resolved } from "./decide/facts.ts";
+import {
+  callerStateOf,
+  decisionInputOf,
+  effectVerdictOf,
+  factOf,
+  type GateDeps,
+  liveScope,
+  resolved,
+} from "./decide/facts.ts";
 import { deny, type Fact, type Finding } from "./decide/input.ts";
 import { holdsTool, scopeLayer, toolNotHeld } from "./decide/scope.ts";
 import { namesOf, type Tool } from "./tool.ts";
@@ -48,7 +56,8 @@ export async function prepare(
   const { data: args, error } = tool.input.safeParse(given ?? {});
   if (error) return { ...prepared, invalid: badArguments(name, formatIssues(error)) };
   try {
-    const effects = await tool.effects(args, { caller, ...callerStateOf(deps, caller, scope) });
+    const dryRun = (): CallContext => dryRunContext(deps, caller, scope, tool);
+    const effects = await tool.effects(args, { caller, dryRun, ...callerStateOf(deps, caller, scope) });
     if (effects.some((effect) => "path" in effect)) await deps.labels.prepare(caller.root);
     const start = effects.some(({ kind }) => kind === "run") ? scope.start : undefined;
     return {
@@ -60,6 +69,24 @@ export async function prepare(
   } catch (error) {
     return { ...prepared, invalid: error instanceof Denied ? error.denial : badArguments(name, messageOf(error)) };
   }
+}
+
+function dryRunContext(deps: GateDeps, caller: Caller, scope: Scope, tool: Tool): CallContext {
+  const peek: CallContext["peek"] = (effect) => {
+    const fact = factOf(deps, effect, caller.root);
+    const input = decisionInputOf(deps, caller, scope, tool, [fact]);
+    const { objection } = decide(input);
+    return effectVerdictOf(input, fact, objection?.decision === "deny" ? objection : undefined);
+  };
+  return {
+    id: "",
+    caller,
+    signal: new AbortController().signal,
+    callerState: () => callerStateOf(deps, caller, scope),
+    peek,
+    judge: (effect) => deps.labels.prepare(caller.root).then(() => peek(resolved(deps, effect, scope))),
+    saw: async () => {},
+  };
 }
 
 export function rule(

@@ -92,6 +92,8 @@ export interface Call extends CallContext, Pick<CallOptions, "emit" | "bytes" | 
 /** What a tool may consult to say what a call would do. */
 export interface Context extends CallerState {
   caller: Caller;
+  /** Lets a mechanism look up names and labels as this caller. Nothing is journaled or counts as read. */
+  dryRun(): CallContext;
 }
 
 export interface Tool<Input = unknown> {

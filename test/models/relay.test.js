@@ -111,8 +111,18 @@ test("with no model named, a query goes to the first that is cleared for its att
   const { text, verdict } = await caller.call("model_query", { prompt: "Summarise.", attachments: ["."] });
   expect(text).toMatch(/^Withheld \.: .*1 entry that you may not read.*the local one answers$/s);
   expect(local.seen.at(-1).body).toMatch(/a customer row.*a plain note/);
-  const effects = (await device.journal()).filter(({ id }) => id === verdict.id).map(({ effect }) => effect);
-  expect(effects).toContainEqual(expect.objectContaining({ kind: "model", name: "local" }));
+  const records = (await device.journal()).filter(({ id }) => id === verdict.id);
+  expect(records[0].effects).toEqual([expect.objectContaining({ kind: "model", name: "local" })]);
+  expect(JSON.stringify(records)).not.toContain("cloud");
+});
+
+test("check names the model that the attachments would choose, and reads and records nothing", async () => {
+  const caller = await device.caller(...GRANT);
+  const query = JSON.stringify({ prompt: "Summarise.", attachments });
+  const checked = await device.ok("check", caller.name, "model_query", query, "--json");
+  expect([checked.includes("local"), checked.includes("cloud")]).toEqual([true, false]);
+  expect(await caller.ok("whoami")).toContain("Posture: clean");
+  expect((await device.journal("--caller", caller.name)).filter(({ kind }) => kind === "effect")).toEqual([]);
 });
 
 test("a dry run shows what would be sent and withheld, sends nothing and taints nobody", async () => {

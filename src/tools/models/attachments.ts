@@ -1,7 +1,6 @@
 // Finds the files that a query names, and sends only those that both the caller and the model are cleared for.
 
 import { stat } from "node:fs/promises";
-import type { Call } from "../../gate/tool.ts";
 import { Failure } from "../../lib/errors.ts";
 import { within } from "../../lib/paths.ts";
 import { allowed, type CallContext, Denied, type EffectVerdict } from "../../trust/effects.ts";
@@ -32,7 +31,7 @@ export class Attachments {
 
   constructor(
     private readonly workspace: Workspace,
-    private readonly call: Call,
+    private readonly call: CallContext,
   ) {}
 
   async find(paths: string[]): Promise<void> {

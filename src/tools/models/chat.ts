@@ -3,7 +3,7 @@ import { defineTool, failed, type Tool } from "../../gate/tool.ts";
 import type { Json } from "../../models/chunks.ts";
 import { UpstreamFault } from "../../models/fault.ts";
 import type { Effect } from "../../trust/effects.ts";
-import { prepare, queryEffects, type Relay } from "./relay.ts";
+import { buildQuery, effectsWithAttachments, type Relay } from "./relay.ts";
 
 /** It is checked first, since each message that is wrong costs a complaint of its own. */
 const MAX_MESSAGES = 10_000;
@@ -39,12 +39,12 @@ export const modelChat = (relay: Relay): Tool =>
     unlisted: true,
     verbatim: true,
     comesWith: "model_query",
-    effects: ({ model, messages }, context) => [
-      ...queryEffects(relay, model, context),
-      ...(linksOut(messages) ? [FETCHING] : []),
+    effects: async (query, context) => [
+      ...(await effectsWithAttachments(relay, query, context)),
+      ...(linksOut(query.messages) ? [FETCHING] : []),
     ],
     async run({ attachments: paths, stream, dry_run: dry, ...request }, call) {
-      const { model, label, messages, attachments } = await prepare(relay, call, {
+      const { model, label, messages, attachments } = await buildQuery(relay, call, {
         ...request,
         attachments: paths,
         dry,

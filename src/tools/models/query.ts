@@ -1,7 +1,7 @@
 import * as z from "zod";
 import { defineTool, failed, type Tool, text } from "../../gate/tool.ts";
 import { type Ending, whyUnfinished } from "../../models/ending.ts";
-import { prepare, queryEffects, type Relay } from "./relay.ts";
+import { buildQuery, effectsWithAttachments, type Relay } from "./relay.ts";
 
 type Completion = { choices: (Ending & { message?: { content?: string | null } })[] };
 
@@ -15,9 +15,9 @@ export const modelQuery = (relay: Relay): Tool =>
       attachments: z.array(z.string()).max(100).optional().describe("Paths of files or folders."),
     }),
     readOnly: true,
-    effects: ({ model }, context) => queryEffects(relay, model, context),
+    effects: (query, context) => effectsWithAttachments(relay, query, context),
     async run({ prompt, ...query }, call) {
-      const { model, label, messages, attachments } = await prepare(relay, call, {
+      const { model, label, messages, attachments } = await buildQuery(relay, call, {
         ...query,
         messages: [{ role: "user", content: prompt }],
       });

@@ -4,12 +4,12 @@ import type { Call, Context } from "../../gate/tool.ts";
 import type { ConfigFile } from "../../home/config/config.ts";
 import type { Json } from "../../models/chunks.ts";
 import type { Models } from "../../models/models.ts";
-import { Denied, type Effect } from "../../trust/effects.ts";
+import { type CallerState, Denied, type Effect } from "../../trust/effects.ts";
 import { listed } from "../../trust/grant.ts";
 import { covers, join, type Label, PUBLIC } from "../../trust/labels/labels.ts";
-import { clearanceOf } from "../../trust/scope.ts";
+import { type Caller, clearanceOf } from "../../trust/scope.ts";
 import type { Workspace } from "../../workspace/workspace.ts";
-import { Attachments } from "./attachments.ts";
+import { type Attachment, Attachments } from "./attachments.ts";
 
 export interface Relay {
   config: ConfigFile;
@@ -18,18 +18,15 @@ export interface Relay {
 }
 
 /** Whatever a tainted caller says may hold what it has read. Another device says what its own query holds. */
-const labelOfWords = ({ caller, tainted, seen }: Context): Label =>
+const labelOfWords = (caller: Caller, { tainted, seen }: CallerState): Label =>
   join(caller.label ?? PUBLIC, tainted ? seen : PUBLIC);
 
 /** The named model, else the first granted one that is cleared for the words and for the most attachments. */
-function chooseModel(
-  { config }: Relay,
-  named: string | undefined,
-  context: Context,
-  attached: { label: Label }[] = [],
-): string {
+function chooseModel({ config }: Relay, named: string | undefined, context: Context, attached: Attachment[]): string {
   const fit = (clearance: Label): number =>
-    covers(clearance, labelOfWords(context)) ? attached.filter(({ label }) => covers(clearance, label)).length : -1;
+    covers(clearance, labelOfWords(context.caller, context))
+      ? attached.filter(({ label }) => covers(clearance, label)).length
+      : -1;
   const granted = Object.entries(config.current.models).filter(([name]) => listed(context.scope.models, name));
   const chosen = named ?? granted.sort(([, a], [, b]) => fit(clearanceOf(b)) - fit(clearanceOf(a)))[0]?.[0];
   if (chosen !== undefined) return chosen;
@@ -37,7 +34,12 @@ function chooseModel(
   throw new Denied({ layer: "scope", ...deny("model_not_granted", "you hold no model.", next) });
 }
 
-export function queryEffects(relay: Relay, named: string | undefined, context: Context): Effect[] {
+export function queryEffects(
+  relay: Relay,
+  named: string | undefined,
+  context: Context,
+  attached: Attachment[] = [],
+): Effect[] {
   const { caller, scope } = context;
   const { budget } = relay.models;
   const cap = scope.limits.tokens_per_day;
@@ -45,29 +47,36 @@ export function queryEffects(relay: Relay, named: string | undefined, context: C
     const next = `The count starts again in ${budget.minutesLeft} minutes. The operator can raise it with: postern grant ${caller.name} --add --limits tokens_per_day=${cap * 2}`;
     throw new Denied({ layer: "scope", ...deny("tokens_spent", `you have used your ${cap} tokens for today.`, next) });
   }
-  const model: Effect = { kind: "model", name: chooseModel(relay, named, context), label: caller.label };
+  const model: Effect = { kind: "model", name: chooseModel(relay, named, context, attached), label: caller.label };
   // A relayed query is judged against the sender's clearance, and is not counted as read by it.
   return caller.label ? [{ kind: "see", what: "the query", label: caller.label }, model] : [model];
 }
 
-export interface Prepared {
-  model: string;
-  label: Label;
-  messages: Json[];
-  attachments: Attachments;
+/** As `queryEffects`, for a query whose attachments may decide which model it goes to. */
+export async function effectsWithAttachments(
+  relay: Relay,
+  query: { model?: string; attachments?: string[] },
+  context: Context,
+): Promise<Effect[]> {
+  if (query.model !== undefined || !query.attachments) return queryEffects(relay, query.model, context);
+  const attachments = new Attachments(relay.workspace, context.dryRun());
+  // `buildQuery` looks for them again, and reports what goes wrong.
+  await attachments.find(query.attachments).catch(() => {});
+  return queryEffects(relay, undefined, context, attachments.found);
 }
 
-export async function prepare(
+/** Reads the attachments into the messages. The model is the one that the gate allowed. */
+export async function buildQuery(
   relay: Relay,
   call: Call,
-  query: { model?: string; messages: Json[]; attachments?: string[]; dry?: boolean },
-): Promise<Prepared> {
-  const context = { caller: call.caller, ...call.callerState() };
+  query: { messages: Json[]; attachments?: string[]; dry?: boolean },
+): Promise<{ model: string; label: Label; messages: Json[]; attachments: Attachments }> {
+  const [model = ""] = call.facts.flatMap((fact) => (fact.kind === "model" ? [fact.name] : []));
+  const words = labelOfWords(call.caller, call.callerState());
   const attachments = new Attachments(relay.workspace, call);
   await attachments.find(query.attachments ?? []);
-  const model = chooseModel(relay, query.model, context, attachments.found);
   const files = await attachments.read(model, query.dry === true);
-  const label = attachments.sent.reduce((all, file) => join(all, file.label), labelOfWords(context));
+  const label = attachments.sent.reduce((all, file) => join(all, file.label), words);
   return { model, label, attachments, messages: files ? withFiles(query.messages, files) : query.messages };
 }
 
