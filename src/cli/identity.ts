@@ -7,8 +7,10 @@ import { command, home, JSON_FLAG, operate, print, show, warnAll } from "./commo
 export function identityCommands(program: Command): void {
   command(program, "init", "Make the key and the config. Never replaces either.", "postern init --name gateway")
     .option("--name <name>", "what the card calls this device (default: the host name)")
-    .action(({ name }: { name?: string }) => {
+    .action(async ({ name }: { name?: string }) => {
       const isNew = initHome(home(), name);
+      // A device whose config is missing or broken cannot serve, so it must not be reported as ready.
+      if (!isNew) new (await import("../home/config/config.ts")).ConfigFile(home());
       print(
         isNew ? `Made a device in ${home().dir}.` : `${home().dir} already holds a device, and it is unchanged.`,
         `Its key is ${loadIdentity(home()).jwk.kid}.`,

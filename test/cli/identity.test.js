@@ -19,6 +19,18 @@ test("init keeps the key private, and never replaces it or the config", async ()
   expect(fs.readFileSync(`${device.home}/config/postern.jsonc`, "utf8")).toBe('{"name":"mine"}');
 });
 
+test("init fails as serve does on a device whose config is missing, and does not make one", async () => {
+  const own = await Device.create();
+  const file = `${own.home}/config/postern.jsonc`;
+  fs.rmSync(file);
+  const result = await own.run(["init"]);
+  expect(result).toMatchObject({ code: 2, stdout: "", stderr: expect.stringContaining(`${file} is missing`) });
+  expect(result).toEqual(await own.run(["serve", "--port", "0"]));
+  expect(fs.existsSync(file)).toBe(false);
+  own.configure({});
+  expect(await own.ok("init")).toContain("unchanged");
+});
+
 test("the public test vector gives its key id", async () => {
   const { jwk, kid } = JSON.parse(fs.readFileSync("certs/vectors.json", "utf8")).thumbprint;
   expect(await device.pin("vector", jwk)).toContain(kid);

@@ -1,6 +1,8 @@
 import { spawnSync } from "node:child_process";
 import fs from "node:fs";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { homeAt } from "../../src/home/home.ts";
+import { untilServing } from "../../src/operator/service/service.ts";
 import { Device, folder, Machine, until, withSystemd } from "../rig/index.js";
 
 const ODD = `a b %h $HOME "q" \\n`;
@@ -13,6 +15,22 @@ test.each([[[]], [["--system"]]])("systemd-analyze has nothing to say against th
   expect(analyze("verify").stderr).not.toContain("postern.service");
   expect(analyze("security", "--offline=true", "--threshold=80").status).toBe(0);
   expect(fs.existsSync(`${device.env.HOME}/.config`)).toBe(false);
+});
+
+test.each([
+  ["active", "running", "still starting"],
+  ["activating", "start", "still starting"],
+  ["activating", "auto-restart", "did not start"],
+  ["failed", "failed", "did not start"],
+])("of a unit that is %s (%s) and does not serve yet, install says: %s", async (active, sub, words) => {
+  const bin = folder();
+  const programs = { systemctl: `echo ActiveState=${active}; echo SubState=${sub}`, journalctl: "true" };
+  for (const [name, line] of Object.entries(programs)) {
+    fs.writeFileSync(`${bin}/${name}`, `#!/bin/sh\n${line}\n`, { mode: 0o755 });
+  }
+  vi.stubEnv("PATH", bin);
+  onTestFinished(() => vi.unstubAllEnvs());
+  await expect(untilServing(homeAt(folder()), { name: "postern.service" }, 200)).rejects.toThrow(words);
 });
 
 withSystemd(() => {

@@ -91,11 +91,27 @@ const approversOf = ({ pins, clock }: DoctorDeps): string[] =>
     return expires > clock.now() && listed(tools, "approval_answer") ? name : [];
   });
 
-function howToEnrol({ pins }: DoctorDeps, name: string): string {
-  const grant = pins.find(name) && pins.powers(pins.named(name).key.kid);
-  if (!pins.find(name)) return `postern invite ${quoted(name)} --role approver`;
+function enrolStep({ pins, tokens }: DoctorDeps, name: string): string {
+  if (tokens.find(name)) return `A token cannot approve: replace ${name} in policy.quorum.of with a peer's name.`;
+  const peer = pins.find(name);
+  if (!peer) return `postern invite ${quoted(name)} --role approver`;
+  const grant = pins.powers(peer.key.kid);
   const renewal = grant?.expires === undefined ? "" : " --expires 30d";
   return `postern grant ${quoted(name)}${grant ? " --add" : ""} --role approver${renewal}`;
+}
+
+/** How to make approvers of `count` of these names. An invitation alone enrols nobody. */
+function enrolRemedy(deps: DoctorDeps, count: number, names: string[]): string {
+  const steps = names.map((name) => enrolStep(deps, name));
+  const lines =
+    steps.length === 1 ? [`Enrol ${count} more, with: ${steps[0]}`] : [`Enrol ${count} more of these:`, ...steps];
+  if (steps.some((step) => step.startsWith("postern invite"))) {
+    lines.push(
+      "Then, while this device serves, run the `postern join` line that invite prints on the approver's machine.",
+      "The approver answers there with: postern approvals --watch --peer DEVICE",
+    );
+  }
+  return lines.join("\n");
 }
 
 /** A peer's approver key has a grant of its own, which must be cleared as high and last as long as the peer's. */
@@ -123,7 +139,7 @@ export const quorum: Check = ({ deps }) => {
   const findings = deps.pins.all().flatMap((peer) => checkApproverGrant(deps, peer));
   if (connectorsNeedApprover && peers.length === 0) {
     const text = "No connector can be approved: policy.connectorsNeedApprover is set, and no peer is an approver.";
-    findings.push(fault(text, `Run: ${howToEnrol(deps, "NAME")}`));
+    findings.push(fault(text, enrolRemedy(deps, 1, ["NAME"])));
   }
   const offensive = deps.packs
     .all()
@@ -134,7 +150,7 @@ export const quorum: Check = ({ deps }) => {
   const text = `${needs} approvers are needed, and ${able.length} can answer (${able.join(", ") || "nobody"})`;
   if (able.length >= needs) return [...findings, ok(text)];
   const absent = quorum?.of?.filter((name) => !able.includes(name)) ?? ["NAME"];
-  const remedy = `Enrol ${needs - able.length} more, with: ${absent.map((name) => howToEnrol(deps, name)).join("; or: ")}`;
+  const remedy = enrolRemedy(deps, needs - able.length, absent);
   return able.length < (quorum?.needs ?? 0)
     ? [...findings, fault(`No call that waits for the quorum can be approved: ${text}.`, remedy)]
     : [...findings, warning(`No offensive assessment can be approved: ${text}.`, remedy)];

@@ -150,12 +150,22 @@ async function manage(unit: Unit, ...args: string[]): Promise<void> {
   throw new Failure("systemd_failed", `systemd refused (${faultOf(ran)}).${advice}`);
 }
 
-async function untilServing(home: Home, unit: Unit): Promise<void> {
-  const deadline = performance.now() + TIMEOUT_MS;
-  while (performance.now() < deadline) {
+/** A unit that waits for its automatic restart is "activating" too, but it has failed. */
+const hasFailed = ({ active, sub }: UnitState): boolean =>
+  active === "failed" || active === "inactive" || sub.startsWith("auto-restart");
+
+/** Resolves once the service answers on its control socket. A start that is only slow is left to go on. */
+export async function untilServing(home: Home, unit: Unit, timeoutMs = TIMEOUT_MS): Promise<void> {
+  for (const deadline = performance.now() + timeoutMs; ; await sleep(100)) {
     if (await isServing(home)) return;
-    if ((await stateOf(unit))?.active !== "active") break;
-    await sleep(100);
+    const state = await stateOf(unit);
+    if (state && hasFailed(state)) break;
+    if (performance.now() < deadline) continue;
+    throw new Failure(
+      "service_starting",
+      `${unit.name} is installed, and is still starting after ${timeoutMs / 1000} s. It has not been stopped. ` +
+        "See whether it serves with: postern status",
+    );
   }
   const { stdout } = await runProgram([...logCommand(unit, 8), "--quiet", "--output=cat"], { timeoutMs: TIMEOUT_MS });
   throw new Failure(
