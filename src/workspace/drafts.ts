@@ -1,4 +1,5 @@
-// A note in the home of each draft that lies in a caller's folder, so that none outlives a crash or its use.
+// Tracks drafts, the temporary files of writes and uploads in callers' folders. Each has a record in the home, so that
+// it is removed after a crash or once it is abandoned.
 import fs from "node:fs";
 import path from "node:path";
 import * as z from "zod";
@@ -11,28 +12,28 @@ import { log } from "../lib/log.ts";
 import { sha256 } from "../trust/keys.ts";
 
 const uploadSchema = z.object({
-  /** The digest of the caller and of what it may make. */
+  /** A hash of the caller and of the file that it may create. */
   key: z.string(),
   root: z.string(),
   target: z.string(),
-  /** The stamp of the file that it may replace, and the reasons to ask that an approval has answered. */
+  /** The version stamp of the file that it may replace, and the objections that an approval has answered. */
   old: z.string(),
   answered: z.array(z.string()),
 });
 
 export type Upload = z.infer<typeof uploadSchema>;
 
-const noteSchema = z.object({ draft: z.string(), upload: uploadSchema.optional() });
+const recordSchema = z.object({ draft: z.string(), upload: uploadSchema.optional() });
 
 export class Drafts {
   /** By the real path of the part-file, oldest first. */
   readonly uploads = new Map<string, Upload>();
 
-  /** Only an upload is of use after a restart. */
+  /** Removes the drafts from before a restart, except uploads that can be resumed. */
   constructor(private readonly folder: string) {
     for (const name of namesIn(folder)) {
       try {
-        const { draft, upload } = readStored(path.join(folder, name), noteSchema) as z.infer<typeof noteSchema>;
+        const { draft, upload } = readStored(path.join(folder, name), recordSchema) as z.infer<typeof recordSchema>;
         if (upload && !this.isAbandoned(draft)) this.uploads.set(draft, upload);
         else this.remove(draft);
       } catch (error) {
@@ -42,21 +43,21 @@ export class Drafts {
     }
   }
 
-  /** Comes before the draft is made. A write's note is not worth a wait for the disk. */
-  note(draft: string, upload?: Upload): void {
+  /** Call this before creating the draft. Only an upload's record is synced: a plain write should not wait for that. */
+  track(draft: string, upload?: Upload): void {
     if (upload) {
-      writeStored(this.#noteOf(draft), { draft, upload });
+      writeStored(this.#recordFile(draft), { draft, upload });
       this.uploads.set(draft, upload);
     } else {
       makeFolder(this.folder);
-      fs.writeFileSync(this.#noteOf(draft), storedText({ draft }), { mode: 0o600 });
+      fs.writeFileSync(this.#recordFile(draft), storedText({ draft }), { mode: 0o600 });
     }
   }
 
-  /** For a draft that is gone. */
-  forget(draft: string): void {
+  /** Removes the record of a draft that no longer exists. */
+  untrack(draft: string): void {
     this.uploads.delete(draft);
-    fs.rmSync(this.#noteOf(draft), { force: true });
+    fs.rmSync(this.#recordFile(draft), { force: true });
   }
 
   remove(draft: string): void {
@@ -70,14 +71,14 @@ export class Drafts {
     } catch (error) {
       if (codeOf(error) !== "ENOENT") log("warn", `The draft ${draft} could not be removed: ${messageOf(error)}`);
     }
-    this.forget(draft);
+    this.untrack(draft);
   }
 
   isAbandoned(draft: string): boolean {
     return !fs.existsSync(draft) || isAbandoned(fs.lstatSync(draft));
   }
 
-  #noteOf(draft: string): string {
+  #recordFile(draft: string): string {
     return path.join(this.folder, `${sha256(draft)}.json`);
   }
 }

@@ -1,10 +1,10 @@
-// A caller's glob runs on the event loop, so it is matched with no backtracking past the latest wildcard.
+// A caller's glob is matched on the event loop, so matching never backtracks past the latest wildcard.
 
-/** A test of one part of a path. `undefined` stands for `**`. */
-type Part = RegExp | undefined;
+/** Matches one path segment. `undefined` means `**`. */
+type Segment = RegExp | undefined;
 
-/** A lookahead is never entered again, so each run of characters between two stars stays where it first fits. */
-function partOf(glob: string): Part {
+/** A lookahead with a backreference acts as an atomic group: each run between two stars keeps its first match. */
+function compileSegment(glob: string): Segment {
   if (glob === "**") return undefined;
   const [first, ...rest] = glob
     .split(/\*+/)
@@ -14,7 +14,7 @@ function partOf(glob: string): Part {
   return new RegExp(`^${first}${middle}${last === undefined ? "$" : `.*${last}$`}`, "su");
 }
 
-function fits(pattern: Part[], names: string[]): boolean {
+function matches(pattern: Segment[], names: string[]): boolean {
   let [p, i, star, resume] = [0, 0, -1, 0];
   while (i < names.length) {
     if (p < pattern.length && !pattern[p]) [star, resume] = [p++, i];
@@ -25,17 +25,17 @@ function fits(pattern: Part[], names: string[]): boolean {
   return pattern.slice(p).every((rest) => !rest);
 }
 
-/** `*`, `?`, `**` and one `{a,b}`. */
+/** The supported syntax: `*`, `?`, `**` and one `{a,b}`. */
 export const GLOB = /^[^[\]{}!]*(\{[^[\]{}]*\}[^[\]{}]*)?$/;
 
-/** A glob without a slash is for the last part of a name, at any depth. */
-export function globbed(glob: string | undefined): (name: string) => boolean {
+/** A glob without a slash matches the base name, at any depth. */
+export function globMatcher(glob: string | undefined): (name: string) => boolean {
   if (glob === undefined) return () => true;
   const [before, choices = "", after = ""] = (glob.includes("/") ? glob.replace(/^\.\//, "") : `**/${glob}`).split(
     /[{}]/,
   );
   const patterns = [...new Set(choices.split(","))].map((choice) =>
-    `${before}${choice}${after}`.split("/").map(partOf),
+    `${before}${choice}${after}`.split("/").map(compileSegment),
   );
-  return (name) => patterns.some((pattern) => fits(pattern, name.split("/")));
+  return (name) => patterns.some((pattern) => matches(pattern, name.split("/")));
 }

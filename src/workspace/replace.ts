@@ -1,4 +1,5 @@
-// Puts new content under a judged path, whole or not at all.
+// Replaces a file whose path the gate has allowed. The content goes to a draft (a temporary file beside it), which is
+// renamed over it. Where a rename is impossible or would change who has access, the file is overwritten in place.
 import fs from "node:fs";
 import fsp, { type FileHandle } from "node:fs/promises";
 import path from "node:path";
@@ -15,18 +16,18 @@ import { oneLine } from "../lib/text.ts";
 import type { Wanted } from "../protocol/copy.ts";
 import { allowed, type CallContext } from "../trust/effects.ts";
 import { randomId } from "../trust/keys.ts";
-import type { Opened } from "./confine.ts";
+import type { OpenFile } from "./confine.ts";
 import type { Drafts } from "./drafts.ts";
 
-/** Each piece is written before the next is asked for. */
+/** Each chunk is written before the next is requested. */
 export type Content = Iterable<Uint8Array> | AsyncIterable<Uint8Array>;
 
-/** Why a rename cannot do: a folder that is closed to us, or a file that is a mount. */
+/** Errors that rule out a rename: a folder that we may not write, or a file that is a mount point. */
 const NEEDS_IN_PLACE = ["EACCES", "EPERM", "EINVAL", "EROFS", "EBUSY"];
 
 const fsync = promisify(fs.fsync);
 
-/** What a file is to become. A file that is replaced keeps its access, so the modes are for what is new. */
+/** The new content. A replaced file keeps its permissions, so the modes apply only to new files and folders. */
 export interface Replacement extends Pick<Wanted, "executable" | "mode" | "folder_modes"> {
   /** It may be called a second time. */
   content(): Content;
@@ -38,12 +39,12 @@ export interface Replacement extends Pick<Wanted, "executable" | "mode" | "folde
 export async function replace(
   call: CallContext,
   real: string,
-  old: Opened | undefined,
+  old: OpenFile | undefined,
   replacement: Replacement,
   { backups, drafts }: { backups: string; drafts: Drafts },
 ): Promise<boolean> {
   const { content, executable, part } = replacement;
-  const folder = holdOrMake(call, path.dirname(real), replacement.folder_modes);
+  const folder = holdOrCreateFolder(call, path.dirname(real), replacement.folder_modes);
   const target = path.join(folder.at, path.basename(real));
   const confirm = (): void => {
     if (folder.real() !== path.dirname(real)) throw moved(real);
@@ -66,10 +67,10 @@ export async function replace(
   };
   const byRename = async (): Promise<boolean> => {
     if (part) return rename(part.fd);
-    const noted = path.join(path.dirname(real), name);
-    drafts.note(noted);
+    const realDraft = path.join(path.dirname(real), name);
+    drafts.track(realDraft);
     const mode = old ? 0o600 : newFileMode(replacement);
-    return withDraft(draft, mode, content(), rename).finally(() => drafts.forget(noted));
+    return withDraft(draft, mode, content(), rename).finally(() => drafts.untrack(realDraft));
   };
   try {
     const renamed = await byRename().catch((error) => {
@@ -77,7 +78,7 @@ export async function replace(
       throw error;
     });
     if (renamed || !old) return false;
-    // The copies lie in the home, where no caller can read or change them.
+    // The copies are kept in the home, where no caller can read or change them.
     const stem = path.join(backups, `${path.basename(real).slice(0, 48)}.${randomId()}`);
     const how = { name: real, backup: `${stem}.old`, executable, confirm };
     makeFolder(backups);
@@ -89,8 +90,8 @@ export async function replace(
   }
 }
 
-/** `modes` are for the folders that have to be made. The last is that of `real`. */
-export function holdOrMake(call: CallContext, real: string, modes: number[] = []): Held {
+/** Creates missing folders only inside the caller's writable folders. The last of `modes` is for `real` itself. */
+export function holdOrCreateFolder(call: CallContext, real: string, modes: number[] = []): Held {
   return holdFolder(real, modes, (folder) => withinAny(call.callerState().scope.write, folder));
 }
 
@@ -103,7 +104,7 @@ async function using<T>(opening: Promise<FileHandle>, use: (file: FileHandle) =>
   }
 }
 
-/** Fills a new file and lends it to `use`. Unless that renames it, it is gone afterwards. */
+/** Writes a new file and runs `use` on it. The file is removed afterwards, unless `use` renamed it. */
 function withDraft<T>(draft: string, mode: number, content: Content, use: (fd: number) => Promise<T>): Promise<T> {
   return using(fsp.open(draft, "wx+", mode), async (file) => {
     try {

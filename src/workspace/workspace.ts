@@ -6,131 +6,125 @@ import { moved } from "../lib/fs/hold.ts";
 import { KeyedMutex } from "../lib/mutex.ts";
 import { oneLine } from "../lib/text.ts";
 import { type CallContext, type EffectVerdict, MAX_PREVIEW_BYTES } from "../trust/effects.ts";
-import type { Change } from "./change.ts";
-import { explained, judged, type Opened, openRegular } from "./confine.ts";
+import type { Plan } from "./change.ts";
+import {
+  allowedPath,
+  asFailure,
+  type OpenFile,
+  openIfExists,
+  openRegularFile,
+  refuseFolderName,
+  usingFile,
+  withAllowedPath,
+  withStat,
+} from "./confine.ts";
 import { Drafts } from "./drafts.ts";
-import { type Edit, planEdit } from "./edit.ts";
-import { type Listing, list } from "./list.ts";
-import { closing, inspecting, openIfThere, refuseFolderName } from "./opening.ts";
-import { type Range, type Reader, type Reading, read } from "./read.ts";
-import { holdOrMake, type Replacement, replace } from "./replace.ts";
+import { type ListOptions, list } from "./list.ts";
+import { type ReadCall, type ReadOptions, type ReadResult, read } from "./read.ts";
+import { holdOrCreateFolder, type Replacement, replace } from "./replace.ts";
+import { withNotes } from "./reply.ts";
 import type { Query } from "./search/search.ts";
 import { chunks } from "./text/bytes.ts";
 import { textFile } from "./text/text-file.ts";
 import { type Entry, LeftOut, walk } from "./walk.ts";
-import { withNotes } from "./words.ts";
-import { planWrite } from "./write.ts";
 
 const EDIT_DIFF_BYTES = 4000;
 
-/** Says what would become of the file at a real path. `old` is absent if there is none yet. */
-export type Plan = (call: CallContext, real: string, old: Opened | undefined) => Promise<Change>;
-
-export const writing =
-  (content: string, encoding?: string): Plan =>
-  (call, real, old) =>
-    planWrite(real, old && textFile(call, old, encoding), content, encoding);
-
-export const editing =
-  (edit: Edit): Plan =>
-  async (call, real, old) => {
-    if (!old) throw new Failure("not_found", `${oneLine(real)} does not exist. file_write creates a file.`);
-    // The diff shows content, and so does the news that some text is or is not there.
-    await call.saw(old.verdict);
-    return planEdit(textFile(call, old, edit.encoding), edit, call.callerState().scope.limits.file_mb * 2 ** 20);
-  };
-
-/** The caller's files. */
+/**
+ * The entry point of the file tools. Each method takes the path as the caller gave it, and asks the gate about it
+ * (confine.ts). Before any content goes to the caller, `call.saw` records the file's label, which may taint the caller.
+ */
 export class Workspace {
   readonly #mutex = new KeyedMutex();
 
-  /** Holds a file's old content while it is written in place. */
+  /** The folder for a file's old content, while the file is overwritten in place. */
   readonly backups: string;
   readonly drafts: Drafts;
 
-  /** `state` is the home's folder of that name. */
+  /** `state` is the path of the home's state/ folder. */
   constructor(state: string) {
     this.backups = path.join(state, "backups");
     this.drafts = new Drafts(path.join(state, "drafts"));
   }
 
-  /** Lends out an open regular file, which counts as read. `admit` may throw to refuse it before that. */
+  /** Opens a regular file, records it as read, and runs `use` on it. `precheck` may throw before it counts as read. */
   async open<T>(
     call: CallContext,
-    given: string,
-    use: (file: Opened) => Promise<T>,
-    admit?: (file: EffectVerdict) => Promise<void>,
+    givenPath: string,
+    use: (file: OpenFile) => Promise<T>,
+    precheck?: (file: EffectVerdict) => Promise<void>,
   ): Promise<T> {
-    const file = await judged(call, "read", given, openRegular);
-    return closing(file.verdict.what, file, async () => {
-      await admit?.(file.verdict);
+    const file = await withAllowedPath(call, "read", givenPath, openRegularFile);
+    return usingFile(file.verdict.what, file, async () => {
+      await precheck?.(file.verdict);
       await call.saw(file.verdict);
       return use(file);
     });
   }
 
-  /** The first `most` bytes of a file, as text. */
+  /** The first `maxBytes` bytes of a file, as text. */
   readText(
     call: CallContext,
-    given: string,
-    most: number,
-    admit?: (file: EffectVerdict) => Promise<void>,
+    givenPath: string,
+    maxBytes: number,
+    precheck?: (file: EffectVerdict) => Promise<void>,
   ): Promise<{ text: string; size: number }> {
-    const start = async (file: Opened): Promise<{ text: string; size: number }> => {
+    const start = async (file: OpenFile): Promise<{ text: string; size: number }> => {
       const { bytes, format } = textFile(call, file);
       const { size } = file.stat;
-      const part = await bytes.read(format.start, most - format.start);
-      return { text: format.decoder(false).decode(part, { stream: size > most }), size };
+      const part = await bytes.read(format.start, maxBytes - format.start);
+      return { text: format.decoder(false).decode(part, { stream: size > maxBytes }), size };
     };
-    return this.open(call, given, start, admit);
+    return this.open(call, givenPath, start, precheck);
   }
 
-  async read(call: Reader, given: string, range: Range): Promise<Reading> {
+  /** For file_read. If a followed log is rotated, this reads the new file from its start. */
+  async read(call: ReadCall, givenPath: string, range: ReadOptions): Promise<ReadResult> {
     const started = performance.now();
-    const reading = await this.open(call, given, (file) => read(call, file, range));
+    const reading = await this.open(call, givenPath, (file) => read(call, file, range));
     if (reading) return reading;
     const follow_s = Math.max(0, Math.round((range.follow_s ?? 0) - (performance.now() - started) / 1000));
-    const anew = { byte: 0, follow_s, limit: range.limit, encoding: range.encoding };
-    const again = await this.open(call, given, (file) => read(call, file, anew));
-    if (!again) throw moved(given);
-    return "text" in again
-      ? { text: `[The file was replaced or emptied. This is its new start.]\n${again.text}` }
-      : again;
+    const fromStart = { byte: 0, follow_s, limit: range.limit, encoding: range.encoding };
+    const reopened = await this.open(call, givenPath, (file) => read(call, file, fromStart));
+    if (!reopened) throw moved(givenPath);
+    return "text" in reopened
+      ? { text: `[The file was replaced or emptied. This is its new start.]\n${reopened.text}` }
+      : reopened;
   }
 
-  list(call: CallContext, given: string, listing: Listing): Promise<string> {
-    return inspecting(call, given, (root, stat) => list(call, root, stat, listing));
+  list(call: CallContext, givenPath: string, options: ListOptions): Promise<string> {
+    return withStat(call, givenPath, (root, stat) => list(call, root, stat, options));
   }
 
-  async search(call: CallContext, given: string, query: Query): Promise<{ text: string; failed: boolean }> {
+  async search(call: CallContext, givenPath: string, query: Query): Promise<{ text: string; failed: boolean }> {
     const { search } = await import("./search/search.ts");
-    return inspecting(call, given, (root, stat) => search(call, root, stat, query));
+    return withStat(call, givenPath, (root, stat) => search(call, root, stat, query));
   }
 
   /** The regular files in and below a folder that the caller may read. None counts as read; `left` counts the rest. */
-  async *files(call: CallContext, given: string, left = new LeftOut()): AsyncGenerator<Entry> {
-    const { what } = await inspecting(call, given, async (root) => root);
+  async *files(call: CallContext, givenPath: string, left = new LeftOut()): AsyncGenerator<Entry> {
+    const { what } = await withStat(call, givenPath, async (root) => root);
     try {
       for await (const entry of walk(call, what, left)) if (entry.kind === "file") yield entry;
     } catch (error) {
-      throw explained(error, what);
+      throw asFailure(error, what);
     }
   }
 
-  /** Creates or replaces a file, whole or not at all. Writers of one file take turns, so none loses another's work. */
+  /** Creates or replaces a file atomically. Writes to one path are serialised, so none loses another's work. */
   async replace<T extends Replacement>(
     call: CallContext,
-    given: string,
-    plan: (call: CallContext, real: string, old: Opened | undefined) => Promise<T>,
+    givenPath: string,
+    plan: (call: CallContext, real: string, old: OpenFile | undefined) => Promise<T>,
   ): Promise<T & { splitLinks: boolean }> {
-    refuseFolderName(given);
-    const real = await judged(call, "write", given, ({ what }) => what);
+    refuseFolderName(givenPath);
+    const real = await allowedPath(call, "write", givenPath);
     return this.#mutex.run(real, async () => {
-      const old = await judged(call, "write", real, (file) => {
+      const old = await withAllowedPath(call, "write", real, (file) => {
         if (file.what !== real) throw moved(real);
-        return openIfThere(file, "r+");
+        return openIfExists(file, "r+");
       });
-      return closing(real, old, async () => {
+      return usingFile(real, old, async () => {
         const planned = await plan(call, real, old);
         const inPlace = await replace(call, real, old, planned, this);
         return { ...planned, splitLinks: !inPlace && (old?.stat.nlink ?? 0) > 1 };
@@ -138,18 +132,18 @@ export class Workspace {
     });
   }
 
-  /** Where a path leads. Nothing counts as read. */
-  place(call: CallContext, given: string): Promise<{ path: string; folder: boolean }> {
-    return judged(call, "read", given, ({ what }) => ({
+  /** Resolves a path, and says whether it is a folder. Nothing counts as read. */
+  resolve(call: CallContext, givenPath: string): Promise<{ path: string; folder: boolean }> {
+    return withAllowedPath(call, "read", givenPath, ({ what }) => ({
       path: what,
       folder: fs.lstatSync(what, { throwIfNoEntry: false })?.isDirectory() ?? false,
     }));
   }
 
-  /** Returns its real path. */
-  makeFolder(call: CallContext, given: string, modes?: number[]): Promise<string> {
-    return judged(call, "write", given, ({ what }) => {
-      const { stat, release } = holdOrMake(call, what, modes);
+  /** Creates a folder and its parents, and returns its real path. */
+  makeFolder(call: CallContext, givenPath: string, modes?: number[]): Promise<string> {
+    return withAllowedPath(call, "write", givenPath, ({ what }) => {
+      const { stat, release } = holdOrCreateFolder(call, what, modes);
       release();
       if (!stat.isDirectory())
         throw new Failure("not_a_folder", `${oneLine(what)} is there already, and is no folder.`);
@@ -157,9 +151,9 @@ export class Workspace {
     });
   }
 
-  /** Makes a change and says what it did. */
-  async change(call: CallContext, given: string, plan: Plan, { diff }: { diff: boolean }): Promise<string> {
-    const { lines, splitLinks } = await this.replace(call, given, async (_, real, old) => {
+  /** Applies a write or an edit, and returns the reply that describes it. */
+  async change(call: CallContext, givenPath: string, plan: Plan, { diff }: { diff: boolean }): Promise<string> {
+    const { lines, splitLinks } = await this.replace(call, givenPath, async (_, real, old) => {
       const change = await plan(call, real, old);
       const lines = diff ? [change.summary, await change.diff(EDIT_DIFF_BYTES)] : [change.summary];
       return { content: change.content, lines };
@@ -167,10 +161,15 @@ export class Workspace {
     return withNotes(lines, [splitLinks && "It had other hard links, which keep the old content."]);
   }
 
-  /** The diff of a change, without making it. `state` differs once the file does. */
-  async preview(call: CallContext, given: string, plan: Plan): Promise<{ text: string; state: string }> {
-    const [real, old] = await judged(call, "read", given, (file) => [file.what, openIfThere(file, "r")] as const);
-    return closing(real, old, async () => {
+  /** The diff of a change, without applying it. `state` is a hash of the file, to detect that it changed meanwhile. */
+  async preview(call: CallContext, givenPath: string, plan: Plan): Promise<{ text: string; state: string }> {
+    const [real, old] = await withAllowedPath(
+      call,
+      "read",
+      givenPath,
+      (file) => [file.what, openIfExists(file, "r")] as const,
+    );
+    return usingFile(real, old, async () => {
       const digest = createHash("sha256");
       if (old) {
         await call.saw(old.verdict);

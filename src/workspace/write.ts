@@ -1,41 +1,41 @@
 // Plans a write. A file that is replaced keeps its byte-order mark, encoding and line endings.
 import { oneLine } from "../lib/text.ts";
-import { type Change, unifiedDiff } from "./change.ts";
+import { type Change, type Plan, unifiedDiff } from "./change.ts";
+import { plural, withNotes } from "./reply.ts";
 import { Format } from "./text/format.ts";
 import { replaceNewlines } from "./text/long-text.ts";
-import { refuseMixing, type TextFile } from "./text/text-file.ts";
-import { counted, withNotes } from "./words.ts";
+import { refuseMixedEncoding, type TextFile, textFile } from "./text/text-file.ts";
 
 const MAX_BYTES_DIFFED = 1024 * 1024;
-const MARK = "\uFEFF";
+const BOM = "\uFEFF";
 
-/** An `encoding` replaces the old one, and its mark with it. UTF-16 always gets a mark. */
-export async function planWrite(
-  real: string,
-  old: TextFile | undefined,
-  given: string,
-  encoding?: string,
-): Promise<Change> {
+export const writing =
+  (content: string, encoding?: string): Plan =>
+  (call, real, old) =>
+    planWrite(real, old && textFile(call, old, encoding), content, encoding);
+
+/** Giving `encoding` discards the old encoding and its byte-order mark. UTF-16 is always written with a mark. */
+async function planWrite(real: string, old: TextFile | undefined, text: string, encoding?: string): Promise<Change> {
   const name = oneLine(real);
-  const model = old?.format.binary ? undefined : old;
-  if (model) await refuseMixing(model, given);
-  const format = model && encoding === undefined ? model.format : new Format(Buffer.alloc(0), encoding);
-  const ending = given.includes("\r") || !given.includes("\n") ? "\n" : (model?.format.ending ?? "\n");
-  const mark = (format.start > 0 || format.width === 2) && !given.startsWith(MARK) ? MARK : "";
-  const bytes = format.encode(mark + replaceNewlines(given, ending));
+  const oldText = old?.format.binary ? undefined : old;
+  if (oldText) await refuseMixedEncoding(oldText, text);
+  const format = oldText && encoding === undefined ? oldText.format : new Format(Buffer.alloc(0), encoding);
+  const ending = text.includes("\r") || !text.includes("\n") ? "\n" : (oldText?.format.ending ?? "\n");
+  const bom = (format.start > 0 || format.width === 2) && !text.startsWith(BOM) ? BOM : "";
+  const bytes = format.encode(bom + replaceNewlines(text, ending));
   const form = [
     format.encoding !== "utf-8" && format.encoding,
-    mark && "a byte-order mark",
+    bom && "a byte-order mark",
     ending !== "\n" && `${ending === "\r" ? "CR" : "CRLF"} line endings as before`,
   ].filter(Boolean);
   return {
     content: () => [bytes],
-    summary: `${old ? "Replaced" : "Created"} ${name}: ${counted(bytes.length, "byte")}${form.length > 0 ? ` (${form.join(", ")})` : ""}.`,
-    async diff(room) {
+    summary: `${old ? "Replaced" : "Created"} ${name}: ${plural(bytes.length, "byte")}${form.length > 0 ? ` (${form.join(", ")})` : ""}.`,
+    async diff(maxBytes) {
       const size = (await old?.bytes.size()) ?? 0;
-      const diffed = size <= MAX_BYTES_DIFFED ? model : undefined;
+      const diffed = size <= MAX_BYTES_DIFFED ? oldText : undefined;
       const before = diffed?.format.decode(await diffed.bytes.read(diffed.format.start, size)) ?? "";
-      const shown = await unifiedDiff(name, before, replaceNewlines(given, ending), 1, room);
+      const shown = await unifiedDiff(name, before, replaceNewlines(text, ending), 1, maxBytes);
       return withNotes([shown], [old && !diffed && `All ${size} bytes that it holds now are dropped, and not shown.`]);
     },
   };

@@ -11,7 +11,7 @@ import { frontMatterOf } from "../../src/packs/skill-file.ts";
 import { parseHostRule, reach, ruleFor } from "../../src/trust/hosts.ts";
 import { compileLabels } from "../../src/trust/labels/labels.ts";
 import { unitSchema } from "../../src/trust/units.ts";
-import { globbed } from "../../src/workspace/glob.ts";
+import { globMatcher } from "../../src/workspace/glob.ts";
 import { compile, literalsOf } from "../../src/workspace/search/pattern.ts";
 import { damaged, holds, reshaped, unlessRefused } from "./fuzz.js";
 
@@ -135,7 +135,7 @@ test("a glob matches what picomatch matches", () => {
   ];
   const property = fc.property(globs, paths, ([folders, last], path) => {
     const glob = [...folders, `${last[0]}*`].join("/");
-    expect(globbed(glob)(path.join("/"))).toBe(picomatch(glob)(path.join("/")));
+    expect(globMatcher(glob)(path.join("/"))).toBe(picomatch(glob)(path.join("/")));
   });
   holds(property, 3);
 });

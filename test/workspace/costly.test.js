@@ -3,7 +3,7 @@ import fs from "node:fs";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { unifiedDiff } from "../../src/workspace/change.ts";
-import { globbed } from "../../src/workspace/glob.ts";
+import { globMatcher } from "../../src/workspace/glob.ts";
 import { finderOf, replaceNewlines } from "../../src/workspace/text/long-text.ts";
 import { Device, folder } from "../rig/index.js";
 
@@ -31,7 +31,7 @@ test("a glob matches as its plain regular expression does", () => {
     made([..."a1.(😀"], { maxLength: 5 }),
     (glob, name) => {
       const plain = glob.replace(/[.(]/g, "\\$&").replaceAll("?", ".").replaceAll("*", ".*");
-      expect(globbed(glob)(name)).toBe(new RegExp(`^${plain}$`, "u").test(name));
+      expect(globMatcher(glob)(name)).toBe(new RegExp(`^${plain}$`, "u").test(name));
     },
   );
   fc.assert(property, { seed: 1, numRuns: 5000 });

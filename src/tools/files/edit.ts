@@ -1,6 +1,7 @@
 import * as z from "zod";
 import { defineTool, type Tool, text } from "../../gate/tool.ts";
-import { editing, type Workspace } from "../../workspace/workspace.ts";
+import { editing } from "../../workspace/edit.ts";
+import type { Workspace } from "../../workspace/workspace.ts";
 import { encoding, path } from "./arguments.ts";
 
 export const fileEdit = (workspace: Workspace): Tool =>

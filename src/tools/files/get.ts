@@ -4,7 +4,7 @@ import { defineTool, type Tool } from "../../gate/tool.ts";
 import { oneLine } from "../../lib/text.ts";
 import { MAX_CHUNK_BYTES } from "../../protocol/copy.ts";
 import { Downloads } from "../../workspace/copy/downloads.ts";
-import { counted } from "../../workspace/words.ts";
+import { plural } from "../../workspace/reply.ts";
 import type { Workspace } from "../../workspace/workspace.ts";
 import { path } from "./arguments.ts";
 import { answer, asksOf, refuseTooLarge } from "./copy.ts";
@@ -65,7 +65,7 @@ export function fileGetTools(workspace: Workspace, gate: Gate): Tool[] {
     preview: async ({ path, local, size, replaces }) => ({
       text:
         `${replaces ? "Replace" : "Create"} ${oneLine(local)} on the caller's machine ` +
-        `with a copy of ${oneLine(path)} (${counted(size, "byte")}).${replaces ? " What it holds now is lost." : ""}`,
+        `with a copy of ${oneLine(path)} (${plural(size, "byte")}).${replaces ? " What it holds now is lost." : ""}`,
     }),
     run: async (_, call) => answer(call, {}),
   });

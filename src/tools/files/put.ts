@@ -3,8 +3,7 @@ import type { Gate } from "../../gate/gate.ts";
 import { type Call, type Context, defineTool, type Tool } from "../../gate/tool.ts";
 import { MAX_COPY_DEPTH, modeSchema, sha256Schema, type Wanted } from "../../protocol/copy.ts";
 import type { Effect } from "../../trust/effects.ts";
-import { previewUpload } from "../../workspace/copy/upload-preview.ts";
-import { Uploads } from "../../workspace/copy/uploads.ts";
+import { previewUpload, Uploads } from "../../workspace/copy/uploads.ts";
 import type { Workspace } from "../../workspace/workspace.ts";
 import { path } from "./arguments.ts";
 import { answer, asksOf, refuseTooLarge } from "./copy.ts";
@@ -89,7 +88,7 @@ export function filePutTools(workspace: Workspace, gate: Gate): Tool[] {
     description: "Say what a path leads to, and whether that is a folder.",
     input: z.strictObject({ path }),
     effects: ({ path }) => [{ kind: "read", path }],
-    run: async ({ path }, call) => answer(call, await workspace.place(call, path)),
+    run: async ({ path }, call) => answer(call, await workspace.resolve(call, path)),
   });
 
   return [filePut, filePutPart, filePutFolder, filePutPlace];

@@ -1,6 +1,7 @@
 import * as z from "zod";
 import { defineTool, type Tool, text } from "../../gate/tool.ts";
-import { type Workspace, writing } from "../../workspace/workspace.ts";
+import type { Workspace } from "../../workspace/workspace.ts";
+import { writing } from "../../workspace/write.ts";
 import { encoding, path } from "./arguments.ts";
 import { refuseTooLarge } from "./copy.ts";
 

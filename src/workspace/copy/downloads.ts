@@ -9,7 +9,7 @@ import { oneLine } from "../../lib/text.ts";
 import { type Piece, type RemoteFile, type RemoteFolder, SMALL_FILE_BYTES } from "../../protocol/copy.ts";
 import { type CallContext, explain } from "../../trust/effects.ts";
 import { sha256 } from "../../trust/keys.ts";
-import { inspecting } from "../opening.ts";
+import { withStat } from "../confine.ts";
 import { LeftOut, walk } from "../walk.ts";
 import type { Workspace } from "../workspace.ts";
 
@@ -34,8 +34,8 @@ export class Downloads {
   constructor(private readonly workspace: Workspace) {}
 
   /** `answered` are the reasons to ask that stand against this read now. */
-  find(call: CallContext, given: string, answered: string[]): Promise<WithBytes<RemoteFile | RemoteFolder>> {
-    return inspecting<WithBytes<RemoteFile | RemoteFolder>>(call, given, ({ what }, stat) =>
+  find(call: CallContext, givenPath: string, answered: string[]): Promise<WithBytes<RemoteFile | RemoteFolder>> {
+    return withStat<WithBytes<RemoteFile | RemoteFolder>>(call, givenPath, ({ what }, stat) =>
       stat.isDirectory() ? folderAt(call, what) : this.#file(call, what, answered),
     );
   }

@@ -1,4 +1,4 @@
-// The part-files of uploads: how many there may be, and which are open.
+// Part-files hold unfinished uploads. This bounds their number, and keeps them open between chunks.
 import fs from "node:fs";
 import path from "node:path";
 import { codeOf, Failure } from "../../lib/errors.ts";
@@ -9,59 +9,62 @@ import { KeyedMutex } from "../../lib/mutex.ts";
 import type { Wanted } from "../../protocol/copy.ts";
 import type { CallContext } from "../../trust/effects.ts";
 import type { Drafts, Upload } from "../drafts.ts";
-import { holdOrMake } from "../replace.ts";
+import { holdOrCreateFolder } from "../replace.ts";
 
 const MAX_PER_KEY = 8;
 const MAX_IN_ALL = 64;
 const SWEEP_MS = 3_600_000;
 
-/** Each is named by its real path. Work on one only in its turn. */
-export class Parts {
-  readonly turns = new KeyedMutex();
+/** A part-file is identified by its real path. Hold `mutex` for that path while using it. */
+export class PartFiles {
+  readonly mutex = new KeyedMutex();
   readonly #open = new Map<string, Part>();
 
   constructor(private readonly drafts: Drafts) {
     setInterval(() => this.#evict((draft) => drafts.isAbandoned(draft)), SWEEP_MS).unref();
   }
 
-  /** Makes one, unless it is there from before. Returns its size. */
+  /** Creates a part-file, unless it exists already. Returns its size. */
   async make(call: CallContext, draft: string, upload: Upload, wanted: Wanted): Promise<number> {
     const { uploads } = this.drafts;
     const part = await this.find(draft);
-    const had = part?.size;
-    // One that will replace a file stays private until it is given that file's access.
+    const resumeAt = part?.size;
+    // A part-file that will replace a file stays private until it gets that file's permissions.
     const replaces = upload.old !== "absent";
     if (part && replaces) part.makePrivate();
-    if (had === undefined) await this.#makeWay(upload);
-    const folder = holdOrMake(call, path.dirname(draft), wanted.folder_modes);
+    if (resumeAt === undefined) await this.#evictFor(upload);
+    const folder = holdOrCreateFolder(call, path.dirname(draft), wanted.folder_modes);
     try {
-      refuseIfNoRoom(folder.at, wanted.size - (had ?? 0), upload.target);
-      if (had === undefined && (uploads.size >= MAX_IN_ALL || this.#of(upload.root).length >= MAX_PER_KEY)) {
+      refuseIfNoRoom(folder.at, wanted.size - (resumeAt ?? 0), upload.target);
+      if (
+        resumeAt === undefined &&
+        (uploads.size >= MAX_IN_ALL || this.#uploadsOf(upload.root).length >= MAX_PER_KEY)
+      ) {
         const most = `${MAX_PER_KEY} for a key, and ${MAX_IN_ALL} in all`;
         throw new Failure("too_many_uploads", `Too many uploads are unfinished: at most ${most}. Try again later.`);
       }
-      this.drafts.note(draft, upload);
-      if (had !== undefined) return had;
+      this.drafts.track(draft, upload);
+      if (resumeAt !== undefined) return resumeAt;
       const at = path.join(folder.at, path.basename(draft));
       fs.rmSync(at, { force: true });
       fs.writeFileSync(at, "", { flag: "wx", mode: replaces ? 0o600 : newFileMode(wanted) });
       return 0;
     } catch (error) {
-      if (had === undefined) this.drafts.forget(draft);
+      if (resumeAt === undefined) this.drafts.untrack(draft);
       throw error;
     } finally {
       folder.release();
     }
   }
 
-  /** One that another program has touched is read afresh, so that its hash is always that of the file. */
+  /** If another program has changed the part-file, it is hashed again. */
   async find(draft: string): Promise<Part | undefined> {
     if (!this.drafts.uploads.has(draft)) return undefined;
     const known = this.#open.get(draft);
     if (known && !known.disturbed && fs.existsSync(draft)) return known;
     await this.#close(draft);
     try {
-      const part = await Part.of(openOwn(draft));
+      const part = await Part.of(openPartFile(draft));
       this.#open.set(draft, part);
       return part;
     } catch (error) {
@@ -76,24 +79,24 @@ export class Parts {
     await this.#close(draft);
   }
 
-  /** A key's earlier try at the same file goes, and so does its oldest upload if it has too many. */
-  async #makeWay({ root, target }: Upload): Promise<void> {
+  /** Drops abandoned uploads, the key's earlier upload to this target, and its oldest one if it has too many. */
+  async #evictFor({ root, target }: Upload): Promise<void> {
     await this.#evict(
       (draft, other) => (other.root === root && other.target === target) || this.drafts.isAbandoned(draft),
     );
-    const own = this.#of(root);
+    const own = this.#uploadsOf(root);
     if (own.length < MAX_PER_KEY) return;
-    const idle = own.find((draft) => !this.turns.busy(draft));
+    const idle = own.find((draft) => !this.mutex.busy(draft));
     await this.#evict((draft) => draft === idle);
   }
 
-  #of(root: string): string[] {
+  #uploadsOf(root: string): string[] {
     return [...this.drafts.uploads].filter(([, upload]) => upload.root === root).map(([draft]) => draft);
   }
 
   async #evict(unwanted: (draft: string, upload: Upload) => boolean): Promise<void> {
     for (const [draft, upload] of [...this.drafts.uploads]) {
-      if (!this.turns.busy(draft) && unwanted(draft, upload)) await this.turns.run(draft, () => this.drop(draft));
+      if (!this.mutex.busy(draft) && unwanted(draft, upload)) await this.mutex.run(draft, () => this.drop(draft));
     }
   }
 
@@ -104,8 +107,8 @@ export class Parts {
   }
 }
 
-/** A link of either kind in its place would lead the chunks into another file. */
-function openOwn(draft: string): number {
+/** Refuses symlinks and hard links, which would send the chunks into another file. */
+function openPartFile(draft: string): number {
   const { at, stat, release } = hold(draft);
   try {
     if (!stat.isFile() || stat.nlink > 1) throw moved(draft);

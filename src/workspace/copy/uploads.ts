@@ -1,81 +1,88 @@
-// Takes a file from a caller, whole or in chunks. Each chunk is judged as a write of the file itself.
+// Receives a file from a caller, whole or in chunks. The gate checks each chunk as a write to the target file.
+
+import { isUtf8 } from "node:buffer";
 import crypto from "node:crypto";
 import { EventEmitter, once } from "node:events";
 import fs from "node:fs";
 import path from "node:path";
 import { codeOf, Failure } from "../../lib/errors.ts";
+import { newFileMode } from "../../lib/fs/access.ts";
 import { draftName } from "../../lib/fs/draft-name.ts";
 import { type Part, stampOf } from "../../lib/fs/part-file.ts";
 import { oneLine } from "../../lib/text.ts";
 import type { Progress, Wanted } from "../../protocol/copy.ts";
+import { SMALL_FILE_BYTES } from "../../protocol/copy.ts";
 import type { CallContext } from "../../trust/effects.ts";
+import { MAX_PREVIEW_BYTES } from "../../trust/effects.ts";
 import { sha256 } from "../../trust/keys.ts";
-import { explained, judged } from "../confine.ts";
+import { unifiedDiff } from "../change.ts";
+import { allowedPath, asFailure, versionStamp } from "../confine.ts";
 import type { Upload } from "../drafts.ts";
-import { stampAt } from "../opening.ts";
+import { plural } from "../reply.ts";
 import { chunks, fileBytes } from "../text/bytes.ts";
 import type { Workspace } from "../workspace.ts";
-import { Parts } from "./part-files.ts";
+import { PartFiles } from "./part-files.ts";
 
-const MAX_REMEMBERED = 4096;
-/** A chunk that has overtaken another waits for it. */
-const MAX_EARLY = 4;
-const EARLY_MS = 30_000;
+const MAX_COMPLETED = 4096;
+/** A chunk that arrives out of order waits for those before it, within these bounds. */
+const MAX_OUT_OF_ORDER = 4;
+const OUT_OF_ORDER_MS = 30_000;
 
 const CLOSED: Progress = { state: "closed", offset: 0 };
 
-export interface Chunk {
+interface Chunk {
   offset: number;
   bytes: Uint8Array;
 }
 
-export const mismatch = (real: string): Failure =>
+const mismatch = (real: string): Failure =>
   new Failure(
     "digest_wrong",
     `${oneLine(real)} was not changed: what arrived does not have the size and SHA-256 that were given. ` +
       "The source may have changed during the copy. Copy it again.",
   );
 
-export const isWanted = ({ size, sha256 }: Wanted, bytes: Uint8Array): boolean =>
+const matchesDigest = ({ size, sha256 }: Wanted, bytes: Uint8Array): boolean =>
   bytes.length === size && crypto.hash("sha256", bytes) === sha256;
 
 export class Uploads {
-  readonly #parts: Parts;
-  readonly #turned = new EventEmitter();
-  /** The stamps of files that uploads have made, so that a copy which is run again need not send or ask again. */
-  readonly #made = new Map<string, string>();
+  readonly #parts: PartFiles;
+  readonly #advanced = new EventEmitter();
+  /** Version stamps of uploaded files, so that a repeated copy needs no new transfer or approval. */
+  readonly #completed = new Map<string, string>();
 
   constructor(private readonly workspace: Workspace) {
-    this.#parts = new Parts(workspace.drafts);
+    this.#parts = new PartFiles(workspace.drafts);
   }
 
   async whole(call: CallContext, wanted: Wanted, bytes: Uint8Array): Promise<Progress> {
     const { key, target } = await identify(call, wanted);
-    if (!isWanted(wanted, bytes)) throw mismatch(target);
+    if (!matchesDigest(wanted, bytes)) throw mismatch(target);
     await this.workspace.replace(call, wanted.path, async () => ({ ...wanted, content: () => [bytes] }));
     return this.#done(key, target, wanted);
   }
 
-  /** Lets chunks of exactly this file in. `answered` are the reasons to ask that stand against it now. */
+  /** Starts or resumes the upload of exactly this file. `answered` are the objections that an approval has answered. */
   async open(call: CallContext, wanted: Wanted, answered: string[]): Promise<Progress> {
     const { key, target, draft } = await identify(call, wanted);
-    const upload = { key, target, answered, root: call.caller.root, old: await stampAt(call, wanted.path) };
-    return this.#parts.turns.run(draft, async () => ({
+    const upload = { key, target, answered, root: call.caller.root, old: await versionStamp(call, wanted.path) };
+    return this.#parts.mutex.run(draft, async () => ({
       state: "open",
       offset: await this.#parts.make(call, draft, upload, wanted).catch((error) => {
-        throw explained(error, target);
+        throw asFailure(error, target);
       }),
     }));
   }
 
-  /** Without a chunk, this only says how far the upload is. It is closed if any of `asks` has not been answered. */
+  /** Appends a chunk, or without one reports progress. Returns `closed` if no approval has answered one of `asks`. */
   async add(call: CallContext, wanted: Wanted, asks: string[], chunk?: Chunk): Promise<Progress> {
     const { key, target, draft } = await identify(call, wanted);
     const step = async (): Promise<Progress> => {
       const upload = this.workspace.drafts.uploads.get(draft);
       if (upload?.key !== key) {
         const made =
-          this.#made.has(key) && this.#made.get(key) === stampOf(fs.lstatSync(target, { throwIfNoEntry: false }));
+          this.#completed.has(key) &&
+          this.#completed.get(key) === stampOf(fs.lstatSync(target, { throwIfNoEntry: false }));
         return made ? { state: "done", offset: wanted.size } : CLOSED;
       }
       const part = asks.every((ask) => upload.answered.includes(ask)) && (await this.#parts.find(draft));
@@ -89,17 +96,17 @@ export class Uploads {
       } catch (error) {
         if (codeOf(error) === "file_changed") return CLOSED;
         await this.#parts.drop(draft);
-        throw explained(error, target);
+        throw asFailure(error, target);
       } finally {
-        this.#turned.emit(draft);
+        this.#advanced.emit(draft);
       }
     };
-    for (let patience: AbortSignal | undefined; ; ) {
-      const progress = await this.#parts.turns.run(draft, step);
+    for (let timeout: AbortSignal | undefined; ; ) {
+      const progress = await this.#parts.mutex.run(draft, step);
       const early = chunk && progress.state === "open" && progress.offset < chunk.offset;
-      if (!early || patience?.aborted || this.#turned.listenerCount(draft) >= MAX_EARLY) return progress;
-      patience ??= AbortSignal.timeout(EARLY_MS);
-      await once(this.#turned, draft, { signal: AbortSignal.any([call.signal, patience]) }).catch(() =>
+      if (!early || timeout?.aborted || this.#advanced.listenerCount(draft) >= MAX_OUT_OF_ORDER) return progress;
+      timeout ??= AbortSignal.timeout(OUT_OF_ORDER_MS);
+      await once(this.#advanced, draft, { signal: AbortSignal.any([call.signal, timeout]) }).catch(() =>
         call.signal.throwIfAborted(),
       );
     }
@@ -107,8 +114,8 @@ export class Uploads {
 
   async cancel(call: CallContext, wanted: Wanted): Promise<Progress> {
     const { draft } = await identify(call, wanted);
-    await this.#parts.turns.run(draft, () => this.#parts.drop(draft));
-    this.#turned.emit(draft);
+    await this.#parts.mutex.run(draft, () => this.#parts.drop(draft));
+    this.#advanced.emit(draft);
     return CLOSED;
   }
 
@@ -116,7 +123,7 @@ export class Uploads {
     const { key, target } = upload;
     if ((await part.seal()) !== wanted.sha256) throw mismatch(target);
     await this.workspace.replace(call, target, async (_, _real, old) => {
-      // What was allowed was to replace the file as it was then.
+      // The approval covered replacing the file as it was when the upload began.
       if (stampOf(old?.stat) !== upload.old) throw new Failure("file_changed", "");
       if (part.disturbed) throw mismatch(target);
       const content = () => chunks(fileBytes(part.fd, part.size, () => {}));
@@ -127,17 +134,44 @@ export class Uploads {
   }
 
   #done(key: string, target: string, { size }: Wanted): Progress {
-    this.#made.delete(key);
-    this.#made.set(key, stampOf(fs.lstatSync(target)));
-    if (this.#made.size > MAX_REMEMBERED) this.#made.delete(this.#made.keys().next().value ?? "");
+    this.#completed.delete(key);
+    this.#completed.set(key, stampOf(fs.lstatSync(target)));
+    if (this.#completed.size > MAX_COMPLETED) this.#completed.delete(this.#completed.keys().next().value ?? "");
     return { state: "done", offset: size };
   }
 }
 
-/** An upload belongs to one chain of keys, and to one real path, size, content and mode. */
+/** An upload is identified by the caller (with its sub-grants), the real path, and the size, content and mode. */
 async function identify(call: CallContext, wanted: Wanted): Promise<{ key: string; target: string; draft: string }> {
-  const target = await judged(call, "write", wanted.path, ({ what }) => what);
+  const target = await allowedPath(call, "write", wanted.path);
   const made = [wanted.size, wanted.sha256, wanted.executable, ...(wanted.mode === undefined ? [] : [wanted.mode])];
   const key = sha256(JSON.stringify([call.caller.id, target, ...made]));
   return { key, target, draft: path.join(path.dirname(target), draftName(path.basename(target), key.slice(0, 12))) };
+}
+
+/** What an approver sees of an upload. A text file that came with the call is shown as a diff. */
+export async function previewUpload(
+  workspace: Workspace,
+  call: CallContext,
+  wanted: Wanted,
+  bytes: Buffer | undefined,
+): Promise<{ text: string; state: string }> {
+  const real = await allowedPath(call, "read", wanted.path);
+  if (bytes && !matchesDigest(wanted, bytes)) throw mismatch(real);
+  const state = await versionStamp(call, wanted.path, "read");
+  const old = state === "absent" ? undefined : await workspace.readText(call, real, SMALL_FILE_BYTES);
+  const lines = [
+    `${old ? "Replace" : "Create"} ${oneLine(real)}${old ? ` (now ${plural(old.size, "byte")})` : ""} with a copied file:`,
+    `${plural(wanted.size, "byte")}${wanted.executable ? ", executable" : ""}, SHA-256 ${wanted.sha256}`,
+  ];
+  if (!old && wanted.mode !== undefined) lines.push(`Its mode is at most ${newFileMode(wanted).toString(8)}.`);
+  const isText = bytes && isUtf8(bytes) && !bytes.includes(0);
+  if (isText) {
+    const before = old && old.size <= SMALL_FILE_BYTES ? old.text : "";
+    lines.push(await unifiedDiff(oneLine(real), before, bytes.toString(), 1, MAX_PREVIEW_BYTES));
+  } else {
+    const why = bytes ? "is not text" : "is sent only once this is approved";
+    lines.push(`Its content ${why}. Only a file with that SHA-256 is taken, so compare it at the source.`);
+  }
+  return { text: lines.join("\n"), state };
 }

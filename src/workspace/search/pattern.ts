@@ -1,11 +1,11 @@
-// A caller's regular expression, and the plain text that any match of it must hold.
+// Compiles a caller's regular expression, and extracts the literal text that any match must contain.
 import { messageOf } from "../../lib/errors.ts";
 
 /** A shorter literal is in too many lines to save any work. */
 const MIN_LITERAL = 2;
 const TOKEN = /\\.|\[(?:\\.|[^\]\\])*\]|\{\d+,?\d*\}|./gsu;
 
-/** Takes `(?i)` as other engines do, and the needless escapes, such as `\-`, that only the older syntax allows. */
+/** Accepts `(?i)` as other engines do, and needless escapes such as `\-`, which the `u` flag forbids. */
 export function compile(pattern: string, ignoreCase = false): RegExp {
   if (/\[:[a-z]+:\]\]/.test(pattern)) throw new Error("JavaScript has no [[:class:]]. Use \\d, \\s, \\w or a range.");
   const source = pattern.replace(/^\(\?i\)/, "");
@@ -30,7 +30,7 @@ export function literalsOf(source: string, usable: (character: string) => boolea
     run = [];
   };
   for (const token of source.match(TOKEN) ?? []) {
-    // What follows an escape such as \x or \p belongs to it.
+    // The characters after an escape such as \x or \p are part of it, so stop collecting literals.
     lost ||= /^\\(?![wWdDsSbBt])\w/.test(token);
     const plain = /^(?:\\(\W)|([^\\^$.*+?()[{|]))$/u.exec(token);
     const character = plain?.[1] ?? plain?.[2];

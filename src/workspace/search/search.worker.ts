@@ -1,4 +1,4 @@
-// The search worker. A pattern runs only here, where it can be ended. It reads only files that it is handed open.
+// The search worker. A caller's pattern runs only here, where it can be terminated. It opens no file itself.
 import { parentPort, workerData } from "node:worker_threads";
 import { type Bytes, fileBytes, gunzipped, isGzip } from "../text/bytes.ts";
 import { Format } from "../text/format.ts";
@@ -8,11 +8,11 @@ import type { Batch, Report } from "./worker-pool.ts";
 const MAX_SHOWN_OF_A_LINE = 400;
 const CONTEXT_BYTES = 4096;
 
-const { pulse, hits } = workerData as Record<"pulse" | "hits", Int32Array>;
-const beat = (): void => void Atomics.add(pulse, 0, 1);
+const { heartbeat, hits } = workerData as Record<"heartbeat" | "hits", Int32Array>;
+const beat = (): void => void Atomics.add(heartbeat, 0, 1);
 const report = (message: Report): void => parentPort?.postMessage(message);
 
-/** The part of a long line that lies around `at`. A run of NULs becomes one sign. */
+/** The part of a long line around `at`. A run of NULs becomes one symbol. */
 function excerpt(whole: string, at = 0): string {
   const tidy = (text: string): string => text.replace(/\0+/g, "\u2400");
   const line = tidy(whole);
@@ -38,8 +38,8 @@ async function around(
   return [above.slice(from > format.start ? 1 : 0, -1).slice(-count), below.slice(1, count + 1)];
 }
 
-async function search({ files, pattern, encoding, context, offset, room }: Batch): Promise<void> {
-  let left = room;
+async function search({ files, pattern, encoding, context, offset, bytesLeft }: Batch): Promise<void> {
+  let left = bytesLeft;
   for (const [file, { fd, size }] of files.entries()) {
     beat();
     report({ file });
@@ -63,7 +63,7 @@ async function search({ files, pattern, encoding, context, offset, room }: Batch
       const { undecodable } = await scan(bytes, format, pattern, (match) =>
         Atomics.add(hits, 0, 1) + 1 >= offset && left > 0 ? show(match) : undefined,
       );
-      if (undecodable || format.looksWide) report({ file, skipped: "undecodable" });
+      if (undecodable || format.looksLikeUtf16) report({ file, skipped: "undecodable" });
       if (bytes.truncated?.()) report({ file, skipped: "unreadable" });
     } catch {
       report({ file, skipped: "unreadable" });

@@ -1,4 +1,4 @@
-// The search workers: started on first use, kept warm, and ended when a pattern runs away.
+// The worker threads of file_search. They start on first use, and are terminated if a pattern takes too long.
 
 import source from "worker:./search.worker.ts";
 import { Worker } from "node:worker_threads";
@@ -7,10 +7,10 @@ import { KeyedMutex } from "../../lib/mutex.ts";
 import type { CallContext } from "../../trust/effects.ts";
 
 const MAX_WORKERS = 8;
-const WARM_MS = 5 * 60_000;
-const WATCH_MS = 250;
-/** A worker that gets no further for this many watches in a row is stuck in its pattern. */
-const MAX_STILL_WATCHES = 8;
+const IDLE_MS = 5 * 60_000;
+const WATCHDOG_MS = 250;
+/** A worker that makes no progress for this many checks in a row is stuck in its regular expression. */
+const MAX_MISSED_HEARTBEATS = 8;
 
 export interface Batch {
   files: { fd: number; size: number }[];
@@ -19,7 +19,7 @@ export interface Batch {
   context: number;
   /** The first hit to report, and about how many bytes of them. The rest are only counted. */
   offset: number;
-  room: number;
+  bytesLeft: number;
 }
 
 export interface Hit {
@@ -29,20 +29,22 @@ export interface Hit {
   below: string[];
 }
 
-/** News of one file of a batch. With nothing else, that the worker has begun it. */
-export interface News {
+/**
+ * An event about one file of a batch. With neither `hit` nor `skipped`, it means that the worker has begun the file.
+ */
+interface FileEvent {
   file: number;
   hit?: Hit;
   skipped?: "binary" | "undecodable" | "unreadable";
 }
 
-export type Report = News | "done";
-export type Ending = "done" | "stuck" | "late" | "cancelled";
+export type Report = FileEvent | "done";
+export type Outcome = "done" | "stuck" | "timeout" | "cancelled";
 
 const counter = (): Int32Array => new Int32Array(new SharedArrayBuffer(4));
 
-export class Searcher {
-  readonly #shared = { pulse: counter(), hits: counter() };
+class SearchWorker {
+  readonly #shared = { heartbeat: counter(), hits: counter() };
   readonly #worker = new Worker(source, { eval: true, workerData: this.#shared, execArgv: [] });
   ended = false;
 
@@ -59,26 +61,31 @@ export class Searcher {
   }
 
   /** Once this settles the worker no longer touches the batch's files. */
-  async run(batch: Batch, deadline: number, signal: AbortSignal, hear: (news: News) => void): Promise<Ending> {
-    let watch: NodeJS.Timeout | undefined;
-    const ending = await new Promise<Ending>((resolve) => {
-      let [pulse, still] = [0, 0];
-      watch = setInterval(() => {
-        const now = Atomics.load(this.#shared.pulse, 0);
-        // A worker that has never had a pulse is still starting.
-        still = now === pulse && now !== 0 ? still + 1 : 0;
-        pulse = now;
+  async run(
+    batch: Batch,
+    deadline: number,
+    signal: AbortSignal,
+    onEvent: (event: FileEvent) => void,
+  ): Promise<Outcome> {
+    let watchdog: NodeJS.Timeout | undefined;
+    const outcome = await new Promise<Outcome>((resolve) => {
+      let [heartbeat, missed] = [0, 0];
+      watchdog = setInterval(() => {
+        const now = Atomics.load(this.#shared.heartbeat, 0);
+        // A worker with no heartbeat yet is still starting.
+        missed = now === heartbeat && now !== 0 ? missed + 1 : 0;
+        heartbeat = now;
         if (signal.aborted) resolve("cancelled");
-        else if (still >= MAX_STILL_WATCHES || this.ended) resolve("stuck");
-        else if (performance.now() > deadline) resolve("late");
-      }, WATCH_MS);
-      this.#worker.on("message", (report: Report) => (report === "done" ? resolve(report) : hear(report)));
+        else if (missed >= MAX_MISSED_HEARTBEATS || this.ended) resolve("stuck");
+        else if (performance.now() > deadline) resolve("timeout");
+      }, WATCHDOG_MS);
+      this.#worker.on("message", (report: Report) => (report === "done" ? resolve(report) : onEvent(report)));
       this.#worker.postMessage(batch);
     });
-    clearInterval(watch);
-    if (ending !== "done") await this.end();
+    clearInterval(watchdog);
+    if (outcome !== "done") await this.end();
     this.#worker.removeAllListeners("message");
-    return ending;
+    return outcome;
   }
 
   async end(): Promise<void> {
@@ -87,33 +94,33 @@ export class Searcher {
   }
 }
 
-export class Searchers {
+export class WorkerPool {
   readonly #mutex = new KeyedMutex();
   #busy = 0;
-  #warm: Searcher | undefined;
-  readonly #cooling = setTimeout(() => void this.#takeWarm()?.end(), WARM_MS).unref();
+  #idle: SearchWorker | undefined;
+  readonly #idleTimer = setTimeout(() => void this.#takeIdle()?.end(), IDLE_MS).unref();
 
   /** A pinned key runs two searches at once and queues the rest, so it cannot take every worker. */
-  lend<T>({ caller: { root } }: CallContext, use: (searcher: Searcher) => Promise<T>): Promise<T> {
+  withWorker<T>({ caller: { root } }: CallContext, use: (worker: SearchWorker) => Promise<T>): Promise<T> {
     return this.#mutex.run(this.#mutex.busy(root) ? `${root} second` : root, async () => {
       if (this.#busy === MAX_WORKERS) throw new Failure("busy", `${MAX_WORKERS} searches are running. Try again soon.`);
-      const searcher = this.#takeWarm() ?? new Searcher();
-      searcher.reset();
+      const worker = this.#takeIdle() ?? new SearchWorker();
+      worker.reset();
       this.#busy++;
       try {
-        return await use(searcher);
+        return await use(worker);
       } finally {
         this.#busy--;
-        if (this.#warm || searcher.ended) void searcher.end();
-        else this.#warm = searcher;
-        this.#cooling.refresh();
+        if (this.#idle || worker.ended) void worker.end();
+        else this.#idle = worker;
+        this.#idleTimer.refresh();
       }
     });
   }
 
-  #takeWarm(): Searcher | undefined {
-    const warm = this.#warm;
-    this.#warm = undefined;
-    return warm;
+  #takeIdle(): SearchWorker | undefined {
+    const idle = this.#idle;
+    this.#idle = undefined;
+    return idle;
   }
 }

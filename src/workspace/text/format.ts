@@ -1,4 +1,4 @@
-// How a file's bytes spell text: a byte-order mark decides, else the caller's `encoding`, else UTF-8.
+// A file's encoding and line endings. A byte-order mark decides the encoding, else the caller's `encoding`, else UTF-8.
 import { TextDecoder as Decoder, getBOMEncoding, normalizeEncoding } from "@exodus/bytes/encoding.js";
 import { createMultibyteEncoder } from "@exodus/bytes/multi-byte.js";
 import { createSinglebyteEncoder } from "@exodus/bytes/single-byte.js";
@@ -7,11 +7,11 @@ import { Failure } from "../../lib/errors.ts";
 /** In these, a byte from the middle of a character can also be the start of another, or one by itself. */
 const MULTIBYTE = ["big5", "euc-kr", "euc-jp", "shift_jis", "gbk", "gb18030"];
 
-/** The other two cannot be read from the middle. */
+/** "replacement" decodes nothing, and ISO-2022-JP is stateful, so it cannot be decoded from the middle of a file. */
 export const isEncoding = (label: string): boolean =>
   ![null, "replacement", "iso-2022-jp"].includes(normalizeEncoding(label));
 
-export const NAME_ENCODING = 'Give `encoding`, such as "latin1", "windows-1251", "shift_jis" or "utf-16le".';
+export const ENCODING_HINT = 'Give `encoding`, such as "latin1", "windows-1251", "shift_jis" or "utf-16le".';
 
 export class Format {
   readonly encoding: string;
@@ -19,17 +19,17 @@ export class Format {
   readonly start: number;
   /** Bytes in a code unit. */
   readonly width: 1 | 2;
-  /** What ends a line: LF, as for grep and compilers, unless the head has only CRs. */
+  /** The line separator: LF, as for grep and compilers, unless the start of the file has only CRs. */
   readonly newline: "\n" | "\r";
-  /** Neither a mark nor the caller named the encoding. */
-  readonly assumed: boolean;
+  /** UTF-8 is only the default here: there is no byte-order mark, and the caller named no encoding. */
+  readonly encodingAssumed: boolean;
   readonly #head: string;
   readonly #decoder: { decode(bytes: Uint8Array): string };
 
   constructor(head: Buffer, label?: string) {
     const marked = getBOMEncoding(head);
     this.encoding = marked ?? normalizeEncoding(label ?? "utf-8") ?? "utf-8";
-    this.assumed = !marked && label === undefined;
+    this.encodingAssumed = !marked && label === undefined;
     this.width = this.encoding.startsWith("utf-16") ? 2 : 1;
     this.start = marked ? (this.width === 2 ? 2 : 3) : 0;
     this.#head = this.units(head);
@@ -38,21 +38,21 @@ export class Format {
     this.#decoder = this.decoder(false);
   }
 
-  /** The ending that all lines of the head share, else LF. */
+  /** The line ending that all lines at the start of the file share, else LF. */
   get ending(): string {
     return this.#head.includes("\n") && !/(?<!\r)\n/.test(this.#head) ? "\r\n" : this.newline;
   }
 
-  /** A power cut leaves NULs in a log, so it takes other control bytes too. */
+  /** NULs alone do not make a file binary, since a power cut leaves them in logs. Over 2% other control bytes do. */
   get binary(): boolean {
-    if (!this.assumed || !this.#head.includes("\0")) return false;
+    if (!this.encodingAssumed || !this.#head.includes("\0")) return false;
     const rest = this.#head.slice(0, 4096).replaceAll("\0", "");
     return [...rest].filter((unit) => unit < " " && !"\b\t\n\f\r\x1b".includes(unit)).length > rest.length / 50;
   }
 
-  /** It starts as UTF-16 text with no byte-order mark does. */
-  get looksWide(): boolean {
-    return this.assumed && /^(?:[^\0]\0){4}|^(?:\0[^\0]){4}/.test(this.#head);
+  /** Every other byte at its start is NUL, as in UTF-16 without a byte-order mark. */
+  get looksLikeUtf16(): boolean {
+    return this.encodingAssumed && /^(?:[^\0]\0){4}|^(?:\0[^\0]){4}/.test(this.#head);
   }
 
   get multibyte(): boolean {
@@ -76,7 +76,7 @@ export class Format {
     }
   }
 
-  /** One character for each code unit, with nothing lost. So an index times `width` is a place in the bytes. */
+  /** The bytes as a string of one character per code unit, undecoded. An index times `width` is a byte offset. */
   units(bytes: Buffer): string {
     if (this.width === 1) return bytes.toString("latin1");
     const whole = bytes.subarray(0, bytes.length & ~1);
@@ -92,7 +92,7 @@ export class Format {
   }
 
   #exactly(text: string): Buffer | undefined {
-    // Half of a surrogate pair is no character in any encoding.
+    // No encoding can represent a lone surrogate.
     if (/\p{Cs}/u.test(text)) return undefined;
     if (this.encoding === "utf-8") return Buffer.from(text);
     if (this.encoding === "utf-16le") return Buffer.from(text, "utf16le");

@@ -1,7 +1,7 @@
-// Two jobs of String that V8 does badly on a long text which a caller chose.
+// Replacements for two String methods whose worst case in V8 is too costly on a long text that a caller chose.
 
 const SLICE = 64 * 1024;
-/** V8 skips ahead by at most this much of what it looks for, and past that can take the product of the two lengths. */
+/** V8 uses Boyer-Moore on at most this much of a needle. A longer one can take the product of the two lengths. */
 const SHORT_NEEDLE = 250;
 
 /** As `replaceAll("\n", …)`, which takes some 30 bytes for each line until it has finished. */

@@ -18,8 +18,8 @@ export interface Occurrence {
 }
 
 /**
- * Unless the text holds a CR, each of its LFs also matches CRLF. `overlapping` finds "aa" twice in "aaa".
- * Throws where a match may be only a part of a character, in an encoding that nobody has named.
+ * Finds `text` in a file. Unless `text` has a CR, each of its LFs also matches CRLF. `overlapping` finds "aa" twice in
+ * "aaa". Throws if the encoding is unknown and a match could be part of a multibyte character.
  */
 export async function* occurrences(file: TextFile, text: string, overlapping: boolean): AsyncGenerator<Occurrence> {
   const { name, bytes, format } = file;
@@ -27,9 +27,9 @@ export async function* occurrences(file: TextFile, text: string, overlapping: bo
   if (/^\xff\xfe\0\0(?:[^\0].\0\0){2}/s.test(bytes.head.toString("latin1", 0, 12))) {
     throw new Failure("encoding_needed", `${name} is UTF-32, which postern cannot edit. ${convert}`);
   }
-  if (!format.assumed) return yield* matches(file, text, overlapping);
+  if (!format.encodingAssumed) return yield* matches(file, text, overlapping);
   const mayBePart = "and `old` may be a part of another character";
-  // After this escape, ISO-2022 spells each character with two ASCII ones.
+  // After this escape sequence, ISO-2022 encodes each character as two ASCII bytes.
   for await (const { line } of matches(file, "\x1b$", false)) {
     throw encodingNeeded(
       `${name} has an escape of ISO-2022 at line ${line}, ${mayBePart}`,
@@ -50,22 +50,22 @@ async function* matches({ bytes, format }: TextFile, text: string, overlapping: 
   const { newline, width, ending } = format;
   const exact = text.includes("\r");
   const needle = format.units(format.encode(exact ? text : text.replaceAll("\n", newline)));
-  const endsCharacter = format.multibyte ? characterEnds(format) : () => true;
+  const endsCharacter = format.multibyte ? boundaryChecker(format) : () => true;
   const find = finderOf(needle);
   let [raw, base, line, before] = ["", format.start, 1, ""];
   for await (const chunk of chunks(bytes, base, Infinity, Math.max(CHUNK_BYTES, 2 * needle.length))) {
     raw += format.units(chunk);
-    const flat = exact ? raw : raw.replaceAll("\r\n", "\n");
-    // Where an occurrence starts and where it ends each move only forward.
-    const [startOf, endOf] = [unflattener(raw, exact), unflattener(raw, exact)];
+    const normalized = exact ? raw : raw.replaceAll("\r\n", "\n");
+    // Each mapper needs indexes that only increase, so starts and ends have one each.
+    const [startOf, endOf] = [rawIndexMapper(raw, exact), rawIndexMapper(raw, exact)];
     let [from, counted, lineEnd, checked] = [0, 0, -1, 0];
-    for (let at = find(flat); at >= 0; at = find(flat, from)) {
+    for (let at = find(normalized); at >= 0; at = find(normalized, from)) {
       const [start, end] = [startOf(at), endOf(at + needle.length)];
       const whole = endsCharacter(raw.slice(checked, start));
       [checked, from] = [start, at + 1];
       if (!whole) continue;
       if (lineEnd < end) lineEnd = (raw.indexOf(newline, end) + 1 || Infinity) - 1;
-      line += countOf(newline, flat.slice(counted, at));
+      line += countOf(newline, normalized.slice(counted, at));
       counted = at;
       from = at + (overlapping ? 1 : needle.length);
       const own = lineEnd === Infinity ? ending : raw[lineEnd - 1] === "\r" ? `\r${newline}` : newline;
@@ -73,8 +73,8 @@ async function* matches({ bytes, format }: TextFile, text: string, overlapping: 
       const afterLeadByte = /[\x81-\xfe][0-9@-~]/.test((raw[start - 1] ?? before) + raw[start]);
       yield { start: base + start * width, end: base + end * width, line, endings, afterLeadByte };
     }
-    const kept = Math.max(from, flat.length - needle.length);
-    line += countOf(newline, flat.slice(counted, kept));
+    const kept = Math.max(from, normalized.length - needle.length);
+    line += countOf(newline, normalized.slice(counted, kept));
     const dropped = startOf(kept);
     endsCharacter(raw.slice(checked, dropped));
     before = raw[dropped - 1] ?? before;
@@ -83,8 +83,8 @@ async function* matches({ bytes, format }: TextFile, text: string, overlapping: 
   }
 }
 
-/** Is given a file's bytes piece by piece, and says each time whether they end between two characters. */
-function characterEnds(format: Format): (units: string) => boolean {
+/** Returns a function that takes consecutive pieces of a file, and says whether each ends on a character boundary. */
+function boundaryChecker(format: Format): (units: string) => boolean {
   const decoder = format.decoder(false);
   const endsWhole = (units: string): boolean => {
     decoder.decode(Buffer.from(units, "latin1"), { stream: true });
@@ -99,8 +99,8 @@ function characterEnds(format: Format): (units: string) => boolean {
   };
 }
 
-/** Turns rising indexes into the text without its CRLFs' CRs back into indexes into the text. */
-function unflattener(raw: string, exact: boolean): (index: number) => number {
+/** Maps increasing indexes in the text with CRLF replaced by LF back to indexes in `raw`. */
+function rawIndexMapper(raw: string, exact: boolean): (index: number) => number {
   let [pair, passed] = [exact ? -1 : raw.indexOf("\r\n"), 0];
   return (index) => {
     for (; pair >= 0 && pair - passed < index; passed++) pair = raw.indexOf("\r\n", pair + 2);
