@@ -1,5 +1,4 @@
 // Lists and answers waiting calls: on this device, or on a peer for which this device is an approver.
-
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Command } from "commander";
 import type { Waiting } from "../gate/approvals/approval.ts";

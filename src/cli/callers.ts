@@ -3,7 +3,7 @@ import { Argument, type Command, Option } from "commander";
 import type { GrantFlags } from "../home/config/grant-flags.ts";
 import { showLabel } from "../trust/labels/labels.ts";
 import { readKeyFile } from "./arguments.ts";
-import { command, JSON_FLAG, operate, print, show, table, warn, warnAll } from "./common.ts";
+import { command, JSON_FLAG, operate, print, removeCommand, show, table, warn, warnAll } from "./common.ts";
 import { grantFlagsOf, permissionLines, withGrantFlags } from "./grant-flags.ts";
 import { offerHistories } from "./labels.ts";
 
@@ -43,15 +43,7 @@ export function peerCommands(program: Command): void {
       ),
     );
 
-  command(
-    peer,
-    "remove <name>",
-    "Forget a peer and its grant, or withdraw its invitation.",
-    "postern peer remove laptop",
-  ).action(async (name: string) => {
-    await operate("peerRemove", { name });
-    print(`Removed ${name}.`);
-  });
+  removeCommand(peer, "peerRemove", "Forget a peer and its grant, or withdraw its invitation.", "laptop");
 
   withGrantFlags(
     command(
@@ -118,12 +110,7 @@ export function tokenCommands(program: Command): void {
       ),
     );
 
-  command(token, "remove <name>", "End a token for good.", "postern token remove dashboard").action(
-    async (name: string) => {
-      await operate("tokenRemove", { name });
-      print(`Removed ${name}.`);
-    },
-  );
+  removeCommand(token, "tokenRemove", "End a token for good.", "dashboard");
 }
 
 export function switchCommand(program: Command): void {

@@ -29,6 +29,20 @@ export const command = (parent: Command, syntax: string, description: string, ex
 
 export const JSON_FLAG = ["--json", "print JSON"] as const;
 
+/** Adds `remove <name>` to a group of commands. */
+export function removeCommand(
+  group: Command,
+  action: `${"peer" | "token" | "secret" | "connector" | "pack" | "engagement"}Remove`,
+  description: string,
+  exampleName: string,
+): void {
+  const example = `postern ${group.name()} remove ${exampleName}`;
+  command(group, "remove <name>", description, example).action(async (name: string) => {
+    await operate(action, { name });
+    print(`Removed ${name}.`);
+  });
+}
+
 /** Prints lines, with control characters and line breaks escaped. */
 export const print = (...lines: string[]): void => printLines(lines);
 

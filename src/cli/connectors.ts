@@ -12,7 +12,7 @@ import type { OutputOf } from "../operator/actions.ts";
 import { type Reviewed, type Summary, secretsFor } from "../operator/connectors/connectors.ts";
 import { type ConnectorFlags, nameLike } from "../operator/connectors/settings.ts";
 import { LEVELS } from "../trust/labels/labels.ts";
-import { command, JSON_FLAG, operate, print, show, table } from "./common.ts";
+import { command, JSON_FLAG, operate, print, removeCommand, show, table } from "./common.ts";
 import { commaList, folders, limits, variable } from "./grant-flags.ts";
 
 const folder = folders(typedPath);
@@ -158,15 +158,12 @@ export function connectorCommands(program: Command): void {
       if (options.check && report.health.fault) process.exitCode = 1;
     });
 
-  command(
+  removeCommand(
     connector,
-    "remove <name>",
+    "connectorRemove",
     "Stop and forget it, and delete what it kept in its sandbox's home.",
-    "postern connector remove notes",
-  ).action(async (name: string) => {
-    await operate("connectorRemove", { name });
-    print(`Removed ${name}.`);
-  });
+    "notes",
+  );
 
   command(
     connector,

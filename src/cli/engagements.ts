@@ -4,7 +4,7 @@ import { usage } from "../lib/errors.ts";
 import type { EngagementSummary } from "../operator/packs/engagements.ts";
 import { parseJson } from "../protocol/json.ts";
 import { readInput, readKeyFile, typedTime } from "./arguments.ts";
-import { command, JSON_FLAG, jsonText, operate, print, show, table, warn } from "./common.ts";
+import { command, JSON_FLAG, jsonText, operate, print, removeCommand, show, table, warn } from "./common.ts";
 import { commaList } from "./grant-flags.ts";
 
 const RULES_VERSION = 1;
@@ -68,13 +68,5 @@ export function engagementCommands(program: Command): void {
       ),
     );
 
-  command(
-    engagement,
-    "remove <name>",
-    "Withdraw rules, and end what runs under them.",
-    "postern engagement remove audit",
-  ).action(async (name: string) => {
-    await operate("engagementRemove", { name });
-    print(`Removed ${name}.`);
-  });
+  removeCommand(engagement, "engagementRemove", "Withdraw rules, and end what runs under them.", "audit");
 }

@@ -74,7 +74,7 @@ function byKind(entries: string[]): string[] {
   return table(kinds.map((kind) => [`  ${kind}`, of(kind).join(", ")]));
 }
 
-/** Whoever checks a rule that they have just saved must learn that the service has not taken it up. */
+/** The service keeps its last good config, so a rule that was just saved with a mistake was not checked. */
 async function warnOfBrokenConfig(): Promise<void> {
   const { ConfigFile } = await import("../home/config/config.ts");
   try {

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import type { GrantFlags } from "../home/config/grant-flags.ts";
+import { flagsSchema, type GrantFlags } from "../home/config/grant-flags.ts";
 import { usage } from "../lib/errors.ts";
 import { typedPath } from "../lib/fs/user-path.ts";
 import { LIMIT_NAMES, MODES, type Permissions } from "../trust/grant.ts";
@@ -67,25 +67,7 @@ export const withGrantFlags = (command: Command, folder = typedPath): Command =>
     )
     .option("--env <name=value>", "a variable for commands (repeatable)", variable);
 
-const KEYS = [
-  "role",
-  "tools",
-  "read",
-  "write",
-  "hosts",
-  "models",
-  "peers",
-  "commands",
-  "units",
-  "devices",
-  "limits",
-  "clearance",
-  "compartments",
-  "mode",
-  "expires",
-  "toolFolders",
-  "env",
-] satisfies (keyof GrantFlags)[];
+const KEYS = ["role", ...flagsSchema.keyof().options] as const;
 
 /** Picks a grant's flags out of a command's options. */
 export const grantFlagsOf = (options: GrantFlags): GrantFlags =>

@@ -6,7 +6,19 @@ import { typedPath } from "../lib/fs/user-path.ts";
 import { quoted } from "../lib/text.ts";
 import type { PackSummary } from "../operator/packs/packs.ts";
 import { readKeyFile } from "./arguments.ts";
-import { command, home, JSON_FLAG, operate, print, repeated, show, table, warn, warnAll } from "./common.ts";
+import {
+  command,
+  home,
+  JSON_FLAG,
+  operate,
+  print,
+  removeCommand,
+  repeated,
+  show,
+  table,
+  warn,
+  warnAll,
+} from "./common.ts";
 import { commaList } from "./grant-flags.ts";
 
 const runOf = (run: (string | string[])[] = []): string =>
@@ -91,12 +103,7 @@ export function packCommands(program: Command): void {
       ),
     );
 
-  command(pack, "remove <name>", "Remove a pack, and end what runs of it.", "postern pack remove lab").action(
-    async (name: string) => {
-      await operate("packRemove", { name });
-      print(`Removed ${name}.`);
-    },
-  );
+  removeCommand(pack, "packRemove", "Remove a pack, and end what runs of it.", "lab");
 
   command(pack, "trust <name>", "Accept what a key signs.", "postern pack trust build --key build.jwk")
     .requiredOption("--key <file>", "the signer's `postern id`, or - for stdin")

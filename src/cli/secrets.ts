@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { MIN_REDACTED_LENGTH } from "../home/secrets.ts";
 import { readStdin } from "./arguments.ts";
-import { command, JSON_FLAG, operate, print, show, warn } from "./common.ts";
+import { command, JSON_FLAG, operate, print, removeCommand, show, warn } from "./common.ts";
 import { promptHidden } from "./prompt.ts";
 
 export function secretCommands(program: Command): void {
@@ -31,10 +31,5 @@ export function secretCommands(program: Command): void {
     .option(...JSON_FLAG)
     .action(async (options) => show(options, await operate("secretList", {}), (names) => names));
 
-  command(secret, "remove <name>", "Delete a secret.", "postern secret remove cloud-key").action(
-    async (name: string) => {
-      await operate("secretRemove", { name });
-      print(`Removed ${name}.`);
-    },
-  );
+  removeCommand(secret, "secretRemove", "Delete a secret.", "cloud-key");
 }

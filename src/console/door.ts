@@ -4,6 +4,7 @@ import { type Loopback, openLoopback } from "../doors/http/loopback.ts";
 import type { Egress } from "../egress/egress.ts";
 import { usage } from "../lib/errors.ts";
 import { Mutex } from "../lib/mutex.ts";
+import type { ConsoleDoor } from "../operator/console.ts";
 import { consoleApp } from "./app.ts";
 import type { ActionDeps } from "./changes.ts";
 import { Passes } from "./passes.ts";
@@ -14,13 +15,6 @@ interface ConsoleDeps extends ActionDeps {
   record(action: string, detail: Record<string, unknown>): Promise<void>;
   /** Aborted when the service begins to stop. */
   stopping?: AbortSignal;
-}
-
-export interface ConsoleDoor {
-  /** Opens its port if need be, and returns a link that works once. */
-  open(options: { port?: number; idleMs: number; validMs: number }): Promise<string>;
-  /** Returns whether it was open. */
-  close(why: string): Promise<boolean>;
 }
 
 interface Opening {

@@ -109,8 +109,8 @@ function watch({ config, gate, journal, network }: Device, monitor: () => Promis
   }, REVIEW_MS);
 }
 
-/** Returns a function that applies the config's log format and metrics port. A port that fails to open is only logged. */
-export function monitoring(device: Device): () => Promise<void> {
+/** Returns a function that applies the config's log format and metrics port. A failure is only logged. */
+function monitoring(device: Device): () => Promise<void> {
   let serving: { port: number; close(): void } | undefined;
   const mutex = new Mutex();
 

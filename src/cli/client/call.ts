@@ -1,5 +1,4 @@
 // The commands that use this device's grant at a peer: call, mcp and subgrant.
-
 import { constants } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Command } from "commander";
@@ -27,7 +26,7 @@ const callOnce = async (remote: Remote, tool: string, args: Record<string, unkno
 
 const verdictOf = ({ _meta }: ToolResult): Partial<Verdict> => Object(_meta?.["postern/verdict"]);
 
-/** Waiting starts nothing, so it is safe to repeat. A wait that is denied says nothing of the work. */
+/** One long poll. It starts nothing, so it is retried after a lost connection or a rate limit. */
 async function waitOnce(remote: Remote, tool: string, args: Record<string, unknown>): Promise<ToolResult> {
   for (let failures = 0; ; ) {
     try {

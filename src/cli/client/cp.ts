@@ -1,13 +1,50 @@
+// `postern cp`, and its progress display.
 import path from "node:path";
 import type { Command } from "commander";
 import { contentsOf, nameOf, placeOf } from "../../client/copy/paths.ts";
+import type { Watcher } from "../../client/copy/session.ts";
 import { milliseconds } from "../../lib/duration.ts";
 import { codeOf, Failure, messageOf, usage } from "../../lib/errors.ts";
 import { expandTilde } from "../../lib/fs/user-path.ts";
-import { quoted } from "../../lib/text.ts";
+import { oneLine, quoted } from "../../lib/text.ts";
 import { remoteNamed } from "../../peers/remote.ts";
-import { command, home, print } from "../common.ts";
-import { amount, progressMeter } from "./progress.ts";
+import { command, home, print, warn } from "../common.ts";
+
+/** A terminal's line is redrawn often. A log gets a line now and then, and none for a quick copy. */
+const EVERY_MS = { terminal: 200, log: 5000 };
+const UNITS = ["bytes", "KB", "MB", "GB", "TB"];
+
+function amount(bytes: number): string {
+  const power = Math.min(Math.floor(Math.log10(Math.max(bytes, 1)) / 3), UNITS.length - 1);
+  return `${(bytes / 1000 ** power).toFixed(power && 1)} ${bytes === 1 ? "byte" : UNITS[power]}`;
+}
+
+function progressMeter(quiet: boolean): Watcher & { clear(): void } {
+  const { stderr } = process;
+  let shownAt = stderr.isTTY ? -Infinity : performance.now();
+  let start = { of: "", at: 0, done: 0 };
+  const clear = (): void => void (stderr.isTTY && !quiet && stderr.write("\r\x1b[K"));
+  return {
+    clear,
+    note(message) {
+      clear();
+      warn(message);
+    },
+    progress(name, done, size, stage) {
+      const now = performance.now();
+      if (start.of !== stage + name || done < start.done) start = { of: stage + name, at: now, done };
+      if (quiet || now - shownAt < (stderr.isTTY ? EVERY_MS.terminal : EVERY_MS.log)) return;
+      shownAt = now;
+      const rate = (1000 * (done - start.done)) / (now - start.at);
+      const pace = rate > 0 ? `  ${amount(rate)}/s  ${Math.ceil((size - done) / rate)} s left` : "";
+      const percent = size > 0 ? Math.floor((100 * done) / size) : 100;
+      const figures = `  ${stage} ${percent}% of ${amount(size)}${pace}`;
+      const shown = oneLine(path.basename(name));
+      if (!stderr.isTTY) return warn(shown + figures);
+      stderr.write(`\r${shown.slice(0, Math.max(8, (stderr.columns || 80) - figures.length - 1))}${figures}\x1b[K`);
+    },
+  };
+}
 
 type Place = ReturnType<typeof placeOf>;
 
@@ -28,7 +65,7 @@ function peerOf(sources: Place[], target: Place): string {
   return peer;
 }
 
-/** The later one would replace the earlier. */
+/** Of two sources with one name, the later would overwrite the earlier. */
 function refuseSameNames(sources: Place[]): void {
   const seen = new Map<string, Place>();
   for (const source of sources) {

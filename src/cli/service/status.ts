@@ -11,7 +11,7 @@ import { VERSION } from "../../protocol/version.ts";
 import { command, home, JSON_FLAG, operate, print, printContent, show, table } from "../common.ts";
 import { portNumber } from "./serve.ts";
 
-/** With the other lines, this fits a screen of 24. */
+/** With the other lines, this fits a terminal of 24 rows. */
 const MAX_CALLERS = 6;
 
 type Status = OutputOf<"status">;

@@ -7,7 +7,7 @@ import { typedPath } from "../../lib/fs/user-path.ts";
 import { NO_PERMISSIONS, type Permissions } from "../../trust/grant.ts";
 import { grantableFolder } from "./folders.ts";
 
-export interface PermissionDeps {
+interface PermissionDeps {
   home: Home;
   clock: Clock;
   config: ConfigFile;
