@@ -4,10 +4,11 @@ import { pipeline } from "node:stream/promises";
 import type { HttpBindings } from "@hono/node-server";
 import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import { type Context, Hono } from "hono";
+import { bodyLimit } from "hono/body-limit";
 import { sameOriginOnly } from "../doors/http/loopback.ts";
-import { smallBodyOnly } from "../doors/http/perimeter.ts";
-import { problem } from "../doors/http/problem.ts";
+import { problem, TOO_LARGE } from "../doors/http/problem.ts";
 import { codeOf, messageOf } from "../lib/errors.ts";
+import { LIMITS } from "../protocol/limits.ts";
 import { ALLOWED } from "./allowed.ts";
 import { type ActionDeps, changes } from "./changes.ts";
 import { Passes } from "./passes.ts";
@@ -32,6 +33,9 @@ const TYPES: Record<string, string> = {
   css: "text/css",
   svg: "image/svg+xml",
 };
+
+/** It holds a chunked body in memory, so it must come after the check of the session. */
+const limitBody = bodyLimit({ maxSize: LIMITS.bodyBytes, onError: () => problem(413, "body_too_large", TOO_LARGE) });
 
 /** Not a cookie: a browser would send that to every other port of the host too. */
 const secretOf = (c: Context): string => c.req.header("authorization")?.replace(/^Bearer /, "") ?? "";
@@ -78,7 +82,7 @@ export function consoleApp(deps: ActionDeps, links: Passes, used: () => void): H
   });
 
   for (const action of ALLOWED) {
-    app.post(`/do/${action}`, smallBodyOnly, async (c) => {
+    app.post(`/do/${action}`, limitBody, async (c) => {
       const output = await deps.perform(action, await c.req.json(), { emit() {}, signal: c.req.raw.signal });
       return c.json((output ?? null) as null);
     });

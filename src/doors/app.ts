@@ -1,25 +1,30 @@
 // The device's routes, as a function from Request to Response.
 import os from "node:os";
+import type { HttpBindings } from "@hono/node-server";
 import { Hono } from "hono";
+import type { Journal } from "../journal/journal.ts";
 import { codeOf } from "../lib/errors.ts";
 import { log } from "../lib/log.ts";
 import { stackOf } from "../lib/stack.ts";
 import { BYTES_ROUTE } from "../protocol/copy.ts";
 import { HOW_TO_GET_IN, type Skill, signedCard } from "./a2a/card.ts";
 import type { A2aDeps } from "./a2a/handler.ts";
-import { Admission, type AdmissionDeps, type Bindings, type Door } from "./admit/admit.ts";
+import { Admission, type Door } from "./admit/admit.ts";
 import { Freshness } from "./admit/freshness.ts";
+import { SignatureAuthenticator, type SignatureDeps } from "./admit/signature.ts";
+import { type TokenDeps, tokenAuthenticator } from "./admit/token.ts";
 import { bytesDoor } from "./bytes.ts";
 import type { Connections } from "./http/connections.ts";
-import { perimeter, tooLarge } from "./http/perimeter.ts";
-import { HUB_OFFLINE, problem } from "./http/problem.ts";
+import { checkPerimeter } from "./http/perimeter.ts";
+import { HUB_OFFLINE, problem, TOO_LARGE } from "./http/problem.ts";
 import type { Hub } from "./hub/hub.ts";
 import type { McpDeps } from "./mcp/mcp.ts";
 import { type PairingDeps, pairingRoutes } from "./pairing.ts";
 import { chatDoor, modelsDoor, type RelayDeps } from "./relay/openai.ts";
 
-/** What the doors need, and `url`: where the device listens. */
-export type AppDeps = AdmissionDeps & McpDeps & A2aDeps & RelayDeps & PairingDeps & { url?: string };
+type DoorDeps = McpDeps & A2aDeps & RelayDeps & PairingDeps;
+/** `url` is where the device listens. */
+export type AppDeps = SignatureDeps & TokenDeps & DoorDeps & { journal: Journal; url?: string };
 
 /** A door whose SDK is loaded by the first request, so that a device pays only for those that it uses. */
 function onFirstUse(open: () => Promise<Door>): Door {
@@ -34,11 +39,17 @@ export function createApp(
   deps: AppDeps,
   connections: Connections,
   openHub: () => Promise<Hub>,
-): (request: Request, env: Bindings) => Promise<Response> {
+): (request: Request, env: HttpBindings) => Promise<Response> {
   const { config, identity } = deps;
   const freshness = new Freshness();
-  const admission = new Admission(deps, freshness, connections);
+  // Signatures come first, so that a signed request is judged by its signature alone, whatever else it carries.
+  const admission = new Admission(
+    [new SignatureAuthenticator(deps, freshness), tokenAuthenticator(deps)],
+    deps.journal,
+    connections,
+  );
 
+  // Anyone may ask for the public card, so it is signed only when it changes.
   let signed: { of: string; card: object } | undefined;
   const card = (skills?: Skill[]): object => {
     config.refresh();
@@ -61,7 +72,7 @@ export function createApp(
     c.text(`${HOW_TO_GET_IN.replace(/\. /g, ".\n")}\nThe agent card is at /.well-known/agent-card.json.\n`),
   );
   app.get("/healthz", (c) => c.text("ok\n"));
-  // A client that believes only signed answers reads the card with the same `fetch` as it calls with.
+  // A signed request for the card gets a signed answer, for clients that accept no other.
   const cardDoor = admission.guard(() => Response.json(card()));
   app.on("GET", ["/.well-known/agent-card.json", "/.well-known/agent.json"], (c) =>
     c.req.header("signature") ? cardDoor(c) : c.json(card()),
@@ -79,7 +90,7 @@ export function createApp(
     "/hub/link",
     admission.guard(async (admitted) => (await openHub()).link(admitted)),
   );
-  // Once any device has asked for a link, the hub itself takes these.
+  // Once any device has asked for a link, the hub handles these upgrades before they get here.
   app.get("/hub/to/:kid", () => problem(503, "hub_offline", HUB_OFFLINE));
 
   const notFound = (): Response =>
@@ -87,16 +98,16 @@ export function createApp(
   for (const guarded of ["/a2a", "/v1/*"]) app.all(guarded, admission.guard(notFound));
   app.notFound(notFound);
   app.onError((error) => {
-    if (codeOf(error) === "body_too_large") return tooLarge(refuse);
+    if (codeOf(error) === "body_too_large") return refuse(413, "body_too_large", TOO_LARGE);
     if (codeOf(error) !== "ECONNRESET") log("error", `A request failed: ${stackOf(error)}`);
     return problem(500, "internal", "The device failed to answer. Its log has the cause.");
   });
 
-  // Not as middleware: Hono is quickest with one handler for a route.
-  const refusalOf = perimeter(() => config.current.publicUrl, refuse);
   return async (request, env) => {
-    const response = refusalOf(env.incoming) ?? (await app.fetch(request, env));
-    if (!env.signed) response.headers.set("postern-epoch", freshness.epoch);
+    const refusal = checkPerimeter(env.incoming, config.current.publicUrl);
+    const response = refusal ? refuse(...refusal) : await app.fetch(request, env);
+    // A signed answer already has the epoch, under its signature.
+    if (!response.headers.has("postern-epoch")) response.headers.set("postern-epoch", freshness.epoch);
     return response;
   };
 }

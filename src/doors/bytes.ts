@@ -8,10 +8,8 @@ import { bare, frame, isBare, unframe } from "../protocol/copy.ts";
 import type { Door } from "./admit/admit.ts";
 import { problem } from "./http/problem.ts";
 
-const TYPE = "application/octet-stream";
-
 const callSchema = z.object({ tool: z.string().regex(/^file_(get|put)(_|$)/), arguments: z.unknown() });
-/** Only these have bytes that count for nothing until the whole file's SHA-256 holds. */
+/** Only these tools may have bytes with no digest: a chunk is kept only if the whole file's signed SHA-256 matches. */
 const chunkSchema = z.object({
   tool: z.enum(["file_get_part", "file_put_part"]),
   // The journal keeps what was signed, and must hold no content.
@@ -38,9 +36,10 @@ export const bytesDoor =
     reuse(body);
     // A call that the gate stopped may have set its reply already.
     const reply = result.isError ? undefined : bytes.reply;
+    const message = reply && isBare(headers) ? bare(result, reply) : frame({ ...result, bare: true }, reply);
     return {
-      type: TYPE,
-      sent: reply && (() => reuse(reply)),
-      ...(reply && isBare(headers) ? bare(result, reply) : frame({ ...result, bare: true }, reply)),
+      headers: { "content-type": "application/octet-stream", ...message.headers },
+      body: message.body,
+      onSent: reply && (() => reuse(reply)),
     };
   };

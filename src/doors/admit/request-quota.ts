@@ -1,20 +1,20 @@
-// What one pinned key, with its sub-grants, may have under way at once.
+// Bounds the requests that one pinned key, with its sub-grants, has running, and the memory that they hold.
 import { LIMITS } from "../../protocol/limits.ts";
 
-/** One request's part of its key's share. */
-export interface Share {
-  /** Whether the key has room for this many more. */
+/** One request's part of its key's quota. */
+export interface Reservation {
+  /** Whether the key has room for this many more bytes. */
   fits(bytes: number): boolean;
   /** Counts bytes that are in memory for the request: its body, and its answer until that is read. */
-  hold(bytes: number): void;
+  add(bytes: number): void;
   release(): void;
 }
 
 export class RequestQuota {
   readonly #held = new Map<string, { requests: number; bytes: number }>();
 
-  /** Undefined if the key has all the requests under way that it may. */
-  take(root: string): Share | undefined {
+  /** Undefined if the key is at its limit of requests. */
+  reserve(root: string): Reservation | undefined {
     const held = this.#held.get(root) ?? { requests: 0, bytes: 0 };
     if (held.requests >= LIMITS.requestsPerKey) return undefined;
     held.requests++;
@@ -24,7 +24,7 @@ export class RequestQuota {
       fits: (bytes) =>
         held.bytes + bytes <= LIMITS.bytesAssured ||
         (held.bytes + bytes <= LIMITS.bytesPerKey && this.#bytesInAll() + bytes <= LIMITS.bytesInAll),
-      hold(bytes) {
+      add(bytes) {
         own += bytes;
         held.bytes += bytes;
       },
@@ -35,7 +35,7 @@ export class RequestQuota {
     };
   }
 
-  /** Answers can take a key past its share. That must not cost the others their room. */
+  /** Answers can take a key past its quota. The excess is not counted, so that it takes no room from other keys. */
   #bytesInAll(): number {
     let sum = 0;
     for (const { bytes } of this.#held.values()) sum += Math.min(bytes, LIMITS.bytesPerKey);

@@ -5,7 +5,7 @@ import { type PublicJwk, publicKeyOf } from "../../trust/keys.ts";
 import type { Caller } from "../../trust/scope.ts";
 import { type Chain, decodeChain, verifyChain } from "../../trust/subgrant.ts";
 
-const MAX_CHAINS_REMEMBERED = 256;
+const MAX_CACHED_CHAINS = 256;
 
 interface Signer {
   caller: Caller;
@@ -20,9 +20,9 @@ interface Verified {
   key: KeyObject;
 }
 
-/** Tells whose key a signature claims: a pinned one, or the last of a sub-grant chain that starts at one. */
+/** Finds the key that a signature names: a pinned one, or the last of a sub-grant chain that starts at one. */
 export class Signers {
-  /** Checking a chain takes milliseconds. Only its signatures are remembered: the pin and the grant are looked up each time. */
+  /** Verifying a chain takes milliseconds, so that is cached. The pin and the grant are looked up each time. */
   readonly #verified = new Map<string, Verified>();
 
   constructor(
@@ -60,7 +60,7 @@ export class Signers {
     const chain = decodeChain(subgrant);
     const keys = verifyChain(chain, this.#pinned(chain.root).jwk, this.deviceKeys());
     const verified = { chain, keys, key: publicKeyOf(keys.at(-1) as PublicJwk) };
-    if (this.#verified.size >= MAX_CHAINS_REMEMBERED) this.#verified.delete(this.#verified.keys().next().value ?? "");
+    if (this.#verified.size >= MAX_CACHED_CHAINS) this.#verified.delete(this.#verified.keys().next().value ?? "");
     this.#verified.set(subgrant, verified);
     return verified;
   }

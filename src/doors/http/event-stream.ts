@@ -1,10 +1,10 @@
 const KEEP_ALIVE_MS = 15_000;
 /** A reader that takes nothing for this long is dropped, so that it cannot hold a call open. */
-const STALLED_MS = 60_000;
+const STALL_TIMEOUT_MS = 60_000;
 
 export interface EventStream {
   response: Response;
-  /** Resolves when the reader has room, and does nothing once it has gone. */
+  /** Resolves when the reader can take more (backpressure). Does nothing once the reader has gone. */
   send(data: unknown): Promise<void>;
   end(): void;
 }
@@ -12,18 +12,18 @@ export interface EventStream {
 /** Server-sent events. */
 export function eventStream(headers: Record<string, string> = {}): EventStream {
   let controller!: ReadableStreamDefaultController<Uint8Array>;
-  let [open, room] = [true, (): void => {}];
+  let [open, onDrain] = [true, (): void => {}];
   const close = (): void => {
     open = false;
     clearInterval(keepAlive);
-    room();
+    onDrain();
   };
   const body = new ReadableStream<Uint8Array>(
     {
       start(given) {
         controller = given;
       },
-      pull: () => room(),
+      pull: () => onDrain(),
       cancel: close,
     },
     { highWaterMark: 16 },
@@ -44,9 +44,9 @@ export function eventStream(headers: Record<string, string> = {}): EventStream {
       const stalled = setTimeout(() => {
         close();
         controller.error(new Error("The reader stalled."));
-      }, STALLED_MS);
+      }, STALL_TIMEOUT_MS);
       await new Promise<void>((resolve) => {
-        room = resolve;
+        onDrain = resolve;
       });
       clearTimeout(stalled);
     },

@@ -1,12 +1,12 @@
-/** A table of bounded size, in which whoever holds the most gives way. So one flood cannot push others out. */
+/** A bounded set that evicts from the owner with the most members, so that one owner's flood cannot push others out. */
 export class FairLru<Member> {
   readonly #owners = new Map<Member, string>();
-  /** Each owner's members, the one used longest ago first. */
+  /** Each owner's members, least recently used first. */
   readonly #held = new Map<string, Set<Member>>();
 
   constructor(
-    private readonly most: number,
-    /** Members that are not busy go first. */
+    private readonly capacity: number,
+    /** Members that are not busy are evicted first. */
     private readonly isBusy: (member: Member) => boolean = () => false,
   ) {}
 
@@ -18,18 +18,18 @@ export class FairLru<Member> {
     return this.#owners.get(member);
   }
 
-  /** Adds a member, or marks it as just used. Returns the one that had to make room, if any. */
+  /** Adds a member, or marks it as just used. Returns the member that was evicted, if any. */
   add(member: Member, owner: string): Member | undefined {
     this.delete(member);
     this.#owners.set(member, owner);
     this.#held.set(owner, (this.#held.get(owner) ?? new Set<Member>()).add(member));
-    if (this.#owners.size <= this.most) return undefined;
+    if (this.#owners.size <= this.capacity) return undefined;
     let largest = new Set<Member>();
     for (const held of this.#held.values()) if (held.size > largest.size) largest = held;
     const members = [...largest];
-    const leaving = members.find((member) => !this.isBusy(member)) ?? (members.at(-1) as Member);
-    this.delete(leaving);
-    return leaving;
+    const evicted = members.find((member) => !this.isBusy(member)) ?? (members.at(-1) as Member);
+    this.delete(evicted);
+    return evicted;
   }
 
   delete(member: Member): void {

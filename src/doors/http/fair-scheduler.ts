@@ -1,42 +1,42 @@
-interface Line<Member> {
-  most: number;
+interface Queue<Member> {
+  limit: number;
   /** How many have started in this turn. */
   started: number;
   waiting: Map<Member, () => void>;
 }
 
-/** Lines of work. Each starts only so much in one turn of the event loop, so a long one never holds up another. */
+/** Named queues. Each starts a limited number of jobs in a turn of the event loop, so a long one never holds up another. */
 export class FairScheduler<Member> {
-  readonly #lines = new Map<string, Line<Member>>();
-  /** Where each member waits. It waits for one thing at a time. */
-  readonly #places = new Map<Member, Line<Member>>();
+  readonly #queues = new Map<string, Queue<Member>>();
+  /** The queue in which each member waits. A member has one waiting job at a time. */
+  readonly #queueOf = new Map<Member, Queue<Member>>();
 
-  /** Starts at once if the line has not yet had its `most` in this turn. */
-  join(name: string, most: number, member: Member, start: () => void): void {
-    if (this.#lines.size === 0) setImmediate(this.#turn);
-    const line = this.#lines.get(name) ?? { most, started: 0, waiting: new Map() };
-    this.#lines.set(name, line);
-    if (line.started++ < most) return void start();
-    line.waiting.set(member, start);
-    this.#places.set(member, line);
+  /** Starts at once if the queue has started fewer than `limit` jobs in this turn. */
+  join(name: string, limit: number, member: Member, start: () => void): void {
+    if (this.#queues.size === 0) setImmediate(this.#turn);
+    const queue = this.#queues.get(name) ?? { limit, started: 0, waiting: new Map() };
+    this.#queues.set(name, queue);
+    if (queue.started++ < limit) return void start();
+    queue.waiting.set(member, start);
+    this.#queueOf.set(member, queue);
   }
 
   leave(member: Member): void {
-    this.#places.get(member)?.waiting.delete(member);
-    this.#places.delete(member);
+    this.#queueOf.get(member)?.waiting.delete(member);
+    this.#queueOf.delete(member);
   }
 
   readonly #turn = (): void => {
-    for (const [name, line] of this.#lines) {
-      line.started = 0;
-      for (const [member, start] of line.waiting) {
-        if (line.started === line.most) break;
-        line.started++;
+    for (const [name, queue] of this.#queues) {
+      queue.started = 0;
+      for (const [member, start] of queue.waiting) {
+        if (queue.started === queue.limit) break;
+        queue.started++;
         this.leave(member);
         start();
       }
-      if (line.started === 0) this.#lines.delete(name);
+      if (queue.started === 0) this.#queues.delete(name);
     }
-    if (this.#lines.size > 0) setImmediate(this.#turn);
+    if (this.#queues.size > 0) setImmediate(this.#turn);
   };
 }

@@ -1,4 +1,4 @@
-// The device's port, which can be opened anew while the service runs.
+// The device's port, which can be reopened while the service runs.
 import { once } from "node:events";
 import type { Server } from "node:http";
 import net from "node:net";
@@ -13,11 +13,16 @@ import { type Servers, TIMEOUTS } from "./servers.ts";
 
 type Listen = Config["listen"];
 
-export const ADVICE: Record<string, string> = {
+const ADVICE: Record<string, string> = {
   EADDRINUSE: "The port is in use. Stop what holds it, or pick another port.",
   EACCES: "This user may not open that port. Pick one above 1023.",
   EADDRNOTAVAIL: "That is not one of this machine's addresses. Pick another, or 0.0.0.0 for all.",
 };
+
+export function listenFailure(host: string, port: number, error: unknown): Failure {
+  const advice = ADVICE[codeOf(error) ?? ""] ?? messageOf(error);
+  return new Failure("listen_failed", `Cannot listen on ${host}:${port}. ${advice}`, 2);
+}
 
 /** The first byte of a TLS handshake (RFC 8446, section 5.1). */
 const HANDSHAKE = 22;
@@ -29,7 +34,7 @@ interface ListenerDeps {
 }
 
 export class Listener {
-  /** What is open now, with the port that was really given. */
+  /** What is open now, with the actual port if 0 was asked for. */
   current: Listen | undefined;
   #port: net.Server | undefined;
   #secure: Server | undefined;
@@ -58,13 +63,12 @@ export class Listener {
       this.#secure = secure;
     } catch (error) {
       if (before) await this.#bind(before);
-      const advice = ADVICE[codeOf(error) ?? ""] ?? messageOf(error);
-      throw new Failure("listen_failed", `Cannot listen on ${host}:${listen.port}. ${advice}`, 2);
+      throw listenFailure(host, listen.port, error);
     }
     if (before) log("info", `Now listening on ${this.deps.url}`);
   }
 
-  /** Connections that are open stay so. */
+  /** Stops accepting. Open connections stay open. */
   close(): void {
     this.#port?.close();
   }

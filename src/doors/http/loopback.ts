@@ -1,14 +1,14 @@
-// A port for the operator alone: on loopback, and out of every grant's reach.
+// A port for the operator alone: on loopback, and closed to callers' fetches and commands, whatever their grants.
 import { once } from "node:events";
 import http from "node:http";
 import type { AddressInfo } from "node:net";
 import { getRequestListener } from "@hono/node-server";
 import type { Hono, MiddlewareHandler } from "hono";
 import type { Egress } from "../../egress/egress.ts";
-import { codeOf, Failure, messageOf } from "../../lib/errors.ts";
+import { messageOf } from "../../lib/errors.ts";
 import { log } from "../../lib/log.ts";
 import { isLoopback } from "../../trust/hosts.ts";
-import { ADVICE } from "./listener.ts";
+import { listenFailure } from "./listener.ts";
 import { problem } from "./problem.ts";
 import { TIMEOUTS } from "./servers.ts";
 
@@ -25,8 +25,7 @@ export async function openLoopback(egress: Egress, wanted: number, app: Hono): P
   const server = http.createServer(TIMEOUTS, getRequestListener(app.fetch));
   server.maxConnections = MAX_CONNECTIONS;
   await once(server.listen(wanted, "127.0.0.1"), "listening").catch((error) => {
-    const advice = ADVICE[codeOf(error) ?? ""] ?? messageOf(error);
-    throw new Failure("listen_failed", `Cannot listen on 127.0.0.1:${wanted}. ${advice}`, 2);
+    throw listenFailure("127.0.0.1", wanted, error);
   });
   server.on("error", (error) => log("warn", `A connection was not accepted: ${messageOf(error)}`));
   const { port } = server.address() as AddressInfo;

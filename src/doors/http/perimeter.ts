@@ -1,41 +1,26 @@
-// What is checked of every request before anything else.
+// The checks that every request to the device's port passes first.
 import type { IncomingMessage } from "node:http";
-import type { MiddlewareHandler } from "hono";
-import { bodyLimit } from "hono/body-limit";
 import { LIMITS } from "../../protocol/limits.ts";
 import { isLoopback } from "../../trust/hosts.ts";
-import { TOO_LARGE } from "../admit/body.ts";
-import { problem } from "./problem.ts";
+import type { Refusal } from "../admit/authenticator.ts";
+import { TOO_LARGE } from "./problem.ts";
+
+const ADVICE = 'Use a loopback address, or have the operator set "publicUrl".';
 
 const hostnameOf = (url: string): string | undefined => (URL.canParse(url) ? new URL(url).hostname : undefined);
 
-export const tooLarge = (refuse = problem): Response => refuse(413, "body_too_large", TOO_LARGE);
-
 /**
- * A web page can make a browser call loopback, by another name or from its own origin. Both are refused. So is a
- * declared length that is too large; whatever reads a chunked body counts it.
+ * A web page can make a browser call loopback, by DNS rebinding or from its own origin. Both are refused. So is a
+ * declared length that is too large; a chunked body is counted as it is read.
  */
-export function perimeter(
-  publicUrl: () => string | undefined,
-  refuse: typeof problem,
-): (incoming: IncomingMessage) => Response | undefined {
+export function checkPerimeter({ headers, socket }: IncomingMessage, publicUrl = ""): Refusal | undefined {
   const isOwn = (url: string): boolean => {
     const name = hostnameOf(url);
-    return name !== undefined && (isLoopback(name) || name === hostnameOf(publicUrl() ?? ""));
+    return name !== undefined && (isLoopback(name) || name === hostnameOf(publicUrl));
   };
-  let lastOwn: string | undefined;
-  return ({ headers: { host = "", origin, "content-length": length }, socket }) => {
-    const advice = 'Use a loopback address, or have the operator set "publicUrl".';
-    if (!("encrypted" in socket) && host !== lastOwn) {
-      if (!isOwn(`http://${host}`))
-        return refuse(403, "host_foreign", `The Host header does not name this device. ${advice}`);
-      if (!publicUrl()) lastOwn = host;
-    }
-    if (origin !== undefined && !isOwn(origin))
-      return refuse(403, "origin_foreign", `That Origin may not call this device. ${advice}`);
-    return Number(length) > LIMITS.bodyBytes ? tooLarge(refuse) : undefined;
-  };
+  if (!("encrypted" in socket) && !isOwn(`http://${headers.host ?? ""}`))
+    return [403, "host_foreign", `The Host header does not name this device. ${ADVICE}`];
+  if (headers.origin !== undefined && !isOwn(headers.origin))
+    return [403, "origin_foreign", `That Origin may not call this device. ${ADVICE}`];
+  return Number(headers["content-length"]) > LIMITS.bodyBytes ? [413, "body_too_large", TOO_LARGE] : undefined;
 }
-
-/** Holds a chunked body in memory, so it is only for a client that is already known. */
-export const smallBodyOnly: MiddlewareHandler = bodyLimit({ maxSize: LIMITS.bodyBytes, onError: () => tooLarge() });

@@ -1,18 +1,22 @@
-// The HTTP servers behind the port and the links. None listens itself: each is handed its connections.
+// The HTTP servers behind the device's port and its links to hubs. None listens itself: each is handed its connections.
+
+import { webcrypto, X509Certificate } from "node:crypto";
 import fs from "node:fs";
 import http from "node:http";
 import https from "node:https";
 import path from "node:path";
 import { getRequestListener, type HttpBindings } from "@hono/node-server";
 import type { Config } from "../../home/config/schema.ts";
+import type { Home } from "../../home/home.ts";
 import { messageOf, usage } from "../../lib/errors.ts";
+import { readText, writeAtomic } from "../../lib/fs/files.ts";
 import { expandTilde } from "../../lib/fs/user-path.ts";
+import type { Identity } from "../../trust/keys.ts";
 import { type AppDeps, createApp } from "../app.ts";
 import type { Hub, HubDeps } from "../hub/hub.ts";
-import { pinnedCertificate } from "./certificate.ts";
 import { Connections } from "./connections.ts";
 
-/** A client that is slow to say what it wants is not waited for. */
+/** They keep a slow client from holding a connection open. */
 export const TIMEOUTS = {
   handshakeTimeout: 15_000,
   headersTimeout: 15_000,
@@ -21,7 +25,7 @@ export const TIMEOUTS = {
   connectionsCheckingInterval: 5000,
 };
 
-export type Tls = NonNullable<Config["listen"]["tls"]>;
+type Tls = NonNullable<Config["listen"]["tls"]>;
 
 export class Servers {
   readonly plain: http.Server;
@@ -79,7 +83,7 @@ export class Servers {
     this.#hub ??= import("../hub/hub.ts").then(({ Hub }) => {
       const hub = new Hub(this.deps);
       this.#onUpgrade = (request, socket, head) => {
-        this.connections.forget(socket);
+        this.connections.forget(request.socket);
         hub.upgrade(request, socket, head);
       };
       for (const server of this.all) server.on("upgrade", this.#onUpgrade);
@@ -87,4 +91,42 @@ export class Servers {
     });
     return this.#hub;
   }
+}
+
+/** The certificate of pinned TLS, made anew for a new key. Clients look at nothing in it but the device's key. */
+async function pinnedCertificate(home: Home, identity: Identity): Promise<{ cert: string; key: string }> {
+  const file = home.certs("device.crt");
+  let cert = readText(file) ?? "";
+  if (!isFor(identity, cert)) {
+    cert = await makeCertificate(identity);
+    writeAtomic(file, cert);
+  }
+  return { cert, key: identity.privateKey.export({ type: "pkcs8", format: "pem" }).toString() };
+}
+
+function isFor({ privateKey }: Identity, pem: string): boolean {
+  try {
+    return new X509Certificate(pem).checkPrivateKey(privateKey);
+  } catch {
+    return false;
+  }
+}
+
+async function makeCertificate({ jwk, privateKey }: Identity): Promise<string> {
+  await import("reflect-metadata/lite");
+  const { X509CertificateGenerator } = await import("@peculiar/x509");
+  const { subtle } = webcrypto;
+  const keys = {
+    publicKey: await subtle.importKey("jwk", jwk, "Ed25519", true, ["verify"]),
+    privateKey: await subtle.importKey("jwk", privateKey.export({ format: "jwk" }), "Ed25519", false, ["sign"]),
+  };
+  const certificate = await X509CertificateGenerator.createSelfSigned({
+    name: [{ CN: [`postern ${jwk.kid}`] }],
+    keys,
+    signingAlgorithm: { name: "Ed25519" },
+    // RFC 5280, section 4.1.2.5: no expiry.
+    notBefore: new Date(0),
+    notAfter: new Date("9999-12-31T23:59:59Z"),
+  });
+  return `${certificate.toString("pem")}\n`;
 }

@@ -1,4 +1,4 @@
-// The one way in without a signature: a token that the operator made.
+// Admits a bearer token that the operator made. The answer is not signed: there is no request signature to bind it to.
 
 import type { Gate } from "../../gate/gate.ts";
 import type { ConfigFile } from "../../home/config/config.ts";
@@ -7,7 +7,7 @@ import { TOKEN_PREFIX } from "../../home/tokens.ts";
 import { isLoopback } from "../../trust/hosts.ts";
 import type { Caller } from "../../trust/scope.ts";
 import type { RequestHead } from "../../trust/signature.ts";
-import type { problem } from "../http/problem.ts";
+import type { Authenticated, Authenticator, Refusal } from "./authenticator.ts";
 
 export interface TokenDeps {
   tokens: Tokens;
@@ -15,19 +15,17 @@ export interface TokenDeps {
   gate: Gate;
 }
 
-/** A signed request is judged by its signature alone, whatever else it carries. */
-export function bearerOf({ headers }: RequestHead): string | undefined {
-  if (headers.signature !== undefined || headers["signature-input"] !== undefined) return undefined;
+function secretOf({ headers }: RequestHead): string | undefined {
   const secret = /^bearer +(\S+)$/i.exec(headers.authorization ?? "")?.[1];
   return secret?.startsWith(TOKEN_PREFIX) ? secret : undefined;
 }
 
-/** The token's caller, or the refusal. */
-export function holderOf(
-  { tokens, config, gate }: TokenDeps,
-  { url }: RequestHead,
-  secret: string,
-): Caller | Parameters<typeof problem> {
+export const tokenAuthenticator = (deps: TokenDeps): Authenticator => ({
+  recognizes: (head) => secretOf(head) !== undefined,
+  authenticate: async ({ head }) => authenticate(deps, head.url, secretOf(head) ?? ""),
+});
+
+function authenticate({ tokens, config, gate }: TokenDeps, url: URL, secret: string): Authenticated | Refusal {
   // Without TLS the device listens on loopback only, so any other host name is that of a proxy at `publicUrl`.
   if (url.protocol !== "https:" && !isLoopback(url.hostname) && !config.current.publicUrl?.startsWith("https:")) {
     const next = "Others may have read this one: the operator should remove it and make another.";
@@ -40,7 +38,7 @@ export function holderOf(
   }
   const { name, root } = token;
   const caller: Caller = { name, root, id: root, narrowed: [], unsigned: true };
-  if (gate.scopeOf(caller)) return caller;
+  if (gate.scopeOf(caller)) return { caller };
   const next = tokens.powers(root) ? "--add --expires 30d" : "--role reader --read DIR";
   const detail = `The token's grant is revoked or has expired. The operator can run: postern grant ${name} ${next}`;
   return [403, "grant_missing", detail];

@@ -1,0 +1,123 @@
+// Admits a request that is signed (RFC 9421) for this device, by a pinned key or a sub-grant of one, and is not a replay.
+import type { Gate } from "../../gate/gate.ts";
+import type { Home } from "../../home/home.ts";
+import type { Pins } from "../../home/pins.ts";
+import { ownKeys } from "../../home/successions.ts";
+import { Failure } from "../../lib/errors.ts";
+import { isBare } from "../../protocol/copy.ts";
+import { markingOf, traceOf } from "../../protocol/propagation.ts";
+import type { Identity } from "../../trust/keys.ts";
+import type { Caller } from "../../trust/scope.ts";
+import {
+  type Claim,
+  claimOf,
+  type RequestHead,
+  signResponse,
+  verifyClaim,
+  verifyClaimAsync,
+  verifyDigest,
+} from "../../trust/signature.ts";
+import { HOW_TO_GET_IN } from "../a2a/card.ts";
+import type { Attempt, Authenticated, Authenticator, Refusal } from "./authenticator.ts";
+import type { Freshness } from "./freshness.ts";
+import { Signers } from "./signers.ts";
+
+export interface SignatureDeps {
+  home: Home;
+  identity: Identity;
+  pins: Pins;
+  gate: Gate;
+}
+
+export class SignatureAuthenticator implements Authenticator {
+  readonly #signers: Signers;
+
+  constructor(
+    private readonly deps: SignatureDeps,
+    private readonly freshness: Freshness,
+  ) {
+    this.#signers = new Signers(deps.pins, () => ownKeys(deps.home, deps.identity.jwk));
+  }
+
+  recognizes({ headers }: RequestHead): boolean {
+    return headers.signature !== undefined || headers["signature-input"] !== undefined;
+  }
+
+  async authenticate(attempt: Attempt): Promise<Authenticated | Refusal> {
+    try {
+      return await this.#verify(attempt);
+    } catch (error) {
+      // An oversized body is refused for its size first, as it is when its length is declared.
+      await attempt.checkSize();
+      return unauthorized(error);
+    }
+  }
+
+  async #verify({ head, takesBare, busy }: Attempt): Promise<Authenticated> {
+    const bare = takesBare && isBare(head.headers);
+    const claim = claimOf(head, bare);
+    const signer = this.#signers.of(claim.keyid, head.headers["postern-grant"]);
+    // The thread pool frees the event loop for other requests. With none running, it would only add latency.
+    if (busy) await verifyClaimAsync(claim, signer.key);
+    else verifyClaim(claim, signer.key);
+    const caller: Caller = {
+      ...signer.caller,
+      proof: { base: claim.base, signature: claim.signature.toString("base64"), key: signer.x },
+      trace: traceOf(head.headers["postern-trace"]),
+      label: markingOf(head.headers["postern-label"])?.label,
+    };
+    return {
+      caller,
+      verifyBody(body) {
+        try {
+          if (!bare) verifyDigest(head.headers, body);
+          return undefined;
+        } catch (error) {
+          return unauthorized(error);
+        }
+      },
+      accept: ({ dryRun }) =>
+        this.#checkAudience(head) ?? this.#checkNonce(head, caller, claim, dryRun) ?? this.#checkGrant(caller),
+      sign: (status, headers, body) => {
+        const response = { status, request: head, headers: { ...headers, "postern-epoch": this.freshness.epoch } };
+        signResponse(this.deps.identity, response, body);
+        return response.headers;
+      },
+    };
+  }
+
+  #checkAudience({ headers }: RequestHead): Refusal | undefined {
+    const { kid } = this.deps.identity.jwk;
+    if (headers["postern-audience"] === kid) return undefined;
+    return [401, "audience_wrong", `The message is for another device. This one's key is ${kid}.`];
+  }
+
+  #checkNonce({ headers }: RequestHead, { root }: Caller, claim: Claim, dryRun: boolean): Refusal | undefined {
+    switch (this.freshness.spend(root, headers["postern-epoch"] ?? "", `${claim.keyid} ${claim.nonce}`, { dryRun })) {
+      case "fresh":
+        return undefined;
+      case "epoch_stale":
+        return [401, "epoch_stale", "Sign again with the same nonce and this answer's Postern-Epoch."];
+      case "replayed":
+        return [401, "replayed", "This nonce was used before. Each message needs a new one."];
+      case "full": {
+        const wait = String(this.freshness.secondsLeft);
+        const detail = `Your key has sent its share for now. Wait ${wait} s.`;
+        return [429, "too_many_messages", detail, { "retry-after": wait }];
+      }
+    }
+  }
+
+  #checkGrant(caller: Caller): Refusal | undefined {
+    if (this.deps.gate.scopeOf(caller)) return undefined;
+    if (this.deps.gate.scopeOf({ ...caller, narrowed: [] }))
+      return [403, "grant_missing", "Your sub-grant has expired. Whoever signed it can sign another."];
+    const next = `The operator can sign one with: postern grant ${caller.name} --role reader --read DIR`;
+    return [403, "grant_missing", `Your key is pinned, but its grant is missing, revoked or expired. ${next}`];
+  }
+}
+
+function unauthorized(error: unknown): Refusal {
+  if (!(error instanceof Failure)) throw error;
+  return [401, error.code, error.code === "signature_invalid" ? error.message : `${error.message} ${HOW_TO_GET_IN}`];
+}
