@@ -6,7 +6,7 @@ import { type CallContext, Denied } from "../trust/effects.ts";
 import type { Target } from "../trust/hosts.ts";
 import { type Connection, portOf } from "./connection.ts";
 import type { Egress } from "./egress.ts";
-import { exchange } from "./request.ts";
+import { requestOver } from "./request.ts";
 import { unreachable } from "./unreachable.ts";
 
 const MAX_CLIENTS = 1024;
@@ -109,7 +109,7 @@ export class Broker {
     return async (connection, answering) => {
       const opened = await this.#egress.open(connection, "http:");
       const sent = { url, method: request.method, headers: endToEnd(request), body: request };
-      const answer = await exchange(connection, opened, sent);
+      const answer = await requestOver(connection, opened, sent);
       await connection.saw(opened.verdict);
       response.writeHead(answer.statusCode ?? 502, endToEnd(answer)).flushHeaders();
       answering();

@@ -8,7 +8,7 @@ import { type CallContext, Denied, type EffectVerdict } from "../trust/effects.t
 import { reach, ruleFor } from "../trust/hosts.ts";
 import { type Connect, portOf } from "./connection.ts";
 import type { Egress } from "./egress.ts";
-import { exchange } from "./request.ts";
+import { requestOver } from "./request.ts";
 import { unreachable } from "./unreachable.ts";
 
 /** After decompression. */
@@ -74,7 +74,7 @@ export async function download(web: Web, call: CallContext, first: URL, signal: 
     try {
       const opened = await web.egress.open(connection, url.protocol === "https:" ? "https:" : "http:");
       const headers = { ...HEADERS, ...boundSecret(web, call, url) };
-      const response = await exchange(connection, opened, { url, headers });
+      const response = await requestOver(connection, opened, { url, headers });
       hops.push({ effect: connection.effect, verdict: opened.verdict });
       const { statusCode: status = 0, headers: answer } = response;
       if (REDIRECTS.includes(status) && answer.location) url = redirected(web, url, answer.location);

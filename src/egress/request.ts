@@ -1,5 +1,6 @@
-import http from "node:http";
+import type http from "node:http";
 import type { Readable } from "node:stream";
+import { exchange } from "../lib/http.ts";
 import type { Connection } from "./connection.ts";
 import type { Opened } from "./egress.ts";
 import { proxyFailure, proxyHeaders } from "./operator-proxy.ts";
@@ -13,26 +14,21 @@ interface Request {
 }
 
 /** Makes one HTTP request over an opened connection. */
-export async function exchange(
+export async function requestOver(
   connection: Connection,
   { socket, forwarder }: Opened,
   { url, method, headers, body }: Request,
 ): Promise<http.IncomingMessage> {
   const stream = url.protocol === "https:" ? await secured(connection, socket, url.hostname) : socket;
-  const response = await new Promise<http.IncomingMessage>((resolve, reject) => {
-    const request = http.request({
-      method,
-      path: `${forwarder ? url.origin : ""}${url.pathname}${url.search}`,
-      // Host is the name that was judged: one address may serve many sites.
-      headers: { ...headers, ...(forwarder && proxyHeaders(forwarder)), host: url.host },
-      maxHeaderSize: 64 * 1024,
-      createConnection: () => stream,
-    });
-    request.on("response", resolve).on("error", reject);
-    request.on("close", () => reject(new Error("it closed the connection without an answer")));
-    if (body) body.pipe(request);
-    else request.end();
-  });
+  const options = {
+    method,
+    path: `${forwarder ? url.origin : ""}${url.pathname}${url.search}`,
+    // Host is the name that was judged: one address may serve many sites.
+    headers: { ...headers, ...(forwarder && proxyHeaders(forwarder)), host: url.host },
+    maxHeaderSize: 64 * 1024,
+    createConnection: () => stream,
+  };
+  const response = await exchange(new URL(url.origin), options, body);
   if (forwarder && response.statusCode === 407) throw proxyFailure("answered 407, so it wants other credentials");
   return response;
 }

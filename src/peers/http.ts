@@ -1,9 +1,9 @@
-import { once } from "node:events";
-import http from "node:http";
-import https from "node:https";
+// Converts between `fetch` and node:http, and reads responses within bounds.
+import type http from "node:http";
 import { Readable } from "node:stream";
 import { gather } from "../lib/buffer-pool.ts";
 import { Failure } from "../lib/errors.ts";
+import { exchange } from "../lib/http.ts";
 import { clip, oneLine } from "../lib/text.ts";
 import { parseJson } from "../protocol/json.ts";
 import { LIMITS } from "../protocol/limits.ts";
@@ -19,16 +19,7 @@ export interface Outgoing {
   body: Uint8Array;
   /** A chunk of a copy, which with its answer goes without a digest. */
   bare?: boolean;
-  signal?: AbortSignal | null;
-  agent?: http.Agent;
-}
-
-/** One HTTP exchange. Node's own `fetch` takes no agent, so it can neither pin a key nor use a proxy. */
-export async function exchange({ url, body, signal, ...options }: Outgoing): Promise<http.IncomingMessage> {
-  const request = (url.protocol === "https:" ? https : http).request(url, { ...options, signal: signal ?? undefined });
-  const [response] = await once(request.end(body), "response");
-  request.on("error", (error) => response.destroy(error));
-  return response;
+  signal?: AbortSignal;
 }
 
 export const fieldsOf = ({ headers }: http.IncomingMessage): Fields =>
@@ -58,12 +49,12 @@ const proxyAgents = new Map<string, http.Agent>();
 
 /** A `fetch` for a server that the operator configured, which follows no redirect. HTTPS goes through the operator's proxy. */
 export const providerFetch: typeof fetch = async (input, init) => {
-  const outgoing = await outgoingOf(input, init);
-  const proxy = (outgoing.url.protocol === "https:" && proxyFor(outgoing.url)?.href) || "";
+  const { url, body, ...options } = await outgoingOf(input, init);
+  const proxy = (url.protocol === "https:" && proxyFor(url)?.href) || "";
   if (proxy && !proxyAgents.has(proxy)) {
     proxyAgents.set(proxy, new (await import("https-proxy-agent")).HttpsProxyAgent(proxy, { keepAlive: true }));
   }
-  return responseOf(await exchange({ ...outgoing, agent: proxyAgents.get(proxy) }));
+  return responseOf(await exchange(url, { ...options, agent: proxyAgents.get(proxy) }, body));
 };
 
 export async function whole(incoming: http.IncomingMessage, most = MAX_ANSWER_BYTES): Promise<Buffer> {

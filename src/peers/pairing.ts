@@ -1,5 +1,6 @@
 // The calling side of the two exchanges that need no pinned key: joining, and telling of a new key.
 import { codeOf, Failure, messageOf } from "../lib/errors.ts";
+import { exchange } from "../lib/http.ts";
 import {
   type Invitation,
   invitationTicket,
@@ -15,21 +16,20 @@ import { SUCCESSION_ROUTE, type Succession } from "../protocol/succession.ts";
 import { checkedJwk, type Identity } from "../trust/keys.ts";
 import { isValidDocument } from "../trust/signed.ts";
 import { agentFor } from "./agent.ts";
-import { exchange, fieldsOf, problemIn, whole } from "./http.ts";
+import { fieldsOf, problemIn, whole } from "./http.ts";
 import { originOf, type Target, withNewestKey } from "./reach.ts";
 
 const ANSWER_MS = 30_000;
 
 async function post(target: Target, route: string, value: object): Promise<unknown> {
   try {
-    const response = await exchange({
+    const options = {
       method: "POST",
-      url: new URL(route, originOf(target)),
       headers: { "content-type": "application/json" },
-      body: Buffer.from(JSON.stringify(value)),
       agent: agentFor(target),
       signal: AbortSignal.timeout(ANSWER_MS),
-    });
+    };
+    const response = await exchange(new URL(route, originOf(target)), options, Buffer.from(JSON.stringify(value)));
     const body = await whole(response);
     const problem = problemIn(fieldsOf(response), body);
     if (problem) throw new Failure(problem.code, `${target.name} refused: ${problem.detail}`);

@@ -1,10 +1,10 @@
 // Reaches a device by the first of its addresses and hubs that works.
 
-import http from "node:http";
 import type { Socket } from "node:net";
 import type { Duplex } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import { codeOf, Failure, messageOf } from "../lib/errors.ts";
+import { exchange } from "../lib/http.ts";
 import { withTimeout } from "../lib/timeout.ts";
 import { LIMITS } from "../protocol/limits.ts";
 import { type Route, urlsOf } from "../protocol/route.ts";
@@ -117,13 +117,10 @@ function unreachable({ name }: Target, ways: Way[], errors: unknown[]): Failure 
 /** The successions that lead on from the target's key, from whoever shows them. The request says nothing of us. */
 export async function successionsOf(target: Target): Promise<Succession[] | undefined> {
   const found = new AbortController();
-  const { host } = new URL(originOf(target));
+  const url = new URL(SUCCESSION_ROUTE, originOf(target));
   const ask = async (way: Way, signal: AbortSignal): Promise<Succession[]> => {
     const socket = (await way.open(undefined, signal)) as Socket;
-    const options = { path: SUCCESSION_ROUTE, headers: { host }, createConnection: () => socket, signal };
-    const response = await new Promise<http.IncomingMessage>((resolve, reject) =>
-      http.get(options, resolve).on("error", reject),
-    );
+    const response = await exchange(url, { headers: { host: url.host }, createConnection: () => socket, signal });
     const { successions } = successionsSchema.parse(JSON.parse(String(await whole(response, LIMITS.pairingBytes))));
     if (keysAfter(target.key, successions).length === 0) throw new Error("They do not start at the pinned key.");
     return successions;

@@ -1,13 +1,14 @@
 import type { IncomingMessage } from "node:http";
 import type { Peer } from "../home/pins.ts";
 import { codeOf, Failure, messageOf } from "../lib/errors.ts";
+import { exchange } from "../lib/http.ts";
 import { isBare } from "../protocol/copy.ts";
 import { LIMITS } from "../protocol/limits.ts";
 import { addressesOf } from "../protocol/route.ts";
 import { type Identity, publicKeyOf, randomToken } from "../trust/keys.ts";
 import { claimOf, type Fields, signRequest, verifyClaim, verifyDigest } from "../trust/signature.ts";
 import { agentFor } from "./agent.ts";
-import { exchange, fieldsOf, type Outgoing, outgoingOf, type Problem, problemIn, responseOf, whole } from "./http.ts";
+import { fieldsOf, type Outgoing, outgoingOf, type Problem, problemIn, responseOf, whole } from "./http.ts";
 import { keyChanged } from "./reach.ts";
 
 export interface SigningOptions {
@@ -41,14 +42,15 @@ export function signingSend(self: Identity, peer: Peer, options: SigningOptions 
       "postern-audience": peer.key.kid,
       "postern-epoch": epoch,
     };
-    const request = { ...message, headers, agent };
+    const request = { ...message, headers };
+    const { url, method, signal } = request;
     signRequest(self, request, message.bare ? undefined : request.body, nonce);
     const unreachable = (error: unknown): never => {
-      if (request.signal?.aborted || error instanceof Failure) throw error;
+      if (signal?.aborted || error instanceof Failure) throw error;
       const why = `${peer.name} did not answer (${messageOf(error) || codeOf(error)}).`;
       throw new Failure("peer_unreachable", `${why} Check that postern is serving there.`, 3);
     };
-    const incoming = await exchange(request).catch(unreachable);
+    const incoming = await exchange(url, { method, headers, signal, agent }, request.body).catch(unreachable);
     const head = { status: incoming.statusCode ?? 0, headers: fieldsOf(incoming), request };
     // Content-Type is not signed, so an answer counts as a stream only if it was signed without a digest.
     const streamed = head.headers["content-type"]?.startsWith("text/event-stream") && !head.headers["content-digest"];

@@ -1,0 +1,22 @@
+// The one HTTP client. Node's own `fetch` takes no agent or socket, so it can neither pin a key nor use a proxy.
+import http from "node:http";
+import https from "node:https";
+import { Readable } from "node:stream";
+
+/** Sends one request, and resolves once the response's headers have arrived. It follows no redirect. */
+export function exchange(
+  url: URL,
+  options: http.RequestOptions,
+  body?: Uint8Array | Readable,
+): Promise<http.IncomingMessage> {
+  return new Promise((resolve, reject) => {
+    const request = (url.protocol === "https:" ? https : http).request(url, options, (response) => {
+      // A server may answer in full and hang up while the request's body is still being sent.
+      request.on("error", (error) => (!response.complete || options.signal?.aborted) && response.destroy(error));
+      resolve(response);
+    });
+    request.on("error", reject).on("close", () => reject(new Error("it closed the connection without an answer")));
+    if (body instanceof Readable) body.pipe(request);
+    else request.end(body);
+  });
+}
