@@ -14,7 +14,7 @@ import type { Identity } from "./keys.ts";
 
 export const SIGNATURE_TAG = "postern-1";
 const LABEL = "postern";
-const OF_REQUEST = ["@method", "@path", "@query", "content-digest", "postern-audience", "postern-epoch"];
+const REQUEST_COMPONENTS = ["@method", "@path", "@query", "content-digest", "postern-audience", "postern-epoch"];
 
 /** Header fields by lower-case name. */
 export type Fields = Record<string, string>;
@@ -45,7 +45,7 @@ const invalid = (why: string): Failure => new Failure("signature_invalid", `The 
 
 export const contentDigest = (body: Uint8Array): string => `sha-256=:${crypto.hash("sha256", body, "base64")}:`;
 
-/** Adds the digest and the signature to a request that already has its `Postern-*` headers. A bare chunk has no `body`. */
+/** Adds the digest and the signature to a request that already has its `Postern-*` headers. A copy's bare chunk has no `body`. */
 export function signRequest(signer: Identity, request: RequestHead, body: Uint8Array | undefined, nonce: string): void {
   if (body) request.headers["content-digest"] = contentDigest(body);
   sign(signer, request, required(request, !body), `;nonce="${nonce}"`);
@@ -70,45 +70,24 @@ function sign(signer: Identity, head: Head, components: Item[], nonce: string): 
   head.headers.signature = `${LABEL}=:${signature.toString("base64")}:`;
 }
 
-const NO_PARAMS: Item[1] = new Map();
-const plain = (name: string): Item => [name, NO_PARAMS];
-const ANSWERED: Item = ["signature-input", new Map([["req", true]])];
+const plain = (name: string): Item => [name, new Map()];
+/** Binds a response to the request that it answers. */
+const REQUEST_INPUT: Item = ["signature-input", new Map([["req", true]])];
 
-/** Nearly every component is a bare name, which needs no escapes. */
-const nameOf = (item: Item): string =>
-  item[1].size === 0 && typeof item[0] === "string" && /^[@\w-]+$/.test(item[0]) ? `"${item[0]}"` : serializeItem(item);
+const nameOf = (item: Item): string => serializeItem(item);
 
-/** What a message must cover. */
+/** The components that a message's signature must cover. */
 function required(head: Head, undigested: boolean): Item[] {
   const own = Object.keys(head.headers).filter((name) => name.startsWith("postern-"));
   const items =
     "status" in head
-      ? [plain("@status"), ANSWERED, ...own.map(plain), plain("content-digest")]
-      : [...OF_REQUEST, ...own.filter((name) => !OF_REQUEST.includes(name))].map(plain);
+      ? [plain("@status"), REQUEST_INPUT, ...own.map(plain), plain("content-digest")]
+      : [...REQUEST_COMPONENTS, ...own.filter((name) => !REQUEST_COMPONENTS.includes(name))].map(plain);
   return undigested ? items.filter(([name]) => name !== "content-digest") : items;
 }
 
 /** Reads a message's signature, and checks that it covers all that it must. */
-export const claimOf = (head: Head, undigested = false): Claim =>
-  usualClaim(head, required(head, undigested)) ?? parsedClaim(head, undigested);
-
-/** The parameters as `sign` writes them. Each value is in its one canonical form, so the text is its own serialization. */
-const USUAL_PARAMS = /^;created=[1-9]\d{0,14}(?:;nonce="([\w-]+)")?;keyid="([\w-]+)";tag="postern-1"$/;
-const USUAL_SIGNATURE = /^postern=:([A-Za-z0-9+/]{85}[AQgw]==):$/;
-
-/** A signature that is written just as `sign` would write it needs no parser, which costs a tenth of a small call. */
-function usualClaim(head: Head, components: Item[]): Claim | undefined {
-  const { "signature-input": input = "", signature = "" } = head.headers;
-  const names = components.map(nameOf);
-  const start = `${LABEL}=(${names.join(" ")})`;
-  const [, nonce, keyid] = (input.startsWith(start) && USUAL_PARAMS.exec(input.slice(start.length))) || [];
-  const bytes = USUAL_SIGNATURE.exec(signature)?.[1];
-  if (!keyid || !bytes || !(nonce || "status" in head)) return undefined;
-  const base = baseOf(head, components, names, input.slice(LABEL.length + 1));
-  return { keyid, nonce, base, signature: Buffer.from(bytes, "base64") };
-}
-
-function parsedClaim(head: Head, undigested: boolean): Claim {
+export function claimOf(head: Head, undigested = false): Claim {
   const input = dictionary(head.headers, "signature-input").get(LABEL);
   const signature = dictionary(head.headers, "signature").get(LABEL)?.[0];
   if (!input && !signature) throw new Failure("signature_missing", `There is no signature labelled "${LABEL}".`, 3);
@@ -135,27 +114,25 @@ function parsedClaim(head: Head, undigested: boolean): Claim {
   };
 }
 
+type Proof = Pick<Claim, "base" | "signature">;
+
 const FORGED = "it was not made by the pinned key over this message";
 
-export function verifyClaim({ base, signature }: Pick<Claim, "base" | "signature">, key: KeyObject): void {
+export function verifyClaim({ base, signature }: Proof, key: KeyObject): void {
   if (!crypto.verify(null, Buffer.from(base, "latin1"), key, signature)) throw invalid(FORGED);
 }
 
-/** The same, on Node's thread pool. */
-export const verifyClaimAsync = (
-  { base, signature }: Pick<Claim, "base" | "signature">,
-  key: KeyObject,
-): Promise<void> =>
+/** As `verifyClaim`, on Node's thread pool, which leaves the main thread free for other requests. */
+export const verifyClaimAsync = ({ base, signature }: Proof, key: KeyObject): Promise<void> =>
   new Promise((resolve, reject) => {
-    crypto.verify(null, Buffer.from(base, "latin1"), key, signature, (_, holds) =>
-      holds ? resolve() : reject(invalid(FORGED)),
+    crypto.verify(null, Buffer.from(base, "latin1"), key, signature, (_, valid) =>
+      valid ? resolve() : reject(invalid(FORGED)),
     );
   });
 
 /** Takes the body, or its `contentDigest`. */
 export function verifyDigest(headers: Fields, body: Uint8Array | string): void {
   const expected = typeof body === "string" ? body : contentDigest(body);
-  if (headers["content-digest"] === expected) return;
   const sent = dictionary(headers, "content-digest").get("sha-256")?.[0];
   if (!(sent instanceof ArrayBuffer) || `sha-256=:${Buffer.from(sent).toString("base64")}:` !== expected) {
     throw invalid("Content-Digest is not the sha-256 of the body");
