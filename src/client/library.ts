@@ -6,7 +6,7 @@ import type * as promised from "./library-types.d.ts";
 export const signingFetch: typeof promised.signingFetch = (peer, { home } = {}) => {
   const remote = remoteNamed(homeAt(home), peer);
   const send: typeof fetch = async (input, init) => {
-    // A card names the address that the device knows for itself, which a tunnel or a hub makes the wrong one.
+    // An A2A agent card has the device's own idea of its address, which is wrong through a tunnel or a hub.
     const { pathname, search } = new URL(input instanceof Request ? input.url : input);
     const url = Object.assign(remote.url("/"), { pathname, search });
     return remote.fetch(input instanceof Request ? new Request(url, input) : url, init);

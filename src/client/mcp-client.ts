@@ -15,11 +15,11 @@ import { scanJson } from "../protocol/json.ts";
 import { LIMITS } from "../protocol/limits.ts";
 import { VERSION } from "../protocol/version.ts";
 
-/** The device bounds each call, so the SDK's own minute is lifted. */
+/** The device bounds each call, so the SDK's timeout of one minute is lifted. */
 export const NO_TIMEOUT = { timeout: 2 ** 31 - 1 };
 
-/** Refusals that come before a request is looked at. */
-const TURNED_AWAY = [
+/** Refusals that come before a request is parsed, so nothing has run. */
+const REFUSED_UNREAD = [
   "grant_missing",
   "key_unknown",
   "key_changed",
@@ -33,9 +33,10 @@ export function notSent(error: unknown): never {
   throw new Failure(code, `${messageOf(error)}\nNothing was run.`, exit);
 }
 
-/** What to say of a request that was sent and got no answer. */
+/** The error for a request that got no response. It says whether the call may have run. */
 export function unansweredFailure({ name }: Remote, error: unknown): Failure {
-  if (error instanceof NotConnected || (error instanceof Failure && TURNED_AWAY.includes(error.code))) notSent(error);
+  if (error instanceof NotConnected || (error instanceof Failure && REFUSED_UNREAD.includes(error.code)))
+    notSent(error);
   return new Failure(
     "outcome_unknown",
     `No answer came from ${name}, so it is not known whether this call ran, in whole or in part. It was not sent ` +
@@ -49,7 +50,7 @@ class Transport extends StreamableHTTPClientTransport {
   override async send(...[message, options]: Parameters<StreamableHTTPClientTransport["send"]>): Promise<void> {
     if (!isJSONRPCRequest(message) || message.params?._meta?.progressToken === undefined)
       return super.send(message, options);
-    // A request that has had its answer takes no notice.
+    // The SDK ignores this rejection if the response has already arrived.
     return new Promise((_, reject) => {
       const onRequestStreamEnd = (): void => void setImmediate(reject, new Error("The connection was lost."));
       super.send(message, { ...options, onRequestStreamEnd }).catch(reject);
@@ -57,7 +58,7 @@ class Transport extends StreamableHTTPClientTransport {
   }
 }
 
-/** The SDK parses with no bounds, and rounds. An answer that would suffer from that becomes its request's error. */
+/** The SDK parses JSON without limits, and rounds long numbers. Such a response is replaced by an error. */
 async function checked(response: Response, init: RequestInit | undefined): Promise<Response> {
   if (response.status !== 200 || !response.headers.get("content-type")?.startsWith("application/json")) return response;
   let why: string;

@@ -61,7 +61,7 @@ export async function openNetwork(device: Device, flags: Partial<Listen>): Promi
     async update() {
       const warn = (error: unknown): void => log("warn", `The change is not taken up. ${messageOf(error)}`);
       await Promise.all([serially(followListen).catch(warn), serially(followHubs).catch(warn)]);
-      await Promise.all([...links.values()].map((link) => link.tell()));
+      await Promise.all([...links.values()].map((link) => link.syncTickets()));
     },
     rekey: () =>
       serially(async () => {

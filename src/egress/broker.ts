@@ -25,17 +25,15 @@ interface Command {
 /** `token` is the user name of the proxy's Basic credentials. */
 type CommandFor = (token: string | undefined) => Command | undefined;
 
-/** Carries a request's traffic, and resolves when that is over. It calls `answering` before it writes to the client. */
+/** Relays a request's traffic, and resolves when that is over. It calls `answering` before it writes to the client. */
 type Carry = (connection: Connection, answering: () => void) => Promise<void>;
 
 export class Broker {
-  readonly #egress: Egress;
   readonly #clients = new Map<net.Socket, CommandFor>();
   /** Never listens: it only parses what `accept` hands it. */
   readonly #server = http.createServer({ requireHostHeader: false });
 
-  constructor(egress: Egress) {
-    this.#egress = egress;
+  constructor(private readonly egress: Egress) {
     this.#server.timeout = IDLE_MS;
     this.#server.on("request", (request, response) => {
       const url = URL.parse(request.url ?? "");
@@ -62,7 +60,7 @@ export class Broker {
     socket.resume();
   }
 
-  /** Joins a socket to a target, for a program that knows of no proxy. */
+  /** Tunnels a socket to a target, for a program that cannot use a proxy. */
   forward(socket: net.Socket, target: Target, command: Command): void {
     const carry = this.#tunnel(socket, "", Buffer.alloc(0));
     this.#carry(socket, target, command, carry).catch(() => socket.destroy());
@@ -81,12 +79,12 @@ export class Broker {
 
   /** Rejects only while the client has had no answer. */
   async #carry(client: net.Socket, { host, port }: Target, command: Command, carry: Carry): Promise<void> {
-    const connection = this.#egress.begin(command.call, { kind: "connect", via: "command", host, port });
+    const connection = this.egress.begin(command.call, { kind: "connect", via: "command", host, port });
     const { signal } = connection;
     const close = (): void => connection.close();
     let answered = false;
     client.setTimeout(0).once("close", close);
-    // At once, so that it is in the result of a command that the same review ends.
+    // Reported synchronously: the change of grant that cuts this connection may also end the command.
     signal.addEventListener("abort", () => signal.reason instanceof Denied && command.refused(signal.reason.message));
     try {
       await carry(connection, () => {
@@ -107,7 +105,7 @@ export class Broker {
 
   #relay(url: URL, request: http.IncomingMessage, response: http.ServerResponse): Carry {
     return async (connection, answering) => {
-      const opened = await this.#egress.open(connection, "http:");
+      const opened = await this.egress.open(connection, "http:");
       const sent = { url, method: request.method, headers: endToEnd(request), body: request };
       const answer = await requestOver(connection, opened, sent);
       await connection.saw(opened.verdict);
@@ -120,7 +118,7 @@ export class Broker {
   #tunnel(client: net.Socket, greeting: string, head: Buffer): Carry {
     client.allowHalfOpen = true;
     return async (connection, answering) => {
-      const { socket, verdict } = await this.#egress.open(connection, "https:");
+      const { socket, verdict } = await this.egress.open(connection, "https:");
       await connection.saw(verdict);
       answering();
       client.write(greeting);
@@ -149,7 +147,7 @@ function refuse(socket: net.Socket, status: number, text: string): void {
     `Content-Length: ${Buffer.byteLength(text) + 1}`,
     "Connection: close",
   ];
-  // Reading on lets a client that is still sending get to the answer.
+  // Drain the input, so that a client that is still sending goes on to read the response.
   socket.setTimeout(IDLE_MS, () => socket.destroy()).resume();
   socket.end(`${head.join("\r\n")}\r\n\r\n${text}\n`);
 }

@@ -1,4 +1,5 @@
-import type net from "node:net";
+import net from "node:net";
+import tls from "node:tls";
 import { allowed, type CallContext, Denied, type Effect, type EffectVerdict } from "../trust/effects.ts";
 
 export type Connect = Extract<Effect, { kind: "connect" }>;
@@ -8,13 +9,13 @@ export const portOf = (url: URL): number => Number(url.port || (url.protocol ===
 /** A URL's hostname as the network calls take it: an IPv6 address loses its brackets. */
 export const unbracketed = (host: string): string => host.replace(/^\[(.*)\]$/, "$1");
 
-/** One way out, from before its name is looked up until it is closed. Its sockets end with it. */
+/** One outbound connection, from before its DNS lookup until it is closed. Closing it destroys its sockets. */
 export class Connection {
   readonly #abort = new AbortController();
   /** Aborts once it is closed. The reason is a Denied if the gate closed it. */
   readonly signal = this.#abort.signal;
-  /** It brought the untrusted content that closed the network, and may finish bringing it. */
-  #spared = false;
+  /** Its own untrusted content is what closed the caller's network, so it may finish its transfer. */
+  #mayFinish = false;
 
   constructor(
     readonly call: CallContext,
@@ -33,37 +34,40 @@ export class Connection {
     return verdict;
   }
 
-  /** To be awaited before anything that arrives is passed on. */
+  /** Raises the caller's posture for what this host sends. Await it before passing on any response. */
   async saw(verdict: EffectVerdict): Promise<void> {
     this.signal.throwIfAborted();
-    this.#spared = verdict.untrusted === true && !this.call.callerState().untrusted;
+    this.#mayFinish = verdict.untrusted === true && !this.call.callerState().untrusted;
     await this.call.saw(verdict);
     this.signal.throwIfAborted();
   }
 
-  /** Ends the socket when the connection closes. Whoever reads or writes it hears of its errors. */
-  own<S extends net.Socket>(socket: S): S {
+  /** Resolves once the socket has emitted `event`. The socket is destroyed when the connection closes. */
+  ready<S extends net.Socket>(socket: S, event: string): Promise<S> {
     if (this.signal.aborted) socket.destroy();
     this.signal.addEventListener("abort", () => socket.destroy());
-    return socket.on("error", () => {});
-  }
-
-  /** The socket once it has emitted `event`. */
-  ready<S extends net.Socket>(socket: S, event: string): Promise<S> {
     return new Promise((resolve, reject) => {
-      this.own(socket)
+      socket
         .once(event, () => resolve(socket))
-        .once("error", reject)
+        .on("error", reject)
         .once("close", () => reject(this.signal.reason ?? new Error("the connection was closed")));
     });
+  }
+
+  /** Starts TLS on a socket, and checks the certificate against `host`. */
+  secure(socket: net.Socket, host: string): Promise<net.Socket> {
+    const name = unbracketed(host).replace(/\.$/, "");
+    // RFC 6066 section 3: an address is never sent as the server's name.
+    const servername = net.isIP(name) ? undefined : name;
+    return this.ready(tls.connect({ socket, host: name, servername }), "secureConnect");
   }
 
   /** Closes it if it is no longer allowed. */
   review(): void {
     const { denial } = this.call.peek(this.effect);
-    if (!denial || (this.#spared && denial.layer === "posture" && !this.call.callerState().tainted)) return;
+    if (!denial || (this.#mayFinish && denial.layer === "posture" && !this.call.callerState().tainted)) return;
     this.close(new Denied(denial));
-    // For the record only.
+    // Only so that the journal has the denial.
     this.call.judge(this.effect).catch(() => {});
   }
 }

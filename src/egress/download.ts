@@ -1,6 +1,7 @@
 // One GET, with its redirects.
 import type { IncomingMessage } from "node:http";
 import { pipeline, type Readable } from "node:stream";
+import zlib from "node:zlib";
 import type { Config } from "../home/config/schema.ts";
 import type { Secrets } from "../home/secrets.ts";
 import { codeOf, Failure } from "../lib/errors.ts";
@@ -42,7 +43,7 @@ export interface Download {
   status: number;
   type: string | undefined;
   body: Buffer;
-  /** The body went on past MOST_BYTES. */
+  /** The body went on past MAX_BYTES. */
   cut: boolean;
 }
 
@@ -80,7 +81,7 @@ export async function download(web: Web, call: CallContext, first: URL, signal: 
       if (REDIRECTS.includes(status) && answer.location) url = redirected(web, url, answer.location);
       else {
         const body = await bodyOf(response);
-        // A body that ends with its connection looks whole when that is cut.
+        // A body without a declared length looks complete when the connection is cut.
         connection.signal.throwIfAborted();
         return { url, hops, status, type: answer["content-type"], ...body };
       }
@@ -97,7 +98,10 @@ export async function download(web: Web, call: CallContext, first: URL, signal: 
   throw new Failure("too_many_redirects", `${first.host} redirects more than ${MAX_REDIRECTS} times. ${advice}`);
 }
 
-/** Chosen afresh for each request, so that no redirect carries it. `*` in a grant does not unlock it. */
+/**
+ * The header with the operator's secret for this origin. It is chosen for each request, so no redirect carries it.
+ * `*` in a grant does not unlock it.
+ */
 function boundSecret({ secrets, hostSecrets }: Web, call: CallContext, url: URL): Record<string, string> {
   const bound = hostSecrets().find((entry) => new URL(entry.url).origin === url.origin);
   if (!bound || call.callerState().scope.hosts.some((list) => reach(list, fetchEffect(url)) !== "name")) return {};
@@ -124,7 +128,7 @@ async function bodyOf(response: IncomingMessage): Promise<Pick<Download, "body" 
   const chunks: Buffer[] = [];
   let size = 0;
   try {
-    for await (const chunk of await decompressed(response)) {
+    for await (const chunk of decompressed(response)) {
       chunks.push(chunk);
       size += chunk.length;
       if (size > MAX_BYTES) break;
@@ -136,7 +140,7 @@ async function bodyOf(response: IncomingMessage): Promise<Pick<Download, "body" 
   return { body: Buffer.concat(chunks, Math.min(size, MAX_BYTES)), cut: size > MAX_BYTES };
 }
 
-async function decompressed(response: IncomingMessage): Promise<Readable> {
+function decompressed(response: IncomingMessage): Readable {
   const coding = response.headers["content-encoding"]?.toLowerCase() ?? "";
   if (response.headers["content-length"] === "0") return response;
   if (/^(zstd|compress|x-compress)$|,/.test(coding)) {
@@ -144,6 +148,5 @@ async function decompressed(response: IncomingMessage): Promise<Readable> {
     throw new Failure("not_text", `The server compressed its answer in a way that was not asked for. ${next}`);
   }
   if (!/^(br|(x-)?gzip|deflate)$/.test(coding)) return response;
-  const zlib = await import("node:zlib");
   return pipeline(response, coding === "br" ? zlib.createBrotliDecompress() : zlib.createUnzip(), () => {});
 }

@@ -4,11 +4,11 @@ import net from "node:net";
 import { networkInterfaces } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Failure } from "../lib/errors.ts";
-import { type CallContext, Denied } from "../trust/effects.ts";
+import { Quota } from "../lib/quota.ts";
+import { type CallContext, Denied, type EffectVerdict } from "../trust/effects.ts";
 import { isLoopback, isOwn, ruleFor } from "../trust/hosts.ts";
 import { proxyFor } from "../trust/proxy.ts";
 import { type Connect, Connection, unbracketed } from "./connection.ts";
-import { type Dialled, dial } from "./dial.ts";
 import { dialProxy, tunnel } from "./operator-proxy.ts";
 import { unreachable } from "./unreachable.ts";
 
@@ -17,8 +17,13 @@ const MAX_CONNECTIONS = 256;
 const CONNECT_MS = 30_000;
 /** Behind a proxy the device's own resolver may never answer, and the proxy does not need it to. */
 const PROXIED_LOOKUP_MS = 1000;
+/** RFC 8305 section 5: how long one attempt runs before the next address is tried in parallel. */
+const HEAD_START_MS = 250;
+const MAX_ADDRESSES = 4;
 
-export interface Opened extends Dialled {
+export interface Opened {
+  socket: net.Socket;
+  verdict: EffectVerdict;
   /** The socket leads to this proxy, which expects whole URLs. */
   forwarder?: URL;
 }
@@ -31,15 +36,16 @@ async function addressesOf(host: string): Promise<string[]> {
 const ownAddresses = (): string[] =>
   Object.values(networkInterfaces()).flatMap((entries = []) => entries.map(({ address }) => address));
 
-/** The one way out, for fetch and for commands. */
+/** Opens every outbound connection of `web_fetch` and of commands. */
 export class Egress {
   readonly #connections = new Set<Connection>();
-  readonly #shut = new Set<number>();
+  readonly #quota = new Quota(MAX_CONNECTIONS);
+  readonly #blockedPorts = new Set<number>();
 
   /** Puts a port of this machine out of every grant's reach, until the function that it returns is called. */
   shut(port: number): () => void {
-    this.#shut.add(port);
-    return () => this.#shut.delete(port);
+    this.#blockedPorts.add(port);
+    return () => this.#blockedPorts.delete(port);
   }
 
   /** Cuts every connection that is no longer allowed. */
@@ -52,31 +58,32 @@ export class Egress {
     for (const connection of this.#connections) connection.close(new Failure("stopping", "The service is stopping."));
   }
 
-  /** A connection that is under review from now on. Its owner must close it. */
+  /** Registers a connection, so that `review` and `stop` can cut it. The caller must close it. */
   begin(call: CallContext, effect: Connect): Connection {
-    const held = [...this.#connections].filter((other) => other.call.caller.root === call.caller.root);
-    if (held.length >= MAX_CONNECTIONS) {
+    const release = this.#quota.acquire(call.caller.root);
+    if (!release) {
       throw new Failure("too_many_connections", `You have ${MAX_CONNECTIONS} connections open. Let some end first.`);
     }
     const connection = new Connection(call, effect);
     setMaxListeners(0, connection.signal);
     this.#connections.add(connection);
     connection.signal.addEventListener("abort", () => this.#connections.delete(connection));
+    connection.signal.addEventListener("abort", release);
     return connection;
   }
 
-  /** Judges, looks up and dials. `http:` is for one plain request; `https:` gives bare bytes to the host. */
+  /** Judges, looks up and dials. `http:` is for one plain request; `https:` gives a raw byte stream to the host. */
   async open(connection: Connection, scheme: "http:" | "https:"): Promise<Opened> {
     const { signal, effect } = connection;
-    const late = setTimeout(() => connection.close(unreachable(effect, { code: "ETIMEDOUT" })), CONNECT_MS);
+    const timer = setTimeout(() => connection.close(unreachable(effect, { code: "ETIMEDOUT" })), CONNECT_MS);
     try {
       signal.throwIfAborted();
-      // A lookup cannot be cancelled, so it is left behind.
+      // A lookup cannot be cancelled, so it is abandoned.
       return await Promise.race([this.#open(connection, scheme), once(signal, "abort").then(() => Promise.reject())]);
     } catch (error) {
       throw unreachable(effect, signal.reason ?? error);
     } finally {
-      clearTimeout(late);
+      clearTimeout(timer);
     }
   }
 
@@ -88,7 +95,7 @@ export class Egress {
     const proxy = proxyFor(new URL(`${scheme}//${effect.host}:${effect.port}`));
     const lookup = addressesOf(effect.host);
     const addresses = await (proxy ? Promise.race([lookup.catch(() => []), sleep(PROXIED_LOOKUP_MS, [])]) : lookup);
-    this.#refuseShut(effect, addresses);
+    this.#refuseBlockedPort(effect, addresses);
     if (!proxy || addresses.some(isLoopback)) {
       const granted = addresses.filter((address) => !denied(address));
       // With none granted, dialling judges the first and throws its denial.
@@ -103,11 +110,36 @@ export class Egress {
     return { socket, verdict };
   }
 
-  #refuseShut({ host, port }: Connect, addresses: readonly string[]): void {
-    if (!this.#shut.has(port)) return;
+  #refuseBlockedPort({ host, port }: Connect, addresses: readonly string[]): void {
+    if (!this.#blockedPorts.has(port)) return;
     // A name that only the proxy can resolve might lead back here.
     if (addresses.length > 0 && !addresses.some((address) => isOwn(ownAddresses(), address))) return;
     const reason = `${ruleFor(host, port)} is a port that postern keeps for its operator.`;
     throw new Denied({ decision: "deny", layer: "scope", code: "port_shut", reason, next: "No grant opens that." });
   }
+}
+
+/** Alternates IPv4 and IPv6, so that a broken route for one costs a single delay. */
+function interleaved(addresses: readonly string[]): string[] {
+  const family = net.isIP(addresses[0] ?? "");
+  const first = addresses.filter((address) => net.isIP(address) === family);
+  const second = addresses.filter((address) => net.isIP(address) !== family);
+  return addresses.flatMap((_, index) => [first[index] ?? [], second[index] ?? []].flat());
+}
+
+/** Connects to whichever address answers first. Node can do that too, but not with a journal record before each try. */
+async function dial(connection: Connection, addresses: readonly string[]): Promise<Opened> {
+  const sockets: net.Socket[] = [];
+  const attempts: Promise<Opened & { address: string }>[] = [];
+  for (const address of interleaved(addresses).slice(0, MAX_ADDRESSES)) {
+    const verdict = await connection.judge(address);
+    const socket = net.connect({ host: address, port: connection.effect.port, noDelay: true });
+    sockets.push(socket);
+    attempts.push(connection.ready(socket, "connect").then(() => ({ socket, verdict, address })));
+    if (await Promise.race([Promise.any(attempts).catch(() => false), sleep(HEAD_START_MS, false)])) break;
+  }
+  const winner = await Promise.any(attempts).catch(({ errors }: AggregateError) => Promise.reject(errors.at(-1)));
+  for (const socket of sockets) if (socket !== winner.socket) socket.destroy();
+  connection.effect = { ...connection.effect, address: winner.address };
+  return winner;
 }

@@ -9,41 +9,38 @@ const MAX_WAITING = 64;
 
 /** Turns URLs into documents, a few at a time for each pinned key. */
 export class Fetcher {
-  readonly #web: Web;
-  /** For each pinned key, its fetches in their order. The first few are under way. */
-  readonly #lines = new Map<string, (() => void)[]>();
+  /** For each pinned key, a function that starts each of its fetches. The first MAX_AT_ONCE are running. */
+  readonly #queues = new Map<string, (() => void)[]>();
 
-  constructor(web: Web) {
-    this.#web = web;
-  }
+  constructor(private readonly web: Web) {}
 
   async fetch(call: CallContext, url: URL, raw: boolean, seconds: number): Promise<Document> {
     const { root } = call.caller;
-    const line = this.#lines.get(root) ?? [];
-    if (line.length >= MAX_AT_ONCE + MAX_WAITING) {
-      throw new Failure("too_many_fetches", `You have ${line.length} fetches under way. Wait for some to end.`);
+    const queue = this.#queues.get(root) ?? [];
+    if (queue.length >= MAX_AT_ONCE + MAX_WAITING) {
+      throw new Failure("too_many_fetches", `You have ${queue.length} fetches under way. Wait for some to end.`);
     }
     let start = (): void => {};
     const turn = new Promise<void>((resolve) => {
       start = resolve;
     });
-    this.#lines.set(root, line);
-    if (line.push(start) > MAX_AT_ONCE) await turn;
-    const late = new AbortController();
+    this.#queues.set(root, queue);
+    if (queue.push(start) > MAX_AT_ONCE) await turn;
+    const timeout = new AbortController();
     const message = `${url.host} did not finish answering in ${seconds} s. Try again, or with a higher timeout_s.`;
-    const timer = setTimeout(() => late.abort(new Failure("fetch_timeout", message)), seconds * 1000);
+    const timer = setTimeout(() => timeout.abort(new Failure("fetch_timeout", message)), seconds * 1000);
     try {
-      const signal = AbortSignal.any([call.signal, late.signal]);
-      const got = await download(this.#web, call, url, signal);
+      const signal = AbortSignal.any([call.signal, timeout.signal]);
+      const response = await download(this.web, call, url, signal);
       const { readable } = await import("./readable.ts");
-      const { text, cut } = await readable(got, raw, this.#web.secrets, signal);
-      const shown = this.#web.secrets.redact(got.url.href);
-      return { url: shown, status: got.status, hops: got.hops, pages: paginate(text), cut };
+      const { text, cut } = await readable(response, raw, this.web.secrets, signal);
+      const shown = this.web.secrets.redact(response.url.href);
+      return { url: shown, status: response.status, hops: response.hops, pages: paginate(text), cut };
     } finally {
       clearTimeout(timer);
-      line.splice(line.indexOf(start), 1);
-      line[MAX_AT_ONCE - 1]?.();
-      if (line.length === 0) this.#lines.delete(root);
+      queue.splice(queue.indexOf(start), 1);
+      queue[MAX_AT_ONCE - 1]?.();
+      if (queue.length === 0) this.#queues.delete(root);
     }
   }
 }

@@ -5,7 +5,6 @@ import net from "node:net";
 import { unescape as unescaped } from "node:querystring";
 import { Failure, messageOf } from "../lib/errors.ts";
 import { type Connection, portOf, unbracketed } from "./connection.ts";
-import { secured } from "./tls.ts";
 
 export function proxyHeaders({ username, password }: URL): Record<string, string> {
   if (!username && !password) return {};
@@ -23,7 +22,7 @@ export async function dialProxy(connection: Connection, proxy: URL): Promise<net
   try {
     const socket = net.connect({ host: unbracketed(proxy.hostname), port: portOf(proxy), noDelay: true });
     await connection.ready(socket, "connect");
-    return proxy.protocol === "https:" ? await secured(connection, socket, proxy.hostname) : socket;
+    return proxy.protocol === "https:" ? await connection.secure(socket, proxy.hostname) : socket;
   } catch (error) {
     throw proxyFailure(`cannot be reached (${messageOf(error)})`);
   }

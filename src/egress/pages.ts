@@ -1,5 +1,4 @@
-// Long documents, cut into pages and kept for a while.
-
+// Pagination of long documents, and a cache from which their later pages are read.
 import { LIMITS } from "../protocol/limits.ts";
 import type { CallerState } from "../trust/effects.ts";
 import { reach } from "../trust/hosts.ts";
@@ -7,9 +6,9 @@ import type { Hop } from "./download.ts";
 
 /** Leaves room for the lines around a page. */
 const PAGE_BYTES = LIMITS.replyBytes - 1000;
-const MAX_FOR_CALLER = 8;
+const MAX_PER_CALLER = 8;
 const MAX_BYTES = 32 * 1024 * 1024;
-const KEPT_MS = 30 * 60_000;
+const TTL_MS = 30 * 60_000;
 
 export interface Document {
   /** After redirects. */
@@ -35,7 +34,7 @@ export function paginate(text: string): Buffer[] {
   return [...pages, rest];
 }
 
-interface Kept {
+interface Entry {
   caller: string;
   key: string;
   document: Document;
@@ -45,35 +44,35 @@ interface Kept {
 
 export class Documents {
   /** Oldest first. */
-  readonly #kept = new Set<Kept>();
+  readonly #entries = new Set<Entry>();
 
   /** A document stays readable only while the grant still reaches every host that it came through. */
   get(caller: string, key: string, { scope }: CallerState): Document | undefined {
-    const document = this.#of(caller).find((kept) => kept.key === key)?.document;
+    const document = this.#of(caller).find((entry) => entry.key === key)?.document;
     const ways = document?.hops.flatMap(({ effect }) => scope.hosts.map((list) => reach(list, effect)));
     return ways?.every((way) => way === "name" || way === "*") ? document : undefined;
   }
 
   keep(caller: string, key: string, document: Document): void {
-    for (const kept of this.#of(caller)) if (kept.key === key) this.#drop(kept);
+    for (const entry of this.#of(caller)) if (entry.key === key) this.#drop(entry);
     if (document.pages.length === 1) return;
     const bytes = document.pages.reduce((sum, page) => sum + page.length, 0);
-    const added: Kept = { caller, key, document, bytes, timer: setTimeout(() => this.#drop(added), KEPT_MS).unref() };
-    this.#kept.add(added);
-    for (const kept of this.#of(caller).slice(0, -MAX_FOR_CALLER)) this.#drop(kept);
+    const added: Entry = { caller, key, document, bytes, timer: setTimeout(() => this.#drop(added), TTL_MS).unref() };
+    this.#entries.add(added);
+    for (const entry of this.#of(caller).slice(0, -MAX_PER_CALLER)) this.#drop(entry);
     // A caller's own documents go first, so that it does not push out another's.
-    for (const kept of [...this.#of(caller), ...this.#kept]) {
-      if ([...this.#kept].reduce((sum, other) => sum + other.bytes, 0) <= MAX_BYTES) break;
-      if (kept !== added) this.#drop(kept);
+    for (const entry of [...this.#of(caller), ...this.#entries]) {
+      if ([...this.#entries].reduce((sum, other) => sum + other.bytes, 0) <= MAX_BYTES) break;
+      if (entry !== added) this.#drop(entry);
     }
   }
 
-  #of(caller: string): Kept[] {
-    return [...this.#kept].filter((kept) => kept.caller === caller);
+  #of(caller: string): Entry[] {
+    return [...this.#entries].filter((entry) => entry.caller === caller);
   }
 
-  #drop(kept: Kept): void {
-    clearTimeout(kept.timer);
-    this.#kept.delete(kept);
+  #drop(entry: Entry): void {
+    clearTimeout(entry.timer);
+    this.#entries.delete(entry);
   }
 }

@@ -70,7 +70,7 @@ async function markdown({ text: html, cut }: Text, url: URL, signal: AbortSignal
   const worker = new Worker(converter, {
     eval: true,
     execArgv: [],
-    workerData: { html, origin: url.href, most: MAX_BYTES },
+    workerData: { html, origin: url.href, maxLength: MAX_BYTES },
     resourceLimits: { maxOldGenerationSizeMb: CONVERTER_MB },
   });
   try {

@@ -4,7 +4,6 @@ import { exchange } from "../lib/http.ts";
 import type { Connection } from "./connection.ts";
 import type { Opened } from "./egress.ts";
 import { proxyFailure, proxyHeaders } from "./operator-proxy.ts";
-import { secured } from "./tls.ts";
 
 interface Request {
   url: URL;
@@ -19,7 +18,7 @@ export async function requestOver(
   { socket, forwarder }: Opened,
   { url, method, headers, body }: Request,
 ): Promise<http.IncomingMessage> {
-  const stream = url.protocol === "https:" ? await secured(connection, socket, url.hostname) : socket;
+  const stream = url.protocol === "https:" ? await connection.secure(socket, url.hostname) : socket;
   const options = {
     method,
     path: `${forwarder ? url.origin : ""}${url.pathname}${url.search}`,

@@ -17,7 +17,7 @@ const CAUSES: Record<string, string> = {
   CERT_NOT_YET_VALID: "its certificate is not valid yet, so the device's clock is probably wrong.",
 };
 
-/** A network error in words that a caller can act on. None of them comes from the server. */
+/** Explains a network error to a caller. The message holds no text from the server. */
 export function unreachable({ host, port }: Connect, error: unknown): Denied | Failure {
   if (error instanceof Denied || error instanceof Failure) return error;
   const code = String(codeOf(error));

@@ -9,7 +9,7 @@ export class Clock {
     return Math.round(this.#offset + elapsed);
   }
 
-  /** Goes on from this time, or from the wall clock if that is later. */
+  /** Continues from this time, or from the wall clock if that is later. */
   set(time: number): void {
     this.#offset = time - performance.now();
   }

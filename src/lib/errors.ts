@@ -1,13 +1,12 @@
 /** An expected failure. Its message names the cause and the next step, and its code is stable. */
 export class Failure extends Error {
-  readonly code: string;
-  /** The exit code of a command that ends on it: 1 failed, 2 wrong usage or config, 3 peer not reached. */
-  readonly exit: 1 | 2 | 3;
-
-  constructor(code: string, message: string, exit: 1 | 2 | 3 = 1) {
+  constructor(
+    readonly code: string,
+    message: string,
+    /** The exit code of a command that ends on it: 1 failed, 2 wrong usage or config, 3 peer not reached. */
+    readonly exit: 1 | 2 | 3 = 1,
+  ) {
     super(message);
-    this.code = code;
-    this.exit = exit;
   }
 }
 

@@ -15,7 +15,7 @@ export function within(folder: string, file: string, paths: PlatformPath = path)
 export const withinAny = (folders: readonly string[], file: string): boolean =>
   folders.some((folder) => within(folder, file));
 
-/** One spelling for all that a file system which ignores case or accents' encoding may take for the same name. */
+/** Folds case and Unicode form, so that names which some file system treats as one compare equal. */
 export const foldName = (name: string): string =>
   name
     .replace(/\p{Default_Ignorable_Code_Point}/gu, "")

@@ -13,8 +13,8 @@ interface Kept {
 }
 
 /**
- * What must go from `items`, which are given newest first. Whoever holds the most of what is short loses their oldest,
- * so nobody loses anything to a caller that holds more. The item `spared` has just ended, and always stays.
+ * The items to evict, given newest first. The owner that uses the most of the exceeded limit loses its oldest item,
+ * so no owner is evicted for one that holds more. The item `spared` has just ended, and always stays.
  */
 export function overflow(items: readonly Kept[], limits: Retention, spared: string): Kept[] {
   const owners = new Map<string, { count: number; bytes: number; removable: Kept[] }>();
@@ -31,8 +31,8 @@ export function overflow(items: readonly Kept[], limits: Retention, spared: stri
     const crowded = total.count > limits.maxCount || holders.some(({ count }) => count > limits.maxPerOwner);
     if (!crowded && total.bytes <= limits.maxBytes) return removed;
     const measure = crowded ? "count" : "bytes";
-    const most = Math.max(...holders.map((held) => held[measure]));
-    const largest = holders.find((held) => held[measure] === most && held.removable.length > 0);
+    const max = Math.max(...holders.map((held) => held[measure]));
+    const largest = holders.find((held) => held[measure] === max && held.removable.length > 0);
     const item = largest?.removable.pop();
     // The spared item alone outweighs what any other owner holds. It can go next time.
     if (!largest || !item) return removed;

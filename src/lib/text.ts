@@ -11,10 +11,10 @@ export const oneLine = (text: string): string => text.replace(HIDDEN, escaped);
 export const visible = (text: string): string =>
   text.replace(HIDDEN, (character) => (character === "\n" || character === "\t" ? character : escaped(character)));
 
-/** It never cuts between the halves of a surrogate pair. */
-export function clip(text: string, most: number): string {
-  if (text.length <= most) return text;
-  const end = (text.codePointAt(most - 1) ?? 0) > 0xffff ? most - 1 : most;
+/** Truncates to `max` characters, and says how many were cut. It never cuts between the halves of a surrogate pair. */
+export function clip(text: string, max: number): string {
+  if (text.length <= max) return text;
+  const end = (text.codePointAt(max - 1) ?? 0) > 0xffff ? max - 1 : max;
   return `${text.slice(0, end)}… (${text.length - end} more characters)`;
 }
 
@@ -33,7 +33,7 @@ export function table(rows: string[][]): string[] {
   );
 }
 
-/** The candidate that `word` is likeliest to stand for: it is part of it, or at most a third of it is wrong. */
+/** The likeliest intended candidate: one that contains `word`, or differs in at most a third of its characters. */
 export function nearest(word: string, candidates: readonly string[]): string | undefined {
   const typed = word.slice(0, 64).toLowerCase();
   const isPartOf = (candidate: string): boolean => typed.length > 2 && candidate.toLowerCase().includes(typed);
@@ -49,7 +49,7 @@ export function didYouMean(word: string, candidates: readonly string[], otherwis
   return meant === undefined ? otherwise : `Did you mean ${meant}?`;
 }
 
-/** As `didYouMean`, for a key in a file, where it stands in quotes. */
+/** As `didYouMean`, for a key in a file, which is shown in quotes. */
 export function keyMeant(key: string, keys: readonly string[]): string {
   const meant = nearest(key, keys);
   return meant === undefined ? known(keys) : `Did you mean "${meant}"?`;
@@ -57,7 +57,7 @@ export function keyMeant(key: string, keys: readonly string[]): string {
 
 const known = (names: readonly string[]): string => `Known: ${clip(names.join(", "), 400) || "none"}.`;
 
-/** How many characters must be added, dropped, changed or swapped with a neighbour, ignoring case. */
+/** Edit distance that ignores case, and counts a swap of neighbours as one edit. */
 export function distance(one: string, other: string): number {
   const [a, b] = [one.toLowerCase(), other.toLowerCase()];
   let before: number[] = [];

@@ -5,15 +5,15 @@
 export async function withTimeout<T>(
   ms: number,
   signal: AbortSignal | undefined,
-  work: (patience: AbortSignal) => Promise<T>,
+  work: (signal: AbortSignal) => Promise<T>,
 ): Promise<T> {
-  const patience = new AbortController();
-  const end = (): void => patience.abort();
+  const timeout = new AbortController();
+  const end = (): void => timeout.abort();
   const timer = setTimeout(end, ms);
   if (signal?.aborted) end();
   signal?.addEventListener("abort", end);
   try {
-    return await work(patience.signal);
+    return await work(timeout.signal);
   } finally {
     clearTimeout(timer);
     signal?.removeEventListener("abort", end);

@@ -1,4 +1,4 @@
-// Sends a task to a peer and follows it. The stream only tells when to look: the result comes in a signed answer.
+// Sends a task to a peer and follows it. A stream's body is unsigned, so the result is fetched by a signed GetTask.
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Failure, messageOf } from "../lib/errors.ts";
@@ -57,9 +57,9 @@ export class TaskClient {
     if (typeof work === "string") this.id = work;
   }
 
-  /** Until the task has ended, `onStatus` returns true or the signal aborts. Sending again is safe: it is one task. */
+  /** Runs until the task ends, `onStatus` returns true or the signal aborts. Retries reuse the message's id. */
   async follow(onStatus: (status: Status) => boolean | undefined, signal?: AbortSignal): Promise<void> {
-    let mayHaveIt = this.id !== undefined;
+    let maybeDelivered = this.id !== undefined;
     for (let failures = 0; ; failures++) {
       try {
         for await (const status of this.#statuses(signal)) {
@@ -72,8 +72,8 @@ export class TaskClient {
         if (signal?.aborted) return;
         const refused = error instanceof Failure && error.code !== "peer_unreachable";
         // A connection that broke before the acknowledgement may still have delivered the message.
-        mayHaveIt ||= this.id !== undefined || !(refused || error instanceof NotConnected);
-        if (!mayHaveIt) throw error;
+        maybeDelivered ||= this.id !== undefined || !(refused || error instanceof NotConnected);
+        if (!maybeDelivered) throw error;
         if (refused || failures >= RECONNECT_MS.length) throw this.#unknown(error);
       }
       await sleep(RECONNECT_MS[failures] ?? 0, undefined, { signal }).catch(() => {});
@@ -95,7 +95,7 @@ export class TaskClient {
     return this.id !== undefined && (await this.#post("CancelTask", { id: this.id })).ok;
   }
 
-  /** A fault that leaves open what became of the work says so, once. */
+  /** Adds to an error that the task may have run, unless it says so already or the task was refused. */
   #unknown(error: unknown): unknown {
     const { code, exit } = error instanceof Failure ? error : ({ code: "peer_unreachable", exit: 3 } as const);
     if (error instanceof OutcomeUnknown || code === "task_refused") return error;
@@ -112,7 +112,7 @@ export class TaskClient {
       : this.#post("SendStreamingMessage", { message }, signal));
     const events = eventsOf(response);
     if (!events) {
-      // A task that has ended cannot be subscribed to, and GetTask tells of one that is unknown.
+      // A task that has ended cannot be subscribed to, and GetTask reports one that is unknown.
       if (!this.id) this.#resultOf(await response.text());
       return;
     }
@@ -136,7 +136,7 @@ export class TaskClient {
     });
   }
 
-  /** A number that would be rounded stays in the raw form of trust/json.ts. */
+  /** A number that would be rounded stays in the raw form of protocol/json.ts. */
   #resultOf(answer: string): unknown {
     const { result, error } = parseScanned(scanJson(answer, LIMITS.answerJson)) as {
       result?: unknown;

@@ -7,11 +7,11 @@ import { Failure } from "../lib/errors.ts";
 
 const KEEP_ALIVE_MS = 15_000;
 
-/** Whose certificate counts. Without `key`, anyone's: that is only for reading what proves itself. */
+/** Which certificate to accept. Without `key` any will do, which is only for fetching signed documents. */
 interface Trust {
   /** The `x` of the pinned key. */
   key?: string;
-  /** A name for which the usual authorities may vouch instead. */
+  /** A certificate for this name from a trusted authority is accepted too. */
   host?: string;
 }
 
@@ -31,7 +31,7 @@ export async function dial(url: URL, key: string | undefined, pinned: boolean, s
   return url.protocol === "https:" ? secure(socket, { key, host: pinned ? undefined : host }, signal) : socket;
 }
 
-/** Starts TLS on a connection. A pinned certificate's dates and names are not judged. */
+/** Starts TLS on a connection. A pinned certificate's dates and names are not checked. */
 export async function secure(socket: Duplex, { key, host }: Trust, signal: AbortSignal): Promise<tls.TLSSocket> {
   const servername = host && !net.isIP(host) ? host : undefined;
   const secured = tls.connect({ socket, host, servername, rejectUnauthorized: false });

@@ -57,14 +57,14 @@ export const providerFetch: typeof fetch = async (input, init) => {
   return responseOf(await exchange(url, { ...options, agent: proxyAgents.get(proxy) }, body));
 };
 
-export async function whole(incoming: http.IncomingMessage, most = MAX_ANSWER_BYTES): Promise<Buffer> {
+export async function readBody(incoming: http.IncomingMessage, maxBytes = MAX_ANSWER_BYTES): Promise<Buffer> {
   const declared = Number(incoming.headers["content-length"]);
-  if (declared <= most) return gather(incoming, declared);
+  if (declared <= maxBytes) return gather(incoming, declared);
   const chunks: Buffer[] = [];
   let size = 0;
   for await (const chunk of incoming) {
     size += chunk.length;
-    if (size > most) throw new Failure("answer_too_large", `The answer is over ${most} bytes.`);
+    if (size > maxBytes) throw new Failure("answer_too_large", `The answer is over ${maxBytes} bytes.`);
     chunks.push(chunk);
   }
   return Buffer.concat(chunks);

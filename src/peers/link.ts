@@ -1,5 +1,4 @@
-// A device's standing connection to one hub. For each caller, the hub asks over it for one more connection.
-
+// A device's persistent connection to one hub. Over it the hub asks the device to open one more for each caller.
 import { once } from "node:events";
 import type { Duplex } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -15,10 +14,10 @@ import { LIMITS } from "../protocol/limits.ts";
 import { connect, originOf, withNewestKey } from "./reach.ts";
 import { remoteNamed } from "./remote.ts";
 
-const FIRST_PAUSE_MS = 500;
-const LONGEST_PAUSE_MS = 30_000;
-/** The hub decides how often a pick-up fails, so the log gets one line about that in this time. */
-const QUIET_MS = 60_000;
+const MIN_BACKOFF_MS = 500;
+const MAX_BACKOFF_MS = 30_000;
+/** A hub can make connections fail at any rate, so those failures are logged at most once in this time. */
+const LOG_INTERVAL_MS = 60_000;
 
 export interface LinkState {
   hub: string;
@@ -30,7 +29,7 @@ export interface LinkState {
 }
 
 /** What a link needs of its device. */
-interface LinkEnd {
+interface LinkDeps {
   home: Home;
   /** The hashes of the tickets that the hub should let through. */
   tickets(): string[];
@@ -44,29 +43,32 @@ export class Link {
   readonly status: LinkState;
   readonly #stopped = new AbortController();
   #ws: WebSocket | undefined;
-  #told: { text: string; heard: Promise<unknown> } | undefined;
-  /** The failed pick-ups since the last line about them. Absent when the next may be logged at once. */
-  #missed: { count: number; why?: string } | undefined;
+  #sent: { text: string; acknowledged: Promise<unknown> } | undefined;
+  /** Connections for callers that have failed since the last log line. Absent when the next may be logged at once. */
+  #unlogged: { count: number; why?: string } | undefined;
 
   constructor(
     hub: string,
-    private readonly end: LinkEnd,
+    private readonly deps: LinkDeps,
   ) {
     this.status = { hub, state: "connecting", connections: 0 };
-    this.#keepUp();
+    this.#reconnectLoop();
   }
 
-  /** Tells the hub of a change in the tickets, and gives it a moment to take that in. */
-  async tell(): Promise<void> {
+  /** Sends the tickets if they have changed. The pong that follows shows that the hub has read them. */
+  async syncTickets(): Promise<void> {
     const ws = this.#ws;
     if (!ws) return;
-    const text = JSON.stringify({ tickets: this.end.tickets().slice(-LIMITS.hubTickets) });
-    if (text !== this.#told?.text) {
+    const text = JSON.stringify({ tickets: this.deps.tickets().slice(-LIMITS.hubTickets) });
+    if (text !== this.#sent?.text) {
       ws.send(text);
       ws.ping();
-      this.#told = { text, heard: once(ws, "pong", { signal: AbortSignal.timeout(LIMITS.connectMs) }).catch(() => {}) };
+      this.#sent = {
+        text,
+        acknowledged: once(ws, "pong", { signal: AbortSignal.timeout(LIMITS.connectMs) }).catch(() => {}),
+      };
     }
-    await this.#told.heard;
+    await this.#sent.acknowledged;
   }
 
   /** Connections that it carries are left to finish. */
@@ -75,26 +77,26 @@ export class Link {
     this.#ws?.terminate();
   }
 
-  async #keepUp(): Promise<void> {
+  async #reconnectLoop(): Promise<void> {
     const { signal } = this.#stopped;
-    for (let pause = FIRST_PAUSE_MS; !signal.aborted; pause = Math.min(2 * pause, LONGEST_PAUSE_MS)) {
+    for (let backoff = MIN_BACKOFF_MS; !signal.aborted; backoff = Math.min(2 * backoff, MAX_BACKOFF_MS)) {
       const started = performance.now();
-      const fault = await this.#hold().catch(messageOf);
+      const fault = await this.#run().catch(messageOf);
       if (signal.aborted) return;
       if (fault !== this.status.fault) log("warn", `The link to the hub ${this.status.hub} is down. ${fault}`);
       Object.assign(this.status, { state: "down", fault });
-      if (performance.now() - started > LONGEST_PAUSE_MS) pause = FIRST_PAUSE_MS;
+      if (performance.now() - started > MAX_BACKOFF_MS) backoff = MIN_BACKOFF_MS;
       // Jitter, so that a hub that restarts does not get all of its devices at once.
-      await sleep(pause * (0.5 + Math.random()), 0, { signal }).catch(() => {});
+      await sleep(backoff * (0.5 + Math.random()), 0, { signal }).catch(() => {});
     }
   }
 
   /** Opens the link, and resolves with the reason once it has ended. */
-  async #hold(): Promise<string> {
+  async #run(): Promise<string> {
     const { signal } = this.#stopped;
-    const hub = remoteNamed(this.end.home, this.status.hub);
-    const { token } = await withTimeout(LONGEST_PAUSE_MS, signal, async (limit) =>
-      tokenSchema.parse(await (await hub.fetch(hub.url("/hub/link"), { method: "POST", signal: limit })).json()),
+    const hub = remoteNamed(this.deps.home, this.status.hub);
+    const { token } = await withTimeout(MAX_BACKOFF_MS, signal, async (signal) =>
+      tokenSchema.parse(await (await hub.fetch(hub.url("/hub/link"), { method: "POST", signal })).json()),
     );
     const ws = await this.#open(token);
     let reason = "The hub closed it.";
@@ -103,11 +105,11 @@ export class Link {
       ws.terminate();
     }, 2.5 * LIMITS.hubPingMs);
     const closed = new Promise((resolve) => ws.once("close", resolve));
-    ws.on("ping", () => silence.refresh()).on("message", (data) => this.#answer(String(data)));
+    ws.on("ping", () => silence.refresh()).on("message", (data) => this.#acceptCaller(String(data)));
     ws.resume();
-    [this.#ws, this.#told] = [ws, undefined];
+    [this.#ws, this.#sent] = [ws, undefined];
     if (signal.aborted) ws.terminate();
-    await this.tell();
+    await this.syncTickets();
     if (ws.readyState === ws.OPEN) {
       Object.assign(this.status, { state: "up", fault: undefined });
       log("info", `The link to the hub ${this.status.hub} is up.`);
@@ -120,42 +122,42 @@ export class Link {
 
   async #open(token: string): Promise<WebSocket> {
     const { upgrade } = await import("./websocket.ts");
-    const hub = readPeer(this.end.home, this.status.hub);
-    return withTimeout(2 * LIMITS.connectMs, this.#stopped.signal, async (limit) => {
-      const socket = await withNewestKey(hub, (newest) => connect(newest, limit));
-      return upgrade(socket, new URL("/hub/socket", originOf(hub)), token, limit);
+    const hub = readPeer(this.deps.home, this.status.hub);
+    return withTimeout(2 * LIMITS.connectMs, this.#stopped.signal, async (signal) => {
+      const socket = await withNewestKey(hub, (newest) => connect(newest, signal));
+      return upgrade(socket, new URL("/hub/socket", originOf(hub)), token, signal);
     });
   }
 
   /** The device keeps its own count, since it does not rely on the hub to. */
-  async #answer(message: string): Promise<void> {
+  async #acceptCaller(message: string): Promise<void> {
     if (this.status.connections >= LIMITS.hubConnections) return;
     this.status.connections++;
     try {
       const ws = await this.#open(tokenSchema.parse(JSON.parse(message)).token);
       const stream = (await import("./websocket.ts")).streamOf(ws);
       const closed = new Promise((resolve) => stream.once("close", resolve));
-      this.end.accept(stream);
+      this.deps.accept(stream);
       await closed;
     } catch (error) {
-      this.#miss(1, clip(messageOf(error), 300));
+      this.#logFailures(1, clip(messageOf(error), 300));
     } finally {
       this.status.connections--;
     }
   }
 
-  #miss(count: number, why?: string): void {
-    if (this.#missed) {
-      this.#missed = { count: this.#missed.count + count, why };
+  #logFailures(count: number, why?: string): void {
+    if (this.#unlogged) {
+      this.#unlogged = { count: this.#unlogged.count + count, why };
       return;
     }
     const who = count === 1 ? "A caller" : `${count} callers`;
     log("warn", `${who} at the hub ${this.status.hub} could not be picked up. ${why}`);
-    this.#missed = { count: 0 };
+    this.#unlogged = { count: 0 };
     setTimeout(() => {
-      const missed = this.#missed;
-      this.#missed = undefined;
-      if (missed?.count) this.#miss(missed.count, missed.why);
-    }, QUIET_MS).unref();
+      const unlogged = this.#unlogged;
+      this.#unlogged = undefined;
+      if (unlogged?.count) this.#logFailures(unlogged.count, unlogged.why);
+    }, LOG_INTERVAL_MS).unref();
   }
 }

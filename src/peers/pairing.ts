@@ -1,4 +1,4 @@
-// The calling side of the two exchanges that need no pinned key: joining, and telling of a new key.
+// The client side of the two requests that an unpinned key may make: joining, and announcing a key rotation.
 import { codeOf, Failure, messageOf } from "../lib/errors.ts";
 import { exchange } from "../lib/http.ts";
 import {
@@ -16,10 +16,10 @@ import { SUCCESSION_ROUTE, type Succession } from "../protocol/succession.ts";
 import { checkedJwk, type Identity } from "../trust/keys.ts";
 import { isValidDocument } from "../trust/signed.ts";
 import { agentFor } from "./agent.ts";
-import { fieldsOf, problemIn, whole } from "./http.ts";
+import { fieldsOf, problemIn, readBody } from "./http.ts";
 import { originOf, type Target, withNewestKey } from "./reach.ts";
 
-const ANSWER_MS = 30_000;
+const TIMEOUT_MS = 30_000;
 
 async function post(target: Target, route: string, value: object): Promise<unknown> {
   try {
@@ -27,10 +27,10 @@ async function post(target: Target, route: string, value: object): Promise<unkno
       method: "POST",
       headers: { "content-type": "application/json" },
       agent: agentFor(target),
-      signal: AbortSignal.timeout(ANSWER_MS),
+      signal: AbortSignal.timeout(TIMEOUT_MS),
     };
     const response = await exchange(new URL(route, originOf(target)), options, Buffer.from(JSON.stringify(value)));
-    const body = await whole(response);
+    const body = await readBody(response);
     const problem = problemIn(fieldsOf(response), body);
     if (problem) throw new Failure(problem.code, `${target.name} refused: ${problem.detail}`);
     return JSON.parse(body.toString());

@@ -1,5 +1,4 @@
 // Reaches a device by the first of its addresses and hubs that works.
-
 import type { Socket } from "node:net";
 import type { Duplex } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -11,38 +10,39 @@ import { type Route, urlsOf } from "../protocol/route.ts";
 import { keysAfter, SUCCESSION_ROUTE, type Succession, successionsSchema } from "../protocol/succession.ts";
 import { jwkOf, type PublicJwk } from "../trust/keys.ts";
 import { dial, secure } from "./dial.ts";
-import { whole } from "./http.ts";
+import { readBody } from "./http.ts";
 
-/** The head start that each way has on the next (RFC 8305). */
+/** How long one attempt runs before the next starts in parallel (RFC 8305). */
 const STAGGER_MS = 250;
 
-/** A device to reach. A peer is one. */
+/** A peer, a hub, or a device that has sent an invitation. */
 export type Target = Route & { name: string; key: PublicJwk };
 
 /** There was no connection, so nothing was sent. */
 export class NotConnected extends Failure {}
 
-interface Way {
+/** One address or hub through which a target may be reached. */
+interface Candidate {
   label: string;
-  patienceMs: number;
+  timeoutMs: number;
   open(key: string | undefined, signal: AbortSignal): Promise<Duplex>;
 }
 
 /** What requests are addressed to. A device that is only behind a hub has no name of its own. */
 export const originOf = ({ url }: Route): string => url ?? "https://postern.invalid";
 
-const waysTo = (target: Target): Way[] => [
+const candidatesFor = (target: Target): Candidate[] => [
   ...urlsOf(target).map(
-    (url): Way => ({
+    (url): Candidate => ({
       label: `at ${url}`,
-      patienceMs: LIMITS.connectMs,
+      timeoutMs: LIMITS.connectMs,
       open: (key, signal) => dial(new URL(url), key, target.tls === "pinned", signal),
     }),
   ),
   ...(target.hubs ?? []).map(
-    (hub): Way => ({
+    (hub): Candidate => ({
       label: `through the hub ${hub.url}`,
-      patienceMs: 3 * LIMITS.connectMs,
+      timeoutMs: 3 * LIMITS.connectMs,
       open: (key, signal) => throughHub({ ...hub, name: "the hub", key: jwkOf(hub.key) }, target, key, signal),
     }),
   ),
@@ -64,16 +64,18 @@ async function throughHub(hub: Target, target: Target, key: string | undefined, 
 
 /** A connection to the holder of the target's key. If this fails, nothing was sent. */
 export async function connect(target: Target, signal?: AbortSignal): Promise<Duplex> {
-  const ways = waysTo(target);
+  const candidates = candidatesFor(target);
   const won = new AbortController();
   const abandon = (): void => won.abort();
   signal?.addEventListener("abort", abandon);
   let turn: Promise<unknown> = Promise.resolve();
-  const attempts = ways.map((way) => {
+  const attempts = candidates.map((candidate) => {
     const started = turn;
     const attempt = started.then(async () => {
       won.signal.throwIfAborted();
-      const socket = await withTimeout(way.patienceMs, won.signal, (limit) => way.open(target.key.x, limit));
+      const socket = await withTimeout(candidate.timeoutMs, won.signal, (signal) =>
+        candidate.open(target.key.x, signal),
+      );
       if (won.signal.aborted) socket.destroy();
       won.signal.throwIfAborted();
       abandon();
@@ -85,7 +87,7 @@ export async function connect(target: Target, signal?: AbortSignal): Promise<Dup
   try {
     return await Promise.any(attempts);
   } catch (error) {
-    throw unreachable(target, ways, (error as AggregateError).errors);
+    throw unreachable(target, candidates, (error as AggregateError).errors);
   } finally {
     signal?.removeEventListener("abort", abandon);
   }
@@ -94,38 +96,40 @@ export async function connect(target: Target, signal?: AbortSignal): Promise<Dup
 export const keyChanged = (name: string, where: string): Failure =>
   new Failure(
     "key_changed",
-    `The device ${where} does not have the key that is pinned for ${name}. Someone may be posing as it. ` +
+    `The device ${where} does not have the key that is pinned for ${name}. Someone may be impostor as it. ` +
       `If its key was really replaced, run \`postern peer remove ${name}\` and pair again.`,
     3,
   );
 
-function unreachable({ name }: Target, ways: Way[], errors: unknown[]): Failure {
+function unreachable({ name }: Target, candidates: Candidate[], errors: unknown[]): Failure {
   const codes = errors.map(codeOf);
-  const reasons = ways.map(({ label }, index) => {
+  const reasons = candidates.map(({ label }, index) => {
     const why = codes[index] === "ABORT_ERR" ? "no answer in time" : messageOf(errors[index]) || codes[index];
     return `${label} (${why})`;
   });
-  const posing = ways[codes.indexOf("key_changed")];
-  if (posing) return keyChanged(name, posing.label);
+  const impostor = candidates[codes.indexOf("key_changed")];
+  if (impostor) return keyChanged(name, impostor.label);
   const advice = errors.every((error) => error instanceof Failure)
     ? ""
-    : "\nCheck that postern is serving there, and that no firewall is in the way.";
+    : "\nCheck that postern is serving there, and that no firewall is in the candidate.";
   const code = codes.includes("certificate_untrusted") ? "certificate_untrusted" : "peer_unreachable";
   return new NotConnected(code, `${name} cannot be reached ${reasons.join(", nor ")}.${advice}`, 3);
 }
 
-/** The successions that lead on from the target's key, from whoever shows them. The request says nothing of us. */
+/** Fetches the key rotations that follow the pinned key. They are signed, so the request is anonymous and unpinned. */
 export async function successionsOf(target: Target): Promise<Succession[] | undefined> {
   const found = new AbortController();
   const url = new URL(SUCCESSION_ROUTE, originOf(target));
-  const ask = async (way: Way, signal: AbortSignal): Promise<Succession[]> => {
-    const socket = (await way.open(undefined, signal)) as Socket;
+  const ask = async (candidate: Candidate, signal: AbortSignal): Promise<Succession[]> => {
+    const socket = (await candidate.open(undefined, signal)) as Socket;
     const response = await exchange(url, { headers: { host: url.host }, createConnection: () => socket, signal });
-    const { successions } = successionsSchema.parse(JSON.parse(String(await whole(response, LIMITS.pairingBytes))));
+    const { successions } = successionsSchema.parse(JSON.parse(String(await readBody(response, LIMITS.pairingBytes))));
     if (keysAfter(target.key, successions).length === 0) throw new Error("They do not start at the pinned key.");
     return successions;
   };
-  const asking = waysTo(target).map((way) => withTimeout(way.patienceMs, found.signal, (signal) => ask(way, signal)));
+  const asking = candidatesFor(target).map((candidate) =>
+    withTimeout(candidate.timeoutMs, found.signal, (signal) => ask(candidate, signal)),
+  );
   return Promise.any(asking)
     .catch(() => undefined)
     .finally(() => found.abort());

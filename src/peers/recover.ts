@@ -1,4 +1,4 @@
-// What a caller does when either end has rotated its key since the two last spoke.
+// What a caller does when either end has rotated its key since the two last connected.
 
 import { type Home, loadIdentity } from "../home/home.ts";
 import { askService, lockOrConnect } from "../home/lock.ts";
@@ -10,7 +10,7 @@ import { keysAfter, type Succession } from "../protocol/succession.ts";
 import { announce } from "./pairing.ts";
 import { successionsOf } from "./reach.ts";
 
-/** The peer under the key that its pinned one has signed for, if there is such a key. */
+/** The peer with its newest key, if its pinned key has signed a rotation. */
 export async function followPeer(home: Home, peer: Peer): Promise<Peer | undefined> {
   const successions = (await successionsOf(peer)) ?? [];
   const key = keysAfter(peer.key, successions).at(-1);
@@ -31,7 +31,7 @@ async function repin(home: Home, successions: Succession[]): Promise<void> {
   }
 }
 
-/** Tells a peer that does not know this device's key how it came by it. Returns whether the peer knows it now. */
+/** Sends this device's key rotations to a peer that has missed them. Returns whether the peer accepted them. */
 export async function remindPeer(home: Home, peer: Peer): Promise<boolean> {
   const successions = ownSuccessions(home, loadIdentity(home).jwk);
   if (successions.length === 0) return false;

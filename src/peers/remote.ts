@@ -6,6 +6,7 @@ import type { Permissions } from "../trust/grant.ts";
 import type { Identity } from "../trust/keys.ts";
 import { narrowed } from "./narrow.ts";
 import { originOf } from "./reach.ts";
+import { followPeer, remindPeer } from "./recover.ts";
 import { fetchOver, type Send, type SigningOptions, signingSend } from "./signing-fetch.ts";
 
 /** A peer that can be called. */
@@ -26,9 +27,16 @@ function remoteOf(self: Identity, peer: Peer, options?: SigningOptions): Remote 
   return { name, url: (route) => new URL(route, originOf(peer)), fetch: fetchOver(send), send };
 }
 
+/** The peer, if it has a newer key than the one that a request `used`. Another process may have pinned that already. */
+async function rotatedPeer(home: Home, name: string, used: Peer): Promise<Peer | undefined> {
+  const pinned = readPeer(home, name);
+  const peer = (await followPeer(home, pinned)) ?? pinned;
+  return peer.key.kid === used.key.kid ? undefined : peer;
+}
+
 /**
- * Needs neither the lock nor a service, and keeps working when either end rotates its key. `only` narrows what it may
- * do there.
+ * Needs neither the home's lock nor a service, and keeps working when either end rotates its key. `only` narrows
+ * what it may do there.
  */
 export function remoteNamed(
   home: Home,
@@ -40,28 +48,22 @@ export function remoteNamed(
     Object.keys(only).length > 0 ? narrowed(loadIdentity(home), peer, only) : [loadIdentity(home), peer];
 
   const recover: SigningOptions["recover"] = async (code, self, used) => {
-    const { followPeer, remindPeer } = await import("./recover.ts");
-    const pinned = readPeer(home, name);
-    if (code === "key_unknown") {
-      const now = ends({ ...pinned, key: used.key });
-      return (await remindPeer(home, used)) || now[0].jwk.kid !== self.jwk.kid ? now : undefined;
-    }
-    const peer = (await followPeer(home, pinned)) ?? pinned;
-    return peer.key.kid === used.key.kid ? undefined : ends(peer);
+    if (code === "key_changed") return rotatedPeer(home, name, used).then((peer) => peer && ends(peer));
+    const now = ends({ ...readPeer(home, name), key: used.key });
+    return (await remindPeer(home, used)) || now[0].jwk.kid !== self.jwk.kid ? now : undefined;
   };
   return remoteOf(...ends(), { ...options, recover });
 }
 
-/** A peer as the approver key calls it. That key never rotates, but the peer's may. */
+/** Calls a peer with the approver key. That key never rotates, but the peer's may. */
 export function remoteAsApprover(home: Home, name: string, approver: Identity): Remote {
   const recover: SigningOptions["recover"] = async (code, _, used) => {
     if (code === "key_unknown") {
       const next = "There, run `postern invite NAME --approver` with this device's name, and join here.";
       throw new Failure("approver_unknown", `${name} does not know this approver key. ${next}`, 3);
     }
-    const pinned = readPeer(home, name);
-    const peer = (await (await import("./recover.ts")).followPeer(home, pinned)) ?? pinned;
-    return peer.key.kid === used.key.kid ? undefined : [approver, peer];
+    const peer = await rotatedPeer(home, name, used);
+    return peer && [approver, peer];
   };
   return remoteOf(approver, readPeer(home, name), { recover });
 }

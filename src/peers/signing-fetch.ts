@@ -8,13 +8,13 @@ import { addressesOf } from "../protocol/route.ts";
 import { type Identity, publicKeyOf, randomToken } from "../trust/keys.ts";
 import { claimOf, type Fields, signRequest, verifyClaim, verifyDigest } from "../trust/signature.ts";
 import { agentFor } from "./agent.ts";
-import { fieldsOf, type Outgoing, outgoingOf, type Problem, problemIn, responseOf, whole } from "./http.ts";
+import { fieldsOf, type Outgoing, outgoingOf, type Problem, problemIn, readBody, responseOf } from "./http.ts";
 import { keyChanged } from "./reach.ts";
 
 export interface SigningOptions {
   /** Further `Postern-*` headers for every request. */
   headers?: Fields;
-  /** Asked when one end does not know the other's key. Returns the two as they are now, if that may help. */
+  /** Called when one end does not know the other's key. Returns both ends' current keys, if a retry may help. */
   recover?(code: "key_changed" | "key_unknown", self: Identity, peer: Peer): Promise<[Identity, Peer] | undefined>;
 }
 
@@ -29,7 +29,7 @@ export const fetchOver =
     return responseOf(incoming, body);
   };
 
-/** Signs each request to one peer, and believes only answers that the pinned key has signed. */
+/** Signs each request to one peer, and accepts only responses that the pinned key has signed. */
 export function signingSend(self: Identity, peer: Peer, options: SigningOptions = {}): Send {
   let [key, agent] = [publicKeyOf(peer.key), agentFor(peer)];
   let epoch = "none";
@@ -54,7 +54,7 @@ export function signingSend(self: Identity, peer: Peer, options: SigningOptions 
     const head = { status: incoming.statusCode ?? 0, headers: fieldsOf(incoming), request };
     // Content-Type is not signed, so an answer counts as a stream only if it was signed without a digest.
     const streamed = head.headers["content-type"]?.startsWith("text/event-stream") && !head.headers["content-digest"];
-    const body = streamed ? undefined : await whole(incoming).catch(unreachable);
+    const body = streamed ? undefined : await readBody(incoming).catch(unreachable);
     const problem = body && head.status >= 400 ? problemIn(head.headers, body) : undefined;
     try {
       const digested = body && !(message.bare && isBare(head.headers));
@@ -95,7 +95,7 @@ export function signingSend(self: Identity, peer: Peer, options: SigningOptions 
 
 function notAuthenticated(peer: Peer, problem: Problem | undefined, error: unknown): Failure {
   if (problem?.code === "audience_wrong") return keyChanged(peer.name, `at ${addressesOf(peer)[0]}`);
-  // A refusal that comes before the signature check cannot be signed. It is shown, and nothing rests on it.
+  // A refusal that comes before the signature check cannot be signed. It is only shown to the user.
   if (problem && problem.code !== "epoch_stale")
     return new Failure(
       problem.code,

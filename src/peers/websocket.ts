@@ -6,17 +6,17 @@ import type { Duplex } from "node:stream";
 import { createWebSocketStream, WebSocket } from "ws";
 import { Failure } from "../lib/errors.ts";
 import { LIMITS } from "../protocol/limits.ts";
-import { fieldsOf, problemIn, whole } from "./http.ts";
+import { fieldsOf, problemIn, readBody } from "./http.ts";
 
 export const SOCKET_OPTIONS = { maxPayload: LIMITS.hubMessageBytes, perMessageDeflate: false, autoPong: false };
 
 const MAX_UNSENT_BYTES = 1 << 20;
 
-/** Answers pings, but not those of one who does not read: the answers would pile up here. */
+/** Skips the pong while the other end is not reading, since pongs would pile up in memory. */
 export const answerPings = (ws: WebSocket): WebSocket =>
   ws.on("error", () => {}).on("ping", (data) => ws.bufferedAmount < MAX_UNSENT_BYTES && ws.pong(data));
 
-/** Upgrades a connection that is already checked. It comes back paused, so that no early message is lost. */
+/** Upgrades a connection whose key is already checked. The result is paused, so that no early message is lost. */
 export async function upgrade(socket: Duplex, url: URL, token: string, signal: AbortSignal): Promise<WebSocket> {
   const ws = new WebSocket(url, {
     ...SOCKET_OPTIONS,
@@ -25,7 +25,7 @@ export async function upgrade(socket: Duplex, url: URL, token: string, signal: A
   });
   answerPings(ws).once("open", () => ws.pause());
   ws.once("unexpected-response", async (_, response: IncomingMessage) => {
-    const body = await whole(response, 4096).catch(() => Buffer.alloc(0));
+    const body = await readBody(response, 4096).catch(() => Buffer.alloc(0));
     const { code = "hub_refused", detail = `it answers ${response.statusCode}` } =
       problemIn(fieldsOf(response), body) ?? {};
     ws.emit("error", new Failure(code === "hub_offline" ? code : "hub_refused", detail, 3));
@@ -40,10 +40,10 @@ export async function upgrade(socket: Duplex, url: URL, token: string, signal: A
   }
 }
 
-/** The bytes of a WebSocket, with back-pressure both ways. */
+/** The bytes of a WebSocket, with backpressure both ways. */
 export function streamOf(ws: WebSocket): Duplex {
   const stream = createWebSocketStream(ws, { allowHalfOpen: false }).on("error", () => {});
-  // A hub holds each message whole, so a long write goes as several.
+  // A hub holds each message readBody, so a long write goes as several.
   const write = stream._write.bind(stream);
   stream._write = (chunk: Buffer, encoding, done) =>
     write(chunk.subarray(0, LIMITS.hubMessageBytes), encoding, (error) => {

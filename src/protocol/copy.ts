@@ -1,4 +1,4 @@
-// What the two ends of a copy say to each other.
+// The messages of a file copy.
 import * as z from "zod";
 import { labelSchema } from "../trust/labels/labels.ts";
 import type { Fields } from "../trust/signature.ts";
@@ -53,13 +53,13 @@ export type Wanted = {
   size: number;
   sha256: string;
   executable?: boolean;
-  /** The most that a new file is opened to. */
+  /** The widest mode that a new file may get. */
   mode?: number;
   /** The same for the folders that have to be made above it, nearest last. */
   folder_modes?: number[];
 };
 
-/** `closed` needs a call of file_put. `offset` is how much the device has. */
+/** On `closed`, the client must call file_put first. `offset` is how much the device has. */
 export const progressSchema = z.object({ state: z.enum(["closed", "open", "done"]), offset: z.int().min(0) });
 export type Progress = z.infer<typeof progressSchema>;
 
@@ -82,7 +82,7 @@ const folderSchema = z.object({
   path: z.string(),
   mode: modeSchema.optional(),
   names: z.array(z.string()),
-  /** What was left out of `names`, in words. */
+  /** Messages about what was left out of `names`. */
   leftOut: z.array(z.string()),
 });
 export type RemoteFolder = z.infer<typeof folderSchema>;
@@ -90,7 +90,7 @@ export type RemoteFolder = z.infer<typeof folderSchema>;
 export const foundSchema = z.discriminatedUnion("kind", [fileSchema, folderSchema]);
 export type Found = z.infer<typeof foundSchema>;
 
-/** `closed` needs a call of file_get. */
+/** On `closed`, the client must call file_get first. */
 export const pieceSchema = z.object({ state: z.enum(["closed", "open", "changed"]), sha256: sha256Schema.optional() });
 export type Piece = z.infer<typeof pieceSchema>;
 

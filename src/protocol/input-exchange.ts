@@ -1,4 +1,4 @@
-// A call may come back with questions, and is then made again with the answers. They travel among its arguments, so
+// A tool may ask for input, and is then called again with the answers. They are passed among its arguments, so
 // that the journal's digest, hooks and an approver's preview cover them as they cover the rest.
 import * as z from "zod";
 

@@ -51,14 +51,14 @@ export function decodeInvitation(text: string): Invitation {
 /** The device keeps only the public half. */
 export const invitationKey = (secret: string): Identity => seededIdentity(Buffer.from(secret), "invitation");
 
-/** Gets the holder of an invitation through the device's hubs. A hub cannot work the secret out from it. */
+/** Gets the holder of an invitation through the device's hubs. A hub cannot derive the secret from it. */
 export const invitationTicket = (secret: string): string => sha256(`postern ticket ${secret}`);
 
-/** Takes its place after pairing. Only the joiner can work it out, and a repeated join gives the same one. */
+/** Replaces that ticket after pairing. Only the joiner can compute it, and a repeated join gives the same one. */
 export const peerTicket = (joiner: Identity, secret: string): string =>
   sha256(signText(joiner, `postern ticket\n${secret}`));
 
-/** Members that a later version adds are kept, so that the signatures still hold. */
+/** Members that a later version adds are kept, so that the signatures still verify. */
 export const joinSchema = z.looseObject({
   version: z.literal(1),
   /** The id of the invitation's key. */
@@ -91,7 +91,7 @@ export function signJoin(joiner: Identity, secret: string, approver?: Identity):
   return { ...signed, invited: signDocument(invitation, "invited", { signed }).signature };
 }
 
-/** Whether the invitation's key and each of the joiner's have signed. The quicker refusal comes first. */
+/** Whether the invitation's key and each of the joiner's have signed. A stranger fails on the first check. */
 export const isValidJoin = (invitation: PublicJwk, { invited, ...signed }: Join): boolean =>
   isValidDocument(invitation, "invited", Object.assign({ signed }, { signature: invited })) &&
   isValidDocument(jwkOf(signed.key), "join", signed) &&

@@ -1,4 +1,4 @@
-// JSON from outside: bounded before it is built, and with no number or character changed in silence.
+// JSON from outside: bounded before it is built, and with no number or character silently changed.
 import type * as z from "zod";
 import { Failure, messageOf } from "../lib/errors.ts";
 import { clip } from "../lib/text.ts";

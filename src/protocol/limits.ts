@@ -8,7 +8,7 @@ export const LIMITS = {
   /** Values and keys in all, and keys in one object: of a request, and of a model's, connector's or peer's answer. */
   requestJson: { values: 200_000, keys: 10_000 },
   answerJson: { values: 500_000, keys: 50_000 },
-  /** What a parsed value or key, with its copies, counts for in a key's bytes. */
+  /** The memory charged to a caller for each JSON value or key that is parsed. */
   bytesPerValue: 128,
   /** What a tool's reply aims for. Editors cut longer ones, and not always at the end. */
   replyBytes: 12_000,
@@ -17,16 +17,16 @@ export const LIMITS = {
   resignMs: 30_000,
   /** Messages that one pinned key, with its sub-grants, may send in one epoch. */
   noncesPerEpoch: 500_000,
-  /** What one pinned key may have under way: requests, and the bytes of their bodies and unread answers. */
+  /** What one pinned key may have in flight: requests, and the bytes of their bodies and unread answers. */
   requestsPerKey: 256,
   bytesPerKey: 64 * MIB,
-  /** The same bytes for all keys together, and what each may hold past that. */
+  /** The same bytes for all keys together, and what each key may still hold once that is reached. */
   bytesInAll: 256 * MIB,
   bytesAssured: 2 * MIB,
   subgrantDepth: 4,
   /** A join, or a list of successions. */
   pairingBytes: 16 * KIB,
-  /** For a connection and its TLS handshake, and for a device to pick up a caller at its hub. */
+  /** For a connection and its TLS handshake, and for a device to accept a caller at its hub. */
   connectMs: 5000,
   hubPingMs: 20_000,
   hubMessageBytes: 64 * KIB,

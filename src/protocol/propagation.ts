@@ -1,4 +1,4 @@
-// What travels with a message from one device to the next, in signed headers.
+// The label and the trace id that signed headers carry from one device to the next.
 import { parseItem, serializeItem, Token } from "structured-headers";
 import * as z from "zod";
 import { Failure } from "../lib/errors.ts";
@@ -55,7 +55,7 @@ export const markingOf = (text: string | null | undefined): Marking | undefined 
 export const traceOf = (text: string | undefined): Trace | undefined =>
   read("Postern-Trace", text, (id, params) => traceSchema.parse({ id, hops: params.get("hops") }));
 
-/** The trace to send on from a call. Fails where devices hand work round in a loop. */
+/** The trace to send on from a call. Fails where devices delegate in a loop. */
 export function nextHop({ id, caller: { trace } }: { id: string; caller: { trace?: Trace } }): Trace {
   const next = { id: trace?.id ?? id, hops: (trace?.hops ?? 0) + 1 };
   if (next.hops <= LIMITS.hops) return next;

@@ -31,7 +31,7 @@ export const urlsOf = ({ url, otherUrls = [] }: Route): string[] => (url ? [url,
 
 export const hasAddress = (route: Route): boolean => Boolean(route.url || route.hubs?.length);
 
-/** For people. */
+/** For display. */
 export const addressesOf = (route: Route): string[] => [
   ...urlsOf(route),
   ...(route.hubs ?? []).map(({ url }) => `through the hub ${url}`),

@@ -1,4 +1,4 @@
-// A succession moves a device from one key to the next. It proves itself, so it may travel by any road.
+// A succession records a key rotation. Both keys sign it, so it needs no trusted channel.
 import * as z from "zod";
 import { checkedJwk, type Identity, type PublicJwk } from "../trust/keys.ts";
 import { isValidDocument, signDocument } from "../trust/signed.ts";
@@ -40,7 +40,7 @@ function successor(key: PublicJwk, { accepted, ...signed }: Succession): PublicJ
   }
 }
 
-/** The keys that have followed `key`, oldest first. It stops at the first succession that does not hold. */
+/** The keys that have followed `key`, oldest first. It stops at the first succession that does not verify. */
 export function keysAfter(key: PublicJwk, successions: Succession[]): PublicJwk[] {
   const keys: PublicJwk[] = [];
   for (const succession of successions) {

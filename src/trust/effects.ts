@@ -1,4 +1,4 @@
-// The words in which tools and mechanisms speak to the gate.
+// The types through which tools and mechanisms ask the gate: effects, verdicts and the context of a call.
 import type { Target } from "./hosts.ts";
 import type { Label } from "./labels/labels.ts";
 import type { Caller, Scope } from "./scope.ts";
@@ -40,7 +40,7 @@ export const MAX_PREVIEW_BYTES = 2 * 1024 * 1024;
 export const LAYERS = ["scope", "policy", "mode", "posture"] as const;
 export type Layer = (typeof LAYERS)[number];
 
-/** Why one layer will not simply let a call run. */
+/** Why one layer denies a call, or holds it for approval. */
 export interface Objection {
   decision: "deny" | "ask";
   layer: Layer;
@@ -83,7 +83,7 @@ export function allowed(verdict: EffectVerdict): EffectVerdict {
   return verdict;
 }
 
-/** Where a caller stands at this moment. */
+/** A caller's current scope and posture. */
 export interface CallerState {
   scope: Scope;
   /** The highest label that it has read. */
@@ -93,8 +93,8 @@ export interface CallerState {
 }
 
 /**
- * What a mechanism acts for. The questions are answered from the present grant, policy and posture, also after the
- * call has returned, so long work keeps its call and asks again in its `review`.
+ * The call on whose behalf a mechanism acts. Its methods use the current grant, policy and posture, even after the
+ * call has returned, so background work keeps its context and checks again in its `review`.
  */
 export interface CallContext {
   readonly id: string;
@@ -102,7 +102,7 @@ export interface CallContext {
   /** Aborts when the caller cancels or is no longer allowed, but only until the call returns. */
   readonly signal: AbortSignal;
   callerState(): CallerState;
-  /** For what turns up on the way. Follows links, journals connections and denials, and never asks. */
+  /** Decides an effect found mid-call. Follows links, journals connections and denials, and never asks. */
   judge(effect: Effect): Promise<EffectVerdict>;
   /** As `judge`, for choosing what to show: a path is taken to be real already, and nothing is journaled. */
   peek(effect: Effect): EffectVerdict;

@@ -88,7 +88,7 @@ export const ROLES: Record<string, Partial<Permissions>> = {
   carried: { tools: ["hub_link"] },
 };
 
-/** Powers that a device gave to the key `subject`. */
+/** The permissions that a device gave to the key `subject`. `powers` is their name in the stored format. */
 export type Grant = Signed<{ version: 1; subject: string; issued: number; powers: Permissions }>;
 
 export const grantSchema = z.object({
@@ -109,7 +109,7 @@ export const isValidGrant = (device: PublicJwk, subject: string, grant: Grant): 
 export const nameCovers = (pattern: string, name: string): boolean =>
   pattern.endsWith("*") ? name.startsWith(pattern.slice(0, -1)) : pattern === name;
 
-/** As `nameCovers`, for a path. A `*` after a prefix stands for the rest of one name, so `..` cannot climb out of it. */
+/** As `nameCovers`, for a path. A `*` after a prefix matches the rest of one name, so `..` cannot climb out of it. */
 export const pathCovers = (pattern: string, path: string): boolean =>
   pattern === "*" ||
   pattern === path ||

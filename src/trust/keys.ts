@@ -40,11 +40,11 @@ export function identityOf(pem: string): Identity {
   return { privateKey, jwk: jwkOf(String(privateKey.export({ format: "jwk" }).x)) };
 }
 
-/** Another key, which only the holder of this one can work out. */
+/** A second key, which only the holder of this one can derive. */
 export const derivedIdentity = ({ privateKey }: Identity, purpose: string): Identity =>
   seededIdentity(seedOf(privateKey), purpose);
 
-/** The key that follows from a random secret. */
+/** Derives a key from a random secret (HKDF). */
 export function seededIdentity(secret: Uint8Array, purpose: string): Identity {
   const seed = Buffer.from(crypto.hkdfSync("sha256", secret, "postern derived key", sha256(purpose), 32));
   const x = Buffer.from(ed.getPublicKey(seed)).toString("base64url");
@@ -86,7 +86,7 @@ export function signText({ privateKey }: Identity, text: string): string {
   return Buffer.from(ed.sign(Buffer.from(text), seedOf(privateKey))).toString("base64url");
 }
 
-/** Enough for what this device signed with its own key. It spares a start noble's tables, which take 30 ms to build. */
+/** OpenSSL's check, which is enough for this device's own signatures. noble's strict one takes 30 ms to set up. */
 export const verifyOwnText = (signer: PublicJwk, text: string, signature: string): boolean =>
   crypto.verify(null, Buffer.from(text), publicKeyOf(signer), Buffer.from(signature, "base64url"));
 

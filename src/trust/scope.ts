@@ -17,11 +17,11 @@ export interface Caller {
   narrowed: readonly Partial<Permissions>[];
   /** Present if another device is handing the work on. */
   trace?: Trace;
-  /** What the sender says that its message holds. */
+  /** What the sender says that its message covers. */
   label?: Label;
   /** The signed text and the signature that admitted the request, and the signer's JWK `x`. Absent if nothing is signed. */
   proof?: { base: string; signature: string; key: string };
-  /** It holds a token. */
+  /** It covers a token. */
   unsigned?: true;
 }
 
@@ -44,9 +44,9 @@ export const clearanceOf = ({ clearance, compartments }: Pick<Permissions, "clea
 });
 
 /** The intersection of two lists whose entries either nest or do not overlap. It keeps the order of `inner`. */
-function meet(outer: string[], inner: string[] | undefined, holds = nameCovers): string[] {
+function intersect(outer: string[], inner: string[] | undefined, covers = nameCovers): string[] {
   if (!inner) return outer;
-  const shared = inner.flatMap((a) => outer.flatMap((b) => (holds(b, a) ? [a] : holds(a, b) ? [b] : [])));
+  const shared = inner.flatMap((a) => outer.flatMap((b) => (covers(b, a) ? [a] : covers(a, b) ? [b] : [])));
   return [...new Set(shared)];
 }
 
@@ -54,7 +54,7 @@ const lower = <T>(order: readonly T[], a: T, b: T = a): T => (order.indexOf(a) <
 
 const startOf = ({ write, read }: Scope): string | undefined => write[0] ?? read[0];
 
-const least = (a: number | undefined, b: number | undefined): number | undefined =>
+const minOf = (a: number | undefined, b: number | undefined): number | undefined =>
   a === undefined || b === undefined ? (a ?? b) : Math.min(a, b);
 
 /**
@@ -83,22 +83,22 @@ function narrow(outer: Scope, link: Partial<Permissions>, real: (path: string) =
     real(folder.startsWith("/") ? folder : `${startOf(outer) ?? ""}/${folder}`);
   const write = namesFolders ? (link.write ?? []).map(located) : undefined;
   const read = write && [...write, ...(link.read ?? []).map(located)];
-  const limits = LIMIT_NAMES.map((name) => [name, least(outer.limits[name], link.limits?.[name])]);
+  const limits = LIMIT_NAMES.map((name) => [name, minOf(outer.limits[name], link.limits?.[name])]);
   return {
     ...outer,
-    tools: meet(outer.tools, link.tools),
-    read: meet(outer.read, read, within),
-    write: meet(outer.write, write, within),
+    tools: intersect(outer.tools, link.tools),
+    read: intersect(outer.read, read, within),
+    write: intersect(outer.write, write, within),
     hosts: link.hosts ? [...outer.hosts, link.hosts] : outer.hosts,
-    models: meet(outer.models, link.models),
-    peers: meet(outer.peers, link.peers),
-    commands: outer.commands ? meet(outer.commands, link.commands, pathCovers) : link.commands,
-    units: meet(outer.units, link.units),
-    devices: meet(outer.devices, link.devices, pathCovers),
+    models: intersect(outer.models, link.models),
+    peers: intersect(outer.peers, link.peers),
+    commands: outer.commands ? intersect(outer.commands, link.commands, pathCovers) : link.commands,
+    units: intersect(outer.units, link.units),
+    devices: intersect(outer.devices, link.devices, pathCovers),
     limits: Object.fromEntries(limits),
     clearance: lower(LEVELS, outer.clearance, link.clearance),
-    compartments: meet(outer.compartments, link.compartments),
+    compartments: intersect(outer.compartments, link.compartments),
     mode: lower(MODES, outer.mode, link.mode),
-    expires: least(outer.expires, link.expires),
+    expires: minOf(outer.expires, link.expires),
   };
 }

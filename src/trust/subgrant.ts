@@ -6,7 +6,7 @@ import { type Permissions, permissionsSchema } from "./grant.ts";
 import { checkedJwk, type Identity, type PublicJwk } from "./keys.ts";
 import { isValidDocument, signDocument } from "./signed.ts";
 
-/** Each is resolved anew for every call. */
+/** For one link. Each folder's real path is looked up on every call. */
 const MAX_FOLDERS = 32;
 
 const linkSchema = z.strictObject({
@@ -45,15 +45,15 @@ export function decodeChain(text: string): Chain {
   }
 }
 
-/** `held` is the signer's own sub-grant, unless its key is the pinned one. */
+/** `parent` is the signer's own sub-grant, unless its key is the pinned one. */
 export function extendChain(
   signer: Identity,
   device: string,
-  held: Chain | undefined,
+  parent: Chain | undefined,
   subject: PublicJwk,
-  powers: Partial<Permissions>,
+  permissions: Partial<Permissions>,
 ): Chain {
-  const chain = held ?? { version: 1, root: signer.jwk.kid, links: [] };
+  const chain = parent ?? { version: 1, root: signer.jwk.kid, links: [] };
   if (chain.links.length >= LIMITS.subgrantDepth) {
     throw new Failure(
       "chain_too_long",
@@ -61,7 +61,10 @@ export function extendChain(
       2,
     );
   }
-  const link = signDocument(signer, purposeOf(device, chain, chain.links.length), { subject: subject.x, powers });
+  const link = signDocument(signer, purposeOf(device, chain, chain.links.length), {
+    subject: subject.x,
+    powers: permissions,
+  });
   return { ...chain, links: [...chain.links, link] };
 }
 

@@ -44,7 +44,7 @@ test.each([
   ["request", request, false],
   ["whole answer", answer, false],
   ["stream", stream, true],
-])("the signature of a %s reads the same with and without the parser", (_, head, streamed) => {
+])("an odd signature of a %s is refused, or reads the same after a leading space", (_, head, streamed) => {
   const { "signature-input": input, signature } = head.headers;
   const claimWith = (changed) =>
     unlessRefused(() => claimOf({ ...head, headers: { ...head.headers, ...changed } }, streamed));
@@ -59,7 +59,6 @@ test.each([
   const property = fc.property(changes, (changed) => {
     const claim = claimWith(changed);
     if (claim) accepted++;
-    // The parser skips a leading space, and the short cut does not take one.
     expect(claim).toEqual(claimWith({ ...changed, signature: ` ${changed.signature ?? signature}` }));
   });
   holds(property, 5);

@@ -20,8 +20,8 @@ export interface OwnTool {
   run(args: unknown, options: RequestOptions): Promise<CallToolResult>;
 }
 
-/** Stands in for the tools of a device that cannot be used, so that the model can find out why. */
-const standIn = ({ name }: Remote): Tool => ({
+/** Replaces the tools of a device that cannot be used, so that the model can find out why. */
+const placeholderTool = ({ name }: Remote): Tool => ({
   name: "whoami",
   description: `The device ${name} cannot be used now, so its tools are missing. Call this to try again and learn why.`,
   inputSchema: { type: "object", properties: {} },
@@ -39,8 +39,8 @@ function optionsOf({ mcpReq: { signal, notify, _meta } }: ServerContext): Reques
   };
 }
 
-/** What the editor can answer and has answered, for a connector that may ask. The SDK plays the rounds for an old editor. */
-function roundOf(server: Server, { mcpReq }: ServerContext): object {
+/** The editor's capabilities and replies, for a connector that asks for input. The SDK adapts an older editor. */
+function inputExchangeOf(server: Server, { mcpReq }: ServerContext): object {
   const key = CLIENT_CAPABILITIES_META_KEY;
   const { elicitation, sampling, roots } = Object(mcpReq.envelope)[key] ?? server.getClientCapabilities() ?? {};
   const { inputResponses, requestState } = mcpReq;
@@ -50,7 +50,7 @@ function roundOf(server: Server, { mcpReq }: ServerContext): object {
 function serveTools(server: Server, upstream: Upstream, own: OwnTool[]): void {
   server.setRequestHandler("tools/list", async () => {
     await upstream.refresh();
-    const { tools = [standIn(upstream.remote)] } = upstream;
+    const { tools = [placeholderTool(upstream.remote)] } = upstream;
     const usable = upstream.tools ? own : [];
     return { tools: [...tools, ...usable.map(({ definition }) => definition)] };
   });
@@ -59,7 +59,7 @@ function serveTools(server: Server, upstream: Upstream, own: OwnTool[]): void {
     const tool = own.find(({ definition }) => definition.name === params.name);
     try {
       if (tool) return await tool.run(params.arguments, options);
-      const call = { name: params.name, arguments: params.arguments, ...roundOf(server, context) };
+      const call = { name: params.name, arguments: params.arguments, ...inputExchangeOf(server, context) };
       return await upstream.send((client, how) => client.request({ method: "tools/call", params: call }, how), {
         ...options,
         allowInputRequired: true,
@@ -77,7 +77,7 @@ const LISTS = {
   "prompts/list": ["prompts", { prompts: [] }],
 } as const;
 
-function serveRest(server: Server, upstream: Upstream): void {
+function serveResourcesAndPrompts(server: Server, upstream: Upstream): void {
   for (const method of [...(Object.keys(LISTS) as (keyof typeof LISTS)[]), "resources/read", "prompts/get"] as const) {
     server.setRequestHandler(method, async (request, context) => {
       const [what, empty] = LISTS[method as keyof typeof LISTS] ?? [];
@@ -103,7 +103,7 @@ export function serveBridge(remote: Remote, own: OwnTool[] = []): void {
         },
       );
       serveTools(server, upstream, own);
-      serveRest(server, upstream);
+      serveResourcesAndPrompts(server, upstream);
       upstream.onChange = (what) =>
         void server.notification({ method: `notifications/${what}/list_changed` }).catch(() => {});
       return server;

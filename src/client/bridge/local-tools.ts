@@ -18,9 +18,9 @@ const WAIT_MS = 60_000;
 const PROGRESS_MS = 500;
 const MAX_NOTES = 10;
 
-/** The device's gate has the last word, so the mode that binds the editor there binds it in the local folder too. */
+/** Asks the device's gate before saving, so that the editor's mode there also applies to the local folder. */
 const askingDevice =
-  (line: CopySession, overwrite: boolean): MaySave =>
+  (session: CopySession, overwrite: boolean): MaySave =>
   async (source, local, replaces) => {
     const file = source.kind === "file" ? { size: source.size, version: source.version } : { size: 0 };
     const args = { path: source.path, local, ...file, replaces };
@@ -28,7 +28,7 @@ const askingDevice =
       const next = "Give another name, or overwrite=true if the user wants it replaced.";
       throw new Failure("local_refused", `${oneLine(local)} exists and differs, so it was left as it is. ${next}`);
     }
-    await line.persist(() => line.call("file_get_save", args, z.object({})));
+    await session.retry(() => session.call("file_get_save", args, z.object({})));
   };
 
 /** `folder` is a real path. */
@@ -53,24 +53,24 @@ export function localTools(remote: Remote, folder: string, labels: () => Promise
       const { data: args, error } = inputs[name].safeParse(given);
       if (error) throw usage(`The arguments do not fit ${name}: ${formatIssues(error)}`);
       const notes: string[] = [];
-      let [toldAt, told] = [-Infinity, 0];
-      const line = new CopySession(remote, {
+      let [reportedAt, reports] = [-Infinity, 0];
+      const session = new CopySession(remote, {
         signal,
         waitMs: WAIT_MS,
         note: (message) => void (notes.length < MAX_NOTES && notes.push(clip(message, 1000))),
         progress(file, done, size, stage) {
-          if (performance.now() - toldAt < PROGRESS_MS) return;
-          toldAt = performance.now();
+          if (performance.now() - reportedAt < PROGRESS_MS) return;
+          reportedAt = performance.now();
           onprogress?.({
-            progress: ++told,
+            progress: ++reports,
             message: `${oneLine(path.basename(file))}: ${stage}, ${done} of ${size} bytes`,
           });
         },
       });
       const copy = new Copy(
-        line,
+        session,
         confinedTo(folder, await labels()),
-        askingDevice(line, "overwrite" in args && !!args.overwrite),
+        askingDevice(session, "overwrite" in args && !!args.overwrite),
       );
       const work = name === "upload" ? copy.up(args.local, args.remote) : copy.down(args.remote, args.local);
       const failure = await work.then(() => undefined, messageOf);

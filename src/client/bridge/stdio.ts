@@ -1,4 +1,4 @@
-// The SDK's stdio reader, here and in editors, ends the connection at one message of 10 MiB. None gets that far.
+// The SDK's stdio reader, here and in editors, disconnects on a message of 10 MiB. This refuses such messages first.
 import { Transform } from "node:stream";
 import { isJSONRPCResultResponse, type JSONRPCMessage, ProtocolErrorCode } from "@modelcontextprotocol/server";
 import { StdioServerTransport } from "@modelcontextprotocol/server/stdio";
@@ -22,21 +22,21 @@ type Refuse = (id: string | number, why: string) => void;
 
 /**
  * Passes on each line of the editor's that is within the limits of a request. A number that the SDK would round goes in
- * the raw form of trust/json.ts, so that the device refuses the call.
+ * the raw form of protocol/json.ts, so that the device refuses the call.
  */
 function checkedLines(refuse: Refuse): Transform {
   let [pieces, size, head] = [[] as Buffer[], 0, ""];
-  const turnAway = (line: Buffer, why: string): undefined => {
+  const reject = (line: Buffer, why: string): undefined => {
     const id = (ID_FIRST.exec(head || line.toString("utf8", 0, END_BYTES)) ??
       ID_LAST.exec(line.subarray(-END_BYTES).toString()))?.[1];
     if (id) refuse(id.startsWith('"') ? id.slice(1, -1) : Number(id), why);
   };
   const checked = (line: Buffer): string | undefined => {
-    if (head) return turnAway(line, `The request ${OVER}, so it was not sent. Send less at a time.`);
+    if (head) return reject(line, `The request ${OVER}, so it was not sent. Send less at a time.`);
     try {
       return scanJson(line).text;
     } catch (error) {
-      return turnAway(line, `The request was not sent. ${messageOf(error)}`);
+      return reject(line, `The request was not sent. ${messageOf(error)}`);
     }
   };
   return new Transform({

@@ -1,4 +1,4 @@
-// The bridge's side toward the device: whether it is there, what it offers, and what became of a request.
+// The bridge's client for the device. It reconnects, tracks the device's tools, and explains failed requests.
 import { randomInt } from "node:crypto";
 import { EventEmitter, once } from "node:events";
 import { setTimeout as delay } from "node:timers/promises";
@@ -8,16 +8,16 @@ import { log } from "../../lib/log.ts";
 import type { Remote } from "../../peers/remote.ts";
 import { connectMcp, NO_TIMEOUT, notSent, unansweredFailure } from "../mcp-client.ts";
 
-const RETRY_MS = { least: 250, most: 5000 };
-/** How often a quiet device is asked for its tools. That finds a link that died in silence. */
+const RETRY_MS = { min: 250, max: 5000 };
+/** How often a quiet device is asked for its tools. That detects a dead connection. */
 const HEARTBEAT_MS = 30_000;
-const ANSWER_MS = 30_000;
+const TIMEOUT_MS = 30_000;
 /** How long an editor waits for the tools of a device that does not answer. */
-const LIST_MS = 4000;
+const LIST_TIMEOUT_MS = 4000;
 
 const CHANGES = ["tools", "resources", "prompts"] as const;
 /** After these the device offers nothing. After any other fault it may soon be back, so its last list stands. */
-const SHUT_OUT = ["grant_missing", "key_unknown", "key_changed"];
+const ACCESS_LOST = ["grant_missing", "key_unknown", "key_changed"];
 
 export class Upstream {
   /** Undefined while the device is not known to offer anything. */
@@ -44,7 +44,7 @@ export class Upstream {
 
   /** Brings `tools` and `fault` up to date, unless the device is too slow. */
   async refresh(): Promise<void> {
-    await Promise.race([this.#list(), delay(LIST_MS)]);
+    await Promise.race([this.#list(), delay(LIST_TIMEOUT_MS)]);
   }
 
   offers(what: "resources" | "prompts"): boolean {
@@ -53,79 +53,79 @@ export class Upstream {
 
   /** Sends a request once and never again. A failure says whether it may have run. */
   async send<T>(request: (client: Client, options: RequestOptions) => Promise<T>, options: RequestOptions): Promise<T> {
-    // A device that is not known to be up is asked something harmless first: a failure of that leaves no doubt.
-    const client = await this.#reach().catch(notSent);
+    // A device that is not known to be up is probed first: if the probe fails, the request was certainly not sent.
+    const client = await this.#connect().catch(notSent);
     const signal = AbortSignal.any([this.#link.signal, ...(options.signal ? [options.signal] : [])]);
     try {
       return await request(client, { ...NO_TIMEOUT, ...options, signal });
     } catch (error) {
       if (error instanceof ProtocolError || options.signal?.aborted) throw error;
       this.#up = false;
-      this.#events.emit("look");
+      this.#events.emit("recheck");
       throw unansweredFailure(this.remote, error);
     }
   }
 
-  async #reach(): Promise<Client> {
+  async #connect(): Promise<Client> {
     if (!this.#client) {
-      const client = await connectMcp(this.remote, { timeout: ANSWER_MS });
+      const client = await connectMcp(this.remote, { timeout: TIMEOUT_MS });
       for (const what of CHANGES) {
         client.setNotificationHandler(`notifications/${what}/list_changed`, () =>
           what === "tools" ? void this.#list() : this.onChange(what),
         );
       }
       this.#client ??= client;
-    } else if (!this.#up) await this.#client.discover({ timeout: ANSWER_MS });
-    if (!this.#up) this.#events.emit("look");
+    } else if (!this.#up) await this.#client.discover({ timeout: TIMEOUT_MS });
+    if (!this.#up) this.#events.emit("recheck");
     this.#up = true;
     return this.#client;
   }
 
   /** Asks for the tools, and tells the editor if they have changed. Resolves to whether the device answered. */
   async #list(): Promise<boolean> {
-    const answer = await this.#reach()
-      .then((client) => client.request({ method: "tools/list" }, { timeout: ANSWER_MS }))
+    const answer = await this.#connect()
+      .then((client) => client.request({ method: "tools/list" }, { timeout: TIMEOUT_MS }))
       .catch((error: Error) => ({ error }));
     const [tools, fault] = [JSON.stringify(this.tools), this.fault];
     if ("tools" in answer) [this.tools, this.fault] = [answer.tools, undefined];
-    else this.#lose(answer.error);
+    else this.#markDown(answer.error);
     if (this.fault && this.fault !== fault) log("warn", this.fault);
     if (JSON.stringify(this.tools) !== tools) this.onChange("tools");
     if (fault && !this.fault) for (const what of ["resources", "prompts"] as const) this.onChange(what);
     return !this.fault;
   }
 
-  #lose(error: Error): void {
+  #markDown(error: Error): void {
     this.#up = false;
     this.fault =
       error instanceof Failure ? error.message : `${this.remote.name} does not answer (${messageOf(error)}).`;
-    if (SHUT_OUT.includes(codeOf(error) ?? "")) this.tools = undefined;
+    if (ACCESS_LOST.includes(codeOf(error) ?? "")) this.tools = undefined;
     if (codeOf(error) !== "REQUEST_TIMEOUT") return;
     this.#link.abort(error);
     this.#link = new AbortController();
   }
 
-  /** Keeps a stream of changes open. Where the device has no room for one, the heartbeat finds them. */
+  /** Subscribes to list changes. If the device refuses the subscription, the heartbeat finds them. */
   async #watch(): Promise<never> {
     const filter = { toolsListChanged: true, resourcesListChanged: true, promptsListChanged: true };
     let stream: Awaited<ReturnType<Client["listen"]>> | undefined;
-    for (let retryMs = RETRY_MS.least; ; ) {
+    for (let retryMs = RETRY_MS.min; ; ) {
       // The stream comes first, so that no change falls between it and the list.
-      const client = await this.#reach().catch(() => undefined);
+      const client = await this.#connect().catch(() => undefined);
       if (!stream && client) {
-        const opened = await client.listen(filter, { timeout: ANSWER_MS }).catch(() => undefined);
+        const opened = await client.listen(filter, { timeout: TIMEOUT_MS }).catch(() => undefined);
         stream = opened;
         void opened?.closed.then(() => {
           if (stream !== opened) return;
           [stream, this.#up] = [undefined, false];
-          setTimeout(() => this.#events.emit("look"), RETRY_MS.least);
+          setTimeout(() => this.#events.emit("recheck"), RETRY_MS.min);
         });
       }
       const answered = await this.#list();
       if (!answered) await stream?.close().catch(() => {});
-      const signal = AbortSignal.timeout(answered && this.#up ? HEARTBEAT_MS : retryMs + randomInt(RETRY_MS.least));
-      await once(this.#events, "look", { signal }).catch(() => {});
-      retryMs = answered ? RETRY_MS.least : Math.min(2 * retryMs, RETRY_MS.most);
+      const signal = AbortSignal.timeout(answered && this.#up ? HEARTBEAT_MS : retryMs + randomInt(RETRY_MS.min));
+      await once(this.#events, "recheck", { signal }).catch(() => {});
+      retryMs = answered ? RETRY_MS.min : Math.min(2 * retryMs, RETRY_MS.max);
     }
   }
 }

@@ -10,12 +10,12 @@ import { holdFolder } from "../../lib/fs/hold.ts";
 import { oneLine } from "../../lib/text.ts";
 import { type Found, foundSchema, MAX_COPY_DEPTH, placeSchema } from "../../protocol/copy.ts";
 import { downloadFile, type MaySave } from "./download.ts";
-import { explained, isInside, isPlainName, nameOf, TakenNames } from "./paths.ts";
+import { explaining, isInside, isPlainName, nameOf, TakenNames } from "./paths.ts";
 import type { CopySession } from "./session.ts";
 import { uploadFile } from "./upload.ts";
 
-/** These concern one file, so the rest of its folder is still copied. So do this machine's own errors. */
-const OF_ONE_FILE = [
+/** These concern one file, so the rest of its folder is still copied. */
+const PER_FILE_ERRORS = [
   ...["held", "approval_denied", "arguments_invalid", "call_failed", "not_cleared", "write_down", "file_too_large"],
   ...["source_changed", "digest_wrong", "target_busy", "not_a_file", "local_fault", "local_refused", "name_refused"],
   ...["file_busy", "path_moved"],
@@ -27,10 +27,10 @@ const OF_ONE_FILE = [
  */
 export type Admit = (file: string, use: "read" | "locate" | "write", source?: Found) => string;
 
-/** A source folder that a copy is in. */
-type Entered = { path: string; mode?: number };
+/** A source folder above the current entry. */
+type Ancestor = { path: string; mode?: number };
 
-/** One source. What it has done stays readable after it fails. */
+/** The copy of one source. Its counters stay valid after a failure. */
 export class Copy {
   files = 0;
   bytes = 0;
@@ -43,14 +43,14 @@ export class Copy {
   isFolder = false;
 
   constructor(
-    private readonly line: CopySession,
+    private readonly session: CopySession,
     private readonly admit: Admit = (file) => linkFreePath(path.resolve(file)),
     private readonly maySave?: MaySave,
   ) {}
 
   /** `into` demands that the target is a folder, as with several sources. */
   async up(source: string, typed: string, into = false): Promise<void> {
-    await this.#guarded(source, async () => {
+    await explaining(source, async () => {
       this.isFolder = fs.statSync(this.admit(source, "read")).isDirectory();
       const place = await this.#place(typed);
       if (into && !place.folder && !typed.endsWith("/")) throw notAFolder(typed);
@@ -62,7 +62,7 @@ export class Copy {
   }
 
   async down(source: string, typed: string, into = false): Promise<void> {
-    await this.#guarded(typed, async () => {
+    await explaining(typed, async () => {
       const root = this.admit(typed, "locate");
       const isThere = fs.statSync(root, { throwIfNoEntry: false })?.isDirectory();
       const slashed = typed.endsWith("/") || typed.endsWith(path.sep);
@@ -76,23 +76,23 @@ export class Copy {
     });
   }
 
-  /** A place that may not be read may not be written either, and the write's denial gives the better advice. */
+  /** Resolves an upload's target. One outside the grant is passed on, since the write's denial gives better advice. */
   #place(typed: string): Promise<z.infer<typeof placeSchema>> {
-    return this.line
-      .persist(() => this.line.call("file_put_place", { path: typed }, placeSchema))
+    return this.session
+      .retry(() => this.session.call("file_put_place", { path: typed }, placeSchema))
       .catch((error) => (codeOf(error) === "path_outside" ? { path: typed, folder: false } : Promise.reject(error)));
   }
 
   #find(source: string): Promise<Found & { bytes: Uint8Array }> {
-    return this.line.persist(() => this.line.call("file_get", { path: source }, foundSchema));
+    return this.session.retry(() => this.session.call("file_get", { path: source }, foundSchema));
   }
 
-  async #up(source: string, target: string, above: Entered[]): Promise<void> {
+  async #up(source: string, target: string, above: Ancestor[]): Promise<void> {
     const real = this.admit(source, "read");
     const stat = fs.statSync(real);
-    const modes = (folders: Entered[]): number[] => folders.flatMap(({ mode }) => mode ?? []);
+    const modes = (folders: Ancestor[]): number[] => folders.flatMap(({ mode }) => mode ?? []);
     if (stat.isFile()) {
-      return this.#count(await uploadFile(this.line, real, target, above.length > 0 ? modes(above) : undefined));
+      return this.#count(await uploadFile(this.session, real, target, above.length > 0 ? modes(above) : undefined));
     }
     if (!stat.isDirectory()) throw new Failure("not_a_file", `${oneLine(source)} is not a regular file or a folder.`);
     const entered = enter(source, { path: real, mode: folderModeToCopy(real) }, above);
@@ -100,7 +100,7 @@ export class Copy {
     // Files make the folders above them, so that only an empty one needs a call, or an approval, of its own.
     if (names.length === 0 && !(await this.#place(target)).folder) {
       const args = { path: target, folder_modes: modes(entered) };
-      await this.line.persist(() => this.line.call("file_put_folder", args, z.object({})));
+      await this.session.retry(() => this.session.call("file_put_folder", args, z.object({})));
     }
     for (const name of names.sort()) {
       const inner = path.join(source, name);
@@ -108,10 +108,10 @@ export class Copy {
     }
   }
 
-  async #down(found: Found & { bytes: Uint8Array }, target: string, above: Entered[]): Promise<void> {
+  async #down(found: Found & { bytes: Uint8Array }, target: string, above: Ancestor[]): Promise<void> {
     const modes = above.map(({ mode }) => mode);
     if (found.kind === "file") {
-      await downloadFile(this.line, found, target, modes, this.maySave);
+      await downloadFile(this.session, found, target, modes, this.maySave);
       return this.#count(found.size);
     }
     const entered = enter(target, found, above);
@@ -126,7 +126,7 @@ export class Copy {
     }
     for (const note of found.leftOut) {
       this.withheld = true;
-      this.line.options.note(`${oneLine(found.path)}: ${note.split("\n").map(oneLine).join("\n  ")}`);
+      this.session.options.note(`${oneLine(found.path)}: ${note.split("\n").map(oneLine).join("\n  ")}`);
     }
     const taken = new TakenNames();
     for (const name of found.names) {
@@ -144,15 +144,11 @@ export class Copy {
     this.bytes += size;
   }
 
-  #guarded(local: string, work: () => Promise<void>): Promise<void> {
-    return work().catch((error) => Promise.reject(explained(error, local)));
-  }
-
   #skipping(local: string, work: () => Promise<void>): Promise<void> {
-    return this.#guarded(local, work).catch((error) => {
-      if (!OF_ONE_FILE.includes(codeOf(error) ?? "")) throw error;
+    return explaining(local, work).catch((error) => {
+      if (!PER_FILE_ERRORS.includes(codeOf(error) ?? "")) throw error;
       this.faults++;
-      this.line.options.note(`Not copied: ${oneLine(local)}\n${messageOf(error)}`);
+      this.session.options.note(`Not copied: ${oneLine(local)}\n${messageOf(error)}`);
     });
   }
 }
@@ -160,14 +156,14 @@ export class Copy {
 const notAFolder = (typed: string): Failure =>
   new Failure("not_a_folder", `${oneLine(typed)} is not a folder. End it with / to have it made.`, 2);
 
-/** The folders that a copy is in, once it enters one more. */
-function enter(shown: string, folder: Entered, above: Entered[]): Entered[] {
+/** Adds a folder to the ancestors. Refuses a loop of links, and too great a depth. */
+function enter(shown: string, folder: Ancestor, above: Ancestor[]): Ancestor[] {
   if (!above.some(({ path }) => path === folder.path) && above.length < MAX_COPY_DEPTH) return [...above, folder];
   const why = `links to a folder above it, or lies ${MAX_COPY_DEPTH} levels deep`;
   throw new Failure("not_a_file", `${oneLine(shown)} ${why}.`);
 }
 
-/** A name from the peer leads nowhere but into the target, also not through a link that lies there. */
+/** Joins a name from the peer to a folder. Refuses one that would leave `root`, also through a symlink. */
 function below(folder: string, name: string, root = folder): string {
   const real = isPlainName(name) && linkFreePath(path.join(folder, name));
   if (real && isInside(root, real)) return real;

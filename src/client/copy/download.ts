@@ -15,7 +15,7 @@ import { sha256 } from "../../trust/keys.ts";
 import { type CopySession, isLost, sourceChanged } from "./session.ts";
 
 /** After these the same command can go on, so the part-file stays. */
-const PASSING = ["rate_limited", "too_many_messages", "download_closed"];
+const TRANSIENT = ["rate_limited", "too_many_messages", "download_closed"];
 
 type Source = RemoteFile & { bytes: Uint8Array };
 
@@ -27,21 +27,21 @@ export type MaySave = (source: Found, target: string, replaces?: string) => Prom
  * a small file. With `maySave`, a file that has this content already is left alone.
  */
 export async function downloadFile(
-  line: CopySession,
+  session: CopySession,
   file: Source,
   target: string,
   folderModes: (number | undefined)[],
   maySave?: MaySave,
 ): Promise<void> {
   const old = await withOld(target, async (old) => old?.stat);
-  if (maySave && old?.size === file.size && (await isCopyOf(line, file, target))) return;
+  if (maySave && old?.size === file.size && (await isCopyOf(session, file, target))) return;
   await maySave?.(file, target, old && sha256(stampOf(old)));
   const folder = holdFolder(path.dirname(target), folderModes);
-  await save(line, file, target, folder, old).finally(folder.release);
-  line.options.progress(file.path, file.size, file.size, "copying");
+  await save(session, file, target, folder, old).finally(folder.release);
+  session.options.progress(file.path, file.size, file.size, "copying");
 }
 
-/** Lends out the file that a download would replace, if there is one. While it is open, nobody can run it. */
+/** Calls `use` with the file that a download would replace, if there is one. While it is open, nobody can run it. */
 async function withOld<T>(target: string, use: (old: OldFile | undefined) => Promise<T>, busy = false): Promise<T> {
   let fd: number;
   try {
@@ -54,15 +54,15 @@ async function withOld<T>(target: string, use: (old: OldFile | undefined) => Pro
   return use({ fd, stat: fs.fstatSync(fd), busy }).finally(() => fs.closeSync(fd));
 }
 
-async function isCopyOf(line: CopySession, file: Source, target: string): Promise<boolean> {
-  const ask = () => pieceOf(line, file, target, undefined, { patient: true });
-  const theirs = file.sha256 ?? (await line.persist(ask)).sha256;
+async function isCopyOf(session: CopySession, file: Source, target: string): Promise<boolean> {
+  const ask = () => pieceOf(session, file, target, undefined, { noTimeout: true });
+  const theirs = file.sha256 ?? (await session.retry(ask)).sha256;
   const own = await withOld(target, async (old) => old && hashOf(old.fd, old.stat.size));
   return own !== undefined && own.digest("hex") === theirs;
 }
 
 async function save(
-  line: CopySession,
+  session: CopySession,
   file: Source,
   target: string,
   folder: Held,
@@ -77,14 +77,14 @@ async function save(
     if (stampOf(fs.lstatSync(at, { throwIfNoEntry: false })) === stampOf(old)) return;
     throw new Failure("target_busy", `Another program changed ${oneLine(target)} meanwhile, so it was left as it is.`);
   };
-  // One that will replace a file stays private until it is given that file's access.
+  // A part-file that will replace a file stays private until it is given that file's access.
   const part = await Part.of(openPart(draft, old ? 0o600 : newFileMode(file)));
   try {
     try {
       if (old) part.makePrivate();
       refuseIfNoRoom(folder.at, file.size - part.size, target);
       if (file.sha256) await part.append(file.bytes.subarray(part.size));
-      const expected = file.sha256 ?? (await line.persist(() => fill(line, file, part, target)));
+      const expected = file.sha256 ?? (await session.retry(() => fill(session, file, part, target)));
       if (part.size !== file.size || (await part.seal()) !== expected) {
         const why = `what arrived does not have the SHA-256 of ${oneLine(file.path)}`;
         throw new Failure("digest_wrong", `${oneLine(target)} was not changed: ${why}. Copy it again.`);
@@ -102,14 +102,14 @@ async function save(
     confirm();
     fs.renameSync(draft, at);
   } catch (error) {
-    const resumable = line.options.signal.aborted || isLost(error) || PASSING.includes(codeOf(error) ?? "");
+    const resumable = session.options.signal.aborted || isLost(error) || TRANSIENT.includes(codeOf(error) ?? "");
     if (!resumable) fs.rmSync(draft, { force: true });
     throw error;
   }
   syncFolder(folder.at);
 }
 
-/** One from an earlier run is used only if it is this user's own and has no other name. */
+/** A part-file from an earlier run is reused only if this user owns it and it has no other hard link. */
 function openPart(draft: string, mode: number): number {
   const stat = fs.lstatSync(draft, { throwIfNoEntry: false });
   const { O_RDWR, O_NOFOLLOW } = fs.constants;
@@ -122,37 +122,37 @@ const isOwn = (stat: fs.Stats): boolean => stat.isFile() && stat.uid === (proces
 
 /** A range of the file, or without one its SHA-256. */
 async function pieceOf(
-  line: CopySession,
+  session: CopySession,
   { path, version }: RemoteFile,
   target: string,
   range: object | undefined,
   how: Parameters<CopySession["call"]>[3],
 ): Promise<Piece & { bytes: Uint8Array }> {
-  const answer = await line.call("file_get_part", { path, version, range }, pieceSchema, how);
+  const answer = await session.call("file_get_part", { path, version, range }, pieceSchema, how);
   if (answer.state === "changed") throw sourceChanged(oneLine(path), oneLine(target));
   if (answer.state === "open") return answer;
   throw new Failure("download_closed", `Reading ${oneLine(path)} needs an approval now. Run the same command again.`);
 }
 
-/** Adds what the part-file lacks. Returns the SHA-256 that the device works out meanwhile. */
-async function fill(line: CopySession, file: RemoteFile, part: Part, target: string): Promise<string | undefined> {
+/** Adds what the part-file lacks. Returns the SHA-256 that the device computes meanwhile. */
+async function fill(session: CopySession, file: RemoteFile, part: Part, target: string): Promise<string | undefined> {
   const { path, size } = file;
-  const piece = pieceOf.bind(undefined, line, file, target);
-  const over = new AbortController();
-  const digest = piece(undefined, { signal: AbortSignal.any([over.signal, line.options.signal]), patient: true });
+  const piece = pieceOf.bind(undefined, session, file, target);
+  const done = new AbortController();
+  const digest = piece(undefined, { signal: AbortSignal.any([done.signal, session.options.signal]), noTimeout: true });
   digest.catch(() => {});
   try {
-    line.options.progress(path, part.size, size, "copying");
+    session.options.progress(path, part.size, size, "copying");
     const move = (offset: number, length: number, signal: AbortSignal) => piece({ offset, length }, { signal });
-    for await (const { answer, end } of line.chunks(Math.min(part.size, size), size, move)) {
+    for await (const { answer, end } of session.chunks(Math.min(part.size, size), size, move)) {
       if (part.size + answer.bytes.length !== end) return undefined;
       await part.append(answer.bytes);
       reuse(answer.bytes);
-      if (end < size) line.options.progress(path, end, size, "copying");
+      if (end < size) session.options.progress(path, end, size, "copying");
     }
     return (await digest).sha256;
   } finally {
-    over.abort();
+    done.abort();
   }
 }
 

@@ -15,7 +15,7 @@ export function placeOf(typed: string, windows = WINDOWS): { peer?: string; path
   return { peer, path: typed.slice(colon + 1) || "." };
 }
 
-/** What a source is called inside a target folder. Empty for `dir/.`, which stands for what is in it. */
+/** What a source is called inside a target folder. Empty for `dir/.`, which means the folder's contents. */
 export function nameOf(source: string, { basename }: Pick<typeof path, "basename">): string {
   const name = basename(source);
   return name === "." || name === ".." ? "" : name;
@@ -57,15 +57,12 @@ const FAULTS: Record<string, string> = {
   EACCES: "is closed to you. Check its mode and owner, and its folder's.",
 };
 
-/** This machine's system error in words. */
-export function explained(error: unknown, local: string): unknown {
-  if (!(error instanceof Error && "syscall" in error)) return error;
-  const code = codeOf(error) ?? "";
-  if (code === "ENOSPC" || code === "EDQUOT") {
-    return new Failure(
-      "disk_full",
-      `${oneLine(local)} was not changed: the disk is full. Free some space, then try again.`,
-    );
-  }
-  return new Failure("local_fault", `${oneLine(local)} ${FAULTS[code] ?? `cannot be used (${messageOf(error)}).`}`);
-}
+/** Runs `work`, and turns a system error on this machine into a message about the file `local`. */
+export const explaining = (local: string, work: () => Promise<void>): Promise<void> =>
+  work().catch((error) => {
+    if (!(error instanceof Error && "syscall" in error)) throw error;
+    const [name, code = ""] = [oneLine(local), codeOf(error)];
+    if (code === "ENOSPC" || code === "EDQUOT")
+      throw new Failure("disk_full", `${name} was not changed: the disk is full. Free some space, then try again.`);
+    throw new Failure("local_fault", `${name} ${FAULTS[code] ?? `cannot be used (${messageOf(error)}).`}`);
+  });

@@ -1,5 +1,4 @@
-// The calls of one copy, and what keeps them going over a poor link.
-
+// The calls of one copy, with retries and pipelined chunks for a poor link.
 import { setTimeout as sleep } from "node:timers/promises";
 import * as z from "zod";
 import { codeOf, Failure } from "../../lib/errors.ts";
@@ -9,18 +8,18 @@ import type { Remote } from "../../peers/remote.ts";
 import { BYTES_ROUTE, bare, frame, unframe } from "../../protocol/copy.ts";
 
 /** Longer than a call waits for its approval, or a chunk for the one before it. */
-const ANSWER_MS = 90_000;
-const RETRY_MS = { least: 200, most: 3000 };
-const IN_FLIGHT = 3;
+const TIMEOUT_MS = 90_000;
+const RETRY_MS = { min: 200, max: 3000 };
+const MAX_IN_FLIGHT = 3;
 /** Chunks grow while they are quick, so that a slow link still shows progress and loses little when it drops. */
-const CHUNK = { leastBytes: 64 * 1024, mostBytes: 2 * 1024 * 1024, quickMs: 1000, slowMs: 5000 };
+const CHUNK = { minBytes: 64 * 1024, maxBytes: 2 * 1024 * 1024, quickMs: 1000, slowMs: 5000 };
 
-/** A message may have been on its way for longer than it can be signed again, or its key's other calls may crowd it. */
+/** Worth a retry: the link dropped, the request outlasted its signature, or the key has too many calls running. */
 export const isLost = (error: unknown): boolean =>
   ["peer_unreachable", "epoch_stale", "too_many_at_once"].includes(codeOf(error) ?? "");
 
 const resultSchema = z.object({
-  /** The device takes bare chunks. */
+  /** The device accepts chunks without a digest of their own. */
   bare: z.boolean().optional(),
   isError: z.boolean().optional(),
   content: z.array(z.object({ text: z.string().optional() })),
@@ -28,7 +27,7 @@ const resultSchema = z.object({
   _meta: z.object({ "postern/verdict": z.object({ decision: z.string(), code: z.string().optional() }) }),
 });
 
-/** What the one who asked for a copy is told as it goes. */
+/** Receives a copy's progress and warnings. */
 export interface Watcher {
   progress(name: string, done: number, size: number, stage: "hashing" | "copying"): void;
   note(message: string): void;
@@ -41,7 +40,7 @@ export interface SessionOptions extends Watcher {
 }
 
 export class CopySession {
-  /** Whether the peer has ever answered, and since when it has not. */
+  /** A peer that has never answered is not retried. */
   #reached = false;
   #lostAt: number | undefined;
   #takesBare = false;
@@ -56,7 +55,11 @@ export class CopySession {
     tool: string,
     args: object,
     schema: z.ZodType<T>,
-    { bytes, signal = this.options.signal, patient }: { bytes?: Uint8Array; signal?: AbortSignal; patient?: true } = {},
+    {
+      bytes,
+      signal = this.options.signal,
+      noTimeout,
+    }: { bytes?: Uint8Array; signal?: AbortSignal; noTimeout?: true } = {},
   ): Promise<T & { bytes: Uint8Array }> {
     const { remote } = this;
     signal.throwIfAborted();
@@ -64,9 +67,9 @@ export class CopySession {
     const goesBare = this.#takesBare && url.protocol === "https:" && tool.endsWith("_part");
     const message = (goesBare ? bare : frame)({ tool, arguments: args }, bytes);
     const send = (signal: AbortSignal) => remote.send({ ...message, method: "POST", url, bare: goesBare, signal });
-    const { incoming, body = new Uint8Array() } = await (patient
+    const { incoming, body = new Uint8Array() } = await (noTimeout
       ? send(signal)
-      : withTimeout(ANSWER_MS, signal, send)
+      : withTimeout(TIMEOUT_MS, signal, send)
     ).catch((error) => {
       if (signal.aborted || error instanceof Failure) throw error;
       throw new Failure("peer_unreachable", `${remote.name} did not answer in time.`, 3);
@@ -82,8 +85,8 @@ export class CopySession {
     return { ...schema.parse(structuredContent), bytes: answer.bytes };
   }
 
-  /** Does the work again each time the connection is lost, until that has lasted too long. */
-  async persist<T>(work: (again: boolean) => Promise<T>): Promise<T> {
+  /** Retries `work` while the connection is lost, for up to `waitMs`. */
+  async retry<T>(work: (again: boolean) => Promise<T>): Promise<T> {
     const { signal, waitMs, note } = this.options;
     for (let tries = 0; ; tries++) {
       try {
@@ -96,44 +99,44 @@ export class CopySession {
         this.#lostAt ??= performance.now();
         const lostMs = performance.now() - this.#lostAt;
         if (lostMs >= waitMs) throw error;
-        await sleep(Math.min(RETRY_MS.least + lostMs / 2, RETRY_MS.most), undefined, { signal });
+        await sleep(Math.min(RETRY_MS.min + lostMs / 2, RETRY_MS.max), undefined, { signal });
       }
     }
   }
 
-  /** Moves the bytes from `from` to `size`, a few chunks at once and at least one. Yields each answer in order. */
+  /** Transfers the bytes from `from` to `size` in one or more chunks, a few at once. Yields each answer in order. */
   async *chunks<T>(
     from: number,
     size: number,
     move: (offset: number, length: number, signal: AbortSignal) => Promise<T>,
   ): AsyncGenerator<{ answer: T; end: number }> {
-    const flying: { answer: Promise<T>; end: number; started: number }[] = [];
-    const over = new AbortController();
-    const signal = AbortSignal.any([over.signal, this.options.signal]);
-    let [next, length] = [from, CHUNK.leastBytes];
+    const inFlight: { answer: Promise<T>; end: number; started: number }[] = [];
+    const done = new AbortController();
+    const signal = AbortSignal.any([done.signal, this.options.signal]);
+    let [next, length] = [from, CHUNK.minBytes];
     const launch = (): void => {
       const end = Math.min(next + length, size);
       const answer = move(next, end - next, signal);
       answer.catch(() => {});
-      flying.push({ answer, end, started: performance.now() });
+      inFlight.push({ answer, end, started: performance.now() });
       next = end;
     };
     try {
       launch();
-      for (let oldest = flying[0]; oldest; oldest = flying[0]) {
-        while (next < size && flying.length < IN_FLIGHT) launch();
+      for (let oldest = inFlight[0]; oldest; oldest = inFlight[0]) {
+        while (next < size && inFlight.length < MAX_IN_FLIGHT) launch();
         const answer = await oldest.answer;
-        flying.shift();
+        inFlight.shift();
         this.#lostAt = undefined;
         const ms = performance.now() - oldest.started;
-        if (ms < CHUNK.quickMs) length = Math.min(2 * length, CHUNK.mostBytes);
-        else if (ms > CHUNK.slowMs) length = Math.max(length / 2, CHUNK.leastBytes);
+        if (ms < CHUNK.quickMs) length = Math.min(2 * length, CHUNK.maxBytes);
+        else if (ms > CHUNK.slowMs) length = Math.max(length / 2, CHUNK.minBytes);
         yield { answer, end: oldest.end };
-        if (flying.length === 0 && next < size) launch();
+        if (inFlight.length === 0 && next < size) launch();
       }
     } finally {
-      over.abort();
-      await Promise.allSettled(flying.map(({ answer }) => answer));
+      done.abort();
+      await Promise.allSettled(inFlight.map(({ answer }) => answer));
     }
   }
 }

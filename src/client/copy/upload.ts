@@ -10,20 +10,20 @@ import { oneLine } from "../../lib/text.ts";
 import { type Progress, progressSchema, SMALL_FILE_BYTES, type Wanted } from "../../protocol/copy.ts";
 import { type CopySession, sourceChanged } from "./session.ts";
 
-/** The device may ask for a new file_put, or for an earlier chunk. One that keeps doing so is given up on. */
-const MAX_FRESH_STARTS = 5;
+/** The device may ask for a new file_put, or for an earlier chunk. After this many times the upload fails. */
+const MAX_RESTARTS = 5;
 
 /**
  * `source` is a real path. `folder_modes` is present for a file in a folder that is being copied: then a small file too
  * is left alone if the device has it from an earlier run. Returns its size.
  */
 export async function uploadFile(
-  line: CopySession,
+  session: CopySession,
   source: string,
   path: string,
   folder_modes?: number[],
 ): Promise<number> {
-  const { progress, signal } = line.options;
+  const { progress, signal } = session.options;
   const fd = openHeld(source, "r");
   try {
     const stat = fs.fstatSync(fd);
@@ -44,7 +44,7 @@ export async function uploadFile(
     const wanted: Wanted = { path, size, sha256: hash.digest("hex"), executable, mode, folder_modes };
     const read = async (offset: number, length: number): Promise<Buffer> => readAt(fd, offset, length).finally(check);
     const part = (more: object, how = {}): Promise<Progress> =>
-      line.call("file_put_part", { ...wanted, ...more }, progressSchema, how);
+      session.call("file_put_part", { ...wanted, ...more }, progressSchema, how);
 
     const sendFrom = async (from: number): Promise<Progress> => {
       const move = async (offset: number, length: number, signal: AbortSignal): Promise<Progress> => {
@@ -55,7 +55,7 @@ export async function uploadFile(
       };
       let last: Progress = { state: "open", offset: from };
       progress(source, from, size, "copying");
-      for await (const { answer, end } of line.chunks(from, size, move)) {
+      for await (const { answer, end } of session.chunks(from, size, move)) {
         last = answer;
         if (answer.state !== "open" || answer.offset < end) break;
         progress(source, answer.offset, size, "copying");
@@ -67,14 +67,14 @@ export async function uploadFile(
     const attempt = async (again: boolean): Promise<void> => {
       let now: Progress = whole && !again && !folder_modes ? { state: "closed", offset: 0 } : await part({});
       for (let starts = 0; now.state !== "done"; starts++) {
-        if (starts === MAX_FRESH_STARTS) {
+        if (starts === MAX_RESTARTS) {
           throw new Failure("target_busy", `Something else keeps changing ${oneLine(path)}. Copy again when it stops.`);
         }
-        if (now.state === "closed") now = await line.call("file_put", { ...wanted, data }, progressSchema);
+        if (now.state === "closed") now = await session.call("file_put", { ...wanted, data }, progressSchema);
         if (now.state === "open") now = await sendFrom(now.offset);
       }
     };
-    await line.persist(attempt).catch(async (error) => {
+    await session.retry(attempt).catch(async (error) => {
       if (codeOf(error) === "source_changed") await part({ cancel: true }).catch(() => {});
       throw error;
     });

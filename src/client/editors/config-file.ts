@@ -17,7 +17,7 @@ const UNTOUCHED = "The file was not changed. Correct it, or add the entry by han
 export const syntaxOf = async ({ toml }: Editor): Promise<Syntax> =>
   toml ? (await import("./toml.ts")).toml : (await import("./json.ts")).json;
 
-/** Strictly, since text that was decoded by guess could not be written back as it was. */
+/** Strict UTF-8, since text with replaced bytes could not be written back as it was. */
 function read(file: string): string {
   try {
     return new TextDecoder("utf-8", { fatal: true, ignoreBOM: true }).decode(fs.readFileSync(file));
@@ -39,7 +39,7 @@ export function runsBridge(entry: unknown): boolean {
 export class EditorFile {
   /** The servers that it names. */
   readonly entries: Map<string, unknown>;
-  readonly #mark: string;
+  readonly #bom: string;
   readonly #text: string;
 
   constructor(
@@ -49,8 +49,8 @@ export class EditorFile {
   ) {
     try {
       const text = read(file);
-      this.#mark = text.startsWith(BOM) ? BOM : "";
-      this.#text = text.slice(this.#mark.length);
+      this.#bom = text.startsWith(BOM) ? BOM : "";
+      this.#text = text.slice(this.#bom.length);
       const { [key]: servers = {} } = syntax.parse(file, this.#text);
       if (typeof servers !== "object" || servers === null || Array.isArray(servers))
         throw usage(`${file}: "${key}" should hold servers by name.`);
@@ -79,7 +79,7 @@ export class EditorFile {
     if (text === this.#text) return;
     try {
       this.syntax.parse(this.file, text);
-      rewriteFile(this.file, this.#mark + text);
+      rewriteFile(this.file, this.#bom + text);
     } catch (error) {
       if (codeOf(error) === "file_damaged") throw error;
       throw new Failure("file_unwritable", `Cannot write ${this.file} (${messageOf(error)}).\n${UNTOUCHED}`);

@@ -27,7 +27,7 @@ function set(text: string, path: string[], value: unknown): string {
   if (!parent) return set(text, above, { [key]: value });
   const { margin, json } = written(text, value, path.length);
   if (present) return splice(text, present.offset, endOf(present), json);
-  // As the first member it brings its own comma, so that no other line changes.
+  // It is inserted as the first member, with its own comma, so that no other line changes.
   const at = parent.offset + (/^\{([ \t]*\/\/.*)?/.exec(text.slice(parent.offset))?.[0].length ?? 1);
   const after = parent.children?.length ? "," : text[at] === "}" ? margin(above.length) : "";
   return splice(text, at, at, `${margin(path.length)}${JSON.stringify(key)}: ${json}${after}`);

@@ -6,7 +6,7 @@ import fs from "node:fs";
 const PROGRAM_TIMEOUT_MS = 10_000;
 /** The first and second file that a program is handed. */
 const [FIRST, SECOND] = ["/proc/self/fd/3", "/proc/self/fd/4"];
-/** Without set-user-ID and set-group-ID: new content must not inherit another's powers. */
+/** Without set-user-ID and set-group-ID: new content must not run with the old file's privileges. */
 const KEPT_BITS = 0o1777;
 
 /** A system program's output, or undefined if it failed. */
@@ -23,13 +23,13 @@ function run(program: string, args: string[], fds: number[]): string | undefined
 /** `ls -l` marks an ACL with a + after the mode. Where that cannot be told, the answer is yes. */
 const hasAcl = (fd: number): boolean => (run("ls", ["-dlnL", FIRST], [fd])?.[10] ?? "+") === "+";
 
-/** A file's permissions, with leave to run it given to all who may read it, or to none. */
+/** A file's permissions, with the execute bit set for all who may read it, or cleared for all. */
 function modeWith(mode: number, executable: boolean | undefined): number {
   if (executable === undefined || executable === ((mode & 0o100) !== 0)) return mode;
   return executable ? mode | 0o100 | ((mode & 0o044) >> 2) : mode & ~0o111;
 }
 
-/** The permissions that a copy of this open file or folder may have. Windows has none to tell. */
+/** The permissions that a copy of this open file or folder may have. Undefined on Windows. */
 export function modeToCopy(fd: number): number | undefined {
   if (process.platform === "win32") return undefined;
   const mode = fs.fstatSync(fd).mode & 0o777;

@@ -20,8 +20,8 @@ export function readText(file: string): string | undefined {
   }
 }
 
-/** What root makes in another user's folder is that user's, or their service could not open it. */
-function handOver(file: string): void {
+/** Gives what root creates in another user's folder to that user, whose service could not open it otherwise. */
+function chownToFolderOwner(file: string): void {
   if (!isGuest(path.dirname(file))) return;
   const { uid, gid } = fs.statSync(path.dirname(file));
   fs.lchownSync(file, uid, gid);
@@ -29,7 +29,7 @@ function handOver(file: string): void {
 
 export function makeFolder(folder: string): void {
   if (!fs.existsSync(path.dirname(folder)) && path.dirname(folder) !== folder) makeFolder(path.dirname(folder));
-  if (fs.mkdirSync(folder, { recursive: true, mode: 0o700 })) handOver(folder);
+  if (fs.mkdirSync(folder, { recursive: true, mode: 0o700 })) chownToFolderOwner(folder);
 }
 
 /** The names in a folder, which may not exist yet. */
@@ -46,14 +46,14 @@ export function syncFolder(folder: string): void {
   }
 }
 
-/** Replaces a file with a private one, whole or not at all, and on disk when this returns. */
+/** Replaces a file with a private one, atomically, and on disk when this returns. */
 export function writeAtomic(file: string, data: string | Uint8Array, { replace = true } = {}): void {
   const folder = path.dirname(file);
   const draft = path.join(folder, `.${randomBytes(6).toString("hex")}.tmp`);
   makeFolder(folder);
   try {
     fs.writeFileSync(draft, data, { mode: 0o600, flush: true });
-    handOver(draft);
+    chownToFolderOwner(draft);
     (replace ? fs.renameSync : fs.linkSync)(draft, file);
   } finally {
     fs.rmSync(draft, { force: true });
@@ -61,7 +61,7 @@ export function writeAtomic(file: string, data: string | Uint8Array, { replace =
   syncFolder(folder);
 }
 
-/** Removes what a kill in the middle of `writeAtomic` left. Only a folder's one writer may. */
+/** Removes what a kill in the middle of `writeAtomic` left. Call it only as the folder's sole writer. */
 export function removeDrafts(folder: string): void {
   for (const name of namesIn(folder)) if (/^\.\w+\.tmp$/.test(name)) fs.rmSync(path.join(folder, name));
 }
@@ -72,7 +72,7 @@ export function removeFile(file: string): void {
   syncFolder(path.dirname(file));
 }
 
-/** Linux opens no longer path, and follows no more links. */
+/** Linux's own limits on a path's length and on the symlinks in it. */
 const MAX_PATH_LENGTH = 4096;
 const MAX_LINKS = 40;
 /** Links can make a short path arbitrarily long to walk. */
@@ -85,18 +85,18 @@ export function realPath(absolute: string): string {
   try {
     return fs.realpathSync.native(absolute);
   } catch {
-    return process.platform === "linux" ? walked(absolute) : spelledOut(walked(absolute));
+    return process.platform === "linux" ? resolveByHand(absolute) : withSystemSpelling(resolveByHand(absolute));
   }
 }
 
 /** The part of a path that exists, in the system's own spelling: its case, and on Windows no short name like GIT~1. */
-function spelledOut(file: string): string {
+function withSystemSpelling(file: string): string {
   const [folder, name] = [path.dirname(file), path.basename(file)];
   if (folder === file) return file;
   if (process.platform === "win32" && NOT_ON_WINDOWS.test(name)) {
     throw new Failure("name_refused", `"${oneLine(name)}" cannot name a file on Windows.`, 2);
   }
-  return path.join(fs.existsSync(folder) ? fs.realpathSync.native(folder) : spelledOut(folder), name);
+  return path.join(fs.existsSync(folder) ? fs.realpathSync.native(folder) : withSystemSpelling(folder), name);
 }
 
 /** For a path that is judged and then opened by name: the system may follow a link that `realPath` has left. */
@@ -110,7 +110,7 @@ export function linkFreePath(absolute: string): string {
   return real;
 }
 
-function walked(absolute: string): string {
+function resolveByHand(absolute: string): string {
   let real = "";
   const ahead: string[] = [];
   const enter = (target: string): void => {

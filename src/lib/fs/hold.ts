@@ -1,4 +1,4 @@
-// Takes hold of what is at a real path, so that a link which is swapped in afterwards leads nowhere.
+// Handles to files and folders that are safe from symlink races: a link that is swapped in later is not followed.
 import fs from "node:fs";
 import path from "node:path";
 import { codeOf, Failure } from "../errors.ts";
@@ -6,7 +6,7 @@ import { oneLine } from "../text.ts";
 import { newFolderMode } from "./access.ts";
 import { syncFolder } from "./files.ts";
 
-/** Linux: takes hold of a name without opening it, so no device is woken and no pipe is waited on. */
+/** Linux: a descriptor that does not open the file, so it neither activates a device nor blocks on a pipe. */
 const O_PATH = 0o10000000;
 
 /** A file or folder that stays the same one, whatever happens to its name. */
@@ -23,7 +23,7 @@ export const moved = (real: string): Failure =>
   new Failure("path_moved", `${oneLine(real)} changed while it was in use, or is a loop of links. Try again.`);
 
 /** Other systems have no /proc, but no sandbox either: no caller can make a link there. */
-function grip(name: string): Held {
+function openHandle(name: string): Held {
   if (process.platform !== "linux") {
     return { at: name, stat: fs.lstatSync(name), real: () => fs.realpathSync.native(name), release() {} };
   }
@@ -32,9 +32,9 @@ function grip(name: string): Held {
   return { at, stat: fs.fstatSync(fd), real: () => fs.readlinkSync(at), release: () => fs.closeSync(fd) };
 }
 
-/** Takes hold of what is at a real path. Refuses if a link lay anywhere on the way. */
+/** A handle to what is at a real path. Refuses if any part of the path is now a symlink. */
 export function hold(real: string): Held {
-  const held = grip(real);
+  const held = openHandle(real);
   let same = false;
   try {
     same = !held.stat.isSymbolicLink() && held.real() === real;
@@ -54,7 +54,7 @@ export function holdFolder(real: string, modes: (number | undefined)[], mayMake 
   }
   const parent = holdFolder(path.dirname(real), modes.slice(0, -1), mayMake);
   try {
-    // Recursive only so that a folder which another call has just made is no fault.
+    // Recursive only so that a folder which another call has just made is no error.
     fs.mkdirSync(path.join(parent.at, path.basename(real)), { recursive: true, mode: newFolderMode(modes.at(-1)) });
     syncFolder(parent.at);
   } finally {

@@ -28,7 +28,7 @@ export function ownerOf(dir: string): Account {
 /** Whether this is root, in another user's home. */
 export const isGuest = (dir: string): boolean => isRoot() && Boolean(fs.statSync(dir, { throwIfNoEntry: false })?.uid);
 
-/** Gives up root, for good, if the home is another user's. */
+/** Drops root permanently if the home is another user's. */
 export function becomeOwner(dir: string): void {
   if (!isGuest(dir)) return;
   const { name, uid, gid, folder } = ownerOf(dir);

@@ -9,7 +9,7 @@ import { oneLine } from "../text.ts";
 /** A part-file that nobody has added to for this long is removed. */
 const ABANDONED_MS = 86_400_000;
 const READ_BYTES = 1024 * 1024;
-/** Syncing on the way spares the end of the copy, and everyone else's writes, one long wait for the disk. */
+/** Syncing this often avoids one long sync at the end, which would also stall everyone else's writes. */
 const SYNC_BYTES = 32 * 1024 * 1024;
 
 const [read, write, datasync] = [promisify(fs.read), promisify(fs.write), promisify(fs.fdatasync)];
@@ -54,10 +54,10 @@ export async function readAt(fd: number, offset: number, length: number): Promis
   return bytes.subarray(0, done);
 }
 
-/** All of a file that says it is at most `most` bytes long. Those under /proc and /sys do not know their own size. */
-export async function readSmall(fd: number, most: number, name: string): Promise<Buffer> {
-  const bytes = await readAt(fd, 0, most + 1);
-  if (bytes.length <= most) return bytes;
+/** All of a file whose stated size is at most `maxBytes`. Those under /proc and /sys do not know their own size. */
+export async function readSmall(fd: number, maxBytes: number, name: string): Promise<Buffer> {
+  const bytes = await readAt(fd, 0, maxBytes + 1);
+  if (bytes.length <= maxBytes) return bytes;
   const why = `${oneLine(name)} is growing, or holds more than its size says.`;
   throw new Failure("source_changed", `${why} Save it to an ordinary file, and copy that.`);
 }
@@ -75,7 +75,7 @@ export class Part {
   /** It closes `fd`, also if this fails. */
   static async of(fd: number): Promise<Part> {
     const part = new Part(fd);
-    await part.#catchUp().catch((error) => part.close().then(() => Promise.reject(error)));
+    await part.#hashExisting().catch((error) => part.close().then(() => Promise.reject(error)));
     return part;
   }
 
@@ -122,7 +122,7 @@ export class Part {
     fs.closeSync(this.fd);
   }
 
-  async #catchUp(): Promise<void> {
+  async #hashExisting(): Promise<void> {
     const stat = fs.fstatSync(this.fd);
     [this.size, this.#stamp, this.#hash] = [stat.size, stampOf(stat), await hashOf(this.fd, stat.size)];
   }
