@@ -4,8 +4,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Command } from "commander";
 import { loadIdentity } from "../home/home.ts";
 import { type Head, headFile, headText, readHead } from "../journal/checkpoint.ts";
-import { filesOf, type Place } from "../journal/lines.ts";
-import { type Filter, placeOf, placeSince, queryJournal, recordsFrom } from "../journal/read.ts";
+import { filesOf, type Position } from "../journal/lines.ts";
+import { type Filter, parseCursor, positionSince, queryJournal, recordsFrom } from "../journal/read.ts";
 import type { JournalRecord } from "../journal/record.ts";
 import type { Report } from "../journal/verify/verify.ts";
 import { duration, milliseconds } from "../lib/duration.ts";
@@ -129,7 +129,7 @@ async function sinceOf(folder: string, text: string): Promise<number> {
   return Math.max(Date.now(), Date.parse(newest?.time ?? "") || 0) - milliseconds(text);
 }
 
-async function startOf(folder: string, filter: Filter, { last, follow }: ListOptions): Promise<Place | undefined> {
+async function startOf(folder: string, filter: Filter, { last, follow }: ListOptions): Promise<Position | undefined> {
   if (last !== undefined && !/^[1-9]\d*$/.test(last)) throw usage(`--last takes a count such as 20, not "${last}".`);
   let left = Number(last ?? (follow && filter.since === undefined ? LAST_BEFORE_FOLLOWING : 0));
   let cursor: string | undefined;
@@ -138,8 +138,8 @@ async function startOf(folder: string, filter: Filter, { last, follow }: ListOpt
     cursor = page.cursor;
     left = cursor ? left - page.records.length : 0;
   }
-  if (cursor) return placeOf(cursor);
-  return filter.since === undefined ? undefined : placeSince(folder, filter.since);
+  if (cursor) return parseCursor(cursor);
+  return filter.since === undefined ? undefined : positionSince(folder, filter.since);
 }
 
 /** Tells a mistyped name from a quiet one. The names come from the journal, since a copy of it has no home. */

@@ -5,7 +5,7 @@ import { deny } from "../gate/decide/input.ts";
 import type { ConfigFile } from "../home/config/config.ts";
 import type { HookConfig } from "../home/config/schema.ts";
 import type { Secrets } from "../home/secrets.ts";
-import { type Ran, runProgram } from "../host/program.ts";
+import { type ProgramResult, runProgram } from "../host/program.ts";
 import { milliseconds } from "../lib/duration.ts";
 import { log } from "../lib/log.ts";
 import { Quota } from "../lib/quota.ts";
@@ -21,7 +21,7 @@ export function hooksOf(config: ConfigFile, secrets: Secrets, namesOf: (tool: st
   const hooksOn = (on: HookConfig["on"], tool: string): HookConfig[] =>
     config.current.hooks.filter((hook) => hook.on === on && namesOf(tool).some((name) => listed(hook.tools, name)));
 
-  async function run({ on, command, timeout }: HookConfig, event: CallEvent): Promise<Ran> {
+  async function run({ on, command, timeout }: HookConfig, event: CallEvent): Promise<ProgramResult> {
     const input = `${JSON.stringify(secrets.redactJson({ event: on, ...event }))}\n`;
     const argv = typeof command === "string" ? ["/bin/sh", "-c", command] : command;
     const release = running.acquire(on);

@@ -123,7 +123,7 @@ export class Gate implements GateApi {
     }
     const preview = decision.objection?.decision === "ask" ? await previewOf(this, id, prepared, decision) : undefined;
     const slowed = delayMs(this.journal, prepared) > 0;
-    if (slowed) await this.journal.turnOf(caller.name);
+    if (slowed) await this.journal.waitForQuota(caller.name);
 
     // From this ruling until the call is counted as running nothing awaits, so no change can slip between.
     if (preview || slowed) decision = this.#rule(prepared);

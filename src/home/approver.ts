@@ -1,4 +1,4 @@
-// The second key of a lone operator's laptop. It answers waiting calls, and lies under a passphrase.
+// The approver key: a second key on an operator's laptop, which answers approvals. It is encrypted with a passphrase.
 import crypto from "node:crypto";
 import * as z from "zod";
 import { Failure } from "../lib/errors.ts";
@@ -7,7 +7,7 @@ import { type Identity, identityOf, newKeyPem, randomToken } from "../trust/keys
 import type { Home } from "./home.ts";
 import { readStored, storedText } from "./stored.ts";
 
-/** A program that can read the file can also guess, and PKCS#8's own 2,048 rounds would hardly slow it. */
+/** Whoever can read the file can try passphrases offline, and the 2,048 rounds of PKCS#8 would hardly slow that. */
 const SCRYPT = { N: 2 ** 17, r: 8, p: 1, maxmem: 256 * 1024 * 1024 };
 
 const lockedSchema = z.object({
@@ -21,20 +21,20 @@ export const approverFile = (home: Home): string => home.certs("approver.json");
 
 export const lockedApproverKey = (home: Home): LockedKey | undefined => readStored(approverFile(home), lockedSchema);
 
-/** Keyboards differ in how they spell an accented letter. */
-const stretched = (passphrase: string, salt: string): string =>
+/** Normalised, because keyboards encode accented letters differently. */
+const deriveKey = (passphrase: string, salt: string): string =>
   crypto.scryptSync(passphrase.normalize("NFKC"), salt, 32, SCRYPT).toString("base64url");
 
 export function makeApproverKey(home: Home, passphrase: string): Identity {
   const [identity, salt] = [identityOf(newKeyPem()), randomToken()];
-  const cipher = { cipher: "aes-256-cbc", passphrase: stretched(passphrase, salt) };
+  const cipher = { cipher: "aes-256-cbc", passphrase: deriveKey(passphrase, salt) };
   const key = identity.privateKey.export({ type: "pkcs8", format: "pem", ...cipher });
   writeAtomic(approverFile(home), storedText({ salt, key }), { replace: false });
   return identity;
 }
 
 export function unlock({ salt, key }: LockedKey, passphrase: string): Identity {
-  const encrypted = { key, passphrase: stretched(passphrase, salt) };
+  const encrypted = { key, passphrase: deriveKey(passphrase, salt) };
   try {
     return identityOf(crypto.createPrivateKey(encrypted).export({ type: "pkcs8", format: "pem" }).toString());
   } catch {

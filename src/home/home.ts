@@ -27,11 +27,11 @@ export function homeAt(given: string | undefined): Home {
   };
 }
 
-/** Makes a device, unless there is one. A config that has gone since is not made again. Returns whether it is new. */
+/** Creates a home, unless it exists. A config that was deleted since is not recreated. Returns whether it is new. */
 export function initHome(home: Home, name = os.hostname()): boolean {
   const isNew = !fs.existsSync(home.certs("device.key"));
   refuseNewer(home);
-  // A new home is its maker's, whoever owns the folder above it.
+  // A new home belongs to whoever creates it, not to the owner of its parent folder.
   fs.mkdirSync(home.dir, { recursive: true, mode: 0o700 });
   if (isNew) {
     fs.chmodSync(home.dir, 0o700);

@@ -11,11 +11,11 @@ const MAX_INVITATIONS = 64;
 const REMEMBERED_MS = 7 * 86_400_000;
 
 const issuedSchema = z.object({
-  /** The public half of the key that the secret seeds. */
+  /** The public key of the pair that is derived from the invitation's secret. */
   key: z.object({ kty: z.literal("OKP"), crv: z.literal("Ed25519"), x: z.string(), kid: z.string() }),
   /** The hash of its ticket. */
   ticket: z.string(),
-  /** The name that the joiner gets, its powers, and for how long from then on. */
+  /** The name and the permissions that the joiner gets, and how long those last from joining. */
   name: z.string(),
   powers: permissionsSchema.optional(),
   lastsMs: z.number().optional(),
@@ -63,7 +63,7 @@ export class Invitations {
     return this.all().find((issued) => issued.name === name && this.isOpen(issued));
   }
 
-  /** Adds or changes one. The oldest that is no longer open makes room. */
+  /** Adds or updates an invitation. At the limit, the oldest one that is no longer open is dropped. */
   save(issued: Issued): void {
     const others = this.all().filter(({ key }) => key.kid !== issued.key.kid);
     if (others.length >= MAX_INVITATIONS) {

@@ -3,7 +3,7 @@ import { messageOf } from "../lib/errors.ts";
 import { log } from "../lib/log.ts";
 import { readStored, writeStored } from "./stored.ts";
 
-/** Counts that change with every call. They are saved a little later, so a crash may lose the last few. */
+/** A stored map of counters that change with every call. Saves are delayed, so a crash may lose the last changes. */
 export class Ledger<T> {
   readonly #file: string;
   readonly #schema: z.ZodType<{ entries: Record<string, T> }>;

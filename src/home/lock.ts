@@ -1,5 +1,5 @@
-// The home's lock is a listening socket, which the kernel gives up when its process dies, however it dies.
-// The service's lock is also its control socket.
+// The home's lock is a listening socket, which the kernel releases however its process dies. While the service holds
+// the lock, the same socket is its control socket.
 import { once } from "node:events";
 import fs from "node:fs";
 import net from "node:net";
@@ -31,14 +31,14 @@ export async function lockOrConnect(home: Home): Promise<{ lock: Lock } | { serv
   const deadline = performance.now() + TIMEOUT_MS;
   while (performance.now() < deadline) {
     const holder = await findHolder(folder);
-    if (holder && (await greeted(holder))) return { service: holder };
+    if (holder && (await isService(holder))) return { service: holder };
     if (!holder) {
-      // Announce first and look second: of two that race, at least one sees the other.
+      // Listen first and check for others second: of two processes that race, at least one sees the other.
       const name = `${randomId()}.sock`;
-      const lock = await announce(folder, name);
-      const rival = lock && process.platform !== "win32" ? await findHolder(folder, name) : undefined;
-      if (lock && !rival) return { lock };
-      rival?.destroy();
+      const lock = await listenAs(folder, name);
+      const other = lock && process.platform !== "win32" ? await findHolder(folder, name) : undefined;
+      if (lock && !other) return { lock };
+      other?.destroy();
       lock?.release();
     }
     await sleep(10 + Math.random() * 40);
@@ -49,10 +49,10 @@ export async function lockOrConnect(home: Home): Promise<{ lock: Lock } | { serv
 /** A connection to the running service, if there is one. Takes no lock. */
 export async function connectToService(home: Home): Promise<net.Socket | undefined> {
   const holder = await findHolder(home.state("lock"));
-  return holder && (await greeted(holder)) ? holder : undefined;
+  return holder && (await isService(holder)) ? holder : undefined;
 }
 
-/** A socket's address holds about 100 bytes, so it is given from inside its folder. Windows has named pipes. */
+/** A socket path is limited to about 100 bytes, so a long one is made relative. Windows uses named pipes. */
 function withAddress<T>(folder: string, name: string, use: (address: string) => T): T {
   if (process.platform === "win32") return use(`\\\\.\\pipe\\postern-${sha256(folder)}`);
   if (Buffer.byteLength(folder) < 80) return use(path.join(folder, name));
@@ -65,13 +65,13 @@ function withAddress<T>(folder: string, name: string, use: (address: string) => 
   }
 }
 
-async function announce(folder: string, name: string): Promise<Lock | undefined> {
+async function listenAs(folder: string, name: string): Promise<Lock | undefined> {
   let onConnection = (socket: net.Socket): void => void socket.destroy();
   const server = net.createServer((socket) => onConnection(socket.on("error", () => {})));
-  const [draft, file] = [`${name}.new`, path.join(folder, name)];
+  const [temporary, file] = [`${name}.new`, path.join(folder, name)];
   try {
     await once(
-      withAddress(folder, draft, (address) => server.listen(address)),
+      withAddress(folder, temporary, (address) => server.listen(address)),
       "listening",
     );
   } catch (error) {
@@ -79,9 +79,9 @@ async function announce(folder: string, name: string): Promise<Lock | undefined>
     throw error;
   }
   if (process.platform !== "win32") {
-    // It gets its name only once it listens, so a named socket that refuses is a dead one.
-    fs.chmodSync(path.join(folder, draft), 0o600);
-    fs.renameSync(path.join(folder, draft), file);
+    // The socket gets its final name only once it listens, so one that refuses a connection is stale.
+    fs.chmodSync(path.join(folder, temporary), 0o600);
+    fs.renameSync(path.join(folder, temporary), file);
   }
   return {
     serve(handler) {
@@ -112,21 +112,21 @@ async function findHolder(folder: string, own?: string): Promise<net.Socket | un
   return undefined;
 }
 
-/** A service greets with one byte. A command that holds the lock hangs up. */
-const greeted = (socket: net.Socket): Promise<boolean> =>
+/** The service sends one byte to each new connection. A command that holds the lock closes the connection. */
+const isService = (socket: net.Socket): Promise<boolean> =>
   new Promise((resolve, reject) => {
     const timer = setTimeout(() => {
       reject(new Failure("service_stuck", "The postern that holds this home does not answer. End it or restart it."));
       socket.destroy();
     }, TIMEOUT_MS);
-    const settle = (greeting: boolean): void => {
+    const finish = (greeting: boolean): void => {
       clearTimeout(timer);
       resolve(greeting);
     };
-    socket.once("data", () => settle(true)).once("close", () => settle(false));
+    socket.once("data", () => finish(true)).once("close", () => finish(false));
   });
 
-/** Has the running service perform an action, over a connection to its control socket. */
+/** Asks the running service to perform an action, over a connection to its control socket. */
 export async function askService(
   socket: net.Socket,
   action: string,

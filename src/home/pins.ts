@@ -1,14 +1,14 @@
 import type { KeyObject } from "node:crypto";
 import * as z from "zod";
 import { messageOf, usage } from "../lib/errors.ts";
-import { namesIn, removeFile } from "../lib/fs/files.ts";
+import { removeFile } from "../lib/fs/files.ts";
 import { log } from "../lib/log.ts";
 import { type Route, routeSchema } from "../protocol/route.ts";
 import { keysAfter, MAX_SUCCESSIONS, type Succession } from "../protocol/succession.ts";
 import { type Grant, grantSchema, type Permissions } from "../trust/grant.ts";
 import { type Identity, jwkOf, type PublicJwk, publicKeyOf } from "../trust/keys.ts";
 import { checkedName, type Home } from "./home.ts";
-import { readStored, writeCaller } from "./stored.ts";
+import { readStored, storedNames, writeCaller } from "./stored.ts";
 import { isOwnGrant } from "./successions.ts";
 
 /** Another device's key, pinned under a name. */
@@ -17,10 +17,10 @@ export interface Peer extends Route {
   key: PublicJwk;
   /** The ids of the keys that it had before, starting with the one that was first pinned. */
   former?: string[];
-  /** The hash of the ticket with which it comes through this device's hubs. */
+  /** The hash of the ticket that lets it reach this device through a hub. */
   ticketHash?: string;
   grant?: Grant;
-  /** What admits this device there, if its own key is not pinned. */
+  /** The sub-grant that admits this device to the peer, if the peer has not pinned its key. */
   subgrant?: string;
   /** This is the approver key of the peer of that name. */
   approverOf?: string;
@@ -28,7 +28,7 @@ export interface Peer extends Route {
   answeredFor?: true;
 }
 
-/** What a peer's grant, posture and limits belong to. It stays when the peer rotates its key. */
+/** The id of a peer's first key. Its grant, posture and limits are stored under this, so they survive key rotation. */
 export const rootOf = ({ key, former }: Peer): string => former?.[0] ?? key.kid;
 
 const idsOf = ({ key, former = [] }: Peer): string[] => [...former, key.kid];
@@ -45,8 +45,7 @@ const peerSchema = routeSchema.extend({
 
 const fileOf = (home: Home, name: string): string => home.config("peers", `${checkedName("peer", name)}.json`);
 
-export const peerNames = (home: Home): string[] =>
-  namesIn(home.config("peers")).flatMap((file) => /^([^.].*)\.json$/.exec(file)?.[1] ?? []);
+export const peerNames = (home: Home): string[] => storedNames(home.config("peers"));
 
 export function readPeer(home: Home, name: string): Peer {
   const stored = readStored(fileOf(home, name), peerSchema);
@@ -55,23 +54,22 @@ export function readPeer(home: Home, name: string): Peer {
   throw usage(`No peer is named "${name}" (pinned: ${known}). Pin it with: postern peer add ${name} --key FILE`);
 }
 
-/** A peer, and what is worked out from it on first use: checking a thousand grants would slow the start. */
+/** A peer, with values that are computed lazily: verifying a thousand grants would slow the start. */
 interface Pin {
   peer: Peer;
   publicKey?: KeyObject;
   isValidGrant?: boolean;
 }
 
-/** The pinned peers, as the holder of the home's lock sees and changes them. */
+/** The pinned peers. Only the holder of the home's lock uses this. */
 export class Pins {
-  readonly #home: Home;
-  readonly #device: Identity;
   /** By each peer's present key, and by those before it. */
   readonly #byKid = new Map<string, Pin>();
 
-  constructor(home: Home, device: Identity) {
-    this.#home = home;
-    this.#device = device;
+  constructor(
+    private readonly home: Home,
+    private readonly device: Identity,
+  ) {
     for (const name of peerNames(home)) {
       try {
         this.#index(readPeer(home, name));
@@ -90,9 +88,9 @@ export class Pins {
     return undefined;
   }
 
-  /** Fails with the next step if there is no such peer. */
+  /** Throws if there is no such peer. */
   named(name: string): Peer {
-    return this.find(name) ?? readPeer(this.#home, name);
+    return this.find(name) ?? readPeer(this.home, name);
   }
 
   /** The peer whose present key this is. */
@@ -106,19 +104,19 @@ export class Pins {
     return this.#byKid.get(kid)?.peer;
   }
 
-  /** The peer that these successions claim to be about. */
+  /** The peer that these key rotations claim to be about. Nothing is verified. */
   inLine(successions: Succession[]): Peer | undefined {
     const keys = successions.flatMap(({ from, to }) => [from, to]);
     return keys.map((x) => this.withId(jwkOf(x).kid)).find(Boolean);
   }
 
-  /** Pins the newest key that a peer's present one has signed for. Returns the peer if that changed it. */
+  /** Follows a peer's signed key rotations to its newest key. Returns the peer if its key changed. */
   follow(successions: Succession[]): Peer | undefined {
     const peer = this.inLine(successions);
     const keys = peer ? keysAfter(peer.key, successions) : [];
     const key = keys.at(-1);
     // Moving onto a known key would merge two callers, or bring a retired key back.
-    if (!peer || !key || keys.some(({ kid }) => this.withId(kid) || kid === this.#device.jwk.kid)) return undefined;
+    if (!peer || !key || keys.some(({ kid }) => this.withId(kid) || kid === this.device.jwk.kid)) return undefined;
     const former = [...(peer.former ?? []), ...[peer.key, ...keys.slice(0, -1)].map(({ kid }) => kid)];
     const moved = { ...peer, key, former: [rootOf(peer), ...former.slice(1).slice(-MAX_SUCCESSIONS)] };
     this.save(moved);
@@ -131,23 +129,23 @@ export class Pins {
     return pin?.publicKey;
   }
 
-  /** The powers in a key's grant, if this device signed it. It may have expired. */
+  /** The permissions in a key's grant, if this device signed it. The grant may have expired. */
   powers(kid: string): Permissions | undefined {
     const pin = this.#byKid.get(kid);
     if (!pin?.peer.grant) return undefined;
-    pin.isValidGrant ??= isOwnGrant(this.#home, this.#device.jwk, rootOf(pin.peer), pin.peer.grant);
+    pin.isValidGrant ??= isOwnGrant(this.home, this.device.jwk, rootOf(pin.peer), pin.peer.grant);
     return pin.isValidGrant ? pin.peer.grant.powers : undefined;
   }
 
   save(peer: Peer): void {
     const { name, ...stored } = peer;
-    writeCaller(fileOf(this.#home, name), stored);
+    writeCaller(fileOf(this.home, name), stored);
     this.#forget(name);
     this.#index(peer);
   }
 
   remove(name: string): void {
-    removeFile(fileOf(this.#home, name));
+    removeFile(fileOf(this.home, name));
     this.#forget(name);
   }
 

@@ -23,17 +23,15 @@ function inBase64(value: string): string[] {
 
 /** The stored secrets: one private file each, holding the bare value. */
 export class Secrets {
-  readonly #home: Home;
   readonly #values = new Map<string, string>();
-  /** Each spelling of a secret, longest first, with its name. */
-  #spellings: [string, string][] = [];
+  /** Each encoded form of each secret, longest first, with the name of the secret. */
+  #encodings: [string, string][] = [];
 
-  constructor(home: Home) {
-    this.#home = home;
+  constructor(private readonly home: Home) {
     for (const name of namesIn(home.certs("secrets")).filter((name) => NAME.test(name))) {
       this.#values.set(name, readText(home.certs("secrets", name)) ?? "");
     }
-    this.#spell();
+    this.#reindex();
   }
 
   names(): string[] {
@@ -50,23 +48,23 @@ export class Secrets {
   }
 
   set(name: string, value: string): void {
-    writeAtomic(this.#home.certs("secrets", checkedName("secret", name)), value);
+    writeAtomic(this.home.certs("secrets", checkedName("secret", name)), value);
     this.#values.set(name, value);
-    this.#spell();
+    this.#reindex();
   }
 
   remove(name: string): void {
     this.get(name);
-    removeFile(this.#home.certs("secrets", name));
+    removeFile(this.home.certs("secrets", name));
     this.#values.delete(name);
-    this.#spell();
+    this.#reindex();
   }
 
   redact(text: string): string {
-    return this.#spellings.reduce((rest, [spelling, name]) => rest.replaceAll(spelling, `[secret ${name}]`), text);
+    return this.#encodings.reduce((rest, [encoded, name]) => rest.replaceAll(encoded, `[secret ${name}]`), text);
   }
 
-  /** For text that is shown line by line: each line of a secret goes too. */
+  /** For text that is shown line by line: also redacts each single line of a multi-line secret. */
   redactLine(line: string): string {
     const parts = [...this.#values].flatMap(([name, value]) =>
       value.split("\n").map((part) => [part.trim(), name] as const),
@@ -78,9 +76,9 @@ export class Secrets {
 
   /** A JSON value with every string in it redacted. */
   redactJson<T>(value: T): T {
-    if (this.#spellings.length === 0) return value;
+    if (this.#encodings.length === 0) return value;
     const text = JSON.stringify(value);
-    if (!this.#spellings.some(([spelling]) => text.includes(JSON.stringify(spelling).slice(1, -1)))) return value;
+    if (!this.#encodings.some(([encoded]) => text.includes(JSON.stringify(encoded).slice(1, -1)))) return value;
     return JSON.parse(text, (_, inner) => {
       if (typeof inner === "string") return this.redact(inner);
       if (typeof inner !== "object" || inner === null || Array.isArray(inner)) return inner;
@@ -89,39 +87,39 @@ export class Secrets {
   }
 
   /** How many characters at the end of a text could be the start of a secret. */
-  #openEnd(text: string): number {
-    for (let length = Math.min(text.length, (this.#spellings[0]?.[0].length ?? 0) - 1); length > 0; length--) {
+  #partialMatchLength(text: string): number {
+    for (let length = Math.min(text.length, (this.#encodings[0]?.[0].length ?? 0) - 1); length > 0; length--) {
       const end = text.slice(-length);
-      if (this.#spellings.some(([spelling]) => spelling.length > length && spelling.startsWith(end))) return length;
+      if (this.#encodings.some(([encoded]) => encoded.length > length && encoded.startsWith(end))) return length;
     }
     return 0;
   }
 
-  /** Splits a stream's text into what can go out now, redacted, and the rest, which waits for the next piece. */
+  /** Splits a stream's text into a redacted part that is safe to send, and a rest to prepend to the next chunk. */
   redactStart(text: string): [shown: string, held: string] {
-    let cut = text.length - this.#openEnd(text);
-    // A whole secret across the cut waits too: it may turn out to be the start of a longer one.
+    let cut = text.length - this.#partialMatchLength(text);
+    // A complete secret across the cut is held back too: it may turn out to be the start of a longer one.
     for (let before = -1; cut !== before; ) {
       before = cut;
-      for (const [spelling] of this.#spellings) {
-        const at = text.indexOf(spelling, cut - spelling.length + 1);
+      for (const [encoded] of this.#encodings) {
+        const at = text.indexOf(encoded, cut - encoded.length + 1);
         if (at >= 0 && at < cut) cut = at;
       }
     }
     return [this.redact(text.slice(0, cut)), text.slice(cut)];
   }
 
-  #spell(): void {
-    this.#spellings = [...this.#values]
+  #reindex(): void {
+    this.#encodings = [...this.#values]
       .filter(([, value]) => value.length >= MIN_REDACTED_LENGTH)
       .flatMap(([name, value]) => {
-        const spellings = new Set([
+        const encodings = new Set([
           value,
           encodeURIComponent(value),
           JSON.stringify(value).slice(1, -1),
           ...inBase64(value),
         ]);
-        return [...spellings].map((spelling): [string, string] => [spelling, name]);
+        return [...encodings].map((encoded): [string, string] => [encoded, name]);
       })
       .sort(([a], [b]) => b.length - a.length);
   }

@@ -2,18 +2,22 @@
 import fs from "node:fs";
 import type * as z from "zod";
 import { codeOf, Failure, messageOf } from "../lib/errors.ts";
-import { readText, writeAtomic } from "../lib/fs/files.ts";
+import { namesIn, readText, writeAtomic } from "../lib/fs/files.ts";
 import { formatIssues } from "../protocol/json.ts";
 
 const VERSION = 1;
 
 export const storedText = (value: object): string => `${JSON.stringify({ version: VERSION, ...value }, null, 2)}\n`;
 
+/** The names, without ".json", of the JSON files in a folder. */
+export const storedNames = (folder: string): string[] =>
+  namesIn(folder).flatMap((file) => /^([^.].*)\.json$/.exec(file)?.[1] ?? []);
+
 export const writeStored = (file: string, value: object): void => writeAtomic(file, storedText(value));
 
 /**
- * Stores a caller. One that has no grant is written over its old file if the disk is full, which takes no new block:
- * the operator can always revoke, and a file that a power cut tears admits nobody either.
+ * Stores a peer or a token. On a full disk, one without a grant is overwritten in place, which needs no new block. So
+ * the operator can always revoke, and a file that a power cut corrupts admits nobody either.
  */
 export function writeCaller(file: string, value: { grant?: object }): void {
   try {

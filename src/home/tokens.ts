@@ -1,21 +1,21 @@
 import * as z from "zod";
 import { messageOf, usage } from "../lib/errors.ts";
-import { namesIn, removeFile } from "../lib/fs/files.ts";
+import { removeFile } from "../lib/fs/files.ts";
 import { log } from "../lib/log.ts";
 import { type Grant, grantSchema, type Permissions } from "../trust/grant.ts";
 import { type Identity, randomToken, sha256 } from "../trust/keys.ts";
 import { checkedName, type Home } from "./home.ts";
-import { readStored, writeCaller } from "./stored.ts";
+import { readStored, storedNames, writeCaller } from "./stored.ts";
 import { isOwnGrant } from "./successions.ts";
 
-/** Tells a token from the placeholder that a client sends as its API key, and lets secret scanners find one. */
+/** Distinguishes a token from a placeholder API key, and lets secret scanners find one. */
 export const TOKEN_PREFIX = "postern_";
 const MAX_TOKENS = 256;
 
 /** A caller that cannot sign. */
 interface Token {
   name: string;
-  /** The SHA-256 of its secret, which stands where a peer has its key's id. The secret is random, so this is enough. */
+  /** The SHA-256 of its secret, used as a key id is for a peer. The secret is random, so it needs no salt. */
   root: string;
   grant?: Grant;
 }
@@ -27,7 +27,7 @@ export function newToken(name: string): { token: Token; secret: string } {
   return { secret, token: { name: checkedName("token", name), root: sha256(secret) } };
 }
 
-/** The tokens, as the holder of the home's lock sees and changes them. */
+/** The bearer tokens. Only the holder of the home's lock uses this. */
 export class Tokens {
   readonly #byRoot = new Map<string, { token: Token; isValidGrant?: boolean }>();
 
@@ -35,7 +35,7 @@ export class Tokens {
     private readonly home: Home,
     private readonly device: Identity,
   ) {
-    for (const name of namesIn(home.config("tokens")).flatMap((file) => /^([^.].*)\.json$/.exec(file)?.[1] ?? [])) {
+    for (const name of storedNames(home.config("tokens"))) {
       try {
         const stored = readStored(this.#fileOf(name), tokenSchema);
         if (stored) this.#byRoot.set(stored.root, { token: { name, ...stored } });
@@ -57,12 +57,12 @@ export class Tokens {
     return this.#byRoot.get(sha256(secret))?.token;
   }
 
-  /** The powers in a token's grant, if this device signed it. It may have expired. */
+  /** The permissions in a token's grant, if this device signed it. The grant may have expired. */
   powers(root: string): Permissions | undefined {
-    const held = this.#byRoot.get(root);
-    if (!held?.token.grant) return undefined;
-    held.isValidGrant ??= isOwnGrant(this.home, this.device.jwk, root, held.token.grant);
-    return held.isValidGrant ? held.token.grant.powers : undefined;
+    const entry = this.#byRoot.get(root);
+    if (!entry?.token.grant) return undefined;
+    entry.isValidGrant ??= isOwnGrant(this.home, this.device.jwk, root, entry.token.grant);
+    return entry.isValidGrant ? entry.token.grant.powers : undefined;
   }
 
   save(token: Token): void {

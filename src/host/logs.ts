@@ -19,13 +19,13 @@ interface LogQuery {
   signal: AbortSignal;
 }
 
-/** Newest first. */
+/** Lists of entries are newest first. */
 interface Entry {
   time?: number;
   line: string;
 }
 
-/** journalctl shows what it can open and says nothing of the rest, so a missing right would look like an empty log. */
+/** journalctl silently skips files that it may not open, so a missing permission would look like an empty log. */
 export async function logObstacle(): Promise<{ text: string; remedy: string } | undefined> {
   const argv = ["journalctl", "--system", "--quiet", "--lines=1", "--output=cat"];
   const { stderr } = await runProgram(argv, { timeoutMs: READ_MS, env: { ...process.env, LC_ALL: "C" } });
@@ -34,7 +34,7 @@ export async function logObstacle(): Promise<{ text: string; remedy: string } | 
   return { text: `${ownName()} may not read the host's logs.`, remedy };
 }
 
-const exactly = (time: number): string =>
+const isoMicroseconds = (time: number): string =>
   new Date(Math.floor(time / 1000)).toISOString().replace("Z", `${String(time % 1000).padStart(3, "0")}Z`);
 
 /** journalctl gives a field that is not plain text as its bytes, and one that is repeated as a list. */
@@ -53,21 +53,24 @@ async function journalEntries(command: string[], { since, until, signal }: LogQu
   ];
   const ran = await runProgram(argv, { timeoutMs: READ_MS, signal, keep: "start" });
   if (ran.fault) throw new Failure("log_unreadable", `The log cannot be read (${faultOf(ran)}).`);
-  const whole = ran.stdout.split("\n");
+  const lines = ran.stdout.split("\n");
   // The output is cut at a limit, which a few very long entries reach.
-  const cut = whole.pop();
+  const cut = lines.pop();
   const time = Number(/"__REALTIME_TIMESTAMP" ?: ?"(\d+)"/.exec(cut ?? "")?.[1]) || undefined;
   const rest = cut ? [{ time, line: "[An entry too long to read. Any earlier ones are left out.]" }] : [];
-  const entries = whole.map((json): Entry => {
+  const entries = lines.map((json): Entry => {
     const { __REALTIME_TIMESTAMP: time, SYSLOG_IDENTIFIER: program, _PID: pid, MESSAGE: message } = JSON.parse(json);
     const from = `${fieldText(program)}${pid ? `[${pid}]` : ""}`;
-    return { time: Number(time), line: `${exactly(Number(time)).slice(0, 19)}Z ${from}: ${fieldText(message)}` };
+    return {
+      time: Number(time),
+      line: `${isoMicroseconds(Number(time)).slice(0, 19)}Z ${from}: ${fieldText(message)}`,
+    };
   });
   return [...entries, ...rest];
 }
 
 /** As many of the newest entries as fit, newest last. */
-function shown(entries: Entry[], { bytes, scrub }: LogQuery): string {
+function formatPage(entries: Entry[], { bytes, scrub }: LogQuery): string {
   const lines: string[] = [];
   let left = bytes;
   for (const entry of entries.slice(0, MAX_ENTRIES)) {
@@ -80,29 +83,34 @@ function shown(entries: Entry[], { bytes, scrub }: LogQuery): string {
     lines.push(line);
   }
   const next = entries[lines.length];
-  // Lines that are printed together share one time. If they fill a page, asking for that time would only repeat it.
+  // Lines that are logged together share a timestamp. If they fill a page, paginating by it would repeat the page.
   const stuck = next?.time === entries[0]?.time;
   const which = stuck ? "Some have the same time as these, and cannot be shown. For the rest" : "For them";
-  const onward = next?.time ? ` ${which}, call host_read with until: "${exactly(next.time - Number(stuck))}".` : "";
-  if (next) lines.push(`[Earlier entries are left out.${onward}]`);
+  const nextPage = next?.time
+    ? ` ${which}, call host_read with until: "${isoMicroseconds(next.time - Number(stuck))}".`
+    : "";
+  if (next) lines.push(`[Earlier entries are left out.${nextPage}]`);
   return lines.reverse().join("\n") || "The log has no entry for that time.";
 }
 
-async function refuseClosed(): Promise<void> {
+async function requireLogAccess(): Promise<void> {
   const obstacle = await logObstacle();
   if (obstacle) throw new Failure("log_closed", `${obstacle.text} ${obstacle.remedy}`);
 }
 
 export async function unitLog(unit: Unit, query: LogQuery): Promise<string> {
-  if (!unit.user) await refuseClosed();
-  return shown(await journalEntries(logCommand(unit, MAX_ENTRIES + 1), query), query);
+  if (!unit.user) await requireLogAccess();
+  return formatPage(await journalEntries(logCommand(unit, MAX_ENTRIES + 1), query), query);
 }
 
 export async function kernelLog(query: LogQuery): Promise<string> {
   if (hasSystemd()) {
-    await refuseClosed();
+    await requireLogAccess();
     // Not --dmesg, which leaves out earlier boots: why the last one ended is often the question.
-    return shown(await journalEntries(["journalctl", `--lines=${MAX_ENTRIES + 1}`, "_TRANSPORT=kernel"], query), query);
+    return formatPage(
+      await journalEntries(["journalctl", `--lines=${MAX_ENTRIES + 1}`, "_TRANSPORT=kernel"], query),
+      query,
+    );
   }
   if (query.since !== undefined || query.until !== undefined) {
     throw new Failure("systemd_missing", "Without systemd the kernel's log has no dates. Leave out since and until.");
@@ -112,9 +120,6 @@ export async function kernelLog(query: LogQuery): Promise<string> {
     const remedy = "If it is not permitted, the operator can run: sudo sysctl kernel.dmesg_restrict=0";
     throw new Failure("log_unreadable", `dmesg cannot read the kernel's log (${faultOf(ran)}). ${remedy}`);
   }
-  const lines = ran.stdout.split("\n").filter(Boolean).reverse();
-  return shown(
-    lines.map((line) => ({ line })),
-    query,
-  );
+  const entries = ran.stdout.split("\n").flatMap((line) => (line ? { line } : []));
+  return formatPage(entries.reverse(), query);
 }

@@ -1,4 +1,4 @@
-// Who runs and who listens, from /proc. No process's arguments or environment are ever opened.
+// Processes and listening ports, from /proc. No process's arguments or environment are ever read.
 import fs from "node:fs/promises";
 import os from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -12,8 +12,8 @@ const SAMPLE_MS = 250;
 const TICK_MS = 10;
 const PF_KTHREAD = 0x200000;
 
-/** The states of a socket that waits for others: TCP_LISTEN, and for UDP, not connected. */
-const WAITING = { tcp: "0A", udp: "07" };
+/** The state of a listening socket in /proc/net: TCP_LISTEN, and for UDP, unconnected. */
+const LISTENING = { tcp: "0A", udp: "07" };
 
 async function userNames(uids: string[]): Promise<(uid: string) => string> {
   const { stdout } = await runProgram(["getent", "passwd", "0", ...new Set(uids)], { timeoutMs: 5000 });
@@ -28,14 +28,8 @@ async function statOf(pid: string) {
   const [name = "", fields] = [stat?.[1], stat?.[2]?.split(" ")];
   if (!fields) return undefined;
   const ticks = Number(fields[11]) + Number(fields[12]);
-  return {
-    pid,
-    name,
-    ticks,
-    state: String(fields[0]),
-    ofKernel: Number(fields[6]) & PF_KTHREAD,
-    at: performance.now(),
-  };
+  const isKernelThread = Number(fields[6]) & PF_KTHREAD;
+  return { pid, name, ticks, state: String(fields[0]), isKernelThread, at: performance.now() };
 }
 
 /** The busiest first, then the largest. Idle threads of the kernel are left out. */
@@ -48,7 +42,7 @@ export async function processRows(): Promise<string[][]> {
     const now = earlier && (await statOf(earlier.pid));
     if (!earlier || !now) continue;
     const cpu = Math.round((100 * (now.ticks - earlier.ticks) * TICK_MS) / (now.at - earlier.at));
-    if (now.ofKernel && cpu === 0) continue;
+    if (now.isKernelThread && cpu === 0) continue;
     const [status, cgroup] = await Promise.all(
       ["status", "cgroup"].map((file) => kernelFile(`/proc/${now.pid}/${file}`)),
     );
@@ -75,15 +69,15 @@ function addressOf(hex: string): string {
   return bytes.length > 4 ? `[${address}]` : address;
 }
 
-/** Only what listens. Who is connected to whom is not shown. */
+/** Listening sockets only. Established connections are not shown. */
 export async function portRows(): Promise<string[][]> {
   const found = [];
-  for (const [protocol, waiting] of Object.entries(WAITING)) {
+  for (const [protocol, listening] of Object.entries(LISTENING)) {
     const tables = await Promise.all(["", "6"].map((version) => kernelFile(`/proc/net/${protocol}${version}`)));
     for (const line of tables.join("\n").split("\n")) {
       const [, local = "", , state, , , , uid = ""] = line.trim().split(/ +/);
       const [hex = "", port = ""] = local.split(":");
-      if (state === waiting) found.push({ protocol, address: addressOf(hex), port: Number.parseInt(port, 16), uid });
+      if (state === listening) found.push({ protocol, address: addressOf(hex), port: Number.parseInt(port, 16), uid });
     }
   }
   const nameOf = await userNames(found.map(({ uid }) => uid));

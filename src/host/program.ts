@@ -1,10 +1,11 @@
 import { spawn } from "node:child_process";
+import type { Readable } from "node:stream";
 import { StringDecoder } from "node:string_decoder";
 import { messageOf } from "../lib/errors.ts";
 
 const MAX_OUTPUT_BYTES = 1 << 20;
 
-export interface Ran {
+export interface ProgramResult {
   /** Why it did not succeed, such as "exit code 1". Absent if it did. */
   fault?: string;
   /** Absent unless it exited by itself. */
@@ -25,42 +26,39 @@ interface RunOptions {
   signal?: AbortSignal;
   /** Asks the process group to end, with SIGTERM. */
   terminate?: AbortSignal;
-  /** Told of the output as it comes. */
-  heard?(stream: "stdout" | "stderr", text: string): void;
+  /** Receives the output as it arrives. */
+  onOutput?(stream: "stdout" | "stderr", text: string): void;
 }
 
-/** Runs a program on the host, outside any sandbox. A limit or a cancel ends its whole process group. */
+/** Collects the start or the end of a stream, and returns the function that gives it as text. */
+function capture(stream: Readable, keep: RunOptions["keep"], onText: (text: string) => void): () => string {
+  const chunks: Buffer[] = [];
+  const decoder = new StringDecoder();
+  let size = 0;
+  stream.on("data", (chunk: Buffer) => {
+    onText(decoder.write(chunk));
+    size += chunk.length;
+    if (keep === "start" && size > MAX_OUTPUT_BYTES) return;
+    chunks.push(chunk);
+    while (size > MAX_OUTPUT_BYTES) size -= chunks.shift()?.length ?? size;
+  });
+  return () => Buffer.concat(chunks).toString();
+}
+
+/** Runs a program on the host, outside any sandbox. A timeout or an abort kills its whole process group. */
 export function runProgram(
   [program = "", ...args]: readonly string[],
-  { timeoutMs, input, signal, keep, terminate, heard, ...options }: RunOptions,
-): Promise<Ran> {
+  { timeoutMs, input, signal, keep, terminate, onOutput, ...options }: RunOptions,
+): Promise<ProgramResult> {
   return new Promise((resolve) => {
     const child = spawn(program, args, { ...options, detached: true });
-    const [stdout, stderr] = [child.stdout, child.stderr].map((stream) => {
-      const chunks: Buffer[] = [];
-      let size = 0;
-      let full = false;
-      const decoder = new StringDecoder();
-      stream.on("data", (chunk: Buffer) => {
-        heard?.(stream === child.stdout ? "stdout" : "stderr", decoder.write(chunk));
-        if (keep === "start" && size + chunk.length > MAX_OUTPUT_BYTES) full = true;
-        if (full) return;
-        size += chunk.length;
-        chunks.push(chunk);
-        while (size > MAX_OUTPUT_BYTES) size -= chunks.shift()?.length ?? size;
-      });
-      return chunks;
-    });
+    const stdout = capture(child.stdout, keep, (text) => onOutput?.("stdout", text));
+    const stderr = capture(child.stderr, keep, (text) => onOutput?.("stderr", text));
     const finish = (fault: string | undefined, code?: number): void => {
       clearTimeout(timer);
       signal?.removeEventListener("abort", cancel);
       for (const stream of [child.stdout, child.stderr]) stream.destroy();
-      resolve({
-        fault,
-        code,
-        stdout: Buffer.concat(stdout ?? []).toString(),
-        stderr: Buffer.concat(stderr ?? []).toString(),
-      });
+      resolve({ fault, code, stdout: stdout(), stderr: stderr() });
     };
     const send = (name: NodeJS.Signals): void => {
       try {

@@ -5,7 +5,7 @@ import { Failure } from "../lib/errors.ts";
 import { namesIn } from "../lib/fs/files.ts";
 import { withinAny } from "../lib/paths.ts";
 
-/** Empty if it cannot be read: processes end, and a sensor that sleeps refuses. */
+/** Empty if it cannot be read: a process may have exited, and a sleeping sensor returns an error. */
 export const kernelFile = async (file: string): Promise<string> =>
   (await fs.readFile(file, "utf8").catch(() => "")).trim();
 
@@ -14,7 +14,7 @@ export const mib = (bytes: number): string => `${Math.round(bytes / 2 ** 20)} Mi
 const percent = (used: number, free: number): string =>
   used + free > 0 ? `${Math.ceil((100 * used) / (used + free))}%` : "";
 
-/** Local disks only: asking a network mount whose server is down never returns. A snap's image is always full. */
+/** Local disks only: statfs hangs on a network mount whose server is down. A snap's squashfs is always full. */
 function isDisk(at: string, type: string, source: string): boolean {
   if (type === "tmpfs" && at !== "/") return !withinAny(["/dev", "/sys", "/proc"], at) && !at.startsWith("/run/");
   return at === "/" || type === "zfs" || (source.startsWith("/dev/") && type !== "squashfs");
@@ -23,7 +23,7 @@ function isDisk(at: string, type: string, source: string): boolean {
 export async function diskRows(): Promise<string[][]> {
   const rows = new Map<string, string[]>();
   for (const line of (await kernelFile("/proc/self/mountinfo")).split("\n")) {
-    // proc_pid_mountinfo(5). The last options are the disk's own, not those that the service's unit lays over it.
+    // See proc_pid_mountinfo(5). The superblock's options are used, since the service's unit may remount read-only.
     const [, device = "", escaped = "", type = "", source = "", mode] =
       /^\S+ \S+ (\S+) \S+ (\S+) .*? - (\S+) (\S+) (r[ow])/.exec(line) ?? [];
     const at = escaped.replace(/\\(\d{3})/g, (_, octal) => String.fromCharCode(Number.parseInt(octal, 8)));
@@ -56,7 +56,7 @@ export async function memoryRows(): Promise<string[][]> {
 export async function temperatureRows(): Promise<string[][]> {
   const under = (folder: string, names: RegExp): string[] =>
     namesIn(folder).flatMap((name) => (names.test(name) ? `${folder}/${name}` : []));
-  // Each is the file of a reading, followed by those that name it.
+  // For each sensor, the file with its reading, then the files with its name.
   const sensors = [
     ...under("/sys/class/thermal", /^thermal_zone/).map((zone) => [`${zone}/temp`, `${zone}/type`]),
     ...under("/sys/class/hwmon", /^hwmon/).flatMap((chip) =>

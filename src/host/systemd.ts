@@ -1,5 +1,5 @@
 import fs from "node:fs";
-import { type Ran, runProgram } from "./program.ts";
+import { type ProgramResult, runProgram } from "./program.ts";
 
 /** Long enough for a unit to use up systemd's own default limits on stopping and starting. */
 const SYSTEMCTL_MS = 200_000;
@@ -32,10 +32,10 @@ export interface UnitState {
 /** The test that sd_booted(3) makes. */
 export const hasSystemd = (): boolean => fs.existsSync("/run/systemd/system");
 
-export const faultOf = ({ stderr, fault }: Ran): string => stderr.trim() || String(fault);
+export const faultOf = ({ stderr, fault }: ProgramResult): string => stderr.trim() || String(fault);
 
 /** In English, and never waiting for a password or a pager. */
-export function systemctl({ user }: Pick<Unit, "user">, ...args: string[]): Promise<Ran> {
+export function systemctl({ user }: Pick<Unit, "user">, ...args: string[]): Promise<ProgramResult> {
   const env = { XDG_RUNTIME_DIR: `/run/user/${process.getuid?.()}`, ...process.env, LC_ALL: "C" };
   const argv = ["systemctl", user ? "--user" : "--system", "--no-ask-password", "--no-pager", ...args];
   return runProgram(argv, { timeoutMs: SYSTEMCTL_MS, env });
@@ -46,18 +46,18 @@ export async function stateOf(unit: Unit): Promise<UnitState | undefined> {
   const names = "Id,ControlGroup,LoadState,ActiveState,SubState,UnitFileState,MainPID,NRestarts,Result,ExecMainStatus";
   const { fault, stdout } = await systemctl(unit, "show", `--property=${names}`, "--", unit.name);
   if (fault) return undefined;
-  const shown = Object.fromEntries(stdout.split("\n").map((line) => line.split("=")));
+  const properties = Object.fromEntries(stdout.split("\n").map((line) => line.split("=")));
   return {
-    id: shown.Id,
-    cgroup: shown.ControlGroup ?? "",
-    load: shown.LoadState,
-    active: shown.ActiveState,
-    sub: shown.SubState,
-    enabled: shown.UnitFileState === "enabled",
-    pid: Number(shown.MainPID ?? 0),
-    restarts: Number(shown.NRestarts ?? 0),
-    result: shown.Result ?? "success",
-    exitStatus: Number(shown.ExecMainStatus ?? 0),
+    id: properties.Id,
+    cgroup: properties.ControlGroup ?? "",
+    load: properties.LoadState,
+    active: properties.ActiveState,
+    sub: properties.SubState,
+    enabled: properties.UnitFileState === "enabled",
+    pid: Number(properties.MainPID ?? 0),
+    restarts: Number(properties.NRestarts ?? 0),
+    result: properties.Result ?? "success",
+    exitStatus: Number(properties.ExecMainStatus ?? 0),
   };
 }
 

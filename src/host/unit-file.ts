@@ -34,8 +34,9 @@ const argument = (text: string): string => word(text).replaceAll("$", "$$$$");
 
 export function unitText({ user }: Unit, launch: Launch, { name, uid }: Account): string {
   const { node, bundle, home } = launch;
-  const unfit = /["'\\]/.test(node) ? node : [node, bundle, home].find((file) => /\p{Cc}/u.test(file));
-  if (unfit) throw usage(`systemd cannot take the path ${oneLine(unfit)}. Move it to one with plainer characters.`);
+  const unusable = /["'\\]/.test(node) ? node : [node, bundle, home].find((file) => /\p{Cc}/u.test(file));
+  if (unusable)
+    throw usage(`systemd cannot take the path ${oneLine(unusable)}. Move it to one with plainer characters.`);
   // Node's own folder comes first, so that npx and the like are found when Node comes from a version manager.
   const folders = new Set([...[path.dirname(node)].filter((own) => !SYSTEM_PATH.includes(own)), ...SYSTEM_PATH]);
   const system = [`User=${name}`, ...(uid === 0 ? [] : ["CapabilityBoundingSet="]), ...SYSTEM_ONLY];

@@ -11,16 +11,16 @@ import { describeState, faultOf, hasSystemd, stateOf, systemctl, type Unit, type
 /** Editors give up on a call that is silent for much longer. */
 const RESTART_MS = 20_000;
 /** systemd calls a plain service active as soon as it is forked. One with a bad config dies within moments. */
-const SETTLE_MS = 2000;
+const OBSERVE_MS = 2000;
 
 export const NO_SYSTEMD = "This host does not run systemd, so it has no units.";
 
-export interface Found extends Unit {
+export interface LoadedUnit extends Unit {
   state: UnitState;
 }
 
-/** Among the system's units, and else among those of the service's own user. */
-export async function findNamed(name: string): Promise<Found> {
+/** Looks among the system's units, and then among the user units of the service's user. */
+export async function findNamed(name: string): Promise<LoadedUnit> {
   if (!hasSystemd()) throw new Failure("systemd_missing", NO_SYSTEMD);
   for (const user of [false, true]) {
     const state = await stateOf({ name, user });
@@ -45,11 +45,11 @@ export async function serviceRows(): Promise<string[][]> {
     const [name, , active, sub] = line.trim().split(/ +/);
     return name ? [[name, `${active} (${sub})`]] : [];
   });
-  const well = ([, state]: string[]): number => Number(state?.startsWith("active"));
-  return rows.sort((a, b) => well(a) - well(b));
+  const isActive = ([, state]: string[]): number => Number(state?.startsWith("active"));
+  return rows.sort((a, b) => isActive(a) - isActive(b));
 }
 
-function holdsThisProcess({ cgroup }: UnitState): boolean {
+function containsThisProcess({ cgroup }: UnitState): boolean {
   const own = fs.readFileSync("/proc/self/cgroup", "utf8").matchAll(/^\d+:(?:name=systemd)?:(.*)$/gm);
   return cgroup !== "" && [...own].some(([, path = ""]) => within(cgroup, path));
 }
@@ -70,16 +70,16 @@ async function polkitRemedy(name: string): Promise<string> {
 }
 
 /** Why this process cannot restart a unit, if it cannot. Nothing is restarted. */
-export async function restartObstacle(unit: Found): Promise<{ text: string; remedy: string } | undefined> {
+export async function restartObstacle(unit: LoadedUnit): Promise<{ text: string; remedy: string } | undefined> {
   const { name, state } = unit;
-  if (holdsThisProcess(state)) {
+  if (containsThisProcess(state)) {
     const text = `postern itself runs in ${name}. A restart would end every caller's work, and might lock them out.`;
     return { text, remedy: "The operator restarts it on the device." };
   }
   if (state.load === "masked") return { text: `${name} is masked.`, remedy: `Run: sudo systemctl unmask ${name}` };
   if (unit.user) return undefined;
-  // polkit tells only root what a rule would say of one unit. systemd asks it before it looks at the job's mode, and
-  // then rejects this one, which is for starting only.
+  // A dry run, since only root can query polkit about one unit. systemd checks authorisation first, and then rejects
+  // the job, because the mode "isolate" is valid only for starting.
   const ran = await systemctl(unit, "restart", "--job-mode=isolate", "--", name);
   if (!/authentication required|access denied/i.test(ran.stderr)) return undefined;
   return { text: `${ownName()} may not restart ${name}.`, remedy: await polkitRemedy(name) };
@@ -92,30 +92,26 @@ async function stateAfterRestart(unit: Unit): Promise<UnitState> {
   throw new Failure("systemd_failed", `${why} Look with host_read.`);
 }
 
-/** Restarts a unit and watches it for a moment. `well` says that it came up and stayed up, or ran to its end. */
-export async function restart(unit: Found, signal: AbortSignal): Promise<{ well: boolean; text: string }> {
+/** Restarts a unit and watches it for a moment. `ok` says that it came up and stayed up, or ran to its end. */
+export async function restart(unit: LoadedUnit, signal: AbortSignal): Promise<{ ok: boolean; text: string }> {
   const { name } = unit;
   // A crash loop uses up the unit's starts, and systemd would refuse this one too.
   await systemctl(unit, "reset-failed", "--", name);
   signal.throwIfAborted();
-  const late = sleep(RESTART_MS, undefined, { ref: false });
-  const ran = await Promise.race([systemctl(unit, "restart", "--", name), late]);
+  const timeout = sleep(RESTART_MS, undefined, { ref: false });
+  const ran = await Promise.race([systemctl(unit, "restart", "--", name), timeout]);
   const first = await stateAfterRestart(unit);
   if (!ran) {
     const next = "It is not known yet whether it will come up. Do not restart it again: host_read shows how it ends.";
-    return { well: false, text: `${name} is still restarting: ${describeState(first)}. ${next}` };
+    return { ok: false, text: `${name} is still restarting: ${describeState(first)}. ${next}` };
   }
   let state = first;
   const steady = (): boolean => state.active === "active" && state.pid === first.pid;
-  for (const end = performance.now() + SETTLE_MS; steady() && performance.now() < end; ) {
+  for (const end = performance.now() + OBSERVE_MS; steady() && performance.now() < end; ) {
     await sleep(200, undefined, { signal });
     state = await stateAfterRestart(unit);
   }
-  const well = !ran.fault && (steady() || (state.active === "inactive" && state.result === "success"));
-  const how = ran.fault
-    ? `did not restart (${faultOf(ran).split("\n")[0]})`
-    : well
-      ? "was restarted"
-      : "did not stay up";
-  return { well, text: `${name} ${how}: ${describeState(state)}.` };
+  const ok = !ran.fault && (steady() || (state.active === "inactive" && state.result === "success"));
+  const how = ran.fault ? `did not restart (${faultOf(ran).split("\n")[0]})` : ok ? "was restarted" : "did not stay up";
+  return { ok, text: `${name} ${how}: ${describeState(state)}.` };
 }

@@ -1,4 +1,5 @@
-// What the device signs: checkpoints inside the journal, and the head outside it.
+// What the device signs. A checkpoint is a record that covers all records before it. The head is a separate file that
+// names the latest checkpoint, so that truncating the journal can be detected.
 import crypto from "node:crypto";
 import fs from "node:fs/promises";
 import * as z from "zod";
@@ -14,22 +15,28 @@ export const MAX_UNSIGNED = 1000;
 export const MARK_LENGTH = 8;
 
 /**
- * A short digest of a record without its number and its hash. It stays the same when someone renumbers records and
- * recomputes the chain, so the signed marks say which record that hid. The chain's full hash is what detects it.
+ * A record's mark: a short digest that leaves out its number and hash. It survives renumbering and rehashing, so the
+ * marks in a checkpoint tell which record was tampered with. Detecting the tampering relies on the full hash.
  */
 export const markOf = (line: string): string =>
   sha256(line.slice(line.indexOf('"time"'), line.lastIndexOf(',"hash":"'))).slice(0, MARK_LENGTH);
 
-/** The purpose is signed too, so that nobody can make an older head out of a checkpoint. */
-const input = (purpose: string, body: object): Buffer => Buffer.from(`postern journal ${purpose}\n${canonical(body)}`);
+/** Domain separation: the purpose is signed too, so that a checkpoint cannot be passed off as an older head. */
+const signingInput = (purpose: string, body: object): Buffer =>
+  Buffer.from(`postern journal ${purpose}\n${canonical(body)}`);
 
 // node:crypto takes microseconds where noble takes milliseconds, and every command that changes something signs.
 const sign = ({ privateKey }: Identity, purpose: string, body: object): string =>
-  crypto.sign(null, input(purpose, body), privateKey).toString("base64url");
+  crypto.sign(null, signingInput(purpose, body), privateKey).toString("base64url");
 
-function holds(purpose: string, { signature, ...body }: { key: string; signature: string }): boolean {
+function verify(purpose: string, { signature, ...body }: { key: string; signature: string }): boolean {
   try {
-    return crypto.verify(null, input(purpose, body), publicKeyOf(jwkOf(body.key)), Buffer.from(signature, "base64url"));
+    return crypto.verify(
+      null,
+      signingInput(purpose, body),
+      publicKeyOf(jwkOf(body.key)),
+      Buffer.from(signature, "base64url"),
+    );
   } catch {
     return false;
   }
@@ -56,15 +63,15 @@ export function signCheckpoint(
 }
 
 /** Whether the key that a checkpoint names has signed it. */
-export function checkpointHolds(record: Checkpoint): boolean {
+export function verifyCheckpoint(record: Checkpoint): boolean {
   const parsed = checkpointSchema.safeParse(record);
-  return parsed.success && holds("checkpoint", parsed.data);
+  return parsed.success && verify("checkpoint", parsed.data);
 }
 
 /** The number that a checkpoint had when it was signed. */
 export const signedSeq = ({ after, marks }: Checkpoint): number => after + marks.length / MARK_LENGTH + 1;
 
-/** The newest checkpoint, and what a restart goes on from. */
+/** The latest checkpoint, from which the chain resumes after a restart. */
 export interface Anchor extends Link {
   time: string;
   first: number;
@@ -89,7 +96,7 @@ export function signHead(signer: Identity, { seq, hash, time, first }: Anchor): 
 }
 
 /** Whether the key that a head names has signed it. */
-export const headHolds = (head: Head): boolean => holds("head", head);
+export const verifyHead = (head: Head): boolean => verify("head", head);
 
 /** Undefined if it is missing or damaged. */
 export function readHead(file: string): Head | undefined {
@@ -103,7 +110,7 @@ export function readHead(file: string): Head | undefined {
 
 export const headText = (head: Head): string => `${JSON.stringify({ version: 1, ...head })}\n`;
 
-/** Off the event loop. The folder is not synced: if a power cut undoes the rename, the head before still holds. */
+/** The folder is not synced: if a power cut undoes the rename, the previous head is still valid. */
 export async function writeHead(file: string, head: Head): Promise<void> {
   await fs.writeFile(`${file}.new`, headText(head), { mode: 0o600, flush: true });
   await fs.rename(`${file}.new`, file);

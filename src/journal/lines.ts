@@ -18,27 +18,27 @@ export const filesOf = (folder: string): string[] =>
     .filter((name) => /^\d{12}\.jsonl$/.test(name))
     .map((name) => path.join(folder, name));
 
-/** A byte in the journal: the number of a file, and an offset in it. */
-export interface Place {
+/** A position in the journal: the number of a file, and a byte offset in it. */
+export interface Position {
   file: number;
   offset: number;
 }
 
-/** Whole lines that start at a place. Only a file's last block can end without a line break. */
-export interface Block extends Place {
+/** Complete lines, from a position. Only the last block of a file can end without a newline. */
+export interface Block extends Position {
   bytes: Buffer;
 }
 
-export interface Line extends Place {
+export interface Line extends Position {
   text: string;
   /** Where the next line starts. */
   end: number;
-  /** It has its line break. If not, it is being written, or was torn. */
+  /** It ends in a newline. If not, it is still being written, or the write was interrupted. */
   whole: boolean;
 }
 
 /** Undefined for a file that the size cap has removed since it was listed. */
-export function openIfThere(file: string): number | undefined {
+export function openIfExists(file: string): number | undefined {
   try {
     return fs.openSync(file, "r");
   } catch (error) {
@@ -66,8 +66,8 @@ export function linesIn({ file, offset, bytes }: Block): Line[] {
   return lines;
 }
 
-/** The blocks of one open file, from a place up to `size`. */
-export function* blocksOf(fd: number, { file, offset }: Place, size: number): Generator<Block> {
+/** The blocks of one open file, from a position up to `size`. */
+export function* blocksOf(fd: number, { file, offset }: Position, size: number): Generator<Block> {
   for (let span = BLOCK_BYTES; offset < size; ) {
     const bytes = read(fd, offset, Math.min(size, offset + span));
     const isLast = bytes.length < span;
@@ -79,11 +79,11 @@ export function* blocksOf(fd: number, { file, offset }: Place, size: number): Ge
   }
 }
 
-/** The blocks from a place on, oldest first. */
-export function* blocksFrom(folder: string, from: Place = { file: 0, offset: 0 }): Generator<Block> {
+/** The blocks from a position onward, oldest first. */
+export function* blocksFrom(folder: string, from: Position = { file: 0, offset: 0 }): Generator<Block> {
   for (const name of filesOf(folder)) {
     const file = numberOf(name);
-    const fd = file < from.file ? undefined : openIfThere(name);
+    const fd = file < from.file ? undefined : openIfExists(name);
     if (fd === undefined) continue;
     try {
       yield* blocksOf(fd, { file, offset: file === from.file ? from.offset : 0 }, fs.fstatSync(fd).size);
@@ -93,11 +93,11 @@ export function* blocksFrom(folder: string, from: Place = { file: 0, offset: 0 }
   }
 }
 
-/** The blocks before a place, newest first. */
-export function* blocksBefore(folder: string, before?: Place): Generator<Block> {
+/** The blocks before a position, newest first. */
+export function* blocksBefore(folder: string, before?: Position): Generator<Block> {
   for (const name of filesOf(folder).reverse()) {
     const file = numberOf(name);
-    const fd = before && file > before.file ? undefined : openIfThere(name);
+    const fd = before && file > before.file ? undefined : openIfExists(name);
     if (fd === undefined) continue;
     try {
       let end = Math.min(fs.fstatSync(fd).size, file === before?.file ? before.offset : Infinity);

@@ -6,26 +6,26 @@ import type { Clock } from "../lib/clock.ts";
 
 const HOUR_MS = 3_600_000;
 const DAY_HOURS = 24;
-/** The cap removes whole files, and leaves room for new ones. It never leaves less than this part of itself. */
+/** The fraction of the size cap that always holds records. The rest is slack, since whole files are removed. */
 const KEPT = 3 / 4;
-/** A caller runs at full speed until it has written this many times what is still free. */
+/** A caller is not throttled until it has written this many times the space that is still free. */
 const BURST = 3;
-/** This part of the cap always counts as free, so that no number of busy callers shuts a quiet one out. */
+/** This fraction of the cap always counts as free, so that busy callers cannot lock out a quiet one. */
 const MIN_FREE = 1 / 128;
-/** What a crash may forget, as a part of the cap. */
+/** The usage that a crash may lose, as a fraction of the cap. */
 const MAX_UNSAVED = 1 / 32;
 const SAVE_MS = 60_000;
 
 /**
- * Past its burst, a caller is paced to a rate at which the free room would last a day. That room shrinks as anyone
- * writes, and the rate with it.
+ * Past its burst, a caller is throttled to the rate at which the free space would last a day. Anyone's writes reduce
+ * that space, and so the rate.
  */
-export class Quota {
+export class JournalQuota {
   /** Bytes by `HOUR CALLER`, where the hour counts from 1970. */
   readonly #ledger: Ledger<number>;
-  /** The ledger's sums over the last day, made anew each hour. */
+  /** Totals for the last 24 hours, recomputed each hour. */
   #day = { hour: Number.NaN, total: 0, callers: new Map<string, number>() };
-  /** When each paced caller may go on, by the monotonic clock. */
+  /** When each throttled caller may continue, by the monotonic clock. */
   readonly #due = new Map<string, number>();
   #unsaved = 0;
 
@@ -78,7 +78,7 @@ export class Quota {
     const day = { hour, total: 0, callers: new Map<string, number>() };
     for (const [key, bytes] of this.#ledger.entries) {
       const [age, caller] = [hour - Number.parseInt(key, 10), key.slice(key.indexOf(" ") + 1)];
-      // An hour lies ahead once the operator has set the clock back.
+      // The age is negative if the operator has set the clock back.
       if (!(age >= 0 && age <= DAY_HOURS)) this.#ledger.entries.delete(key);
       else {
         day.callers.set(caller, (day.callers.get(caller) ?? 0) + bytes);

@@ -1,10 +1,10 @@
-// Questions to the journal. They need no lock, and let the event loop turn after each block.
-import { setImmediate as turn } from "node:timers/promises";
+// Queries on the journal. They need no lock, and yield to the event loop after each block.
+import { setImmediate } from "node:timers/promises";
 import { usage } from "../lib/errors.ts";
-import { type Block, blocksBefore, blocksFrom, linesIn, type Place } from "./lines.ts";
+import { type Block, blocksBefore, blocksFrom, linesIn, type Position } from "./lines.ts";
 import { isBookkeeping, type JournalRecord, parseRecord } from "./record.ts";
 
-const MAX_IN_A_PAGE = 10_000;
+const MAX_PAGE_SIZE = 10_000;
 
 /** A record must pass every filter that is given. */
 export interface Filter {
@@ -12,8 +12,8 @@ export interface Filter {
   /** Only verdicts on this tool. */
   tool?: string;
   /** Only verdicts with this decision. */
-  decision?: "allow" | "deny" | "ask";
-  /** Only denied calls, denials on the way, and refusals at admission. */
+  decision?: Decision;
+  /** Only denied calls, effects denied during a call, and requests refused before the gate. */
   denied?: boolean;
   /** Device time, in milliseconds since 1970. */
   since?: number;
@@ -31,7 +31,7 @@ export interface Page {
 function isDenial(record: JournalRecord): boolean {
   if (record.kind === "call") return record.decision === "deny";
   if (record.kind === "denials") return true;
-  // Every client's first message has a stale epoch.
+  // Every client's first request is refused with epoch_stale, as part of the handshake.
   if (record.kind === "refusals") return Object.keys(record.codes ?? {}).some((code) => code !== "epoch_stale");
   return record.kind === "effect" && record.denial !== undefined;
 }
@@ -64,7 +64,7 @@ function mayMatch({ bytes }: Block, { caller, tool, decision, denied }: Filter):
 const startsBefore = ({ bytes }: Block, since: number | undefined): boolean =>
   since !== undefined && Date.parse(/"time":"(.*?)"/.exec(bytes.toString("latin1", 0, 80))?.[1] ?? "") < since;
 
-export function placeOf(cursor: string): Place {
+export function parseCursor(cursor: string): Position {
   const [, file, offset] = /^(\d{1,12})-(\d{1,12})$/.exec(cursor) ?? [];
   if (!file) throw usage("That is not a cursor of the journal. Start again without one.");
   return { file: Number(file), offset: Number(offset) };
@@ -76,14 +76,14 @@ export async function queryJournal(
   { limit = 100, cursor, signal, ...filter }: Filter & { limit?: number; cursor?: string; signal?: AbortSignal } = {},
 ): Promise<Page> {
   const records: JournalRecord[] = [];
-  for (const block of blocksBefore(folder, cursor === undefined ? undefined : placeOf(cursor))) {
+  for (const block of blocksBefore(folder, cursor === undefined ? undefined : parseCursor(cursor))) {
     for (const { text, whole, file, offset } of mayMatch(block, filter) ? linesIn(block).reverse() : []) {
       const record = whole ? parseRecord(text) : undefined;
       if (!record || !matches(record, filter)) continue;
-      if (records.push(record) >= Math.min(limit, MAX_IN_A_PAGE)) return { records, cursor: `${file}-${offset}` };
+      if (records.push(record) >= Math.min(limit, MAX_PAGE_SIZE)) return { records, cursor: `${file}-${offset}` };
     }
     if (startsBefore(block, filter.since)) break;
-    await turn(undefined, { signal });
+    await setImmediate(undefined, { signal });
   }
   return { records };
 }
@@ -100,23 +100,23 @@ export async function recordsOfCall(folder: string, id: string): Promise<Journal
       // The verdict is written first, so nothing older can belong to the call.
       if (record.id === id && record.kind === "call") return found.reverse();
     }
-    await turn();
+    await setImmediate();
   }
   return found.reverse();
 }
 
-/** A place that no record since that time lies before. */
-export function placeSince(folder: string, since: number): Place | undefined {
+/** A position at or before the first record since that time. */
+export function positionSince(folder: string, since: number): Position | undefined {
   for (const block of blocksBefore(folder)) if (startsBefore(block, since)) return block;
   return undefined;
 }
 
-/** The records that pass a filter, oldest first and a block at a time, each with the place to go on from. */
+/** The records that pass a filter, oldest first and a block at a time, each with the position to resume from. */
 export function* recordsFrom(
   folder: string,
-  from: Place | undefined,
+  from: Position | undefined,
   filter: Filter,
-): Generator<{ records: JournalRecord[]; damaged: number; next: Place }> {
+): Generator<{ records: JournalRecord[]; damaged: number; next: Position }> {
   for (const block of blocksFrom(folder, from)) {
     const lines = mayMatch(block, filter) ? linesIn(block).filter(({ whole }) => whole) : [];
     const parsed = lines.flatMap(({ text }) => parseRecord(text) ?? []);
@@ -126,4 +126,48 @@ export function* recordsFrom(
       next: { file: block.file, offset: block.offset + block.bytes.lastIndexOf("\n") + 1 },
     };
   }
+}
+
+export type Decision = "allow" | "deny" | "ask";
+
+/** The decision on a call, or on an effect that was denied while it ran. */
+export function decisionOf(record: JournalRecord | undefined): Decision | undefined {
+  if (record?.kind === "call") return record.decision;
+  return record?.kind === "effect" && record.denial ? "deny" : undefined;
+}
+
+const LINE = /\{"v":1,"seq":(\d+),"time":"([^"]+)","kind":"(\w+)"[^\n]*\n/g;
+
+/**
+ * Calls `count` for each verdict after record `after` and back to the time `since`. Returns the newest record's number.
+ * For speed, an allowed call is matched as text. JSON escapes quotes, so no string can pass for a field.
+ */
+export async function countVerdicts(
+  folder: string,
+  query: { after: number; since: number; caller?: string; tool?: string; signal: AbortSignal },
+  count: (time: number, decision: Decision, times: number) => void,
+): Promise<number> {
+  const { after, since, caller, tool, signal } = query;
+  const fields = Object.entries({ caller, tool }).flatMap(([name, value]) =>
+    value === undefined ? [] : `"${name}":${JSON.stringify(value)}`,
+  );
+  let newest = after;
+  for (const { bytes } of blocksBefore(folder)) {
+    const lines = [...bytes.toString().matchAll(LINE)];
+    for (const [line, seq, time = "", kind] of lines) {
+      newest = Math.max(newest, Number(seq));
+      if (kind !== "call" && kind !== "effect" && kind !== "denials") continue;
+      if (Number(seq) <= after || !fields.every((field) => line.includes(field))) continue;
+      const isPlain = kind === "call" && !/"decision":"(deny|ask)"/.test(line);
+      const record = isPlain ? undefined : parseRecord(line);
+      const decision = isPlain ? "allow" : decisionOf(record);
+      if (decision) count(Date.parse(time), decision, 1);
+      for (const counted of record?.kind === "denials" ? record.counts : [])
+        if (tool === undefined || counted.tool === tool) count(Date.parse(time), "deny", counted.count);
+    }
+    const [, oldest, began = ""] = lines[0] ?? [];
+    if (Number(oldest) <= after || Date.parse(began) < since) break;
+    await setImmediate(undefined, { signal });
+  }
+  return newest;
 }

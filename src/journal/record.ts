@@ -15,16 +15,16 @@ export interface Proof {
 
 /** What happened. An entry never holds content or a credential. */
 export type Entry =
-  /** A verdict, written before the tool runs. `objections` has one for each layer that had any. */
+  /** The gate's verdict on a call, written before the tool runs. Each of the gate's layers may add an objection. */
   | {
       kind: "call";
       id: string;
       /** The call that dispatched this one. */
       parent?: string;
       caller: string;
-      /** The caller's chain of keys. */
+      /** The ids of the caller's pinned key and of any sub-grant keys. */
       keys: string;
-      /** Of work that another device handed on. There it is the `trace` in the outcome of the call that sent it. */
+      /** Set if another device delegated this call. It equals `trace` in that device's outcome record. */
       trace?: Trace;
       tool: string;
       /** The SHA-256 of the arguments as JSON. */
@@ -39,19 +39,20 @@ export type Entry =
       /** The caller holds a token, and signs nothing. */
       unsigned?: true;
     }
-  /** A connection or a denial that turned up while the call ran. */
+  /** A connection that was made, or an effect that was denied, while the call ran. */
   | { kind: "effect"; id: string; caller: string; effect?: Effect; denial?: Objection }
   | {
       kind: "outcome";
       id: string;
       caller: string;
-      /** A refusal on the way gives `denied` if nothing had been done by then, and else `stopped`. */
+      /** A denial during the call gives `denied` if the call had changed nothing yet, and else `stopped`. */
       status: "ok" | "error" | "denied" | "stopped" | "cancelled";
       bytes: number;
       ms: number;
       /** Counts that the tool reported, such as an exit code or tokens. */
       notes?: Record<string, number | string>;
     }
+  /** The caller read `what`, whose label now restricts where it may send data. */
   | { kind: "posture"; id: string; caller: string; what: string; label: Label; untrusted?: boolean }
   /** A caller's denials in one period that got no record of their own. */
   | { kind: "denials"; caller: string; counts: { tool?: string; layer: Layer; code: string; count: number }[] }
@@ -64,7 +65,7 @@ export type Entry =
   | { kind: "refusals"; codes: Counts; callers: Record<string, Counts> }
   /** The JWK `x` of a key whose signatures follow in this file. */
   | { kind: "key"; key: string }
-  /** Opens each file but the first, with the hash that it goes on from. */
+  /** Starts each file but the first, with the hash of the record before it. */
   | { kind: "file"; previous: string }
   | Checkpoint;
 
@@ -77,20 +78,20 @@ export type Checkpoint = {
   after: number;
   /** The hash of the record just before this one. */
   upTo: string;
-  /** The mark of each record between the two. */
+  /** The short digest (`markOf`) of each record between the two, concatenated. */
   marks: string;
   /** The oldest record that the size cap has left. */
   first: number;
-  /** The JWK `x` of the device, and of the key that it had until now. */
+  /** The device's public key (JWK `x`), and after a rotation its previous one. */
   key: string;
   succeeds?: string;
   signature: string;
 };
 
-/** Records that serve verification, and tell a reader nothing. */
+/** Records that exist only for verification. */
 export const isBookkeeping = ({ kind }: Entry): boolean => kind === "checkpoint" || kind === "key" || kind === "file";
 
-/** The `service` events in which the journal speaks of itself. */
+/** The `service` events about the journal itself. */
 export const EVENTS = {
   torn: "torn end repaired",
   damaged: "damaged end set aside",
@@ -103,7 +104,7 @@ export const EVENTS = {
 
 export type JournalRecord = { v: 1; seq: number; time: string } & Entry & { hash: string };
 
-/** The end of the chain so far. */
+/** The number and hash of a record in the hash chain. */
 export interface Link {
   seq: number;
   hash: string;
@@ -112,9 +113,9 @@ export interface Link {
 export const GENESIS: Link = { seq: 0, hash: "" };
 
 /** The length of `,"hash":"…"}`, which ends each line. */
-const SEAL_LENGTH = 54;
+const HASH_SUFFIX_LENGTH = 54;
 
-/** A record's hash covers the hash before it and its own line, byte for byte, up to the hash. */
+/** Turns an entry into a line. Its hash covers the previous hash and the line's own bytes up to the hash. */
 export function seal(before: Link, time: string, entry: Entry): Link & { line: string } {
   const seq = before.seq + 1;
   const body = JSON.stringify({ v: 1, seq, time, ...entry }).slice(0, -1);
@@ -122,8 +123,8 @@ export function seal(before: Link, time: string, entry: Entry): Link & { line: s
   return { seq, hash, line: `${body},"hash":"${hash}"}\n` };
 }
 
-export const follows = (before: Pick<Link, "hash">, line: string): boolean =>
-  line.endsWith(`,"hash":"${sha256(before.hash + line.slice(0, -SEAL_LENGTH))}"}`);
+export const chainsFrom = (before: Pick<Link, "hash">, line: string): boolean =>
+  line.endsWith(`,"hash":"${sha256(before.hash + line.slice(0, -HASH_SUFFIX_LENGTH))}"}`);
 
 export function parseRecord(line: string): JournalRecord | undefined {
   try {

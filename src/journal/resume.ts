@@ -1,27 +1,27 @@
-// Finds where the chain goes on. It reads back no further than the last checkpoint, and changes nothing.
+// Finds where the hash chain resumes at start-up. It reads back only to the last checkpoint, and changes nothing.
 import { messageOf } from "../lib/errors.ts";
-import { type Anchor, checkpointHolds, headHolds, MAX_UNSIGNED, markOf, readHead, signedSeq } from "./checkpoint.ts";
+import { type Anchor, MAX_UNSIGNED, markOf, readHead, signedSeq, verifyCheckpoint, verifyHead } from "./checkpoint.ts";
 import { blocksBefore, filesOf, type Line, linesIn, numberOf } from "./lines.ts";
-import { type Entry, EVENTS, follows, GENESIS, type JournalRecord, type Link, parseRecord } from "./record.ts";
-import type { Ending } from "./store.ts";
+import { chainsFrom, type Entry, EVENTS, GENESIS, type JournalRecord, type Link, parseRecord } from "./record.ts";
+import type { ChainEnd } from "./store.ts";
 
 const MAX_LINES_BACK = 2 * MAX_UNSIGNED;
 
-/** The chain as its writer knows it. */
+/** The writer's state: the latest checkpoint, and the latest record. */
 export interface Chain {
   anchor: Anchor;
   end: Link;
-  /** The marks of the records after the anchor. */
+  /** The short digests (`markOf`) of the records after the anchor, for the next checkpoint. */
   marks: string;
 }
 
-export interface Resumption {
+export interface ResumeState {
   chain: Chain;
   /** The device time of the last record. */
   time: string;
-  /** Absent if the chain must go on in a new file. */
-  ending?: Ending;
-  /** What was found, to go on record before anything else. */
+  /** Absent if the chain must continue in a new file. */
+  ending?: ChainEnd;
+  /** Entries about any damage that was found, to be written first. */
   notices: Entry[];
   /** There is neither a head nor a record. */
   isNew: boolean;
@@ -34,12 +34,12 @@ const notice = (event: string, detail?: Record<string, unknown>): Entry => ({ ki
 const isOwnCheckpoint = (record: JournalRecord, { text }: Line, keys: string[]): boolean =>
   record.kind === "checkpoint" &&
   keys.includes(record.key) &&
-  checkpointHolds(record) &&
+  verifyCheckpoint(record) &&
   signedSeq(record) === record.seq &&
-  follows({ hash: record.upTo }, text);
+  chainsFrom({ hash: record.upTo }, text);
 
-/** The newest thing that the device signed, its line if that is still there, and the lines after it. */
-function lookBack(
+/** The latest checkpoint or head that the device signed, its line if that still exists, and the lines after it. */
+function findAnchor(
   folder: string,
   head: Anchor | undefined,
   keys: string[],
@@ -51,7 +51,7 @@ function lookBack(
       if (record && head && record.seq <= head.seq) {
         return { anchor: head, at: record.hash === head.hash ? line : undefined, tail };
       }
-      // A crash can leave the head a checkpoint behind.
+      // After a crash, the head can be one checkpoint behind.
       if (record?.kind === "checkpoint" && isOwnCheckpoint(record, line, keys))
         return { anchor: record, at: line, tail };
       if (tail.unshift(line) >= MAX_LINES_BACK) return { anchor: head, tail };
@@ -61,9 +61,9 @@ function lookBack(
 }
 
 /** `keys` has the `x` of the device's key, and of the one before it if a crash cut a rotation short. */
-export function resume(folder: string, headFile: string, keys: string[]): Resumption {
+export function resume(folder: string, headFile: string, keys: string[]): ResumeState {
   const stored = readHead(headFile);
-  const head = stored && keys.includes(stored.key) && headHolds(stored) ? stored : undefined;
+  const head = stored && keys.includes(stored.key) && verifyHead(stored) ? stored : undefined;
   try {
     return resumeFrom(folder, head, keys);
   } catch (error) {
@@ -74,20 +74,20 @@ export function resume(folder: string, headFile: string, keys: string[]): Resump
   }
 }
 
-function resumeFrom(folder: string, head: Anchor | undefined, keys: string[]): Resumption {
-  const found = lookBack(folder, head, keys);
+function resumeFrom(folder: string, head: Anchor | undefined, keys: string[]): ResumeState {
+  const found = findAnchor(folder, head, keys);
   const isNew = !head && !found.at && found.tail.length === 0;
   const notices = head || isNew ? [] : [notice(EVENTS.headLost)];
   const last = found.tail.map(({ text }) => parseRecord(text)).findLast(Boolean);
   const anchor = found.anchor ?? (last ? { ...START, seq: last.seq, hash: last.hash } : START);
 
-  // The chain goes on from what was signed, not from what is left, so records that were cut off stay missing.
+  // Resume from what was signed, not from what is left, so that removed records still show as missing.
   const chain: Chain = { anchor, end: anchor, marks: "" };
   let { time } = anchor;
   let good = found.at;
   let rest: Line[] = [];
   for (const line of found.tail) {
-    const record = follows(chain.end, line.text) ? parseRecord(line.text) : undefined;
+    const record = chainsFrom(chain.end, line.text) ? parseRecord(line.text) : undefined;
     if (record?.seq !== chain.end.seq + 1) rest.push(line);
     else {
       [chain.end, time, good, rest] = [record, record.time, line, []];
@@ -107,6 +107,6 @@ function resumeFrom(folder: string, head: Anchor | undefined, keys: string[]): R
   const torn = !cut[0]?.whole || cut[0].text.includes("\0");
   const bytes = (cut.at(-1)?.end ?? size) - size;
   if (bytes > 0) notices.push(notice(torn ? EVENTS.torn : EVENTS.damaged, { record: seq + 1, bytes }));
-  const ending = { file, size, keepRest: cut.some(({ whole }) => whole), needsBreak: size > 0 && !good?.whole };
+  const ending = { file, size, keepRest: cut.some(({ whole }) => whole), needsNewline: size > 0 && !good?.whole };
   return { chain, time, isNew, notices, ending };
 }

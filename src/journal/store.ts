@@ -1,4 +1,4 @@
-// The journal's files, as their one writer keeps them.
+// Appends to the journal's files, rotates them, and removes the oldest to stay under the size cap.
 import fs from "node:fs";
 import { promisify } from "node:util";
 import { makeFolder, syncFolder } from "../lib/fs/files.ts";
@@ -11,27 +11,27 @@ const fdatasync = promisify(fs.fdatasync);
 const FILES = 16;
 
 /** Where the chain ends in the newest file. */
-export interface Ending {
+export interface ChainEnd {
   file: number;
   size: number;
-  /** What follows holds whole lines, so it is set aside rather than dropped. */
+  /** The bytes after `size` have complete lines, so they are moved to a .damaged file rather than dropped. */
   keepRest?: boolean;
   /** The last record lacks only its line break. */
-  needsBreak?: boolean;
+  needsNewline?: boolean;
 }
 
-const asideOf = (file: string): string => `${file}.damaged`;
+const damagedFileOf = (file: string): string => `${file}.damaged`;
 const statOf = (file: string): fs.Stats | undefined => fs.statSync(file, { throwIfNoEntry: false });
 
 export class Store {
-  #ending: Ending | undefined;
-  /** Absent until the first write and after a failed one. Opening cuts the file back to its ending. */
+  #ending: ChainEnd | undefined;
+  /** Absent until the first write and after a failed one. Opening truncates the file to the end of the chain. */
   #open: { fd: number; name: string; ino: number } | undefined;
 
   constructor(
     private readonly folder: string,
     private readonly cap: () => number,
-    ending: Ending | undefined,
+    ending: ChainEnd | undefined,
   ) {
     this.#ending = ending;
   }
@@ -40,42 +40,42 @@ export class Store {
     return !this.#ending?.size;
   }
 
-  /** The bytes that the newest file still takes. */
+  /** How many more bytes fit in the newest file. */
   get room(): number {
     return this.cap() / FILES - (this.#ending?.size ?? 0);
   }
 
-  /** Whether someone has removed, replaced or changed the file. Writing on would put records where none is found. */
-  isDisturbed(): boolean {
+  /** Whether the file was removed, replaced or resized. Further records would then be lost. */
+  wasTamperedWith(): boolean {
     if (!this.#ending) return false;
     const { file, size } = this.#ending;
     const stat = statOf(this.#open?.name ?? fileFor(this.folder, file));
     return !stat || (this.#open ? stat.ino !== this.#open.ino || stat.size !== size : stat.size < size);
   }
 
-  /** Leaves the newest file as it is. The next write starts another. */
-  leave(): void {
+  /** Closes the newest file. The next write starts another. */
+  rotate(): void {
     this.close();
     this.#ending = undefined;
   }
 
-  /** Gets a file ready for the record with this number. */
+  /** Opens or creates the file for the record with this number, and repairs its end. */
   prepare(seq: number): void {
     if (this.#open) return;
     makeFolder(this.folder);
     const newest = numberOf(filesOf(this.folder).at(-1) ?? "0");
-    const { file, size, keepRest, needsBreak } = this.#ending ?? { file: Math.max(seq, newest + 1), size: 0 };
+    const { file, size, keepRest, needsNewline } = this.#ending ?? { file: Math.max(seq, newest + 1), size: 0 };
     const name = fileFor(this.folder, file);
     const fd = fs.openSync(name, "a", 0o600);
     try {
       const stat = fs.fstatSync(fd);
       if (keepRest)
-        fs.appendFileSync(asideOf(name), fs.readFileSync(name).subarray(size), { mode: 0o600, flush: true });
-      this.#ending = { file, size, needsBreak };
+        fs.appendFileSync(damagedFileOf(name), fs.readFileSync(name).subarray(size), { mode: 0o600, flush: true });
+      this.#ending = { file, size, needsNewline };
       if (stat.size > size) fs.ftruncateSync(fd, size);
-      if (needsBreak) fs.writeSync(fd, "\n");
+      if (needsNewline) fs.writeSync(fd, "\n");
       if (size === 0) syncFolder(this.folder);
-      this.#ending = { file, size: needsBreak ? size + 1 : size };
+      this.#ending = { file, size: needsNewline ? size + 1 : size };
       this.#open = { fd, name, ino: stat.ino };
     } catch (error) {
       fs.closeSync(fd);
@@ -83,7 +83,7 @@ export class Store {
     }
   }
 
-  /** Adds all of a text or none of it. */
+  /** Appends all of the text or none of it. */
   async append(text: string, sync: boolean): Promise<void> {
     const [open, ending] = [this.#open, this.#ending];
     if (!open || !ending) throw new Error("no file is open");
@@ -104,23 +104,24 @@ export class Store {
   }
 
   /** The oldest files, which must go to leave room for two more, and the number of the first record after them. */
-  surplus(): { files: string[]; first: number } {
+  expired(): { files: string[]; first: number } {
     const all = filesOf(this.folder);
     const sizeOf = (file: string): number => fs.lstatSync(file, { throwIfNoEntry: false })?.size ?? 0;
-    const sizes = all.map((file) => sizeOf(file) + sizeOf(asideOf(file)));
+    const sizes = all.map((file) => sizeOf(file) + sizeOf(damagedFileOf(file)));
     let total = sizes.reduce((sum, size) => sum + size, Math.max(0, this.room));
     let count = 0;
     while (count < all.length - 1 && total > this.cap() * (1 - 2 / FILES)) total -= sizes[count++] ?? 0;
     const [last, next] = [all[count - 1], all[count]];
     if (!last || !next) return { files: [], first: 1 };
-    // The next file's number alone would pass off a file that someone removed between the two as the cap's doing.
+    // Using only the next file's number would hide a file that someone removed between the two.
     const [block] = blocksBefore(this.folder, { file: numberOf(last), offset: Infinity });
     const end = parseRecord((block && linesIn(block).at(-1)?.text) ?? "")?.seq ?? Infinity;
     return { files: all.slice(0, count), first: Math.min(end + 1, numberOf(next)) };
   }
 
   async remove(files: string[]): Promise<void> {
-    for (const file of files.flatMap((file) => [asideOf(file), file])) await fs.promises.rm(file, { force: true });
+    for (const file of files.flatMap((file) => [damagedFileOf(file), file]))
+      await fs.promises.rm(file, { force: true });
   }
 
   close(): void {

@@ -1,4 +1,4 @@
-// Turns entries into the chain: numbers, hashes, keys, checkpoints and the head.
+// Turns entries into numbered, hash-chained records, and signs them with checkpoints (checkpoint.ts).
 import path from "node:path";
 import type { Home } from "../home/home.ts";
 import type { Clock } from "../lib/clock.ts";
@@ -19,7 +19,7 @@ import { type Entry, EVENTS, seal } from "./record.ts";
 import { type Chain, resume } from "./resume.ts";
 import { Store } from "./store.ts";
 
-export interface Setting {
+export interface JournalOptions {
   home: Home;
   identity: Identity;
   /** The `x` of the key that the device had before. */
@@ -39,12 +39,12 @@ export class Writer {
   #succeeds: string | undefined;
   #chain: Chain;
   #isNew: boolean;
-  /** The callers' keys that the newest file holds. Its size bounds them. */
+  /** The callers' keys that are recorded in the newest file. The file's size bounds their number. */
   #keys = new Set<string>();
-  #surplus: string[] = [];
+  #expired: string[] = [];
 
-  /** Also sets the clock to go on from the last record. */
-  constructor({ home, identity, former, clock, cap }: Setting) {
+  /** Also advances the clock to the time of the last record. */
+  constructor({ home, identity, former, clock, cap }: JournalOptions) {
     [this.#clock, this.#signer, this.#headFile] = [clock, identity, headFile(home)];
     if (former && readHead(this.#headFile)?.key === former) this.#succeeds = former;
     const keys = [identity.jwk.x, ...(this.#succeeds ? [this.#succeeds] : [])];
@@ -88,7 +88,7 @@ export class Writer {
     const isDue = (): boolean => room <= 0 || chain.marks.length >= MAX_UNSIGNED * MARK_LENGTH;
 
     if (store.isEmpty && chain.end.seq > 0) add({ kind: "file", previous: chain.end.hash });
-    const told = this.notices.length;
+    const noticeCount = this.notices.length;
     for (const notice of this.notices) add(notice);
     let taken = 0;
     for (const entry of entries) {
@@ -97,11 +97,11 @@ export class Writer {
       taken++;
     }
     const signed = wanted.checkpoint || isDue();
-    const surplus = signed ? store.surplus() : undefined;
+    const expired = signed ? store.expired() : undefined;
     const succeeds = this.#succeeds;
-    if (surplus) {
+    if (expired) {
       const { anchor, end, marks } = chain;
-      const first = Math.max(anchor.first, surplus.first);
+      const first = Math.max(anchor.first, expired.first);
       add(signCheckpoint(this.#signer, time, { after: anchor.seq, upTo: end.hash, marks, first, succeeds }));
       [chain.anchor, chain.marks] = [{ ...chain.end, time, first }, ""];
     }
@@ -112,15 +112,15 @@ export class Writer {
       throw error;
     }
     this.#chain = chain;
-    this.notices.splice(0, told);
-    if (surplus) this.#surplus = surplus.files;
-    if (surplus && succeeds) this.#succeeds = undefined;
+    this.notices.splice(0, noticeCount);
+    if (expired) this.#expired = expired.files;
+    if (expired && succeeds) this.#succeeds = undefined;
     return { taken, lines, signed };
   }
 
-  /** What follows a checkpoint, once it is on disk. No call waits for this. */
-  async settle(): Promise<void> {
-    await this.#store.remove(this.#surplus.splice(0));
+  /** Once a checkpoint is on disk: removes expired files, and updates the head file. No call waits for this. */
+  async afterCheckpoint(): Promise<void> {
+    await this.#store.remove(this.#expired.splice(0));
     await writeHead(this.#headFile, this.head);
   }
 
@@ -135,13 +135,13 @@ export class Writer {
     this.#isNew = false;
   }
 
-  /** A full file is left only after a checkpoint, so that each one verifies without those before it. */
+  /** A full file is rotated only after a checkpoint, so that each file verifies without those before it. */
   #prepared(): Store {
     const store = this.#store;
     const { end, marks } = this.#chain;
-    const disturbed = store.isDisturbed();
+    const disturbed = store.wasTamperedWith();
     if (disturbed) this.notices.push({ kind: "service", event: EVENTS.disturbed });
-    if (disturbed || (store.room <= 0 && marks === "")) store.leave();
+    if (disturbed || (store.room <= 0 && marks === "")) store.rotate();
     store.prepare(end.seq + 1);
     if (store.isEmpty) this.#keys.clear();
     return store;

@@ -63,13 +63,13 @@ export function startOnHost(
   const [output, kill, terminate] = [new PassThrough(), new AbortController(), new AbortController()];
   // Each stream holds back what could be the start of a secret.
   const held = { stdout: "", stderr: "" };
-  const heard = (stream: keyof typeof held, text: string): void => {
+  const onOutput = (stream: keyof typeof held, text: string): void => {
     const [shown, rest] = secrets.redactStart(held[stream] + text);
     held[stream] = rest;
     output.write(shown);
   };
   const signals = { signal: kill.signal, terminate: terminate.signal };
-  const ran = runProgram(argv, { cwd: folder, env, timeoutMs: MAX_TIMER_MS, heard, ...signals });
+  const ran = runProgram(argv, { cwd: folder, env, timeoutMs: MAX_TIMER_MS, onOutput, ...signals });
   const setting = { view: viewOf(call.callerState()), masks: () => [], label, onHost: true };
   const command = new Command(
     call,

@@ -2,9 +2,9 @@
 import fs from "node:fs";
 import path from "node:path";
 import { afterEach, expect, test, vi } from "vitest";
+import { Refusals } from "../../src/journal/counters.ts";
 import { Journal } from "../../src/journal/journal.ts";
 import { recordsOfCall } from "../../src/journal/read.ts";
-import { Refusals } from "../../src/journal/refusals.ts";
 import { Clock } from "../../src/lib/clock.ts";
 import { identityOf, newKeyPem } from "../../src/trust/keys.ts";
 import { Device } from "../rig/index.js";

@@ -1,29 +1,25 @@
 import fs from "node:fs";
+import { applyEdits, modify, parse } from "jsonc-parser";
 import { Failure, messageOf } from "../../lib/errors.ts";
 import { readText } from "../../lib/fs/files.ts";
+import { rewriteFile } from "../../lib/fs/rewrite.ts";
 import type { Home } from "../home.ts";
 import { parseJsonc } from "./jsonc.ts";
 import { type Config, configSchema } from "./schema.ts";
 
-const lost = (file: string, how: string): Failure =>
-  new Failure(
-    "config_invalid",
-    `${file} is ${how}. Restore it, or write {} for the defaults, which have no labels.`,
-    2,
-  );
-
-/** A save that meets a full disk or a power cut leaves an empty file, or none. The defaults would drop the labels. */
-export function configText(file: string): string {
+/** A full disk or a power cut can leave the file empty or missing. Falling back to defaults would drop the labels. */
+function configText(file: string): string {
   const text = readText(file);
-  if (!text?.trim()) throw lost(file, text === undefined ? "missing" : "empty");
-  return text;
+  if (text?.trim()) return text;
+  const next = "Restore it, or write {} for the defaults, which have no labels.";
+  throw new Failure("config_invalid", `${file} is ${text === undefined ? "missing" : "empty"}. ${next}`, 2);
 }
 
-/** The config as last saved without a fault. */
+/** The last valid version of the config file. */
 export class ConfigFile {
   readonly file: string;
   current: Config;
-  /** Why the file as it is now was not taken up. */
+  /** Why the file as it is now was rejected. */
   fault: string | undefined;
   /** Called after each change to the file, good or broken. */
   onChange: () => void = () => {};
@@ -35,7 +31,7 @@ export class ConfigFile {
     this.current = parseJsonc(this.file, configText(this.file), configSchema);
   }
 
-  /** Takes up a change to the file. One `stat` before each call is cheap, and unlike a watcher it is never late. */
+  /** Reloads the file if it changed. One `stat` before each call is cheap, and unlike a watcher it is never late. */
   refresh(): void {
     const stamp = stampOf(this.file);
     if (stamp === this.#stamp) return;
@@ -52,4 +48,23 @@ export class ConfigFile {
 function stampOf(file: string): string {
   const stat = fs.statSync(file, { throwIfNoEntry: false });
   return `${stat?.ino} ${stat?.size} ${stat?.ctimeMs}`;
+}
+
+/** The keys that lead to a value, and the new value. Undefined removes it. */
+type ConfigEdit = [path: (string | number)[], value: unknown];
+
+/** Changes values in the operator's config, and keeps its comments. A file that is or would be invalid is left alone. */
+export function editConfig(home: Home, ...edits: ConfigEdit[]): void {
+  const file = home.config("postern.jsonc");
+  let text = configText(file);
+  parseJsonc(file, text, configSchema);
+  for (const [path, value] of edits) {
+    // Insert a new section first. Appended, it would separate the last one from the comment on its line.
+    const getInsertionIndex = Object.hasOwn(parse(text) ?? {}, path[0] ?? "") ? undefined : () => 0;
+    const formattingOptions = { insertSpaces: true, tabSize: 2 };
+    text = applyEdits(text, modify(text, path, value, { formattingOptions, getInsertionIndex }));
+  }
+  parseJsonc(file, text, configSchema);
+  // The file may be a link into the operator's own repository.
+  rewriteFile(file, text);
 }

@@ -48,7 +48,7 @@ export const flagsSchema = z
 
 export type GrantFlags = z.infer<typeof flagsSchema> & { role?: string };
 
-/** Checks flags and lays them over their role. Folders are as typed, and the expiry counts from `now`. */
+/** Validates flags, and merges them over their role. Folders stay as typed, and the expiry counts from `now`. */
 export function parseFlags(
   { role, ...typed }: GrantFlags,
   now: number,
@@ -65,10 +65,10 @@ export function parseFlags(
     const flag = String(path[0]).replace(/[A-Z]/, "-$&").toLowerCase();
     throw usage(`--${flag} ${JSON.stringify(input)}: ${message}.`);
   }
-  const { expires, ...powers } = parsed.data;
-  return expires ? { ...powers, expires: now + milliseconds(expires) } : powers;
+  const { expires, ...permissions } = parsed.data;
+  return expires ? { ...permissions, expires: now + milliseconds(expires) } : permissions;
 }
 
-/** A sub-grant's folders are on the peer, where a relative one counts from the grant's first folder. */
+/** A sub-grant's folders are on the peer, where a relative path starts at the grant's first folder. */
 export const parseNarrowing = (flags: GrantFlags): Partial<Permissions> =>
   parseFlags(flags, Date.now(), {}, flagsSchema.extend({ read: names.optional(), write: names.optional() }));

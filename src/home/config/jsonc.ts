@@ -1,4 +1,4 @@
-// Reads files that people write, and says on which line they went wrong.
+// Parses JSONC files that people write, and reports errors with their line number.
 import {
   findNodeAtLocation,
   getNodeValue,
@@ -32,7 +32,7 @@ export function parseJsonc<T>(file: string, text: string, schema: z.ZodType<T>):
 
   const parsed = schema.safeParse(tree ? getNodeValue(tree) : {});
   if (parsed.success) return parsed.data;
-  const issue = mostTelling(parsed.error.issues);
+  const issue = bestIssue(parsed.error.issues);
   const path = issue.path as Path;
   const offsetOf = (at: Path): number =>
     (tree && findNodeAtLocation(tree, at)?.offset) ?? (at.length > 0 ? offsetOf(at.slice(0, -1)) : 0);
@@ -43,13 +43,13 @@ export function parseJsonc<T>(file: string, text: string, schema: z.ZodType<T>):
   throw fault(offsetOf([...path, key]), `unknown key "${[...path, key].join(".")}". ${next}`);
 }
 
-/** A mistyped key also shows as a missing one, and a union hides the complaints of its closest branch. */
-function mostTelling(issues: z.core.$ZodIssue[]): z.core.$ZodIssue {
+/** The most useful issue. A mistyped key also shows as a missing one, and a union hides its closest branch's issues. */
+function bestIssue(issues: z.core.$ZodIssue[]): z.core.$ZodIssue {
   const issue = (issues.find(({ code }) => code === "unrecognized_keys") ?? issues[0]) as z.core.$ZodIssue;
   if (issue.code !== "invalid_union") return issue;
   const inside = issue.errors.filter((branch) => branch.some(({ path }) => path.length > 0));
   const closest = inside.sort((a, b) => a.length - b.length)[0];
-  return closest ? mostTelling(closest.map((inner) => ({ ...inner, path: [...issue.path, ...inner.path] }))) : issue;
+  return closest ? bestIssue(closest.map((inner) => ({ ...inner, path: [...issue.path, ...inner.path] }))) : issue;
 }
 
 function repeatedKey(node: Node): Node | undefined {

@@ -1,14 +1,19 @@
-// Proves a journal. It needs the public key and the files: no home, no lock, and no pause in the writing.
+// Verifies a journal. It needs only the public key and the files, and the service can keep writing meanwhile.
+
+import crypto, { type KeyObject } from "node:crypto";
 import fs from "node:fs";
+import { promisify } from "node:util";
 import type { PublicJwk } from "../../trust/keys.ts";
-import { type Head, headHolds } from "../checkpoint.ts";
-import { blocksOf, filesOf, linesIn, numberOf, openIfThere } from "../lines.ts";
+import { jwkOf, publicKeyOf } from "../../trust/keys.ts";
+import { type Head, verifyHead } from "../checkpoint.ts";
+import { blocksOf, filesOf, linesIn, numberOf, openIfExists } from "../lines.ts";
 import { EVENTS, type JournalRecord, parseRecord } from "../record.ts";
-import { Audit } from "./audit.ts";
-import { type Fault, were } from "./faults.ts";
-import { Proofs } from "./proofs.ts";
+import { Audit, type Fault, were } from "./audit.ts";
 
 const MAX_NOTES = 20;
+const MAX_KEYS = 100_000;
+
+const verify = promisify(crypto.verify);
 
 export interface Report {
   ok: boolean;
@@ -22,8 +27,42 @@ export interface Report {
   faults: Fault[];
   /** How many more there are. */
   moreFaults: number;
-  /** What limits the proof without breaking it. */
+  /** Caveats that are not faults. */
   notes: string[];
+}
+
+/** Checks the callers' signatures against the keys that the journal itself records. */
+class Proofs {
+  checked = 0;
+  /** Signatures that the journal left out, because their text was too long or could hold a secret. */
+  scrubbed = 0;
+  /** By thumbprint, so a key cannot be recorded for anyone but its holder. */
+  readonly #keys = new Map<string, KeyObject>();
+
+  /** The numbers of the records whose signature is invalid. The thread pool checks them in parallel. */
+  async failing(records: JournalRecord[]): Promise<number[]> {
+    const held = await Promise.all(records.map((record) => this.#isValid(record).catch(() => false)));
+    return records.flatMap(({ seq }, index) => (held[index] ? [] : seq));
+  }
+
+  async #isValid(record: JournalRecord): Promise<boolean> {
+    if (record.kind === "file" && this.#keys.size > MAX_KEYS) this.#keys.clear();
+    if (record.kind === "key") {
+      const jwk = jwkOf(record.key);
+      this.#keys.set(jwk.kid, publicKeyOf(jwk));
+    }
+    if (record.kind !== "call" || !record.proof) return true;
+    const { base, signature = "", scrubbed } = record.proof;
+    if (scrubbed) {
+      this.scrubbed++;
+      return true;
+    }
+    this.checked++;
+    const kid = /;keyid="([\w-]{43})"/.exec(base.slice(base.lastIndexOf("\n")))?.[1] ?? "";
+    const key = this.#keys.get(kid);
+    if (!key || !record.keys.endsWith(kid)) return false;
+    return verify(null, Buffer.from(base, "latin1"), key, Buffer.from(signature, "base64"));
+  }
 }
 
 /** Opens all files at one moment, so that neither new records nor the size cap change what is verified. */
@@ -31,7 +70,7 @@ function snapshot(folder: string): { fd: number; file: number; size: number }[] 
   for (let tries = 3; ; tries--) {
     const names = filesOf(folder);
     const opened = names.flatMap((name) => {
-      const fd = openIfThere(name);
+      const fd = openIfExists(name);
       return fd === undefined ? [] : { fd, file: numberOf(name) };
     });
     if (opened.length === names.length || tries === 0) {
@@ -41,8 +80,8 @@ function snapshot(folder: string): { fd: number; file: number; size: number }[] 
   }
 }
 
-/** What the journal has said about itself. A fault that it noted stays one after a restart. */
-function noted(record: JournalRecord): { fault?: Fault; note?: string } {
+/** The damage that the journal has recorded about itself. It still counts as a fault after a restart. */
+function findingsIn(record: JournalRecord): { fault?: Fault; note?: string } {
   if (record.kind !== "service") return {};
   const { seq, event, detail: { record: at, from, to, bytes, entries } = {} } = record;
   switch (event) {
@@ -67,26 +106,26 @@ export async function verifyJournal(
   key: PublicJwk,
   heads: Map<string, Head | undefined>,
 ): Promise<Report> {
-  const sound = [...heads.values()].filter((head) => head !== undefined && headHolds(head)) as Head[];
-  const [audit, proofs] = [new Audit(sound), new Proofs()];
+  const validHeads = [...heads.values()].filter((head) => head !== undefined && verifyHead(head)) as Head[];
+  const [audit, proofs] = [new Audit(validHeads), new Proofs()];
   const { faults } = audit;
   const notes: string[] = [];
-  const unproved: number[] = [];
+  const badSignatures: number[] = [];
   const files = snapshot(folder);
   try {
     for (const { fd, file, size } of files) {
       for (const block of blocksOf(fd, { file, offset: 0 }, size)) {
-        // Half a line at the very end is being written, or awaits its repair.
+        // A partial line at the very end is still being written, or is yet to be repaired.
         const lines = linesIn(block).filter(
           ({ whole, text }) => whole || file !== files.at(-1)?.file || parseRecord(text),
         );
         const records = lines.flatMap(({ text }) => audit.take(text) ?? []);
-        for (const { fault, note } of records.map(noted)) {
+        for (const { fault, note } of records.map(findingsIn)) {
           if (fault) faults.add(fault);
           if (note && notes.push(note) > MAX_NOTES) notes.shift();
         }
         const failing = await proofs.failing(records);
-        if (unproved.length === 0) unproved.push(...failing);
+        if (badSignatures.length === 0) badSignatures.push(...failing);
       }
     }
   } finally {
@@ -95,7 +134,7 @@ export async function verifyJournal(
 
   const trusted = audit.finish(key.x);
   const { oldest, newest, signed } = audit;
-  const [seq] = unproved;
+  const [seq] = badSignatures;
   // A record that was changed or removed explains a signature that fails at it or after it.
   if (seq !== undefined && !faults.list().some((fault) => fault.seq <= seq)) {
     faults.add({ seq, message: `Record ${seq} has a caller's signature that does not hold.` });
@@ -103,7 +142,7 @@ export async function verifyJournal(
   for (const [name, head] of heads) {
     const fault = (why: string): void => faults.add({ seq: newest + 1, message: `The head ${name} ${why}.` });
     if (!head) fault("is missing or damaged, so records may be cut off");
-    else if (!sound.includes(head) || !trusted.has(head.key)) fault("is not signed by this device's key");
+    else if (!validHeads.includes(head) || !trusted.has(head.key)) fault("is not signed by this device's key");
     else if (head.seq > 0 && head.seq < oldest) notes.push(`The head ${name} is older than all records that are kept.`);
   }
   if (heads.size === 0 && signed === 0 && newest > 0) {

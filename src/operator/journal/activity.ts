@@ -2,9 +2,8 @@
 import { decidingObjection } from "../../gate/decide/decide.ts";
 import { subjectOf } from "../../gate/decide/facts.ts";
 import type { Home } from "../../home/home.ts";
-import { type Filter, queryJournal } from "../../journal/read.ts";
+import { countVerdicts, type Decision, decisionOf, type Filter, queryJournal } from "../../journal/read.ts";
 import type { JournalRecord } from "../../journal/record.ts";
-import { countVerdicts, type Decision, decisionOf } from "../../journal/verdicts.ts";
 import type { Clock } from "../../lib/clock.ts";
 import { clip, oneLine } from "../../lib/text.ts";
 import type { Channel } from "../action.ts";

@@ -2,7 +2,7 @@
 // read those files, until the operator accepts it.
 import fs from "node:fs";
 import type { ConfigFile } from "../../home/config/config.ts";
-import { editConfig } from "../../home/config/edit.ts";
+import { editConfig } from "../../home/config/config.ts";
 import type { Config } from "../../home/config/schema.ts";
 import type { Home } from "../../home/home.ts";
 import { filesOf, historyAdvice, relabelCommand, repositoryOf } from "../../labels/advice.ts";

@@ -2,7 +2,7 @@
 import net from "node:net";
 import os from "node:os";
 import type { ConfigFile } from "../../home/config/config.ts";
-import { editConfig } from "../../home/config/edit.ts";
+import { editConfig } from "../../home/config/config.ts";
 import type { Config } from "../../home/config/schema.ts";
 import type { Home } from "../../home/home.ts";
 import type { Pins } from "../../home/pins.ts";

@@ -1,6 +1,6 @@
 // Pairing, on the side that joins.
 import type { ConfigFile } from "../../home/config/config.ts";
-import { editConfig } from "../../home/config/edit.ts";
+import { editConfig } from "../../home/config/config.ts";
 import type { Home } from "../../home/home.ts";
 import { messageOf, usage } from "../../lib/errors.ts";
 import { MAX_HUBS, type Route, routeOf } from "../../protocol/route.ts";

@@ -2,7 +2,7 @@ import * as z from "zod";
 import { type Call, defineTool, failed, type Tool, text } from "../../gate/tool.ts";
 import { unitLog } from "../../host/logs.ts";
 import { describeState, hasSystemd } from "../../host/systemd.ts";
-import { type Found, findNamed, NO_SYSTEMD, restart, restartObstacle } from "../../host/units.ts";
+import { findNamed, type LoadedUnit, NO_SYSTEMD, restart, restartObstacle } from "../../host/units.ts";
 import { messageOf } from "../../lib/errors.ts";
 import { Denied } from "../../trust/effects.ts";
 import { showLabel } from "../../trust/labels/labels.ts";
@@ -12,7 +12,7 @@ import { type Host, scrubberOf, seeingLog } from "./log.ts";
 const LOG_BYTES = 2500;
 
 /** The preview calls this too, so that nobody is asked to approve what cannot work. */
-async function restartable(name: string): Promise<Found> {
+async function restartable(name: string): Promise<LoadedUnit> {
   const unit = await findNamed(name);
   const obstacle = await restartObstacle(unit);
   if (!obstacle) return unit;
@@ -26,7 +26,7 @@ async function restartable(name: string): Promise<Found> {
 }
 
 /** A restart is not a request to read, so it neither fails over the log's label nor taints its caller. */
-async function lastLines(host: Host, unit: Found, call: Call): Promise<string> {
+async function lastLines(host: Host, unit: LoadedUnit, call: Call): Promise<string> {
   const log = await unitLog(unit, { bytes: LOG_BYTES, scrub: scrubberOf(host), signal: call.signal }).catch(messageOf);
   const verdict = call.peek(seeingLog(host, unit.name));
   const withheld = `Its log is labelled ${showLabel(verdict.label)}`;
@@ -49,6 +49,6 @@ export const hostRestart = (host: Host): Tool =>
     async run(args, call) {
       const unit = await restartable(args.unit);
       const result = await restart(unit, call.signal);
-      return (result.well ? text : failed)(`${result.text}\n\n${await lastLines(host, unit, call)}`);
+      return (result.ok ? text : failed)(`${result.text}\n\n${await lastLines(host, unit, call)}`);
     },
   });

@@ -1,4 +1,4 @@
-// Gives a caller a file's bytes, or a folder's names. Each chunk is judged as a read of the file.
+// Sends a caller a file's bytes, or a folder's names. The gate checks each chunk as a read of the file.
 import crypto from "node:crypto";
 import fs from "node:fs";
 import { join } from "node:path";
@@ -14,34 +14,34 @@ import { LeftOut, walk } from "../walk.ts";
 import type { Workspace } from "../workspace.ts";
 
 const HISTORY_FOLDERS = [".git", ".hg", ".svn", ".jj", ".bzr"];
-const MAX_REMEMBERED = 256;
+const MAX_APPROVED = 256;
 
 export type WithBytes<T> = T & { bytes?: Uint8Array };
 
-export interface Wish {
+interface PieceRequest {
   path: string;
   version: string;
-  /** Absent: the file's SHA-256. */
+  /** Without a range, the file's SHA-256 is returned. */
   range?: { offset: number; length: number };
 }
 
 const versionOf = (stat: fs.Stats): string => sha256(stampOf(stat));
 
 export class Downloads {
-  /** The reasons to ask that an approval has answered, for one caller and one version of a file. */
+  /** The objections that an approval has answered, by caller and version of a file. */
   readonly #answered = new Map<string, string[]>();
 
   constructor(private readonly workspace: Workspace) {}
 
-  /** `answered` are the reasons to ask that stand against this read now. */
+  /** Starts a download. `answered` are the gate's objections to this read, which an approval has answered. */
   find(call: CallContext, givenPath: string, answered: string[]): Promise<WithBytes<RemoteFile | RemoteFolder>> {
     return withStat<WithBytes<RemoteFile | RemoteFolder>>(call, givenPath, ({ what }, stat) =>
       stat.isDirectory() ? folderAt(call, what) : this.#file(call, what, answered),
     );
   }
 
-  /** It is closed if any of `asks` has not been answered. */
-  async piece(call: CallContext, { path, version, range }: Wish, asks: string[]): Promise<WithBytes<Piece>> {
+  /** Returns `closed` if the gate now has an objection, in `asks`, that no approval has answered. */
+  async piece(call: CallContext, { path, version, range }: PieceRequest, asks: string[]): Promise<WithBytes<Piece>> {
     const answered = this.#answered.get(`${call.caller.id} ${version}`) ?? [];
     if (!asks.every((ask) => answered.includes(ask))) return { state: "closed" };
     return this.workspace.open<WithBytes<Piece>>(call, path, async ({ fd, stat }) => {
@@ -59,7 +59,7 @@ export class Downloads {
       const file = { kind: "file", path, size: stat.size, executable, mode, label, version } as const;
       if (stat.size > SMALL_FILE_BYTES) {
         if (answered.length > 0) this.#answered.set(`${call.caller.id} ${version}`, answered);
-        if (this.#answered.size > MAX_REMEMBERED) this.#answered.delete(this.#answered.keys().next().value ?? "");
+        if (this.#answered.size > MAX_APPROVED) this.#answered.delete(this.#answered.keys().next().value ?? "");
         return file;
       }
       const bytes = await readSmall(fd, SMALL_FILE_BYTES, path);
@@ -75,14 +75,14 @@ export class Downloads {
 }
 
 async function folderAt(call: CallContext, path: string): Promise<RemoteFolder> {
-  const [names, left] = [[] as string[], new LeftOut()];
-  for await (const { name } of walk(call, path, left, 1)) names.push(name);
+  const [names, leftOut] = [[] as string[], new LeftOut()];
+  for await (const { name } of walk(call, path, leftOut, 1)) names.push(name);
   return {
     kind: "folder",
     path,
     mode: folderModeToCopy(path),
     names,
-    leftOut: [...left.notes().filter((note) => note !== false), ...closedHistories(call, path)],
+    leftOut: [...leftOut.notes().filter((note) => note !== false), ...closedHistories(call, path)],
   };
 }
 
