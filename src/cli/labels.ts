@@ -42,6 +42,9 @@ function ruleLines({
 const section = (title: string, lines: string[]): string[] =>
   lines.length > 0 ? ["", title, ...lines.map((line) => `  ${line}`)] : [];
 
+const fileLines = (files: string[], present: string[]): string[] =>
+  files.map((file) => `  ${file}${present.includes(file) ? " (also as it is now)" : ""}`);
+
 export function labelCommands(program: Command): void {
   const label = command(
     program,
@@ -114,9 +117,9 @@ export function labelCommands(program: Command): void {
       show(options, await operate("labelAccept", { repository: typedPath(typed) }), (histories) =>
         histories.length === 0
           ? [`The history of ${typed} holds no labelled file that is not accepted already.`]
-          : histories.flatMap(({ repository, files }) => [
+          : histories.flatMap(({ repository, files, present }) => [
               `Callers can now read the versions of these files that the history of ${repository} holds:`,
-              ...files.map((file) => `  ${file}`),
+              ...fileLines(files, present),
               `Change any credential in them that still works. To undo this: postern label remove ${quoted(literalRule(repository))}`,
             ]),
       ),
@@ -126,9 +129,9 @@ export function labelCommands(program: Command): void {
 /** At a terminal, asks about each history that is closed to a new grant. */
 export async function offerHistories(powers: Permissions | undefined, { json }: { json?: boolean }): Promise<void> {
   if (!powers || json || !process.stdin.isTTY || !process.stdout.isTTY) return;
-  for (const { repository, files, relabel, fault, digest } of await operate("labelClosed", { powers })) {
+  for (const { repository, files, present, relabel, fault, digest } of await operate("labelClosed", { powers })) {
     if (fault) continue;
-    print("", `Labelled files in the history of ${repository}:`, ...files.map((file) => `  ${file}`));
+    print("", `Labelled files in the history of ${repository}:`, ...fileLines(files, present));
     const relabelling =
       relabel.length > 0 ? `, or label the ${relabel.length} tracked as internal? [y/N/label]` : "? [y/N]";
     const answer = (await promptLine(`Accept those versions as readable${relabelling} `)).trim().toLowerCase();

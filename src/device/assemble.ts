@@ -35,7 +35,7 @@ import { Engagements } from "../packs/security/engagements.ts";
 import { Signers } from "../packs/signers.ts";
 import { providerFetch } from "../peers/http.ts";
 import { type Remote, remoteNamed } from "../peers/remote.ts";
-import { inspect } from "../sandbox/bubblewrap/inspect.ts";
+import { inspect } from "../sandbox/inspect.ts";
 import { Jobs } from "../sandbox/jobs/jobs.ts";
 import { Sandbox } from "../sandbox/sandbox.ts";
 import { Tasks } from "../tasks/tasks.ts";
@@ -99,7 +99,7 @@ function buildCore(home: Home, config: ConfigFile) {
     ...{ home, config, writes: true, run: inspect },
     foldersOf(root) {
       const { read = [], write = [] } = (root !== OPERATOR.root && grantOf(root)) || {};
-      return [...read, ...write];
+      return { read: [...read, ...write], write };
     },
     writable: () =>
       [...pins.all().map(({ grant }) => grant), ...tokens.all().map(({ grant }) => grant)].flatMap(

@@ -4,6 +4,7 @@ import { quoted } from "../lib/text.ts";
 import { outsideCheckout } from "../trust/labels/labels.ts";
 import { type Labelling, literalRule } from "../trust/labels/rules.ts";
 import type { Closure } from "./history/histories.ts";
+import { hashed, hashOf } from "./history/repository.ts";
 
 export const relabelCommand = (paths: readonly string[]): string =>
   `postern label add ${paths.map((path) => quoted(literalRule(outsideCheckout(path)))).join(" ")} --level internal`;
@@ -24,6 +25,19 @@ export function fileAdvice(path: string, { name, by }: NonNullable<Labelling["ca
 export const filesOf = ({ findings }: Pick<Closure, "findings">): string[] =>
   [...new Set(findings.map(({ path }) => path))].sort();
 
+/** How many of the newest findings are compared with the work tree. */
+const MAX_COMPARED = 50;
+
+/** The files of which a history holds the present content. */
+export function presentIn({ findings, tracked, tree }: Closure): string[] {
+  const isPresent = ({ path, blob }: Closure["findings"][number]): boolean =>
+    hashed(`${tree}/${path}`, hashOf(blob))?.blob === blob;
+  const names = new Set(findings.map(({ path }) => path));
+  return filesOf({
+    findings: [...tracked.filter(({ path }) => names.has(path)), ...findings.slice(-MAX_COMPARED).filter(isPresent)],
+  });
+}
+
 /** What `label accept` takes. A submodule's work tree does not hold its history. */
 export const repositoryOf = ({ gitDir, tree }: Closure): string => (gitDir === `${tree}/.git` ? tree : gitDir);
 
@@ -34,11 +48,19 @@ export function historyAdvice(closure: Closure, relabel: readonly string[], maxN
     const next = `If it holds nothing secret, the operator can run: ${relabelCommand([closure.gitDir])}`;
     return `The history of ${repository} cannot be checked for labelled files: ${closure.fault}.\n${next}`;
   }
-  const more = files.length > maxNamed ? ` and ${files.length - maxNamed} more` : "";
+  const some = (names: string[]): string =>
+    names.slice(0, maxNamed).join(", ") + (names.length > maxNamed ? ` and ${names.length - maxNamed} more` : "");
   const lines = [
-    `The history of ${repository} holds labelled files: ${files.slice(0, maxNamed).join(", ")}${more}.`,
+    `The history of ${repository} holds labelled files: ${some(files)}.`,
     `The operator can make those versions readable with: postern label accept ${quoted(repository)}`,
   ];
+  const present = presentIn(closure);
+  if (present.length > 0) lines.push(`That gives away what is in ${some(present)} now.`);
+  if (closure.tracked.length === 0) {
+    lines.push(
+      `If they were only staged or stashed, this removes them instead: git -C ${quoted(repository)} gc --prune=now`,
+    );
+  }
   if (relabel.length > 0 && relabel.length <= maxNamed) {
     lines.push(`Or, if the tracked ones never hold a secret: ${relabelCommand(relabel)}`);
   }

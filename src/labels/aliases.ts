@@ -25,7 +25,7 @@ const aliasSchema = z.object({
   real: z.string(),
   /** Present if `name` is a link that was found in this granted folder. */
   folder: z.string().optional(),
-  /** A link by which a caller may have pointed out of its folder. Then this holds only for those who can see the link. */
+  /** A link by which a caller may have pointed out of its folder. */
   via: z.string().optional(),
 });
 
@@ -63,6 +63,18 @@ export interface AliasDeps {
   changed(real: string): void;
 }
 
+/** The folders of one caller. `read` includes `write`. */
+export interface Access {
+  read: readonly string[];
+  write: readonly string[];
+}
+
+/** A link out of a writable folder binds whoever could have made it. For a mere reader it must not close whole folders, or last. */
+function applies({ name, real, folder, via }: Alias, path: string, access: () => Access): boolean {
+  if (via === undefined || withinAny(access().write, via)) return true;
+  return withinAny(access().read, via) && (folder === undefined || path === real) && resolved(name) === real;
+}
+
 export class Aliases {
   readonly #stored: Stored;
   #byReal = new Map<string, Alias[]>();
@@ -84,14 +96,14 @@ export class Aliases {
     return [...this.#stored.aliases, ...this.#passing];
   }
 
-  /** The other names of a path, for a caller with these folders. Without them, all its names. */
-  namesOf(path: string, folders?: () => readonly string[]): string[] {
+  /** The other names of a path. `access` is the caller's, and without it every link counts. */
+  namesOf(path: string, access?: () => Access): string[] {
     if (this.#byId.size > 0) this.#recognize(path);
     if (this.#byReal.size === 0) return [];
     const names: string[] = [];
     for (let real = path; real !== ""; real = parentOf(real)) {
-      for (const { name, via } of this.#byReal.get(real) ?? []) {
-        if (via === undefined || !folders || withinAny(folders(), via)) names.push(name + path.slice(real.length));
+      for (const alias of this.#byReal.get(real) ?? []) {
+        if (!access || applies(alias, path, access)) names.push(alias.name + path.slice(real.length));
       }
     }
     return names;
@@ -143,7 +155,12 @@ export class Aliases {
     const { marks } = this.#stored;
     const earlier = marks.filter((mark) => mark.name === name);
     if (earlier[0] && earlier.length >= MAX_MARKS_FOR_A_NAME) marks.splice(marks.indexOf(earlier[0]), 1);
-    else if (marks.length >= MAX_MARKS) return;
+    else if (marks.length >= MAX_MARKS) {
+      // Callers can make any number of files, so those make room for the rules' folders.
+      const oldestFile = marks.findIndex(({ isFolder }) => !isFolder);
+      if (oldestFile < 0) return;
+      marks.splice(oldestFile, 1);
+    }
     marks.push({ id: idOf(stat, real), name, isFolder: stat.isDirectory() });
     this.#unsaved = true;
     this.#index();
@@ -171,9 +188,13 @@ export class Aliases {
       for (const meant of stat ? [] : spellingsOf(name)) {
         passing.push({ name, real: resolved(meant), via: this.#untrustedLink(meant, resolved(meant)) });
       }
-      if (!stat || this.#byReal.get(real)?.some((alias) => alias.name === name && alias.via)) continue;
-      this.mark(name, real);
-      if (stat.isFile()) this.mark(parentOf(name), parentOf(real));
+      if (this.#byReal.get(real)?.some((alias) => alias.name === name && alias.via)) continue;
+      // The folders above it too: what a rule names may be missing, and still be in a repository's history.
+      const nameIn = (path: string): string => path.slice(path.lastIndexOf("/"));
+      for (let [typed, at] = [name, real]; at !== "" && typed !== ""; [typed, at] = [parentOf(typed), parentOf(at)]) {
+        this.mark(typed, at);
+        if (nameIn(typed) !== nameIn(at)) break;
+      }
     }
     if (JSON.stringify(passing) === JSON.stringify(this.#passing)) return;
     const touched = [...this.#passing, ...passing];
@@ -223,7 +244,7 @@ export class Aliases {
     if (!this.#checked) setImmediate(() => (this.#checked = undefined));
     this.#checked ??= new Set();
     for (let real = path; real !== "" && !this.#checked.has(real); real = parentOf(real)) {
-      if (real === path && !this.#marksFiles) continue;
+      if (real === path && (!this.#marksFiles || path.includes("/node_modules/"))) continue;
       if (real !== path) this.#checked.add(real);
       const stat = statOf(real);
       for (const name of (stat && this.#byId.get(idOf(stat, real))) || []) this.#add({ name, real });

@@ -1,7 +1,7 @@
 // Some labels cannot be told from a path: that of a link's target, and that of a repository. This finds those things.
 import fs from "node:fs";
 import { WatchedTree } from "../lib/fs/watched-tree.ts";
-import { credentialKind } from "../trust/labels/credentials.ts";
+import { Mutex } from "../lib/mutex.ts";
 import type { RuleSet } from "../trust/labels/rules.ts";
 import { resolved } from "./aliases.ts";
 
@@ -15,8 +15,11 @@ const MAX_FILES_FOR_A_FOLDER = 100;
 
 export interface Indexed {
   path: string;
-  /** A `link` lends its label to its target. A `folder` is the uppermost that a rule labels. A `file` may be labelled. */
-  kind: "repository" | "other history" | "link" | "folder" | "file";
+  /**
+   * A `work tree` has a file or a link in place of `.git`. A `link` passes its label to its target. A `folder` is the
+   * uppermost that a rule labels. A `file` may be labelled.
+   */
+  kind: "repository" | "other history" | "work tree" | "link" | "folder" | "file";
 }
 
 export const isDependency = (path: string): boolean => path.split("/").some((name) => DEPENDENCIES.has(name));
@@ -25,7 +28,7 @@ export class FolderIndex {
   entries: Indexed[] = [];
   lastUsed = performance.now();
   readonly #tree: WatchedTree<Indexed>;
-  #queue: Promise<unknown> = Promise.resolve();
+  readonly #mutex = new Mutex();
   #nextPoll = 0;
 
   /** `touched` hears of each folder that is read, which is each one in which a name has come or gone. */
@@ -40,50 +43,49 @@ export class FolderIndex {
   /** With `poll`, it also reads every folder that cannot be watched. */
   update(poll: boolean): Promise<unknown> {
     this.lastUsed = performance.now();
-    const updated = this.#queue.then(async () => {
+    return this.#mutex.run(async () => {
       const started = performance.now();
       const due = poll || started >= this.#nextPoll;
       this.entries = await this.#tree.scan(due);
       if (due) this.#nextPoll = performance.now() + Math.max(POLL_MS, 20 * (performance.now() - started));
     });
-    this.#queue = updated.catch(() => {});
-    return updated;
   }
 
   close(): void {
-    this.#queue = this.#queue.then(() => this.#tree.close());
+    void this.#mutex.run(() => this.#tree.close());
   }
 
-  #read(folder: string, inner: string[]): Indexed[] {
+  *#read(folder: string, inner: string[]): Generator<Indexed | undefined> {
     let entries: fs.Dirent[];
     try {
-      if (!fs.lstatSync(folder).isDirectory()) return [];
+      if (!fs.lstatSync(folder).isDirectory()) return;
       entries = fs.readdirSync(folder, { withFileTypes: true });
     } catch {
-      return [];
+      return;
     }
     const { rules } = this;
     const has = (wanted: string): boolean => entries.some(({ name }) => name === wanted);
-    const found: Indexed[] = [];
     if (has("objects") && (folder.endsWith("/.git") || (has("HEAD") && has("refs"))))
-      found.push({ path: folder, kind: "repository" });
+      yield { path: folder, kind: "repository" };
     this.touched(folder);
     const label = JSON.stringify(rules.raised(folder));
     let files = 0;
+    const kindOf = (entry: fs.Dirent, path: string): Indexed["kind"] | undefined => {
+      if (entry.name === ".git" && !entry.isDirectory()) return "work tree";
+      if (entry.isSymbolicLink()) return rules.labelsThrough(path, resolved(path)) ? "link" : undefined;
+      if (!entry.isDirectory()) {
+        const mayBeLabelled = (rules.kindOf(path) ?? "key") !== "key" || rules.raised(path);
+        return mayBeLabelled && !path.includes("/.git/") && files++ < MAX_FILES_FOR_A_FOLDER ? "file" : undefined;
+      }
+      if (OTHER_HISTORIES.has(entry.name)) return "other history";
+      if (DEPENDENCIES.has(entry.name)) return undefined;
+      inner.push(path);
+      return JSON.stringify(rules.raised(path)) === label ? undefined : "folder";
+    };
     for (const entry of entries) {
       const path = `${folder}/${entry.name}`;
-      if (entry.isSymbolicLink()) {
-        if (rules.labelsThrough(path, resolved(path))) found.push({ path, kind: "link" });
-      } else if (!entry.isDirectory()) {
-        const mayBeLabelled = /secret|settings/.test(credentialKind(path) ?? "") || rules.raised(path);
-        if (mayBeLabelled && !path.includes("/.git/") && files++ < MAX_FILES_FOR_A_FOLDER)
-          found.push({ path, kind: "file" });
-      } else if (OTHER_HISTORIES.has(entry.name)) found.push({ path, kind: "other history" });
-      else if (!DEPENDENCIES.has(entry.name)) {
-        inner.push(path);
-        if (JSON.stringify(rules.raised(path)) !== label) found.push({ path, kind: "folder" });
-      }
+      const kind = kindOf(entry, path);
+      yield kind && { path, kind };
     }
-    return found;
   }
 }

@@ -1,13 +1,15 @@
 // Gives each real path its label: by the rules, by its other names, by its content, and for a repository by its history.
+import { resolve } from "node:path";
 import type { ConfigFile } from "../home/config/config.ts";
 import type { Home } from "../home/home.ts";
 import { fileBehind } from "../lib/fs/draft-name.ts";
 import { expandTilde } from "../lib/fs/user-path.ts";
 import { caughtUp } from "../lib/fs/watch.ts";
+import { parentOf } from "../lib/fs/watched-tree.ts";
 import { outermost, slashed, within } from "../lib/paths.ts";
 import { VERSION } from "../protocol/version.ts";
 import { sha256 } from "../trust/keys.ts";
-import { isGitConfig, withoutCredentials } from "../trust/labels/credentials.ts";
+import { type ContentKind, isGitConfig, withoutCredentials } from "../trust/labels/credentials.ts";
 import {
   covers,
   INTERNAL,
@@ -21,7 +23,7 @@ import {
 } from "../trust/labels/labels.ts";
 import { folded, type Labelling, Rule, RuleSet, raises } from "../trust/labels/rules.ts";
 import { fileAdvice, filesOf, historyAdvice } from "./advice.ts";
-import { Aliases } from "./aliases.ts";
+import { type Access, Aliases, resolved } from "./aliases.ts";
 import { fileHoldsCredential, headOf, statOf } from "./content.ts";
 import { FolderIndex, type Indexed } from "./folder-index.ts";
 import type { RunSandboxed } from "./history/git-objects.ts";
@@ -30,6 +32,8 @@ import { type Closure, Histories } from "./history/histories.ts";
 /** A folder that no call has needed for this long is no longer watched. */
 const IDLE_MS = 60 * 60_000;
 const MAX_LINKS = 2000;
+/** In each granted folder, the labelled files and folders that are recognised after a rename. */
+const MAX_MARKED = 200;
 /** Of the labelled files in a work tree, those that are looked for among its repository's objects. */
 const MAX_HASHED = 200;
 const MAX_NAMED_IN_A_DENIAL = 5;
@@ -49,12 +53,15 @@ export interface LabellerDeps {
   writes: boolean;
   run: RunSandboxed;
   /** The folders of a pinned key's whole grant. */
-  foldersOf(root: string): string[];
+  foldersOf(root: string): Access;
   /** The folders that any caller can write. */
   writable(): string[];
 }
 
-type Folders = () => readonly string[];
+type Folders = () => Access;
+
+/** For a history, which all callers share: no link counts by which one of them could close it for the others. */
+const NOBODY: Folders = () => ({ read: [], write: [] });
 
 export class Labeller {
   readonly aliases: Aliases;
@@ -65,6 +72,9 @@ export class Labeller {
   #compiledFrom: unknown;
   #bases: Labels["rules"] | undefined;
   #namesChanged = false;
+  /** By the repository that their `.git` leads to. */
+  #workTrees = new Map<string, string[]>();
+  readonly #marked = new WeakSet<Indexed>();
   readonly #indexes = new Map<string, FolderIndex>();
 
   constructor(private readonly deps: LabellerDeps) {
@@ -80,12 +90,13 @@ export class Labeller {
         run,
         cache: { folder: home.state("histories"), writes },
         keyOf: (trees) => this.#keyOf(trees),
+        treesOf: (gitDir) => this.#workTrees.get(gitDir) ?? [],
         labelledIn: (tree) =>
           this.indexed("file", [tree])
             .sort((a, b) => a.length - b.length)
             .slice(0, MAX_HASHED),
         labelOf: (gitDir, [main, ...linked], path, holds) => {
-          const own = this.#labelling(`${main}/${path}`, undefined, holds).label;
+          const own = this.#labelling(`${main}/${path}`, NOBODY, holds).label;
           const label = linked.flatMap((tree) => this.#rules.raised(`${tree}/${path}`) ?? []).reduce(join, own);
           return covers(join(INTERNAL, this.#rules.raised(gitDir) ?? INTERNAL), label) ? undefined : label;
         },
@@ -106,11 +117,14 @@ export class Labeller {
     const rules = labels.flatMap(({ path, ...label }) =>
       path === undefined ? [] : new Rule({ ...label, path: slashed(expandTilde(path)) }, pin),
     );
-    this.#rules = new RuleSet(rules);
+    this.#rules = new RuleSet(rules, (path) => this.#grantedFolderOf(path));
     const bases = rules.map(({ base }) => base);
     this.aliases.keep(
       bases,
-      (name) => this.#raisingBases().some((base) => within(name, base)) || this.#rules.raised(name) !== undefined,
+      (name) =>
+        this.#raisingBases().some((base) => within(name, base)) ||
+        this.#rules.raised(name) !== undefined ||
+        this.#rules.kindOf(name) === "secret",
     );
     this.aliases.follow(this.#raisingBases());
     for (const index of this.#indexes.values()) index.close();
@@ -139,7 +153,7 @@ export class Labeller {
   /** Catches up with the links and repositories in a grant's folders and in `more`. Labels are right only after this. */
   async prepare(root: string, more: readonly string[] = [], { poll = false, patient = false } = {}): Promise<void> {
     await caughtUp();
-    const folders = outermost([...this.deps.foldersOf(root), ...more].map((folder) => slashed(folder)));
+    const folders = outermost([...this.deps.foldersOf(root).read, ...more].map((folder) => slashed(folder)));
     for (let rules: RuleSet | undefined; rules !== this.rules; ) {
       rules = this.rules;
       for (const folder of folders) await this.#update(folder, poll);
@@ -152,14 +166,23 @@ export class Labeller {
 
   /** The labels as a pinned key meets them, or as a program with the folders `more` does. With no key, every link counts. */
   for(root: string | undefined, more: readonly string[] = []): Labels {
-    const folders = root === undefined ? undefined : (): string[] => [...this.deps.foldersOf(root), ...more];
+    const access = (): Access => {
+      const { read, write } = this.deps.foldersOf(root ?? "");
+      return { read: [...read, ...more], write };
+    };
+    const folders = root === undefined ? undefined : access;
     const rules = (): Labels["rules"] => this.#rulesWithBases();
+    const isOpen = (gitDir: string, hides: (label: Label) => boolean): boolean =>
+      !hides(this.#withHistory(gitDir, this.#ruled(gitDir, folders)) ?? INTERNAL);
     return {
       of: (path) => this.#withHistory(slashed(path), this.#labelling(slashed(path), folders).label) ?? INTERNAL,
       ofAllIn: (folder) => this.#withHistory(slashed(folder), this.#ruled(slashed(folder), folders)),
       advice: (path) => this.#advice(slashed(path), folders),
-      standIn: (path, hides) =>
-        this.#standIn(path, (gitDir) => !hides(this.#withHistory(gitDir, this.#ruled(gitDir, folders)) ?? INTERNAL)),
+      standIn: (path, hides) => this.#standIn(path, (gitDir) => isOpen(gitDir, hides)),
+      isAccepted: (path, hides) =>
+        this.histories
+          .trackedUnder(path)
+          .some(([gitDir, file]) => file.file === path && isOpen(gitDir, hides) && this.histories.holdsAccepted(file)),
       isUnsettled: (path) => this.histories.isUnsettled(path),
       get rules() {
         return rules();
@@ -212,8 +235,32 @@ export class Labeller {
     const links = index.entries.filter(({ kind }) => kind === "link").slice(0, MAX_LINKS);
     for (const { path } of links) this.aliases.addLink(path, folder);
     if (index.entries === before) return;
-    for (const { path, kind } of index.entries) if (kind === "folder") this.aliases.mark(path, path);
+    const marked = index.entries.filter(
+      ({ path, kind }) => kind === "folder" || (kind === "file" && this.#rules.kindOf(path) === "secret"),
+    );
+    for (const entry of marked.slice(0, MAX_MARKED)) {
+      if (!this.#marked.has(entry) && !this.#rules.isNamed(entry.path)) this.aliases.mark(entry.path, entry.path);
+      this.#marked.add(entry);
+    }
+    this.#findWorkTrees();
     this.histories.setKnown(new Set(this.indexed("repository")), new Set(this.indexed("other history")));
+  }
+
+  #findWorkTrees(): void {
+    const found = new Map<string, string[]>();
+    for (const dotGit of this.indexed("work tree").slice(0, MAX_LINKS)) {
+      const named = /^gitdir: ([^\0\r\n]+)/.exec(String(headOf(dotGit, 4096)))?.[1];
+      const gitDir = resolved(named ? resolve(parentOf(dotGit), named) : dotGit);
+      found.set(gitDir, [...(found.get(gitDir) ?? []), parentOf(dotGit)]);
+    }
+    this.#namesChanged ||= JSON.stringify([...found]) !== JSON.stringify([...this.#workTrees]);
+    this.#workTrees = found;
+  }
+
+  #grantedFolderOf(path: string): string {
+    let top = "";
+    for (const root of this.#indexes.keys()) if (root.length > top.length && within(root, path)) top = root;
+    return top;
   }
 
   #keyOf(trees: readonly string[]): string {
@@ -224,14 +271,14 @@ export class Labeller {
         trees.some((tree) => within(folded(base), folded(tree)) || within(folded(tree), folded(base))) ||
         this.aliases.all.some(({ name, real }) => touches(real) && (within(name, base) || within(base, name))),
     );
-    const aliases = this.aliases.all.filter(({ real }) => touches(real));
+    const aliases = this.aliases.all.filter(({ real, via }) => !via && touches(real));
     return sha256(
       JSON.stringify([VERSION, trees, rules.map(({ path, pinned, label }) => [path, pinned, label]), aliases]),
     );
   }
 
   /** Without `folders`, every link counts. Without `holds`, the content is that of the file at the path. */
-  #labelling(path: string, folders?: Folders, holds?: (kind: "settings" | "key", name: string) => boolean): Labelling {
+  #labelling(path: string, folders?: Folders, holds?: (kind: ContentKind, name: string) => boolean): Labelling {
     const { rules } = this;
     const original = outsideCheckout(path);
     const file = fileBehind(original);

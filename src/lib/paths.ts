@@ -29,3 +29,9 @@ export const NOT_ON_WINDOWS = /[\\:*?"<>|\p{Cc}]|[. ]$|^(con|prn|aux|nul|(com|lp
 /** The folders that lie in no other. */
 export const outermost = (folders: readonly string[]): string[] =>
   [...new Set(folders)].filter((folder) => !folders.some((other) => other !== folder && within(other, folder)));
+
+/** The folders on the way from `top` down to a path, without `top` and the path itself. */
+export function between(top: string, file: string): string[] {
+  const parent = path.dirname(file);
+  return parent.length > top.length ? [...between(top, parent), parent] : [];
+}

@@ -2,9 +2,9 @@ import type { Readable, Writable } from "node:stream";
 import type { CallContext, Effect } from "../trust/effects.ts";
 import { randomId } from "../trust/keys.ts";
 import type { Label } from "../trust/labels/labels.ts";
+import type { Dialler } from "./lease/network.ts";
 import type { Allowance } from "./limits/quotas.ts";
 import type { Found } from "./masks/scanner.ts";
-import type { Dialler } from "./network.ts";
 import type { View } from "./view.ts";
 
 const MAX_REFUSALS = 5;
@@ -46,7 +46,7 @@ export interface Setting {
   /** The label of all that it can read. */
   label: Label;
   /** It is the first in a lease that has replaced one with processes in it. */
-  parted?: boolean;
+  isInNewLease?: boolean;
   /** It runs outside any sandbox, so `view` does not bind it. */
   onHost?: boolean;
 }

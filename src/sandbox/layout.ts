@@ -1,10 +1,10 @@
-// Turns a view, and what a survey found in it, into mounts.
+// Turns what a caller may see into the mounts of its sandbox.
 import path from "node:path";
 import { realPath } from "../lib/fs/files.ts";
 import { outermost, withinAny } from "../lib/paths.ts";
 import { isProtected } from "../trust/labels/protected.ts";
-import type { Mount } from "./bubblewrap/mounts.ts";
 import type { Found } from "./masks/scanner.ts";
+import type { Mount } from "./mounts.ts";
 import { dataFolders, INSIDE, systemMounts } from "./system.ts";
 import type { View } from "./view.ts";
 
@@ -19,14 +19,8 @@ export interface Layout {
   folders: string[];
   /** The same for the writable ones. */
   write: string[];
-  /** What commands may not open, of all that a survey has found. */
+  /** What commands may not open, of all that the scanner has found. */
   masksOf(found: readonly Found[]): Found[];
-}
-
-/** The folders on the way from `top` down to a path, without `top` and the path itself. */
-export function between(top: string, file: string): string[] {
-  const parent = path.dirname(file);
-  return parent.length > top.length ? [...between(top, parent), parent] : [];
 }
 
 /** `own` is the sandbox's home, temp folder and the like. `hidden` is postern's home. */
@@ -44,7 +38,7 @@ export function layoutOf(view: View, found: readonly Found[], own: readonly Moun
     .sort((a, b) => a.path.length - b.path.length)
     .slice(0, MAX_PROTECTED);
   const checked: Mount[] = [
-    ...write.map((from, index): Mount => ({ kind: "read", at: `${INSIDE.views}/${index}`, from })),
+    ...write.map((from, index): Mount => ({ kind: "read", at: `${INSIDE.hidden}/views/${index}`, from })),
     ...folders.filter((folder) => !write.includes(folder)).map((at): Mount => ({ kind: "read", at })),
     ...write.map((at): Mount => ({ kind: "write", at })),
     ...kept.map(({ path }): Mount => ({ kind: "read", at: path })),
@@ -53,7 +47,7 @@ export function layoutOf(view: View, found: readonly Found[], own: readonly Moun
   const mounts: Mount[] = [
     ...own,
     ...system,
-    ...covered.map((at): Mount => ({ kind: "empty", at, settled: true })),
+    ...covered.map((at): Mount => ({ kind: "empty", at, fixed: true })),
     // Drivers find their devices through /sys.
     ...(view.devices.length > 0 ? [{ kind: "read", at: "/sys" } as const] : []),
     ...view.devices.map((at): Mount => ({ kind: "device", at, from: realPath(at) })),

@@ -5,9 +5,9 @@ import type { LabelSource, Level } from "../trust/labels/labels.ts";
 import type { Caller } from "../trust/scope.ts";
 import { probe } from "./bubblewrap/bubblewrap.ts";
 import { type Command, type Program, SERVICE_STOPPED } from "./command.ts";
-import { LeasePool, type SandboxDeps } from "./lease-pool.ts";
+import type { Broker } from "./lease/network.ts";
+import { LeasePool, type SandboxDeps } from "./lease/pool.ts";
 import { Quotas } from "./limits/quotas.ts";
-import type { Broker } from "./network.ts";
 import { Scratch } from "./scratch.ts";
 
 const MAX_POOLS = 64;
@@ -66,16 +66,13 @@ export class Sandbox {
     const probed = await this.#probe();
     if (probed.fault !== undefined) throw new Failure("sandbox_unavailable", probed.fault);
     if (this.#closed) throw new Failure("sandbox_unavailable", "The service is stopping. Try again once it is back.");
-    if (
-      [...program.argv, ...Object.entries({ ...call.callerState().scope.env, ...program.env }).flat()]
-        .join()
-        .includes("\0")
-    ) {
+    const variables = Object.entries({ ...call.callerState().scope.env, ...program.env }).flat();
+    if ([...program.argv, ...variables].some((word) => word.includes("\0"))) {
       throw new Failure("command_invalid", "A command or a variable cannot hold a NUL character. Take it out.");
     }
     this.quotas.spare.adjust();
     const key = keyOf(call, program.folder);
-    const pool = this.#pools.get(key) ?? new LeasePool(this.#deps, probed.bubblewrap, call);
+    const pool = this.#pools.get(key) ?? new LeasePool(this.#deps, probed.backend, call);
     // The map is kept in the order of use.
     this.#pools.delete(key);
     this.#makeRoom(call.caller.root);

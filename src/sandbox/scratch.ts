@@ -6,7 +6,7 @@ import { makeFolder, namesIn } from "../lib/fs/files.ts";
 import { log } from "../lib/log.ts";
 import { randomId } from "../trust/keys.ts";
 import type { Caller } from "../trust/scope.ts";
-import type { Mount } from "./bubblewrap/mounts.ts";
+import type { Mount } from "./mounts.ts";
 import { INSIDE } from "./system.ts";
 
 /** For one pinned key, which can make any number of sub-grants. */

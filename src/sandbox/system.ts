@@ -3,7 +3,7 @@ import fs from "node:fs";
 import path from "node:path";
 import { namesIn, realPath } from "../lib/fs/files.ts";
 import { withinAny } from "../lib/paths.ts";
-import type { Mount } from "./bubblewrap/mounts.ts";
+import type { Mount } from "./mounts.ts";
 
 /** Places inside a sandbox. No grant can name /run, so none covers them. */
 export const INSIDE = {
@@ -11,14 +11,11 @@ export const INSIDE = {
   /** The lease's own folder, read-only: pipes and generated settings. */
   lease: "/run/postern/lease",
   bin: "/run/postern/bin",
-  /** No command can enter this folder. It holds the next three. */
-  hidden: "/run/postern/lease/hidden",
-  /** What masks are made of. */
-  private: "/run/postern/lease/hidden/sources",
-  /** A second view of each writable folder. */
-  views: "/run/postern/lease/hidden/mounts/views",
-  /** Folders that wait to be mounted in their places. */
-  staged: "/run/postern/lease/hidden/mounts/staged",
+  /** Covered before any command runs. It holds unmasked views of the granted folders, for postern's own mounts. */
+  hidden: "/run/postern/hidden",
+  /** What masks are made of: an empty folder, and a device node that cannot be opened. */
+  empty: "/run/postern/empty",
+  null: "/run/postern/null",
 };
 
 export const SYSTEM_PATH = [INSIDE.bin, "/usr/local/bin", "/usr/bin", "/bin", "/usr/local/sbin", "/usr/sbin", "/sbin"];
@@ -40,7 +37,7 @@ const shown = (at: string): Mount => ({ kind: "read", at, from: realPath(at) });
 /** The service's own Node and npm. Of a version manager's folder, only the parts that they need are shown. */
 function nodeMounts(): Mount[] {
   const prefix = path.dirname(path.dirname(process.execPath));
-  const parts = [process.execPath, `${prefix}/lib`, `${prefix}/include/node`];
+  const parts = [process.execPath, path.join(prefix, "lib"), path.join(prefix, "include/node")];
   const programs = { node: process.execPath, npm: realPath(`${prefix}/bin/npm`), npx: realPath(`${prefix}/bin/npx`) };
   return [
     ...parts.filter((part) => exists(part) && !withinAny(PROGRAM_FOLDERS, part)).map(shown),

@@ -9,7 +9,7 @@ import { configSchema } from "../../src/home/config/schema.ts";
 import { duration, milliseconds } from "../../src/lib/duration.ts";
 import { frontMatterOf } from "../../src/packs/skill-file.ts";
 import { parseHostRule, reach, ruleFor } from "../../src/trust/hosts.ts";
-import { compileLabels } from "../../src/trust/labels/labels.ts";
+import { Rule, RuleSet } from "../../src/trust/labels/rules.ts";
 import { unitSchema } from "../../src/trust/units.ts";
 import { globMatcher } from "../../src/workspace/glob.ts";
 import { compile, literalsOf } from "../../src/workspace/search/pattern.ts";
@@ -27,6 +27,11 @@ const CONFIG = {
   roles: { own: { hosts: ["10.0.0.0/8:22"], limits: { time_s: 5 }, env: { A: "b" } } },
   models: { local: { url: "http://127.0.0.1:8080/v1", timeout: "999s" } },
 };
+
+function compileLabels(given, pin) {
+  const rules = new RuleSet(given.map((rule) => new Rule(rule, pin)));
+  return { of: (path) => rules.labelling(path, [], () => false).label, bases: rules.rules.map(({ base }) => base) };
+}
 
 test("a config is taken whole, or refused with a line that it has", () => {
   const texts = fc.oneof(

@@ -35,7 +35,7 @@ test("a secret that was once committed closes the history, and only the history,
   const coder = await coderOn(device, tree);
   const { text, isError } = await coder.sh("git log -p");
   expect(isError).toBe(true);
-  expect(text).toMatch(/holds labelled files: \.env\./);
+  expect(text).toMatch(/holds labelled files: \.env\..*gives away what is in \.env now/s);
   expect(text).not.toMatch(/SECRET-VALUE|label add/);
   expect(await coder.out("ls; echo two >a.txt; ls -A .git")).toBe("a.txt");
   expect((await coder.sh("mv .git other")).isError).toBe(true);
@@ -43,7 +43,7 @@ test("a secret that was once committed closes the history, and only the history,
   expectDenied(denied, "scope", "not_cleared");
   expect(denied.text).toContain(`postern label accept ${tree}`);
 
-  expect(await follow(text, "accept")).toMatch(/\n {2}\.env\n/);
+  expect(await follow(text, "accept")).toMatch(/\n {2}\.env \(also as it is now\)\n/);
   expect(await coder.out("git log -p")).toMatch(/SECRET-VALUE/);
   expect((await coder.sh("cat .env")).text).toMatch(/Permission denied/);
 
@@ -72,6 +72,15 @@ const HIDING_PLACES = {
     fs.writeFileSync(`${tree}/.env`, secret());
     git(tree, "add", ".env");
     git(tree, "reset");
+  },
+  "such a file, after git gc": (tree) => [
+    HIDING_PLACES["a file that was staged and unstaged"](tree),
+    git(tree, "gc", "--cruft"),
+  ],
+  "a repository whose list of shallow commits is damaged": (tree) => {
+    commit(tree, { ".env": secret() });
+    git(tree, "reset", "--hard", "HEAD~");
+    fs.writeFileSync(`${tree}/.git/shallow`, "junk\n");
   },
   "a file that is secret by its content": (tree) => {
     commit(tree, { ".npmrc": "//r.example.com/:_authToken=SECRET-VALUE\n" });
@@ -253,4 +262,69 @@ test("an editor's upload leaves out a closed history, and takes an open one", as
   expect(fs.readdirSync(`${work}/app`)).toEqual(["a.txt"]);
   await laptop.ok("label", "accept", `${local}/app`);
   expect((await upload("app/.git/HEAD")).text).toMatch(/^Copied 1 file/);
+});
+
+test("git switches between accepted versions of a tracked file", async () => {
+  const tree = repository({ ".env.development": secret() });
+  git(tree, "switch", "-c", "next");
+  const next = secret();
+  commit(tree, { ".env.development": next });
+  git(tree, "switch", "-");
+  const coder = await coderOn(device, tree);
+  await device.ok("label", "accept", tree);
+  await coder.out("git switch -q next");
+  expect(await coder.out("git status --short; cat .env.development")).toBe(next.trim());
+});
+
+test("what was only stashed goes with the command that the hint prints", async () => {
+  const tree = repository({ "a.txt": "" });
+  HIDING_PLACES["a stash that was popped"](tree);
+  const coder = await coderOn(device, tree);
+  git(.../instead: git -C (.*)/.exec((await coder.sh("git log")).text)[1].split(" "));
+  await coder.out("git log");
+});
+
+test("a history is closed in a separate git folder, after a submodule's deinit, and after a rename", async () => {
+  const work = folder({ "app/plans/a": secret(), "old/plans/a": secret() });
+  for (const name of ["app", "old"]) {
+    git(`${work}/${name}`, "init", ...(name === "app" ? ["--separate-git-dir", `${work}/store`] : []));
+    commit(`${work}/${name}`, { "plans/a": secret() });
+  }
+  git(`${work}/old`, "rm", "-r", "plans");
+  git(work, "init", "outer");
+  git(`${work}/outer`, "-c", "protocol.file.allow=always", "submodule", "add", untracked(), "lib");
+  git(`${work}/outer`, "submodule", "deinit", "-f", "lib");
+  const own = await Device.serving({
+    labels: ["app", "old"].map((name) => ({ path: `${work}/${name}/plans`, level: "secret" })),
+  });
+  const coder = await coderOn(own, work);
+  fs.renameSync(`${work}/old`, `${work}/renamed`);
+  const each = "for dir in store renamed/.git outer/.git/modules/lib; do git --git-dir=$dir log -p; done";
+  expect((await coder.sh(each)).text).not.toMatch(/SECRET-VALUE/);
+  expect((await own.json("label", "list")).closed).toHaveLength(3);
+});
+
+test("a caller's link neither closes another's history nor makes git quote a secret", async () => {
+  const theirs = repository({ "README.md": "" });
+  const [other, coder] = [await coderOn(device, theirs), await coderOn(device, { ".env": secret() })];
+  await coder.out(
+    `ln -s ${theirs}/README.md x.key; git init -q r; cd r/.git; ln -s ../../.env shallow; ln -s ../../../../.env objects/info/alternates`,
+  );
+  await coder.out("cd r/.git/objects/pack; echo x | tee x.idx x.pack");
+  expect((await coder.call("file_read", { path: "r/.git/HEAD" })).text).toMatch(
+    /cannot be checked.*: git cannot read all of it/,
+  );
+  await other.out("git log");
+});
+
+test.each([
+  ["that it has damaged", "echo x | tee .git/objects/pack/x.{idx,pack}", ".git", () => {}],
+  ["that is cloned with no work tree", ":", "new/.git", (tree) => git(tree, "clone", "-n", untracked(), "new")],
+])("a running job loses a history %s", async (_, first, gitDir, then) => {
+  const tree = repository({ "a.txt": "" });
+  const coder = await coderOn(device, tree);
+  const id = await coder.job(`${first}; ${waitFor("go")}; while [ -e ${gitDir}/description ]; do sleep 0.05; done`);
+  then(tree);
+  fs.writeFileSync(`${tree}/go`, "");
+  expect((await coder.result(id)).text).toMatch(/^Exit code 0/);
 });

@@ -125,9 +125,20 @@ test.each([
 });
 
 test("editors' backups of a labelled file have its label", async () => {
-  const names = ["pay.csv~", ".pay.csv.swp", "#pay.csv#", "pay.csv.bak", "pay.csv.orig", "pay (1).csv", "pay.csv.1"];
+  const names = [
+    "pay.csv~",
+    ".pay.csv.swp",
+    "#pay.csv#",
+    "pay.csv.bak",
+    "pay.csv.orig",
+    "pay (1).csv",
+    "pay.csv.1",
+    "pay.bak",
+    "pay.csv.gz",
+    "hr.bak/a",
+  ];
   const work = folder(Object.fromEntries(["pay.csv", ...names].map((name) => [name, SECRET])));
-  confidential(`${work}/pay.csv`);
+  confidential(`${work}/pay.csv`, `${work}/hr`);
   await expectClosed(await coderOn(device, work), ...names);
 });
 
@@ -173,4 +184,31 @@ test("a deleted config is not made anew: the service refuses to start, and names
   const missing = expect.stringMatching(/config\/postern\.jsonc is missing\. Restore it/);
   expect(await own.run(["serve", "--port", "0"])).toMatchObject({ code: 2, stderr: missing });
   expect(await own.run(["doctor"])).toMatchObject({ code: 1, stdout: missing });
+});
+
+test("a built-in secret is known by a hard link, after a rename, and in a project that lies under vendor", async () => {
+  const work = `${folder({ "vendor/portal/.env": SECRET, "vendor/portal/a/server.key": SECRET })}/vendor/portal`;
+  const coder = await coderOn(device, work);
+  await expectClosed(coder, ".env");
+  fs.linkSync(`${work}/.env`, `${work}/settings`);
+  fs.renameSync(`${work}/a/server.key`, `${work}/a/server.off`);
+  await expectClosed(coder, "settings", "a/server.off");
+});
+
+test("a link closes neither an example, nor the folder of a caller that only sees the link", async () => {
+  const [theirs, coder] = [folder({ "main.c": "" }), await coderOn(device, { ".env.example": "A=1" })];
+  const other = await coderOn(device, theirs, "--read", coder.work);
+  await coder.out(`ln -s .env.example .env; ln -s ${theirs} .ssh`);
+  expect(await coder.out("cat .env")).toBe("A=1");
+  await other.ok("file_read", { path: "main.c" });
+});
+
+test("a hint names only the mask that the command met", async () => {
+  const coder = await coderOn(device, { "a/.env": SECRET, "b/.env": SECRET, ".kube/config": SECRET });
+  for (const line of ["cat b/.env", "cd b; cat .env"])
+    expect((await coder.sh(line)).text.match(/label add \S+/g)).toEqual([`label add ${coder.work}/b/.env`]);
+  expect((await coder.sh("git config -l; echo .env")).text).not.toMatch(/masked/);
+  expect((await coder.sh("touch new.key; until [ -c new.key ]; do sleep 0.02; done")).text).toMatch(
+    /new\.key is labelled, so it was masked/,
+  );
 });

@@ -87,7 +87,7 @@ async function withPausedStart(afterMounts = ":") {
 }
 
 test.each([
-  ["its folders are checked", "ls-files"],
+  ["its folders are checked", "du -sk"],
   ["its lease starts", "--norc"],
 ])("a taint that comes while %s holds for a command", async (_, argument) => {
   const { paused, hold, waiting, go } = await withPausedStart();

@@ -1,7 +1,7 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { expect, onTestFinished, test } from "vitest";
-import { listenCommand } from "../../src/sandbox/network.ts";
+import { listenCommand } from "../../src/sandbox/lease/network.ts";
 
 // No test can aim a kill at the moment before bubblewrap ties a sandbox to the service, so this runs the program alone.
 test.each(["before", "after"])("a lease's listener ends if the service goes %s its first message", async (when) => {

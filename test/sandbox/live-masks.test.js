@@ -85,11 +85,18 @@ test("a socket of the host's that appears is masked, and the lease's own is not"
   const { out, work } = await coderOn(device, {});
   const sleep = sleeper();
   await out(
-    `node -e 'net.createServer((c) => c.end("own")).listen("own.sock")' & ${sleep.line} & ${waitFor("own.sock")}`,
+    `node -e 'for (const name of ["/tmp/app.sock", "own.sock"]) net.createServer((c) => c.end("own")).listen(name)' & ${sleep.line} & ${waitFor("own.sock")}`,
   );
   const server = net.createServer((socket) => socket.end());
   await once(server.listen(`${work}/app.sock`), "listening");
   atEnd(() => server.close());
   await until(() => isMasked(work, "app.sock", sleep));
-  expect(await out(`node -e 'net.connect("own.sock").pipe(process.stdout)'`)).toBe("own");
+  expect(await out(`node -e 'net.connect("own.sock").pipe(process.stdout)'; rm own.sock`)).toBe("own");
+});
+
+test("a folder can be renamed once its mask is gone, and an empty one that a command has closed can be removed", async () => {
+  const { out, work } = await coderOn(device, { "sub/.env": SECRET });
+  await out("mkdir shut; chmod 644 shut");
+  fs.rmSync(`${work}/sub/.env`);
+  expect(await out("mv sub other; rmdir shut; ls")).toBe("other");
 });

@@ -11,6 +11,7 @@ const real = execFileSync("sh", ["-c", "command -v bwrap"], { encoding: "utf8" }
 const script = `#!/bin/bash
 [ "\${*: -1}" = -s ] || exec ${real} "$@"
 cat <&4 >${spy}/arguments
+[ -e ${spy}/old ] && sed -zi /^--disable-userns$/d ${spy}/arguments
 [ -e ${spy}/meanwhile ] && bash ${spy}/meanwhile && rm ${spy}/meanwhile
 exec ${real} "$@" 4<${spy}/arguments
 `;
@@ -47,6 +48,19 @@ test("a granted folder that is swapped for a link to another is not shown", asyn
   fs.writeFileSync(`${spy}/meanwhile`, `cd ${top}; mv a b; ln -s ../${outside.split("/").at(-1)} a`);
   expect((await sh(`cat diary ${top}/a/work/diary`)).text).not.toMatch(/SECRET-VALUE/);
   expect(fs.existsSync(`${spy}/meanwhile`)).toBe(false);
+});
+
+test("where a command can make namespaces of its own, as before 0.8, it finds no unmasked view", async () => {
+  fs.writeFileSync(`${spy}/old`, "");
+  const wrapper = ["unshare", "--map-user=1000", "--map-group=1000"];
+  const old = await (await Device.create()).serve({ PATH: `${spy}:${process.env.PATH}` }, { wrapper });
+  const { sh } = await coderOn(old, { ".env": "SECRET-VALUE" }, "--mode", "auto");
+  const { text } = await sh(
+    "unshare -rm sh -c 'echo inside; umount /run/postern/hidden; grep -rs SECRET /run/postern /tmp -D skip'",
+  );
+  fs.rmSync(`${spy}/old`);
+  expect(text).toMatch(/\ninside\n/);
+  expect(text).not.toMatch(/SECRET-VALUE/);
 });
 
 test("doctor names the version", async () => {

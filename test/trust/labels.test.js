@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { holdsCredential, withoutCredentials } from "../../src/trust/labels/credentials.ts";
+import { credentialKind, holdsCredential, withoutCredentials } from "../../src/trust/labels/credentials.ts";
 import { showLabel } from "../../src/trust/labels/labels.ts";
 import { Rule, RuleSet } from "../../src/trust/labels/rules.ts";
 
@@ -73,7 +73,7 @@ test.each(
   .config/gcloud/access_tokens.db .gnupg/private-keys-v1.d/a .vault-token secrets.yaml .secrets.yaml.swp credentials.json
   service-account.json client_secret_1.json terraform.tfstate terraform.tfstate.backup release.jks AuthKey_1.p8 vault.kdbx
   wireguard/wg0.conf system-connections/home.nmconnection ssl/private/site.pem rclone.conf .s3cfg wp-config.php
-  .bash_history server.key.1 server.key___jb_old___ device-private.pem.key
+  .git/credentials .env.gz .bash_history server.key.1 server.key___jb_old___ device-private.pem.key
 `),
 )("%s is secret by its name", (name) => {
   expect(labels.of(`/home/${name}`).level).toBe("secret");
@@ -82,7 +82,7 @@ test.each(
 test.each(
   words(`
   .env.sample .env.example~ environment.ts env.py .ssh/known_hosts .ssh/deploy.pub keyboard.c credentials.ts secrets.md
-  monkey.js test/fixtures/.env pkg/testdata/id_rsa README.md.bak Makefile hosts.yml config.json
+  test_rsa src/.env.d.ts locales/en/credentials.json .git/refs/heads/new.key monkey.js test/fixtures/.env pkg/testdata/id_rsa README.md.bak Makefile hosts.yml config.json
 `),
 )("%s is not", (name) => {
   expect(labels.of(`/home/${name}`).level).toBe("internal");
@@ -93,6 +93,7 @@ test.each([
   ['npmAuthToken: "abcdef"', true],
   ["[pypi]\r\npassword = hunter22\r\n", true],
   ["index-url = https://me:hunter22@pypi.example.com/simple", true],
+  ["url = https://me:hunter$22@git.example.com/a", true],
   ["<password>hunter22</password>", true],
   ["[Interface]\nPrivateKey = yAnz5TF+lXXJte14tji3zlMNq+hd2rYUIgJBgB3fBmk=", true],
   ["wpa_passphrase=hunter22", true],
@@ -115,4 +116,13 @@ test("a git config keeps all but its credentials", () => {
   const whole = `${config("ghp_aaaaaaaaaaaaaaaaaaaaaaaa@")}\textraheader = AUTHORIZATION: basic eDp5\n`;
   expect(String(withoutCredentials(Buffer.from(whole)))).toBe(config(""));
   expect(holdsCredential("settings", Buffer.from(config("")))).toBe(false);
+});
+
+test("source code is searched only where it is named for secrets, and only for a quoted value", () => {
+  expect(["reset_password.py", "arduino_secrets.h"].map((name) => credentialKind(`/app/${name}`))).toEqual([
+    undefined,
+    "source",
+  ]);
+  const lines = ["password = request.form['p']", '#define SECRET_PASS "hunter22"', "'password': 'hunter22',"];
+  expect(lines.map((line) => holdsCredential("source", Buffer.from(line)))).toEqual([false, true, true]);
 });

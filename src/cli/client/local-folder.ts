@@ -8,7 +8,7 @@ import { Labeller } from "../../labels/labeller.ts";
 import { typedPath } from "../../lib/fs/user-path.ts";
 import { grantableFolder } from "../../operator/grants/folders.ts";
 import type { Remote } from "../../peers/remote.ts";
-import { inspect } from "../../sandbox/bubblewrap/inspect.ts";
+import { inspect } from "../../sandbox/inspect.ts";
 import { home } from "../common.ts";
 
 /** An editor on the device has a home of its own inside the device's, and the labels are in the device's. */
@@ -23,7 +23,14 @@ export function toolsOverFolder(remote: Remote, typed: string): OwnTool[] {
   const machine = machineHome();
   const config = new ConfigFile(machine);
   const folder = grantableFolder(machine, typedPath(typed), true);
-  const deps = { home: machine, config, writes: false, run: inspect, foldersOf: () => [folder], writable: () => [] };
+  const deps = {
+    home: machine,
+    config,
+    writes: false,
+    run: inspect,
+    foldersOf: () => ({ read: [folder], write: [folder] }),
+    writable: () => [],
+  };
   const labels = new Labeller(deps);
   return localTools(remote, folder, async () => {
     config.refresh();

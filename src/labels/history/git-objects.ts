@@ -1,5 +1,6 @@
 // Asks git what a repository's objects hold. git runs in a sandbox, and sees none of the repository's own settings.
 import type { Readable } from "node:stream";
+import { text } from "node:stream/consumers";
 import { Failure } from "../../lib/errors.ts";
 
 /** Runs a program in a sandbox that shows `folders` read-only and has a scratch folder at /run/scratch. */
@@ -23,7 +24,8 @@ set -o pipefail
 ulimit -d 1048576
 cd /run/scratch && mkdir refs && echo 'ref: refs/heads/none' >HEAD || exit
 [ "$2" = sha1 ] || printf '[core]\\nrepositoryformatversion=1\\n[extensions]\\nobjectformat=%s\\n' "$2" >config
-for file in "$1"/shallow "$1"/sharedindex.*; do [ -f "$file" ] && ln -s "$file" .; done
+for file in "$1"/sharedindex.*; do [ -f "$file" ] && ln -s "$file" .; done
+[ -f "$1"/shallow ] && grep -axE '[0-9a-f]{40}([0-9a-f]{24})?' "$1"/shallow >shallow
 export GIT_DIR=/run/scratch GIT_OBJECT_DIRECTORY=$1/objects
 git() { nice git -c core.commitGraph=false -c core.multiPackIndex=false -c core.deltaBaseCacheLimit=32m "$@"; }
 commits() { git cat-file --batch-check='%(objecttype) %(objectname)' | sed -n 's/^commit //p'; }
@@ -36,12 +38,13 @@ const MAX_TRIED_SINGLY = 200;
 /** $3 is a pack's index, or else the ids come as input. It writes "incomplete" if a commit could not be read in full. */
 const CHANGES = `
 if [ "$3" ]; then git show-index <"$3" | cut -d' ' -f2; else cat; fi | commits >ids || exit
-changes --stdin <ids && exit
-[ "$(wc -l <ids)" -le ${MAX_TRIED_SINGLY} ] || exit
-echo incomplete >&2
+changes --stdin <ids 2>/dev/null && exit
+[ "$(wc -l <ids)" -le ${MAX_TRIED_SINGLY} ] || exit 1
 empty=$(git hash-object -t tree /dev/null)
-while read -r id; do changes "$id" || changes "$empty" "$id"; done <ids 2>/dev/null
+while read -r id; do { changes "$id" || changes "$empty" "$id"; } 2>/dev/null || echo incomplete >&2; done <ids
 exit 0`;
+
+const IN_PACK = `cat >ids; git show-index <"$3" | cut -d' ' -f2 | { grep -Fxf ids || [ $? = 1 ]; }`;
 
 const TRACKED = `GIT_INDEX_FILE=$3 git ls-files --stage -z`;
 
@@ -71,6 +74,15 @@ export class GitObjects {
       }
     });
     return !said.includes("incomplete");
+  }
+
+  /** Those of these objects that a pack holds. */
+  async inPack(pack: string, ids: string[]): Promise<string[]> {
+    let found: string[] = [];
+    await this.#script(IN_PACK, `${this.gitDir}/objects/pack/${pack}`, ids, async (output) => {
+      found = (await text(output)).split("\n").filter(Boolean);
+    });
+    return found;
   }
 
   /** Each regular file in an index. */
@@ -111,7 +123,8 @@ export class GitObjects {
     const argv = ["bash", "-c", PROLOGUE + script, "git", this.gitDir, this.hash, argument];
     const { code, stderr } = await this.run(this.folders, argv, ids.map((id) => `${id}\n`).join(""), read);
     if (code === 0) return stderr;
-    throw new Failure("git_failed", stderr.split("\n")[0] || "git did not finish");
+    // git's own words may quote any file that a link in the repository leads to, so callers are not shown them.
+    throw new Failure("git_failed", code === 127 ? "git is not installed" : "git cannot read all of it (see git fsck)");
   }
 }
 

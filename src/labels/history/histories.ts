@@ -3,17 +3,29 @@ import { setTimeout as sleep } from "node:timers/promises";
 import * as z from "zod";
 import { readStored, writeStored } from "../../home/stored.ts";
 import { parentOf } from "../../lib/fs/watched-tree.ts";
+import { KeyedMutex } from "../../lib/mutex.ts";
 import { within } from "../../lib/paths.ts";
 import { covers, join, type Label } from "../../trust/labels/labels.ts";
 import { statOf } from "../content.ts";
 import { isDependency } from "../folder-index.ts";
-import { type Finding, findingsSchema, Repository, type RepositoryDeps, type Tracked } from "./repository.ts";
+import {
+  type Finding,
+  findingsSchema,
+  hashed,
+  hashOf,
+  INCOMPLETE_MS,
+  Repository,
+  type RepositoryDeps,
+  type Tracked,
+} from "./repository.ts";
 
 /** A call waits this long for a large history, which is then closed until it has been read. */
 const WAIT_MS = 10_000;
 /** How long a running git gets to finish before its repository is taken away from it. */
 const FINISH_MS = 2000;
-const CHECKS_AT_ONCE = 2;
+/** The same for a clone, and for a running command while a history that was open is read again. */
+const CLONE_MS = 10 * 60_000;
+const REREAD_MS = 60_000;
 
 const acceptedSchema = z.object({ accepted: z.array(z.object({ repository: z.string(), versions: findingsSchema })) });
 
@@ -38,6 +50,9 @@ interface State {
   checking: { done: Promise<unknown>; awaited: Promise<unknown> } | undefined;
   /** It has had an index, so it is no clone that is still under way. */
   born: boolean;
+  /** When it was found, when a name in it last came or went, and when its label last changed. */
+  foundAt: number;
+  touchedAt: number;
   changedAt: number;
 }
 
@@ -51,10 +66,22 @@ const unchecked = (gitDir: string, fault: string): Closure => ({
 
 const BEING_READ = "it is still being read. Try again in a minute";
 
+function isBusy({ repository: { gitDir }, closure, born, foundAt, touchedAt, changedAt }: State): boolean {
+  const since = (time: number): number => performance.now() - time;
+  const isLocked = (): boolean => statOf(`${gitDir}/index.lock`) !== undefined;
+  if (closure?.fault === BEING_READ) return since(changedAt) < REREAD_MS;
+  if (born) return since(changedAt) < FINISH_MS && isLocked();
+  // A clone writes packed-refs once it has the objects, and holds the index's lock while it checks out.
+  const isFetching = !closure && !statOf(`${gitDir}/packed-refs`);
+  return since(foundAt) < CLONE_MS && (isFetching || isLocked() || since(touchedAt) < FINISH_MS);
+}
+
 export class Histories {
   accepted: Accepted = [];
   readonly #states = new Map<string, State>();
   #others = new Set<string>();
+  /** One repository is read at a time in each granted folder, so a slow one holds up no other caller. */
+  readonly #reading = new KeyedMutex();
   /** A version is the same wherever it lies, so accepting it holds for a clone too. */
   #acceptedLabels = new Map<string, Label>();
 
@@ -81,7 +108,9 @@ export class Histories {
       if (this.#states.has(gitDir)) continue;
       const repository = new Repository(gitDir, this.deps);
       const closure = unchecked(gitDir, BEING_READ);
-      this.#states.set(gitDir, { repository, closure, dirty: true, checking: undefined, born: false, changedAt: 0 });
+      const now = performance.now();
+      const times = { foundAt: now, touchedAt: now, changedAt: now };
+      this.#states.set(gitDir, { repository, closure, dirty: true, checking: undefined, born: false, ...times });
       this.changed(gitDir);
     }
     const added = [...others].filter((folder) => !this.#others.has(folder));
@@ -93,7 +122,7 @@ export class Histories {
   touch(folder: string): void {
     for (let at = folder; at !== ""; at = parentOf(at)) {
       const state = this.#states.get(at);
-      if (state) state.dirty = true;
+      if (state) [state.dirty, state.touchedAt] = [true, performance.now()];
     }
   }
 
@@ -109,26 +138,27 @@ export class Histories {
         (dirty || checking) && folders.some((folder) => within(folder, repository.gitDir)),
     );
     if (due.length === 0) return;
-    const lanes: Promise<unknown>[] = Array(CHECKS_AT_ONCE).fill(Promise.resolve());
-    const waits = due.map((state, index) => {
+    const waits = due.map((state) => {
       // A check that is under way may have begun before the change.
-      if (state.dirty) lanes[index % CHECKS_AT_ONCE] = this.#check(state, folders, lanes[index % CHECKS_AT_ONCE]);
+      if (state.dirty) this.#check(state, folders);
       return patient ? state.checking?.done : state.checking?.awaited;
     });
     await Promise.all(waits);
   }
 
-  #check(state: State, folders: readonly string[], after: Promise<unknown> | undefined): Promise<unknown> {
+  #check(state: State, folders: readonly string[]): void {
     const { repository } = state;
     const wasOverdue = state.checking && state.closure?.fault === BEING_READ ? state.checking.awaited : undefined;
     const timer = new AbortController();
     state.dirty = false;
-    const done = Promise.all([after, state.checking?.done]).then(async () => {
+    const before = state.checking?.done;
+    const done = this.#reading.run(folders.find((folder) => within(folder, repository.gitDir)) ?? "", async () => {
+      await before;
       await repository.check(folders);
       if (!this.#closureOf(repository)) await repository.loadTracked(folders);
       state.born ||= repository.trees[0] === repository.gitDir || statOf(`${repository.gitDir}/index`) !== undefined;
-      // Closed for want of a sandbox or of memory, it is tried again without a change of its own.
-      if (repository.fault) setTimeout(() => (state.dirty = true), WAIT_MS * 6).unref();
+      // A fault may pass, and a missing tree may stay missing, with no change that a watch would report.
+      if (repository.fault || repository.incompleteSince) setTimeout(() => (state.dirty = true), INCOMPLETE_MS).unref();
       this.#set(state, this.#closureOf(repository));
       timer.abort();
       if (state.checking?.done === done) state.checking = undefined;
@@ -138,7 +168,6 @@ export class Histories {
       () => {},
     );
     state.checking = { done, awaited: Promise.race([done, overdue]) };
-    return done;
   }
 
   #set(state: State, closure: Closure | undefined): void {
@@ -195,6 +224,11 @@ export class Histories {
     );
   }
 
+  /** Whether a tracked file now holds a version that the operator has accepted. */
+  holdsAccepted({ file, path, blob }: Tracked): boolean {
+    return this.#acceptedLabels.has(`${hashed(file, hashOf(blob))?.blob} ${path}`);
+  }
+
   /** Whether a repository's work tree lies in that of another. */
   isNested(gitDir: string): boolean {
     if (!gitDir.endsWith("/.git") || !this.#states.has(gitDir)) return false;
@@ -207,9 +241,7 @@ export class Histories {
   isUnsettled(path: string): boolean {
     for (let at = path; at !== ""; at = parentOf(at)) {
       const state = this.#states.get(at);
-      if (!state && !at.endsWith("/.git")) continue;
-      if (!state?.born || (state.closure?.fault && at === path)) return true;
-      if (performance.now() - state.changedAt < FINISH_MS && statOf(`${at}/index.lock`)) return true;
+      if (state ? isBusy(state) : at.endsWith("/.git") && !isDependency(at)) return true;
     }
     return false;
   }

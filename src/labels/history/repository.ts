@@ -8,7 +8,7 @@ import { readStored, writeStored } from "../../home/stored.ts";
 import { Failure, messageOf } from "../../lib/errors.ts";
 import { parentOf } from "../../lib/fs/watched-tree.ts";
 import { sha256 } from "../../trust/keys.ts";
-import { holdsCredential, searchedBytes, urlCredentials } from "../../trust/labels/credentials.ts";
+import { type ContentKind, holdsCredential, searchedBytes, urlCredentials } from "../../trust/labels/credentials.ts";
 import { type Label, labelSchema } from "../../trust/labels/labels.ts";
 import { resolved } from "../aliases.ts";
 import { headOf, statOf } from "../content.ts";
@@ -18,6 +18,8 @@ const MAX_VERSIONS = 50_000;
 /** Of the tracked files that commands are shown in place of masks. */
 const MAX_TRACKED_BYTES = 16 * 2 ** 20;
 const MAX_HASHED_BYTES = 2 ** 18;
+/** A fetch writes a commit before its trees. One that stays unreadable for this long closes the history. */
+export const INCOMPLETE_MS = 30_000;
 
 const EMPTY_BLOB =
   /^(e69de29bb2d1d6434b8b29ae775ad8c2e48c5391|473a0f4c3be8a93681a267e3b1e9a7dcda1185436fe141f7749120a303721813)$/;
@@ -33,7 +35,7 @@ export type Tracked = Finding & { file: string; executable?: boolean; content?: 
 
 const cacheSchema = z.object({ key: z.string(), packs: z.record(z.string(), findingsSchema) });
 
-type Holds = (kind: "settings" | "key", name: string) => boolean;
+type Holds = (kind: ContentKind, name: string) => boolean;
 
 export interface RepositoryDeps {
   run: RunSandboxed;
@@ -41,6 +43,8 @@ export interface RepositoryDeps {
   labelOf(gitDir: string, trees: readonly string[], path: string, holds: Holds): Label | undefined;
   /** Changes whenever `labelOf` may answer otherwise for these work trees. */
   keyOf(trees: readonly string[]): string;
+  /** The work trees whose `.git` is a file or a link that leads to this repository. */
+  treesOf(gitDir: string): string[];
   /** The labelled files that are in a work tree now. */
   labelledIn(tree: string): string[];
   /** Where the findings of its packs are kept, and whether this process may write there. */
@@ -57,6 +61,19 @@ function namesIn(folder: string): string[] {
 
 const textOf = (file: string): string => String(headOf(file, 2 ** 20) ?? "");
 
+/** A small file's content, and the id that git would give it. */
+export function hashed(file: string, hash: string): { blob: string; content: Buffer } | undefined {
+  const content = (statOf(file)?.size ?? 0) <= MAX_HASHED_BYTES ? headOf(file, MAX_HASHED_BYTES) : undefined;
+  return (
+    content && {
+      content,
+      blob: crypto.createHash(hash).update(`blob ${content.length}\0`).update(content).digest("hex"),
+    }
+  );
+}
+
+export const hashOf = (blob: string): "sha1" | "sha256" => (blob.length === 64 ? "sha256" : "sha1");
+
 export class Repository {
   findings: Finding[] = [];
   tracked: Tracked[] = [];
@@ -64,6 +81,10 @@ export class Repository {
   fault: string | undefined;
   /** The first is the main one. A bare repository stands for its own. */
   trees: string[];
+  /** Since when some commit has been unreadable. */
+  incompleteSince: number | undefined;
+  #whole = true;
+  #cruft = { key: "", ids: [] as string[] };
   #key = "";
   #packs: Record<string, Finding[]> = {};
   #loose = { read: new Set<string>(), named: new Set<string>(), findings: [] as Finding[] };
@@ -81,7 +102,8 @@ export class Repository {
 
   /** Whether the rules are still those that it was checked by. */
   get isCurrent(): boolean {
-    return this.#key === this.deps.keyOf(this.trees);
+    const isKnown = (tree: string): boolean => this.trees.includes(tree);
+    return this.#key === this.deps.keyOf(this.trees) && this.deps.treesOf(this.gitDir).every(isKnown);
   }
 
   /** Brings `findings`, `tracked` and `fault` up to date. One call at a time. */
@@ -91,6 +113,8 @@ export class Repository {
     const treeOf = (folder: string): string =>
       parentOf(resolved(path.resolve(folder, textOf(`${folder}/gitdir`).trim())));
     this.trees = [this.#mainTree(config), ...linked.map(treeOf)];
+    this.trees.push(...this.deps.treesOf(this.gitDir).filter((tree) => !this.trees.includes(tree)));
+    this.#whole = true;
     if (!this.isCurrent) this.#startOver();
     const git = new GitObjects(
       this.deps.run,
@@ -103,11 +127,13 @@ export class Repository {
       const packed = await this.#checkPacks(git);
       await this.#checkLoose(git, loose);
       await this.#checkIndexes(git, [this.gitDir, ...linked]);
-      this.#checkUnnamed(git, loose);
+      await this.#checkUnnamed(git, loose);
       const all = [...packed, ...this.#loose.findings, ...this.#staged, ...this.tracked, ...this.#inReflog()];
       const distinct = new Map(all.map(({ path, blob, label }) => [`${blob} ${path}`, { path, blob, label }]));
       this.findings = [...distinct.values()].filter(({ blob }) => !EMPTY_BLOB.test(blob));
-      this.fault = undefined;
+      this.incompleteSince = this.#whole ? undefined : (this.incompleteSince ?? performance.now());
+      const isStuck = performance.now() - (this.incompleteSince ?? Infinity) >= INCOMPLETE_MS;
+      this.fault = isStuck ? "some commits lack their trees (see git fsck)" : undefined;
     } catch (error) {
       this.fault = messageOf(error);
     }
@@ -119,7 +145,7 @@ export class Repository {
     if (lacking.length === 0) return;
     const contents = new Map<string, Uint8Array>();
     let room = MAX_TRACKED_BYTES;
-    const git = new GitObjects(this.deps.run, folders, this.gitDir, lacking[0]?.blob.length === 64 ? "sha256" : "sha1");
+    const git = new GitObjects(this.deps.run, folders, this.gitDir, hashOf(lacking[0]?.blob ?? ""));
     await git
       .blobs([...new Set(lacking.map(({ blob }) => blob))], room, (blob, content) => {
         room -= content.length;
@@ -135,6 +161,9 @@ export class Repository {
   #mainTree(config: string): string {
     const named = /^\s*worktree\s*=\s*"?([^"\r\n]+)/m.exec(config)?.[1];
     if (named) return resolved(path.resolve(this.gitDir, named));
+    // After `git submodule deinit`, nothing but its name says where a submodule was.
+    if (this.gitDir.includes("/.git/modules/"))
+      return this.gitDir.replace("/.git/modules/", "/").replaceAll("/modules/", "/");
     return path.basename(this.gitDir).startsWith(".git") ? parentOf(this.gitDir) : this.gitDir;
   }
 
@@ -173,6 +202,7 @@ export class Repository {
         whole = await git.changes({ pack }, take);
       });
       if (whole) kept[pack] = findings;
+      else this.#whole = false;
       all.push(findings);
     }
     this.#packs = kept;
@@ -204,8 +234,8 @@ export class Repository {
     const isNew = ({ path, blob }: Finding): boolean =>
       whole || !this.#loose.findings.some((known) => known.blob === blob && known.path === path);
     this.#loose.findings = this.#loose.findings.concat(findings.filter(isNew));
-    // A fetch writes a commit before its trees.
     if (whole) for (const id of ids) read.add(id);
+    else this.#whole = false;
   }
 
   async #checkIndexes(git: GitObjects, folders: string[]): Promise<void> {
@@ -241,19 +271,26 @@ export class Repository {
   }
 
   /** `git add .env` and then `git reset` leave its content behind with no name. It is known by the file that it came from. */
-  #checkUnnamed(git: GitObjects, loose: Set<string>): void {
+  async #checkUnnamed(git: GitObjects, loose: Set<string>): Promise<void> {
     const [tree = ""] = this.trees;
-    const staged = new Map(this.#staged.map((finding) => [finding.blob, finding]));
-    for (const file of loose.size > 0 ? this.deps.labelledIn(tree) : []) {
-      const content = (statOf(file)?.size ?? 0) <= MAX_HASHED_BYTES ? headOf(file, MAX_HASHED_BYTES) : undefined;
-      if (!content) continue;
-      const blob = crypto.createHash(git.hash).update(`blob ${content.length}\0`).update(content).digest("hex");
-      if (!loose.has(blob) || this.#loose.named.has(blob)) continue;
+    const candidates = new Map(this.#staged.map((finding) => [finding.blob, finding]));
+    for (const file of this.deps.labelledIn(tree)) {
+      const { blob, content } = hashed(file, git.hash) ?? {};
+      if (!blob || !content || this.#loose.named.has(blob)) continue;
       const name = file.slice(tree.length + 1);
       const label = this.deps.labelOf(this.gitDir, this.trees, name, (kind) => holdsCredential(kind, content));
-      if (label) staged.set(blob, { path: name, blob, label });
+      if (label) candidates.set(blob, { path: name, blob, label });
     }
-    this.#staged = [...staged.values()].filter(({ blob }) => loose.has(blob));
+    // `git gc` moves the objects that nothing names into "cruft" packs.
+    const cruft = namesIn(`${this.gitDir}/objects/pack`).filter((name) => name.endsWith(".mtimes"));
+    const key = [...cruft, ...candidates.keys()].join();
+    if (key !== this.#cruft.key) {
+      const ids: string[] = [];
+      for (const name of candidates.size > 0 ? cruft : [])
+        ids.push(...(await git.inPack(name.replace(/mtimes$/, "idx"), [...candidates.keys()])));
+      this.#cruft = { key, ids };
+    }
+    this.#staged = [...candidates.values()].filter(({ blob }) => loose.has(blob) || this.#cruft.ids.includes(blob));
   }
 
   /** `git pull URL` writes the URL into the reflog as it was typed. */

@@ -12,8 +12,8 @@ interface Listing {
 }
 
 export interface TreeReader<T> {
-  /** Says what is of interest in one folder, and adds to `inner` the folders to go on with. */
-  read(folder: string, inner: string[]): T[];
+  /** Yields what is of interest in one folder, or undefined to allow a pause. Adds the folders to enter to `inner`. */
+  read(folder: string, inner: string[]): Iterable<T | undefined>;
   /** Hears of each change at once. A name that comes or goes has its folder read again anyway. */
   changed?(path: string, event: WatchEvent): void;
 }
@@ -28,6 +28,7 @@ export class WatchedTree<T> {
   readonly #replaced = new Set<string>();
   readonly #unwatched = new Set<string>();
   #stamp = "";
+  #sliceStart = 0;
   #last: T[] = [];
 
   constructor(
@@ -53,16 +54,16 @@ export class WatchedTree<T> {
     // If this scan fails half-way, the next one starts afresh.
     this.#stamp = "";
     this.truncated = false;
-    let sliced = performance.now();
+    this.#sliceStart = performance.now();
     for (const folder of due) {
       // It went with a folder above it, which this scan has read since it was queued.
       if (!this.roots.includes(folder) && !this.#listings.has(parentOf(folder))) continue;
-      for (const inner of this.#list(folder)) {
+      for (const inner of await this.#list(folder)) {
         if (this.#listings.has(inner)) continue;
         if (this.#listings.size < MAX_FOLDERS) due.push(inner);
         else this.truncated = true;
       }
-      if (performance.now() - sliced > SLICE_MS) sliced = await turn().then(() => performance.now());
+      if (this.#isSliceOver) await this.#pause();
     }
     this.#stamp = stamp;
     this.#last = [...this.#found.values()].flat();
@@ -84,6 +85,15 @@ export class WatchedTree<T> {
     this.#stamp = "";
   }
 
+  get #isSliceOver(): boolean {
+    return performance.now() - this.#sliceStart > SLICE_MS;
+  }
+
+  async #pause(): Promise<void> {
+    await turn();
+    this.#sliceStart = performance.now();
+  }
+
   #forget(folder: string): void {
     const listing = this.#listings.get(folder);
     this.#listings.delete(folder);
@@ -94,7 +104,7 @@ export class WatchedTree<T> {
   }
 
   /** Reads one folder, and returns those in it. The watch comes first, so that no change falls between the two. */
-  #list(folder: string): string[] {
+  async #list(folder: string): Promise<string[]> {
     const before = this.#listings.get(folder);
     const parent = this.#listings.get(parentOf(folder));
     const changed = (name: string, event: WatchEvent): void => {
@@ -109,7 +119,11 @@ export class WatchedTree<T> {
     this.#listings.set(folder, listing);
     if (unwatch) this.#unwatched.delete(folder);
     else this.#unwatched.add(folder);
-    const found = this.reader.read(folder, listing.folders);
+    const found: T[] = [];
+    for (const item of this.reader.read(folder, listing.folders)) {
+      if (item !== undefined) found.push(item);
+      if (this.#isSliceOver) await this.#pause();
+    }
     if (found.length > 0) this.#found.set(folder, found);
     else this.#found.delete(folder);
     const kept = new Set(listing.folders);

@@ -5,7 +5,7 @@ import fs from "node:fs";
 import net from "node:net";
 import { codeOf, messageOf } from "../../lib/errors.ts";
 import { machineSize } from "../../lib/machine.ts";
-import { probe, versionOf } from "../../sandbox/bubblewrap/bubblewrap.ts";
+import { probe } from "../../sandbox/bubblewrap/bubblewrap.ts";
 import { listed } from "../../trust/grant.ts";
 import { isLoopback } from "../../trust/hosts.ts";
 import { defaultLimits } from "../../trust/shared-limits.ts";
@@ -65,8 +65,7 @@ export const port: Check = async ({ home, config, deps }) => {
 /** A device that grants no commands does without a sandbox. */
 export const sandbox: Check = async (input) => {
   const probed = await probe();
-  if (probed.fault === undefined)
-    return [ok(`${await versionOf(probed.bubblewrap)} starts one`), ...(await limits(input))];
+  if (probed.fault === undefined) return [ok(`${await probed.backend.version()} starts one`), ...(await limits(input))];
   return [(input.grants.some(({ tools }) => listed(tools, "shell_exec")) ? fault : warning)(probed.fault)];
 };
 

@@ -5,7 +5,7 @@ import type { ConfigFile } from "../../home/config/config.ts";
 import { editConfig } from "../../home/config/config.ts";
 import type { Config } from "../../home/config/schema.ts";
 import type { Home } from "../../home/home.ts";
-import { filesOf, historyAdvice, relabelCommand, repositoryOf } from "../../labels/advice.ts";
+import { filesOf, historyAdvice, presentIn, relabelCommand, repositoryOf } from "../../labels/advice.ts";
 import { resolved } from "../../labels/aliases.ts";
 import type { Closure } from "../../labels/history/histories.ts";
 import type { Labeller } from "../../labels/labeller.ts";
@@ -41,6 +41,8 @@ export interface ClosedHistory {
   files: string[];
   /** The files that `label add --level internal` would make readable. */
   relabel: string[];
+  /** The files whose present content is among those versions. */
+  present: string[];
   fault?: string;
   /** A hash of these file versions, so that accepting cannot cover one that was committed since. */
   digest: string;
@@ -57,6 +59,7 @@ const summaryOf = ({ labels }: LabelDeps, closure: Closure): ClosedHistory => ({
   repository: repositoryOf(closure),
   files: filesOf(closure),
   relabel: labels.relabellable(closure),
+  present: presentIn(closure),
   fault: closure.fault,
   digest: digestOf(closure),
 });
@@ -171,6 +174,7 @@ export const actions = {
         { path, level, compartments: compartments.length > 0 ? compartments : undefined },
       ];
     });
+    const closedBefore = (await closedIn(deps, grantedFolders(deps))).map(({ gitDir }) => gitDir);
     edit(deps, ...edits);
     await deps.changed("label add", { paths, level, compartments });
     const added = await summaries(
@@ -181,6 +185,12 @@ export const actions = {
       const old = before.find(({ path }) => path !== undefined && isSame(path, rule.path ?? ""));
       if (old && showLabel(old) !== showLabel(rule)) rule.notes?.unshift(`It was ${showLabel(old)}.`);
     }
+    const closed = (await closedIn(deps, grantedFolders(deps))).filter(({ gitDir }) => !closedBefore.includes(gitDir));
+    added
+      .at(-1)
+      ?.notes?.push(
+        ...closed.map((closure) => `git now fails for callers that are not cleared.\n${adviceOn(deps, closure)}`),
+      );
     return added;
   },
 

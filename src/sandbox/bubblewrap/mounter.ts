@@ -1,55 +1,122 @@
 // Adds mounts to a sandbox that is already running, from outside it.
 //
-// bubblewrap makes a missing mount point, and before 0.12.0 it follows links onto the host as it does so
-// (CVE-2026-87766). So it is given no mount point in a folder that a caller could change. Those mounts are made here,
-// by programs that make nothing, and the caller then checks in the kernel's table where each one landed.
+// bubblewrap creates a missing mount point, and before 0.12.0 it follows links onto the host as it does so
+// (CVE-2026-87766). So it is given no mount point in a folder that a caller could change. It mounts those things in a
+// staging folder instead, and `mount`, which creates nothing, binds them from there into their places.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import fs from "node:fs";
 import { text } from "node:stream/consumers";
 import { messageOf } from "../../lib/errors.ts";
+import { between, within } from "../../lib/paths.ts";
+import type { RunningSandbox } from "../backend.ts";
+import { type Bind, isBind, type Mount } from "../mounts.ts";
+import { INSIDE } from "../system.ts";
 
-/** Both are paths in the sandbox. The new mount has the flags of the one that `from` lies in. */
-export interface Bind {
-  from: string;
-  at: string;
+const TIMEOUT_MS = 60_000;
+
+const BIND_EACH = `while IFS= read -rd '' from && IFS= read -rd '' at; do mount -n -c --rbind "$from" "$at"; done`;
+
+export interface Staged {
+  /** For bubblewrap. Each mount point lies in a file system that it has made itself. */
+  early: Mount[];
+  /** For `finishMounts`. `temp` is the host's folder in which the mount point must be created first. */
+  late: (Bind & { temp?: string })[];
 }
 
-const MOUNT_MS = 60_000;
+export function staged(mounts: readonly Mount[]): Staged {
+  const { early, late }: Staged = { early: [], late: [] };
+  for (const [index, mount] of mounts.entries()) {
+    const outer = mounts
+      .slice(0, index)
+      .findLast(({ kind, at }) => kind !== "link" && at !== mount.at && within(at, mount.at));
+    const isFixed = "fixed" in mount || (outer !== undefined && "fixed" in outer);
+    if (!outer || (isFixed && !late.some(({ at }) => at === outer.at))) {
+      early.push(mount);
+      continue;
+    }
+    const from = `${INSIDE.hidden}/staged/${late.length}`;
+    early.push({ ...mount, ...(isBind(mount) && { from: mount.from ?? mount.at }), at: from });
+    late.push({ from, at: mount.at, temp: outer.at === "/tmp" && isBind(outer) ? outer.from : undefined });
+  }
+  return { early, late };
+}
 
-const SCRIPT = `while IFS= read -rd '' from && IFS= read -rd '' at; do mount -n -c --rbind ".$from" ".$at"; done`;
+/** Creates a mount point in a folder that commands can write, and follows no link that one has put in the way. */
+function makeMountPoint(folder: string, [name, ...rest]: string[], isFolder: boolean): void {
+  const fd = fs.openSync(folder, fs.constants.O_DIRECTORY | fs.constants.O_NOFOLLOW);
+  try {
+    const next = `/proc/self/fd/${fd}/${name}`;
+    const wantsFolder = isFolder || rest.length > 0;
+    const stat = fs.lstatSync(next, { throwIfNoEntry: false });
+    if (!(wantsFolder ? stat?.isDirectory() : stat?.isFile())) {
+      if (stat) fs.unlinkSync(next);
+      if (wantsFolder) fs.mkdirSync(next);
+      else fs.writeFileSync(next, "", { flag: "wx" });
+    }
+    if (rest.length > 0) makeMountPoint(next, rest, isFolder);
+  } finally {
+    fs.closeSync(fd);
+  }
+}
 
-export class Mounter {
-  #userNamespace: number | undefined;
+export class Mounter implements RunningSandbox {
+  /** The user namespace that may mount, and then `INSIDE.hidden`, which this still reaches once it is covered. */
+  #descriptors: number[];
 
-  /**
-   * Call this while bubblewrap still waits in its set-up. It then moves on into a second user namespace, which has no
-   * right to mount.
-   */
-  constructor(private readonly pid: number) {
-    this.#userNamespace = fs.openSync(`/proc/${pid}/ns/user`, "r");
+  /** Call this while bubblewrap waits in its set-up. It then enters a second user namespace, which may not mount. */
+  constructor(
+    readonly pid: number,
+    private readonly late: Staged["late"],
+  ) {
+    this.#descriptors = [fs.openSync(`/proc/${pid}/ns/user`, "r")];
   }
 
-  /** Tries each one, and returns the first complaint. */
+  async finishMounts(): Promise<string> {
+    const root = `/proc/${this.pid}/root`;
+    if (this.#descriptors.length > 0) this.#descriptors.push(fs.openSync(root + INSIDE.hidden, "r"));
+    const inTemp = this.late.filter(({ temp }) => temp !== undefined);
+    for (const { from, at, temp = "" } of inTemp)
+      makeMountPoint(temp, at.split("/").slice(2), fs.statSync(root + from).isDirectory());
+    // A mount point cannot be renamed. Without these, a command could move a granted folder away from its later masks.
+    const above = [...new Set(inTemp.flatMap(({ at }) => between("/tmp", at)))].sort().map((at) => ({ from: at, at }));
+    return this.bind([{ from: INSIDE.empty, at: INSIDE.hidden }, ...above, ...this.late]);
+  }
+
   async bind(binds: readonly Bind[]): Promise<string> {
-    if (binds.length === 0 || this.#userNamespace === undefined) return "";
-    const enter = ["--user=/proc/self/fd/3", `--mount=/proc/${this.pid}/ns/mnt`, "--preserve-credentials"];
-    // The programs are the host's, so a mount that goes astray cannot replace one that runs with this much power.
-    const where = ["--root=/", `--wd=/proc/${this.pid}/root`];
-    const child = spawn("nsenter", [...enter, ...where, "bash", "--norc", "-c", SCRIPT], {
-      env: { PATH: "/usr/bin:/bin:/usr/sbin:/sbin" },
-      stdio: ["pipe", "ignore", "pipe", this.#userNamespace],
-      timeout: MOUNT_MS,
-    });
-    child.stdin?.on("error", () => {}).end(binds.map(({ from, at }) => `${from}\0${at}\0`).join(""));
-    return Promise.all([child.stderr ? text(child.stderr) : "", once(child, "exit")]).then(
-      ([said]) => /^(mount|nsenter|bash): .*/m.exec(said)?.[0] ?? "",
-      messageOf,
+    const outside = (path: string): string =>
+      path.startsWith(`${INSIDE.hidden}/`) ? `/proc/self/fd/4${path.slice(INSIDE.hidden.length)}` : `.${path}`;
+    // The programs are the host's, so a misdirected mount cannot replace one that runs with the right to mount.
+    const where = [`--mount=/proc/${this.pid}/ns/mnt`, "--root=/", `--wd=/proc/${this.pid}/root`];
+    const input = binds.map(({ from, at }) => `${outside(from)}\0${outside(at)}\0`).join("");
+    const [, errors] = await this.#enter([...where, "bash", "--norc", "-c", BIND_EACH], input);
+    return /^(mount|nsenter|bash|spawn)\b.*/m.exec(errors)?.[0] ?? "";
+  }
+
+  async socketInodes(): Promise<Set<number>> {
+    const [output] = await this.#enter([`--net=/proc/${this.pid}/ns/net`, "ss", "-xaeH"], "");
+    // A socket's name can hold any text, but these fields end the line.
+    return new Set(
+      [...output.matchAll(/ ino:(\d+) dev:\d+\/\d+(?: peers:[ \d]*)? *$/gm)].map(([, inode]) => Number(inode)),
     );
   }
 
   close(): void {
-    if (this.#userNamespace !== undefined) fs.closeSync(this.#userNamespace);
-    this.#userNamespace = undefined;
+    for (const fd of this.#descriptors.splice(0)) fs.closeSync(fd);
+  }
+
+  async #enter(words: string[], input: string): Promise<[output: string, errors: string]> {
+    if (this.#descriptors.length === 0) return ["", ""];
+    const child = spawn("nsenter", ["--user=/proc/self/fd/3", "--preserve-credentials", ...words], {
+      env: { PATH: "/usr/bin:/bin:/usr/sbin:/sbin" },
+      stdio: ["pipe", "pipe", "pipe", ...this.#descriptors],
+      timeout: TIMEOUT_MS,
+    });
+    child.stdin?.on("error", () => {}).end(input);
+    const [output, errors] = [child.stdout, child.stderr].map((stream) => (stream ? text(stream) : ""));
+    return Promise.all([output ?? "", errors ?? "", once(child, "exit")]).then(
+      ([said, complained]) => [said, complained],
+      (error) => ["", messageOf(error)],
+    );
   }
 }

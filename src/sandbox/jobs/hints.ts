@@ -1,11 +1,13 @@
 // A program reports a mask or a limit as a plain failure. These lines give the cause.
 import path from "node:path";
+import { within } from "../../lib/paths.ts";
 import { oneLine } from "../../lib/text.ts";
-import { showLabel } from "../../trust/labels/labels.ts";
-import type { Command } from "../command.ts";
+import { covers, showLabel } from "../../trust/labels/labels.ts";
+import type { Command, Setting } from "../command.ts";
 import type { Found } from "../masks/scanner.ts";
 
 const MAX_MASKS_NAMED = 3;
+const MAX_PLACES = 8;
 const SIGXFSZ = 128 + 25;
 const CURL_UNREACHED = 7;
 
@@ -20,6 +22,43 @@ const SHUT = {
   plan: "In plan mode, commands have read-only folders and no network. So has an R0 command of a pack.",
 };
 
+/** Only the masks that a command named, since each hint may carry the command that would open one. */
+function masksMeant({ view, masks }: Setting, said: string, code: number | undefined): Found[] {
+  const start = view.start ?? "/";
+  const entered = [...said.matchAll(/(?:\bcd|\s-C) +["']?([^\s"';&|)]+)/g)].map(([, folder = ""]) =>
+    path.resolve(start, folder),
+  );
+  const places = entered.length > 0 ? entered.slice(0, MAX_PLACES) : [start];
+  const words = [...new Set(said.split(/[\s'"‘’`:;,=<>|&()]+/))].filter(Boolean);
+  const named = words.flatMap((word) => [...new Set([start, ...places])].map((place) => path.resolve(place, word)));
+  const hasFailed = code !== 0 || /denied|busy|special file/i.test(said);
+  const isGitFailing = /not a git repository|labelled-history|VCS status/i.test(said);
+  const isMeant = ({ path: file, isFolder }: Found): boolean => {
+    const tree = /^(.*)\/\.git(\/modules\/.*)?$/.exec(file)?.[1] ?? (file.endsWith(".git") ? file : undefined);
+    if (isGitFailing && tree !== undefined && places.some((place) => within(tree, place))) return true;
+    return (isFolder || hasFailed) && named.some((each) => within(file, each));
+  };
+  const meant = masks().filter(isMeant);
+  // A script may have changed its folder. A name that only one mask has still tells which it is.
+  const byName = masks().filter(
+    ({ path: file }) => words.includes(path.basename(file)) || (isGitFailing && file.endsWith(".git")),
+  );
+  return (meant.length === 0 && hasFailed && byName.length === 1 ? byName : meant).slice(0, MAX_MASKS_NAMED);
+}
+
+function aboutMask({ view, advice }: Setting, { path, label, why, isFolder }: Found): string[] {
+  if (!label) return [`${path} is masked for commands: ${WHY[why]}.`];
+  const masked = `${path} is masked for commands: it is labelled ${showLabel(label)}.`;
+  if (covers(view.clearance, label))
+    return [`${masked} You are cleared for that: file_read opens it to your commands, and taints you.`];
+  const lines = advice?.(path)?.split("\n");
+  if (!lines) return [`${masked} file_read says what would open it.`];
+  return [
+    isFolder ? masked : `${masked} Keys and settings for a test are not masked in /tmp, or in a folder named fixtures.`,
+    ...lines,
+  ];
+}
+
 /** `said` is the command line with some of its output. */
 export function hintsAbout(
   { setting, call, refusals, allowance, notes }: Command,
@@ -29,26 +68,18 @@ export function hintsAbout(
   const { view, onHost } = setting;
   if (onHost) return [];
   const overDisk = allowance?.fileBytes !== undefined;
-  const words = new Set(said.split(/[\s/'"‘’`:;,=<>|&()]+/));
-  const isGitFailing =
-    /not a git repository|labelled-history|VCS status/i.test(said) || (code !== 0 && words.has("git"));
-  const isMeant = ({ path: file, label }: Found): boolean =>
-    words.has(path.basename(file)) || (isGitFailing && label !== undefined && /\.git(\/modules\/.*)?$/.test(file));
-  const aboutMask = ({ path, label, why }: Found): string[] => {
-    const advice = (label && setting.advice?.(path)?.split("\n")) ?? [];
-    const next = advice.length > 0 ? "" : ". file_read says what would open it";
-    return [
-      `${path} is masked for commands: ${label ? `it is labelled ${showLabel(label)}${next}` : WHY[why]}.`,
-      ...advice,
-    ].map(oneLine);
-  };
   const hints = [
-    ...[...notes].slice(0, MAX_MASKS_NAMED).map(oneLine),
-    ...setting.masks().filter(isMeant).slice(0, MAX_MASKS_NAMED).flatMap(aboutMask),
-  ];
+    ...[...notes].slice(0, MAX_MASKS_NAMED),
+    ...masksMeant(setting, said, code).flatMap((mask) => aboutMask(setting, mask)),
+  ].map(oneLine);
   const readOnly = /read-only file system|resource busy/i.test(said);
-  if (view.shut && (readOnly || /resolve|connect|unreachable/i.test(said)) && code !== 0) hints.push(SHUT[view.shut]);
-  else if (readOnly && code !== 0) {
+  if (/unable to unlink old .*busy/.test(said))
+    hints.push(
+      "git could not replace a masked or protected file, so that file is still the old one. Do not commit it.",
+    );
+  else if (view.shut && (readOnly || /resolve|connect|unreachable/i.test(said)) && code !== 0)
+    hints.push(SHUT[view.shut]);
+  else if ((readOnly && code !== 0) || /could not write config file/.test(said)) {
     const where = [...view.write, "$HOME", "/tmp"].join(", ");
     hints.push(
       `Commands can write in ${where}, but not git hooks and config, editors' settings, masks or the names of folders above masks.`,

@@ -55,7 +55,7 @@ export class Jobs {
   follow(call: CallContext, command: Command, line: string, timeout_s = Number.POSITIVE_INFINITY): Job {
     const { id, caller } = call;
     const jobs = this.#jobs;
-    const notes = [...(command.setting.parted ? [PARTED] : []), ...(command.allowance?.notes ?? [])];
+    const notes = [...(command.setting.isInNewLease ? [PARTED] : []), ...(command.allowance?.notes ?? [])];
     const record: JobRecord = {
       ...{ id, owner: caller.id, caller: caller.name, command: clip(line, MAX_COMMAND_KEPT), started: this.now() },
       ...{ label: command.setting.label, state: "running", notes },

@@ -1,8 +1,8 @@
 // Measures, from outside, what a lease uses. `pid` is the host's id of the lease's first process. Sizes are in bytes.
 import fs from "node:fs";
 import { setImmediate as turn } from "node:timers/promises";
-import { type Bubblewrap, runOnce } from "../bubblewrap/bubblewrap.ts";
-import type { Mount } from "../bubblewrap/mounts.ts";
+import { type Backend, runOnce } from "../backend.ts";
+import type { Mount } from "../mounts.ts";
 import { INSIDE } from "../system.ts";
 
 const KIB = 1024;
@@ -172,16 +172,12 @@ export const deletedOf = async (pid: number): Promise<number> =>
  * What these folders take of the disk, unless that takes too long to find out. du runs in a sandbox, where it may enter
  * a folder that a command has closed to the service's user.
  */
-export async function sizeOf({ program }: Bubblewrap, folders: readonly string[]): Promise<number | undefined> {
+export async function sizeOf(backend: Backend, folders: readonly string[]): Promise<number | undefined> {
   const mounts = folders
     .filter((from) => fs.existsSync(from))
     .map((from, index): Mount => ({ kind: "read", at: `/run/du/${index}`, from }));
   const script = "exec 2>/dev/null; du -sk /run/du; du -s --inodes /run/du";
-  const { stdout } = await runOnce({ program, flags: ["--cap-add", "CAP_DAC_READ_SEARCH"] }, mounts, [
-    "bash",
-    "-c",
-    script,
-  ]);
+  const { stdout } = await runOnce(backend, { mounts, argv: ["bash", "-c", script], ignoresModes: true });
   if (stdout === "") return undefined;
   const [kib = 0, files = 0] = stdout.split("\n").map((line) => Number.parseInt(line, 10) || 0);
   return Math.max(kib * KIB, files * MIN_FILE_BYTES);

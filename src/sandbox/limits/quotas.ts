@@ -8,7 +8,7 @@ import { diskOf, MIB, machineSize } from "../../lib/machine.ts";
 import type { CallContext } from "../../trust/effects.ts";
 import type { Caller } from "../../trust/scope.ts";
 import { type SharedLimits, sharedLimits } from "../../trust/shared-limits.ts";
-import type { Bubblewrap } from "../bubblewrap/bubblewrap.ts";
+import type { Backend } from "../backend.ts";
 import type { Scratch } from "../scratch.ts";
 import { Budget, RESOURCES, type Resource, type Spender } from "./budget.ts";
 import { Cgroup, type Delegation, PROCESS_MARGIN, takeCgroup } from "./cgroup.ts";
@@ -50,7 +50,7 @@ function limitText({ name, narrowed }: Caller, resource: Resource, limit: number
 /** What a quota needs of its lease. */
 export interface Metered {
   readonly running: number;
-  readonly inhabited: boolean;
+  readonly hasProcesses: boolean;
   readonly ending: string | undefined;
   systemV(): Promise<number>;
   end(why: string): Promise<void>;
@@ -157,7 +157,7 @@ export class Quota implements Spender {
 
   constructor(
     private readonly quotas: Quotas,
-    private readonly bubblewrap: Bubblewrap,
+    private readonly backend: Backend,
     /** The latest call, whose grant has the limits. */
     private call: CallContext,
   ) {}
@@ -189,7 +189,7 @@ export class Quota implements Spender {
     this.#cgroup?.limit(limits.key, limits.own);
     const { root, id } = this.call.caller;
     const join = (name: string, limits: SharedLimits, caller?: string): Budget => {
-      const size = () => sizeOf(this.bubblewrap, scratch().foldersOf(root, caller));
+      const size = () => sizeOf(this.backend, scratch().foldersOf(root, caller));
       const budget = budgets.get(name) ?? new Budget(limits, home, size);
       budgets.set(name, budget);
       // What was there before a limit was lowered is no growth.
@@ -237,7 +237,7 @@ export class Quota implements Spender {
 
   async poll(): Promise<void> {
     const { polled, nearlyFull } = this.quotas;
-    if (!this.#lease?.running && !this.#lease?.inhabited) return this.settle();
+    if (!this.#lease?.running && !this.#lease?.hasProcesses) return this.settle();
     this.#sampleShm();
     const near = this.#budgets.filter((budget) => polled.includes("memory_mb") && budget.inDoubt("memory_mb", false));
     const passed = near.findLast(({ limits }) => largestOf(this.pid) > limits.memory_mb * MIB);
@@ -263,7 +263,7 @@ export class Quota implements Spender {
       }),
     );
     await Promise.all(checks).catch(cannotMeasure);
-    if (!this.#lease?.running && !this.#lease?.inhabited) this.active = false;
+    if (!this.#lease?.running && !this.#lease?.hasProcesses) this.active = false;
   }
 
   /** Once the lease's processes are gone. */

@@ -3,8 +3,7 @@ import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
 import { realPath } from "../../lib/fs/files.ts";
-import { within } from "../../lib/paths.ts";
-import { between } from "../layout.ts";
+import { between, within } from "../../lib/paths.ts";
 import { INSIDE } from "../system.ts";
 import type { Found } from "./scanner.ts";
 

@@ -1,6 +1,5 @@
 // Looks from outside at what the processes of a sandbox have open. `pid` is its first process.
 import fs from "node:fs";
-import path from "node:path";
 import { codeOf } from "../../lib/errors.ts";
 import { within } from "../../lib/paths.ts";
 
@@ -17,6 +16,9 @@ function unlessGone<T>(read: () => T): T | undefined {
 export function holdersOf(pid: number, paths: readonly string[]): { pid: number; file: string }[] {
   const proc = `/proc/${pid}/root/proc`;
   const heldBy = (id: string): string | undefined => {
+    // A process that has made a mount namespace of its own, as older sandboxes allow, gets no new mask.
+    const namespaces = [id, "1"].map((each) => unlessGone(() => fs.readlinkSync(`${proc}/${each}/ns/mnt`)));
+    if (namespaces[0] && namespaces[0] !== namespaces[1]) return paths[0];
     const links = ["cwd", ...(unlessGone(() => fs.readdirSync(`${proc}/${id}/fd`)) ?? []).map((fd) => `fd/${fd}`)];
     for (const link of links) {
       const target = unlessGone(() => fs.readlinkSync(`${proc}/${id}/${link}`)) ?? "";
@@ -38,10 +40,4 @@ export function holdersOf(pid: number, paths: readonly string[]): { pid: number;
     }
     return file ? [{ pid: Number(id), file }] : [];
   });
-}
-
-/** Whether a socket is the sandbox's own. It may have been bound under a relative name. */
-export function isListenedOnInside(pid: number, socket: string): boolean {
-  const bound = unlessGone(() => fs.readFileSync(`/proc/${pid}/net/unix`, "utf8")) ?? "";
-  return bound.split("\n").some((line) => [" ", "/"].some((before) => line.endsWith(before + path.basename(socket))));
 }

@@ -1,26 +1,29 @@
-// Keeps the masks of one running lease in step with what is in its folders.
+// A mask is a mount that covers a file or a folder which commands may not read. This adds the masks of one lease,
+// at its start and whenever a labelled file appears or is replaced while its processes run.
 import fs from "node:fs";
 import path from "node:path";
 import { Failure, messageOf } from "../../lib/errors.ts";
-import { within, withinAny } from "../../lib/paths.ts";
+import type { WatchEvent } from "../../lib/fs/watch.ts";
+import { Mutex } from "../../lib/mutex.ts";
+import { between, within, withinAny } from "../../lib/paths.ts";
 import { sha256 } from "../../trust/keys.ts";
 import type { StandIn } from "../../trust/labels/labels.ts";
-import type { Bind } from "../bubblewrap/mounter.ts";
-import { type Row, rowsOf } from "../bubblewrap/mounts.ts";
-import { between, type Layout } from "../layout.ts";
+import type { RunningSandbox } from "../backend.ts";
+import type { Layout } from "../layout.ts";
+import { type Bind, type Row, rowsOf } from "../mounts.ts";
 import { INSIDE } from "../system.ts";
 import { gitSettings } from "./git.ts";
-import { holdersOf, isListenedOnInside } from "./holders.ts";
+import { holdersOf } from "./holders.ts";
 import type { Found, MaskScanner } from "./scanner.ts";
 
 /** Each is a mount, and each mount slows the next. */
 const MAX_MASKS = 1000;
 const MAX_ANCHORS = 1000;
-/** Files that keep being replaced as they are masked. */
+/** How often to try again when files keep being replaced as they are masked. */
 const MAX_ROUNDS = 10;
-/** Changes that need a scan are taken up at once, but in at most a fifth of the time. */
+/** After a scan, the next waits this many times as long as that one took. */
 const REST_FACTOR = 4;
-/** Folders that cannot be watched are read at most this often, and in at most a twentieth of the time. */
+/** Folders that cannot be watched are polled at most this often. */
 const POLL_MS = 2000;
 
 /** What the masks need of their lease. */
@@ -32,11 +35,9 @@ export interface MaskedLease {
   scanner: MaskScanner;
   /** Catches up with links and histories. */
   prepare(): Promise<void>;
-  pid(): number;
   table(): string;
   /** Whether any command or background process is in it. */
   isActive(): boolean;
-  bind(binds: Bind[]): Promise<string>;
   /** Signals processes by their ids in the sandbox. -1 is all of them. */
   signal(name: "STOP" | "CONT" | "KILL", pids: number[]): void;
   /** Tells the running commands. */
@@ -50,34 +51,41 @@ const nameOf = (standIn: StandIn): string =>
 export class Masks {
   /** As of the last look. */
   current: readonly Found[] = [];
-  #queue: Promise<unknown> = Promise.resolve();
+  readonly #mutex = new Mutex();
+  /** Absent before the lease has started and after it has ended. */
+  #sandbox: RunningSandbox | undefined;
+  /** How many pieces of work need the processes stopped. */
   #stops = 0;
+  /** A change came while no process was running, and has not been handled. */
   #missed = false;
-  #closed = false;
   #scanning: "no" | "yes" | "again" = "no";
   #nextPoll = 0;
-  #settings = "";
+  #gitSettingsFor = "";
+  /** Socket files that the lease's own processes have bound, by inode and time of birth. */
+  readonly #ownSockets = new Set<string>();
+  readonly #anchored = new Set<string>();
   readonly #standIns = new Set<string>();
 
   constructor(private readonly lease: MaskedLease) {}
 
   /** From now on, a labelled file is masked as soon as its watch reports it. */
-  watch(): void {
+  attach(sandbox: RunningSandbox): void {
+    this.#sandbox = sandbox;
     this.lease.scanner.listeners.add(this.#changed);
   }
 
   close(): void {
-    this.#closed = true;
+    this.#sandbox = undefined;
     this.lease.scanner.listeners.delete(this.#changed);
   }
 
   /**
    * Adds the masks that are missing, before a command. Returns false if the lease also has masks that it should not,
-   * which nothing takes off.
+   * since masks are never unmounted.
    */
   update(): Promise<boolean> {
     this.#missed = false;
-    return this.#inTurn(() => this.#update(false));
+    return this.#mutex.run(() => this.#update(false));
   }
 
   /** A command has just been started. */
@@ -93,8 +101,9 @@ export class Masks {
     this.#changed(undefined);
   }
 
-  readonly #changed = (exposed: string | undefined): void => {
-    const isUrgent = exposed !== undefined && !this.lease.scanner.sight.labels.isUnsettled(exposed);
+  readonly #changed = (file?: string, event?: WatchEvent): void => {
+    if (event === "change" && this.current.some(({ path }) => path === file)) return;
+    const isUrgent = file !== undefined && !this.lease.scanner.sight.labels.isUnsettled(file);
     if (!isUrgent && this.#scanning !== "no") this.#scanning = "again";
     else if (!this.lease.isActive()) this.#missed = true;
     else if (isUrgent) this.#sweep(true);
@@ -121,67 +130,65 @@ export class Masks {
     ).unref();
   }
 
-  /** With `stop`, the processes stand still from now until the masks are on. */
+  /** With `stop`, the processes are stopped from now until the masks are on. */
   async #sweep(stop: boolean): Promise<void> {
-    if (this.#closed) return;
+    if (!this.#sandbox) return;
     this.#missed &&= !stop;
-    await this.#standingStill(stop, () => this.#inTurn(() => this.#update(true))).catch((error) =>
+    await this.#whileStopped(stop, () => this.#mutex.run(() => this.#update(true))).catch((error) =>
       this.lease.end(`a labelled file could not be masked (${messageOf(error)})`),
     );
   }
 
-  #inTurn<T>(work: () => Promise<T>): Promise<T> {
-    const done = this.#queue.then(work);
-    this.#queue = done.catch(() => {});
-    return done;
-  }
-
   /** After a failure they stay stopped, until the lease is ended. */
-  async #standingStill<T>(stop: boolean, work: () => Promise<T>): Promise<T> {
+  async #whileStopped<T>(stop: boolean, work: () => Promise<T>): Promise<T> {
     if (stop && this.#stops++ === 0) this.lease.signal("STOP", [-1]);
     const result = await work();
     if (stop && --this.#stops === 0) this.lease.signal("CONT", [-1]);
     return result;
   }
 
-  /** `live` spares what a running command is itself at work on. */
-  async #update(live: boolean, round = 1, complaint = ""): Promise<boolean> {
+  /** `live` is between commands' starts, when a repository that a running git is still writing is left alone. */
+  async #update(live: boolean, round = 1, error = ""): Promise<boolean> {
     const { scanner, layout } = this.lease;
-    const masks = layout.masksOf(await scanner.look(!live));
-    if (this.#closed) return false;
-    if (masks.length > MAX_MASKS) throw tooMany(masks);
+    const { labels, hides } = scanner.sight;
+    const found = layout.masksOf(await scanner.look(!live));
+    if (found.length > MAX_MASKS) throw tooMany(found);
+    const own = await this.#ownSocketsAmong(found);
+    const sandbox = this.#sandbox;
+    if (!sandbox) return false;
+    const masks = found.filter(
+      (mask) => !own.has(mask) && !(mask.why === "label" && labels.isAccepted(mask.path, hides)),
+    );
     const rows = rowsOf(this.lease.table());
-    const present = masksIn(rows);
-    const isBusy = ({ path }: Found): boolean => !present.has(path) && scanner.sight.labels.isUnsettled(path);
-    // A new command gets a lease of its own rather than take a repository from under a running one.
+    const mounted = masksIn(rows);
+    const isBusy = ({ path }: Found): boolean => !mounted.has(path) && labels.isUnsettled(path);
+    // A new command gets a lease of its own, so that a running one does not lose the repository that it is writing.
     if (!live && this.lease.isActive() && masks.some(isBusy)) return false;
-    const isSpared = (mask: Found): boolean =>
-      (live && isBusy(mask)) || (mask.why === "socket" && isListenedOnInside(this.lease.pid(), mask.path));
-    const isCovered = ({ path }: Found): boolean => between("/", path).some((folder) => present.has(folder));
-    const wanted = masks.filter((mask) => present.has(mask.path) || !isSpared(mask));
-    const missing = wanted.flatMap((mask): Bind[] => {
-      const source = this.#sourceOf(mask);
-      return present.get(mask.path) === source || isCovered(mask)
-        ? []
-        : [{ from: `${INSIDE.private}/${source}`, at: mask.path }];
-    });
+    const wanted = live ? masks.filter((mask) => !isBusy(mask)) : masks;
+    const isCovered = ({ path }: Found): boolean => between("/", path).some((folder) => mounted.has(folder));
+    const missing = wanted
+      .filter((mask) => !isCovered(mask))
+      .map((mask): Bind => ({ from: this.#sourceOf(mask), at: mask.path }))
+      .filter(({ from, at }) => mounted.get(at) !== from);
+    const anchors = this.#anchorsOf(wanted);
     const points = new Set(rows.map(({ at }) => at));
-    const anchors = this.#anchorsOf(wanted).filter(({ at }) => !points.has(at));
+    const binds = [...anchors.filter((at) => !points.has(at)).map((at) => ({ from: at, at })), ...missing];
     this.#adopt(wanted);
-    if (missing.length + anchors.length === 0) return present.size === wanted.length && !wanted.some(isCovered);
-    if (round > MAX_ROUNDS) {
-      throw new Failure(
-        "sandbox_failed",
-        `${(missing[0] ?? anchors[0])?.at} kept changing while it was being masked. ${complaint}`,
+    if (binds.length === 0) {
+      return (
+        mounted.size === wanted.length &&
+        !wanted.some(isCovered) &&
+        [...this.#anchored].every((at) => anchors.includes(at) || !points.has(at))
       );
     }
-    return this.#standingStill(this.lease.isActive(), async () => {
-      const said = await this.lease.bind([...anchors, ...missing]);
+    if (round > MAX_ROUNDS)
+      throw new Failure("sandbox_failed", `${binds.at(-1)?.at} kept changing while it was being masked. ${error}`);
+    for (const at of anchors) this.#anchored.add(at);
+    return this.#whileStopped(this.lease.isActive(), async () => {
+      const said = await sandbox.bind(binds);
       // A mask does not reach a process that has the file open already.
-      for (const { pid, file } of holdersOf(
-        this.lease.pid(),
-        missing.map(({ at }) => at),
-      )) {
+      const paths = missing.map(({ at }) => at);
+      for (const { pid, file } of paths.length > 0 ? holdersOf(sandbox.pid, paths) : []) {
         this.lease.signal("KILL", [pid]);
         this.lease.note(`A process was ended, because it had ${file} open when that was masked.`);
       }
@@ -189,45 +196,70 @@ export class Masks {
     });
   }
 
+  /** A server in the lease must keep its own socket, and be able to remove it later. */
+  async #ownSocketsAmong(found: readonly Found[]): Promise<Set<Found>> {
+    const own = new Set<Found>();
+    let bound: Set<number> | undefined;
+    for (const socket of found.filter(({ why }) => why === "socket")) {
+      const stat = fs.lstatSync(socket.path, { throwIfNoEntry: false });
+      const id = `${stat?.ino} ${stat?.birthtimeMs}`;
+      if (
+        !this.#ownSockets.has(id) &&
+        !this.current.some(({ path }) => path === socket.path) &&
+        this.lease.isActive()
+      ) {
+        bound ??= await this.#sandbox?.socketInodes();
+        if (stat && bound?.has(stat.ino) && this.#ownSockets.size < MAX_MASKS) this.#ownSockets.add(id);
+      }
+      if (this.#ownSockets.has(id)) own.add(socket);
+    }
+    return own;
+  }
+
   /** A file's mask is a device node on a mount without devices: it cannot be opened, and a search for files passes it by. */
   #sourceOf(mask: Found): string {
     const { labels, hides } = this.lease.scanner.sight;
     const standIn = mask.why === "label" ? labels.standIn(mask.path, hides) : undefined;
     if (!standIn || standIn.some(({ name }) => (name !== "") !== mask.isFolder))
-      return mask.isFolder ? "empty" : "null";
+      return mask.isFolder ? INSIDE.empty : INSIDE.null;
     const source = nameOf(standIn);
-    if (this.#standIns.has(source)) return source;
+    if (this.#standIns.has(source)) return `${INSIDE.lease}/${source}`;
     for (const { name, content, executable } of standIn) {
-      const file = `${this.lease.folder}/sources/${source}${name}`;
+      const file = `${this.lease.folder}/${source}${name}`;
       fs.mkdirSync(path.dirname(file), { recursive: true });
       fs.writeFileSync(file, content, { mode: executable ? 0o755 : 0o644 });
     }
     this.#standIns.add(source);
-    return source;
+    return `${INSIDE.lease}/${source}`;
   }
 
   /**
-   * Labels go by path, so no folder above a mask may be renamed, and the kernel renames no mount point. These mounts
-   * are made in a second view of the folder. In the first they would stop `git mv` and hard links at each one.
+   * Labels go by path, so no folder above a mask may be renamed, and the kernel renames no mount point. So each gets an "anchor",
+   * a mount on itself. Those are made in a second view of the folder. In the first they would stop `git mv` and hard links at each one.
    */
-  #anchorsOf(masks: readonly Found[]): Bind[] {
+  #anchorsOf(masks: readonly Found[]): string[] {
     const anchors = this.lease.layout.write.flatMap((top, index) => {
       const labelled = masks.filter(({ path, why }) => why !== "socket" && within(top, path));
       const folders = [...new Set(labelled.flatMap(({ path }) => between(top, path)))].sort();
-      return folders.map((folder) => `${INSIDE.views}/${index}${folder.slice(top.length)}`);
+      return folders.map((folder) => `${INSIDE.hidden}/views/${index}${folder.slice(top.length)}`);
     });
     if (anchors.length > MAX_ANCHORS) throw tooMany(masks);
-    return anchors.map((at) => ({ from: at, at }));
+    return anchors;
   }
 
   #adopt(masks: readonly Found[]): void {
     const { folder, author, layout } = this.lease;
+    const known = new Set(this.current.map(({ path }) => path));
+    for (const { path, why } of this.lease.isActive() ? masks : []) {
+      if (why === "label" && !known.has(path))
+        this.lease.note(`${path} is labelled, so it was masked when it appeared, and git leaves it out.`);
+    }
     this.current = masks;
     const key = JSON.stringify(masks.map(({ path }) => path));
-    if (key === this.#settings) return;
+    if (key === this.#gitSettingsFor) return;
     for (const [name, content] of gitSettings(author, layout.folders, masks))
       fs.writeFileSync(`${folder}/${name}`, content);
-    this.#settings = key;
+    this.#gitSettingsFor = key;
   }
 }
 
@@ -236,16 +268,16 @@ function tooMany(masks: readonly Found[]): Failure {
   return new Failure("masks_too_many", `${reason} The operator can label whole folders, or grant narrower ones.`);
 }
 
-/** The masks in a mount table: each one's path, and the name of its source. */
+/** The masks in a mount table: each one's path, and the source that it shows. */
 export function masksIn(rows: readonly Row[]): Map<string, string> {
-  const [sources, node] = [INSIDE.private, `${INSIDE.private}/null`].map((place) =>
-    rows.find(({ at }) => at === place),
+  const sources = [INSIDE.null, INSIDE.empty, INSIDE.lease].flatMap(
+    (place) => rows.find(({ at }) => at === place) ?? [],
   );
   const masks = new Map<string, string>();
-  for (const { at, device, root, options } of rows) {
-    if (withinAny([INSIDE.hidden, "/dev"], at)) continue;
-    if (device === node?.device && root === node.root && options.includes("nodev")) masks.set(at, "null");
-    else if (device === sources?.device && within(sources.root, root)) masks.set(at, path.basename(root));
+  for (const { at, device, root } of rows) {
+    if (withinAny(["/run/postern", "/dev"], at)) continue;
+    const source = sources.find((each) => each.device === device && within(each.root, root));
+    if (source) masks.set(at, source.at + root.slice(source.root.length));
     else masks.delete(at);
   }
   return masks;

@@ -2,6 +2,7 @@ import fs from "node:fs";
 import { codeOf, Failure } from "../../lib/errors.ts";
 import type { WatchEvent } from "../../lib/fs/watch.ts";
 import { MAX_FOLDERS, parentOf, WatchedTree } from "../../lib/fs/watched-tree.ts";
+import { Mutex } from "../../lib/mutex.ts";
 import { within } from "../../lib/paths.ts";
 import { join, type Label, type Labels, PUBLIC } from "../../trust/labels/labels.ts";
 import { isProtected } from "../../trust/labels/protected.ts";
@@ -23,17 +24,17 @@ export interface Sight {
   hides(label: Label): boolean;
 }
 
-/** `exposed` is a labelled file that has no mask now. Without it, the change may have brought one further down. */
-export type ScannerListener = (exposed: string | undefined) => void;
+/** `file` is a labelled file that has changed. Without it, a change may have brought one further down. */
+export type ScannerListener = (file: string | undefined, event?: WatchEvent) => void;
 
 /** Keeps track of what must be masked or protected under some roots. */
 export class MaskScanner {
-  /** The label of all that it has left in sight. */
+  /** The highest label among the files that it leaves unmasked. */
   visible: Label = PUBLIC;
   readonly listeners = new Set<ScannerListener>();
   readonly #tree: WatchedTree<Found>;
   readonly #hidden = new Map<string, boolean>();
-  #queue: Promise<unknown> = Promise.resolve();
+  readonly #mutex = new Mutex();
   #scanned: Found[] = [];
   #last: Found[] = [];
   #labelled = new Set<string>();
@@ -43,14 +44,14 @@ export class MaskScanner {
     readonly sight: Sight,
   ) {
     this.#tree = new WatchedTree(roots, {
-      read: (folder, inner) => this.#examine(folder, inner),
+      read: (folder, inner) => this.#read(folder, inner),
       changed: (path, event) => this.#changed(path, event),
     });
   }
 
-  /** What is there by the watches' reports, in the order of paths: the same list if none came. */
+  /** What is there now, in the order of paths. It is the very same array if no watch has reported a change. */
   look(poll = true): Promise<Found[]> {
-    const looked = this.#queue.then(async () => {
+    return this.#mutex.run(async () => {
       const scanned = await this.#tree.scan(poll);
       if (this.#tree.truncated) {
         this.#tree.close();
@@ -63,8 +64,6 @@ export class MaskScanner {
       this.#labelled = new Set(scanned.flatMap(({ path, why }) => (why === "label" ? [path] : [])));
       return this.#last;
     });
-    this.#queue = looked.catch(() => {});
-    return looked;
   }
 
   /** The labels at and below a path may have changed. */
@@ -74,74 +73,82 @@ export class MaskScanner {
     if (affected.length > 0) for (const listener of this.listeners) listener(undefined);
   }
 
-  /** The next look starts afresh. */
+  /** Stops watching. A later `look` scans everything again. */
   close(): void {
     // A tree that is closed in the middle of a scan would report too little.
-    this.#queue = this.#queue.then(() => this.#tree.close());
+    void this.#mutex.run(() => this.#tree.close());
   }
 
   #changed(path: string, event: WatchEvent): void {
     if (event === "rename" && this.listeners.size === 0) return;
+    const tell = (file?: string): void => this.listeners.forEach((listener) => void listener(file, event));
+    // A save by rename takes the mask off, so this does not even wait to look at the file.
+    if (event === "rename" && this.#labelled.has(path)) {
+      tell(path);
+      return;
+    }
     try {
       const stat = fs.lstatSync(path, { throwIfNoEntry: false });
       const isLabelled = stat?.isFile() === true && this.#hides(this.sight.labels.of(path));
-      // New content can make a file a secret, or end that.
-      if (event === "change" && (!stat?.isFile() || isLabelled === this.#labelled.has(path))) return;
-      this.#tree.invalidate(parentOf(path));
-      if (!isLabelled && (!stat || (stat.isFile() && !/\.git\//.test(path)))) return;
-      for (const listener of this.listeners) listener(isLabelled ? path : undefined);
+      // New content can make a file a secret or end that, and a new mode can open a folder.
+      if (isLabelled !== this.#labelled.has(path)) this.#tree.invalidate(parentOf(path));
+      if (stat?.isDirectory()) this.#tree.invalidate(path);
+      if (isLabelled) tell(path);
+      else if (stat && (stat.isFile() ? event === "rename" && path.includes(".git/") : true)) tell();
     } catch {
       // The next look meets the same fault, and reports it.
       this.#tree.invalidate(parentOf(path));
     }
   }
 
-  #examine(folder: string, folders: string[]): Found[] {
-    const closed: Found[] = [{ path: folder, isFolder: true, why: "closed" }];
-    let entries: fs.Dirent[];
+  *#read(folder: string, inner: string[]): Generator<Found | undefined> {
+    const listed = this.#list(folder);
+    if (!Array.isArray(listed)) return yield listed;
+    if (isProtected(folder) && !isProtected(parentOf(folder))) yield { path: folder, isFolder: true, why: "protected" };
+    for (const entry of listed) {
+      const path = `${folder}/${entry.name}`;
+      if (entry.isDirectory()) inner.push(path);
+      else yield this.#file(path, entry);
+    }
+  }
+
+  /** A folder's entries, unless it needs a mask as a whole. */
+  #list(folder: string): fs.Dirent[] | Found | undefined {
+    const closed: Found = { path: folder, isFolder: true, why: "closed" };
     try {
       const stat = fs.lstatSync(folder);
       if (!stat.isDirectory()) return this.#file(folder, stat);
       const label = this.sight.labels.ofAllIn(folder);
-      if (label && this.#hides(label)) return [{ path: folder, isFolder: true, why: "label", label }];
-      if (!canEnter(folder, stat) || Buffer.byteLength(folder) > MAX_PATH_BYTES) return closed;
-      entries = fs.readdirSync(folder, { withFileTypes: true });
+      if (label && this.#hides(label)) return { path: folder, isFolder: true, why: "label", label };
+      const entries = fs.readdirSync(folder, { withFileTypes: true });
+      if (entries.length > 0 && (!canEnter(folder, stat) || Buffer.byteLength(folder) > MAX_PATH_BYTES)) return closed;
       // A name that is not UTF-8 cannot be mounted on. If it leads to something hidden, its folder is masked.
       if (entries.some(({ name }) => name.includes("\uFFFD"))) {
         this.#tree.invalidate(folder);
         if (this.#hidesUnder(Buffer.from(folder))) return closed;
       }
+      return entries;
     } catch (error) {
       if (error instanceof Error && !("errno" in error)) throw error;
-      return codeOf(error) === "ENOENT" ? [] : closed;
+      return codeOf(error) === "ENOENT" ? undefined : closed;
     }
-    const found: Found[] = [];
-    if (isProtected(folder) && !isProtected(folder.slice(0, folder.lastIndexOf("/")))) {
-      found.push({ path: folder, isFolder: true, why: "protected" });
-    }
-    for (const entry of entries) {
-      const path = `${folder}/${entry.name}`;
-      if (entry.isDirectory()) folders.push(path);
-      else found.push(...this.#file(path, entry));
-    }
-    return found;
   }
 
-  #file(path: string, entry: fs.Stats | fs.Dirent<string | Buffer>): Found[] {
+  #file(path: string, entry: fs.Stats | fs.Dirent<string | Buffer>): Found | undefined {
     // A link has the label of what it leads to, which is masked where it lies.
-    if (entry.isSymbolicLink()) return [];
-    if (entry.isSocket()) return [{ path, isFolder: false, why: "socket" }];
+    if (entry.isSymbolicLink()) return undefined;
+    if (entry.isSocket()) return { path, isFolder: false, why: "socket" };
     const label = this.sight.labels.of(path);
-    if (this.#hides(label)) return [{ path, isFolder: false, why: "label", label }];
-    if (entry.isFIFO()) return [{ path, isFolder: false, why: "pipe" }];
-    return isProtected(path) ? [{ path, isFolder: false, why: "protected" }] : [];
+    if (this.#hides(label)) return { path, isFolder: false, why: "label", label };
+    if (entry.isFIFO()) return { path, isFolder: false, why: "pipe" };
+    return isProtected(path) ? { path, isFolder: false, why: "protected" } : undefined;
   }
 
   #hidesUnder(folder: Buffer): boolean {
     return fs.readdirSync(folder, { withFileTypes: true, encoding: "buffer" }).some((entry) => {
       const path = Buffer.concat([folder, Buffer.from("/"), entry.name]);
       if (!String(path).includes("\uFFFD")) return false;
-      return entry.isDirectory() ? this.#hidesUnder(path) : this.#file(String(path), entry).length > 0;
+      return entry.isDirectory() ? this.#hidesUnder(path) : this.#file(String(path), entry) !== undefined;
     });
   }
 

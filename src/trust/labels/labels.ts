@@ -56,6 +56,8 @@ export interface Labels {
   advice(path: string): string | undefined;
   /** What keeps git working where a path is masked. It holds nothing that `hides` would keep from the caller. */
   standIn(path: string, hides: (label: Label) => boolean): StandIn | undefined;
+  /** Whether an open repository tracks this file, and it holds an accepted version, which git would print anyway. */
+  isAccepted(path: string, hides: (label: Label) => boolean): boolean;
   /** The operator's rules, once for each real path to which the part before the first wildcard leads. */
   rules: (LabelRule & { base: string })[];
   /** Whether a path lies in a repository that git is still writing, or whose history has not been read. */

@@ -1,7 +1,7 @@
 // The operator's label rules, and how they combine with the built-in ones.
 import picomatch from "picomatch";
 import { within } from "../../lib/paths.ts";
-import { type CredentialKind, credentialKind, originalsOf } from "./credentials.ts";
+import { type ContentKind, credentialKind, inOriginalFolders, isExample, originalsOf } from "./credentials.ts";
 import { covers, INTERNAL, join, type Label, type LabelRule, SECRET } from "./labels.ts";
 
 const WILDCARD = /(?<!\\)[*?[{]/;
@@ -78,6 +78,9 @@ export class Rule {
 
   /** Whether it covers a path, given as `folded` makes it. This is the test for raising a label. */
   reaches(foldedPath: string): boolean {
+    // Some editors replace the extension: `pay.bak`.
+    if (foldedPath.endsWith(".bak") && this.isLiteral && foldedPath === this.#foldedBase.replace(/\.\w+$/, ".bak"))
+      return true;
     return within(this.#foldedBase, foldedPath) && this.#loosely(below(this.#foldedBase, foldedPath));
   }
 
@@ -115,7 +118,11 @@ const joined = (rules: readonly Rule[]): Label | undefined =>
 export class RuleSet {
   readonly #raising: Rule[];
 
-  constructor(readonly rules: readonly Rule[]) {
+  /** `topOf` gives the granted folder that a path lies in. */
+  constructor(
+    readonly rules: readonly Rule[],
+    private readonly topOf?: (path: string) => string,
+  ) {
     this.#raising = rules.filter(({ label }) => raises(label));
   }
 
@@ -123,7 +130,8 @@ export class RuleSet {
   raised(path: string): Label | undefined {
     if (this.#raising.length === 0) return undefined;
     const name = folded(path);
-    return joined(this.#raising.filter((rule) => rule.reaches(name)));
+    const original = inOriginalFolders(name);
+    return joined(this.#raising.filter((rule) => rule.reaches(name) || (original !== name && rule.reaches(original))));
   }
 
   /** What all the rules give a path. Where several cover it, it has all their labels. */
@@ -132,14 +140,17 @@ export class RuleSet {
     return exact && raised ? join(exact, raised) : (exact ?? raised);
   }
 
+  kindOf(path: string): ReturnType<typeof credentialKind> {
+    return credentialKind(path, this.topOf);
+  }
+
   isNamed(path: string): boolean {
     return this.rules.some((rule) => rule.names(path));
   }
 
   /** Whether a link's name would give its target, or something below that, a label of its own. */
   labelsThrough(link: string, target: string): boolean {
-    const kind = credentialKind(link) ?? credentialKind(`${link}/x`);
-    const isCredential = kind === "secret" || kind === "settings" || credentialKind(`${link}/x`) === "secret";
+    const isCredential = (this.kindOf(link) ?? "key") !== "key" || this.kindOf(`${link}/x`) === "secret";
     return (
       (isCredential && !this.isNamed(link)) ||
       !covers(this.raised(target) ?? INTERNAL, this.raised(link) ?? INTERNAL) ||
@@ -151,21 +162,18 @@ export class RuleSet {
    * The label of a file that is also known by `aliases`. Those, and the names that it may be a backup of, only raise it.
    * `holds` looks into the file.
    */
-  labelling(
-    path: string,
-    aliases: readonly string[],
-    holds: (kind: Exclude<CredentialKind, "secret">, name: string) => boolean,
-  ): Labelling {
+  labelling(path: string, aliases: readonly string[], holds: (kind: ContentKind, name: string) => boolean): Labelling {
     const result: Labelling = { label: this.ruled(path) ?? INTERNAL };
     const raise = (label: Label | undefined, name: string, by: "rule" | "name" | "content"): void => {
       if (!label || covers(result.label, label)) return;
       result.label = join(result.label, label);
       result.cause = { name, by };
     };
-    const named = this.isNamed(path);
+    // A link from `.env` to `.env.example` does not make the example a secret.
+    const named = this.isNamed(path) || isExample(path);
     for (const name of [path, ...aliases].flatMap((each) => [each, ...originalsOf(each)])) {
       if (name !== path) raise(this.raised(name), name, "rule");
-      const kind = named || this.isNamed(name) ? undefined : credentialKind(name);
+      const kind = named || this.isNamed(name) ? undefined : this.kindOf(name);
       if (kind === "secret") raise(SECRET, name, "name");
       else if (kind && result.label.level !== "secret" && holds(kind, name)) raise(SECRET, name, "content");
     }

@@ -1,29 +1,18 @@
 import type { ChildProcess } from "node:child_process";
 import type net from "node:net";
-import os from "node:os";
 import type { Readable } from "node:stream";
 import { Failure } from "../../lib/errors.ts";
-import { MIB } from "../../lib/machine.ts";
 import type { Target } from "../../trust/hosts.ts";
-import { listenCommand, type Network } from "../network.ts";
+import type { Backend, Launched, RunningSandbox, SandboxSpec } from "../backend.ts";
 import type { View } from "../view.ts";
-import { type Bubblewrap, type Launched, launch } from "./bubblewrap.ts";
-import type { Bind } from "./mounter.ts";
-import type { Mount } from "./mounts.ts";
+import { listenCommand, type Network } from "./network.ts";
 import { preamble } from "./supervisor.ts";
 
 const START_MS = 60_000;
 const MAX_LINE = 1000;
 const ANSWER_MS = 1000;
 
-/** Gives /dev/shm a size of its own, so that the kernel bounds it. Any bubblewrap with --disable-userns has --size. */
-function withSharedMemory({ flags, ...rest }: Bubblewrap, memory_mb: number): Bubblewrap {
-  const bytes = Math.ceil(Math.min(memory_mb * MIB, os.totalmem()));
-  const size = flags.includes("--disable-userns") ? ["--size", `${bytes}`] : [];
-  return { ...rest, flags: [...flags, ...size, "--tmpfs", "/dev/shm"] };
-}
-
-/** A sandbox with the supervisor in it, seen from outside. */
+/** The service's end of a sandbox that runs the supervisor: it sends orders, and reads the answers. */
 export class Shell {
   /** Resolves when no process is left in it. */
   readonly gone: Promise<void>;
@@ -35,21 +24,15 @@ export class Shell {
   #takeSegments: (bytes: number) => void = () => {};
 
   constructor(
-    bubblewrap: Bubblewrap,
-    mounts: readonly Mount[],
+    backend: Backend,
+    spec: Omit<SandboxSpec, "argv">,
     view: View,
-    memory_mb: number,
     network: Network | undefined,
     /** Finishes the file system. Until it resolves, nothing in the sandbox starts another program. */
-    furnish: (pid: number) => Promise<void>,
+    prepare: (sandbox: RunningSandbox) => Promise<void>,
     answered: (id: number, status: string) => void,
   ) {
-    const { child, started } = launch(
-      withSharedMemory(bubblewrap, memory_mb),
-      mounts,
-      ["bash", "--norc", "-s"],
-      network && "ipc",
-    );
+    const { child, started } = backend.launch({ ...spec, argv: ["bash", "--norc", "-s"], ipc: network !== undefined });
     this.#child = child;
     child.on("exit", () => this.#takeSegments(0));
     let [said, isUp] = ["", false];
@@ -68,7 +51,9 @@ export class Shell {
         if (status === "up" && !isUp) {
           isUp = true;
           return void started
-            .then((sandbox) => furnish(sandbox?.pid ?? 0))
+            .then((sandbox) =>
+              sandbox ? prepare(sandbox) : Promise.reject(new Failure("sandbox_failed", "The sandbox did not start.")),
+            )
             .then(() => this.send(preamble(view.limits, network && listenCommand(view.loopback))), reject);
         }
         if (status !== "ready") return answered(Number(id), status);
@@ -81,10 +66,6 @@ export class Shell {
       );
     }).finally(() => clearTimeout(timer));
     this.send("echo 0 up\n");
-  }
-
-  async bind(binds: readonly Bind[]): Promise<string> {
-    return (await this.#started)?.mounter.bind(binds) ?? "";
   }
 
   send(orders: string): void {
@@ -101,7 +82,7 @@ export class Shell {
     return this.#segments;
   }
 
-  /** When a namespace's first process dies, the kernel ends all the others before bubblewrap hears of it. */
+  /** When a namespace's first process dies, the kernel ends all the others before the backend's own process exits. */
   async kill(): Promise<void> {
     const pid = (await this.#started)?.pid;
     try {

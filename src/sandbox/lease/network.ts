@@ -1,7 +1,7 @@
 // A lease has only a loopback of its own. Its ways out are listeners on that, whose connections the service accepts.
 import type net from "node:net";
-import type { CallContext } from "../trust/effects.ts";
-import type { Target } from "../trust/hosts.ts";
+import type { CallContext } from "../../trust/effects.ts";
+import type { Target } from "../../trust/hosts.ts";
 
 const MAX_CONNECTIONS = 256;
 /** Binding a port below this needs a capability. */

@@ -1,10 +1,11 @@
 // Runs postern's own tools, such as git, on a caller's files. Those files could steer them, so they get a sandbox too.
 import fs from "node:fs";
 import type { Readable } from "node:stream";
-import { Failure } from "../../lib/errors.ts";
-import { isInSystem } from "../system.ts";
-import { probe, runOnce } from "./bubblewrap.ts";
+import { Failure } from "../lib/errors.ts";
+import { runOnce } from "./backend.ts";
+import { probe } from "./bubblewrap/bubblewrap.ts";
 import type { Mount } from "./mounts.ts";
+import { isInSystem } from "./system.ts";
 
 /** The history of a large repository takes many minutes to read from an SD card. */
 const INSPECT_MS = 60 * 60_000;
@@ -28,9 +29,6 @@ export async function inspect(
     );
   }
   const shown = folders.filter((at) => !isInSystem(at) && fs.existsSync(at)).map((at): Mount => ({ kind: "read", at }));
-  return runOnce(result.bubblewrap, [{ kind: "scratch", at: "/run/scratch" }, ...shown], argv, {
-    input,
-    read,
-    timeoutMs: INSPECT_MS,
-  });
+  const mounts: Mount[] = [{ kind: "scratch", at: "/run/scratch" }, ...shown];
+  return runOnce(result.backend, { mounts, argv }, { input, read, timeoutMs: INSPECT_MS });
 }

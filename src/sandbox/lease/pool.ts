@@ -1,27 +1,28 @@
-import { codeOf, Failure, messageOf } from "../lib/errors.ts";
-import { caughtUp } from "../lib/fs/watch.ts";
-import { outermost } from "../lib/paths.ts";
-import { allowed, type CallContext, Denied } from "../trust/effects.ts";
-import { cappedAt, join, type LabelSource, type Level } from "../trust/labels/labels.ts";
-import type { Caller } from "../trust/scope.ts";
-import type { Bubblewrap } from "./bubblewrap/bubblewrap.ts";
-import type { Mount } from "./bubblewrap/mounts.ts";
-import type { Command, Program, Setting } from "./command.ts";
-import { layoutOf } from "./layout.ts";
+import { codeOf, Failure, messageOf } from "../../lib/errors.ts";
+import { caughtUp } from "../../lib/fs/watch.ts";
+import { Mutex } from "../../lib/mutex.ts";
+import { outermost } from "../../lib/paths.ts";
+import { allowed, type CallContext, Denied } from "../../trust/effects.ts";
+import { cappedAt, join, type LabelSource, type Level } from "../../trust/labels/labels.ts";
+import type { Caller } from "../../trust/scope.ts";
+import type { Backend } from "../backend.ts";
+import type { Command, Program, Setting } from "../command.ts";
+import { layoutOf } from "../layout.ts";
+import { Quota, type Quotas } from "../limits/quotas.ts";
+import { type Found, MaskScanner } from "../masks/scanner.ts";
+import type { Mount } from "../mounts.ts";
+import { isInSystem } from "../system.ts";
+import { type View, viewOf, withdrawn } from "../view.ts";
 import { Lease } from "./lease.ts";
-import { Quota, type Quotas } from "./limits/quotas.ts";
-import { type Found, MaskScanner } from "./masks/scanner.ts";
 import type { Broker } from "./network.ts";
-import { isInSystem } from "./system.ts";
-import { type View, viewOf, withdrawn } from "./view.ts";
 
 const MAX_RUNNING = 16;
-/** A start is given up when folders or the caller's standing keep changing under it. */
+/** A start is given up when folders or the caller's grant or posture keep changing under it. */
 const MAX_TRIES = 4;
 /** A lease ends when nothing has run in it for this long. */
 const IDLE_MS = 15 * 60_000;
 
-/** What a tenant needs of the sandbox as a whole. */
+/** What a pool needs of the sandbox as a whole. */
 export interface SandboxDeps {
   /** postern's home. */
   hidden: string;
@@ -34,7 +35,7 @@ export interface SandboxDeps {
 }
 
 /** Whether a lease can take another command, once it has the masks that are new. */
-async function isFit(lease: Lease): Promise<boolean> {
+async function isReusable(lease: Lease): Promise<boolean> {
   try {
     return lease.intact && (await lease.masks.update());
   } catch (error) {
@@ -43,22 +44,23 @@ async function isFit(lease: Lease): Promise<boolean> {
   }
 }
 
-/** One caller's leases: the present one, and earlier ones in which commands still run. */
+/** One caller's leases: the current one, and earlier ones in which commands still run. */
 export class LeasePool {
   readonly #leases = new Set<Lease>();
-  #present: { lease: Lease; key: string; intactAt?: Found[] } | undefined;
+  #current: { lease: Lease; key: string; intactAt?: Found[] } | undefined;
   #scanner: { scanner: MaskScanner; key: string } | undefined;
-  /** The latest call, which answers for a lease that has no command yet. */
+  /** The latest call. The gate is asked in its name about a lease that has no command yet. */
   #call: CallContext;
-  #queue: Promise<unknown> = Promise.resolve();
-  #looking: Promise<Lease | undefined> | undefined;
+  readonly #mutex = new Mutex();
+  #checking: Promise<Lease | undefined> | undefined;
   #waiting = 0;
-  #parted = false;
+  /** The last lease was replaced while processes were in it, which the next command is told. */
+  #leftProcesses = false;
   #used = performance.now();
 
   constructor(
     readonly deps: SandboxDeps,
-    readonly bubblewrap: Bubblewrap,
+    readonly backend: Backend,
     call: CallContext,
   ) {
     this.#call = call;
@@ -76,15 +78,13 @@ export class LeasePool {
     const unused = performance.now() - this.#used;
     if (this.busy || unused < IDLE_MS) return false;
     // What a command left in the background gets as long as the command itself could have taken.
-    return !this.#present?.lease.inhabited || unused > this.#call.callerState().scope.limits.time_s * 1000;
+    return !this.#current?.lease.hasProcesses || unused > this.#call.callerState().scope.limits.time_s * 1000;
   }
 
   /** Starts go one at a time, so that calls which come together share a lease. */
   start(call: CallContext, program: Program): Promise<Command> {
     this.#waiting++;
-    const started = this.#queue.then(() => this.#start(call, program)).finally(() => this.#waiting--);
-    this.#queue = started.catch(() => {});
-    return started;
+    return this.#mutex.run(() => this.#start(call, program)).finally(() => this.#waiting--);
   }
 
   async #start(call: CallContext, program: Program): Promise<Command> {
@@ -123,12 +123,12 @@ export class LeasePool {
         "Your folders or your grant changed while the sandbox was starting. Try again.",
       );
     }
-    const command = lease.run(call, program, { ...setting, parted: this.#parted });
-    this.#parted = false;
+    const command = lease.run(call, program, { ...setting, isInNewLease: this.#leftProcesses });
+    this.#leftProcesses = false;
     this.#used = performance.now();
     void command.ended.then(() => {
       this.#used = performance.now();
-      this.#drain();
+      this.#endUnused();
     });
     return command;
   }
@@ -136,23 +136,20 @@ export class LeasePool {
   /** Brings the masks of a long-lived command up to date. Returns false if it needs a new sandbox for that. */
   async masksHold(command: Command): Promise<boolean> {
     // Callers that arrive before the next check starts share its result.
-    if (!this.#looking) {
-      this.#looking = this.#queue.then(async () => {
-        await caughtUp();
-        this.#looking = undefined;
-        const view = viewOf(this.#call.callerState());
-        await this.#prepareLabels(view, true);
-        const [present, scanner] = [this.#present, this.#scannerFor(view)];
-        if (present?.key !== JSON.stringify(view) || present.lease.plan.scanner !== scanner) return undefined;
-        const found = await scanner.look();
-        // A mask falls off only when a name changes, and reading the mounts costs as much as a call.
-        const holds = present.intactAt === found ? !present.lease.ending : await isFit(present.lease);
-        present.intactAt = holds ? found : undefined;
-        return holds ? present.lease : undefined;
-      });
-      this.#queue = this.#looking.catch(() => {});
-    }
-    const lease = await this.#looking.catch(() => undefined);
+    this.#checking ??= this.#mutex.run(async () => {
+      await caughtUp();
+      this.#checking = undefined;
+      const view = viewOf(this.#call.callerState());
+      await this.#prepareLabels(view, true);
+      const [current, scanner] = [this.#current, this.#scannerFor(view)];
+      if (current?.key !== JSON.stringify(view) || current.lease.plan.scanner !== scanner) return undefined;
+      const found = await scanner.look();
+      // A mask falls off only when a name changes, and reading the mounts costs as much as a call.
+      const holds = current.intactAt === found ? !current.lease.ending : await isReusable(current.lease);
+      current.intactAt = holds ? found : undefined;
+      return holds ? current.lease : undefined;
+    });
+    const lease = await this.#checking.catch(() => undefined);
     return lease !== undefined && [...lease.commands.values()].includes(command);
   }
 
@@ -199,13 +196,13 @@ export class LeasePool {
   async #leaseFor(view: View, scanner: MaskScanner, { folder }: Program): Promise<Lease> {
     // Protected files are left out: a repository that a command has just made is its own to configure or remove.
     const key = JSON.stringify(view);
-    const present =
-      this.#present?.key === key && this.#present.lease.plan.scanner === scanner ? this.#present.lease : undefined;
-    if (present && (await isFit(present))) return present;
-    this.#parted ||= this.#present?.lease.inhabited === true;
-    this.#present = undefined;
-    await this.#drain();
-    const { deps, bubblewrap, caller } = this;
+    const current =
+      this.#current?.key === key && this.#current.lease.plan.scanner === scanner ? this.#current.lease : undefined;
+    if (current && (await isReusable(current))) return current;
+    this.#leftProcesses ||= this.#current?.lease.hasProcesses === true;
+    this.#current = undefined;
+    await this.#endUnused();
+    const { deps, backend, caller } = this;
     const own = deps.ownMounts(caller);
     if (folder) own.push({ kind: "read", ...folder });
     const layout = layoutOf(view, await scanner.look(), own, deps.hidden);
@@ -214,15 +211,15 @@ export class LeasePool {
       view,
       scanner,
       prepareLabels: () => this.#prepareLabels(view, false),
-      bubblewrap,
+      backend,
       broker,
       layout,
       folder: deps.leaseFolder(),
       author: caller.name,
-      quota: new Quota(deps.quotas, bubblewrap, this.#call),
+      quota: new Quota(deps.quotas, backend, this.#call),
     });
     this.#leases.add(lease);
-    this.#present = { lease, key };
+    this.#current = { lease, key };
     void lease.gone.then(() => {
       this.#leases.delete(lease);
       this.#closeIfUnused(scanner);
@@ -236,9 +233,9 @@ export class LeasePool {
     return lease;
   }
 
-  #drain(): Promise<unknown> {
-    const drained = [...this.#leases].filter((lease) => lease !== this.#present?.lease && lease.running === 0);
-    return Promise.all(drained.map((lease) => lease.end("it was replaced")));
+  #endUnused(): Promise<unknown> {
+    const unused = [...this.#leases].filter((lease) => lease !== this.#current?.lease && lease.running === 0);
+    return Promise.all(unused.map((lease) => lease.end("it was replaced")));
   }
 
   /** Resolves once the leases that are no longer allowed are gone. */
@@ -253,7 +250,7 @@ export class LeasePool {
   }
 
   async end(why: string): Promise<void> {
-    this.#queue = this.#queue.then(() => this.#scanner?.scanner.close());
+    void this.#mutex.run(() => this.#scanner?.scanner.close());
     await Promise.all([...this.#leases].map((lease) => lease.end(why)));
   }
 }

@@ -1,25 +1,25 @@
 import fs from "node:fs";
 import os from "node:os";
 import { PassThrough } from "node:stream";
-import { Failure } from "../lib/errors.ts";
-import { makeFolder } from "../lib/fs/files.ts";
-import { caughtUp } from "../lib/fs/watch.ts";
-import { within } from "../lib/paths.ts";
-import type { CallContext } from "../trust/effects.ts";
-import type { Bubblewrap } from "./bubblewrap/bubblewrap.ts";
-import type { Bind } from "./bubblewrap/mounter.ts";
-import { type Mount, makeMountPoint, misplaced, mountTable, rowsOf, staged } from "./bubblewrap/mounts.ts";
-import { Pipes } from "./bubblewrap/pipes.ts";
-import { Shell } from "./bubblewrap/shell.ts";
-import { counted, FIRST_ID, order } from "./bubblewrap/supervisor.ts";
-import { Command, type Ending, type Program, SERVICE_STOPPED, type Setting } from "./command.ts";
-import { between, type Layout } from "./layout.ts";
-import type { Quota } from "./limits/quotas.ts";
-import { Masks, masksIn } from "./masks/masks.ts";
-import type { MaskScanner } from "./masks/scanner.ts";
+import { Failure } from "../../lib/errors.ts";
+import { makeFolder } from "../../lib/fs/files.ts";
+import { caughtUp } from "../../lib/fs/watch.ts";
+import { MIB } from "../../lib/machine.ts";
+import { within } from "../../lib/paths.ts";
+import type { CallContext } from "../../trust/effects.ts";
+import type { Backend, RunningSandbox } from "../backend.ts";
+import { Command, type Ending, type Program, SERVICE_STOPPED, type Setting } from "../command.ts";
+import type { Layout } from "../layout.ts";
+import type { Quota } from "../limits/quotas.ts";
+import { Masks, masksIn } from "../masks/masks.ts";
+import type { MaskScanner } from "../masks/scanner.ts";
+import { type Mount, misplaced, mountTable, rowsOf } from "../mounts.ts";
+import { INSIDE, variablesOf } from "../system.ts";
+import type { View } from "../view.ts";
 import { type Broker, Network } from "./network.ts";
-import { INSIDE, variablesOf } from "./system.ts";
-import type { View } from "./view.ts";
+import { Pipes } from "./pipes.ts";
+import { Shell } from "./shell.ts";
+import { counted, FIRST_ID, order } from "./supervisor.ts";
 
 /** A finished command is remembered for what it left running, which still connects in its name. */
 const MAX_REMEMBERED = 64;
@@ -33,7 +33,7 @@ export interface LeasePlan {
   scanner: MaskScanner;
   /** Catches up with links and histories. */
   prepareLabels(): Promise<void>;
-  bubblewrap: Bubblewrap;
+  backend: Backend;
   broker: Broker;
   layout: Layout;
   /** A folder that does not exist yet, for the lease's own files. */
@@ -65,28 +65,20 @@ export class Lease {
   constructor(readonly plan: LeasePlan) {
     const { folder, view, layout } = plan;
     makeFolder(folder);
-    for (const name of ["hidden/sources", "hidden/mounts", "sources/empty"]) makeFolder(`${folder}/${name}`);
-    // Its owner could open it up again, but not on a read-only mount.
-    fs.chmodSync(`${folder}/hidden`, 0);
-    fs.writeFileSync(`${folder}/sources/null`, "");
     fs.writeFileSync(`${folder}/hosts`, `127.0.0.1 localhost ${os.hostname()}\n::1 localhost\n`);
     const mounts: Mount[] = [
       { kind: "read", at: INSIDE.lease, from: folder },
-      { kind: "read", at: INSIDE.private, from: `${folder}/sources` },
-      { kind: "read", at: `${INSIDE.private}/null`, from: "/dev/null" },
-      { kind: "empty", at: `${INSIDE.hidden}/mounts` },
+      { kind: "read", at: INSIDE.null, from: "/dev/null" },
       ...["hosts", "gitconfig"].map(
         (name): Mount => ({ kind: "link", at: `/etc/${name}`, to: `${INSIDE.lease}/${name}` }),
       ),
       ...layout.mounts,
     ];
-    const { early, late } = staged(mounts, INSIDE.lease, INSIDE.staged);
+    const sharedMemoryBytes = Math.ceil(Math.min(plan.quota.limits.memory_mb * MIB, os.totalmem()));
     this.masks = new Masks({
       ...{ folder, layout, author: plan.author, scanner: plan.scanner, prepare: plan.prepareLabels },
-      pid: () => this.#pid,
       table: () => this.#mountsNow(),
-      isActive: () => this.#base !== "" && !this.ending && (this.running > 0 || this.inhabited),
-      bind: (binds) => this.#shell.bind(binds),
+      isActive: () => this.#base !== "" && !this.ending && (this.running > 0 || this.hasProcesses),
       signal: (name, pids) => this.#shell.send(order("kill", `-${name}`, ...pids)),
       note: (text) => this.commands.forEach((command) => void (command.running && command.notes.add(text))),
       end: (why) => void this.end(why),
@@ -97,12 +89,11 @@ export class Lease {
     this.#pipes = new Pipes(folder);
     this.#network = view.shut ? undefined : new Network(plan.broker, byToken, latest);
     this.#shell = new Shell(
-      plan.bubblewrap,
-      early,
+      plan.backend,
+      { mounts, sharedMemoryBytes },
       view,
-      plan.quota.limits.memory_mb,
       this.#network,
-      (pid) => this.#furnish(pid, late),
+      (sandbox) => this.#finishMounts(sandbox),
       (id, status) => {
         if (/^\d+$/.test(status)) return void this.#exited(id, { code: Number(status) });
         this.#expected.get(`${id} ${status}`)?.();
@@ -118,29 +109,20 @@ export class Lease {
     await this.plan.quota.start(this, this.#pid);
   }
 
-  /** Makes the mounts that bubblewrap is not trusted with, and checks that all are those of the plan. */
-  async #furnish(pid: number, late: Bind[]): Promise<void> {
-    this.#pid = pid;
-    const { mounts, checked, folders } = this.plan.layout;
-    const temp = mounts.find(({ at }) => at === "/tmp");
-    const above = new Set<string>();
-    for (const { at } of late) {
-      const isInTemp =
-        at !== "/tmp" && within("/tmp", at) && !late.some((other) => other.at !== at && within(other.at, at));
-      if (!isInTemp || folders.includes("/tmp") || temp?.kind !== "write" || !temp.from) continue;
-      makeMountPoint(temp.from, at.split("/").slice(2), fs.statSync(at).isDirectory());
-      for (const folder of between("/tmp", at)) above.add(folder);
-    }
-    // A command could otherwise move a granted folder away from the path at which its later masks are mounted.
-    const anchors = [...above].sort().map((at) => ({ from: at, at }));
-    const complaint = await this.#shell.bind([...anchors, ...late]);
-    const path = misplaced(checked, folders, this.#mountsNow(), mountTable("self"));
+  /** Completes the file system, checks it against the plan, and adds the masks. */
+  async #finishMounts(sandbox: RunningSandbox): Promise<void> {
+    this.#pid = sandbox.pid;
+    const { checked, folders } = this.plan.layout;
+    const error = await sandbox.finishMounts();
+    const path = misplaced(
+      [...checked, { kind: "empty", at: INSIDE.hidden }],
+      folders,
+      this.#mountsNow(),
+      mountTable("self"),
+    );
     if (path)
-      throw new Failure(
-        "sandbox_failed",
-        `${path} changed while the sandbox was starting. Try again. ${complaint}`.trim(),
-      );
-    this.masks.watch();
+      throw new Failure("sandbox_failed", `${path} changed while the sandbox was starting. Try again. ${error}`.trim());
+    this.masks.attach(sandbox);
     await this.masks.update();
     this.#base = this.#baseNow();
   }
@@ -169,8 +151,8 @@ export class Lease {
     }
   }
 
-  /** Whether any process is in it beside the supervisor. */
-  get inhabited(): boolean {
+  /** Whether any process is in it other than the supervisor. */
+  get hasProcesses(): boolean {
     try {
       return fs.readdirSync(`/proc/${this.#pid}/root/proc`).filter(Number).length > 1;
     } catch {
@@ -261,7 +243,6 @@ export class Lease {
     for (const command of this.commands.values())
       command.exited({ stopped: this.ending, interrupted: this.ending === SERVICE_STOPPED });
     this.#pipes.close();
-    await fs.promises.chmod(`${this.plan.folder}/hidden`, 0o700).catch(() => {});
     await fs.promises.rm(this.plan.folder, { recursive: true, force: true }).catch(() => {});
   }
 }
