@@ -1,5 +1,7 @@
 import fs from "node:fs";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { homeAt } from "../../src/home/home.ts";
+import { disk } from "../../src/operator/doctor/machine.ts";
 import { Device, folder, keyPair, page, server, until } from "../rig/index.js";
 
 const ANY_PORT = { listen: { port: 0 } };
@@ -34,6 +36,14 @@ test("a sound device has no fault, with a service or without", async () => {
   }
   expect(of("port")).toContain(device.url);
   expect(of("folder")).toContain(`ok: ${work} is writable`);
+});
+
+test("the remedy for a full disk says what callers can still do", () => {
+  const statfs = vi.spyOn(fs, "statfsSync").mockReturnValue({ bavail: 0, bsize: 4096, files: 9, ffree: 9 });
+  onTestFinished(() => statfs.mockRestore());
+  expect(disk({ home: homeAt(folder()) })).toMatchObject([
+    { status: "fault", remedy: expect.stringContaining("look and delete") },
+  ]);
 });
 
 test("a broken config is one fault among the others, with a service or without", async () => {

@@ -23,7 +23,7 @@ export const disk: Check = ({ home }) => {
   const { bavail, bsize, files, ffree } = fs.statfsSync(home.dir);
   const mib = Math.floor((bavail * bsize) / 2 ** 20);
   const text = `${mib} MiB are free for ${home.dir}`;
-  const remedy = "Free some space: no call runs once the journal cannot be written.";
+  const remedy = "Free some space: on a full disk, callers can only look and delete, until the reserve is spent too.";
   if (files > 0 && ffree === 0) return [fault(`The disk of ${home.dir} has no inode left.`, remedy)];
   return [mib < LOW_MIB ? (mib < FULL_MIB ? fault : warning)(`Only ${text}.`, remedy) : ok(text)];
 };
