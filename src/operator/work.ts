@@ -94,7 +94,7 @@ function findWork({ jobs, tasks }: WorkDeps, id: string): { job: Job } | { job?:
 function jobOutput(job: Job): string {
   const from = Math.max(0, job.bytes - MAX_OUTPUT_BYTES);
   const tail = String(job.read(from, job.bytes));
-  const text = from > 0 ? `[Earlier output is in ${job.base}.log]\n${tail.slice(tail.indexOf("\n") + 1)}` : tail;
+  const text = from > 0 ? `[Earlier output is in ${job.logFile}]\n${tail.slice(tail.indexOf("\n") + 1)}` : tail;
   const notes = [...job.notes, ...(job.record.reason ? [`Stopped: ${job.record.reason}.`] : [])];
   return [text.replace(/\r?\n$/, ""), ...notes.map((note) => `[${note}]`)].filter(Boolean).join("\n");
 }

@@ -7,7 +7,6 @@ import { clip } from "../lib/text.ts";
 import { covers, join, taints } from "../trust/labels/labels.ts";
 import type { Caller } from "../trust/scope.ts";
 import { isOpen, type TaskRecord } from "./record.ts";
-import type { TaskStore } from "./store.ts";
 
 const MAX_STEPS = 100;
 const MAX_ARGUMENTS_KEPT = 16_000;
@@ -51,7 +50,7 @@ export class TaskRun {
 
   constructor(
     private readonly gate: Gate,
-    private readonly store: TaskStore,
+    private readonly write: (record: TaskRecord) => void,
     public record: TaskRecord,
     caller: Caller,
   ) {
@@ -142,7 +141,7 @@ export class TaskRun {
     clearTimeout(this.#saving);
     this.#saving = undefined;
     const record = this.#with(change);
-    this.store.save(record);
+    this.write(record);
     this.#show(record);
   }
 

@@ -1,16 +1,19 @@
 import crypto from "node:crypto";
+import fs from "node:fs";
 import type { Gate } from "../gate/gate.ts";
 import type { Home } from "../home/home.ts";
+import { RecordStore } from "../home/record-store.ts";
 import { Failure } from "../lib/errors.ts";
 import { clip } from "../lib/text.ts";
 import type { Source } from "../trust/effects.ts";
 import { sha256 } from "../trust/keys.ts";
 import type { Caller } from "../trust/scope.ts";
-import { isOpen, type TaskRecord, type TaskSummary } from "./record.ts";
+import { isOpen, type TaskRecord, type TaskSummary, taskSchema } from "./record.ts";
 import { interrupted, lapsed, TaskRun } from "./run.ts";
-import { TaskStore } from "./store.ts";
 
 const MAX_OPEN_PER_KEY = 32;
+/** Of finished tasks. */
+const RETENTION = { maxPerOwner: 200, maxCount: 1000, maxBytes: 128 * 1024 * 1024 };
 
 export type TaskRequest = Pick<TaskRecord, "messageId" | "tool" | "arguments" | "text"> & { contextId?: string };
 
@@ -30,6 +33,8 @@ const digestOf = ({ tool, arguments: args, text }: TaskRequest): string =>
 
 const byName = ([a]: [string, unknown], [b]: [string, unknown]): number => (a < b ? -1 : 1);
 
+const newestFirst = (a: TaskSummary, b: TaskSummary): number => b.updated - a.updated || a.id.localeCompare(b.id);
+
 export const sourceOf = ({ id, label, untrusted }: Pick<TaskSummary, "id" | "label" | "untrusted">): Source => ({
   what: `task ${id}`,
   label,
@@ -38,7 +43,7 @@ export const sourceOf = ({ id, label, untrusted }: Pick<TaskSummary, "id" | "lab
 
 /** Calls that outlive their connection. Each belongs to one chain of keys, and runs at most once. */
 export class Tasks {
-  readonly #store: TaskStore;
+  readonly #store: RecordStore<TaskRecord, TaskSummary>;
   readonly #runs = new Map<string, TaskRun>();
   #recovered = false;
 
@@ -46,7 +51,12 @@ export class Tasks {
     home: Home,
     private readonly gate: Gate,
   ) {
-    this.#store = new TaskStore(home);
+    this.#store = new RecordStore({
+      noun: "task",
+      folder: home.state("tasks"),
+      schema: taskSchema,
+      entryOf: (record) => this.#summarise(record),
+    });
   }
 
   /** Lets the tasks that were waiting at the last stop go on. Only the service does this. */
@@ -89,25 +99,25 @@ export class Tasks {
       updated: deps.now(),
       steps: [],
     };
-    this.#store.save(record);
+    this.#save(record);
     this.#start(record, caller);
     return { id, isNew: true };
   }
 
   /** Every caller's, the most recently changed first. */
   all(): TaskSummary[] {
-    return this.#stored.heads();
+    return [...this.#index.values()].sort(newestFirst);
   }
 
   /** Without a caller, it is the operator who asks. Another caller's task is like one that does not exist. */
   summary(id: string, caller?: Caller): TaskSummary | undefined {
-    const head = this.#stored.head(id);
-    return !caller || head?.caller.id === caller.id ? head : undefined;
+    const task = this.#index.get(id);
+    return !caller || task?.caller.id === caller.id ? task : undefined;
   }
 
   /** The whole task. Show it to its caller only after the tool `task_read` has allowed that. */
   get(id: string): TaskRecord {
-    const record = this.#runs.get(id)?.record ?? this.#stored.get(id);
+    const record = this.#runs.get(id)?.record ?? (this.#index.has(id) ? this.#store.read(id) : undefined);
     if (record) return record;
     throw new Failure("task_unknown", `There is no task ${clip(id, 40)}. It may have been removed to make room.`);
   }
@@ -140,16 +150,30 @@ export class Tasks {
   }
 
   /** On first use, whatever was running at the last stop is marked as failed. */
-  get #stored(): TaskStore {
-    if (!this.#recovered) {
-      for (const { id, state, approval } of this.#store.heads()) {
-        const expired = state === "waiting" && !this.gate.approvals.all().some(({ ids }) => ids[0] === approval);
-        const record = state === "working" || expired ? this.#store.get(id) : undefined;
-        if (record) this.#store.save({ ...record, ...(expired ? lapsed(record) : interrupted(record)) });
-      }
-      this.#recovered = true;
+  get #index(): Map<string, TaskSummary> {
+    const { index } = this.#store;
+    if (this.#recovered) return index;
+    for (const { id, state, approval } of [...index.values()].sort(newestFirst)) {
+      const expired = state === "waiting" && !this.gate.approvals.all().some(({ ids }) => ids[0] === approval);
+      const record = state === "working" || expired ? this.#store.read(id) : undefined;
+      if (record) this.#save({ ...record, ...(expired ? lapsed(record) : interrupted(record)) });
     }
-    return this.#store;
+    this.#recovered = true;
+    return index;
+  }
+
+  #save(record: TaskRecord): void {
+    const { index } = this.#store;
+    this.#store.write(record);
+    index.set(record.id, this.#summarise(record));
+    if (isOpen(record)) return;
+    const finished = [...index.values()].filter((task) => !isOpen(task)).sort(newestFirst);
+    const items = finished.map(({ id, caller, bytes }) => ({ id, owner: caller.root, bytes }));
+    this.#store.prune(items, RETENTION, record.id);
+  }
+
+  #summarise({ arguments: _a, text: _t, steps: _s, result: _r, ...summary }: TaskRecord): TaskSummary {
+    return { ...summary, bytes: fs.statSync(this.#store.file(summary.id)).size };
   }
 
   #runOf(id: string): TaskRun | undefined {
@@ -158,9 +182,9 @@ export class Tasks {
   }
 
   #start(record: TaskRecord, caller: Caller = record.caller): void {
-    const run = new TaskRun(this.gate, this.#store, record, caller);
+    const run = new TaskRun(this.gate, (changed) => this.#save(changed), record, caller);
     this.#runs.set(record.id, run);
     // One whose end could not be saved stays here, since the disk still says that it runs.
-    void run.done.then(() => this.#store.head(record.id)?.state === "working" || this.#runs.delete(record.id));
+    void run.done.then(() => this.#store.index.get(record.id)?.state === "working" || this.#runs.delete(record.id));
   }
 }

@@ -1,9 +1,8 @@
 import { EventEmitter } from "node:events";
 import fs from "node:fs";
 import * as z from "zod";
-import { writeStored } from "../../home/stored.ts";
+import type { RecordStore } from "../../home/record-store.ts";
 import { messageOf } from "../../lib/errors.ts";
-import { makeFolder } from "../../lib/fs/files.ts";
 import { log } from "../../lib/log.ts";
 import { labelSchema } from "../../trust/labels/labels.ts";
 import type { Command, Ending } from "../command.ts";
@@ -51,13 +50,16 @@ export class Job extends EventEmitter {
   #began = 0;
   #tail = "";
 
-  /** Its files are `base` with `.json` and `.log`. */
   constructor(
     readonly record: JobRecord,
-    readonly base: string,
+    private readonly store: RecordStore<JobRecord, Job>,
   ) {
     super();
     this.setMaxListeners(0);
+  }
+
+  get logFile(): string {
+    return this.store.file(this.record.id, "log");
   }
 
   get running(): boolean {
@@ -114,10 +116,9 @@ export class Job extends EventEmitter {
   /** From here on it is on disk, and outlives its call. */
   keep(): void {
     if (!this.#held) return;
-    makeFolder(this.base.slice(0, this.base.lastIndexOf("/")));
-    writeStored(`${this.base}.json`, this.record);
-    fs.writeFileSync(`${this.base}.log`, Buffer.concat(this.#held), { mode: 0o600 });
-    if (this.running) this.#fd = fs.openSync(`${this.base}.log`, "a");
+    this.store.write(this.record);
+    fs.writeFileSync(this.logFile, Buffer.concat(this.#held), { mode: 0o600 });
+    if (this.running) this.#fd = fs.openSync(this.logFile, "a");
     this.#held = undefined;
   }
 
@@ -126,7 +127,7 @@ export class Job extends EventEmitter {
     if (this.#held) return Buffer.concat(this.#held).subarray(start, end);
     const buffer = Buffer.alloc(Math.max(0, Math.min(end, this.bytes) - start));
     if (buffer.length === 0) return buffer;
-    const fd = fs.openSync(`${this.base}.log`, "r");
+    const fd = fs.openSync(this.logFile, "r");
     try {
       return buffer.subarray(0, fs.readSync(fd, buffer, { position: start }));
     } finally {
@@ -156,7 +157,7 @@ export class Job extends EventEmitter {
     this.#command = undefined;
     try {
       if (this.#fd !== undefined) fs.closeSync(this.#fd);
-      if (this.kept) writeStored(`${this.base}.json`, this.record);
+      if (this.kept) this.store.write(this.record);
     } catch (error) {
       log("warn", `Cannot record the end of job ${this.record.id}: ${messageOf(error)}`);
     }

@@ -1,11 +1,8 @@
 import fs from "node:fs";
 import type { Home } from "../../home/home.ts";
-import { readStored } from "../../home/stored.ts";
-import { Failure, messageOf } from "../../lib/errors.ts";
-import { namesIn } from "../../lib/fs/files.ts";
-import { log } from "../../lib/log.ts";
+import { RecordStore } from "../../home/record-store.ts";
+import { Failure } from "../../lib/errors.ts";
 import { diskOf, MIB, machineSize } from "../../lib/machine.ts";
-import { overflow } from "../../lib/retention.ts";
 import { clip, oneLine } from "../../lib/text.ts";
 import type { CallContext } from "../../trust/effects.ts";
 import type { Caller } from "../../trust/scope.ts";
@@ -28,23 +25,21 @@ const PARTED =
 
 /** Commands with their output. One that outlasts its call, or prints more than a reply holds, is kept in state/jobs. */
 export class Jobs {
-  #loaded: Map<string, Job> | undefined;
+  readonly #store: RecordStore<JobRecord, Job>;
 
   constructor(
     readonly home: Home,
     readonly sandbox: Sandbox,
     readonly now: () => number,
-  ) {}
-
-  /** In the order in which they began. */
-  get #jobs(): Map<string, Job> {
-    this.#loaded ??= new Map(
-      namesIn(this.home.state("jobs"))
-        .flatMap((name) => (name.endsWith(".json") ? load(this.home.state("jobs", name.slice(0, -5))) : []))
-        .sort((a, b) => a.record.started - b.record.started)
-        .map((job) => [job.record.id, job]),
-    );
-    return this.#loaded;
+  ) {
+    this.#store = new RecordStore({
+      noun: "job",
+      folder: home.state("jobs"),
+      schema: jobSchema,
+      sidecar: "log",
+      entryOf: (record) => this.#restore(record),
+      compare: (a, b) => a.record.started - b.record.started,
+    });
   }
 
   async start(call: CallContext, program: Program, line: string, timeout_s?: number): Promise<Job> {
@@ -54,13 +49,13 @@ export class Jobs {
   /** Makes a job of a command that has just started. It has its call's id, so the journal tells of it under that. */
   follow(call: CallContext, command: Command, line: string, timeout_s = Number.POSITIVE_INFINITY): Job {
     const { id, caller } = call;
-    const jobs = this.#jobs;
+    const jobs = this.#store.index;
     const notes = [...(command.setting.isInNewLease ? [PARTED] : []), ...(command.allowance?.notes ?? [])];
     const record: JobRecord = {
       ...{ id, owner: caller.id, caller: caller.name, command: clip(line, MAX_COMMAND_KEPT), started: this.now() },
       ...{ label: command.setting.label, state: "running", notes },
     };
-    const job = new Job(record, this.home.state("jobs", id));
+    const job = new Job(record, this.#store);
     const { limits, granted } = call.callerState().scope;
     const { time_s, output_mb } = limits;
     const share = Math.max(granted.disk_mb ?? 0, defaultLimits(machineSize(this.home.dir)).disk_mb);
@@ -75,7 +70,7 @@ export class Jobs {
 
   /** Every caller's, for the operator. */
   all(): Job[] {
-    return [...this.#jobs.values()];
+    return [...this.#store.index.values()];
   }
 
   of(caller: Caller): Job[] {
@@ -84,7 +79,7 @@ export class Jobs {
 
   /** Another caller's job is answered like one that does not exist. Without a caller, it is the operator who asks. */
   find(id: string, caller?: Caller): Job {
-    const job = this.#jobs.get(id);
+    const job = this.#store.index.get(id);
     if (job && (!caller || job.record.owner === caller.id)) return job;
     const next = "job_read without an id lists those that are kept.";
     throw new Failure("job_unknown", `You have no job ${oneLine(clip(id, 40))}. ${next}`);
@@ -95,7 +90,7 @@ export class Jobs {
     const remedy = "Print less, as with grep or tail";
     if (isNearlyFull(this.home.dir)) return `the device's disk is too full to store its output. ${remedy}`;
     const running = this.all().filter(({ running, record }) => running && record.caller === name);
-    if (bytesOf(running) + bytes <= disk_mb * MIB) return undefined;
+    if (running.reduce((sum, job) => sum + job.bytes, bytes) <= disk_mb * MIB) return undefined;
     return `the output of your running commands passed ${disk_mb} MB, which is their share of the disk. ${remedy}`;
   }
 
@@ -106,24 +101,13 @@ export class Jobs {
     const items = ended.reverse().map(({ record, bytes }) => ({ id: record.id, owner: record.caller, bytes }));
     const maxBytes = Math.min(MAX_BYTES, diskOf(this.home.dir).size / 8);
     const limits = { maxPerOwner: MAX_JOBS_EACH, maxCount: MAX_JOBS, maxBytes };
-    for (const { id } of overflow(items, limits, spared.record.id)) {
-      this.#jobs.delete(id);
-      for (const ending of ["log", "json"]) fs.rm(this.home.state("jobs", `${id}.${ending}`), () => {});
-    }
+    this.#store.prune(items, limits, spared.record.id);
   }
-}
 
-const bytesOf = (jobs: Job[]): number => jobs.reduce((sum, { bytes }) => sum + bytes, 0);
-
-function load(base: string): Job[] {
-  try {
-    const record = readStored(`${base}.json`, jobSchema);
-    if (!record) return [];
-    const job = new Job(record.state === "running" ? { ...record, state: "interrupted" } : record, base);
-    job.bytes = fs.statSync(`${base}.log`, { throwIfNoEntry: false })?.size ?? 0;
-    return [job];
-  } catch (error) {
-    log("warn", `A job is left out. ${messageOf(error)}`);
-    return [];
+  /** A job that is stored as running was cut off when the service stopped. */
+  #restore(record: JobRecord): Job {
+    const job = new Job(record.state === "running" ? { ...record, state: "interrupted" } : record, this.#store);
+    job.bytes = fs.statSync(job.logFile, { throwIfNoEntry: false })?.size ?? 0;
+    return job;
   }
 }
