@@ -1,4 +1,4 @@
-// Holds a call back while the journal is short of room: its caller's share of the size cap, or the disk.
+// Delays or denies calls while the journal is short of space: the caller's quota is used up, or the disk is full.
 import type { Journal } from "../journal/journal.ts";
 import type { Objection } from "../trust/effects.ts";
 import { OPERATOR } from "../trust/scope.ts";
@@ -7,7 +7,7 @@ import { deny } from "./decide/input.ts";
 import type { PreparedCall } from "./prepare.ts";
 
 const DELETING_PROGRAMS = ["rm", "rmdir", "unlink", "truncate"];
-/** These end what fills the disk, or let a deletion go ahead. */
+/** Allowed on a full disk: they stop what fills it, or approve a deletion. */
 const DELETING_TOOLS = ["job_cancel", "approval_answer"];
 
 function deletes({ name, facts }: PreparedCall): boolean {
@@ -24,7 +24,11 @@ export function delayMs(journal: Journal, { caller, tool, args, invalid }: Prepa
   return !invalid && tool?.stopsWork?.(args, caller) ? 0 : journal.quota.waitMs(caller.name);
 }
 
-export function lackOfRoom(journal: Journal, prepared: PreparedCall, { risk }: Decision): Objection | undefined {
+export function backpressureDenial(
+  journal: Journal,
+  prepared: PreparedCall,
+  { risk }: Decision,
+): Objection | undefined {
   const { room } = journal.reserve;
   if (room !== "anything" && !deletes(prepared) && (room === "deleting" || risk !== "R0")) {
     const reason = `the device's disk is full, and what is left is kept for ${room === "looking" ? "looking and " : ""}deleting.`;

@@ -1,4 +1,4 @@
-// Tells an agent how this place works before it trips.
+// Describes a caller's permissions and limits to it, so that an agent need not learn them from denials.
 import { machineSize } from "../lib/machine.ts";
 import { RISKS } from "../trust/effects.ts";
 import { showLabel } from "../trust/labels/labels.ts";
@@ -19,7 +19,7 @@ const EXAMPLES = {
 
 const list = (items: readonly string[]): string => items.join(", ") || "none";
 
-/** What matters most, for the MCP instructions. */
+/** The short form, for the MCP instructions. */
 export function briefing(gate: Gate, caller: Caller): string[] {
   const { scope, tainted, untrusted, seen } = callerStateOf(gate.deps, caller, gate.scopeOf(caller));
   const { name = "this device", policy } = gate.deps.config.current;
@@ -46,7 +46,7 @@ export function briefing(gate: Gate, caller: Caller): string[] {
   ];
 }
 
-/** The whole of it, for `whoami`. */
+/** The long form, for `whoami`. */
 export async function fullBriefing(gate: Gate, caller: Caller): Promise<string[]> {
   const { scope } = callerStateOf(gate.deps, caller, gate.scopeOf(caller));
   const { policy } = gate.deps.config.current;

@@ -1,9 +1,31 @@
-// How tools are shown to a caller.
+// The tools that exist, and how they are listed to a caller.
 import * as z from "zod";
 import type { Tool } from "./tool.ts";
 
 /** Editors slow down, or drop tools, somewhere past this. */
 const MAX_ADVERTISED = 40;
+
+/** Every tool, whoever may call it. */
+export class Registry {
+  readonly #tools = new Map<string, Tool>();
+  readonly #groups = new Map<string, readonly Tool[]>();
+
+  /** Replaces the tools of one group, such as a connector. A name that another group has is skipped. */
+  set(group: string, tools: readonly Tool[]): void {
+    for (const { name } of this.#groups.get(group) ?? []) this.#tools.delete(name);
+    const added = tools.filter(({ name }) => !this.#tools.has(name));
+    for (const tool of added) this.#tools.set(tool.name, tool);
+    this.#groups.set(group, added);
+  }
+
+  get(name: string): Tool | undefined {
+    return this.#tools.get(name);
+  }
+
+  all(): Tool[] {
+    return [...this.#tools.values()];
+  }
+}
 
 const schemas = new WeakMap<Tool, object>();
 
@@ -21,7 +43,10 @@ export function inputSchemaOf(tool: Tool): object {
   return schemas.get(tool) as object;
 }
 
-/** For a caller with the dispatcher, the largest connectors and packs are left out until the list is short. */
+/**
+ * The tools to list. If the caller has `tool_search` and `tool_call`, the largest connectors and packs are left out
+ * until the list is short.
+ */
 export function advertised(held: Tool[]): Tool[] {
   let shown = held.filter(({ unlisted }) => !unlisted);
   if (!["tool_search", "tool_call"].every((name) => held.some((tool) => tool.name === name))) return shown;

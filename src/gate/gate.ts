@@ -1,3 +1,5 @@
+// The only way to run a tool. `Gate.#attempt` is the path of one call: prepare it (prepare.ts), decide it (decide/),
+// journal the verdict, and run it (running-call.ts).
 import type { Home } from "../home/home.ts";
 import type { Journal } from "../journal/journal.ts";
 import { codeOf, messageOf } from "../lib/errors.ts";
@@ -8,37 +10,37 @@ import type { Permissions } from "../trust/grant.ts";
 import { randomId, sha256 } from "../trust/keys.ts";
 import { taints } from "../trust/labels/labels.ts";
 import { type Caller, OPERATOR, type Scope } from "../trust/scope.ts";
-import { type Approval, idOf } from "./approvals/approval.ts";
+import { idOf } from "./approvals/approval.ts";
 import { Approvals } from "./approvals/approvals.ts";
-import { type Answer, consult, howToApprove, previewOf } from "./approvals/ask.ts";
+import { type ApprovalResult, buildPreview, howToApprove, type Preview, resolveApproval } from "./approvals/ask.ts";
 import { Rules } from "./approvals/rules.ts";
-import { delayMs, lackOfRoom } from "./backpressure.ts";
+import { backpressureDenial, delayMs } from "./backpressure.ts";
+import { Registry } from "./catalog.ts";
 import { type Decision, decide } from "./decide/decide.ts";
 import { decisionInputOf, type GateDeps, liveScope } from "./decide/facts.ts";
 import { deny } from "./decide/input.ts";
 import { policyRefusal } from "./decide/policy.ts";
 import { holdsTool } from "./decide/scope.ts";
 import { refused } from "./outcome.ts";
-import { type PreparedCall, prepare, rule } from "./prepare.ts";
-import { Recorded } from "./recorded.ts";
-import { Registry } from "./registry.ts";
+import { decideCall, type PreparedCall, prepare } from "./prepare.ts";
 import { type GateApi, RunningCall } from "./running-call.ts";
+import { Scrubber } from "./scrubber.ts";
 import { type CallOptions, namesOf, type Outcome, type Tool } from "./tool.ts";
 
-/** How long a call waits for an answer while someone is watching. Editors give up at about 30 s. */
-const WAIT_FOR_ANSWER_MS = 25_000;
+/** How long a call waits for approval while an approver is watching. Editors time out at about 30 s. */
+const APPROVAL_WAIT_MS = 25_000;
 
-/** The one way to run a tool. */
 export class Gate implements GateApi {
   readonly registry = new Registry();
   readonly approvals: Approvals;
+  /** The "always allow" rules that the operator has made from approvals. */
   readonly rules: Rules;
-  readonly #running = new Map<string, RunningCall>();
+  readonly #running = new Set<RunningCall>();
   readonly #reviewers = new Set<() => void | Promise<void>>();
-  /** Kept until the event loop turns: a listing asks about each entry, and calls that come together share a grant. */
+  /** Cached for one turn of the event loop: a scope resolves its folders on disk, and a listing needs it per entry. */
   #scopes: Map<Permissions | Caller, Scope | undefined> | undefined;
-  /** For each pinned key, the closing of its ways out that is under way. */
-  readonly #closing = new Map<string, Promise<void>>();
+  /** By pinned key: the unfinished `review` that a rise in its posture started. */
+  readonly #postureReviews = new Map<string, Promise<void>>();
 
   constructor(
     home: Home,
@@ -49,7 +51,7 @@ export class Gate implements GateApi {
     this.rules = new Rules(home);
   }
 
-  /** What a caller may do now. Undefined if it has no live grant. */
+  /** What a caller may do now: its grant, narrowed by its sub-grants. Undefined if that is revoked or expired. */
   scopeOf(caller: Caller): Scope | undefined {
     const key = (caller.narrowed.length === 0 && this.deps.grantOf(caller.root)) || caller;
     if (!this.#scopes) setImmediate(() => (this.#scopes = undefined));
@@ -58,7 +60,7 @@ export class Gate implements GateApi {
     return this.#scopes.get(key);
   }
 
-  /** The tools that a caller holds, that policy leaves and that work on this machine. */
+  /** The tools that a caller is granted, that the policy permits and that work on this machine. */
   async toolsOf(caller: Caller): Promise<Tool[]> {
     const { config, switches } = this.deps;
     config.refresh();
@@ -74,41 +76,50 @@ export class Gate implements GateApi {
   }
 
   /** Decides a call without making it. No hook runs, and nothing is counted or journaled. */
-  async check(caller: Caller, name: string, given: unknown): Promise<PreparedCall & Decision> {
-    const prepared = await this.#prepare(caller, name, given);
-    return { ...prepared, ...this.#rule(prepared) };
+  async check(caller: Caller, name: string, input: unknown): Promise<PreparedCall & Decision> {
+    const prepared = await this.#prepare(caller, name, input);
+    return { ...prepared, ...this.#decide(prepared) };
   }
 
+  /**
+   * Makes a call. If it needs approval and an approver is watching, it waits for the answer and tries once more.
+   * `parent` is the running call that makes this one, if any.
+   */
   async call(
     caller: Caller,
     name: string,
-    given: unknown,
+    input: unknown,
     options: CallOptions = {},
     parent?: RunningCall,
   ): Promise<Outcome> {
     const watched = this.approvals.watched;
-    const outcome = await this.#attempt(caller, name, given, options, parent);
-    if (outcome.approval === undefined || outcome.forwarded || !watched) return outcome;
-    await options.emit?.({ message: `Waiting for approval ${outcome.approval}.` });
-    const { approval } = outcome;
-    const answered = await withTimeout(WAIT_FOR_ANSWER_MS, options.signal, (patience) =>
-      this.approvals.answered(approval, patience),
+    const outcome = await this.#attempt(caller, name, input, options, parent);
+    const { approval, forwarded } = outcome;
+    // A forwarded outcome comes from a nested call, which has done its own waiting.
+    if (approval === undefined || forwarded || !watched) return outcome;
+    await options.emit?.({ message: `Waiting for approval ${approval}.` });
+    const answered = await withTimeout(APPROVAL_WAIT_MS, options.signal, (signal) =>
+      this.approvals.answered(approval, signal),
     );
-    return answered ? this.#attempt(caller, name, given, options, parent) : outcome;
+    return answered ? this.#attempt(caller, name, input, options, parent) : outcome;
   }
 
   async #attempt(
     caller: Caller,
     name: string,
-    given: unknown,
+    input: unknown,
     options: CallOptions,
     parent?: RunningCall,
   ): Promise<Outcome> {
-    const { deps } = this;
+    const { deps, journal } = this;
     const id = randomId();
-    const prepared = await this.#prepare(caller, name, given);
+
+    // 1. Work out what the call would do, and make a provisional decision.
+    const prepared = await this.#prepare(caller, name, input);
     const { tool, facts, args } = prepared;
-    let decision = this.#rule(prepared);
+    let decision = this.#decide(prepared);
+
+    // 2. Do all that takes time: the operator's hook, the preview for an approver, and the wait for journal quota.
     const event = {
       id,
       caller: caller.name,
@@ -118,73 +129,84 @@ export class Gate implements GateApi {
       risk: decision.risk,
     };
     if (decision.objection?.decision !== "deny" && deps.hooks.has("before", prepared.name)) {
-      prepared.veto = await deps.hooks.before(event);
-      decision = this.#rule(prepared);
+      prepared.hookDenial = await deps.hooks.before(event);
+      decision = this.#decide(prepared);
     }
-    const preview = decision.objection?.decision === "ask" ? await previewOf(this, id, prepared, decision) : undefined;
-    const slowed = delayMs(this.journal, prepared) > 0;
-    if (slowed) await this.journal.waitForQuota(caller.name);
+    const preview =
+      decision.objection?.decision === "ask" ? await buildPreview(this, id, prepared, decision) : undefined;
+    if (delayMs(journal, prepared) > 0) await journal.waitForQuota(caller.name);
 
-    // From this ruling until the call is counted as running nothing awaits, so no change can slip between.
-    if (preview || slowed) decision = this.#rule(prepared);
-    const { risk, objections } = decision;
+    // 3. Make the final decision. Nothing may await between here and `#running.add`: a change to the grant, policy or
+    // posture then either comes before this decision, or finds the call in `#running` when it calls `review`.
+    // A provisional denial stands, since the hook has not seen that call.
+    if (decision.objection?.decision !== "deny") decision = this.#decide(prepared);
+    const { risk } = decision;
     let call: RunningCall | undefined;
     try {
-      const asks = preview && decision.objection?.decision === "ask";
-      const denial = decision.objection?.decision === "deny" ? undefined : lackOfRoom(this.journal, prepared, decision);
-      if (!denial) this.journal.reserve.makeRoom();
-      const answer: Answer = asks && !denial ? consult(this, id, prepared, decision, preview) : { denial };
-      const objection = answer.approval ? undefined : (answer.denial ?? decision.objection);
+      const { approval, waiting, denial } = this.#admit(id, prepared, decision, preview);
+      const objection = approval ? undefined : (denial ?? decision.objection);
       this.#count(prepared, objection);
       if (tool && !objection) {
         call = new RunningCall(this, { id, decision: "allow", risk }, caller, tool, facts, options);
-        this.#running.set(id, call);
+        this.#running.add(call);
       }
-      const recorded = new Recorded(deps, caller, this.scopeOf(caller), tool ?? prepared.name);
-      const effects = facts.map((fact) => recorded.effect(fact));
-      const raised = objections.concat(answer.denial ?? []);
-      await this.journal.append({
+
+      // 4. Journal the verdict, without the call's content. `append` resolves once the record is on disk.
+      const scrubber = new Scrubber(deps, caller, this.scopeOf(caller), tool ?? prepared.name);
+      const effects = facts.map((fact) => scrubber.effect(fact));
+      const objections = decision.objections.concat(denial ?? []);
+      await journal.append({
         kind: "call",
         id,
         parent: parent?.id,
         caller: caller.name,
         keys: caller.rotatedTo ?? caller.id,
         trace: caller.trace,
-        tool: recorded.tool.name,
-        arguments: sha256(JSON.stringify(given ?? {})),
+        tool: scrubber.tool.name,
+        arguments: sha256(JSON.stringify(input ?? {})),
         effects,
         risk,
         decision: objection?.decision ?? "allow",
-        objections: raised.length > 0 ? recorded.objections(raised, effects) : undefined,
-        approval: answer.approval ?? (answer.waiting && idOf(answer.waiting)),
-        proof: parent ? undefined : recorded.proof,
+        objections: objections.length > 0 ? scrubber.objections(objections, effects) : undefined,
+        approval: approval ?? (waiting && idOf(waiting)),
+        proof: parent ? undefined : scrubber.proof,
         unsigned: caller.unsigned,
       });
+
+      // 5. Run the tool, or tell the caller why not.
       if (call) options.allowed?.(call.verdict);
-      const outcome = call ? await call.run(args) : this.#refuse(id, risk, objection as Objection, answer.waiting);
+      const advice = waiting && { next: howToApprove(deps, waiting) };
+      const outcome = call ? await call.run(args) : refused(id, risk, { ...(objection as Objection), ...advice });
+      if (waiting) outcome.approval = idOf(waiting);
       deps.hooks.after(event, outcome);
       return outcome;
     } catch (error) {
-      const cause = deny(
-        codeOf(error) === "journal_failed" ? "journal_failed" : "state_failed",
-        messageOf(error),
-        "Nothing was run.",
-      );
-      return refused(id, risk, { layer: "policy", ...cause });
+      const code = codeOf(error) === "journal_failed" ? "journal_failed" : "state_failed";
+      return refused(id, risk, { layer: "policy", ...deny(code, messageOf(error), "Nothing was run.") });
     } finally {
-      if (call) this.#running.delete(id);
+      if (call) this.#running.delete(call);
     }
   }
 
-  #prepare(caller: Caller, name: string, given: unknown): Promise<PreparedCall> {
+  #prepare(caller: Caller, name: string, input: unknown): Promise<PreparedCall> {
     this.deps.config.refresh();
-    return prepare(this.deps, caller, this.scopeOf(caller), clip(name, 64), this.registry.get(name), given);
+    return prepare(this.deps, caller, this.scopeOf(caller), clip(name, 64), this.registry.get(name), input);
   }
 
-  #rule(prepared: PreparedCall): Decision {
-    return rule(this.deps, this.scopeOf(prepared.caller), prepared);
+  #decide(prepared: PreparedCall): Decision {
+    return decideCall(this.deps, this.scopeOf(prepared.caller), prepared);
   }
 
+  /** Adds what the pure decision leaves out: backpressure can deny a call, and an approval can allow one that asks. */
+  #admit(id: string, prepared: PreparedCall, decision: Decision, preview: Preview | undefined): ApprovalResult {
+    const verdict = decision.objection?.decision;
+    const denial = verdict === "deny" ? undefined : backpressureDenial(this.journal, prepared, decision);
+    if (denial) return { denial };
+    this.journal.reserve.makeRoom();
+    return preview && verdict === "ask" ? resolveApproval(this, id, prepared, decision, preview) : {};
+  }
+
+  /** Updates the usage statistics and, unless the call is denied, the rate limits. */
   #count({ caller, tool, facts }: PreparedCall, objection: Objection | undefined): void {
     const { usage, rates, config } = this.deps;
     const now = this.deps.now();
@@ -194,51 +216,49 @@ export class Gate implements GateApi {
     usage.used(caller.root, this.deps.grantOf(caller.root), namesOf(tool), facts);
   }
 
-  #refuse(id: string, risk: Decision["risk"], objection: Objection, waiting: Approval | undefined): Outcome {
-    if (!waiting) return refused(id, risk, objection);
-    return { ...refused(id, risk, { ...objection, next: howToApprove(this.deps, waiting) }), approval: idOf(waiting) };
-  }
-
-  async raise(call: RunningCall, source: Source): Promise<void> {
+  /** Records that a caller has read `source`. Resolves once all that its new posture forbids has been closed. */
+  async raisePosture(call: RunningCall, source: Source): Promise<void> {
     const { postures, config } = this.deps;
     const { root, name } = call.caller;
-    // What a preview reads goes to the approver, not to the caller.
+    // A call whose verdict is "ask" is only building a preview, which goes to the approver and not to the caller.
     if (root === OPERATOR.root || call.verdict.decision === "ask") return;
     if (postures.wouldRaise(root, source)) {
       const reading = { what: source.what, label: source.label, untrusted: source.untrusted || undefined };
       try {
         postures.raise(root, { ...reading, call: call.id });
       } finally {
+        // The posture has risen in memory even if it could not be saved, so connections must close either way.
         if (source.untrusted || taints(source.label, config.current.policy.taintAt)) {
           this.journal.note({ kind: "posture", id: call.id, caller: name, ...reading });
-          this.#close(root);
+          this.#startPostureReview(root);
         }
       }
     }
-    // A second reader of the same label waits for the closing that the first one began.
-    await this.#closing.get(root);
+    // A concurrent call that reads the same label raises nothing, but must wait for the first one's review too.
+    await this.#postureReviews.get(root);
   }
 
-  #close(root: string): void {
-    const closing = Promise.all([this.#closing.get(root), this.review()]).then(() => {});
-    this.#closing.set(root, closing);
-    const forget = (): void => void (this.#closing.get(root) === closing && this.#closing.delete(root));
-    closing.then(forget, forget);
+  #startPostureReview(root: string): void {
+    const reviews = this.#postureReviews;
+    const review = Promise.all([reviews.get(root), this.review()]).then(() => {});
+    reviews.set(root, review);
+    const forget = (): void => void (reviews.get(root) === review && reviews.delete(root));
+    review.then(forget, forget);
   }
 
-  /** Has `review` call a mechanism, which asks again about all that it holds open and ends what is no longer allowed. */
+  /** Registers a callback for `review`. It must check all that it holds open, such as connections and sandboxes. */
   onReview(reviewer: () => void | Promise<void>): () => void {
     this.#reviewers.add(reviewer);
     return () => this.#reviewers.delete(reviewer);
   }
 
-  /** After a grant, the policy or a posture has changed: resolves once all that is no longer allowed has ended. */
+  /** Call it after a grant, the policy or a posture has changed. Resolves once what is no longer allowed has ended. */
   async review(): Promise<void> {
     this.#scopes = undefined;
-    for (const call of [...this.#running.values()]) {
+    for (const call of [...this.#running]) {
       const { caller, tool, facts } = call;
       const { objections } = decide(decisionInputOf(this.deps, caller, this.scopeOf(caller), tool, facts));
-      // Posture is left to the mechanisms: a call may raise it itself, and must still return what it read.
+      // Posture is left to the callbacks: a call may have raised it itself, and must still return what it read.
       const denial = objections.find(({ decision, layer }) => decision === "deny" && layer !== "posture");
       if (denial) call.stop(denial);
     }

@@ -2,7 +2,7 @@ import { Denied, explain, type Objection } from "../trust/effects.ts";
 import { type Label, PUBLIC } from "../trust/labels/labels.ts";
 import { failed, type Outcome, type Pending, type ToolResult, type Verdict } from "./tool.ts";
 
-/** Both keys are always overwritten, so that a connector can forge neither. */
+/** Both `_meta` keys are always overwritten, so that a connector can forge neither. */
 export const outcomeOf = (verdict: Verdict, result: ToolResult, label: Label, pending?: Pending): Outcome => ({
   verdict,
   result: { ...result, _meta: { ...result._meta, "postern/verdict": verdict, "postern/pending": pending } },
@@ -14,22 +14,26 @@ export function refused(id: string, risk: Verdict["risk"], objection: Objection)
   return outcomeOf({ id, decision, layer, code, risk }, failed(explain(objection)), PUBLIC);
 }
 
-/** A denial of the answer to work that is done. `account` tells the caller what happened, and how to get the answer. */
+/** For a tool to throw when a call is beyond the caller's grant in a way that no effect shows. */
+export const outOfScope = (code: string, reason: string, next: string): Denied =>
+  new Denied({ decision: "deny", layer: "scope", code, reason, next });
+
+/** The work was done, but its answer is denied. `explanation` says what happened, and how to get the answer. */
 export class Withheld extends Denied {
   constructor(
     denial: Objection,
-    readonly account: string,
+    readonly explanation: string,
   ) {
     super(denial);
   }
 }
 
-/** A call that a refusal ended after it had begun its work. */
-export function stopped(verdict: Verdict, { layer, code, reason, next }: Objection, account?: string): Outcome {
+/** The outcome of a call that was denied after it had begun its work. */
+export function stopped(verdict: Verdict, { layer, code, reason, next }: Objection, explanation?: string): Outcome {
   const lines = [
     `It ran, and was stopped by ${layer}: ${reason}`,
     next,
     "What it had done by then stands, so check that before you repeat it.",
   ];
-  return outcomeOf({ ...verdict, layer, code }, failed(account ?? lines.join("\n")), PUBLIC);
+  return outcomeOf({ ...verdict, layer, code }, failed(explanation ?? lines.join("\n")), PUBLIC);
 }

@@ -1,4 +1,4 @@
-// Works out what a call would do, and puts that to the decision.
+// Validates a call, works out what it would do, and passes that to the decision.
 
 import { messageOf } from "../lib/errors.ts";
 import { clip } from "../lib/text.ts";
@@ -13,32 +13,34 @@ import {
   factOf,
   type GateDeps,
   liveScope,
-  resolved,
+  withRealPath,
 } from "./decide/facts.ts";
 import { deny, type Fact, type Finding } from "./decide/input.ts";
-import { holdsTool, scopeLayer, toolNotHeld } from "./decide/scope.ts";
+import { holdsTool, scopeLayer, toolNotGranted } from "./decide/scope.ts";
 import { namesOf, type Tool } from "./tool.ts";
 
-/** A call as the gate understands it. */
 export interface PreparedCall {
   caller: Caller;
+  /** The tool's name, as the caller gave it. */
   name: string;
   /** Absent if there is no such tool. */
   tool: Tool | undefined;
+  /** Validated by the tool's schema. */
   args: unknown;
+  /** Its effects, with real paths and labels. */
   facts: Fact[];
   /** The folder in which its command would start. */
   start?: string;
-  /** A fault of the request itself. */
+  /** What is wrong with the request itself: no such tool, or bad arguments. */
   invalid?: Finding;
-  /** A before-hook's denial. */
-  veto?: Finding;
+  /** The denial by the operator's `before` hook, if any. */
+  hookDenial?: Finding;
 }
 
 export const badArguments = (tool: string, why: string): Finding =>
   deny("arguments_invalid", `the arguments do not fit ${tool}: ${clip(why, 500)}`, "Correct them and call again.");
 
-/** A tool's own code runs only for a caller that holds it. */
+/** Checks the arguments, and asks the tool for the call's effects. A tool's code runs only if the caller has it. */
 export async function prepare(
   deps: GateDeps,
   caller: Caller,
@@ -48,7 +50,7 @@ export async function prepare(
   given: unknown,
 ): Promise<PreparedCall> {
   const prepared: PreparedCall = { caller, name, tool, args: undefined, facts: [] };
-  if (!tool || !scope || !holdsTool(scope, tool)) return { ...prepared, invalid: toolNotHeld(caller.name, name) };
+  if (!tool || !scope || !holdsTool(scope, tool)) return { ...prepared, invalid: toolNotGranted(name) };
   const fault = await tool.unavailable?.();
   if (fault) return { ...prepared, invalid: deny("tool_unavailable", `${name} does not work on this device.`, fault) };
   const altered = tool.verbatim ? undefined : alteration(given);
@@ -60,17 +62,14 @@ export async function prepare(
     const effects = await tool.effects(args, { caller, dryRun, ...callerStateOf(deps, caller, scope) });
     if (effects.some((effect) => "path" in effect)) await deps.labels.prepare(caller.root);
     const start = effects.some(({ kind }) => kind === "run") ? scope.start : undefined;
-    return {
-      ...prepared,
-      args,
-      start,
-      facts: effects.map((effect) => factOf(deps, resolved(deps, effect, scope), caller.root)),
-    };
+    const facts = effects.map((effect) => factOf(deps, withRealPath(deps, effect, scope), caller.root));
+    return { ...prepared, args, start, facts };
   } catch (error) {
     return { ...prepared, invalid: error instanceof Denied ? error.denial : badArguments(name, messageOf(error)) };
   }
 }
 
+/** Answers as a running call would, but journals nothing and never raises the posture. */
 function dryRunContext(deps: GateDeps, caller: Caller, scope: Scope, tool: Tool): CallContext {
   const peek: CallContext["peek"] = (effect) => {
     const fact = factOf(deps, effect, caller.root);
@@ -84,26 +83,28 @@ function dryRunContext(deps: GateDeps, caller: Caller, scope: Scope, tool: Tool)
     signal: new AbortController().signal,
     callerState: () => callerStateOf(deps, caller, scope),
     peek,
-    judge: (effect) => deps.labels.prepare(caller.root).then(() => peek(resolved(deps, effect, scope))),
+    judge: (effect) => deps.labels.prepare(caller.root).then(() => peek(withRealPath(deps, effect, scope))),
     saw: async () => {},
   };
 }
 
-export function rule(
+/** Gathers the present state and passes it to the pure decision. */
+export function decideCall(
   deps: GateDeps,
   scope: Scope | undefined,
-  { caller, name, tool, facts, invalid, veto }: PreparedCall,
+  { caller, name, tool, facts, invalid, hookDenial }: PreparedCall,
 ): Decision {
   const named = tool ?? { name };
   const limits = deps.config.current.policy.rateLimits;
   const overLimit = limits.length > 0 ? deps.rates.exceeded(limits, caller, namesOf(named), deps.now()) : undefined;
-  const c = { ...decisionInputOf(deps, caller, scope, named, facts), invalid, veto, overLimit };
-  const decision = decide(c);
+  const input = { ...decisionInputOf(deps, caller, scope, named, facts), invalid, hookDenial, overLimit };
+  const decision = decide(input);
   if (decision.objection?.layer !== "scope" || caller.narrowed.length === 0) return decision;
-  // Advice to widen the grant would mislead if it is a sub-grant that stands in the way.
-  const whole = liveScope(deps, { ...caller, narrowed: [] });
-  const held = tool !== undefined && scope !== undefined && holdsTool(scope, tool);
-  if (tool && whole && !scopeLayer({ ...c, scope: whole, grantMissing: false, invalid: held ? invalid : undefined })) {
+  // If the full grant would allow the call, a sub-grant is the obstacle, and advice to widen the grant would mislead.
+  const fullGrant = liveScope(deps, { ...caller, narrowed: [] });
+  if (!tool || !fullGrant) return decision;
+  const held = scope !== undefined && holdsTool(scope, tool);
+  if (!scopeLayer({ ...input, scope: fullGrant, grantMissing: false, invalid: held ? invalid : undefined })) {
     decision.objection.next = "Your sub-grant is what narrows this. Whoever signed it can sign a wider one.";
   }
   return decision;

@@ -20,12 +20,12 @@ import {
   effectVerdictOf,
   factOf,
   type GateDeps,
-  resolved,
   subjectOf,
+  withRealPath,
 } from "./decide/facts.ts";
 import type { Fact } from "./decide/input.ts";
 import { outcomeOf, refused, stopped, Withheld } from "./outcome.ts";
-import { Recorded } from "./recorded.ts";
+import { Scrubber } from "./scrubber.ts";
 import {
   type Call,
   type CallOptions,
@@ -46,7 +46,7 @@ export interface GateApi {
   journal: Journal;
   scopeOf(caller: Caller): Scope | undefined;
   call(caller: Caller, tool: string, args: unknown, options: CallOptions, parent: RunningCall): Promise<Outcome>;
-  raise(call: RunningCall, source: Source): Promise<void>;
+  raisePosture(call: RunningCall, source: Source): Promise<void>;
 }
 
 /** A call that the gate has allowed, as its tool and the mechanisms see it. */
@@ -57,24 +57,26 @@ export class RunningCall implements Call {
   readonly bytes: Call["bytes"];
   readonly untilDone: Call["untilDone"];
   pending: Call["pending"];
-  /** The label of all that it has read. */
+  /** The combined label of everything that it has read. */
   label: Label = PUBLIC;
-  /** Why the gate ended it. */
-  #stopped: Objection | undefined;
+  /** Why the gate stopped it, if it did. */
+  #stopReason: Objection | undefined;
+  /** The tool has said that it has begun to change or send something. */
   #began = false;
-  #dispatched: Outcome | undefined;
-  readonly #refused: CallOptions["refused"];
+  #lastDispatched: Outcome | undefined;
+  readonly #onRefused: CallOptions["refused"];
   readonly #gate: GateApi;
-  #outer: AbortSignal | undefined;
+  #callerSignal: AbortSignal | undefined;
   #abort: AbortController | undefined;
   #denials = 0;
-  /** The labels have caught up for this call. */
-  #prepared: boolean;
-  /** The last effect that was denied on the way, which may be what ends the call. */
+  /** The labels of files have been brought up to date for this call, which is needed only once. */
+  #labelsFresh: boolean;
+  /** The last effect that was denied while it ran. If that denial ends the call, the journal names this effect. */
   #lastDenied: { effect: Effect; code: string } | undefined;
-  readonly #models: string[];
-  /** Who it dispatches as. */
-  #sender: Caller;
+  /** The models that the journal already names for this call. */
+  readonly #journaledModels: string[];
+  /** The caller of the calls that it dispatches. */
+  #dispatchAs: Caller;
 
   constructor(
     gate: GateApi,
@@ -83,27 +85,27 @@ export class RunningCall implements Call {
     readonly tool: Tool,
     readonly facts: readonly Fact[],
     options: CallOptions,
-    /** The call that this is a narrowed view of. */
-    private readonly whole?: RunningCall,
+    /** Set if `narrow` made this from another call. */
+    private readonly original?: RunningCall,
   ) {
     this.id = verdict.id;
     this.#gate = gate;
-    this.#prepared = facts.some((fact) => "path" in fact);
-    this.#sender = caller;
-    this.#models = facts.flatMap((fact) => (fact.kind === "model" ? [fact.name] : []));
-    this.#outer = options.signal;
+    this.#labelsFresh = facts.some((fact) => "path" in fact);
+    this.#dispatchAs = caller;
+    this.#journaledModels = facts.flatMap((fact) => (fact.kind === "model" ? [fact.name] : []));
+    this.#callerSignal = options.signal;
     this.emit = options.emit;
     this.bytes = options.bytes;
     this.untilDone = options.untilDone;
-    this.#refused = options.refused;
+    this.#onRefused = options.refused;
   }
 
-  /** Made on first use: most calls are over before anything could stop them. */
+  /** Created on first use. So a tool that never looks at it runs to its end, and is not reported as cancelled. */
   get signal(): AbortSignal {
     if (!this.#abort) {
       this.#abort = new AbortController();
-      if (this.#stopped || this.#outer?.aborted) this.#abort.abort();
-      else this.#outer?.addEventListener("abort", this.#cancel);
+      if (this.#stopReason || this.#callerSignal?.aborted) this.#abort.abort();
+      else this.#callerSignal?.addEventListener("abort", this.#cancel);
     }
     return this.#abort.signal;
   }
@@ -111,61 +113,64 @@ export class RunningCall implements Call {
   readonly #cancel = (): void => this.#abort?.abort();
 
   stop(why: Objection): void {
-    this.#stopped ??= why;
+    this.#stopReason ??= why;
     this.#cancel();
   }
 
   began(): void {
     this.#began = true;
-    this.whole?.began();
+    this.original?.began();
   }
 
-  /** Runs the tool, and journals how that ended. */
+  /** Runs the tool, and journals how it ended. */
   async run(args: unknown): Promise<Outcome> {
     const started = performance.now();
     const { id, tool, notes, verdict } = this;
     let result: ToolResult = failed("The call was cancelled. Nothing was run.");
     let denial: Objection | undefined;
-    let account: string | undefined;
+    let explanation: string | undefined;
     let entered = false;
     try {
-      if (this.#outer?.aborted) this.signal.throwIfAborted();
-      entered = !this.#stopped;
+      if (this.#callerSignal?.aborted) this.signal.throwIfAborted();
+      entered = !this.#stopReason;
       if (entered) result = await tool.run(args, this);
     } catch (error) {
-      if (error instanceof Withheld && !this.#stopped) account = error.account;
+      if (error instanceof Withheld && !this.#stopReason) explanation = error.explanation;
       if (error instanceof Denied) denial = error.denial;
       else if (!this.#abort?.signal.aborted) result = failed(failureText(tool, error));
       else if (entered) result = failed("The call was cancelled while it ran. It may have done part of its work.");
     }
-    // A tool that throws a denial has done nothing unless it said so. One that is stopped from outside may have.
+    // A tool that throws a denial has done nothing, unless it called `began`. One that the gate stopped may have.
     const ran = this.#began || (entered && !denial);
+    // A cancelled call is an error, also if the tool returned normally and left its work running.
     if (this.pending && this.#abort?.signal.aborted) result = { ...result, isError: true };
-    // From here on the caller's signal means nothing, so a late cancel cannot end a job.
-    if (this.#abort) this.#outer?.removeEventListener("abort", this.#cancel);
-    this.#outer = undefined;
-    denial = this.#stopped ?? denial;
+    // Detach from the caller's signal, so that a late cancel cannot end a job that outlives the call.
+    if (this.#abort) this.#callerSignal?.removeEventListener("abort", this.#cancel);
+    this.#callerSignal = undefined;
+    denial = this.#stopReason ?? denial;
     const { journal } = this.#gate;
     const caller = this.caller.name;
     if (denial) {
       const effects = this.#lastDenied?.code === denial.code ? [this.#lastDenied.effect] : this.facts;
-      journal.note({ kind: "effect", id, caller, denial: this.#recorded().denial(denial, effects) });
+      journal.note({ kind: "effect", id, caller, denial: this.#scrubber().denial(denial, effects) });
     }
-    const ending = this.#abort?.signal.aborted ? "cancelled" : result.isError ? "error" : "ok";
+    const status = this.#abort?.signal.aborted ? "cancelled" : result.isError ? "error" : "ok";
     journal.note({
       kind: "outcome",
       id,
       caller,
-      status: denial ? (ran ? "stopped" : "denied") : ending,
+      status: denial ? (ran ? "stopped" : "denied") : status,
       bytes: denial ? 0 : sizeOf(result),
       ms: Math.round(performance.now() - started),
       notes: Object.keys(notes).length > 0 ? notes : undefined,
     });
-    if (denial) return ran ? stopped(verdict, denial, account) : refused(id, verdict.risk, denial);
-    // A tool that returns another call's result as it is passes that call's verdict on too.
-    if (result === this.#dispatched?.result) return { ...this.#dispatched, forwarded: true };
+    if (denial) return ran ? stopped(verdict, denial, explanation) : refused(id, verdict.risk, denial);
+    // A tool that returns a dispatched call's result unchanged passes on that call's verdict too.
+    if (result === this.#lastDispatched?.result) return { ...this.#lastDispatched, forwarded: true };
     return outcomeOf(verdict, result, this.label, this.pending);
   }
+
+  // The methods from here on are documented in `CallContext` (trust/effects.ts) and `Call` (tool.ts).
 
   callerState(): CallerState {
     return callerStateOf(this.#gate.deps, this.caller, this.#gate.scopeOf(this.caller));
@@ -174,90 +179,89 @@ export class RunningCall implements Call {
   peek(effect: Effect): EffectVerdict {
     const { deps } = this.#gate;
     const fact = factOf(deps, effect, this.caller.root);
-    const c = decisionInputOf(deps, this.caller, this.#gate.scopeOf(this.caller), this.tool, [fact]);
-    const { objection } = decide(c);
-    // What the verdict covered needs no second approval, and neither does a read. Nothing else can wait for one.
-    const covered = (): boolean =>
+    const input = decisionInputOf(deps, this.caller, this.#gate.scopeOf(this.caller), this.tool, [fact]);
+    const { objection } = decide(input);
+    // A running call cannot wait for approval, so "ask" counts as a denial here. The exceptions are an effect that only
+    // reads, and one that the call's verdict already covered.
+    const needsNoApproval = (): boolean =>
       (fact.kind !== "write" && fact.kind !== "peer" && fact.kind !== "act" && (fact.risk ?? "R0") === "R0") ||
       this.facts.some((known) => known.kind === fact.kind && subjectOf(known) === subjectOf(fact));
-    const denied = objection && (objection.decision === "deny" || !covered());
+    const denied = objection && (objection.decision === "deny" || !needsNoApproval());
     if (denied) this.#lastDenied = { effect, code: objection.code };
-    return effectVerdictOf(c, fact, denied ? { ...objection, decision: "deny" } : undefined);
+    return effectVerdictOf(input, fact, denied ? { ...objection, decision: "deny" } : undefined);
   }
 
   async judge(given: Effect): Promise<EffectVerdict> {
     const { deps, journal } = this.#gate;
-    if ("path" in given && !this.#prepared) await deps.labels.prepare(this.caller.root);
-    this.#prepared ||= "path" in given;
-    const effect = resolved(deps, given, this.#gate.scopeOf(this.caller));
+    if ("path" in given && !this.#labelsFresh) await deps.labels.prepare(this.caller.root);
+    this.#labelsFresh ||= "path" in given;
+    const effect = withRealPath(deps, given, this.#gate.scopeOf(this.caller));
     const verdict = this.peek(effect);
     const entry = { kind: "effect", id: this.id, caller: this.caller.name } as const;
     if (verdict.denial) {
       if (this.#denials++ < MAX_DENIALS_JOURNALED) {
-        const recorded = this.#recorded();
-        journal.note({
-          ...entry,
-          effect: recorded.effect(effect),
-          denial: recorded.denial(verdict.denial, [effect]),
-        });
+        const scrubber = this.#scrubber();
+        journal.note({ ...entry, effect: scrubber.effect(effect), denial: scrubber.denial(verdict.denial, [effect]) });
       }
-      this.#refused?.(verdict.denial);
+      this.#onRefused?.(verdict.denial);
       return verdict;
     }
     if (effect.kind === "connect" || effect.kind === "model") this.began();
-    // A model that the verdict did not name, such as a fallback, is on record before anything is sent to it.
-    const newModel = effect.kind === "model" && !this.#models.includes(effect.name);
+    // Connections are journaled before they are made. So is a model that the verdict did not name, such as a fallback.
+    const newModel = effect.kind === "model" && !this.#journaledModels.includes(effect.name);
     if (effect.kind !== "connect" && !newModel) return verdict;
-    if (newModel) this.#models.push(effect.name);
+    if (newModel) this.#journaledModels.push(effect.name);
     deps.usage.used(this.caller.root, deps.grantOf(this.caller.root), [], [effect]);
-    await journal.append({ ...entry, effect: this.#recorded().effect(effect) });
+    await journal.append({ ...entry, effect: this.#scrubber().effect(effect) });
     // The caller may have become tainted while the record was written.
     return this.peek(effect);
   }
 
   saw(source: Source): Promise<void> {
-    this.#carry(source.label);
-    return this.#gate.raise(this, source);
+    this.#addLabel(source.label);
+    return this.#gate.raisePosture(this, source);
   }
 
   async dispatch(tool: string, args: unknown, options: CallOptions = {}): Promise<Outcome> {
-    // The arguments may hold all that this call has read. Once that taints, the posture says so.
-    const [caller, label] = [this.#sender, this.label];
-    const said =
+    // The arguments may hold anything that this call has read, so they carry its label. A tainted caller's posture
+    // already covers that.
+    const [caller, label] = [this.#dispatchAs, this.label];
+    const sender =
       covers(PUBLIC, label) || this.callerState().tainted
         ? caller
         : { ...caller, label: join(label, caller.label ?? PUBLIC) };
-    const inherited = { signal: this.signal, refused: this.#refused };
-    const outcome = await this.#gate.call(said, tool, args, { ...inherited, ...options }, this);
+    const inherited = { signal: this.signal, refused: this.#onRefused };
+    const outcome = await this.#gate.call(sender, tool, args, { ...inherited, ...options }, this);
     if (outcome.verdict.decision === "allow") this.began();
-    this.#carry(outcome.label);
-    this.#dispatched = outcome;
+    this.#addLabel(outcome.label);
+    this.#lastDispatched = outcome;
     return outcome;
   }
 
-  narrow(powers: Partial<Permissions>): Call {
+  narrow(permissions: Partial<Permissions>): Call {
     const { caller, verdict, tool, facts, signal, emit } = this;
-    const under = (link: Partial<Permissions>): Caller => ({
+    const narrowedBy = (link: Partial<Permissions>): Caller => ({
       ...caller,
       id: `${caller.id}>${this.id}`,
       narrowed: [...caller.narrowed, link],
     });
-    // The view is judged as its tool, but must not be able to call that tool again.
-    const tools = powers.tools && [...powers.tools, ...namesOf(tool)];
-    const options = { signal, emit, refused: this.#refused };
-    const view = new RunningCall(this.#gate, verdict, under({ ...powers, tools }), tool, facts, options, this);
-    view.#sender = under(powers);
+    // The view's own effects are judged under this tool's name, but it must not be able to dispatch this tool again.
+    const tools = permissions.tools && [...permissions.tools, ...namesOf(tool)];
+    const options = { signal, emit, refused: this.#onRefused };
+    const narrowed = narrowedBy({ ...permissions, tools });
+    const view = new RunningCall(this.#gate, verdict, narrowed, tool, facts, options, this);
+    view.#dispatchAs = narrowedBy(permissions);
     view.label = this.label;
     return view;
   }
 
-  #recorded(): Recorded {
-    return new Recorded(this.#gate.deps, this.caller, this.#gate.scopeOf(this.caller), this.tool);
+  #scrubber(): Scrubber {
+    return new Scrubber(this.#gate.deps, this.caller, this.#gate.scopeOf(this.caller), this.tool);
   }
 
-  #carry(label: Label): void {
+  #addLabel(label: Label): void {
     this.label = join(this.label, label);
-    if (this.whole) this.whole.#carry(label);
+    if (this.original) this.original.#addLabel(label);
   }
 }
 

@@ -13,7 +13,10 @@ import type { Label } from "../trust/labels/labels.ts";
 import type { Caller } from "../trust/scope.ts";
 
 export type ToolResult = Pick<CallToolResult, "content" | "isError" | "structuredContent" | "_meta"> & {
-  /** Only in answer to a round: what the tool needs to know first, or MCP's error for why the round cannot go on. */
+  /**
+   * Only from a tool with `asks`: the input that it needs from the client first, or the MCP error that ends the
+   * exchange.
+   */
   questions?: Pick<InputRequiredResult, "inputRequests" | "requestState">;
   fault?: { code: number; data?: unknown };
 };
@@ -38,7 +41,7 @@ export interface Pending {
   wait_s?: number;
 }
 
-/** What comes back through a door. The result's `_meta` carries the verdict too. */
+/** What the gate returns for a call. The result's `_meta` carries the verdict too. */
 export interface Outcome {
   verdict: Verdict;
   result: ToolResult;
@@ -50,24 +53,24 @@ export interface Outcome {
   forwarded?: true;
 }
 
-/** A line of progress for a person, or a piece of a streamed answer. */
+/** A progress message, or a chunk of a streamed answer. */
 export type Emitted = { message: string; progress?: number; total?: number } | { chunk: unknown; label: Label };
 
 export interface CallOptions {
   signal?: AbortSignal;
-  /** Present only if the caller asked for progress or a stream. Awaiting it gives back-pressure. */
+  /** Present only if the caller asked for progress or a stream. Awaiting it applies backpressure. */
   emit?: (event: Emitted) => void | Promise<void>;
-  /** Present only if the door carries raw bytes: those that came with the call, and those to go with its result. */
+  /** Present only if the protocol carries raw bytes: those of the request, and those to send with the result. */
   bytes?: { sent: Uint8Array; reply?: Uint8Array };
-  /** Told of an allowed call once it is on record. If this throws, the tool does not run. */
+  /** Called once an allowed call is journaled. If this throws, the tool does not run. */
   allowed?: (verdict: Verdict) => void;
-  /** Told of each refusal on the way, also of those that a job meets after its call has returned. */
+  /** Called for each effect that is denied while the call runs, and also for a job's after the call has returned. */
   refused?: (denial: Objection) => void;
-  /** The call is a task: no client times it out, and only a deliberate cancel aborts it. */
+  /** The call is a task, so the tool waits until its work is done: no client times out, and a cancel is deliberate. */
   untilDone?: boolean;
 }
 
-/** What a tool holds while it runs. */
+/** A tool's handle on its running call. */
 export interface Call extends CallContext, Pick<CallOptions, "emit" | "bytes" | "untilDone"> {
   readonly verdict: Verdict;
   /** The effects that the verdict allowed. A tool takes a choice from here, so that it cannot come out differently. */
@@ -81,16 +84,16 @@ export interface Call extends CallContext, Pick<CallOptions, "emit" | "bytes" | 
    * A connection or a model query that `judge` allows counts by itself.
    */
   began(): void;
-  /** The same call with less power, and with a lease, jobs and approvals of its own. */
-  narrow(powers: Partial<Permissions>): Call;
+  /** A view of this call with fewer permissions, and with its own sandbox, jobs and approvals. */
+  narrow(permissions: Partial<Permissions>): Call;
   /** Calls another tool as the same caller, through the gate. */
   dispatch(tool: string, args: unknown, options?: CallOptions): Promise<Outcome>;
   /** Goes into the outcome's record: an exit code, tokens used. Never content. */
   readonly notes: Record<string, number | string>;
 }
 
-/** What a tool may consult to say what a call would do. */
-export interface Context extends CallerState {
+/** What a tool may resolveApproval to say what a call would do. */
+export interface EffectsContext extends CallerState {
   caller: Caller;
   /** Lets a mechanism look up names and labels as this caller. Nothing is journaled or counts as read. */
   dryRun(): CallContext;
@@ -100,32 +103,32 @@ export interface Tool<Input = unknown> {
   name: string;
   description: string;
   input: z.ZodType<Input>;
-  /** Left out of `tools/list`, because it is for programs. */
+  /** Left out of `tools/list`, because it is meant for programs and not for models. */
   unlisted?: boolean;
-  /** Held by whoever holds that other tool, or with `*` by every caller. */
+  /** Granted along with that other tool, or with `*` to every caller. */
   comesWith?: string;
   /** Where it comes from, if it is not built in: `connector:NAME` or `pack:NAME`. */
   source?: string;
-  /** It only reaches other calls or answers them, so it is never itself held for approval. */
+  /** It never needs approval itself, because it only starts, continues or answers other calls. */
   neverAsks?: boolean;
-  /** It passes its arguments on as JSON, so it takes a lone surrogate, and a number in the raw form of trust/json.ts. */
+  /** It forwards its arguments as JSON, so it accepts lone surrogates and numbers that JavaScript would round. */
   verbatim?: boolean;
   /** A hint for editors. The gate does not use it. */
   readOnly?: boolean;
-  /** Someone else's definition, which callers are shown as it is. */
+  /** A connector's own definition, as the operator accepted it. Callers are shown it unchanged. */
   pinned?: Pick<McpTool, "title" | "inputSchema" | "outputSchema">;
   /** It is an MCP prompt, and returns `{description, messages}` as its structure. `original` is its source's name for it. */
   prompt?: Pick<Prompt, "title" | "arguments"> & { original?: string };
   /** It reads the MCP resource in `{uri}`, and without one lists them as links. */
   resources?: { listed: string[]; templates: ResourceTemplateType[] };
-  /** It may come back with questions, and takes a round among its arguments. */
+  /** It may answer with `questions`, and then takes the client's replies among its arguments. */
   asks?: boolean;
   /** It completes arguments for the prompts and templates of its source. */
   completes?: boolean;
   /** Why the tool cannot work on this machine, with the remedy. Such a tool is not offered. */
   unavailable?(): string | undefined | Promise<string | undefined>;
   /** What this call would do. Paths may be relative, and are resolved by the gate. It must not act. */
-  effects(args: Input, context: Context): Effect[] | Promise<Effect[]>;
+  effects(args: Input, context: EffectsContext): Effect[] | Promise<Effect[]>;
   /** Whether this call would stop running work of the caller's own. Such a call is exempt from backpressure. */
   stopsWork?(args: Input, caller: Caller): boolean;
   /** What an approver is shown. It must not act. If `state` has changed by the time of the call, it asks again. */
@@ -134,10 +137,10 @@ export interface Tool<Input = unknown> {
   run(args: Input, call: Call): Promise<ToolResult>;
 }
 
-/** What the decision knows of a tool. */
+/** The part of a tool that the decision needs. */
 export type ToolName = Pick<Tool, "name" | "comesWith" | "source" | "neverAsks">;
 
-/** The names that a grant or a policy can mean a tool by. */
+/** The names under which a grant or a policy can refer to a tool. */
 export const namesOf = ({ name, comesWith }: ToolName): string[] =>
   comesWith && comesWith !== "*" ? [name, comesWith] : [name];
 

@@ -10,7 +10,7 @@ const MAX_TIMER_MS = 2 ** 31 - 1;
 export const waitMs = (call: Call, wait_s = Number.POSITIVE_INFINITY): number =>
   Math.min(wait_s * 1000, call.untilDone ? MAX_TIMER_MS : WAIT_S * 1000);
 
-/** Notes that the call returns while its work goes on, and what is left of the `wait_s` that the caller gave. */
+/** Marks the call's work as unfinished, with what is left of the `wait_s` that the caller gave. */
 export function leavePending(call: Call, wait_s: number | undefined, pending: Omit<Pending, "wait_s">): void {
   call.pending = wait_s === undefined ? pending : { ...pending, wait_s: Math.max(0, wait_s - waitMs(call) / 1000) };
 }

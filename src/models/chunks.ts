@@ -11,34 +11,34 @@ export type Chunk = Json & { choices?: Choice[]; usage?: unknown; error?: unknow
 
 const TEXTS = ["content", "reasoning_content", "reasoning", "refusal"];
 
-/** A text that is streamed in pieces: a field of the delta, or the arguments of the tool call with this index. */
-type Strand = string | number;
+/** A text that is streamed in pieces: the name of a field of the delta, or the index of a tool call's arguments. */
+type Field = string | number;
 
-function append(delta: Delta, strand: Strand, text: string): void {
-  if (typeof strand === "string") delta[strand] = `${delta[strand] ?? ""}${text}`;
-  else delta.tool_calls = [...(delta.tool_calls ?? []), { index: strand, function: { arguments: text } }];
+function append(delta: Delta, key: Field, text: string): void {
+  if (typeof key === "string") delta[key] = `${delta[key] ?? ""}${text}`;
+  else delta.tool_calls = [...(delta.tool_calls ?? []), { index: key, function: { arguments: text } }];
 }
 
 export class ChunkRedactor {
-  /** For each choice and strand, the end that could be the start of a secret, or is half of a character. */
-  readonly #held = new Map<number, Map<Strand, string>>();
+  /** For each choice and field, the text held back because it could be the start of a secret or half a character. */
+  readonly #held = new Map<number, Map<Field, string>>();
 
   constructor(private readonly secrets: Secrets) {}
 
   next(chunk: Chunk): Chunk {
     for (const choice of chunk.choices ?? []) {
       const { index = 0, delta = {}, finish_reason } = choice;
-      const held = this.#held.get(index) ?? new Map<Strand, string>();
-      const pass = (strand: Strand, piece: string): string => {
-        const text = (held.get(strand) ?? "") + piece;
+      const held = this.#held.get(index) ?? new Map<Field, string>();
+      const pass = (key: Field, piece: string): string => {
+        const text = (held.get(key) ?? "") + piece;
         const [shown, rest] = finish_reason ? [this.secrets.redact(text), ""] : this.secrets.redactStart(text);
         const half = !finish_reason && /[\ud800-\udbff]/.test(shown.slice(-1)) ? shown.slice(-1) : "";
-        held.set(strand, half + rest);
+        held.set(key, half + rest);
         return half ? shown.slice(0, -1) : shown;
       };
       for (const field of TEXTS) if (typeof delta[field] === "string") delta[field] = pass(field, delta[field]);
-      for (const { index: strand = 0, function: called } of delta.tool_calls ?? []) {
-        if (typeof called?.arguments === "string") called.arguments = pass(strand, called.arguments);
+      for (const { index: key = 0, function: called } of delta.tool_calls ?? []) {
+        if (typeof called?.arguments === "string") called.arguments = pass(key, called.arguments);
       }
       this.#held.set(index, held);
       if (finish_reason) choice.delta = this.#release(index, delta);
@@ -53,8 +53,7 @@ export class ChunkRedactor {
   }
 
   #release(index: number, delta: Delta): Delta {
-    for (const [strand, text] of this.#held.get(index) ?? [])
-      if (text) append(delta, strand, this.secrets.redact(text));
+    for (const [key, text] of this.#held.get(index) ?? []) if (text) append(delta, key, this.secrets.redact(text));
     this.#held.delete(index);
     return delta;
   }

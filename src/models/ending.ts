@@ -15,13 +15,13 @@ export interface Ending {
   error?: unknown;
 }
 
-const said = (words: unknown): string => oneLine(clip(String(words), 1000));
+const quote = (words: unknown): string => oneLine(clip(String(words), 1000));
 
-/** Why a choice of a completion is not a whole answer, in words that follow "the model". */
+/** Why a completion's choice is not a whole answer. The text continues a sentence that starts "The model". */
 export function whyUnfinished({ finish_reason: reason, message, error }: Ending): string | undefined {
-  if (message?.refusal) return `answered with a refusal: ${said(message.refusal)}`;
+  if (message?.refusal) return `answered with a refusal: ${quote(message.refusal)}`;
   if (!error && (!reason || FINISHED.test(String(reason)))) return undefined;
   const detail = Object(error).message;
-  const next = detail ? `Its server says: ${said(detail)}` : "Try again, or use another model.";
-  return `did not finish its answer (finish_reason: ${said(reason ?? "error")}). ${MEANINGS.get(String(reason)) ?? next}`;
+  const next = detail ? `Its server says: ${quote(detail)}` : "Try again, or use another model.";
+  return `did not finish its answer (finish_reason: ${quote(reason ?? "error")}). ${MEANINGS.get(String(reason)) ?? next}`;
 }

@@ -8,7 +8,7 @@ export class UpstreamFault extends Failure {
     readonly status: number,
     code: string,
     message: string,
-    /** `again`: the same request may work in a moment. `retryAfter` is in seconds. */
+    /** `again`: a retry may succeed. `retryAfter` is in seconds. */
     readonly advice: { again?: boolean; retryAfter?: number } = {},
   ) {
     super(code, message);
@@ -47,34 +47,34 @@ export function faultOf(
   body: string,
 ): UpstreamFault {
   const { message, code, type } = errorIn(body);
-  const said = clip(String(message).trim(), 1000);
+  const detail = clip(String(message).trim(), 1000);
   const ownCode = typeof code === "string" && /^\w{1,64}$/.test(code) ? code : undefined;
   const retryAfter = secondsIn(headers.get("retry-after"));
-  // Another postern has done its own retrying, and its faults are already in these words.
+  // Another postern has already retried, and its errors are already in this form.
   if (viaPeer)
-    return new UpstreamFault(status, ownCode ?? "upstream_error", `The peer behind ${model} says: ${said}`, {
+    return new UpstreamFault(status, ownCode ?? "upstream_error", `The peer behind ${model} says: ${detail}`, {
       retryAfter,
     });
   if (status === 429) {
     const wait = retryAfter === undefined ? "" : ` Try again in ${retryAfter} s.`;
-    return new UpstreamFault(429, "upstream_busy", `The model ${model} is over its rate limit: ${said}${wait}`, {
+    return new UpstreamFault(429, "upstream_busy", `The model ${model} is over its rate limit: ${detail}${wait}`, {
       again: true,
       retryAfter,
     });
   }
-  if (status < 500 && OVERFLOW.test(`${code} ${type} ${said}`)) {
+  if (status < 500 && OVERFLOW.test(`${code} ${type} ${detail}`)) {
     return new UpstreamFault(
       400,
       "context_length_exceeded",
-      `The query is too long for the model ${model}. Send less. It says: ${said}`,
+      `The query is too long for the model ${model}. Send less. It says: ${detail}`,
     );
   }
   if (status === 400 || status === 413 || status === 422) {
-    return new UpstreamFault(400, ownCode ?? "upstream_refused", `The model ${model} refused the query: ${said}`);
+    return new UpstreamFault(400, ownCode ?? "upstream_refused", `The model ${model} refused the query: ${detail}`);
   }
   const check = { 401: "secret", 403: "secret", 404: "url and model" }[status];
   const next = check ? `\nThe operator can check its ${check} in the config.` : "";
-  return new UpstreamFault(502, "upstream_error", `The model ${model} answered ${status}: ${said}${next}`, {
+  return new UpstreamFault(502, "upstream_error", `The model ${model} answered ${status}: ${detail}${next}`, {
     again: status > 501,
     retryAfter,
   });

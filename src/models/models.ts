@@ -18,7 +18,7 @@ const RETRY_MS = [250, 1000];
 const MAX_RETRY_AFTER_S = 5;
 
 /** How a model is reached: directly, or through another postern. */
-export interface Ways {
+interface Transports {
   fetch: typeof fetch;
   peer(name: string): { url(route: string): URL; fetch: typeof fetch };
 }
@@ -31,7 +31,7 @@ export class Models {
     private readonly config: ConfigFile,
     private readonly secrets: Secrets,
     readonly budget: Budget,
-    private readonly ways: Ways,
+    private readonly transports: Transports,
   ) {}
 
   /**
@@ -79,20 +79,23 @@ export class Models {
     const { url = "", peer, secret, timeout = "" } = this.config.current.models[name] ?? {};
     const [headers, timeoutMs] = [{ "content-type": "application/json" }, milliseconds(timeout)];
     if (!peer) {
-      const signedIn = { ...headers, ...(secret && { authorization: `Bearer ${this.secrets.get(secret)}` }) };
+      const withKey = { ...headers, ...(secret && { authorization: `Bearer ${this.secrets.get(secret)}` }) };
       const address = new URL(url);
       address.pathname = address.pathname.replace(/\/*(\/chat\/completions)?$/, "/chat/completions");
       const post: Upstream["post"] = (body, signal) =>
-        this.ways.fetch(address, { method: "POST", headers: signedIn, body, signal });
+        this.transports.fetch(address, { method: "POST", headers: withKey, body, signal });
       return { name, viaPeer: false, timeoutMs, post };
     }
     const trace = nextHop(call);
-    const [remote, marked] = [this.ways.peer(peer), { ...headers, ...labelField({ label }), ...traceField(trace) }];
+    const [remote, withLabel] = [
+      this.transports.peer(peer),
+      { ...headers, ...labelField({ label }), ...traceField(trace) },
+    ];
     call.notes.trace = trace.id;
     const post: Upstream["post"] = async (body, signal) => {
       const response = await remote.fetch(remote.url("/v1/chat/completions"), {
         method: "POST",
-        headers: marked,
+        headers: withLabel,
         body,
         signal,
       });

@@ -14,7 +14,7 @@ const LAST_BYTE_MS = 100;
 export interface Upstream {
   name: string;
   viaPeer: boolean;
-  /** The longest that it may stay silent. */
+  /** The idle timeout. */
   timeoutMs: number;
   post(body: string, signal: AbortSignal): Promise<Response>;
 }
@@ -32,11 +32,11 @@ export class Query {
   usage: unknown;
   /** The characters of answer so far. Once there are any, the query is never sent again. */
   received = 0;
-  /** The whole answer came, so `usage` is the server's last word. */
+  /** The whole answer came, so `usage` is final. */
   complete = false;
-  /** The server took the query on, or was still at it when it was given up. */
+  /** The server accepted the query, or was still working on it at the timeout or cancel. */
   mayHaveCost = false;
-  readonly #silence = new AbortController();
+  readonly #abort = new AbortController();
   #timer: NodeJS.Timeout | undefined;
 
   constructor(
@@ -48,23 +48,23 @@ export class Query {
   /** Returns the completion, or hands a stream to `onChunk` and returns nothing. Fails with an UpstreamFault. */
   async send(body: string, onChunk: OnChunk | undefined): Promise<Json> {
     const { name, viaPeer, timeoutMs } = this.upstream;
-    const stop = (): void => this.#silence.abort();
+    const stop = (): void => this.#abort.abort();
     this.cancel.throwIfAborted();
     this.cancel.addEventListener("abort", stop);
     this.#timer = setTimeout(stop, timeoutMs);
     let answered = false;
     try {
-      const response = await this.upstream.post(body, this.#silence.signal);
+      const response = await this.upstream.post(body, this.#abort.signal);
       answered = true;
-      if (!response.ok) throw faultOf(name, viaPeer, response, this.secrets.redact(await this.#whole(response)));
+      if (!response.ok) throw faultOf(name, viaPeer, response, this.secrets.redact(await this.#readAll(response)));
       this.mayHaveCost = true;
       const answer = await (onChunk ? this.#stream(response, onChunk) : this.#completion(response));
       this.complete = true;
       return answer;
     } catch (error) {
-      this.mayHaveCost ||= this.#silence.signal.aborted;
+      this.mayHaveCost ||= this.#abort.signal.aborted;
       if (error instanceof UpstreamFault || this.cancel.aborted) throw error;
-      if (this.#silence.signal.aborted) {
+      if (this.#abort.signal.aborted) {
         const next = 'The operator can raise its "timeout" in the config.';
         throw new UpstreamFault(
           504,
@@ -72,7 +72,7 @@ export class Query {
           `The model ${name} was silent for ${timeoutMs / 1000} s. ${next}`,
         );
       }
-      if (answered) throw this.#cut(error);
+      if (answered) throw this.#incomplete(error);
       const why = this.secrets.redact(messageOf(error));
       const advice = { again: !(error instanceof Failure) };
       throw new UpstreamFault(502, "upstream_down", `The model ${name} cannot be reached: ${why}`, advice);
@@ -82,7 +82,7 @@ export class Query {
     }
   }
 
-  #cut(error?: unknown): UpstreamFault {
+  #incomplete(error?: unknown): UpstreamFault {
     const code = codeOf(error);
     let what = "stopped before its answer was complete.";
     if (error instanceof SyntaxError || code === "json_invalid") what = "sent something that is not an OpenAI answer.";
@@ -100,7 +100,7 @@ export class Query {
     }
   }
 
-  async #whole(response: Response): Promise<string> {
+  async #readAll(response: Response): Promise<string> {
     let text = "";
     for await (const piece of this.#pieces(response)) {
       text += piece;
@@ -110,8 +110,8 @@ export class Query {
   }
 
   async #completion(response: Response): Promise<Json> {
-    const completion = chunkIn(await this.#whole(response));
-    this.#take(completion);
+    const completion = chunkIn(await this.#readAll(response));
+    this.#inspect(completion);
     if (!Array.isArray(completion.choices)) throw new SyntaxError();
     this.received = JSON.stringify(completion.choices).length;
     return this.secrets.redactJson(completion);
@@ -133,12 +133,12 @@ export class Query {
         if (data === "[DONE]") {
           finished = true;
           clearTimeout(this.#timer);
-          this.#timer = setTimeout(() => this.#silence.abort(), LAST_BYTE_MS);
+          this.#timer = setTimeout(() => this.#abort.abort(), LAST_BYTE_MS);
           await pieces.next().catch(() => {});
           break reading;
         }
         last = chunkIn(data);
-        this.#take(last);
+        this.#inspect(last);
         this.received ||= 1;
         for (const { index = 0, delta, finish_reason } of last.choices ?? []) {
           this.received += JSON.stringify(delta ?? "").length;
@@ -148,13 +148,13 @@ export class Query {
       }
     }
     // Some servers end a stream after the last choice, with no [DONE].
-    if (ended.size === 0 || !(finished || [...ended.values()].every(Boolean))) throw this.#cut();
+    if (ended.size === 0 || !(finished || [...ended.values()].every(Boolean))) throw this.#incomplete();
     const choices = redactor.rest();
     if (choices.length > 0) await onChunk({ ...this.secrets.redactJson(last), usage: undefined, choices });
     return {};
   }
 
-  #take(chunk: Chunk): void {
+  #inspect(chunk: Chunk): void {
     this.usage = chunk.usage ?? this.usage;
     const { name, viaPeer } = this.upstream;
     const head = { status: viaPeer ? 502 : 500, headers: new Headers() };

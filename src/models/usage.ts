@@ -15,7 +15,7 @@ export function reportedTokens(usage: unknown): Tokens {
   };
 }
 
-/** A token for every four characters stands in for what was not reported, or for a report that is not the last. */
+/** The tokens to charge. Where the server's report is missing or not final, four characters count as a token. */
 export function chargedTokens(
   usage: unknown,
   isFinal: boolean,

@@ -140,7 +140,7 @@ export const actions = {
     const ended = found.job ? found.job.stop("the operator cancelled it") : deps.tasks.cancel(id);
     try {
       // Saves the output, which is otherwise dropped when the call ends. The job stops even if the disk is full.
-      found.job?.keep();
+      found.job?.persist();
     } finally {
       await ended;
     }

@@ -13,7 +13,7 @@ import type { Objection } from "../trust/effects.ts";
 /** A command that tries host after host must not fill the memory. */
 const MAX_REFUSALS = 200;
 
-interface Brief {
+interface RunOptions {
   goal: string;
   model?: string;
   max_steps: number;
@@ -40,7 +40,7 @@ export class Agent {
   /** Why it ended before the model said that it was done. */
   stopped: string | undefined;
   readonly refused = new Set<string>();
-  /** What each file tool reported, for where there is no repository to ask. */
+  /** What each file tool reported. It stands in for a diff outside a git repository. */
   readonly edits: string[] = [];
   #steps = 0;
   #tokens = 0;
@@ -49,38 +49,38 @@ export class Agent {
   constructor(
     private readonly call: Call,
     private readonly tools: Tool[],
-    private readonly brief: Brief,
+    private readonly options: RunOptions,
   ) {}
 
   async work(): Promise<void> {
-    await withTimeout(this.brief.timeout_s * 1000, this.call.signal, (signal) => this.#converse(signal));
-    // The summary is made of the conversation too.
-    await this.#recall();
+    await withTimeout(this.options.timeout_s * 1000, this.call.signal, (signal) => this.#converse(signal));
+    // The summary comes from the conversation too.
+    await this.#reassertPosture();
   }
 
-  /** The conversation still holds all that was read, so a reset of the posture must not open anything for it. */
-  #recall(): Promise<void> {
+  /** The conversation still holds all that was read, so the posture is raised again in case it has been reset. */
+  #reassertPosture(): Promise<void> {
     return this.call.saw({ what: "a coding run's conversation", label: this.call.label, untrusted: this.#untrusted });
   }
 
   async #converse(signal: AbortSignal): Promise<void> {
-    const { call, brief } = this;
+    const { call, options } = this;
     const tools = this.tools.map((tool) => ({
       type: "function",
       function: { name: tool.name, description: tool.description, parameters: inputSchemaOf(tool) },
     }));
     const messages: object[] = [
       { role: "system", content: instructions(call.callerState().scope.start ?? "") },
-      { role: "user", content: brief.goal },
+      { role: "user", content: options.goal },
     ];
     const limit = (): string | undefined => {
       if (signal.aborted)
-        return call.signal.aborted ? "it was cancelled." : `it reached its limit of ${brief.timeout_s} s.`;
-      return this.#tokens >= brief.max_tokens ? `it reached its limit of ${brief.max_tokens} tokens.` : undefined;
+        return call.signal.aborted ? "it was cancelled." : `it reached its limit of ${options.timeout_s} s.`;
+      return this.#tokens >= options.max_tokens ? `it reached its limit of ${options.max_tokens} tokens.` : undefined;
     };
 
     while (!this.#stop(limit())) {
-      const answer = await this.#dispatch("model_chat", { model: brief.model, messages, tools }, signal);
+      const answer = await this.#dispatch("model_chat", { model: options.model, messages, tools }, signal);
       const parsed = completion.safeParse(answer.result.structuredContent).data;
       if (!parsed)
         return void this.#stop(limit() ?? (textOf(answer.result) || "the model's answer could not be read."));
@@ -96,7 +96,7 @@ export class Agent {
         return void this.#stop(this.summary || this.#steps > 0 ? undefined : "the model answered with no text.");
       for (const { id, function: wanted } of message.tool_calls) {
         const spent =
-          this.#steps++ >= brief.max_steps ? `it reached its limit of ${brief.max_steps} steps.` : undefined;
+          this.#steps++ >= options.max_steps ? `it reached its limit of ${options.max_steps} steps.` : undefined;
         if (this.#stop(limit() ?? spent)) return;
         messages.push({
           role: "tool",
@@ -129,8 +129,8 @@ export class Agent {
 
   async #dispatch(tool: string, args: unknown, signal: AbortSignal, what = tool): Promise<Outcome> {
     const { call } = this;
-    await this.#recall();
-    // A command goes on after it is refused a host, so its verdict does not tell of that.
+    await this.#reassertPosture();
+    // A command goes on after a connection is denied, so its verdict does not show that denial.
     const refused = ({ layer, reason }: Objection): void => {
       if (this.refused.size < MAX_REFUSALS) this.refused.add(`${what}: Denied by ${layer}: ${reason}`);
     };

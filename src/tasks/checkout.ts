@@ -55,13 +55,13 @@ export class Checkout {
     this.#base = (await this.#run(this.call, CLONE)).trim().split("\n").at(-1) ?? "";
   }
 
-  /** Commits what the run did, and puts it on a branch of the original. `inside` is narrowed to the checkout. */
-  async publish(inside: Call, message: string): Promise<{ where: string; diff: string }> {
-    if (inside.callerState().tainted) {
+  /** Commits what the run did, and puts it on a branch of the original. `narrowed` is limited to the checkout. */
+  async publish(narrowed: Call, message: string): Promise<{ where: string; diff: string }> {
+    if (narrowed.callerState().tainted) {
       const where = `You are tainted, so nothing could be committed. The changes are in ${this.folder}.`;
-      return { where, diff: await this.#run(inside, UNCOMMITTED, this.#base) };
+      return { where, diff: await this.#run(narrowed, UNCOMMITTED, this.#base) };
     }
-    const diff = await this.#run(inside, COMMIT, message, this.#base);
+    const diff = await this.#run(narrowed, COMMIT, message, this.#base);
     if (diff) await this.#run(this.call, FETCH);
     // A masked file cannot be removed. What is left is ignored by git.
     await this.#run(this.call, REMOVE).catch(() => {});

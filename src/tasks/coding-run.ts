@@ -1,7 +1,7 @@
 import * as z from "zod";
 import { advertised } from "../gate/catalog.ts";
 import type { Gate } from "../gate/gate.ts";
-import { type Context, defineTool, failed, type Tool, text } from "../gate/tool.ts";
+import { defineTool, type EffectsContext, failed, type Tool, text } from "../gate/tool.ts";
 import { messageOf } from "../lib/errors.ts";
 import { clip } from "../lib/text.ts";
 import type { Jobs } from "../sandbox/jobs/jobs.ts";
@@ -10,7 +10,7 @@ import { listed } from "../trust/grant.ts";
 import { Agent } from "./agent.ts";
 import { Checkout } from "./checkout.ts";
 
-export const briefSchema = z.strictObject({
+export const runOptionsSchema = z.strictObject({
   goal: z.string().min(1).max(100_000),
   model: z.string().optional(),
   max_steps: z.int().min(1).max(200).default(40),
@@ -22,17 +22,17 @@ export const briefSchema = z.strictObject({
   max_tokens: z.int().positive().default(1_000_000),
 });
 
-/** A run starts no other run, and neither asks for powers nor answers for anyone. */
+/** A run cannot start another run, ask for a wider grant, or answer approvals. */
 const NOT_FOR_A_RUN = ["coding_*", "grant_request", "approval_*"];
 
 export interface Coding {
   gate: Gate;
   jobs: Jobs;
   /** What a query to this model, or to the default one, would do. */
-  queryEffects(model: string | undefined, context: Context): Effect[];
+  queryEffects(model: string | undefined, context: EffectsContext): Effect[];
 }
 
-export function runEffects({ queryEffects }: Coding, model: string | undefined, context: Context): Effect[] {
+export function runEffects({ queryEffects }: Coding, model: string | undefined, context: EffectsContext): Effect[] {
   const [folder] = context.scope.write;
   if (!folder) throw new Error("a coding run needs a writable folder, and you hold none");
   if (!listed(context.scope.tools, "model_query")) throw new Error("a coding run needs the tool model_query");
@@ -44,12 +44,12 @@ export const codingRun = (coding: Coding): Tool =>
   defineTool({
     name: "coding_run",
     description: "Run a coding agent to its end.",
-    input: briefSchema,
+    input: runOptionsSchema,
     unlisted: true,
     comesWith: "coding_submit",
     effects: ({ model }, context) => runEffects(coding, model, context),
     preview: async ({ goal }) => ({ text: goal }),
-    async run(brief, call) {
+    async run(options, call) {
       const { scope, seen, tainted } = call.callerState();
       const root = scope.write[0] as string;
       const mayRun = async () => (await coding.gate.toolsOf(call.caller)).some(({ name }) => name === "shell_exec");
@@ -62,30 +62,27 @@ export const codingRun = (coding: Coding): Tool =>
       const tools = (await coding.gate.toolsOf(call.caller)).filter(
         ({ name, comesWith }) => !listed(NOT_FOR_A_RUN, comesWith ?? name),
       );
-      const inside = call.narrow({ write: [checkout?.folder ?? root], tools: tools.map(({ name }) => name) });
-      const agent = new Agent(inside, advertised(tools), brief);
+      const narrowed = call.narrow({ write: [checkout?.folder ?? root], tools: tools.map(({ name }) => name) });
+      const agent = new Agent(narrowed, advertised(tools), options);
       // Nobody else can see or cancel the run's jobs.
-      const release = () => coding.jobs.sandbox.release(inside.caller);
+      const release = () => coding.jobs.sandbox.release(narrowed.caller);
       await agent.work().finally(release);
 
-      const message = `${clip(brief.goal.split("\n", 1)[0] ?? "", 72)}\n\n${clip(agent.summary, 2000)}`.replaceAll(
-        "\0",
-        "",
-      );
-      // After a cancel no command starts, and the work so far stays in the checkout.
-      const { where, diff, unpublished }: { where: string; diff: string; unpublished?: boolean } = checkout
-        ? await checkout
-            .publish(inside, message)
-            .catch((error) => ({
-              where: `No branch was made, and the changes stay in ${checkout.folder}. ${messageOf(error)}`,
-              diff: "",
-              unpublished: true,
-            }))
-            .finally(release)
-        : {
-            where: `It worked in place in ${root}, which is not a git repository. Changes by commands are not shown.`,
-            diff: clip(agent.edits.join("\n"), 8000),
-          };
+      const subject = clip(options.goal.split("\n", 1)[0] ?? "", 72);
+      const message = `${subject}\n\n${clip(agent.summary, 2000)}`.replaceAll("\0", "");
+      let where = `It worked in place in ${root}, which is not a git repository. Changes by commands are not shown.`;
+      let diff = checkout ? "" : clip(agent.edits.join("\n"), 8000);
+      let unpublished = false;
+      if (checkout) {
+        try {
+          ({ where, diff } = await checkout.publish(narrowed, message));
+        } catch (error) {
+          // After a cancel, for one, no git command can start.
+          where = `No branch was made, and the changes stay in ${checkout.folder}. ${messageOf(error)}`;
+          unpublished = true;
+        }
+        await release();
+      }
       const lines = [
         agent.stopped && `The run was stopped: ${agent.stopped}`,
         clip(agent.summary, 3000),

@@ -5,7 +5,7 @@ import { leavePending, WAIT_S, waitMs } from "../gate/waiting.ts";
 import { Failure } from "../lib/errors.ts";
 import { withTimeout } from "../lib/timeout.ts";
 import { allowed } from "../trust/effects.ts";
-import { briefSchema, type Coding, runEffects } from "./coding-run.ts";
+import { type Coding, runEffects, runOptionsSchema } from "./coding-run.ts";
 import { isOpen } from "./record.ts";
 import { sourceOf, type Tasks } from "./tasks.ts";
 
@@ -37,19 +37,19 @@ export function codingTools(coding: Coding, tasks: Tasks): Tool[] {
       description:
         "Start a coding agent on the device, with one of your models and your own tools. In a git repository it " +
         "works on a new branch from HEAD. Returns an id for coding_status.",
-      input: briefSchema,
+      input: runOptionsSchema,
       // The run is the call that may have to wait, and it then goes on by itself.
       neverAsks: true,
       effects: ({ model }, context) => runEffects(coding, model, context),
-      async run(brief, call) {
+      async run(options, call) {
         const { id } = tasks.submit(call.caller, {
           messageId: call.id,
           tool: "coding_run",
-          arguments: brief,
-          text: brief.goal,
+          arguments: options,
+          text: options.goal,
         });
         call.began();
-        await withTimeout(100, call.signal, (patience) => tasks.settled(id, patience));
+        await withTimeout(100, call.signal, (signal) => tasks.settled(id, signal));
         return report(call, id, 0);
       },
     }),
@@ -60,8 +60,8 @@ export function codingTools(coding: Coding, tasks: Tasks): Tool[] {
       readOnly: true,
       effects: () => [],
       async run({ id, wait_s }, call) {
-        await withTimeout(waitMs(call, wait_s), call.signal, async (patience) => {
-          for await (const _ of tasks.follow(own(call, id), patience))
+        await withTimeout(waitMs(call, wait_s), call.signal, async (signal) => {
+          for await (const _ of tasks.follow(own(call, id), signal))
             await call.emit?.({ message: `Run ${id} goes on.` });
         });
         return report(call, id, wait_s);

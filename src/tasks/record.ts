@@ -17,19 +17,19 @@ export const taskSchema = z.object({
     label: labelSchema.optional(),
     unsigned: z.literal(true).optional(),
   }),
-  /** Of what the message asked for, which tells a message that is sent again from another with the same id. */
+  /** A digest of the request, to tell a repeated message from a different one with the same id. */
   digest: z.string().optional(),
   tool: z.string(),
   /** Kept while the task may still have to run, and after that only if they are small. */
   arguments: z.unknown().optional(),
-  /** The caller's own words, if it sent text. */
+  /** The caller's text, if it sent any. */
   text: z.string().optional(),
   state: z.enum(["working", "waiting", "completed", "failed", "rejected", "cancelled"]),
   created: z.number(),
   updated: z.number(),
   /** The latest lines of progress. */
   steps: z.array(z.string()),
-  /** Of all that went into it. */
+  /** The combined label of its arguments, progress and result. */
   label: labelSchema,
   untrusted: z.boolean(),
   approval: z.string().optional(),

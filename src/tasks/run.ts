@@ -13,23 +13,23 @@ const MAX_ARGUMENTS_KEPT = 16_000;
 /** Progress is saved no more often than this. */
 const SAVE_MS = 200;
 
-const howFar = ({ verdict }: TaskRecord): string =>
+const progressNote = ({ verdict }: TaskRecord): string =>
   verdict?.decision === "allow"
     ? `It ran as call ${verdict.id}, and may have done all or part of its work.`
     : "It had not begun.";
 
-/** What is said of a task that the service's end cut off. */
+/** The final state of a task that was running when the service stopped. */
 export function interrupted(record: TaskRecord): Partial<TaskRecord> {
   const { steps } = record;
   const lines = [
     "Interrupted: the service stopped while this task ran. It will not be run again.",
-    howFar(record),
+    progressNote(record),
     ...(steps.length > 0 ? ["What it had done:", ...steps] : []),
   ];
   return { state: "failed", result: failed(lines.join("\n")) };
 }
 
-export const lapsed = ({ approval }: TaskRecord): Partial<TaskRecord> => ({
+export const approvalLost = ({ approval }: TaskRecord): Partial<TaskRecord> => ({
   state: "rejected",
   result: failed(`Its approval ${approval} expired, or another call used it. Nothing was run.`),
 });
@@ -39,13 +39,13 @@ const RESET: Partial<TaskRecord> = {
   result: failed("Your posture was reset while this task waited, and it may hold what you had read. Nothing was run."),
 };
 
-/** A task that is under way. */
+/** A task that is running, or waiting for approval. */
 export class TaskRun {
   readonly #events = new EventEmitter().setMaxListeners(0);
   readonly #abort = new AbortController();
   #saving: NodeJS.Timeout | undefined;
   #counting = false;
-  #ending: "cancelled" | "interrupted" | undefined;
+  #endReason: "cancelled" | "interrupted" | undefined;
   readonly done: Promise<void>;
 
   constructor(
@@ -55,8 +55,8 @@ export class TaskRun {
     caller: Caller,
   ) {
     this.done = this.#drive(caller).catch((error) => {
-      const lines = [`The task cannot be saved: ${messageOf(error)}`, howFar(this.record)];
-      this.#show({ state: "failed", result: failed(lines.join("\n")) });
+      const lines = [`The task cannot be saved: ${messageOf(error)}`, progressNote(this.record)];
+      this.#publish({ state: "failed", result: failed(lines.join("\n")) });
       log("error", `Task ${record.id} cannot be saved: ${messageOf(error)}`);
     });
   }
@@ -67,7 +67,7 @@ export class TaskRun {
   }
 
   end(why: "cancelled" | "interrupted"): Promise<void> {
-    this.#ending ??= why;
+    this.#endReason ??= why;
     this.#abort.abort();
     return this.done;
   }
@@ -79,10 +79,10 @@ export class TaskRun {
       if (state === "waiting") {
         const answered = await this.gate.approvals.answered(approval ?? "", signal);
         // A task that still waits has run nothing, and goes on after a restart.
-        if (this.#ending === "interrupted") return;
-        if (this.#ending) this.gate.approvals.withdraw(approval ?? "");
-        if (!answered) return this.#finish(lapsed(this.record));
-        if (this.#outlivedPosture) {
+        if (this.#endReason === "interrupted") return;
+        if (this.#endReason) this.gate.approvals.withdraw(approval ?? "");
+        if (!answered) return this.#finish(approvalLost(this.record));
+        if (this.#postureWasReset) {
           this.gate.approvals.withdraw(approval ?? "");
           return this.#finish(RESET);
         }
@@ -102,13 +102,13 @@ export class TaskRun {
     }
   }
 
-  get #outlivedPosture(): boolean {
+  get #postureWasReset(): boolean {
     const [{ postures, config }, { caller, label }] = [this.gate.deps, this.record];
     return taints(label, config.current.policy.taintAt) && !covers(postures.of(caller.root).label, label);
   }
 
   #finish(change: Partial<TaskRecord>): void {
-    const cut = change.state !== "completed" && this.#ending;
+    const cut = change.state !== "completed" && this.#endReason;
     const kept = JSON.stringify(this.record.arguments ?? {}).length <= MAX_ARGUMENTS_KEPT;
     this.#save({
       ...change,
@@ -124,7 +124,7 @@ export class TaskRun {
     // A running count, such as a command's seconds, replaces the last one, and is not worth a write to an SD card.
     const counts = event.progress !== undefined;
     const steps = this.record.steps.slice(1 - MAX_STEPS, counts && this.#counting ? -1 : undefined);
-    this.#show({ steps: [...steps, clip(event.message, 300)] });
+    this.#publish({ steps: [...steps, clip(event.message, 300)] });
     this.#counting = counts;
     if (counts) return;
     this.#saving ??= setTimeout(() => {
@@ -136,21 +136,21 @@ export class TaskRun {
     }, SAVE_MS);
   }
 
-  /** Nobody hears of a state before it is on disk. */
+  /** Writes the record before anyone is told of the change. */
   #save(change: Partial<TaskRecord>): void {
     clearTimeout(this.#saving);
     this.#saving = undefined;
     const record = this.#with(change);
     this.write(record);
-    this.#show(record);
+    this.#publish(record);
   }
 
-  #show(change: Partial<TaskRecord>): void {
+  #publish(change: Partial<TaskRecord>): void {
     this.record = this.#with(change);
     this.#events.emit("change");
   }
 
-  /** Its arguments and its progress may hold anything that the caller has read. */
+  /** The changed record. It takes on the caller's posture, since it may hold anything that the caller has read. */
   #with(change: Partial<TaskRecord>): TaskRecord {
     const { deps } = this.gate;
     const [record, posture] = [{ ...this.record, ...change }, deps.postures.of(this.record.caller.root)];

@@ -7,8 +7,8 @@ import { allowed } from "../trust/effects.ts";
 import { sourceOf, type Tasks } from "./tasks.ts";
 
 /**
- * Reading a stored task counts as reading what went into it. With `list`, nothing that would move the posture is
- * read. Its text is the ids of the tasks that may be shown.
+ * Reading a stored task counts as reading the data in it. With `list`, tasks that would raise the posture are skipped.
+ * The result is the ids of the tasks that may be shown.
  */
 export const taskRead = (tasks: Tasks): Tool =>
   defineTool({

@@ -9,7 +9,7 @@ import type { Source } from "../trust/effects.ts";
 import { sha256 } from "../trust/keys.ts";
 import type { Caller } from "../trust/scope.ts";
 import { isOpen, type TaskRecord, type TaskSummary, taskSchema } from "./record.ts";
-import { interrupted, lapsed, TaskRun } from "./run.ts";
+import { approvalLost, interrupted, TaskRun } from "./run.ts";
 
 const MAX_OPEN_PER_KEY = 32;
 /** Of finished tasks. */
@@ -17,13 +17,13 @@ const RETENTION = { maxPerOwner: 200, maxCount: 1000, maxBytes: 128 * 1024 * 102
 
 export type TaskRequest = Pick<TaskRecord, "messageId" | "tool" | "arguments" | "text"> & { contextId?: string };
 
-/** The same message from the same chain of keys is the same task. */
+/** A task's id is a UUID derived from its caller and message id, so a message that is sent again finds its task. */
 const idFor = (caller: Caller, messageId: string): string =>
   crypto
     .hash("sha256", `${caller.id}\n${messageId}`)
     .replace(/^(.{8})(.{4}).(.{3}).(.{3})(.{12}).*/, "$1-$2-8$3-8$4-$5");
 
-/** The order of an object's members does not count. The tool for plain text may differ from one try to the next. */
+/** Ignores the order of keys. For plain text it ignores the tool too, which may differ between tries. */
 const digestOf = ({ tool, arguments: args, text }: TaskRequest): string =>
   sha256(
     JSON.stringify(text ?? [tool, args ?? {}], (_, value) =>
@@ -41,7 +41,7 @@ export const sourceOf = ({ id, label, untrusted }: Pick<TaskSummary, "id" | "lab
   untrusted,
 });
 
-/** Calls that outlive their connection. Each belongs to one chain of keys, and runs at most once. */
+/** Calls that outlive their connection. Each belongs to one caller, and runs at most once. */
 export class Tasks {
   readonly #store: RecordStore<TaskRecord, TaskSummary>;
   readonly #runs = new Map<string, TaskRun>();
@@ -59,7 +59,7 @@ export class Tasks {
     });
   }
 
-  /** Lets the tasks that were waiting at the last stop go on. Only the service does this. */
+  /** Resumes the tasks that were waiting for approval when the service last stopped. */
   resume(): void {
     if (this.gate.approvals.all().length === 0) return;
     for (const { id } of this.all()) this.#runOf(id);
@@ -156,7 +156,7 @@ export class Tasks {
     for (const { id, state, approval } of [...index.values()].sort(newestFirst)) {
       const expired = state === "waiting" && !this.gate.approvals.all().some(({ ids }) => ids[0] === approval);
       const record = state === "working" || expired ? this.#store.read(id) : undefined;
-      if (record) this.#save({ ...record, ...(expired ? lapsed(record) : interrupted(record)) });
+      if (record) this.#save({ ...record, ...(expired ? approvalLost(record) : interrupted(record)) });
     }
     this.#recovered = true;
     return index;

@@ -13,11 +13,11 @@ import { showLabel } from "../trust/labels/labels.ts";
 const MAX_LISTED = 20;
 const MAX_PAGE = 256_000;
 
-const seeing = ({ id, label }: Waiting) => ({ kind: "see", what: `the preview of ${id}`, label }) as const;
+const seeEffect = ({ id, label }: Waiting) => ({ kind: "see", what: `the preview of ${id}`, label }) as const;
 
-/** A preview carries the label of what went into it. */
+/** A preview has the label of the data in it, so it is withheld from an approver without that clearance. */
 async function forApprover(call: Call, waiting: Waiting): Promise<Waiting> {
-  const verdict = call.peek(seeing(waiting));
+  const verdict = call.peek(seeEffect(waiting));
   if (!verdict.denial) return call.saw(verdict).then(() => waiting);
   const preview = `Withheld: this is labelled ${showLabel(waiting.label)}, above your clearance, so you cannot answer it.`;
   return { ...waiting, subjects: [], reasons: [], preview, more: undefined };
@@ -56,9 +56,9 @@ export const approvalList = ({ approvals, deps }: Gate): Tool =>
           .filter((approval) => !whyBarred(deps.config.current.policy, approval, call.caller))
           .slice(0, MAX_LISTED)
           .map((approval) => approvals.view(approval));
-      await withTimeout(wait_s * 1000, call.signal, async (patience) => {
-        while (wait_s > 0 && !patience.aborted && mine().every(({ id }) => known.includes(id)))
-          await approvals.watch(patience);
+      await withTimeout(wait_s * 1000, call.signal, async (signal) => {
+        while (wait_s > 0 && !signal.aborted && mine().every(({ id }) => known.includes(id)))
+          await approvals.watch(signal);
       });
       const waiting = await Promise.all(mine().map((one) => forApprover(call, one)));
       const lines = waiting.map((one) => textOf(one));
@@ -76,7 +76,7 @@ export const approvalAnswer = ({ approvals }: Gate): Tool =>
     async run({ id, allow }, call) {
       if (!call.caller.proof)
         throw new Failure("approver_barred", "An answer needs a signature, and a token has none.");
-      allowed(await call.judge(seeing(approvals.view(approvals.find(id)))));
+      allowed(await call.judge(seeEffect(approvals.view(approvals.find(id)))));
       const { approvedBy, needs } = approvals.view(await approvals.answer(id, call.caller, allow));
       return text(answerText(id, allow, approvedBy.length, needs));
     },

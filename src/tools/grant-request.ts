@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { type Context, defineTool, type Tool, text } from "../gate/tool.ts";
+import { defineTool, type EffectsContext, type Tool, text } from "../gate/tool.ts";
 import { flagsSchema, type GrantFlags } from "../home/config/grant-flags.ts";
 import { realPath } from "../lib/fs/files.ts";
 import { typedPath } from "../lib/fs/user-path.ts";
@@ -19,7 +19,7 @@ const asFlags = (flags: GrantFlags): string =>
     .join(" ");
 
 /** The operator must be shown the very folder that would be granted, and the caller must not be able to swap it. */
-function checkFolder(folder: string, { scope }: Context): void {
+function checkFolder(folder: string, { scope }: EffectsContext): void {
   const real = realPath(typedPath(folder));
   if (real !== typedPath(folder)) throw new Error(`${folder} leads through a link, so ask for ${real}`);
   if (withinAny(scope.write, real)) throw new Error(`you can already write in ${folder}`);

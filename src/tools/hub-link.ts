@@ -1,7 +1,7 @@
 import * as z from "zod";
 import { defineTool, type Tool, text } from "../gate/tool.ts";
 
-/** Holding this is what makes a hub carry for a peer. The hub's door calls it, and then opens the link. */
+/** A hub relays for the peers that are granted this tool. It makes this call first, and then opens the link. */
 export const hubLink: Tool = defineTool({
   name: "hub_link",
   description: "Keep a link to this hub, through which your own callers reach you.",

@@ -32,8 +32,8 @@ function contentOf({ text, data, raw, mediaType = "" }: Part): ToolResult["conte
   return { type: "text", text: text ?? (data === undefined ? `[${mediaType}]` : stringifyExact(data)) };
 }
 
-/** Whether the work succeeded could tell of the labelled data, so all states after it has run read alike. */
-const FATES: Record<string, string> = {
+/** Success or failure could reveal something about the withheld data, so all final states are reported alike. */
+const STATE_TEXTS: Record<string, string> = {
   TASK_STATE_WORKING: "It is running",
   TASK_STATE_AUTH_REQUIRED: "It waits for approval",
   TASK_STATE_REJECTED: "It was rejected",
@@ -42,7 +42,7 @@ const FATES: Record<string, string> = {
 function withheld(denial: Objection, again: { peer: string; task: string }, state: string): Withheld {
   const { peer, task } = again;
   const lines = [
-    `${FATES[state] ?? "It ran"}, and the answer is withheld: ${denial.reason} It is task ${task} at ${peer}.`,
+    `${STATE_TEXTS[state] ?? "It ran"}, and the answer is withheld: ${denial.reason} It is task ${task} at ${peer}.`,
     `The operator of ${peer} can read the answer there with: postern work show ${task}`,
     `With that clearance, peer_send ${JSON.stringify(again)} gives it without running it again. ${denial.next}`,
     `${peer} labels each answer with all that this device has read there. If the label comes from earlier work, its ` +
@@ -57,7 +57,7 @@ export const peerSend = (remoteNamed: (name: string) => Remote): Tool =>
     name: "peer_send",
     description: `Hand work to one of your peers, and wait up to ${WAIT_S} s for it. What the peer marks confidential counts as read here.`,
     input,
-    // Waiting for work that was already sent, or ending it, does nothing new.
+    // Waiting for work that was already sent, or cancelCall it, does nothing new.
     effects: ({ peer, task }) => [{ kind: "peer", name: peer, ...(task !== undefined && { risk: "R0" as const }) }],
     async run({ peer, text, tool, task: earlier, cancel, wait_s, ...rest }, call) {
       const trace = nextHop(call);
@@ -65,19 +65,19 @@ export const peerSend = (remoteNamed: (name: string) => Remote): Tool =>
       const work = earlier ?? (tool === undefined ? { text } : { data: { tool, arguments: rest.arguments ?? {} } });
       const client = new TaskClient(remoteNamed(peer), work, traceField(trace));
       const waitsOutApproval = earlier !== undefined || call.untilDone;
-      let said: string | undefined;
+      let lastMessage: string | undefined;
       call.began();
       if (cancel) await client.cancel();
-      // The peer's own words carry a label that is not known yet, so only the fact of progress is passed on.
-      await withTimeout(waitMs(call, wait_s), call.signal, (patience) =>
+      // The label of the peer's messages is not known yet, so only the fact of progress is passed on.
+      await withTimeout(waitMs(call, wait_s), call.signal, (signal) =>
         client.follow(({ state }) => {
           const waits = state.endsWith("_AUTH_REQUIRED");
           const message = waits ? `The task waits for approval at ${peer}.` : `${peer} is working.`;
-          // An editor takes any progress as a sign of life. A task keeps each line, so there only news is worth one.
-          if (message !== said || !call.untilDone) void call.emit?.({ message });
-          said = message;
+          // An editor needs repeated progress as a keepalive. A task stores each message, so it gets only changes.
+          if (message !== lastMessage || !call.untilDone) void call.emit?.({ message });
+          lastMessage = message;
           return waits && !waitsOutApproval;
-        }, patience),
+        }, signal),
       );
       if (call.signal.aborted) {
         // A cancel may be only a dropped connection, which must not end work that this call merely waited for.
@@ -97,8 +97,9 @@ export const peerSend = (remoteNamed: (name: string) => Remote): Tool =>
       const state = task.status.state.replace("TASK_STATE_", "").toLowerCase();
       if (cancel && state === "canceled") return { content: [contentOf({ text: `The task at ${peer}: ${state}.` })] };
       if (isActive(task.status)) {
-        const ending = earlier === undefined ? { tool: "peer_send", arguments: { ...again, cancel: true } } : undefined;
-        leavePending(call, wait_s, { tool: "peer_send", arguments: again, cancel: ending });
+        const cancelCall =
+          earlier === undefined ? { tool: "peer_send", arguments: { ...again, cancel: true } } : undefined;
+        leavePending(call, wait_s, { tool: "peer_send", arguments: again, cancel: cancelCall });
       }
       const more = isActive(task.status) ? ` peer_send ${JSON.stringify(again)} waits for it again.` : "";
       const head = succeeded(task) ? [] : [{ text: `The task at ${peer}: ${state}.${more}` }];

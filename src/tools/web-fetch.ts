@@ -28,7 +28,7 @@ function target({ url: typed, raw = false }: z.infer<typeof input>): { url: URL;
 export function webFetch(web: Web): Tool {
   const fetcher = new Fetcher(web);
   const documents = new Documents();
-  const kept = (args: z.infer<typeof input>, caller: Caller, callerState: CallerState): Document | undefined =>
+  const cached = (args: z.infer<typeof input>, caller: Caller, callerState: CallerState): Document | undefined =>
     args.page === undefined ? undefined : documents.get(caller.id, target(args).key, callerState);
 
   return defineTool({
@@ -39,17 +39,17 @@ export function webFetch(web: Web): Tool {
     effects(args, context) {
       const { url } = target(args);
       return [
-        kept(args, context.caller, context) ? { kind: "see", what: url.origin, label: PUBLIC } : fetchEffect(url),
+        cached(args, context.caller, context) ? { kind: "see", what: url.origin, label: PUBLIC } : fetchEffect(url),
       ];
     },
     async run(args, call) {
       const { url, key } = target(args);
-      let document = kept(args, call.caller, call.callerState());
+      let document = cached(args, call.caller, call.callerState());
       if (!document) {
         document = await fetcher.fetch(call, url, args.raw === true, args.timeout_s ?? TIMEOUT_S);
         documents.keep(call.caller.id, key, document);
       }
-      // Every hop, since whoever redirects chooses what is read.
+      // Each redirect counts as read too, since its host chose what was fetched.
       for (const { verdict } of document.hops) await call.saw(verdict);
       call.notes.status = document.status;
       return show(document, args.page ?? 1);

@@ -19,10 +19,10 @@ export const approvalSchema = z.object({
   /** What it would touch, and exactly what it would do. */
   subjects: z.array(z.string()),
   preview: z.string(),
-  /** Of a long preview, only the start is above. This many characters follow it. */
+  /** A long preview is cut, and this many more characters follow it. */
   more: z.number().optional(),
   label: labelSchema,
-  /** Digests: of the call, of what the preview was made from, and of what "always" would cover. */
+  /** Digests: of the call, of the state that the preview was made from, and of what an "always" rule would cover. */
   key: z.string(),
   state: z.string().optional(),
   ruleKey: z.string(),
@@ -62,7 +62,7 @@ export const approversNeeded = (policy: Policy, approval: Approval): number => q
 
 /** Why someone's approval does not count, if it does not. */
 export function whyBarred(policy: Policy, approval: Approval, who: Pick<Caller, "name" | "root">): string | undefined {
-  // The operator's own `ask` can wait too, and nobody stands above the operator.
+  // The operator's own `postern ask` can need approval too, and nobody else could give it.
   if (who.root === approval.caller.root && who.root !== "operator")
     return "Nobody answers their own call, also not through a sub-grant.";
   if (approval.demands === "operator" && who.root !== "operator") return "Only the operator can answer this one.";

@@ -16,7 +16,7 @@ import { COVERS } from "./text.ts";
 
 export const MAX_WAITING_PER_KEY = 20;
 const MAX_IDS = 20;
-/** A listing has this much of each preview. The whole of a longer one is kept on disk alone. */
+/** A listing has this many characters of each preview. A longer one is kept in full only on disk. */
 export const PREVIEW_PAGE = 8000;
 
 /** A part of a text that does not end in half a character. */
@@ -27,7 +27,7 @@ export function pageOf(text: string, offset: number, length: number): { preview:
 
 type Approver = Pick<Caller, "name" | "root">;
 
-/** The calls that wait, and the answers not yet used. They are on disk, and they expire. */
+/** Pending approvals, and answered ones that are not yet used. They are stored on disk, and expire. */
 export class Approvals {
   readonly #open = new Map<string, Approval>();
   readonly #events = new EventEmitter().setMaxListeners(0);
@@ -48,13 +48,13 @@ export class Approvals {
     }
   }
 
-  /** Whoever waits on an approval hears that it has expired. */
+  /** Removes the expired approvals, and wakes whoever waits for them. */
   expire(): void {
     for (const approval of this.#open.values()) {
       if (approval.expires > this.deps.now()) continue;
       this.#open.delete(idOf(approval));
       this.#events.emit("change");
-      for (const ending of ["json", "preview"]) rm(this.#file(approval, ending), { force: true }).catch(() => {});
+      for (const extension of ["json", "preview"]) rm(this.#file(approval, extension), { force: true }).catch(() => {});
     }
   }
 
@@ -64,7 +64,7 @@ export class Approvals {
     return [...this.#open.values()].sort((a, b) => a.created - b.created);
   }
 
-  /** Those whose caller could still make the call. */
+  /** The unanswered ones whose caller still has a grant. */
   waiting(): Approval[] {
     return this.all().filter((approval) => !this.isAnswered(approval) && this.deps.grantOf(approval.caller.root));
   }
@@ -98,7 +98,7 @@ export class Approvals {
     };
   }
 
-  /** As `shown`, with all of its preview. */
+  /** As `view`, with the full preview. */
   fullView(approval: Approval): Waiting {
     if (!approval.more) return this.view(approval);
     const stored = readStored(this.#file(approval, "preview"), z.object({ preview: z.string() }));
@@ -117,7 +117,7 @@ export class Approvals {
     return approval.deniedBy !== undefined || this.isApproved(approval);
   }
 
-  /** Saves a new or changed approval, and starts its time again. */
+  /** Saves a new or changed approval, and restarts its expiry. */
   save(approval: Omit<Approval, "expires">): Approval {
     const expires = this.deps.now() + milliseconds(this.deps.config.current.policy.approvalsExpire);
     const kept = { ...approval, ids: approval.ids.toSpliced(1, Math.max(0, approval.ids.length - MAX_IDS)), expires };
@@ -139,7 +139,7 @@ export class Approvals {
   }
 
   remove(approval: Approval): void {
-    for (const ending of ["json", "preview"]) removeFile(this.#file(approval, ending));
+    for (const extension of ["json", "preview"]) removeFile(this.#file(approval, extension));
     this.#open.delete(idOf(approval));
     this.#events.emit("change");
   }
@@ -163,7 +163,7 @@ export class Approvals {
     return this.save(allow ? { ...approval, approvers } : { ...approval, deniedBy: name });
   }
 
-  /** Whether anyone would see a call that starts to wait now. */
+  /** Whether an approver is watching, and so would see a new approval at once. */
   get watched(): boolean {
     return this.#watchers > 0;
   }
@@ -172,7 +172,7 @@ export class Approvals {
   async watch(signal: AbortSignal): Promise<void> {
     this.#watchers++;
     await this.#change(signal);
-    // A watcher that is about to look again has not left.
+    // A watcher that polls still counts during the gap between two polls.
     setTimeout(() => this.#watchers--, signal.aborted ? 0 : 1000).unref();
   }
 
@@ -186,8 +186,8 @@ export class Approvals {
     return false;
   }
 
-  #file(approval: Approval, ending = "json"): string {
-    return this.home.state("approvals", `${idOf(approval)}.${ending}`);
+  #file(approval: Approval, extension = "json"): string {
+    return this.home.state("approvals", `${idOf(approval)}.${extension}`);
   }
 
   async #change(signal: AbortSignal): Promise<void> {

@@ -1,4 +1,4 @@
-// What becomes of a call whose verdict is "ask".
+// Handles a call that needs approval: builds its preview, and finds or creates its approval.
 
 import { messageOf } from "../../lib/errors.ts";
 import { Denied, MAX_PREVIEW_BYTES, type Objection } from "../../trust/effects.ts";
@@ -16,14 +16,14 @@ import { type Approval, approversNeeded, idOf } from "./approval.ts";
 import { type Approvals, MAX_WAITING_PER_KEY } from "./approvals.ts";
 import type { Rules } from "./rules.ts";
 
-interface Preview {
+export interface Preview {
   text: string;
   state?: string;
   label: Label;
 }
 
-/** The call may run because of this approval or rule, or it is denied, or it waits under this approval. */
-export type Answer = { approval?: string; denial?: Objection; waiting?: Approval };
+/** At most one is set: the approval or rule that lets the call run, its denial, or the approval that it waits for. */
+export type ApprovalResult = { approval?: string; denial?: Objection; waiting?: Approval };
 
 /** For a tool with no preview of its own: the command line, or else the arguments. */
 function plainPreview({ facts, args }: PreparedCall): string {
@@ -31,8 +31,10 @@ function plainPreview({ facts, args }: PreparedCall): string {
   return commands.length > 0 && facts.length === commands.length ? commands.join("\n") : JSON.stringify(args, null, 2);
 }
 
-/** If the preview shows that the call would fail, the hearing becomes invalid, and nobody need be asked. */
-export async function previewOf(
+/**
+ * If the preview shows that the call would fail, this sets `prepared.invalid`, so that nobody is asked to approve it.
+ */
+export async function buildPreview(
   gate: GateApi,
   id: string,
   prepared: PreparedCall,
@@ -44,7 +46,7 @@ export async function previewOf(
   try {
     made = (await tool?.preview?.(args, call)) ?? { text: plainPreview(prepared) };
   } catch (error) {
-    // Why it would fail says something of the file, so the caller is told only if that cannot taint it.
+    // The error reveals something about the file, so the caller is told only if that cannot taint it.
     if (!call.peek({ kind: "see", what: name, label: call.label }).taints) {
       prepared.invalid = error instanceof Denied ? error.denial : badArguments(name, messageOf(error));
     }
@@ -55,7 +57,9 @@ export async function previewOf(
   return { ...made, label: labels.reduce(join, call.label) };
 }
 
-/** What "always" would allow. A file that decides what is run is approved by its content, never by its path. */
+/**
+ * What an "always" rule would allow. A protected file, such as a git hook, is approved by content and never by path.
+ */
 function alwaysCovers(facts: readonly Fact[]): Approval["covers"] {
   const all = (...kinds: string[]): boolean => facts.length > 0 && facts.every(({ kind }) => kinds.includes(kind));
   if (all("run")) return "command";
@@ -72,7 +76,7 @@ function draftOf(
   deps: GateDeps,
 ): Approval {
   const { caller, name, args, facts, start } = prepared;
-  // A new reason to ask, such as untrusted content read since, is a new question.
+  // The objections are part of the key, so a new one, such as untrusted content read since, needs a new approval.
   const what = [
     caller.id,
     name,
@@ -83,7 +87,7 @@ function draftOf(
   ];
   const key = sha256(canonical([what, args]));
   const covers = alwaysCovers(facts);
-  // A sub-grant chooses its own first folder, which an approver cannot know.
+  // A sub-grant chooses its own working folder, so the approver must be shown it.
   const subjects = [...facts.map(subjectOf), ...(start && caller.narrowed.length > 0 ? [start] : [])];
   return {
     ids: [id],
@@ -105,18 +109,20 @@ function draftOf(
   };
 }
 
-/** It does not await, so that of two equal calls only one can use an approval. */
-export function consult(
+/**
+ * Uses up the call's approval, or creates one. It is synchronous, so only one of two equal calls can use an approval.
+ */
+export function resolveApproval(
   { deps, approvals, rules }: { deps: GateDeps; approvals: Approvals; rules: Rules },
   id: string,
   prepared: PreparedCall,
   decision: Decision,
   preview: Preview,
-): Answer {
+): ApprovalResult {
   const draft = draftOf(id, prepared, decision, preview, deps);
   const rule = rules.all.find(({ key }) => key === draft.ruleKey);
   const known = approvals.all().find(({ key }) => key === draft.key);
-  const refuse = (code: string, reason: string, next: string): Answer => ({
+  const refuse = (code: string, reason: string, next: string): ApprovalResult => ({
     denial: { layer: "policy", ...deny(code, reason, next) },
   });
 

@@ -13,11 +13,13 @@ const ruleSchema = z.object({
   tool: z.string(),
   subjects: z.array(z.string()),
   key: z.string(),
-  /** Absent where the subjects say it all. */
+  /** Absent for a command line, which `subjects` gives in full. */
   covers: coversSchema.optional(),
 });
 
-/** "Always allow": one chain of keys, one tool, the very same command line, path or arguments, and the same reasons to ask. */
+/**
+ * An "always allow" rule. It matches one caller and tool, the same command, path or arguments, and the same objections.
+ */
 export type Rule = z.infer<typeof ruleSchema>;
 
 export class Rules {

@@ -13,7 +13,7 @@ export const COVERS: Record<NonNullable<Approval["covers"]>, string> = {
 export const otherSubjects = ({ subjects, preview, more }: Waiting): string[] =>
   subjects.filter((subject) => (more ? !`$ ${subject}`.startsWith(preview) : preview !== `$ ${subject}`));
 
-/** A waiting call for a person to read. The caller's own text stands behind a margin, with nothing hidden in it. */
+/** Formats a waiting call. The caller's text is set off by a margin, with its control characters made visible. */
 export function waitingLines(waiting: Waiting, howToSeeMore = `postern approvals show ${waiting.id}`): string[] {
   const { id, caller, tool, risk, reasons, preview, more, approvedBy, needs } = waiting;
   return [

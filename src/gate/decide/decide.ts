@@ -1,3 +1,4 @@
+// The gate's decision: four layers, each of which may deny a call or ask for approval. facts.ts gathers its input.
 import { LAYERS, type Layer, type Objection, type Risk } from "../../trust/effects.ts";
 import type { DecisionInput, Finding } from "./input.ts";
 import { modeLayer } from "./mode.ts";
@@ -8,29 +9,29 @@ import { scopeLayer } from "./scope.ts";
 
 export interface Decision {
   risk: Risk | "unjudged";
-  /** One from each layer that has any, in the layers' order. */
+  /** At most one from each layer, in the layers' order. */
   objections: Objection[];
-  /** The objection that names the verdict. Absent when the call is allowed. */
+  /** The objection that determines the verdict. Absent when the call is allowed. */
   objection: Objection | undefined;
 }
 
-const CHECKS: Record<Layer, (c: DecisionInput, score: Score) => Finding | undefined> = {
+const CHECKS: Record<Layer, (input: DecisionInput, score: Score) => Finding | undefined> = {
   scope: scopeLayer,
   policy: policyLayer,
   mode: modeLayer,
   posture: postureLayer,
 };
 
-/** The first layer to deny names the verdict, and a denial by any layer wins over an ask by any other. */
+/** The first denial, or else the first request for approval. */
 export const decidingObjection = (objections: readonly Objection[]): Objection | undefined =>
   objections.find(({ decision }) => decision === "deny") ?? objections[0];
 
-/** The gate's whole decision. It is pure: no I/O, no clock and no state. */
-export function decide(c: DecisionInput): Decision {
-  const scored = score(c.facts);
+/** Pure: no I/O, no clock and no state. */
+export function decide(input: DecisionInput): Decision {
+  const scored = score(input.facts);
   const objections = LAYERS.flatMap((layer) => {
-    const finding = CHECKS[layer](c, scored);
-    return finding && !(finding.decision === "ask" && c.tool.neverAsks)
+    const finding = CHECKS[layer](input, scored);
+    return finding && !(finding.decision === "ask" && input.tool.neverAsks)
       ? [{ ...finding, layer: finding.layer ?? layer }]
       : [];
   });

@@ -1,4 +1,4 @@
-// Looks up everything that the pure decision needs.
+// Looks up everything that the pure decision needs: grants, real paths, labels and postures.
 import { dirname, isAbsolute } from "node:path";
 import type { ConfigFile } from "../../home/config/config.ts";
 import { within } from "../../lib/paths.ts";
@@ -32,7 +32,6 @@ export interface Hooks {
   after(event: CallEvent, outcome: Outcome): void;
 }
 
-/** What the gate is handed. */
 export interface GateDeps {
   home: string;
   config: ConfigFile;
@@ -42,25 +41,25 @@ export interface GateDeps {
   rates: Rates;
   usage: Usage;
   hooks: Hooks;
-  /** Takes stored secrets out of a text. */
+  /** Replaces the stored secrets in a text. */
   redact(text: string): string;
-  /** The present grant of a pinned key. */
+  /** The present grant of a pinned key. `root` identifies that key, which is the root of any chain of sub-grants. */
   grantOf(root: string): Permissions | undefined;
   /** Follows the links in an absolute path. */
   resolve(path: string): string;
   exists(path: string): boolean;
-  /** Device time. */
+  /** Milliseconds by the device's own clock, which does not trust the wall clock. */
   now(): number;
 }
 
-/** What a caller may do now, or undefined if its grant is gone or any link of its chain has expired. */
+/** What a caller may do now. Undefined if its grant is revoked, or if that or one of its sub-grants has expired. */
 export function liveScope(deps: GateDeps, caller: Caller): Scope | undefined {
   const grant = deps.grantOf(caller.root);
   const scope = grant && scopeOf(grant, caller.narrowed, (folder) => resolvedFolder(deps, folder));
   return scope?.expires !== undefined && scope.expires <= deps.now() ? undefined : scope;
 }
 
-/** One that cannot be resolved stands for a path that nothing lies in. */
+/** A folder that cannot be resolved grants nothing, so it becomes a path that no file can lie under. */
 function resolvedFolder(deps: GateDeps, folder: string): string {
   try {
     return deps.resolve(folder);
@@ -69,15 +68,20 @@ function resolvedFolder(deps: GateDeps, folder: string): string {
   }
 }
 
-const EMPTY: Scope = scopeOf(NO_PERMISSIONS, [], (path) => path);
+const EMPTY_SCOPE: Scope = scopeOf(NO_PERMISSIONS, [], (path) => path);
 
 export function callerStateOf(deps: GateDeps, caller: Caller, scope: Scope | undefined): CallerState {
   const { label, untrusted } = deps.postures.of(caller.root);
-  return { scope: scope ?? EMPTY, seen: label, tainted: taints(label, deps.config.current.policy.taintAt), untrusted };
+  return {
+    scope: scope ?? EMPTY_SCOPE,
+    seen: label,
+    tainted: taints(label, deps.config.current.policy.taintAt),
+    untrusted,
+  };
 }
 
 /** The effect with its path made absolute and real. `..` is left to the file system, which knows about links. */
-export function resolved(deps: GateDeps, effect: Effect, scope: Scope | undefined): Effect {
+export function withRealPath(deps: GateDeps, effect: Effect, scope: Scope | undefined): Effect {
   if (effect.kind !== "read" && effect.kind !== "write") return effect;
   return {
     ...effect,
@@ -93,12 +97,15 @@ export function factOf({ config, labels }: GateDeps, effect: Effect, root?: stri
   return { ...effect, clearance: model && clearanceOf(model) };
 }
 
-/** A name is data too, and its folder holds it. The names in the operator's own rules say nothing. */
-function withFolder({ exists }: GateDeps, labels: Labels, fact: Fact): Fact {
+/**
+ * A new file's name can carry data, so a write that creates one must also fit the label of the nearest existing folder.
+ * A path that a label rule names counts as existing, since the operator chose that name.
+ */
+function withParentFolder({ exists }: GateDeps, labels: Labels, fact: Fact): Fact {
   if (fact.kind !== "write") return fact;
-  const settled = (path: string): boolean => exists(path) || labels.rules.some(({ base }) => within(path, base));
+  const isKnown = (path: string): boolean => exists(path) || labels.rules.some(({ base }) => within(path, base));
   let path = fact.path;
-  while (!settled(path)) path = dirname(path);
+  while (!isKnown(path)) path = dirname(path);
   return path === fact.path ? fact : { ...fact, into: { path, label: labels.ofAllIn(path) ?? INTERNAL } };
 }
 
@@ -111,15 +118,15 @@ export function decisionInputOf(
 ): DecisionInput {
   const [{ policy }, posture] = [deps.config.current, deps.postures.of(caller.root)];
   const labels = deps.labels.for(caller.root);
-  const closed = facts.find((fact) => "path" in fact && scope && !covers(clearanceOf(scope), fact.label ?? PUBLIC));
+  const uncleared = facts.find((fact) => "path" in fact && scope && !covers(clearanceOf(scope), fact.label ?? PUBLIC));
   return {
     caller: caller.name,
     tool,
     off: deps.switches.ofCall(caller.name, tool),
     labelRules: labels.rules,
-    labelAdvice: closed && "path" in closed ? labels.advice(closed.path) : undefined,
-    facts: taints(posture.label, policy.taintAt) ? facts.map((fact) => withFolder(deps, labels, fact)) : facts,
-    scope: scope ?? EMPTY,
+    labelAdvice: uncleared && "path" in uncleared ? labels.advice(uncleared.path) : undefined,
+    facts: taints(posture.label, policy.taintAt) ? facts.map((fact) => withParentFolder(deps, labels, fact)) : facts,
+    scope: scope ?? EMPTY_SCOPE,
     grantMissing: !scope,
     policy,
     posture,
@@ -127,7 +134,7 @@ export function decisionInputOf(
   };
 }
 
-/** What an effect is about, in a few words. */
+/** The path, host, command or name that an effect is about. */
 export function subjectOf(effect: Effect): string {
   if ("path" in effect) return effect.path;
   if (effect.kind === "connect") return effect.url ?? `${effect.host}:${effect.port}`;

@@ -5,13 +5,13 @@ import type { Scope } from "../../trust/scope.ts";
 import type { Posture } from "../state/postures.ts";
 import type { ToolName } from "../tool.ts";
 
-/** An effect, with what the gate looked up about it. A path is real. */
+/** An effect, with what the gate looked up about it. Its path has no symbolic links. */
 export type Fact = Effect & {
   /** Of the path, or of the data that is read or sent. */
   label?: Label;
-  /** The folder that a write would put a new name in. Looked up only for a tainted caller. */
+  /** The existing folder in which a write would create a name. Looked up only for a tainted caller. */
   into?: { path: string; label: Label };
-  /** Of the model. Absent if there is no such model. */
+  /** The highest label that the model may be sent. Absent if there is no such model. */
   clearance?: Label;
 };
 
@@ -26,22 +26,22 @@ export interface DecisionInput {
   grantMissing?: boolean;
   policy: Policy;
   posture: Posture;
-  /** The device's own home, which no grant opens. */
+  /** postern's own home folder, which no grant opens. */
   home: string;
-  /** A fault of the request itself: no such tool, or bad arguments. */
+  /** What is wrong with the request itself: no such tool, or bad arguments. */
   invalid?: Finding;
-  /** The kill switch that is off. */
+  /** The target of the `postern switch off` that stops this call, if any. */
   off?: string;
   overLimit?: RateLimit & { waitMs: number };
-  /** A before-hook's denial. */
-  veto?: Finding;
+  /** The denial by the operator's `before` hook, if any. */
+  hookDenial?: Finding;
   /** The operator's label rules, to say where a tainted caller may still write. */
   labelRules: Labels["rules"];
-  /** For the first path that the caller is not cleared for, if no rule on that path labels it: why, and what opens it. */
+  /** Why the first path above the caller's clearance has its label, and the remedy, unless a rule names that path. */
   labelAdvice?: string;
 }
 
-/** An objection, before it is put under its layer. A tool's own denial names its layer already. */
+/** An objection without its layer, which `decide` adds. A denial that a tool throws already has one. */
 export type Finding = Omit<Objection, "layer"> & Partial<Pick<Objection, "layer">>;
 
 export const deny = (code: string, reason: string, next: string): Finding => ({ decision: "deny", code, reason, next });

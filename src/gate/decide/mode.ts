@@ -3,7 +3,7 @@ import { MODES, type Mode } from "../../trust/grant.ts";
 import { ask, type DecisionInput, deny, type Finding, widen } from "./input.ts";
 import { MEANING, type Score } from "./risk.ts";
 
-/** The highest risk that runs unasked. */
+/** The highest risk that runs without approval. */
 export const RUNS_UP_TO: Record<Mode, Risk> = { plan: "R0", ask: "R0", "accept-edits": "R1", auto: "R3" };
 
 /** The third layer: how far the caller is trusted to act alone. */

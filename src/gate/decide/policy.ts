@@ -4,7 +4,9 @@ import { namesOf, type ToolName } from "../tool.ts";
 import { ask, type DecisionInput, deny, type Finding } from "./input.ts";
 import type { Score } from "./risk.ts";
 
-/** A tool that comes with another goes when that one is denied, and stays when that one is allowed. */
+/**
+ * Applies `policy.deny` and `policy.allow`. A tool with `comesWith` is denied or allowed along with that other tool.
+ */
 export function policyRefusal(policy: Policy, named: ToolName): Finding | undefined {
   const [tool, names] = [named.name, namesOf(named)];
   if (names.some((name) => listed(policy.deny, name))) {
@@ -15,7 +17,7 @@ export function policyRefusal(policy: Policy, named: ToolName): Finding | undefi
   return deny("tool_denied", `${tool} is not allowed on this device.`, "The operator can add it to policy.allow.");
 }
 
-/** The longest pattern that covers the tool decides. */
+/** How to treat a call whose risk is unknown. The longest pattern that matches the tool decides. */
 export function whenUnjudged({ unjudged }: Policy, tool: string): "deny" | "ask" | "R1" {
   const rules = Object.entries(unjudged).filter(([pattern]) => nameCovers(pattern, tool));
   const closest = unjudged[tool] ?? rules.sort(([a], [b]) => b.length - a.length)[0]?.[1];
@@ -39,11 +41,11 @@ function rateLimited({ overLimit }: DecisionInput): Finding | undefined {
   );
 }
 
-/** The second layer: the operator's ceiling over every grant. */
-export function policyLayer(c: DecisionInput, { risk, unjudged }: Score): Finding | undefined {
-  const { policy, facts } = c;
-  const tool = c.tool.name;
-  const refusal = switchedOff(c) ?? policyRefusal(policy, c.tool) ?? rateLimited(c) ?? c.veto;
+/** The second layer: the operator's limits, which hold whatever a grant says. */
+export function policyLayer(input: DecisionInput, { risk, unjudged }: Score): Finding | undefined {
+  const { policy, facts } = input;
+  const tool = input.tool.name;
+  const refusal = switchedOff(input) ?? policyRefusal(policy, input.tool) ?? rateLimited(input) ?? input.hookDenial;
   if (refusal) return refusal;
   const treatment = unjudged ? whenUnjudged(policy, tool) : "R1";
   const next = `The operator can change policy.unjudged for ${tool}.`;

@@ -14,11 +14,15 @@ function because(reading: Reading | undefined): string {
   return `because you read ${reading.what} (${why})${reading.call ? ` in call ${reading.call}` : ""}`;
 }
 
-/** The fourth layer: what follows from what the caller has seen. */
-export function postureLayer(c: DecisionInput, { risk }: Score): Finding | undefined {
-  const { posture, policy, caller, facts } = c;
+/**
+ * The fourth layer: limits that follow from what the caller has read. Confidential data taints it, and must then not
+ * reach the network or anything with a lower label. Untrusted content closes the network, and makes risky calls ask.
+ */
+export function postureLayer(input: DecisionInput, { risk }: Score): Finding | undefined {
+  const { posture, policy, caller, facts } = input;
   const reopen = `The operator can reopen it with: postern posture reset ${caller}`;
-  const closed = taints(posture.label, policy.taintAt) && firstFinding(facts, (fact) => checkTainted(c, fact, reopen));
+  const closed =
+    taints(posture.label, policy.taintAt) && firstFinding(facts, (fact) => checkTainted(input, fact, reopen));
   if (closed) return closed;
   if (!posture.untrusted) return undefined;
   const cause = because(posture.readings.find(({ untrusted }) => untrusted));
@@ -34,7 +38,7 @@ export function postureLayer(c: DecisionInput, { risk }: Score): Finding | undef
   return ask("untrusted_content", `R2 and above needs approval ${cause}.`, next);
 }
 
-/** The label rules under which the caller's writable folders can hold what it has read. */
+/** Tells a tainted caller which of its folders are labelled high enough to hold what it has read. */
 function stillWritable({ labelRules, scope, posture }: DecisionInput): string {
   const overlaps = (base: string): boolean =>
     scope.write.some((folder) => within(folder, base) || within(base, folder));
@@ -45,8 +49,8 @@ function stillWritable({ labelRules, scope, posture }: DecisionInput): string {
   return `None of your writable folders is labelled ${showLabel(posture.label)}, so you cannot write for now.`;
 }
 
-function checkTainted(c: DecisionInput, fact: Fact, reopen: string): Finding | undefined {
-  const { posture, policy } = c;
+function checkTainted(input: DecisionInput, fact: Fact, reopen: string): Finding | undefined {
+  const { posture, policy } = input;
   const beyond = (limit = PUBLIC): string =>
     because(posture.readings.find(({ label }) => taints(label, policy.taintAt) && !covers(limit, label)));
   if (leavesDevice(fact)) {
@@ -58,7 +62,7 @@ function checkTainted(c: DecisionInput, fact: Fact, reopen: string): Finding | u
     return deny("model_not_cleared", `the model ${fact.name} is closed ${beyond(fact.clearance)}.`, next);
   }
   if (fact.kind === "act" && fact.keeps && !covers(fact.keeps, posture.label)) {
-    const reason = `${c.tool.name} could keep what you send it as ${showLabel(fact.keeps)}, so it is closed ${beyond(fact.keeps)}.`;
+    const reason = `${input.tool.name} could keep what you send it as ${showLabel(fact.keeps)}, so it is closed ${beyond(fact.keeps)}.`;
     return deny(
       "write_down",
       reason,
@@ -67,7 +71,7 @@ function checkTainted(c: DecisionInput, fact: Fact, reopen: string): Finding | u
   }
   if (fact.kind === "write" && !covers(fact.label ?? INTERNAL, posture.label)) {
     const reason = `${fact.path} (${showLabel(fact.label ?? INTERNAL)}) is closed to writing ${beyond(fact.label)}.`;
-    return deny("write_down", reason, `${stillWritable(c)} ${reopen}`);
+    return deny("write_down", reason, `${stillWritable(input)} ${reopen}`);
   }
   if (fact.into && !covers(fact.into.label, posture.label)) {
     const { path, label } = fact.into;

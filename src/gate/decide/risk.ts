@@ -10,18 +10,21 @@ export const MEANING: Record<Risk, string> = {
   R3: "it acts on the host itself",
 };
 
-/** A call with an unjudged part counts as R1, or as its riskiest other part. */
+/** `unjudged` means that part of the call has an unknown risk. That part counts as R1. */
 export interface Score {
   risk: Risk;
   unjudged: boolean;
 }
 
-/** Unless the tool says otherwise. */
-const USUAL: Partial<Record<Fact["kind"], Risk>> = { act: "R1", peer: "R2" };
+/** For an effect whose tool gives no risk. Other kinds default to R0. */
+const DEFAULT_RISK: Partial<Record<Fact["kind"], Risk>> = { act: "R1", peer: "R2" };
 
 function riskOf(fact: Fact): Risk {
   if (fact.kind === "write" && isProtected(fact.path)) return "R3";
-  const risk = higherRisk(fact.risk ?? USUAL[fact.kind] ?? "R0", fact.unjudged || fact.kind === "write" ? "R1" : "R0");
+  const risk = higherRisk(
+    fact.risk ?? DEFAULT_RISK[fact.kind] ?? "R0",
+    fact.unjudged || fact.kind === "write" ? "R1" : "R0",
+  );
   const changesConfidential = fact.kind === "write" && fact.label && rank(fact.label.level) >= rank("confidential");
   return changesConfidential ? (RISKS[RISKS.indexOf(risk) + 1] ?? "R3") : risk;
 }

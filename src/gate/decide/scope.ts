@@ -11,12 +11,12 @@ import { type DecisionInput, deny, type Fact, type Finding, firstFinding, widen 
 export const holdsTool = (scope: Scope, tool: ToolName): boolean =>
   tool.comesWith === "*" || namesOf(tool).some((name) => listed(scope.tools, name));
 
-export const toolNotHeld = (_caller: string, tool: string): Finding =>
+export const toolNotGranted = (tool: string): Finding =>
   deny("tool_not_granted", `you hold no tool named ${tool}.`, "whoami lists your tools.");
 
-/** Only the name and the caller's own grant shape the advice, so it does not tell whether such a tool exists. */
+/** The advice depends only on the name and the caller's own grant, so it does not reveal whether the tool exists. */
 function outsideGrant({ caller, scope }: DecisionInput, tool: string): Finding {
-  const finding = toolNotHeld(caller, tool);
+  const finding = toolNotGranted(tool);
   const meant = ["whoami", ...scope.tools].find((held) => !held.endsWith("*") && distance(tool, held) <= 1);
   const next = meant
     ? `Did you mean ${meant}? ${finding.next}`
@@ -25,33 +25,34 @@ function outsideGrant({ caller, scope }: DecisionInput, tool: string): Finding {
 }
 
 /** The first layer: is it within the grant? */
-export function scopeLayer(c: DecisionInput): Finding | undefined {
-  if (c.grantMissing) {
-    const next = `The operator can sign another with: postern grant ${c.caller} FLAGS`;
+export function scopeLayer(input: DecisionInput): Finding | undefined {
+  if (input.grantMissing) {
+    const next = `The operator can sign another with: postern grant ${input.caller} FLAGS`;
     return deny("grant_missing", "your grant has expired or was revoked.", next);
   }
-  if (!holdsTool(c.scope, c.tool)) return outsideGrant(c, c.tool.comesWith ?? c.tool.name);
-  return c.invalid ?? firstFinding(c.facts, (fact) => checkFact(c, fact));
+  if (!holdsTool(input.scope, input.tool)) return outsideGrant(input, input.tool.comesWith ?? input.tool.name);
+  return input.invalid ?? firstFinding(input.facts, (fact) => checkFact(input, fact));
 }
 
-function checkFact(c: DecisionInput, fact: Fact): Finding | undefined {
+function checkFact(input: DecisionInput, fact: Fact): Finding | undefined {
   switch (fact.kind) {
     case "read":
     case "write":
       return (
-        checkFolder(c, fact.kind, fact.path) ?? checkClearance(c, fact.path, fact.label ?? INTERNAL, c.labelAdvice)
+        checkFolder(input, fact.kind, fact.path) ??
+        checkClearance(input, fact.path, fact.label ?? INTERNAL, input.labelAdvice)
       );
     case "see":
-      return checkClearance(c, fact.what, fact.label);
+      return checkClearance(input, fact.what, fact.label);
     case "connect":
-      return checkHost(c, fact);
+      return checkHost(input, fact);
     case "run":
-      return checkPrograms(c, fact.programs);
+      return checkPrograms(input, fact.programs);
     case "model":
-      return checkName(c, "model", fact.name) ?? checkModel(fact);
+      return checkName(input, "model", fact.name) ?? checkModel(fact);
     case "peer":
     case "unit":
-      return checkName(c, fact.kind, fact.name);
+      return checkName(input, fact.kind, fact.name);
     case "act":
       return undefined;
   }
@@ -86,17 +87,17 @@ function checkClearance(
 }
 
 function checkHost({ scope, caller }: DecisionInput, fact: Extract<Fact, { kind: "connect" }>): Finding | undefined {
-  const ways = scope.hosts.map((list) => reach(list, fact));
+  const matches = scope.hosts.map((list) => reach(list, fact));
   const rule = ruleFor(fact.host, fact.port);
-  if (ways.includes("unlisted") || (fact.via === "command" && ways.includes("*"))) {
-    const star = ways.includes("unlisted") ? "" : " (* counts for web_fetch only)";
+  if (matches.includes("unlisted") || (fact.via === "command" && matches.includes("*"))) {
+    const star = matches.includes("unlisted") ? "" : " (* counts for web_fetch only)";
     return deny(
       "host_not_granted",
       `${rule} is not one of your hosts${star}.`,
       widen(caller, `--hosts ${quoted(rule)}`),
     );
   }
-  if (!ways.includes("private")) return undefined;
+  if (!matches.includes("private")) return undefined;
   const address = ruleFor(fact.address ?? fact.host, fact.port);
   const reason = `${rule} leads to ${address}, a private address that your grant does not list.`;
   return deny("address_private", reason, widen(caller, `--hosts ${quoted(address)}`));

@@ -1,29 +1,29 @@
 import { has, operands, type Rule, rule, table } from "./words.ts";
 
-/** Lists when it is given no name, or is told to. */
+/** A subcommand that only lists, if it has no operand or has `--list`. Otherwise `changing` scores it. */
 const listsOr =
   (listing: string, changing: Rule): Rule =>
-  (args, tally) => {
+  (args, scorer) => {
     const lists = args.every(
       ({ value, known }) => known && (!value.startsWith("-") || listing.split(" ").includes(value)),
     );
-    if (!lists || (operands(args).length > 0 && !has(args, "-l --list"))) changing(args, tally);
+    if (!lists || (operands(args).length > 0 && !has(args, "-l --list"))) changing(args, scorer);
   };
 
-/** By the word after the subcommand. */
+/** Scores by the word after the subcommand, as in `stash drop`. */
 const byAction =
   (reading: RegExp, destroying?: RegExp): Rule =>
-  (args, tally) => {
+  (args, scorer) => {
     const action = operands(args)[0]?.value ?? "";
-    rule(destroying?.test(action) ? "R2" : reading.test(action) ? "R0" : "R1", { R1: "--output" })(args, tally);
-    if (operands(args)[0]?.known === false) tally.unjudged();
+    rule(destroying?.test(action) ? "R2" : reading.test(action) ? "R0" : "R1", { R1: "--output" })(args, scorer);
+    if (operands(args)[0]?.known === false) scorer.unjudged();
   };
 
-/** Taking back one file is like removing one. Taking back a whole folder is not. */
-const discards: Rule = (args, tally) => {
-  rule("R1", { R2: "-f --force --discard-changes" })(args, tally);
+/** Discarding the changes to one file is R1, like removing it. Discarding those of a whole folder is R2. */
+const discards: Rule = (args, scorer) => {
+  rule("R1", { R2: "-f --force --discard-changes" })(args, scorer);
   const onlyIndex = has(args, "-S --staged") && !has(args, "-W --worktree");
-  if (!onlyIndex && args.some(({ value }) => /(^|\/)\.{0,2}$|\*/.test(value))) tally.raise("R2");
+  if (!onlyIndex && args.some(({ value }) => /(^|\/)\.{0,2}$|\*/.test(value))) scorer.raise("R2");
 };
 
 const SUBCOMMANDS = table({
@@ -37,45 +37,45 @@ const SUBCOMMANDS = table({
   clone: rule("R1", { runs: "-u -c --upload-pack --config --template" }),
   "checkout switch restore": discards,
   reset: rule("R1", { R2: "--hard" }),
-  rm(args, tally) {
-    rule("R1", has(args, "--cached") ? undefined : { R2: "-r" })(args, tally);
+  rm(args, scorer) {
+    rule("R1", has(args, "--cached") ? undefined : { R2: "-r" })(args, scorer);
   },
-  clean(args, tally) {
+  clean(args, scorer) {
     const dry = args.every(({ value }) => /^-[ndxX]+$|^--dry-run$/.test(value)) && has(args, "-n --dry-run");
-    tally.raise(dry ? "R0" : "R2");
+    scorer.raise(dry ? "R0" : "R2");
   },
   push: rule("R2", { runs: "--receive-pack --exec" }),
-  "send-email filter-branch": (_, tally) => {
-    tally.raise("R2");
-    tally.opaque();
+  "send-email filter-branch": (_, scorer) => {
+    scorer.raise("R2");
+    scorer.opaque();
   },
   branch: listsOr("-l --list -a --all -r -v -vv --show-current", rule("R1", { R2: "-D -f --force" })),
   tag: listsOr("-l --list -n", rule("R1")),
   stash: byAction(/^(list|show)$/, /^(drop|clear)$/),
   remote: byAction(/^(|get-url)$/),
   reflog: byAction(/^(|show)$/, /^(expire|delete|drop)$/),
-  config(args, tally) {
+  config(args, scorer) {
     const [first] = args;
     // Many settings name a program for git to run later.
-    if (/^user\.\w+$/.test(first?.value ?? "")) tally.raise("R1");
-    else if (!/^(--get|--list|-l|get|list)$/.test(first?.value ?? "")) tally.unjudged();
+    if (/^user\.\w+$/.test(first?.value ?? "")) scorer.raise("R1");
+    else if (!/^(--get|--list|-l|get|list)$/.test(first?.value ?? "")) scorer.unjudged();
   },
-  "submodule bisect difftool mergetool"(args, tally) {
-    if (args.some(({ value, known }) => !known || /^(foreach|run|-x|--extcmd)/.test(value))) tally.opaque();
-    else tally.unjudged();
+  "submodule bisect difftool mergetool"(args, scorer) {
+    if (args.some(({ value, known }) => !known || /^(foreach|run|-x|--extcmd)/.test(value))) scorer.opaque();
+    else scorer.unjudged();
   },
 });
 
-export const git: Rule = (args, tally) => {
+export const git: Rule = (args, scorer) => {
   let at = 0;
   for (let flag = args[at]?.value; flag?.startsWith("-"); flag = args[at]?.value) {
     const valued = /^(-C|-c|--git-dir|--work-tree|--namespace|--config-env)$/.test(flag);
-    if (flag === "-c" && /^(user|color)\./.test(args[at + 1]?.value ?? "")) tally.unjudged();
-    else if (!/^(-C|-P|--no-pager|--version|--no-optional-locks)$/.test(flag)) tally.opaque();
+    if (flag === "-c" && /^(user|color)\./.test(args[at + 1]?.value ?? "")) scorer.unjudged();
+    else if (!/^(-C|-P|--no-pager|--version|--no-optional-locks)$/.test(flag)) scorer.opaque();
     at += valued ? 2 : 1;
   }
   const name = args[at];
-  if (name?.known === false || args.slice(0, at).some(({ many }) => many)) tally.opaque();
+  if (name?.known === false || args.slice(0, at).some(({ many }) => many)) scorer.opaque();
   const rest = args.slice(at + 1);
-  if (name) (SUBCOMMANDS.get(name.value) ?? rule("unjudged"))(rest, tally);
+  if (name) (SUBCOMMANDS.get(name.value) ?? rule("unjudged"))(rest, scorer);
 };

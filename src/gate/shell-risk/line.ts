@@ -3,16 +3,16 @@ import { type Command, forEachChild, parse, type Redirect, type SyntaxNode } fro
 import { higherRisk, type Risk } from "../../trust/effects.ts";
 import { assigns, BUILTINS, WRAPPERS } from "./builtins.ts";
 import { PROGRAMS } from "./programs.ts";
-import { type Arg, argOf, rule, type Tally } from "./words.ts";
+import { type Arg, argOf, rule, type Scorer } from "./words.ts";
 
-/** Commands that start commands, as in `sudo env sh -c …`. */
+/** How deeply commands may start commands, as in `sudo env sh -c …`. */
 const MAX_DEPTH = 8;
 /** Nested text is parsed again at each level, so deep nesting would stall the service. */
 const MAX_CHARACTERS = 400_000;
 const SYSTEM_PROGRAM = /^(\/usr)?\/bin\/[^/]+$/;
 
 export interface CommandScore {
-  /** Of the parts that are judged. */
+  /** The highest risk among the parts that could be scored. */
   risk: Risk;
   unjudged: boolean;
   /** Every program that the line names to start. Absent if it could start another. */
@@ -20,13 +20,13 @@ export interface CommandScore {
 }
 
 export function scoreCommand(line: string): CommandScore {
-  const reading = new Reading();
-  reading.script({ value: line, known: true });
-  const { risk, judged, complete, programs } = reading;
+  const scorer = new LineScorer();
+  scorer.script({ value: line, known: true });
+  const { risk, judged, complete, programs } = scorer;
   return { risk, unjudged: !judged, ...(complete && { programs: [...programs] }) };
 }
 
-class Reading implements Tally {
+class LineScorer implements Scorer {
   risk: Risk = "R0";
   judged = true;
   complete = true;
@@ -47,10 +47,10 @@ class Reading implements Tally {
     this.complete = false;
   }
 
-  /** A text that is not known is still read, so that what is written in it counts. */
+  /** A script that holds expansions is still parsed, so that the commands written in it count. */
   script({ value, known }: Arg): void {
     if (!known) this.opaque();
-    if (!this.#affords(value)) return;
+    if (!this.#withinBudget(value)) return;
     try {
       this.#visit(parse(value));
     } catch {
@@ -66,7 +66,7 @@ class Reading implements Tally {
     const builtin = BUILTINS.get(name.value);
     const base = name.value.slice(name.value.lastIndexOf("/") + 1);
     if (!builtin && name.value !== "command" && name.value !== "exec") this.programs.add(name.value);
-    // `./ls` may be anything, but `./rm -r` is still taken at its word.
+    // `./ls` may be any program, but `./rm -r` is still scored as `rm -r`.
     if (base !== name.value && !SYSTEM_PROGRAM.test(name.value)) this.unjudged();
     this.#depth++;
     try {
@@ -76,14 +76,14 @@ class Reading implements Tally {
     }
   }
 
-  #affords(text: string): boolean {
+  #withinBudget(text: string): boolean {
     this.#characters += text.length;
     if (this.#characters > MAX_CHARACTERS) this.opaque();
     return this.#characters <= MAX_CHARACTERS;
   }
 
   #visit(node: SyntaxNode): void {
-    if (/Expansion|Substitution/.test(node.type) && "text" in node && !this.#affords(node.text)) return;
+    if (/Expansion|Substitution/.test(node.type) && "text" in node && !this.#withinBudget(node.text)) return;
     if (node.type === "Command") this.#simple(node);
     else if (node.type === "Redirect") this.#redirect(node);
     else if (node.type === "Assignment" || node.type === "FileDescriptorVariable") assigns(node.name, this);

@@ -4,27 +4,27 @@ import { filledIn } from "./builtins.ts";
 import { git } from "./git.ts";
 import { has, hidesFlag, operands, type Rule, rule, table } from "./words.ts";
 
-const rm: Rule = (args, tally) => {
+const rm: Rule = (args, scorer) => {
   const end = args.findIndex(({ value }) => value === "--");
-  rule("R1", { R2: "-r -R --recursive" })(end < 0 ? args : args.slice(0, end), tally);
-  if (args.some(({ wildcard }) => wildcard)) tally.raise("R2");
-  else if (args.some(({ many }) => many)) tally.unjudged();
+  rule("R1", { R2: "-r -R --recursive" })(end < 0 ? args : args.slice(0, end), scorer);
+  if (args.some(({ wildcard }) => wildcard)) scorer.raise("R2");
+  else if (args.some(({ many }) => many)) scorer.unjudged();
 };
 
-const find: Rule = (args, tally) => {
-  if (hidesFlag(args)) tally.opaque();
+const find: Rule = (args, scorer) => {
+  if (hidesFlag(args)) scorer.opaque();
   for (let at = 0; at < args.length; at++) {
     const value = args[at]?.value ?? "";
-    if (value === "-delete") tally.raise("R2");
-    if (/^-f(print|ls)/.test(value)) tally.raise("R1");
+    if (value === "-delete") scorer.raise("R2");
+    if (/^-f(print|ls)/.test(value)) scorer.raise("R1");
     if (!/^-(exec|ok)(dir)?$/.test(value)) continue;
     const start = at + 1;
     const ends = (): boolean => args[at]?.value === ";" || (args[at]?.value === "+" && args[at - 1]?.value === "{}");
     while (at < args.length && !ends()) at++;
     // It may be the value of another test, as in `-name -exec`, and then the real one comes later.
-    if (args.slice(start, at).some(({ value }) => /^-(exec|ok|delete)/.test(value))) tally.opaque();
-    tally.unjudged();
-    tally.command(args.slice(start, at).map((arg) => filledIn(arg, "{}")));
+    if (args.slice(start, at).some(({ value }) => /^-(exec|ok|delete)/.test(value))) scorer.opaque();
+    scorer.unjudged();
+    scorer.command(args.slice(start, at).map((arg) => filledIn(arg, "{}")));
   }
 };
 
@@ -40,27 +40,27 @@ const PLAIN_SED = new RegExp(
   String.raw`^(?:(?:${SED_ADDRESS}(?:,(?:${SED_ADDRESS}|\+\d+))?)?!?(?:[pdq=]|${SED_SUBSTITUTIONS.join("|")})(?:; *|$))+$`,
 );
 
-const sed: Rule = (args, tally) => {
-  if (has(args, "-i --in-place")) tally.raise("R1");
+const sed: Rule = (args, scorer) => {
+  if (has(args, "-i --in-place")) scorer.raise("R1");
   const given = args.filter((_, index) => /^-[nEr]*e$/.test(args[index - 1]?.value ?? ""));
   const scripts = given.length > 0 ? given : operands(args).slice(0, 1);
   const plainFlags = args.every(({ value }) => /^([^-]|-[nErsz]*(i(\.\w+)?)?$|-[nEr]*e$|--in-place$)/.test(value));
   const plainScripts = scripts.every(({ value, known }) => known && PLAIN_SED.test(value));
-  if (!plainFlags || !plainScripts || hidesFlag(args)) tally.opaque();
+  if (!plainFlags || !plainScripts || hidesFlag(args)) scorer.opaque();
 };
 
 /** Sending is R2, except to the sandbox's own loopback. It has too many ways to write a file to be scored lower. */
 const sends =
   (flags: string): Rule =>
-  (args, tally) => {
+  (args, scorer) => {
     const urls = args.filter(({ value }) => /^(\w+:\/\/|localhost|127\.)/.test(value));
     const local = urls.every(({ value }) => /^(https?:\/\/)?(localhost|127\.0\.0\.1|\[::1\])(:\d+)?(\/|$)/.test(value));
-    rule("unjudged", urls.length > 0 && local ? undefined : { R2: flags })(args, tally);
+    rule("unjudged", urls.length > 0 && local ? undefined : { R2: flags })(args, scorer);
   };
 
-const publishes: Rule = (args, tally) => {
-  tally.unjudged();
-  if (/^(publish|unpublish|deprecate|push|upload|yank)$/.test(operands(args)[0]?.value ?? "")) tally.raise("R2");
+const publishes: Rule = (args, scorer) => {
+  scorer.unjudged();
+  if (/^(publish|unpublish|deprecate|push|upload|yank)$/.test(operands(args)[0]?.value ?? "")) scorer.raise("R2");
 };
 
 export const PROGRAMS = table({
@@ -73,9 +73,9 @@ export const PROGRAMS = table({
   tree: rule("R0", { R1: "-o -R" }),
   file: rule("R0", { R1: "-C --compile" }),
   // Its second operand is a file to write.
-  uniq(args, tally) {
+  uniq(args, scorer) {
     const files = args.filter(({ value }) => !/^-[a-zA-Z]+$/.test(value));
-    if (files.length > 1 || files[0]?.many) tally.raise("R1");
+    if (files.length > 1 || files[0]?.many) scorer.raise("R1");
   },
   "mkdir rmdir touch cp mv ln chmod tee mktemp unlink gzip gunzip": rule("R1"),
   "shred truncate": rule("R2"),
@@ -87,13 +87,13 @@ export const PROGRAMS = table({
     "-X -d -F -T --request --data-ascii --data-binary --data-raw --data-urlencode --json --form-string --upload-file",
   ),
   wget: sends("--method --post-data --post-file"),
-  "ssh scp sftp"(_, tally) {
-    tally.raise("R2");
-    tally.unjudged();
+  "ssh scp sftp"(_, scorer) {
+    scorer.raise("R2");
+    scorer.unjudged();
   },
-  rsync(args, tally) {
-    rule("unjudged", { runs: "-e --rsh" })(args, tally);
-    if (args.some(({ value }) => /^--(del|remove)|^[^-/][^/]*:/.test(value))) tally.raise("R2");
+  rsync(args, scorer) {
+    rule("unjudged", { runs: "-e --rsh" })(args, scorer);
+    if (args.some(({ value }) => /^--(del|remove)|^[^-/][^/]*:/.test(value))) scorer.raise("R2");
   },
   tar: rule("unjudged", {
     R2: "--remove-files",

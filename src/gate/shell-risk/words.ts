@@ -11,12 +11,12 @@ export interface Arg {
   mayBeFlag?: boolean;
   /** It could expand to several words. */
   many?: boolean;
-  /** It stands for every file that matches. */
+  /** It is a glob, and expands to every file that matches. */
   wildcard?: boolean;
 }
 
-/** What is found out about a command line as it is read. */
-export interface Tally {
+/** Collects the score of a command line as it is parsed. */
+export interface Scorer {
   raise(risk: Risk): void;
   /** It does something that the table does not score. */
   unjudged(): void;
@@ -29,7 +29,7 @@ export interface Tally {
 }
 
 /** Scores one program's arguments. `input` is a here-document or here-string. */
-export type Rule = (args: readonly Arg[], tally: Tally, input?: Arg) => void;
+export type Rule = (args: readonly Arg[], scorer: Scorer, input?: Arg) => void;
 
 const isLiteral = (part: WordPart): boolean =>
   part.type === "Literal" ||
@@ -76,13 +76,13 @@ type Flags = Partial<Record<"R1" | "R2" | "unjudged" | "runs", string>>;
 
 export const rule =
   (base: Risk | "unjudged", flags?: Flags): Rule =>
-  (args, tally) => {
-    if (base === "unjudged") tally.unjudged();
-    else tally.raise(base);
+  (args, scorer) => {
+    if (base === "unjudged") scorer.unjudged();
+    else scorer.raise(base);
     if (!flags) return;
-    for (const risk of ["R1", "R2"] as const) if (flags[risk] && has(args, flags[risk])) tally.raise(risk);
-    if (hidesFlag(args) || (flags.unjudged && has(args, flags.unjudged))) tally.unjudged();
-    if (flags.runs && (hidesFlag(args) || has(args, flags.runs))) tally.opaque();
+    for (const risk of ["R1", "R2"] as const) if (flags[risk] && has(args, flags[risk])) scorer.raise(risk);
+    if (hidesFlag(args) || (flags.unjudged && has(args, flags.unjudged))) scorer.unjudged();
+    if (flags.runs && (hidesFlag(args) || has(args, flags.runs))) scorer.opaque();
   };
 
 /** A table from rows whose key lists several names. */

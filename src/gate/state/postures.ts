@@ -17,14 +17,14 @@ const postureSchema = z.object({ label: labelSchema, untrusted: z.boolean(), rea
 
 export type Reading = z.infer<typeof readingSchema>;
 
-/** What a pinned key and its sub-grants have seen. `readings` are those that raised it. */
+/** The highest label that a pinned key and its sub-grants have read. `readings` are the reads that raised it. */
 export type Posture = z.infer<typeof postureSchema>;
 
 const CLEAN: Posture = { label: PUBLIC, untrusted: false, readings: [] };
 
 const WORST: Label = { level: "secret", compartments: ["*"] };
 
-/** Each pinned key's posture, kept on disk so that a restart does not wash it. */
+/** Each pinned key's posture, stored on disk so that a restart does not clear it. */
 export class Postures {
   readonly #home: Home;
   readonly #known = new Map<string, Posture>();
@@ -50,7 +50,7 @@ export class Postures {
     return !covers(now.label, label) || (untrusted === true && !now.untrusted) || this.#unsaved.has(root);
   }
 
-  /** Holds in memory at once, and is on disk when this returns. */
+  /** Takes effect in memory at once, and is on disk when this returns. */
   raise(root: string, reading: Reading): void {
     const { label, untrusted, readings } = this.of(root);
     this.set(root, {

@@ -17,7 +17,7 @@ export class Rates {
     this.#ledger = new Ledger(home.state("rates.json"), windowSchema, 5000);
   }
 
-  /** The limit that holds a call back longest, if any does. `names` are the tool's and that of the tool it comes with. */
+  /** The exceeded limit with the longest wait, if any. `names` are the tool's, from `namesOf`. */
   exceeded(
     limits: RateLimit[],
     caller: Caller,

@@ -33,7 +33,7 @@ export class Switches {
     return ["all", `caller:${caller}`].find((target) => this.off.has(target)) ?? this.ofTool(tool);
   }
 
-  /** Holds in memory even if it cannot be saved. */
+  /** Takes effect in memory even if it cannot be saved. */
   set(target: string, on: boolean): void {
     if (on) this.off.delete(target);
     else this.off.add(target);

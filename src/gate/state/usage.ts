@@ -6,7 +6,7 @@ import type { Effect } from "../../trust/effects.ts";
 import { nameCovers, type Permissions } from "../../trust/grant.ts";
 import { reach } from "../../trust/hosts.ts";
 
-const MAX_POWERS_REMEMBERED = 1000;
+const MAX_USED_ENTRIES = 1000;
 
 const useSchema = z.object({ last: z.number(), calls: z.number(), denied: z.number(), used: z.array(z.string()) });
 
@@ -15,23 +15,23 @@ type Use = z.infer<typeof useSchema>;
 
 const TRACKED = ["tools", "read", "write", "hosts", "models", "peers", "commands", "units"] as const;
 
-const entries = (powers: Permissions, key: (typeof TRACKED)[number], used: (entry: string) => boolean): string[] =>
-  (powers[key] ?? []).filter(used).map((entry) => `${key} ${entry}`);
+const entries = (permissions: Permissions, key: (typeof TRACKED)[number], used: (entry: string) => boolean): string[] =>
+  (permissions[key] ?? []).filter(used).map((entry) => `${key} ${entry}`);
 
-function usedBy(powers: Permissions, effect: Effect): string[] {
+function usedBy(permissions: Permissions, effect: Effect): string[] {
   switch (effect.kind) {
     case "read":
     case "write":
-      return entries(powers, effect.kind, (folder) => within(folder, effect.path));
+      return entries(permissions, effect.kind, (folder) => within(folder, effect.path));
     case "connect":
-      return entries(powers, "hosts", (rule) => reach([rule], effect) !== "unlisted");
+      return entries(permissions, "hosts", (rule) => reach([rule], effect) !== "unlisted");
     case "run":
       // What a command opens cannot be seen, so it counts as using every folder.
       return [
-        ...entries(powers, "read", () => true),
-        ...entries(powers, "write", () => true),
+        ...entries(permissions, "read", () => true),
+        ...entries(permissions, "write", () => true),
         ...entries(
-          powers,
+          permissions,
           "commands",
           (pattern) => effect.programs?.some((name) => nameCovers(pattern, name)) === true,
         ),
@@ -39,7 +39,7 @@ function usedBy(powers: Permissions, effect: Effect): string[] {
     case "model":
     case "peer":
     case "unit":
-      return entries(powers, `${effect.kind}s`, (pattern) => nameCovers(pattern, effect.name));
+      return entries(permissions, `${effect.kind}s`, (pattern) => nameCovers(pattern, effect.name));
     default:
       return [];
   }
@@ -62,18 +62,18 @@ export class Usage {
     this.#ledger.set(root, { ...use, last: now, calls: use.calls + 1, denied: use.denied + Number(denied) });
   }
 
-  used(root: string, powers: Permissions | undefined, tools: string[], effects: readonly Effect[]): void {
+  used(root: string, permissions: Permissions | undefined, tools: string[], effects: readonly Effect[]): void {
     const known = this.of(root)?.used;
-    if (!powers || !known) return;
-    const held = entries(powers, "tools", (pattern) => tools.some((name) => nameCovers(pattern, name)));
-    for (const entry of [...held, ...effects.flatMap((effect) => usedBy(powers, effect))]) {
-      if (!known.includes(entry) && known.push(entry) > MAX_POWERS_REMEMBERED) known.shift();
+    if (!permissions || !known) return;
+    const held = entries(permissions, "tools", (pattern) => tools.some((name) => nameCovers(pattern, name)));
+    for (const entry of [...held, ...effects.flatMap((effect) => usedBy(permissions, effect))]) {
+      if (!known.includes(entry) && known.push(entry) > MAX_USED_ENTRIES) known.shift();
     }
   }
 
-  unused(root: string, powers: Permissions): string[] {
+  unused(root: string, permissions: Permissions): string[] {
     const used = this.of(root)?.used ?? [];
-    return TRACKED.flatMap((key) => entries(powers, key, (entry) => !used.includes(`${key} ${entry}`)));
+    return TRACKED.flatMap((key) => entries(permissions, key, (entry) => !used.includes(`${key} ${entry}`)));
   }
 
   flush(): void {

@@ -9,7 +9,7 @@ import type { Command, Ending } from "../command.ts";
 import { hintsAbout } from "./hints.ts";
 
 /** Output up to this size is held in memory, so that a quick command touches no disk. */
-export const HELD_BYTES = 8000;
+export const MAX_BUFFERED_BYTES = 8000;
 /** How much of the output's end is searched for the cause of a failure. */
 const TAIL_BYTES = 2000;
 /** The longest that a timer can wait. */
@@ -17,7 +17,7 @@ const MAX_TIMER_MS = 2 ** 31 - 1;
 
 export const jobSchema = z.object({
   id: z.string(),
-  /** The chain of keys that it belongs to, and the name that the operator knows it by. */
+  /** The id of the caller (its key, with any sub-grants), and the name that the operator knows it by. */
   owner: z.string(),
   caller: z.string(),
   command: z.string(),
@@ -41,10 +41,10 @@ export class Job extends EventEmitter {
   bytes = 0;
   /** How much of the output its caller has been shown. */
   shown = 0;
-  /** Resolves when the record has its last state. */
+  /** Resolves when the record has its final state. */
   ended: Promise<void> = Promise.resolve();
-  /** Until it is kept. */
-  #held: Buffer[] | undefined;
+  /** The output, until it is persisted. */
+  #buffered: Buffer[] | undefined;
   #fd: number | undefined;
   #command: Command | undefined;
   #began = 0;
@@ -66,8 +66,8 @@ export class Job extends EventEmitter {
     return this.record.state === "running";
   }
 
-  get kept(): boolean {
-    return !this.#held;
+  get persisted(): boolean {
+    return !this.#buffered;
   }
 
   get seconds(): number | undefined {
@@ -79,29 +79,30 @@ export class Job extends EventEmitter {
   }
 
   /**
-   * Takes in a command's output, and holds it to its limits. `timeReason` says whose time limit it is, and `noRoom`
-   * says why that many more bytes may not be stored, if they may not.
+   * Collects a command's output, and enforces its limits. `timeoutReason` is the message for a timeout. `noRoom`
+   * returns the reason, if that many more bytes may not be stored.
    */
   follow(
     command: Command,
     limits: { time_s: number; output_mb: number },
-    timeReason: string,
+    timeoutReason: string,
     noRoom: (bytes: number) => string | undefined,
   ): void {
-    [this.#command, this.#held, this.#began] = [command, [], performance.now()];
-    const timer = setTimeout(() => command.stop(timeReason), Math.min(limits.time_s * 1000, MAX_TIMER_MS));
-    let most = Math.ceil(limits.output_mb * 1024 * 1024);
-    // What stays in the background is still read, or it would block, but its output is dropped.
+    [this.#command, this.#buffered, this.#began] = [command, [], performance.now()];
+    const timer = setTimeout(() => command.stop(timeoutReason), Math.min(limits.time_s * 1000, MAX_TIMER_MS));
+    let maxBytes = Math.ceil(limits.output_mb * 1024 * 1024);
+    // Output of background processes is still read after the command ends, or they would block, but it is dropped.
     command.streams.output.on("data", (chunk: Buffer) => {
       if (!this.running) return;
-      if (this.bytes + chunk.length > most) void command.stop(`its output passed your limit of ${limits.output_mb} MB`);
+      if (this.bytes + chunk.length > maxBytes)
+        void command.stop(`its output passed your limit of ${limits.output_mb} MB`);
       try {
-        const why = this.bytes + chunk.length > HELD_BYTES ? noRoom(chunk.length) : undefined;
+        const why = this.bytes + chunk.length > MAX_BUFFERED_BYTES ? noRoom(chunk.length) : undefined;
         if (why) {
-          most = Math.min(most, Math.max(this.bytes, HELD_BYTES));
+          maxBytes = Math.min(maxBytes, Math.max(this.bytes, MAX_BUFFERED_BYTES));
           void command.stop(why);
         }
-        this.#append(chunk.subarray(0, most - this.bytes));
+        this.#append(chunk.subarray(0, maxBytes - this.bytes));
       } catch (error) {
         void command.stop(`its output could not be stored (${messageOf(error)})`);
       }
@@ -113,18 +114,17 @@ export class Job extends EventEmitter {
     });
   }
 
-  /** From here on it is on disk, and outlives its call. */
-  keep(): void {
-    if (!this.#held) return;
+  /** Writes the job to disk, so that it outlives its call. */
+  persist(): void {
+    if (!this.#buffered) return;
     this.store.write(this.record);
-    fs.writeFileSync(this.logFile, Buffer.concat(this.#held), { mode: 0o600 });
+    fs.writeFileSync(this.logFile, Buffer.concat(this.#buffered), { mode: 0o600 });
     if (this.running) this.#fd = fs.openSync(this.logFile, "a");
-    this.#held = undefined;
+    this.#buffered = undefined;
   }
 
-  /** Bytes of the output. */
   read(start: number, end: number): Buffer {
-    if (this.#held) return Buffer.concat(this.#held).subarray(start, end);
+    if (this.#buffered) return Buffer.concat(this.#buffered).subarray(start, end);
     const buffer = Buffer.alloc(Math.max(0, Math.min(end, this.bytes) - start));
     if (buffer.length === 0) return buffer;
     const fd = fs.openSync(this.logFile, "r");
@@ -143,8 +143,8 @@ export class Job extends EventEmitter {
 
   #append(chunk: Buffer): void {
     if (chunk.length === 0) return;
-    if (this.bytes + chunk.length > HELD_BYTES) this.keep();
-    if (this.#fd === undefined) this.#held?.push(chunk);
+    if (this.bytes + chunk.length > MAX_BUFFERED_BYTES) this.persist();
+    if (this.#fd === undefined) this.#buffered?.push(chunk);
     else fs.appendFileSync(this.#fd, chunk);
     this.bytes += chunk.length;
     this.#tail = (this.#tail + chunk.subarray(-TAIL_BYTES)).slice(-TAIL_BYTES);
@@ -157,7 +157,7 @@ export class Job extends EventEmitter {
     this.#command = undefined;
     try {
       if (this.#fd !== undefined) fs.closeSync(this.#fd);
-      if (this.kept) this.store.write(this.record);
+      if (this.persisted) this.store.write(this.record);
     } catch (error) {
       log("warn", `Cannot record the end of job ${this.record.id}: ${messageOf(error)}`);
     }

@@ -13,13 +13,13 @@ import type { Sandbox } from "../sandbox.ts";
 import { Job, type JobRecord, jobSchema } from "./job.ts";
 
 /** Finished jobs beyond any of these are removed. They also take at most an eighth of the disk. */
-const MAX_JOBS_EACH = 50;
+const MAX_JOBS_PER_CALLER = 50;
 const MAX_JOBS = 500;
 const MAX_BYTES = 512 * 1024 * 1024;
 
 const MAX_COMMAND_KEPT = 2000;
 
-const PARTED =
+const NEW_SANDBOX_NOTE =
   "Your grant or a masked or protected file changed, so this ran in a new sandbox. " +
   "Earlier jobs go on in the old one, with a localhost of their own. Other background processes end with it.";
 
@@ -46,11 +46,11 @@ export class Jobs {
     return this.follow(call, await this.sandbox.start(call, program), line, timeout_s);
   }
 
-  /** Makes a job of a command that has just started. It has its call's id, so the journal tells of it under that. */
+  /** Makes a job of a command that has just started. It takes its call's id, under which the journal records it. */
   follow(call: CallContext, command: Command, line: string, timeout_s = Number.POSITIVE_INFINITY): Job {
     const { id, caller } = call;
     const jobs = this.#store.index;
-    const notes = [...(command.setting.isInNewLease ? [PARTED] : []), ...(command.allowance?.notes ?? [])];
+    const notes = [...(command.setting.isInNewLease ? [NEW_SANDBOX_NOTE] : []), ...(command.allowance?.notes ?? [])];
     const record: JobRecord = {
       ...{ id, owner: caller.id, caller: caller.name, command: clip(line, MAX_COMMAND_KEPT), started: this.now() },
       ...{ label: command.setting.label, state: "running", notes },
@@ -64,7 +64,7 @@ export class Jobs {
       this.#noRoom(caller.name, bytes, share),
     );
     jobs.set(id, job);
-    void job.ended.then(() => (job.kept ? this.#prune(job) : jobs.delete(id)));
+    void job.ended.then(() => (job.persisted ? this.#prune(job) : jobs.delete(id)));
     return job;
   }
 
@@ -94,14 +94,13 @@ export class Jobs {
     return `the output of your running commands passed ${disk_mb} MB, which is their share of the disk. ${remedy}`;
   }
 
-  /** Whoever holds the most loses its oldest, so a busy caller pushes out only its own. */
-  #prune(spared: Job): void {
-    const ended = this.all().filter(({ running, kept }) => kept && !running);
-    // By name, since one pinned key can make any number of sub-grants.
+  #prune(justEnded: Job): void {
+    const ended = this.all().filter(({ running, persisted }) => persisted && !running);
+    // Counted by name, since one pinned key can make any number of sub-grants.
     const items = ended.reverse().map(({ record, bytes }) => ({ id: record.id, owner: record.caller, bytes }));
     const maxBytes = Math.min(MAX_BYTES, diskOf(this.home.dir).size / 8);
-    const limits = { maxPerOwner: MAX_JOBS_EACH, maxCount: MAX_JOBS, maxBytes };
-    this.#store.prune(items, limits, spared.record.id);
+    const limits = { maxPerOwner: MAX_JOBS_PER_CALLER, maxCount: MAX_JOBS, maxBytes };
+    this.#store.prune(items, limits, justEnded.record.id);
   }
 
   /** A job that is stored as running was cut off when the service stopped. */

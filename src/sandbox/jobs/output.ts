@@ -1,25 +1,25 @@
 // Bounded views of a job's output.
 import { once } from "node:events";
-import { setImmediate as turn } from "node:timers/promises";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Worker } from "node:worker_threads";
 import { Failure } from "../../lib/errors.ts";
 import { withTimeout } from "../../lib/timeout.ts";
-import { HELD_BYTES, type Job } from "./job.ts";
+import { type Job, MAX_BUFFERED_BYTES } from "./job.ts";
 
 const HEAD_BYTES = 2500;
-const TAIL_BYTES = HELD_BYTES - HEAD_BYTES;
+const TAIL_BYTES = MAX_BUFFERED_BYTES - HEAD_BYTES;
 const CHUNK_BYTES = 256 * 1024;
 /** A longer line counts as several, so that all of it can be paged through. */
 const LINE_CHARACTERS = 2000;
 const SEARCH_MS = 10_000;
-/** For one peer. Each holds a thread. */
+/** For one caller. Each search uses a thread. */
 const MAX_SEARCHES = 4;
 
 const isContinuation = (byte = 0): boolean => (byte & 0xc0) === 0x80;
 
 /** The output from a byte on, or its head and tail if that is too much. Cuts fall between lines where they can. */
 export function headAndTail(job: Job, from: number): string {
-  if (job.bytes - from <= HELD_BYTES) return String(job.read(from, job.bytes));
+  if (job.bytes - from <= MAX_BUFFERED_BYTES) return String(job.read(from, job.bytes));
   const head = job.read(from, from + HEAD_BYTES + 1);
   const tail = job.read(job.bytes - TAIL_BYTES, job.bytes);
   let end = head.lastIndexOf(10) + 1 || HEAD_BYTES;
@@ -45,7 +45,7 @@ async function* linesOf(job: Job): AsyncGenerator<string[]> {
       .flatMap((line) => (line.length > LINE_CHARACTERS ? (line.match(pieces) ?? []) : line));
     rest = lines.pop() ?? "";
     yield lines;
-    await turn();
+    await nextTurn();
   }
   if (rest) yield [rest];
 }
@@ -104,11 +104,11 @@ async function select(job: Job, range: Range, match?: (lines: string[]) => Promi
       if (++number < offset || (hits && !hits[index])) continue;
       const row = `${number}\t${line}`;
       size += Buffer.byteLength(row) + 1;
-      if (!tail && chosen.length > 0 && (chosen.length >= limit || size > HELD_BYTES)) {
+      if (!tail && chosen.length > 0 && (chosen.length >= limit || size > MAX_BUFFERED_BYTES)) {
         return `${chosen.join("\n")}\n[There is more. Go on with "offset": ${number}.]`;
       }
       chosen.push(row);
-      while (tail && chosen.length > 1 && (chosen.length > tail || size > HELD_BYTES)) {
+      while (tail && chosen.length > 1 && (chosen.length > tail || size > MAX_BUFFERED_BYTES)) {
         dropped = chosen.length <= tail;
         size -= Buffer.byteLength(chosen.shift() ?? "") + 1;
       }

@@ -10,7 +10,7 @@ import { allowed, type Effect } from "../../trust/effects.ts";
 import { showLabel } from "../../trust/labels/labels.ts";
 import { report, waitFor, waitSchema, waitUntil } from "./job-report.ts";
 
-/** Output that keeps coming is gathered, so that following a build takes few calls. */
+/** The call returns once output has paused for this long, so that following a build takes few calls. */
 const QUIET_MS = 1500;
 
 const count = z.number().int().positive().optional();
@@ -23,7 +23,7 @@ const expression = z.string().superRefine((pattern, context) => {
   }
 });
 
-const seeing = ({ record }: Job): Effect => ({
+const seeEffect = ({ record }: Job): Effect => ({
   kind: "see",
   what: `the output of job ${record.id}`,
   label: record.label,
@@ -49,16 +49,16 @@ export const jobRead = (jobs: Jobs): Tool =>
       jobs
         .of(caller)
         .filter(({ record }) => record.id === id)
-        .map(seeing),
+        .map(seeEffect),
     async run({ id, wait_s, ...range }, call) {
       if (id === undefined) return text(list(jobs.of(call.caller), call));
       const job = jobs.find(id, call.caller);
       const ranged = Object.keys(range).length > 0;
-      await call.saw(allowed(call.peek(seeing(job))));
+      await call.saw(allowed(call.peek(seeEffect(job))));
       const wait = wait_s ?? (ranged ? 0 : undefined);
       if (call.untilDone) await waitUntil(job, call, performance.now() + waitMs(call, wait));
       else await waitFor(job, call, wait ?? WAIT_S, QUIET_MS);
-      // A range was asked for, and following it up would give something else.
+      // A client must not poll after a range was asked for, since the follow-up call would return other output.
       if (job.running) leavePending(call, ranged ? 0 : wait, { tool: "job_read", arguments: { id } });
       if (ranged) return report(job, await selectLines(job, range, call.signal), false);
       // The result is shown whole, so that a reply lost with a connection loses nothing.
@@ -71,8 +71,8 @@ export const jobRead = (jobs: Jobs): Tool =>
 function list(jobs: readonly Job[], call: Call): string {
   const rows = jobs.map((job) => {
     const { id, state, code, command, label } = job.record;
-    // Its line, its exit code and its size may each tell what its caller had read by then.
-    const { denial, taints } = call.peek(seeing(job));
+    // Its command, exit code and size may each reveal what its caller had read by then.
+    const { denial, taints } = call.peek(seeEffect(job));
     if (denial || taints) return `${id}  (labelled ${showLabel(label)})`;
     const line = oneLine(clip(command, 80));
     return `${id}  ${state === "exited" ? `exit code ${code}` : state}  ${job.bytes} bytes  ${line}`;

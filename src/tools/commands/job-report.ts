@@ -1,4 +1,4 @@
-// What the command tools share: waiting for a job, and telling of it.
+// What the command tools share: waiting for a job, and reporting on it.
 import * as z from "zod";
 import { type Call, failed, type ToolResult, text } from "../../gate/tool.ts";
 import { leavePending, WAIT_S, waitMs } from "../../gate/waiting.ts";
@@ -6,35 +6,35 @@ import { clip, oneLine } from "../../lib/text.ts";
 import type { Job } from "../../sandbox/jobs/job.ts";
 import { headAndTail } from "../../sandbox/jobs/output.ts";
 
-/** The job is recorded and its id is sent within the time that is promised. */
+/** Leaves time to store the job and send its id within `WAIT_S`. */
 const MAX_WAIT_MS = WAIT_S * 1000 - 500;
 const PROGRESS_MS = 2000;
 
 export const waitSchema = z.number().min(0);
 
-/** Waits for the job's end, a cancel or the time, and with `quietMs` for new output that then pauses that long. */
+/** Waits until the job ends, the call is cancelled, `seconds` pass, or new output pauses for `quietMs`. */
 export function waitFor(job: Job, call: Call, seconds: number, quietMs?: number): Promise<void> {
   if (!job.running || call.signal.aborted) return Promise.resolve();
   return new Promise((resolve) => {
     const done = (): void => {
       for (const timer of [deadline, progress, quiet]) clearTimeout(timer);
-      job.off("end", done).off("output", heard);
+      job.off("end", done).off("output", onOutput);
       call.signal.removeEventListener("abort", done);
       resolve();
     };
-    const heard = (): void => {
+    const onOutput = (): void => {
       if (quietMs !== undefined) quiet = quiet?.refresh() ?? setTimeout(done, quietMs);
     };
     let quiet: NodeJS.Timeout | undefined;
     const deadline = setTimeout(done, Math.min(seconds, WAIT_S) * 1000);
-    const progress = call.emit && setInterval(() => tell(job, call).catch(() => {}), PROGRESS_MS);
-    job.on("end", done).on("output", heard);
+    const progress = call.emit && setInterval(() => emitProgress(job, call).catch(() => {}), PROGRESS_MS);
+    job.on("end", done).on("output", onOutput);
     call.signal.addEventListener("abort", done);
-    if (job.bytes > job.shown) heard();
+    if (job.bytes > job.shown) onOutput();
   });
 }
 
-async function tell(job: Job, call: Call): Promise<void> {
+async function emitProgress(job: Job, call: Call): Promise<void> {
   const last = String(job.read(Math.max(0, job.bytes - 200), job.bytes))
     .trimEnd()
     .split(/[\r\n]/)
@@ -52,30 +52,30 @@ export function statusOf({ record: { id, state, code, reason }, seconds }: Job):
   return `Still running after ${seconds} s, as job ${id}. job_read {"id":"${id}"} waits for more, and job_cancel ends it.`;
 }
 
-/** How it stands comes first, since editors cut a long reply. */
+/** The status comes first, since editors truncate a long reply. */
 export function report(job: Job, output: string, isError = !job.running && job.record.code !== 0): ToolResult {
   const notes = job.notes.map((note) => `[postern] ${clip(note, 500)}`);
   return (isError ? failed : text)([statusOf(job), ...notes, ...(output ? [output] : [])].join("\n"));
 }
 
-/** Waits for the job's end, a cancel or the time `due`, by `performance.now()`. */
-export async function waitUntil(job: Job, call: Call, due: number): Promise<void> {
-  do await waitFor(job, call, Math.max(0, due - performance.now()) / 1000);
-  while (job.running && !call.signal.aborted && performance.now() < due);
+/** Waits until the job ends, the call is cancelled, or `performance.now()` reaches `deadline`. */
+export async function waitUntil(job: Job, call: Call, deadline: number): Promise<void> {
+  do await waitFor(job, call, Math.max(0, deadline - performance.now()) / 1000);
+  while (job.running && !call.signal.aborted && performance.now() < deadline);
 }
 
-interface Attendance {
+interface WaitOptions {
   /** The caller's argument, and when its wait began, by `performance.now()`. */
   wait_s?: number;
   since?: number;
   untilDone?: boolean;
-  /** A cancel that may be only a dropped connection ends the wait, and not the job. */
+  /** A cancel ends the wait and not the job, since it may be only a dropped connection. */
   survivesCancel?: boolean;
 }
 
 /** The reply to the call that started a job: its result, or its id once the wait is over. */
-export async function awaitJob(job: Job, call: Call, how: Attendance): Promise<ToolResult> {
-  const { wait_s, since = performance.now(), untilDone, survivesCancel } = how;
+export async function awaitJob(job: Job, call: Call, options: WaitOptions): Promise<ToolResult> {
+  const { wait_s, since = performance.now(), untilDone, survivesCancel } = options;
   const asked = waitMs(call, wait_s);
   call.began();
   try {
@@ -83,12 +83,12 @@ export async function awaitJob(job: Job, call: Call, how: Attendance): Promise<T
     await waitUntil(job, call, since + Math.min(asked, MAX_WAIT_MS));
     if (job.running && (untilDone || call.untilDone)) {
       // On disk, so that its output outlives a crash during the long wait.
-      job.keep();
+      job.persist();
       await waitUntil(job, call, untilDone ? Number.POSITIVE_INFINITY : since + asked);
     }
     if (call.signal.aborted && (!survivesCancel || call.untilDone)) await job.stop("it was cancelled");
     // A dropped connection is a cancel too, and its caller will come back to look.
-    if (job.running || call.signal.aborted) job.keep();
+    if (job.running || call.signal.aborted) job.persist();
   } catch (error) {
     await job.stop("it could not be recorded");
     throw error;

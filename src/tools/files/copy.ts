@@ -2,33 +2,27 @@
 
 import { widen } from "../../gate/decide/input.ts";
 import type { Gate } from "../../gate/gate.ts";
-import { type Call, type Context, type ToolResult, text } from "../../gate/tool.ts";
-import { Denied } from "../../trust/effects.ts";
+import { outOfScope } from "../../gate/outcome.ts";
+import { type Call, type EffectsContext, type ToolResult, text } from "../../gate/tool.ts";
+import { MIB } from "../../lib/machine.ts";
 
-const MIB = 1024 * 1024;
-
-export function refuseTooLarge(size: number, { scope, caller }: Context): void {
-  const most = scope.limits.file_mb;
-  if (size <= most * MIB) return;
-  throw new Denied({
-    decision: "deny",
-    layer: "scope",
-    code: "file_too_large",
-    reason: `the file has ${size} bytes, and your limit on a file is ${most} MiB.`,
-    next: widen(caller.name, `--limits file_mb=${Math.ceil(size / MIB)}`),
-  });
+export function refuseTooLarge(size: number, { scope, caller }: EffectsContext): void {
+  const maxMiB = scope.limits.file_mb;
+  if (size <= maxMiB * MIB) return;
+  const reason = `the file has ${size} bytes, and your limit on a file is ${maxMiB} MiB.`;
+  throw outOfScope("file_too_large", reason, widen(caller.name, `--limits file_mb=${Math.ceil(size / MIB)}`));
 }
 
 /**
- * Why the first call of a copy would be held if it were made now. Chunks never ask, so that a file needs one approval,
- * and they stop as soon as there is a reason which that approval did not answer.
+ * Why the first call of a copy would need approval if it were made now. Chunks never ask, so a file needs one approval.
+ * The copy stops as soon as there is a reason that this approval did not cover.
  */
-export async function asksOf(gate: Gate, call: Call, tool: string, args: object): Promise<string[]> {
+export async function approvalReasons(gate: Gate, call: Call, tool: string, args: object): Promise<string[]> {
   const { objections, risk } = await gate.check(call.caller, tool, args);
   return objections.filter(({ decision }) => decision === "ask").map(({ layer, code }) => `${layer} ${code} ${risk}`);
 }
 
-/** Bytes go beside the result where the door can carry them, and else in it, as base64. */
+/** Bytes are sent raw if the protocol allows it, and otherwise in the result as base64. */
 export function answer(call: Call, { bytes, ...fields }: { bytes?: Uint8Array; [field: string]: unknown }): ToolResult {
   if (bytes) call.notes.bytes = bytes.length;
   if (call.bytes) {

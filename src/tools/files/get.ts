@@ -7,7 +7,7 @@ import { Downloads } from "../../workspace/copy/downloads.ts";
 import { plural } from "../../workspace/reply.ts";
 import type { Workspace } from "../../workspace/workspace.ts";
 import { path } from "./arguments.ts";
-import { answer, asksOf, refuseTooLarge } from "./copy.ts";
+import { answer, approvalReasons, refuseTooLarge } from "./copy.ts";
 
 export function fileGetTools(workspace: Workspace, gate: Gate): Tool[] {
   const downloads = new Downloads(workspace);
@@ -20,7 +20,7 @@ export function fileGetTools(workspace: Workspace, gate: Gate): Tool[] {
     input: z.strictObject({ path }),
     effects: ({ path }) => [{ kind: "read", path }],
     run: async ({ path }, call) =>
-      answer(call, await downloads.find(call, path, await asksOf(gate, call, "file_get", { path }))),
+      answer(call, await downloads.find(call, path, await approvalReasons(gate, call, "file_get", { path }))),
   });
 
   const fileGetPart = defineTool({
@@ -35,8 +35,11 @@ export function fileGetTools(workspace: Workspace, gate: Gate): Tool[] {
       range: z.strictObject({ offset: z.int().min(0), length: z.int().min(0).max(MAX_CHUNK_BYTES) }).optional(),
     }),
     effects: ({ path }) => [{ kind: "read", path }],
-    run: async (wish, call) =>
-      answer(call, await downloads.piece(call, wish, await asksOf(gate, call, "file_get", { path: wish.path }))),
+    run: async (request, call) =>
+      answer(
+        call,
+        await downloads.piece(call, request, await approvalReasons(gate, call, "file_get", { path: request.path })),
+      ),
   });
 
   // The bridge calls this before its `download` writes, so that the mode, the policy and the journal cover that too.
@@ -50,7 +53,7 @@ export function fileGetTools(workspace: Workspace, gate: Gate): Tool[] {
       path,
       local: path,
       size: z.int().min(0),
-      /** An approval pins these two: the source's version, and that of the local file which would be lost. */
+      /** An approval is bound to both: the source's version, and that of the local file which would be replaced. */
       version: z.string().max(64).optional(),
       replaces: z.string().max(64).optional(),
     }),

@@ -1,16 +1,16 @@
 import * as z from "zod";
 import type { Gate } from "../../gate/gate.ts";
-import { type Call, type Context, defineTool, type Tool } from "../../gate/tool.ts";
+import { type Call, defineTool, type EffectsContext, type Tool } from "../../gate/tool.ts";
 import { MAX_COPY_DEPTH, modeSchema, sha256Schema, type Wanted } from "../../protocol/copy.ts";
 import type { Effect } from "../../trust/effects.ts";
 import { previewUpload, Uploads } from "../../workspace/copy/uploads.ts";
 import type { Workspace } from "../../workspace/workspace.ts";
 import { path } from "./arguments.ts";
-import { answer, asksOf, refuseTooLarge } from "./copy.ts";
+import { answer, approvalReasons, refuseTooLarge } from "./copy.ts";
 
 const folderModes = z.array(modeSchema).max(MAX_COPY_DEPTH).optional();
 
-/** An approval pins all of these. */
+/** An approval is bound to all of these. */
 const wantedSchema = z.strictObject({
   path,
   size: z.int().min(0),
@@ -26,14 +26,14 @@ const partSchema = wantedSchema.extend({ offset: z.int().min(0).optional(), canc
 const decoded = (data: string | undefined): Buffer | undefined =>
   data === undefined ? undefined : Buffer.from(data, "base64");
 
-function writing({ path, size }: Wanted, context: Context): Effect[] {
+function writing({ path, size }: Wanted, context: EffectsContext): Effect[] {
   refuseTooLarge(size, context);
   return [{ kind: "write", path }];
 }
 
 export function filePutTools(workspace: Workspace, gate: Gate): Tool[] {
   const uploads = new Uploads(workspace);
-  const asks = (call: Call, wanted: Wanted): Promise<string[]> => asksOf(gate, call, "file_put", wanted);
+  const asks = (call: Call, wanted: Wanted): Promise<string[]> => approvalReasons(gate, call, "file_put", wanted);
   const helper = { unlisted: true, comesWith: "file_put" };
 
   const filePut = defineTool<z.infer<typeof wantedSchema>>({

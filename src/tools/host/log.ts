@@ -10,14 +10,14 @@ export interface Host {
 }
 
 /** As with paths, a log has the labels of all its rules, and is internal if it has none. */
-export function seeingLog({ config }: Host, unit: string): Effect & { label: Label } {
+export function logEffect({ config }: Host, unit: string): Effect & { label: Label } {
   const labels = config.current.labels
     .filter((rule) => rule.unit === unit)
     .map(({ level, compartments }) => ({ level, compartments }));
   return { kind: "see", what: `the log of ${unit}`, label: labels.length > 0 ? labels.reduce(join) : INTERNAL };
 }
 
-/** A log stores each printed line as an entry of its own, so a secret of several lines is sought line by line too. */
+/** A log stores each line as its own entry, so a secret of several lines is also redacted line by line. */
 export function scrubberOf({ secrets }: Host): (text: string) => string {
   const pieces = secrets.names().flatMap((name) => {
     const lines = secrets.get(name).split("\n");

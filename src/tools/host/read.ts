@@ -13,13 +13,13 @@ import { LIMITS } from "../../protocol/limits.ts";
 import { allowed, type Effect } from "../../trust/effects.ts";
 import { INTERNAL } from "../../trust/labels/labels.ts";
 import { unitSchema } from "../../trust/units.ts";
-import { type Host, scrubberOf, seeingLog } from "./log.ts";
+import { type Host, logEffect, scrubberOf } from "./log.ts";
 
 /** Leaves room for the line that says what was left out. */
-const ROOM = LIMITS.replyBytes - 200;
+const MAX_TEXT_BYTES = LIMITS.replyBytes - 200;
 
-/** Most topics start programs on the host, under no sandbox's limits. So a key reads each topic one call at a time. */
-const turns = new KeyedMutex();
+/** Most topics start programs on the host, outside any sandbox. So a key's calls for one topic run one at a time. */
+const mutex = new KeyedMutex();
 
 const TABLES = {
   processes: processRows,
@@ -31,7 +31,7 @@ const TABLES = {
 
 const date = z.union([z.iso.datetime({ local: true, offset: true }), z.iso.date()]);
 
-const moment = z
+const timeSchema = z
   .string()
   .refine(
     (typed) => duration.safeParse(typed).success || date.safeParse(typed).success,
@@ -48,11 +48,11 @@ function timeOf(typed: string | undefined): number | undefined {
 const input = z.strictObject({
   topic: z.enum(["log", "kernel", "units", "processes", "ports", "disk", "memory", "temperature"]),
   unit: unitSchema.optional().describe("One of your units: needed for log, optional for units."),
-  since: moment.optional().describe("For log and kernel: how long ago (10m, 2h), or an ISO 8601 time."),
-  until: moment.optional().describe("As since."),
+  since: timeSchema.optional().describe("For log and kernel: how long ago (10m, 2h), or an ISO 8601 time."),
+  until: timeSchema.optional().describe("As since."),
 });
 
-function seeing(host: Host, { topic, unit, since, until }: z.infer<typeof input>, yours: string[]): Effect {
+function seeEffect(host: Host, { topic, unit, since, until }: z.infer<typeof input>, yours: string[]): Effect {
   if (unit !== undefined && topic !== "log" && topic !== "units") throw usage("unit is for the topics log and units.");
   if ((since ?? until) !== undefined && topic !== "log" && topic !== "kernel") {
     throw usage("since and until are for the topics log and kernel.");
@@ -60,7 +60,7 @@ function seeing(host: Host, { topic, unit, since, until }: z.infer<typeof input>
   if ((timeOf(since) ?? 0) > (timeOf(until) ?? Infinity)) throw usage("since is later than until.");
   if (topic !== "log") return { kind: "see", what: `the host's ${topic}`, label: INTERNAL };
   if (unit === undefined) throw usage(`the topic log needs a unit. Yours: ${yours.join(", ") || "none"}.`);
-  return seeingLog(host, unit);
+  return logEffect(host, unit);
 }
 
 /** The caller's own units in full, and of the other services only the name and state. */
@@ -76,8 +76,8 @@ async function unitRows(call: Call, only: string | undefined): Promise<string[][
   return [...(yours.length > 0 ? [["YOUR UNITS"], ...yours] : []), ["OTHER SERVICES"], ...others];
 }
 
-function fitted(rows: string[][], scrub: (text: string) => string): string {
-  let left = ROOM;
+function truncatedTable(rows: string[][], scrub: (text: string) => string): string {
+  let left = MAX_TEXT_BYTES;
   const lines = table(rows.map((row) => row.map((cell) => oneLine(scrub(cell))))).filter((line) => {
     left -= Buffer.byteLength(line) + 1;
     return left >= 0;
@@ -96,20 +96,26 @@ export const hostRead = (host: Host): Tool =>
     unavailable: () => (process.platform === "linux" ? undefined : "It reads what only Linux provides."),
     effects: (args, { scope }) => [
       ...(args.unit === undefined ? [] : [{ kind: "unit", name: args.unit } as const]),
-      seeing(host, args, scope.units),
+      seeEffect(host, args, scope.units),
     ],
     async run(args, call) {
       const { topic, unit } = args;
       const scrub = scrubberOf(host);
-      const query = { since: timeOf(args.since), until: timeOf(args.until), bytes: ROOM, scrub, signal: call.signal };
+      const query = {
+        since: timeOf(args.since),
+        until: timeOf(args.until),
+        bytes: MAX_TEXT_BYTES,
+        scrub,
+        signal: call.signal,
+      };
       const read = async (): Promise<string> => {
         call.signal.throwIfAborted();
         if (topic === "log") return unitLog(await findNamed(String(unit)), query);
         if (topic === "kernel") return kernelLog(query);
-        return fitted(await (topic === "units" ? unitRows(call, unit) : TABLES[topic]()), scrub);
+        return truncatedTable(await (topic === "units" ? unitRows(call, unit) : TABLES[topic]()), scrub);
       };
-      const shown = await turns.run(`${call.caller.root} ${topic}`, read);
-      await call.saw(allowed(call.peek(seeing(host, args, []))));
+      const shown = await mutex.run(`${call.caller.root} ${topic}`, read);
+      await call.saw(allowed(call.peek(seeEffect(host, args, []))));
       return text(shown);
     },
   });

@@ -1,13 +1,13 @@
 import * as z from "zod";
+import { outOfScope } from "../../gate/outcome.ts";
 import { type Call, defineTool, failed, type Tool, text } from "../../gate/tool.ts";
 import { unitLog } from "../../host/logs.ts";
 import { describeState, hasSystemd } from "../../host/systemd.ts";
 import { findNamed, type LoadedUnit, NO_SYSTEMD, restart, restartObstacle } from "../../host/units.ts";
 import { messageOf } from "../../lib/errors.ts";
-import { Denied } from "../../trust/effects.ts";
 import { showLabel } from "../../trust/labels/labels.ts";
 import { unitSchema } from "../../trust/units.ts";
-import { type Host, scrubberOf, seeingLog } from "./log.ts";
+import { type Host, logEffect, scrubberOf } from "./log.ts";
 
 const LOG_BYTES = 2500;
 
@@ -15,20 +15,14 @@ const LOG_BYTES = 2500;
 async function restartable(name: string): Promise<LoadedUnit> {
   const unit = await findNamed(name);
   const obstacle = await restartObstacle(unit);
-  if (!obstacle) return unit;
-  throw new Denied({
-    decision: "deny",
-    layer: "scope",
-    code: "unit_closed",
-    reason: obstacle.text,
-    next: obstacle.remedy,
-  });
+  if (obstacle) throw outOfScope("unit_closed", obstacle.text, obstacle.remedy);
+  return unit;
 }
 
 /** A restart is not a request to read, so it neither fails over the log's label nor taints its caller. */
 async function lastLines(host: Host, unit: LoadedUnit, call: Call): Promise<string> {
   const log = await unitLog(unit, { bytes: LOG_BYTES, scrub: scrubberOf(host), signal: call.signal }).catch(messageOf);
-  const verdict = call.peek(seeingLog(host, unit.name));
+  const verdict = call.peek(logEffect(host, unit.name));
   const withheld = `Its log is labelled ${showLabel(verdict.label)}`;
   if (verdict.denial) return `${withheld}, above your clearance.`;
   if (verdict.taints) return `${withheld}. host_read shows it, and that closes your ways out.`;

@@ -23,7 +23,7 @@ export interface Withheld {
 }
 
 export class Attachments {
-  /** What the caller may read. Nothing counts as read yet. */
+  /** The files that the caller may read. They do not yet count as read. */
   readonly found: Attachment[] = [];
   readonly sent: (Attachment & { bytes: number })[] = [];
   readonly withheld: Withheld[] = [];
@@ -39,7 +39,7 @@ export class Attachments {
     for (const path of new Set(paths)) {
       await this.#unlessRefused(path, async () => {
         const { what, label } = allowed(await this.call.judge({ kind: "read", path }));
-        // Only a hint: whichever it is, the workspace judges what it really opens.
+        // This may race, which is harmless: the workspace judges whatever it then opens.
         if ((await stat(what).catch(() => undefined))?.isDirectory()) await this.#findIn(path);
         else this.found.push({ path, label });
       });
@@ -59,7 +59,7 @@ export class Attachments {
   async read(model: string, dry: boolean): Promise<string> {
     const { call, workspace } = this;
     // A file counts as read only once it is certain to be sent.
-    const looking: CallContext = {
+    const withoutPosture: CallContext = {
       id: call.id,
       caller: call.caller,
       signal: call.signal,
@@ -69,22 +69,22 @@ export class Attachments {
       saw: async () => {},
     };
     const texts: string[] = [];
-    let room = MAX_BYTES;
+    let bytesLeft = MAX_BYTES;
     for (const { path } of this.found) {
       await this.#unlessRefused(path, async () => {
         let file!: EffectVerdict;
-        const { text, size } = await workspace.readText(looking, path, room, async (verdict) => {
+        const { text, size } = await workspace.readText(withoutPosture, path, bytesLeft, async (verdict) => {
           file = verdict;
           allowed(await call.judge({ kind: "model", name: model, label: file.label }));
         });
-        if (size > room)
+        if (size > bytesLeft)
           throw new Failure(
             "too_large",
             `Its ${size} bytes do not fit: a query's attachments hold ${MAX_BYTES} in all.`,
           );
         if (text.includes("\0")) throw new Failure("not_text", "It is not text.");
         if (!dry) await call.saw(file);
-        room -= size;
+        bytesLeft -= size;
         this.sent.push({ path, label: file.label, bytes: size });
         texts.push(`<file path=${JSON.stringify(path)}>\n${text}\n</file>`);
       });

@@ -5,12 +5,12 @@ import { UpstreamFault } from "../../models/fault.ts";
 import type { Effect } from "../../trust/effects.ts";
 import { buildQuery, effectsWithAttachments, type Relay } from "./relay.ts";
 
-/** It is checked first, since each message that is wrong costs a complaint of its own. */
+/** Checked before the messages are, since each invalid one would add a validation error. */
 const MAX_MESSAGES = 10_000;
 
 const FETCHING: Effect = { kind: "act", what: "a URL for the model's server to fetch", reaches: true, risk: "R0" };
 
-/** Servers download an `image_url` or the like that is not inline, which is a way out even from a local model. */
+/** A model's server downloads an `image_url` or the like that is not inline, so even a local model can leak data. */
 function linksOut(messages: Json[]): boolean {
   const members = messages
     .flatMap(({ content }) => [content].flat())

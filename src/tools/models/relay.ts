@@ -1,10 +1,10 @@
 // What model_query and model_chat share: the label of a query, and the model that it goes to.
-import { deny } from "../../gate/decide/input.ts";
-import type { Call, Context } from "../../gate/tool.ts";
+import { outOfScope } from "../../gate/outcome.ts";
+import type { Call, EffectsContext } from "../../gate/tool.ts";
 import type { ConfigFile } from "../../home/config/config.ts";
 import type { Json } from "../../models/chunks.ts";
 import type { Models } from "../../models/models.ts";
-import { type CallerState, Denied, type Effect } from "../../trust/effects.ts";
+import type { CallerState, Effect } from "../../trust/effects.ts";
 import { listed } from "../../trust/grant.ts";
 import { covers, join, type Label, PUBLIC } from "../../trust/labels/labels.ts";
 import { type Caller, clearanceOf } from "../../trust/scope.ts";
@@ -17,27 +17,32 @@ export interface Relay {
   workspace: Workspace;
 }
 
-/** Whatever a tainted caller says may hold what it has read. Another device says what its own query holds. */
-const labelOfWords = (caller: Caller, { tainted, seen }: CallerState): Label =>
+/** A tainted caller's prompt may hold anything that it has read. A relaying device sends its query's label along. */
+const promptLabel = (caller: Caller, { tainted, seen }: CallerState): Label =>
   join(caller.label ?? PUBLIC, tainted ? seen : PUBLIC);
 
-/** The named model, else the first granted one that is cleared for the words and for the most attachments. */
-function chooseModel({ config }: Relay, named: string | undefined, context: Context, attached: Attachment[]): string {
+/** The named model, or else the first granted one that is cleared for the prompt and for the most attachments. */
+function chooseModel(
+  { config }: Relay,
+  named: string | undefined,
+  context: EffectsContext,
+  attached: Attachment[],
+): string {
   const fit = (clearance: Label): number =>
-    covers(clearance, labelOfWords(context.caller, context))
+    covers(clearance, promptLabel(context.caller, context))
       ? attached.filter(({ label }) => covers(clearance, label)).length
       : -1;
   const granted = Object.entries(config.current.models).filter(([name]) => listed(context.scope.models, name));
   const chosen = named ?? granted.sort(([, a], [, b]) => fit(clearanceOf(b)) - fit(clearanceOf(a)))[0]?.[0];
   if (chosen !== undefined) return chosen;
   const next = 'The operator can add one under "models" in the config, and grant it with --models.';
-  throw new Denied({ layer: "scope", ...deny("model_not_granted", "you hold no model.", next) });
+  throw outOfScope("model_not_granted", "you hold no model.", next);
 }
 
 export function queryEffects(
   relay: Relay,
   named: string | undefined,
-  context: Context,
+  context: EffectsContext,
   attached: Attachment[] = [],
 ): Effect[] {
   const { caller, scope } = context;
@@ -45,10 +50,10 @@ export function queryEffects(
   const cap = scope.limits.tokens_per_day;
   if (cap !== Infinity && budget.today(caller.root).tokens >= cap) {
     const next = `The count starts again in ${budget.minutesLeft} minutes. The operator can raise it with: postern grant ${caller.name} --add --limits tokens_per_day=${cap * 2}`;
-    throw new Denied({ layer: "scope", ...deny("tokens_spent", `you have used your ${cap} tokens for today.`, next) });
+    throw outOfScope("tokens_spent", `you have used your ${cap} tokens for today.`, next);
   }
   const model: Effect = { kind: "model", name: chooseModel(relay, named, context, attached), label: caller.label };
-  // A relayed query is judged against the sender's clearance, and is not counted as read by it.
+  // A relayed query is checked against the sender's clearance, but does not raise its posture.
   return caller.label ? [{ kind: "see", what: "the query", label: caller.label }, model] : [model];
 }
 
@@ -56,7 +61,7 @@ export function queryEffects(
 export async function effectsWithAttachments(
   relay: Relay,
   query: { model?: string; attachments?: string[] },
-  context: Context,
+  context: EffectsContext,
 ): Promise<Effect[]> {
   if (query.model !== undefined || !query.attachments) return queryEffects(relay, query.model, context);
   const attachments = new Attachments(relay.workspace, context.dryRun());
@@ -72,11 +77,11 @@ export async function buildQuery(
   query: { messages: Json[]; attachments?: string[]; dry?: boolean },
 ): Promise<{ model: string; label: Label; messages: Json[]; attachments: Attachments }> {
   const [model = ""] = call.facts.flatMap((fact) => (fact.kind === "model" ? [fact.name] : []));
-  const words = labelOfWords(call.caller, call.callerState());
+  const ofPrompt = promptLabel(call.caller, call.callerState());
   const attachments = new Attachments(relay.workspace, call);
   await attachments.find(query.attachments ?? []);
   const files = await attachments.read(model, query.dry === true);
-  const label = attachments.sent.reduce((all, file) => join(all, file.label), words);
+  const label = attachments.sent.reduce((all, file) => join(all, file.label), ofPrompt);
   return { model, label, attachments, messages: files ? withFiles(query.messages, files) : query.messages };
 }
 
