@@ -1,4 +1,4 @@
-// One connector's life: it starts on first use, stops when idle, and comes back with back-off.
+// The life cycle of one connector: it starts on first use, stops when idle, and restarts with exponential backoff.
 import { setTimeout as sleep } from "node:timers/promises";
 import { milliseconds } from "../lib/duration.ts";
 import { Failure, messageOf } from "../lib/errors.ts";
@@ -6,17 +6,17 @@ import { log } from "../lib/log.ts";
 import { Denied } from "../trust/effects.ts";
 import { sourceOf } from "./context.ts";
 import { type ConnectorDeps, valuesOf } from "./deps.ts";
-import { compared, type Saved } from "./pins.ts";
+import { type Saved, updatedPins } from "./pins.ts";
 import { labelOf, writesDown } from "./settings.ts";
 import type { Health } from "./setup/report.ts";
 import { Output } from "./transport/output.ts";
 import type { Session } from "./transport/session.ts";
 
-/** A server need not say that its definitions have changed, so a call trusts the last look only for this long. */
-const LOOK_MS = 30_000;
-const LONGEST_BACKOFF_MS = 60_000;
-/** A call sits out a back-off up to this long, and else fails at once. */
-const LONGEST_WAIT_MS = 2000;
+/** A server need not announce that its definitions changed, so a call lists them again if this much time has passed. */
+const RELIST_MS = 30_000;
+const MAX_BACKOFF_MS = 60_000;
+/** A call waits out a backoff up to this long, and else fails at once. */
+const MAX_WAIT_MS = 2000;
 const MAX_CALLS = 256;
 
 export class Connector {
@@ -24,14 +24,14 @@ export class Connector {
   untrusted = false;
   readonly #output: Output;
   #session: Session | undefined;
-  /** The calls under way in each session. One that has been replaced closes after its last. */
+  /** How many calls are running in each session. A session that was replaced closes after its last call. */
   readonly #calls = new Map<Session, number>();
   #preparing: Promise<Session> | undefined;
   #stopping = new AbortController();
   #ended = false;
   #waiting = 0;
-  #used = 0;
-  #looked: number | undefined;
+  #lastUsed = 0;
+  #listedAt: number | undefined;
   #failures = 0;
   #retryAt = 0;
   #fault: string | undefined;
@@ -40,8 +40,8 @@ export class Connector {
     private readonly deps: ConnectorDeps,
     readonly name: string,
     public saved: Saved,
-    /** Keeps what a look has found. A connector on trial has none. */
-    private readonly keep?: (saved: Saved) => void,
+    /** Stores changed pins. Absent for a trial run, whose results are not stored. */
+    private readonly save?: (saved: Saved) => void,
   ) {
     this.#output = new Output(name, deps.secrets, labelOf(saved.settings));
   }
@@ -51,8 +51,8 @@ export class Connector {
     return { state, fault: this.#fault, output: [...this.#output.lines] };
   }
 
-  /** Lends a running session whose definitions have been compared. One that the server has forgotten is made anew. */
-  async use<T>(work: (session: Session) => Promise<T>, signal: AbortSignal, again = true): Promise<T> {
+  /** Runs `work` in a session whose definitions were compared with the pins. Retries once if the session expired. */
+  async use<T>(work: (session: Session) => Promise<T>, signal: AbortSignal, retry = true): Promise<T> {
     if (this.#waiting >= MAX_CALLS)
       throw new Failure("connector_busy", `It has ${MAX_CALLS} calls under way. Try again when some have ended.`);
     let session: Session | undefined;
@@ -65,40 +65,40 @@ export class Connector {
       return result;
     } catch (error) {
       if (!session || signal.aborted || error instanceof Denied) throw error;
-      const { words } = session.explain(error);
-      const forgot = session.forgot(error);
-      if (!forgot && !session.survives(error) && session === this.#session) this.#failed(`It ${words}.`);
-      if (forgot || !session.survives(error)) this.#retire(session);
-      const doubt = session.mayHaveRun(error) ? " The call may have run, in whole or in part." : "";
-      if (!forgot || !again) throw new Failure("connector_failed", `It ${words}.${doubt}`);
+      const { text } = session.explain(error);
+      const wasExpired = session.wasExpired(error);
+      if (!wasExpired && !session.survives(error) && session === this.#session) this.#failed(`It ${text}.`);
+      if (wasExpired || !session.survives(error)) this.#retire(session);
+      const caveat = session.mayHaveRun(error) ? " The call may have run, in whole or in part." : "";
+      if (!wasExpired || !retry) throw new Failure("connector_failed", `It ${text}.${caveat}`);
     } finally {
       this.#waiting--;
-      this.#used = performance.now();
+      this.#lastUsed = performance.now();
       if (session) this.#release(session);
     }
     return this.use(work, signal, false);
   }
 
-  /** Compares its definitions now, whatever the back-off. */
+  /** Compares its definitions with the pins now, ignoring the backoff. */
   async check(signal: AbortSignal): Promise<void> {
-    [this.#retryAt, this.#looked] = [0, undefined];
+    [this.#retryAt, this.#listedAt] = [0, undefined];
     await this.use(async () => {}, signal);
   }
 
-  /** Stops it if it is idle or switched off, or if the labels or its secrets have changed under it. */
+  /** Stops it if it is idle or switched off, or if the labels or its secrets have changed since it started. */
   async review(): Promise<void> {
     if (!this.#session && !this.#preparing && this.#calls.size === 0) return;
     const { off } = this.deps.gate.deps.switches;
-    if ((this.keep && (off.has("all") || off.has(sourceOf(this.name)))) || this.#writesDown()) return this.stop();
+    if ((this.save && (off.has("all") || off.has(sourceOf(this.name)))) || this.#writesDown()) return this.stop();
     const session = this.#session;
-    const idle = this.#waiting === 0 && performance.now() - this.#used > milliseconds(this.saved.settings.idle);
-    if (session && (idle || !this.#holdsItsSecrets(session))) await this.#retire(session);
-    else if (session && this.#looked === undefined) this.#prepared().catch(() => {});
+    const idle = this.#waiting === 0 && performance.now() - this.#lastUsed > milliseconds(this.saved.settings.idle);
+    if (session && (idle || !this.#hasCurrentSecrets(session))) await this.#retire(session);
+    else if (session && this.#listedAt === undefined) this.#prepareOnce().catch(() => {});
   }
 
-  /** Ends it and its calls. The next use starts it again, unless this is for good. */
-  async stop(forGood = false): Promise<void> {
-    this.#ended ||= forGood;
+  /** Stops it and its calls. The next use starts it again, unless it is stopped permanently. */
+  async stop(permanently = false): Promise<void> {
+    this.#ended ||= permanently;
     this.#stopping.abort();
     const closing = [this.#session, ...this.#calls.keys()].map((session) => session?.close());
     this.#session = undefined;
@@ -107,38 +107,37 @@ export class Connector {
   }
 
   async #ready(signal: AbortSignal): Promise<Session> {
-    const present = this.#session;
+    const current = this.#session;
     // A labelled file may have appeared in its folders, and only a new sandbox would mask it.
-    if (present?.command && !(await this.deps.sandbox.masksHold(present.command))) await this.#retire(present);
-    if (this.#session && !this.#preparing && !this.#lookIsDue()) return this.#session;
+    if (current?.command && !(await this.deps.sandbox.masksHold(current.command))) await this.#retire(current);
+    if (this.#session && !this.#preparing && !this.#listIsStale()) return this.#session;
     const cancelled = new Promise<never>((_, reject) => signal.addEventListener("abort", () => reject(signal.reason)));
-    return Promise.race([this.#prepared(), cancelled]);
+    return Promise.race([this.#prepareOnce(), cancelled]);
   }
 
-  #prepared(): Promise<Session> {
+  #prepareOnce(): Promise<Session> {
     this.#preparing ??= this.#prepare().finally(() => (this.#preparing = undefined));
     return this.#preparing;
   }
 
-  #lookIsDue(): boolean {
-    return this.#looked === undefined || performance.now() - this.#looked > LOOK_MS;
+  #listIsStale(): boolean {
+    return this.#listedAt === undefined || performance.now() - this.#listedAt > RELIST_MS;
   }
 
   async #prepare(): Promise<Session> {
     const { signal } = this.#stopping;
-    const present = this.#session;
-    // A session that has gone stale, or that the server has forgotten, is no failure yet.
-    if (
-      present &&
-      (await this.#look(present).then(
-        () => true,
-        () => false,
-      ))
-    )
-      return present;
-    if (present) await this.#retire(present);
+    const current = this.#session;
+    if (current) {
+      try {
+        await this.#refreshPins(current);
+        return current;
+      } catch {
+        // A stale or expired session does not count as a failure. A new one is started.
+        await this.#retire(current);
+      }
+    }
     const wait = this.#retryAt - performance.now();
-    if (wait > LONGEST_WAIT_MS)
+    if (wait > MAX_WAIT_MS)
       throw new Failure("connector_failed", `${this.#fault} Try again in ${Math.ceil(wait / 1000)} s.`);
     if (wait > 0) await sleep(wait);
     try {
@@ -156,45 +155,44 @@ export class Connector {
     const { Session } = await import("./transport/session.ts");
     signal.throwIfAborted();
     const { settings, era } = this.saved;
-    const plan = { name: this.name, settings, era, trial: !this.keep, output: this.#output, signal };
+    const plan = { name: this.name, settings, era, trial: !this.save, output: this.#output, signal };
     this.#output.lines.length = 0;
     const session = await Session.open(this.deps, plan);
     this.#session = session;
-    session.onListChanged = () => (this.#looked = undefined);
+    session.onListChanged = () => (this.#listedAt = undefined);
     session.onEnd = () => {
       if (this.#session === session) this.#failed(`It ${session.ending}.`);
       this.#retire(session);
     };
     try {
       signal.throwIfAborted();
-      await this.#look(session);
+      await this.#refreshPins(session);
       return session;
     } catch (error) {
       await this.#retire(session);
       if (error instanceof Failure) throw error;
-      const { words, foreign } = session.explain(error);
-      if (foreign) this.#output.lines.push(`It ${words}`);
-      throw new Error(`It ${foreign ? "did not list what it offers" : words}.`);
+      const { text, fromServer } = session.explain(error);
+      if (fromServer) this.#output.lines.push(`It ${text}`);
+      throw new Error(`It ${fromServer ? "did not list what it offers" : text}.`);
     }
   }
 
-  async #look(session: Session): Promise<void> {
-    const { lookAt } = await import("./transport/session.ts");
-    this.#looked = performance.now();
-    const { offers, ...found } = this.deps.secrets.redactJson(await lookAt(session.client, session.patience));
-    const saved = { ...this.saved, ...found, pins: compared(this.name, this.saved.pins, offers) };
+  async #refreshPins(session: Session): Promise<void> {
+    this.#listedAt = performance.now();
+    const { offers, ...found } = this.deps.secrets.redactJson(await session.discover());
+    const saved = { ...this.saved, ...found, pins: updatedPins(this.name, this.saved.pins, offers) };
     if (JSON.stringify(saved) === JSON.stringify(this.saved)) return;
-    if (this.keep) this.keep(saved);
+    if (this.save) this.save(saved);
     else this.saved = saved;
   }
 
   #failed(fault: string): void {
-    this.#retryAt = performance.now() + Math.min(LONGEST_BACKOFF_MS, (2 ** this.#failures++ - 1) * 500);
-    if (this.keep && fault !== this.#fault) log("warn", `The connector ${this.name} is failing. ${fault}`);
+    this.#retryAt = performance.now() + Math.min(MAX_BACKOFF_MS, (2 ** this.#failures++ - 1) * 500);
+    if (this.save && fault !== this.#fault) log("warn", `The connector ${this.name} is failing. ${fault}`);
     this.#fault = fault;
   }
 
-  /** Gives it no more calls, and closes it unless it still has some. */
+  /** Sends a session no more calls, and closes it unless some are still running. */
   #retire(session: Session): Promise<void> | undefined {
     if (this.#session === session) this.#session = undefined;
     return this.#calls.has(session) ? undefined : session.close();
@@ -211,7 +209,7 @@ export class Connector {
     return writesDown(this.saved.settings, this.deps.gate.deps.labels.for(undefined), config.current.policy.taintAt);
   }
 
-  #holdsItsSecrets({ values }: Session): boolean {
+  #hasCurrentSecrets({ values }: Session): boolean {
     try {
       return JSON.stringify(valuesOf(this.saved.settings, this.deps.secrets)) === JSON.stringify(values);
     } catch {

@@ -1,12 +1,12 @@
 // Every connector of a device. Start-up reads only their pins: nothing connects until it is used.
 
-import { readStored, writeStored } from "../home/stored.ts";
+import { readStored, storedNames, writeStored } from "../home/stored.ts";
 import { Failure, messageOf, usage } from "../lib/errors.ts";
-import { namesIn, removeFile } from "../lib/fs/files.ts";
+import { removeFile } from "../lib/fs/files.ts";
 import { log } from "../lib/log.ts";
 import { nearest } from "../lib/text.ts";
 import { Connector } from "./connector.ts";
-import { sourceOf, trialOf } from "./context.ts";
+import { sourceOf, trialRootOf } from "./context.ts";
 import type { ConnectorDeps } from "./deps.ts";
 import { fileOf, type Saved, savedSchema, stateOf } from "./pins.ts";
 import { toolOf } from "./tools.ts";
@@ -20,8 +20,7 @@ export class Connectors {
   readonly #trials = new Map<string, Connector>();
 
   constructor(private readonly deps: ConnectorDeps) {
-    for (const file of namesIn(deps.home.config("connectors")).filter((file) => file.endsWith(".json"))) {
-      const name = file.slice(0, -".json".length);
+    for (const name of storedNames(deps.home.config("connectors"))) {
       try {
         const saved = readStored(fileOf(deps.home, name), savedSchema);
         if (saved) this.#register(this.#make(name, saved));
@@ -44,7 +43,7 @@ export class Connectors {
     throw usage(this.damaged.get(name) ?? `No connector is named "${name}". ${next}`);
   }
 
-  /** Runs a server for as long as it takes to list what it offers. Nothing is kept, and no caller can reach it. */
+  /** A trial run: starts a server only to list what it offers. Nothing is stored, and no caller can reach it. */
   async discover(name: string, saved: Saved, signal: AbortSignal): Promise<Saved> {
     if (this.#trials.has(name)) throw new Failure("connector_busy", `${name} is being tried already. Wait for that.`);
     const trial = new Connector(this.deps, name, saved);
@@ -60,7 +59,7 @@ export class Connectors {
       );
     } finally {
       await trial.stop();
-      await this.deps.sandbox.reset(trialOf(name));
+      await this.deps.sandbox.reset(trialRootOf(name));
       this.#trials.delete(name);
     }
   }
@@ -74,16 +73,16 @@ export class Connectors {
     return connector;
   }
 
-  /** Takes up other pins. What goes off does so even if that cannot be saved. */
-  keep(connector: Connector, saved: Saved): void {
+  /** Updates the pins. A definition that this switches off is off even if the file cannot be written. */
+  save(connector: Connector, saved: Saved): void {
     const { name } = connector;
     if (this.#all.get(name) !== connector) return;
     const before = new Map(connector.saved.pins.map((pin) => [pin.name, stateOf(pin)]));
-    const moved = saved.pins.filter((pin) => stateOf(pin) !== "approved" && stateOf(pin) !== before.get(pin.name));
+    const disabled = saved.pins.filter((pin) => stateOf(pin) !== "approved" && stateOf(pin) !== before.get(pin.name));
     connector.saved = saved;
     this.#register(connector);
-    if (moved.length > 0) {
-      const off = moved.map((pin) => `${pin.name} (${stateOf(pin)})`).join(", ");
+    if (disabled.length > 0) {
+      const off = disabled.map((pin) => `${pin.name} (${stateOf(pin)})`).join(", ");
       log("warn", `The connector ${name} has changed, and these are off: ${off}. See: postern connector show ${name}`);
       this.deps.gate.journal.note({ kind: "service", event: "connector changed", detail: { name, off } });
     }
@@ -109,7 +108,7 @@ export class Connectors {
   }
 
   #make(name: string, saved: Saved): Connector {
-    const connector: Connector = new Connector(this.deps, name, saved, (found) => this.keep(connector, found));
+    const connector: Connector = new Connector(this.deps, name, saved, (found) => this.save(connector, found));
     return connector;
   }
 

@@ -1,4 +1,4 @@
-// A connector's process serves many callers, so it acts in its own name and under its own settings.
+// The call context of a connector's process. It serves many callers, so its permissions come from its own settings.
 import { decisionInputOf, effectVerdictOf, factOf } from "../gate/decide/facts.ts";
 import { scopeLayer } from "../gate/decide/scope.ts";
 import type { Gate } from "../gate/gate.ts";
@@ -17,11 +17,11 @@ const ENDED: Objection = { decision: "deny", layer: "policy", code: "stopped", r
 
 export const sourceOf = (connector: string): string => `connector:${connector}`;
 
-/** A trial has a sandbox and a home apart. */
-export const trialOf = (connector: string): string => `${sourceOf(connector)} on trial`;
+/** A trial run has its own sandbox and home. */
+export const trialRootOf = (connector: string): string => `${sourceOf(connector)} on trial`;
 
 export class ConnectorContext implements CallContext {
-  /** The call that it was last given, under which its connections are journaled. */
+  /** The id of the latest call to it, under which its connections are journaled. */
   id: string;
   readonly caller: Caller;
   /** It has reached a host in policy.untrustedHosts. */
@@ -37,7 +37,7 @@ export class ConnectorContext implements CallContext {
     trial: boolean,
   ) {
     this.id = sourceOf(connector);
-    const root = trial ? trialOf(connector) : this.id;
+    const root = trial ? trialRootOf(connector) : this.id;
     this.caller = { name: this.id, root, id: root, narrowed: [] };
   }
 
@@ -48,22 +48,26 @@ export class ConnectorContext implements CallContext {
 
   callerState(): CallerState {
     const { read, write, toolFolders, hosts, label: clearance, compartments, limits = {} } = this.settings;
-    const powers = { ...NO_PERMISSIONS, read, write, toolFolders, hosts, clearance, compartments, limits };
-    return { scope: scopeOf(powers, [], this.gate.deps.resolve), seen: PUBLIC, tainted: false, untrusted: false };
+    const permissions = { ...NO_PERMISSIONS, read, write, toolFolders, hosts, clearance, compartments, limits };
+    return { scope: scopeOf(permissions, [], this.gate.deps.resolve), seen: PUBLIC, tainted: false, untrusted: false };
   }
 
   peek(effect: Effect): EffectVerdict {
     const { deps } = this.gate;
     const fact = factOf(deps, effect);
-    const c = decisionInputOf(deps, this.caller, this.callerState().scope, { name: this.caller.name, comesWith: "*" }, [
-      fact,
-    ]);
-    const finding = scopeLayer(c);
-    const denial: Objection | undefined = finding && { ...finding, layer: "scope", ...this.#aboutHost(effect) };
+    const input = decisionInputOf(
+      deps,
+      this.caller,
+      this.callerState().scope,
+      { name: this.caller.name, comesWith: "*" },
+      [fact],
+    );
+    const finding = scopeLayer(input);
+    const denial: Objection | undefined = finding && { ...finding, layer: "scope", ...this.#hostRemedy(effect) };
     return {
-      ...effectVerdictOf(c, fact, this.signal.aborted ? ENDED : denial),
-      // What taints is masked, so a connector that can reach out has nothing of the kind to send.
-      taints: reaches(this.settings) && taints(fact.label ?? PUBLIC, c.policy.taintAt),
+      ...effectVerdictOf(input, fact, this.signal.aborted ? ENDED : denial),
+      // Files that would taint are masked, so a connector with network access has none to send.
+      taints: reaches(this.settings) && taints(fact.label ?? PUBLIC, input.policy.taintAt),
     };
   }
 
@@ -79,7 +83,7 @@ export class ConnectorContext implements CallContext {
     this.untrusted ||= untrusted === true;
   }
 
-  #aboutHost(effect: Effect): Partial<Objection> {
+  #hostRemedy(effect: Effect): Partial<Objection> {
     if (effect.kind !== "connect") return {};
     const rule = ruleFor(effect.address ?? effect.host, effect.port);
     const hosts = quoted([...this.settings.hosts, rule].join(","));

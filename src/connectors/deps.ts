@@ -4,7 +4,6 @@ import type { Secrets } from "../home/secrets.ts";
 import type { Sandbox } from "../sandbox/sandbox.ts";
 import type { Settings } from "./settings.ts";
 
-/** What connectors are handed. */
 export interface ConnectorDeps {
   home: Home;
   gate: Gate;
@@ -14,7 +13,7 @@ export interface ConnectorDeps {
   fetch: typeof fetch;
 }
 
-/** A connector's variables or headers, with its secrets in them. */
+/** A connector's environment variables or HTTP headers, with the values of its secrets filled in. */
 export const valuesOf = ({ env, secrets: bound }: Settings, secrets: Secrets): Record<string, string> => ({
   ...env,
   ...Object.fromEntries(Object.entries(bound).map(([key, name]) => [key, secrets.get(name)])),

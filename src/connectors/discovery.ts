@@ -16,20 +16,20 @@ const LISTS = {
   resourceTemplates: "resources/templates/list",
 } as const;
 
-export interface Look {
+export interface Discovery {
   offers: Offer[];
   resources: Saved["resources"];
   era: Saved["era"];
 }
 
-export async function lookAt(client: Client, timeout: number): Promise<Look> {
-  /** The SDK's own walk fails where cursors go round, and this one keeps what it has. */
-  async function list(key: keyof typeof LISTS, offered: unknown, most = MAX_DEFINITIONS + 1): Promise<Definition[]> {
+export async function discover(client: Client, timeout: number): Promise<Discovery> {
+  /** Paginates by hand: the SDK fails on a server whose cursors loop, where this keeps the pages so far. */
+  async function list(key: keyof typeof LISTS, offered: unknown, max = MAX_DEFINITIONS + 1): Promise<Definition[]> {
     const items = new Map<unknown, Definition>();
     const cursors = new Set<string | undefined>();
     for (
       let cursor: string | undefined;
-      offered && !cursors.has(cursor) && cursors.size < MAX_PAGES && items.size < most;
+      offered && !cursors.has(cursor) && cursors.size < MAX_PAGES && items.size < max;
     ) {
       cursors.add(cursor);
       const page = await client
@@ -43,7 +43,7 @@ export async function lookAt(client: Client, timeout: number): Promise<Look> {
         items.set(key === "resources" ? item.uri : (item.uriTemplate ?? item.name), item as Definition);
       cursor = page?.nextCursor || undefined;
     }
-    return [...items.values()].slice(0, most);
+    return [...items.values()].slice(0, max);
   }
 
   const has = client.getServerCapabilities() ?? {};
@@ -62,8 +62,8 @@ export async function lookAt(client: Client, timeout: number): Promise<Look> {
       : [],
   }).flatMap(([kind, definitions]) => definitions.map((definition) => ({ kind, definition }) as Offer));
   if (offers.length > MAX_DEFINITIONS || JSON.stringify([offers, resources]).length > MAX_DEFINITION_BYTES) {
-    const most = `${MAX_DEFINITIONS} definitions, or ${MAX_DEFINITION_BYTES / 1024 / 1024} MiB of them`;
-    throw new Failure("connector_too_large", `It offers over ${most}. Have the server offer fewer.`);
+    const max = `${MAX_DEFINITIONS} definitions, or ${MAX_DEFINITION_BYTES / 1024 / 1024} MiB of them`;
+    throw new Failure("connector_too_large", `It offers over ${max}. Have the server offer fewer.`);
   }
   return { offers, resources: resources as Saved["resources"], era: client.getProtocolEra() };
 }

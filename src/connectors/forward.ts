@@ -1,4 +1,4 @@
-// Carries one allowed call to a connector, and its answer back.
+// Forwards one allowed call to a connector, and returns its result with secrets redacted.
 import type { RequestOptions } from "@modelcontextprotocol/client";
 import { deny } from "../gate/decide/input.ts";
 import { type Call, failed, type ToolResult } from "../gate/tool.ts";
@@ -13,9 +13,9 @@ import { type Pin, stateOf } from "./pins.ts";
 import { labelOf } from "./settings.ts";
 import type { Session } from "./transport/session.ts";
 
-/** Beyond this many lines of progress that have yet to go out, further ones are dropped. */
+/** Backpressure: past this many unsent progress notifications, further ones are dropped. */
 const MAX_PROGRESS_WAITING = 64;
-const LONGEST_PROGRESS = 2000;
+const MAX_PROGRESS_LENGTH = 2000;
 
 export type Send = (client: Session["client"], options: RequestOptions) => Promise<ToolResult>;
 
@@ -28,8 +28,8 @@ export function whyOff({ name }: Connector, pin: Pin | undefined): string | unde
   return `${why}. The operator can review it with: postern connector show ${name}`;
 }
 
-/** What a caller reads when it reads a connector's answer. */
-export function readingOf({ gate }: ConnectorDeps, { name, saved: { settings }, untrusted }: Connector) {
+/** The label and trust of a connector's results, which can taint the caller that reads them. */
+export function resultSource({ gate }: ConnectorDeps, { name, saved: { settings }, untrusted }: Connector) {
   const { untrustedHosts } = gate.deps.config.current.policy;
   const listed = settings.url !== undefined && listsHost(untrustedHosts, new URL(settings.url).hostname);
   return {
@@ -49,8 +49,8 @@ export async function forward(
   const { emit, signal } = call;
   let used: Session | undefined;
   const saw = (): Promise<void> => {
-    connector.untrusted ||= used?.acting.untrusted === true;
-    return call.saw(readingOf(deps, connector));
+    connector.untrusted ||= used?.context.untrusted === true;
+    return call.saw(resultSource(deps, connector));
   };
   let relayed: Promise<unknown> | undefined;
   const options: RequestOptions = { signal, timeout: milliseconds(connector.saved.settings.timeout) };
@@ -60,7 +60,7 @@ export async function forward(
     options.onprogress = ({ message = "", progress, total }) => {
       if (waiting >= MAX_PROGRESS_WAITING) return;
       waiting++;
-      const event = { message: clip(deps.secrets.redact(message), LONGEST_PROGRESS), progress, total };
+      const event = { message: clip(deps.secrets.redact(message), MAX_PROGRESS_LENGTH), progress, total };
       relayed = Promise.all([relayed, saw()])
         .then(() => emit(event))
         .catch(() => {})
@@ -77,7 +77,7 @@ export async function forward(
       signal.throwIfAborted();
       used = session;
       call.began();
-      session.acting.id = call.id;
+      session.context.id = call.id;
       return send(session.client, options);
     }, signal);
   } catch (error) {
@@ -91,7 +91,7 @@ export async function forward(
   if (!used) return result;
   await Promise.all([saw(), relayed]);
   const refusals = used.takeRefusals().map((text) => ({ type: "text", text }) as const);
-  // A prompt or a resource has no place for them.
+  // The result of a prompt or a resource has no field for refused connections.
   const reported = refusals.length > 0 && (result.isError || pinned.kind === "tool");
   return deps.secrets.redactJson(reported ? { ...result, content: [...result.content, ...refusals] } : result);
 }

@@ -1,11 +1,11 @@
-// A connector's definitions: what it offers now, against what the operator approved.
+// A pin pairs a definition that a connector offers now with the one that the operator approved.
 import * as z from "zod";
 import type { Home } from "../home/home.ts";
 import { sha256 } from "../trust/keys.ts";
 import { canonical } from "../trust/signed.ts";
 import { type Settings, settingsSchema } from "./settings.ts";
 
-const LONGEST_NAME = 40;
+const MAX_NAME_LENGTH = 40;
 
 /** As the server gave it. */
 const definition = z.looseObject({ name: z.string() });
@@ -27,7 +27,7 @@ export type Offer = { kind: Pin["kind"]; definition: Definition };
 
 export const savedSchema = z.object({
   settings: settingsSchema,
-  /** The protocol that it spoke last, which is tried first. */
+  /** The protocol generation that it used last, which is tried first. */
   era: z.enum(["modern", "legacy"]).optional(),
   pins: z.array(pinSchema),
   /** The resources that it listed when it last ran. They are data, not definitions. */
@@ -46,11 +46,11 @@ export const isWaiting = (pin: Pin): boolean => ["new", "changed"].includes(stat
 
 const digest = (value: unknown): string => Buffer.from(sha256(canonical(value)), "base64url").toString("hex", 0, 8);
 
-/** Stands for all that an approval would cover. */
+/** A digest of everything that the operator's approval covers. */
 export const digestOf = ({ settings, pins }: Saved): string => digest([settings, pins]);
 
-/** Stands for what a call of one definition runs, so that no approval of a call outlives a change to that. */
-export const markOf = ({ timeout: _, idle: __, ...settings }: Settings, of: Definition): string =>
+/** A digest of what a call runs. It is part of the call's effect, so an approval of the call ends if it changes. */
+export const definitionDigest = ({ timeout: _, idle: __, ...settings }: Settings, of: Definition): string =>
   digest([settings, of]);
 
 /** The nearest name that every editor accepts. */
@@ -65,16 +65,16 @@ export const portable = (name: string): string =>
 
 function freeName(connector: string, { kind, definition }: Offer, taken: ReadonlySet<string>): string {
   const plain = `${connector}_${portable(definition.name)}`;
-  if (plain.length <= LONGEST_NAME && !plain.endsWith("_") && !taken.has(plain)) return plain;
-  for (let round = 0; ; round++) {
-    const mark = Buffer.from(sha256(`${kind} ${definition.name} ${round}`), "base64url").toString("hex", 0, 2);
-    const name = `${plain.slice(0, LONGEST_NAME - mark.length - 1).replace(/_$/, "")}_${mark}`;
+  if (plain.length <= MAX_NAME_LENGTH && !plain.endsWith("_") && !taken.has(plain)) return plain;
+  for (let attempt = 0; ; attempt++) {
+    const suffix = Buffer.from(sha256(`${kind} ${definition.name} ${attempt}`), "base64url").toString("hex", 0, 2);
+    const name = `${plain.slice(0, MAX_NAME_LENGTH - suffix.length - 1).replace(/_$/, "")}_${suffix}`;
     if (!taken.has(name)) return name;
   }
 }
 
-/** The pins after a look at the server. A name that was approved is never given to anything else. */
-export function compared(connector: string, pins: readonly Pin[], offers: readonly Offer[]): Pin[] {
+/** The pins after listing what the server offers. An approved name is never reused for another definition. */
+export function updatedPins(connector: string, pins: readonly Pin[], offers: readonly Offer[]): Pin[] {
   const keyOf = (kind: string, of: Definition | undefined): string => `${kind} ${of?.name}`;
   const unseen = new Map(offers.map((offer) => [keyOf(offer.kind, offer.definition), offer]));
   const next = pins.flatMap((pin): Pin[] => {
@@ -85,10 +85,10 @@ export function compared(connector: string, pins: readonly Pin[], offers: readon
     return offered || pin.approved ? [{ ...pin, offered, changed: differs ? offered : pin.changed }] : [];
   });
   const taken = new Set(next.map(({ name }) => name));
-  // A tool whose own name is portable has the first claim to it.
-  const claim = ({ kind, definition: { name } }: Offer): number =>
+  // A tool whose name needs no conversion gets that name first.
+  const priority = ({ kind, definition: { name } }: Offer): number =>
     kind !== "tool" ? 2 : Number(portable(name) !== name);
-  for (const offer of [...unseen.values()].sort((a, b) => claim(a) - claim(b))) {
+  for (const offer of [...unseen.values()].sort((a, b) => priority(a) - priority(b))) {
     const name = freeName(connector, offer, taken);
     taken.add(name);
     next.push({ kind: offer.kind, name, offered: offer.definition });

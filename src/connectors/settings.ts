@@ -26,9 +26,9 @@ export const settingsSchema = z.strictObject({
   write: paths,
   toolFolders: paths,
   hosts: z.array(hostRule.refine((host) => !/^\*(:|$)/.test(host), "* counts for web_fetch only")).default([]),
-  /** Variables for a command, or headers for a URL. */
+  /** Environment variables for a command, or HTTP headers for a URL. */
   env: z.record(z.string(), z.string()).default({}),
-  /** The same, each with the name of the secret that it gets. */
+  /** More of those, each mapped to the name of the secret that is its value. */
   secrets: z.record(z.string(), z.string()).default({}),
   label: z.enum(LEVELS).default("internal"),
   compartments: z.array(compartmentSchema).default([]),
@@ -37,7 +37,7 @@ export const settingsSchema = z.strictObject({
   risk: z.record(z.string(), z.enum(RISKS)).default({}),
   /** The kinds of question that it may put to a caller. */
   mayAsk: z.array(z.enum(QUESTIONS)).default([]),
-  /** Of its sandbox. Without a default, since an approval is for a digest of the settings. */
+  /** Its sandbox's limits. A default would change the digest of settings that were approved without one. */
   limits: z.partialRecord(z.enum(["memory_mb", "processes", "disk_mb", "file_mb"]), z.number().positive()).optional(),
   timeout: duration.default("5m"),
   idle: duration.default("10m"),
@@ -61,10 +61,10 @@ export function riskOf(connector: string, settings: Settings, tool: string, defi
   const weight = (pattern: string): number => (pattern.endsWith("*") ? pattern.length : Number.MAX_SAFE_INTEGER);
   const usual: [string, Risk] = ["*", reaches(settings) ? "R2" : "R1"];
   const [pattern, risk] = fitting.sort(([a], [b]) => weight(b) - weight(a))[0] ?? usual;
-  return pattern === "*" && saysDestructive(definition) ? higherRisk(risk, "R2") : risk;
+  return pattern === "*" && hasDestructiveHint(definition) ? higherRisk(risk, "R2") : risk;
 }
 
-export const saysDestructive = (definition?: object): boolean =>
+export const hasDestructiveHint = (definition?: object): boolean =>
   Object(definition).annotations?.destructiveHint === true;
 
 /** Why it may not run, if it could copy what it is trusted with into a folder that others read under a lower label. */

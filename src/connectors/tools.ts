@@ -1,23 +1,22 @@
-// Each pin as a tool, so that prompts and resources pass the same gate as calls.
+// Wraps each pinned definition as a tool, so that prompts and resources pass the same gate as tool calls.
 import type { Tool as McpTool, Prompt, ResourceTemplateType } from "@modelcontextprotocol/client";
 import * as z from "zod";
 import { defineTool, type Tool, type ToolResult, text } from "../gate/tool.ts";
 import type { Effect, Risk } from "../trust/effects.ts";
-import { type Arguments, argumentsFitting } from "./arguments.ts";
 import type { Connector } from "./connector.ts";
 import { sourceOf } from "./context.ts";
 import type { ConnectorDeps } from "./deps.ts";
-import { forward, readingOf, type Send, whyOff } from "./forward.ts";
-import { type Definition, markOf, type Pin } from "./pins.ts";
-import { inRound, withRound } from "./questions.ts";
+import { forward, resultSource, type Send, whyOff } from "./forward.ts";
+import { type Arguments, argumentsSchema, sendWithInput, withInputExchange } from "./input.ts";
+import { type Definition, definitionDigest, type Pin } from "./pins.ts";
 import { labelOf, reaches, riskOf } from "./settings.ts";
 
-/** Keys of `_meta` in which a server could speak as the device or as the protocol. */
+/** Keys of `_meta` with which a server could impersonate the device or the protocol. */
 const RESERVED_META = /postern|modelcontextprotocol/i;
 
 const structured = (value: object): ToolResult => ({ ...text(JSON.stringify(value)), structuredContent: value });
 
-function passedOn({ content = [], isError, structuredContent, _meta }: Partial<ToolResult>): ToolResult {
+function sanitizedResult({ content = [], isError, structuredContent, _meta }: Partial<ToolResult>): ToolResult {
   // Some editors show a model only the text.
   const bare = content.length === 0 && structuredContent !== undefined;
   return {
@@ -39,11 +38,11 @@ export function toolOf(deps: ConnectorDeps, connector: Connector, pin: Pin): Too
   const off = whyOff(connector, pin);
   const risk: Risk = pin.kind === "tool" ? riskOf(connector.name, settings, pin.name, definition) : "R0";
   const where = settings.url ? new URL(settings.url).origin : "in its sandbox";
-  let mark: string | undefined;
+  let digest: string | undefined;
   const effects = (): Effect[] => {
-    mark ??= markOf(settings, definition);
+    digest ??= definitionDigest(settings, definition);
     return [
-      { kind: "act", what: `${where} (${mark})`, risk, reaches: reaches(settings), keeps: label },
+      { kind: "act", what: `${where} (${digest})`, risk, reaches: reaches(settings), keeps: label },
       { kind: "see", what: `the connector ${connector.name}`, label },
     ];
   };
@@ -56,9 +55,9 @@ export function toolOf(deps: ConnectorDeps, connector: Connector, pin: Pin): Too
     unavailable: () => off,
     effects,
   };
-  const asking = (input: z.ZodType<Arguments>) =>
-    settings.mayAsk.length > 0 ? { asks: true, input: withRound(input) } : { input };
-  const through =
+  const inputWithQuestions = (input: z.ZodType<Arguments>) =>
+    settings.mayAsk.length > 0 ? { asks: true, input: withInputExchange(input) } : { input };
+  const forwarding =
     <Input>(send: (args: Input, ...rest: Parameters<Send>) => ReturnType<Send>): Tool<Input>["run"] =>
     (args, call) =>
       forward(deps, connector, pin, call, (client, options) => send(args, client, options));
@@ -66,18 +65,18 @@ export function toolOf(deps: ConnectorDeps, connector: Connector, pin: Pin): Too
   switch (pin.kind) {
     case "tool": {
       const tool = definition as McpTool;
-      // With the definition at hand the SDK mirrors arguments into headers. The output is the caller's to check.
+      // Given the definition, the SDK mirrors arguments into headers. Validating the output is left to the caller.
       const toolDefinition = { name: tool.name, inputSchema: tool.inputSchema };
       return defineTool({
         ...common,
         pinned: { title: tool.title, inputSchema: tool.inputSchema, outputSchema: portableOutput(tool) },
-        ...asking(argumentsFitting(tool.inputSchema)),
-        run: through((args, client, options) =>
-          inRound(
+        ...inputWithQuestions(argumentsSchema(tool.inputSchema)),
+        run: forwarding((args, client, options) =>
+          sendWithInput(
             settings,
             args,
             (params, how) => client.callTool({ name: tool.name, ...params }, { ...options, ...how, toolDefinition }),
-            passedOn,
+            sanitizedResult,
           ),
         ),
       });
@@ -88,9 +87,9 @@ export function toolOf(deps: ConnectorDeps, connector: Connector, pin: Pin): Too
       return defineTool({
         ...common,
         prompt: { title, arguments: named, original: name },
-        ...asking(z.strictObject(Object.fromEntries(shape))),
-        run: through((args, client, options) =>
-          inRound(
+        ...inputWithQuestions(z.strictObject(Object.fromEntries(shape))),
+        run: forwarding((args, client, options) =>
+          sendWithInput(
             settings,
             args,
             (params, how) => client.getPrompt({ name, ...(params as object) }, { ...options, ...how }),
@@ -111,12 +110,12 @@ export function toolOf(deps: ConnectorDeps, connector: Connector, pin: Pin): Too
           argument: z.object({ name: z.string(), value: z.string() }),
           context: z.object({ arguments: z.record(z.string(), z.string()).optional() }).optional(),
         }),
-        run: through(async (args, client, options) =>
+        run: forwarding(async (args, client, options) =>
           structured({ completion: (await client.complete(args, options)).completion }),
         ),
       });
     case "resources": {
-      const read = through<{ uri?: string }>(async ({ uri = "" }, client, options) => {
+      const read = forwarding<{ uri?: string }>(async ({ uri = "" }, client, options) => {
         const { contents } = await client.request({ method: "resources/read", params: { uri } }, options);
         return { content: contents.map((resource) => ({ type: "resource", resource })) };
       });
@@ -130,11 +129,11 @@ export function toolOf(deps: ConnectorDeps, connector: Connector, pin: Pin): Too
         effects: ({ uri }) => (uri === undefined ? [] : effects()),
         async run(args, call) {
           if (args.uri !== undefined) return read(args, call);
-          // Editors ask for the list unprompted, so it starts nothing and is withheld where it would close a way out.
-          const reading = readingOf(deps, connector);
-          const { denial, taints } = call.peek({ kind: "see", what: reading.what, label });
-          if (denial || taints || (reading.untrusted && !call.callerState().untrusted)) return { content: [] };
-          await call.saw(reading);
+          // Editors list resources unprompted, so this starts no server, and returns nothing if it would taint.
+          const source = resultSource(deps, connector);
+          const { denial, taints } = call.peek({ kind: "see", what: source.what, label });
+          if (denial || taints || (source.untrusted && !call.callerState().untrusted)) return { content: [] };
+          await call.saw(source);
           return { content: resources.map((resource) => ({ ...resource, type: "resource_link" })) };
         },
       });

@@ -5,8 +5,8 @@ import { messageOf, usage } from "../lib/errors.ts";
 import type { Effect } from "../trust/effects.ts";
 import type { Argument, Runnable } from "./manifest.ts";
 
-const LONGEST_VALUE = 4096;
-const PLACE = /\{([a-z][a-z0-9_]*)\}/g;
+const MAX_VALUE_LENGTH = 4096;
+const PLACEHOLDER = /\{([a-z][a-z0-9_]*)\}/g;
 const INTERPRETER = /^((ba|da|z|k|a|fi)?sh|python[\d.]*|node|perl|ruby|php|lua)$/;
 const BEFORE_CODE = /^(-\w*c|-[epr]|--eval)$/;
 
@@ -14,7 +14,7 @@ export type Values = Record<string, string | number | boolean | undefined>;
 
 const argumentsOf = (entry: Runnable): [string, Argument][] => Object.entries(entry.arguments ?? {});
 
-/** The places that postern fills. */
+/** The placeholders that postern fills in itself. */
 const builtIn = ({ kind }: Runnable): string[] => [
   "pack",
   ...(kind === "assessment" ? ["host", "port", "target"] : []),
@@ -22,7 +22,7 @@ const builtIn = ({ kind }: Runnable): string[] => [
 
 const isPath = (argument: Argument | undefined): boolean => argument?.type === "read" || argument?.type === "write";
 
-const placesIn = (word: string): string[] => [...word.matchAll(PLACE)].map(([, name = ""]) => name);
+const placeholdersIn = (word: string): string[] => [...word.matchAll(PLACEHOLDER)].map(([, name = ""]) => name);
 
 function typeOf({ type, choices, pattern, min, max }: Argument): z.ZodType {
   if (type === "boolean") return z.boolean();
@@ -34,7 +34,7 @@ function typeOf({ type, choices, pattern, min, max }: Argument): z.ZodType {
   const text = z
     .string()
     .min(1)
-    .max(LONGEST_VALUE, { abort: true })
+    .max(MAX_VALUE_LENGTH, { abort: true })
     .refine((value) => !value.includes("\0"), "it cannot hold a NUL character");
   return pattern === undefined ? text : text.regex(new RegExp(`^(?:${pattern})$`, "u"));
 }
@@ -69,11 +69,13 @@ export function argvOf(entry: Runnable, given: Values): string[] {
   const declared = new Map(argumentsOf(entry));
   const values = new Map(Object.entries(given));
   const known = (name: string): boolean => declared.has(name) || builtIn(entry).includes(name);
-  const placesOf = (word: string): string[] => placesIn(word).filter(known);
+  const knownIn = (word: string): string[] => placeholdersIn(word).filter(known);
   const fill = (word: string): string[] => {
-    const [first = ""] = placesOf(word);
+    const [first = ""] = knownIn(word);
     if (values.get(first) === true) return [];
-    const filled = word.replace(PLACE, (place, name) => (known(name) ? String(values.get(name)) : place));
+    const filled = word.replace(PLACEHOLDER, (placeholder, name) =>
+      known(name) ? String(values.get(name)) : placeholder,
+    );
     if (filled.startsWith("-") && !word.startsWith("-") && !declared.get(first)?.choices) {
       throw usage(`${first}: it cannot start with "-", since the program would take it for a flag.`);
     }
@@ -81,7 +83,7 @@ export function argvOf(entry: Runnable, given: Values): string[] {
   };
   return entry.run
     .map((words) => [words].flat())
-    .filter((words) => words.flatMap(placesOf).every((name) => (values.get(name) ?? false) !== false))
+    .filter((words) => words.flatMap(knownIn).every((name) => (values.get(name) ?? false) !== false))
     .flatMap((words) => words.flatMap(fill));
 }
 
@@ -91,7 +93,7 @@ function argumentFault(argument: Argument): string | undefined {
   if (choices && pattern !== undefined) return 'give "choices" or "pattern", not both';
   if ((min ?? max) !== undefined && type !== "integer" && type !== "number") return '"min" and "max" are for numbers';
   try {
-    // By itself too, so that a stray bracket cannot undo the anchors.
+    // Compiled without the anchors too, so that a stray bracket cannot escape them.
     new RegExp(pattern ?? "", "u");
   } catch (error) {
     return messageOf(error);
@@ -101,14 +103,20 @@ function argumentFault(argument: Argument): string | undefined {
     : "its default is not a value that it takes";
 }
 
-function placeFault(name: string, argument: Argument | undefined, word: string, before: string[]): string | undefined {
-  const place = `{${name}}`;
-  if (before.length === 0) return `${place} cannot choose the program`;
+function placeholderFault(
+  name: string,
+  argument: Argument | undefined,
+  word: string,
+  before: string[],
+): string | undefined {
+  const placeholder = `{${name}}`;
+  if (before.length === 0) return `${placeholder} cannot choose the program`;
   const isCode = BEFORE_CODE.test(before.at(-1) ?? "") && before.some((each) => INTERPRETER.test(path.basename(each)));
-  if (isCode || /\s/.test(word)) return `${place} would be pasted into a line of code. Give it a word of its own`;
-  if (argument?.type === "boolean" && word !== place) return `write a switch as a list, such as ["--flag", "${place}"]`;
-  if (/^-+\{/.test(word) && placesIn(word)[0] === name && !argument?.choices)
-    return `${place} would name a flag, so it needs "choices"`;
+  if (isCode || /\s/.test(word)) return `${placeholder} would be pasted into a line of code. Give it a word of its own`;
+  if (argument?.type === "boolean" && word !== placeholder)
+    return `write a switch as a list, such as ["--flag", "${placeholder}"]`;
+  if (/^-+\{/.test(word) && placeholdersIn(word)[0] === name && !argument?.choices)
+    return `${placeholder} would name a flag, so it needs "choices"`;
   return undefined;
 }
 
@@ -123,19 +131,22 @@ export function runFault(entry: Runnable): string | undefined {
   for (const [name, argument] of declared) {
     const fault = builtIn(entry).includes(name)
       ? "postern fills that in. Choose another name"
-      : (argumentFault(argument) ?? (words.flatMap(placesIn).includes(name) ? undefined : `"run" has no {${name}}`));
+      : (argumentFault(argument) ??
+        (words.flatMap(placeholdersIn).includes(name) ? undefined : `"run" has no {${name}}`));
     if (fault) return `arguments.${name}: ${fault}`;
   }
   for (const [index, word] of words.entries()) {
-    for (const name of placesIn(word).filter((each) => each !== "pack")) {
+    for (const name of placeholdersIn(word).filter((each) => each !== "pack")) {
       const known = declared.has(name) || builtIn(entry).includes(name);
-      // Other braces are the program's own, as in awk's {print}.
+      // Other braces belong to the program, as in awk's {print}.
       if (!known && (word === `{${name}}` || word.endsWith(`={${name}}`))) return `run: "arguments" has no ${name}`;
-      const fault = known && placeFault(name, declared.get(name), word, words.slice(0, index));
+      const fault = known && placeholderFault(name, declared.get(name), word, words.slice(0, index));
       if (fault) return `run: ${fault}`;
     }
-    const folder = placesIn(word).find((name) => name === "pack" || isPath(declared.get(name)));
-    const free = placesIn(word).find((name) => declared.get(name)?.type === "string" && !declared.get(name)?.choices);
+    const folder = placeholdersIn(word).find((name) => name === "pack" || isPath(declared.get(name)));
+    const free = placeholdersIn(word).find(
+      (name) => declared.get(name)?.type === "string" && !declared.get(name)?.choices,
+    );
     if (folder && free) return `run: {${free}} could lead out of {${folder}}. Give it "choices", or make it a path`;
   }
   return undefined;

@@ -5,20 +5,20 @@ import { INTERNAL } from "../trust/labels/labels.ts";
 import { inputOf, pathsOf, type Values } from "./arguments.ts";
 import type { PackDeps } from "./deps.ts";
 import { type Entry, type Runnable, shortHash, toolNameOf } from "./manifest.ts";
-import { type Added, inWords, lackOf, sourceOf } from "./packs.ts";
-import { lineOf, type Plan, type Runs } from "./runs.ts";
+import { type Added, describeProblem, missingSecrets, sourceOf } from "./packs.ts";
+import { commandLineOf, type Plan, type Runs } from "./runs.ts";
 
-/** Names exactly what would run, for the journal and so that no approval outlives a change to it. */
+/** Identifies exactly what would run, for the journal and so that an approval ends when the entry changes. */
 export const titleOf = ({ signed: { pack } }: Added, entry: Entry): string =>
   `${toolNameOf(pack, entry)} ${pack.version} (${shortHash(entry)})`;
 
 /**
- * An effect's words: a title and the program, and apart from them the rest of the line, which holds the caller's text.
- * A path counts as absolute here, as it will be when it runs, so a file may be named `-v`.
+ * Describes a run for the gate. `args` is separate because it holds the caller's text. A path may start with `-`, since
+ * it is made absolute before the run.
  */
-export function wordsOf(title: string, entry: Runnable, values: Values): { what: string; args?: string } {
+export function describeEffect(title: string, entry: Runnable, values: Values): { what: string; args?: string } {
   const paths = pathsOf(entry, values).map(([name]) => [name, String(values[name]).replace(/^-/, "./-")]);
-  const [program, ...rest] = lineOf(entry, { ...values, ...Object.fromEntries(paths) }).split(" ");
+  const [program, ...rest] = commandLineOf(entry, { ...values, ...Object.fromEntries(paths) }).split(" ");
   return { what: `${title}: ${program}`, ...(rest.length > 0 && { args: rest.join(" ") }) };
 }
 
@@ -28,8 +28,8 @@ export function commandTool({ packs, jobs }: PackDeps, runs: Runs, added: Added,
   const risk: Risk = onHost ? "R3" : entry.risk;
   const writes = Object.values(entry.arguments ?? {}).some(({ type }) => type === "write");
   const planOf = (values: Values): Plan => {
-    const words = wordsOf(`${titleOf(added, entry)}${onHost ? " on the host" : ""}`, entry, values);
-    // An `act`, because an approval of one holds for these very arguments and no others.
+    const words = describeEffect(`${titleOf(added, entry)}${onHost ? " on the host" : ""}`, entry, values);
+    // The effect is an `act`, whose approval covers exactly these arguments.
     return { added, entry, values, onHost, effect: { kind: "act", ...words, risk, reaches: onHost } };
   };
   return defineTool({
@@ -39,14 +39,16 @@ export function commandTool({ packs, jobs }: PackDeps, runs: Runs, added: Added,
     readOnly: risk === "R0" && !writes,
     input: inputOf(entry),
     unavailable: () =>
-      packs.whyOff(added) ?? inWords(lackOf(added, entry.name)) ?? (onHost ? undefined : jobs.sandbox.unavailable()),
+      packs.whyOff(added) ??
+      describeProblem(missingSecrets(added, entry.name)) ??
+      (onHost ? undefined : jobs.sandbox.unavailable()),
     effects(values) {
       const output: Effect[] = onHost ? [{ kind: "see", what: "the host", label: INTERNAL }] : [];
       return [planOf(values).effect, ...pathsOf(entry, values).map(([, effect]) => effect), ...output];
     },
     preview: (values, call) => runs.preview(planOf(values), call),
-    // What was allowed as reading is held to that: it gets read-only folders and no network.
+    // A call that was allowed as read-only (R0) gets read-only folders and no network.
     run: (values, call) =>
-      runs.run({ ...planOf(values), powers: call.verdict.risk === "R0" ? { mode: "plan" } : {} }, call),
+      runs.run({ ...planOf(values), permissions: call.verdict.risk === "R0" ? { mode: "plan" } : {} }, call),
   });
 }

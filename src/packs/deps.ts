@@ -6,13 +6,15 @@ import type { Job } from "../sandbox/jobs/job.ts";
 import type { Jobs } from "../sandbox/jobs/jobs.ts";
 import type { Packs } from "./packs.ts";
 
-/** What a pack's tools are handed. */
 export interface PackDeps {
   home: Home;
   gate: Gate;
   jobs: Jobs;
   packs: Packs;
   secrets: Secrets;
-  /** Waits for a job and tells of it, as shell_exec does. With `untilDone`, however long it takes. A `survivesCancel` one outlives a cancel. */
+  /**
+   * Waits for a job and reports on it, as shell_exec does. With `toTheEnd` it waits however long that takes. A
+   * `lasting` job keeps running if the call is cancelled.
+   */
   awaitJob(job: Job, call: Call, how: { untilDone: boolean; survivesCancel?: boolean }): Promise<ToolResult>;
 }

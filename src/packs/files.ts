@@ -41,7 +41,7 @@ export async function checkFiles(folder: string, files: Entry["files"]): Promise
   for await (const _ of verified(folder, files));
 }
 
-/** Makes a new folder of these files and no others, or else nothing. All can be run: archives lose that mark. */
+/** Copies exactly these files, or on failure nothing. All are made executable, since archives lose that bit. */
 export async function copyVerified(from: string, files: Entry["files"], to: string, flush = false): Promise<void> {
   try {
     makeFolder(to);

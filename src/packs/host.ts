@@ -11,12 +11,12 @@ import { sha256 } from "../trust/keys.ts";
 import { INTERNAL, join, type Label, showLabel } from "../trust/labels/labels.ts";
 import type { PackDeps } from "./deps.ts";
 
-/** The job holds it to its time limit. This is only the longest that a timer can wait. */
+/** The longest that a timer can wait. The real timeout is the job's. */
 const MAX_TIMER_MS = 2 ** 31 - 1;
 
 /**
- * Nothing is masked on the host, and the command can reach out. So it is given no path that is, or that holds, anything
- * which its caller's sandbox would hide. `state` changes when one of the paths is written or replaced.
+ * A host command has no masks and has the network. So this refuses any path that is or contains a file which the
+ * caller's sandbox would hide. `state` changes when one of the paths is written or replaced.
  */
 export async function hostInputs(
   { gate }: PackDeps,
@@ -51,7 +51,7 @@ export async function hostInputs(
   return { label, state: sha256(stamps.join()) };
 }
 
-/** It starts among its own files, since a caller's folder may hold settings that the program would obey. */
+/** It runs in the pack's folder, since a caller's folder may hold config files that the program would obey. */
 export function startOnHost(
   { secrets }: PackDeps,
   call: CallContext,

@@ -22,7 +22,7 @@ export const licence = z.string("expected a licence, such as MIT or Proprietary"
 export const risk = z.enum(RISKS, `expected a risk tier: ${RISKS.join(", ")}`);
 export const description = z.string("expected a description, which agents choose by").min(1).max(2000);
 
-/** An object with names for keys, whose complaint about a key says what a name is. */
+/** A record keyed by entry names, with a helpful error for a bad key. */
 export const byName = <T extends z.ZodType>(value: T) =>
   z.record(entryName, value, {
     error: ({ code }) => (code === "invalid_key" ? "a name has only small letters, digits and _" : undefined),

@@ -2,10 +2,11 @@
 import fs from "node:fs";
 import * as z from "zod";
 import type { Home } from "../home/home.ts";
-import { readStored, writeStored } from "../home/stored.ts";
+import { readStored, storedNames, writeStored } from "../home/stored.ts";
 import { Failure, messageOf, usage } from "../lib/errors.ts";
 import { makeFolder, namesIn, removeFile } from "../lib/fs/files.ts";
 import { log } from "../lib/log.ts";
+import { Mutex } from "../lib/mutex.ts";
 import { didYouMean, quoted } from "../lib/text.ts";
 import { Denied } from "../trust/effects.ts";
 import { randomId } from "../trust/keys.ts";
@@ -23,7 +24,7 @@ const addedSchema = z.object({
   from: z.string().optional(),
   /** The commands that the operator lets run outside the sandbox. */
   host: z.array(z.string()),
-  /** Variables for those, each with the name of the secret that it gets. */
+  /** Environment variables for those commands, each mapped to the name of a secret. */
   secrets: z.record(z.string(), z.string()),
   /** Variables that an earlier `pack add` gave and the last did not, and the commands that are off for lack of them. */
   lacking: z.object({ secrets: z.record(z.string(), z.string()), commands: z.array(z.string()) }).optional(),
@@ -32,32 +33,32 @@ export type Added = z.infer<typeof addedSchema>;
 
 const publishedSchema = z.object({ digests: z.record(z.string(), z.string()) });
 
-/** Why something of a pack is off, and the command that mends it. */
-type Trouble = { why: string; run: string };
+/** Why part of a pack is off, and the command that fixes it. */
+type Problem = { why: string; run: string };
 
-export const inWords = (trouble: Trouble | undefined): string | undefined =>
-  trouble && `${trouble.why} The operator can run: ${trouble.run}`;
+export const describeProblem = (problem: Problem | undefined): string | undefined =>
+  problem && `${problem.why} The operator can run: ${problem.run}`;
 
-const typedFolder = ({ from }: Added): string => (from === undefined ? "FOLDER" : quoted(from));
+const sourceFolder = ({ from }: Added): string => (from === undefined ? "FOLDER" : quoted(from));
 
-/** Present if a command, or without one any command, would run without a secret that it had before. */
-export function lackOf(added: Added, command?: string): Trouble | undefined {
+/** Set if this command, or with none given any command, would run without a secret that it had before. */
+export function missingSecrets(added: Added, command?: string): Problem | undefined {
   const { lacking, signed } = added;
   if (!lacking || (command !== undefined && !lacking.commands.includes(command))) return undefined;
   const why =
     `The pack ${signed.pack.name} was added again without --secret ${Object.keys(lacking.secrets).join(", ")}, ` +
     `so these are off: ${lacking.commands.join(", ")}. To do without it, remove the pack and add it anew.`;
-  return { why, run: addAgain(added) };
+  return { why, run: addCommand(added) };
 }
 
-/** The command that adds a pack again with all that it was given. */
-export function addAgain(added: Added): string {
+/** The command line that adds a pack again with the same flags. */
+export function addCommand(added: Added): string {
   const { host, secrets, lacking } = added;
   const commands = [...new Set([...host, ...(lacking?.commands ?? [])])];
   const bound = Object.entries({ ...lacking?.secrets, ...secrets }).map(
     (pair) => ` --secret ${quoted(pair.join("="))}`,
   );
-  return `postern pack add ${typedFolder(added)}${commands.length > 0 ? ` --host ${commands.join(",")}` : ""}${bound.join("")}`;
+  return `postern pack add ${sourceFolder(added)}${commands.length > 0 ? ` --host ${commands.join(",")}` : ""}${bound.join("")}`;
 }
 
 export const sourceOf = (pack: string): string => `pack:${pack}`;
@@ -66,18 +67,17 @@ export class Packs {
   /** Why each file that could not be read was left out, by the pack's name. */
   readonly damaged = new Map<string, string>();
   readonly #all = new Map<string, Added>();
-  #queue: Promise<unknown> = Promise.resolve();
+  readonly #mutex = new Mutex();
 
-  /** `offer` is told of each pack that comes, changes or goes. */
+  /** `onChange` is called for each pack that is added, replaced or removed. */
   constructor(
     private readonly home: Home,
     readonly signers: Signers,
-    private readonly offer: (name: string, added: Added | undefined) => void,
+    private readonly onChange: (name: string, added: Added | undefined) => void,
   ) {}
 
   load(): void {
-    for (const file of namesIn(this.home.config("packs")).filter((each) => each.endsWith(".json"))) {
-      const name = file.slice(0, -".json".length);
+    for (const name of storedNames(this.home.config("packs"))) {
       try {
         const added = readStored(this.#fileOf(name), addedSchema);
         if (added?.signed.pack.name !== name) throw usage(`${this.#fileOf(name)} holds another pack. Remove it.`);
@@ -109,19 +109,19 @@ export class Packs {
     return this.home.state("packs", pack.name, shortHash(pack));
   }
 
-  /** Why none of it may run, as far as that shows without reading a file. */
+  /** Why the whole pack is off, as far as can be told without reading its files. */
   whyOff(added: Added): string | undefined {
-    return inWords(this.distrust(added));
+    return describeProblem(this.distrust(added));
   }
 
-  distrust(added: Added): Trouble | undefined {
+  distrust(added: Added): Problem | undefined {
     const { pack, signer } = added.signed;
     if (this.signers.nameOf(signer)) return undefined;
     const why = `The key that signed the pack ${pack.name} is no longer trusted`;
     return this.signers.wasOwn(signer)
       ? {
           why: `${why}: this device has rotated it.`,
-          run: `postern pack sign ${typedFolder(added)} && ${addAgain(added)}`,
+          run: `postern pack sign ${sourceFolder(added)} && ${addCommand(added)}`,
         }
       : { why: `${why}.`, run: "postern pack trust NAME --key FILE" };
   }
@@ -136,20 +136,20 @@ export class Packs {
     } catch (error) {
       if (!(error instanceof Failure)) throw error;
       const reason = `the pack ${name} is not as it was signed. ${error.message}`;
-      const next = `Nothing was run. The operator can restore it with: ${addAgain(added)}`;
+      const next = `Nothing was run. The operator can restore it with: ${addCommand(added)}`;
       throw new Denied({ decision: "deny", layer: "policy", code: "pack_unverified", reason, next });
     }
   }
 
   /** Copies what a verified manifest lists from a folder, and puts the pack in place of any other version of it. */
   add(from: string, added: Added): Promise<void> {
-    return this.#inTurn(async () => {
+    return this.#mutex.run(async () => {
       const { pack } = added.signed;
       if (!this.#all.has(pack.name) && this.#all.size >= MAX_PACKS) {
         throw usage(`There are ${MAX_PACKS} packs already. Remove one.`);
       }
-      const ledger = this.home.state("published.json");
-      const digests = readStored(ledger, publishedSchema)?.digests ?? {};
+      const publishedFile = this.home.state("published.json");
+      const digests = readStored(publishedFile, publishedSchema)?.digests ?? {};
       const [key, digest] = [`${pack.name} ${pack.version}`, digestOf(pack)];
       if ((digests[key] ?? digest) !== digest) {
         const next = 'A published version never changes. Raise "version" in pack.jsonc, and sign it again.';
@@ -160,7 +160,7 @@ export class Packs {
       makeFolder(top);
       await copyVerified(from, filesOf(pack), draft, true);
       const latest = Object.entries({ ...digests, [key]: digest }).slice(-MAX_VERSIONS);
-      writeStored(ledger, { digests: Object.fromEntries(latest) });
+      writeStored(publishedFile, { digests: Object.fromEntries(latest) });
       if (fs.existsSync(kept)) fs.renameSync(kept, `${draft}-replaced`);
       fs.renameSync(draft, kept);
       writeStored(this.#fileOf(pack.name), added);
@@ -171,7 +171,7 @@ export class Packs {
   }
 
   remove(name: string): Promise<void> {
-    return this.#inTurn(async () => {
+    return this.#mutex.run(async () => {
       if (!this.damaged.has(name)) this.named(name);
       removeFile(this.#fileOf(name));
       this.#set(name, undefined);
@@ -180,16 +180,10 @@ export class Packs {
   }
 
   #set(name: string, added: Added | undefined): void {
-    this.offer(name, added);
+    this.onChange(name, added);
     this.damaged.delete(name);
     if (added) this.#all.set(name, added);
     else this.#all.delete(name);
-  }
-
-  #inTurn(change: () => Promise<void>): Promise<void> {
-    const done = this.#queue.then(change);
-    this.#queue = done.catch(() => {});
-    return done;
   }
 
   #fileOf(name: string): string {

@@ -1,4 +1,4 @@
-// Runs an entry: from a copy of its files that was verified for this one run, and in a lease of its own or on the host.
+// Runs a pack's entry, in its own sandbox or on the host, from a copy of its files that was verified for this run.
 import type { Call, Tool, ToolResult } from "../gate/tool.ts";
 import { milliseconds } from "../lib/duration.ts";
 import { Failure, messageOf } from "../lib/errors.ts";
@@ -25,19 +25,19 @@ export interface Plan {
   added: Added;
   entry: Runnable;
   values: Values;
-  /** What the gate is asked, and asked again for as long as it runs. */
+  /** The gate checks this before the run, and again whenever grants or policy change during it. */
   effect: Effect;
   onHost?: boolean;
   /** What its sandbox is narrowed to. */
-  powers?: Partial<Permissions>;
+  permissions?: Partial<Permissions>;
   /** In device time. */
   until?: number;
-  /** Why it must end, in words that follow "because". */
+  /** Why it must be stopped, as a phrase that follows "because". */
   lapsed?(): string | undefined;
 }
 
-/** The argument vector for people to read. No shell ever does. */
-export const lineOf = (entry: Runnable, values: Values): string =>
+/** The command line, for display only. It is never passed to a shell. */
+export const commandLineOf = (entry: Runnable, values: Values): string =>
   argvOf(entry, { ...values, pack: "{pack}" })
     .map((word) => (word.startsWith("{pack}") ? word : quoted(word)))
     .join(" ");
@@ -61,7 +61,7 @@ export class Runs {
     const values = await withRealPaths(call, plan);
     const state = onHost ? (await hostInputs(this.deps, call, pathsOf(entry, values))).state : undefined;
     return {
-      text: `${onHost ? "On the host, outside the sandbox" : "In the sandbox"}:\n$ ${lineOf(entry, values)}`,
+      text: `${onHost ? "On the host, outside the sandbox" : "In the sandbox"}:\n$ ${commandLineOf(entry, values)}`,
       state,
     };
   }
@@ -77,8 +77,8 @@ export class Runs {
     }
     const run: { plan: Plan; job?: Job } = { plan };
     const folder = home.state("pack-runs", call.id);
-    const inside = plan.onHost ? undefined : call.narrow(plan.powers ?? {});
-    const tidy = async (): Promise<void> => {
+    const inside = plan.onHost ? undefined : call.narrow(plan.permissions ?? {});
+    const cleanUp = async (): Promise<void> => {
       this.#running.delete(call);
       // Nothing stays in the background: what was allowed was this one run.
       if (inside) await jobs.sandbox.release(inside.caller);
@@ -91,29 +91,29 @@ export class Runs {
       run.plan = { ...plan, values: await withRealPaths(call, plan) };
       run.job = await this.#start(run.plan, call, inside, folder);
     } catch (error) {
-      await tidy();
+      await cleanUp();
       throw error;
     }
-    const tidied = run.job.ended.then(tidy);
+    const cleanedUp = run.job.ended.then(cleanUp);
     // A caller that cannot read jobs would never learn the result of one.
     const hasJobs = (await gate.toolsOf(call.caller)).some(({ name }) => name === "job_read");
-    // A cancel may be only a dropped connection, which must not cut a flash short. `review` ends what the gate stops.
+    // A cancel may be just a dropped connection, which must not interrupt a host command such as a firmware flash.
     const how = { untilDone: !hasJobs, survivesCancel: plan.onHost };
     const [result] = await Promise.all([awaitJob(run.job, call, how), this.review()]);
-    if (!run.job.running) await tidied;
+    if (!run.job.running) await cleanedUp;
     return result;
   }
 
   async #start(plan: Plan, call: Call, inside: Call | undefined, folder: string): Promise<Job> {
     const { gate, jobs } = this.deps;
     const { entry, values, effect, until = Number.POSITIVE_INFINITY } = plan;
-    const line = lineOf(entry, values);
-    const own_ms = entry.timeout ? milliseconds(entry.timeout) : Number.POSITIVE_INFINITY;
-    const timeout_s = Math.min(own_ms, until - gate.deps.now()) / 1000;
+    const line = commandLineOf(entry, values);
+    const entryTimeoutMs = entry.timeout ? milliseconds(entry.timeout) : Number.POSITIVE_INFINITY;
+    const timeout_s = Math.min(entryTimeoutMs, until - gate.deps.now()) / 1000;
     const check = (): void => {
       call.signal.throwIfAborted();
       allowed(call.peek(effect));
-      const why = this.#whyEnd(plan, call);
+      const why = this.#stopReason(plan, call);
       if (why) throw new Failure("entry_withdrawn", `Nothing was run, because ${why}.`);
     };
     if (!inside) {
@@ -123,7 +123,7 @@ export class Runs {
       return jobs.follow(call, startOnHost(this.deps, call, order, plan.added.secrets), line, timeout_s);
     }
     check();
-    // The system's programs come first, so that no folder of the grant can stand in for one.
+    // The system's folders come first in PATH, so that a granted folder cannot shadow a system program.
     const programs = call.callerState().scope.toolFolders.flatMap((each) => [`${each}/bin`, each]);
     const env = { PATH: [...SYSTEM_PATH, ...programs].join(":") };
     const argv = argvOf(entry, { ...values, pack: INSIDE });
@@ -138,7 +138,7 @@ export class Runs {
     return this.#swept;
   }
 
-  #whyEnd({ added, entry, values, effect, onHost, lapsed }: Plan, call: Call): string | undefined {
+  #stopReason({ added, entry, values, effect, onHost, lapsed }: Plan, call: Call): string | undefined {
     const { packs, gate } = this.deps;
     const { name } = added.signed.pack;
     const present = packs.find(name);
@@ -146,7 +146,7 @@ export class Runs {
     if (packs.whyOff(added)) return "its signer is no longer trusted";
     if (gate.deps.switches.off.has(sourceOf(name))) return `the pack ${name} is switched off`;
     if (onHost && !present.host.includes(entry.name)) return "it is no longer a host command";
-    // No sandbox holds a host command to its caller's folders.
+    // No sandbox confines a host command to its caller's folders, so its paths are checked again.
     const paths = onHost ? pathsOf(entry, values).map(([, path]) => path) : [];
     const denial = [effect, ...paths].map((each) => call.peek(each).denial).find(Boolean);
     return denial?.reason.replace(/\.$/, "") ?? lapsed?.();
@@ -155,13 +155,13 @@ export class Runs {
   /** Resolves once the runs that are no longer allowed have ended. */
   async review(): Promise<void> {
     const ends = [...this.#running].map(([call, { plan, job }]) => {
-      const why = this.#whyEnd(plan, call);
+      const why = this.#stopReason(plan, call);
       return why && job?.stop(why);
     });
     await Promise.all(ends);
   }
 
-  /** The sandbox ends its own. */
+  /** Stops the host commands. The sandbox stops the others. */
   async stop(): Promise<void> {
     await Promise.all([...this.#running.values()].map(({ plan, job }) => plan.onHost && job?.stop(SERVICE_STOPPED)));
   }

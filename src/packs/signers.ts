@@ -22,15 +22,14 @@ export const signAs = <T extends object>(identity: Identity, purpose: Purpose, b
 const storedSchema = z.object({ keys: z.record(z.string(), z.string()) });
 
 export class Signers {
-  readonly #home: Home;
   readonly #file: string;
-  readonly #identity: Identity;
   #read: Map<string, string> | undefined;
 
-  constructor(home: Home, identity: Identity) {
-    this.#home = home;
+  constructor(
+    private readonly home: Home,
+    private readonly identity: Identity,
+  ) {
     this.#file = home.config("signers.json");
-    this.#identity = identity;
   }
 
   /** Each key's `x`, by the name that the operator gave it. */
@@ -46,12 +45,12 @@ export class Signers {
 
   /** Undefined for a key that is not trusted. */
   nameOf(signer: string): string | undefined {
-    return signer === this.#identity.jwk.x ? THIS_DEVICE : [...this.keys].find(([, key]) => key === signer)?.[0];
+    return signer === this.identity.jwk.x ? THIS_DEVICE : [...this.keys].find(([, key]) => key === signer)?.[0];
   }
 
   /** Whether it is a key that this device has had. */
   wasOwn(signer: string): boolean {
-    return ownKeys(this.#home, this.#identity.jwk).some(({ x }) => x === signer);
+    return ownKeys(this.home, this.identity.jwk).some(({ x }) => x === signer);
   }
 
   /** The name of the trusted key that signed a document. Fails if there is none. */

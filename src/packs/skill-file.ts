@@ -48,12 +48,12 @@ export async function frontMatterOf(file: string, bytes: Uint8Array): Promise<z.
   const { readYaml } = await import("./yaml.ts");
   let front: unknown;
   try {
-    // The line of dashes is counted, so that a fault has the file's own line number.
+    // The newline stands in for the line of dashes, so that line numbers in errors match the file.
     front = readYaml(`\n${parts.front}`);
   } catch (error) {
     throw fault(`the front matter is not YAML (put a value that holds ": " in quotes): ${messageOf(error)}`);
   }
-  // A requirement under a mistyped key would be dropped without a word.
+  // A requirement under a mistyped key would be silently dropped.
   const meant = /^(require|option|pinned|tools$|risk|licen[cs]e$)/i;
   const typo = Object.keys(Object(front)).find((key) => !KEYS.includes(key) && meant.test(key));
   if (typo) throw fault(`unknown key "${typo}". ${keyMeant(typo, KEYS)}`);

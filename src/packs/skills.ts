@@ -1,4 +1,4 @@
-// A skill as a tool and as a prompt. It hands out a procedure, and never a tool.
+// A skill as a tool and as a prompt. It returns a procedure to follow, and grants no tool.
 import { isUtf8 } from "node:buffer";
 import * as z from "zod";
 import { inputSchemaOf } from "../gate/catalog.ts";
@@ -15,7 +15,7 @@ import { type Skill, shortHash, toolNameOf } from "./manifest.ts";
 import { type Added, sourceOf } from "./packs.ts";
 import { MAX_PROCEDURE_BYTES, procedureOf, SKILL_FILE } from "./skill-file.ts";
 
-/** Changes when what a tool says of itself does. */
+/** A digest of a tool's description and input schema. */
 export const definitionOf = (tool: Tool): string => shortHash([tool.description, inputSchemaOf(tool)]);
 
 const blocked = (reason: string, next: string): Denied =>
@@ -29,7 +29,7 @@ export function skillTool({ gate, packs }: PackDeps, added: Added, skill: Skill)
     .filter((file) => file !== SKILL_FILE);
 
   /** The optional tools that a caller lacks. Throws if the skill is blocked. */
-  async function lacking(caller: Caller): Promise<string[]> {
+  async function checkTools(caller: Caller): Promise<string[]> {
     const held = await gate.toolsOf(caller);
     const lacks = (pattern: string): boolean => !held.some((tool) => nameCovers(pattern, tool.name));
     const missing = skill.required.filter(lacks);
@@ -57,7 +57,7 @@ export function skillTool({ gate, packs }: PackDeps, added: Added, skill: Skill)
     });
 
   async function procedure(caller: Caller, task: string | undefined): Promise<string> {
-    const missing = await lacking(caller);
+    const missing = await checkTools(caller);
     return [
       missing.length > 0 && `Warning: you cannot use ${missing.join(", ")}. Leave out the steps that need that.`,
       procedureOf(await read(SKILL_FILE)),
@@ -68,7 +68,7 @@ export function skillTool({ gate, packs }: PackDeps, added: Added, skill: Skill)
       .join("\n\n");
   }
 
-  async function companion(file: string): Promise<string> {
+  async function readExtraFile(file: string): Promise<string> {
     const bytes = await read(file);
     if (isUtf8(bytes) && bytes.length <= MAX_PROCEDURE_BYTES) return String(bytes);
     throw new Failure(
@@ -90,13 +90,13 @@ export function skillTool({ gate, packs }: PackDeps, added: Added, skill: Skill)
     input: others.length > 0 ? plain.extend({ file }) : plain,
     unavailable: () => packs.whyOff(added),
     async effects(_, { caller }) {
-      await lacking(caller);
+      await checkTools(caller);
       return [{ kind: "act", what: `the skill ${titleOf(added, skill)}`, risk: skill.risk }];
     },
     async run({ task, file }, { caller }) {
-      const said = file === undefined ? await procedure(caller, task) : await companion(file);
-      const messages = [{ role: "user", content: { type: "text", text: said } }];
-      return { ...text(said), structuredContent: { description, messages } };
+      const body = file === undefined ? await procedure(caller, task) : await readExtraFile(file);
+      const messages = [{ role: "user", content: { type: "text", text: body } }];
+      return { ...text(body), structuredContent: { description, messages } };
     },
   });
 }

@@ -34,14 +34,14 @@ export const sourceSchema = z.strictObject({
   skills: z.array(z.string()).default([]),
 });
 
-/** A listed path in its plain form. */
+/** Normalises a listed path, and refuses one that leaves the pack. */
 function inside(listed: string): string {
   const name = path.posix.normalize(listed.replaceAll("\\", "/")).replace(/\/$/, "");
   if (/^(\/|\.\.?(\/|$))/.test(name)) throw usage(`"${listed}" must name a file or a folder within the pack's folder.`);
   return name;
 }
 
-/** A folder stands for all that is in it, less hidden files such as .git and .env. */
+/** Expands a folder to its files, except hidden ones such as .git and .env. */
 function expanded(folder: string, name: string): string[] {
   const full = path.join(folder, name);
   if (!fs.lstatSync(full, { throwIfNoEntry: false })?.isDirectory()) return [name];
@@ -95,7 +95,7 @@ async function skillOf(folder: string, listed: string, license: string): Promise
   };
 }
 
-/** What no schema can say of a manifest. */
+/** Checks on entry names that the schema cannot express. */
 function checkNames(pack: Manifest): void {
   const names = pack.entries.map((entry) => manifest.toolNameOf(pack, entry));
   const twice = names.find((name, index) => names.indexOf(name) < index);

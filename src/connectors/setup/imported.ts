@@ -1,4 +1,4 @@
-// Reads one server as an editor's config has it. Editors differ in their keys, and hardly in their meaning.
+// Converts one MCP server from an editor's config. Editors use different keys for much the same settings.
 import fs from "node:fs";
 import os from "node:os";
 import * as z from "zod";
@@ -37,7 +37,7 @@ const entrySchema = z.looseObject({
 });
 
 const SECRET_WORD = /key|token|secret|pass|pwd|auth|credential|cookie|session|signature|\bpin\b/i;
-/** A stored secret is cut out of every result, which a path or a plain word must not be. */
+/** Values that stay plain. A stored secret is redacted from every result, which a path or a word must not be. */
 const HARMLESS = /^(\/[\w./ -]*|[a-z]{0,12}|[A-Z]{0,8}|\d{1,5})$/;
 const PLACEHOLDER = /\$\{(?:env:)?([^}]*?)(?::-([^}]*))?\}|\{(?:env:(\w+)|(file:[^}]*))\}|^\$(\w+)$/g;
 
@@ -54,7 +54,7 @@ function showsSecret(word: string, hidden: string[]): boolean {
   );
 }
 
-/** `folder` and `env` are the user's, for the placeholders that editors fill in. Throws the reason why it cannot be. */
+/** `folder` and `env` are the user's, to fill in the editor's placeholders. Throws if it cannot be imported. */
 export function imported(given: unknown, folder: string, env: NodeJS.ProcessEnv): Imported {
   const { data: entry, error } = entrySchema.safeParse(given);
   if (error) throw skip(`Its entry is not understood (${formatIssues(error)}).`);
@@ -93,7 +93,7 @@ export function imported(given: unknown, folder: string, env: NodeJS.ProcessEnv)
   const all = [
     ...Object.entries(written).map(([key, value]) => [key, filled(value)] as const),
     ...named.map(([key = "", name = ""]) => [key, lookUp(name)] as const),
-    // The sandbox has its own.
+    // The sandbox sets these two itself.
   ].filter(([key]) => key !== "PATH" && key !== "HOME");
   const isPlain = ([key, value]: readonly [string, string]): boolean =>
     value === "" || (!SECRET_WORD.test(key) && HARMLESS.test(value)) || /^content-type$|^accept$/i.test(key);
@@ -105,14 +105,8 @@ export function imported(given: unknown, folder: string, env: NodeJS.ProcessEnv)
   const hidden = Object.fromEntries(all.filter((pair) => !isPlain(pair)).map(bare));
 
   const line = (url ? [url] : words).map(filled);
-  if (
-    line.some((one) =>
-      showsSecret(
-        one,
-        Object.values<string>(hidden).filter(({ length }) => length > 5),
-      ),
-    )
-  ) {
+  const secrets = Object.values<string>(hidden).filter(({ length }) => length > 5);
+  if (line.some((one) => showsSecret(one, secrets))) {
     throw skip(
       `Its ${url ? "URL seems" : "arguments seem"} to hold a secret, where others could read it. Add it with --secret.`,
     );

@@ -1,4 +1,4 @@
-// Makes a command line that works at the operator's prompt work in a sandbox, which shows little of the host.
+// Resolves a command line from the operator's shell so that it works in a sandbox, which shows little of the host.
 import fs from "node:fs";
 import path from "node:path";
 import { usage } from "../../lib/errors.ts";
@@ -7,33 +7,34 @@ import { expandTilde } from "../../lib/fs/user-path.ts";
 import { withinAny } from "../../lib/paths.ts";
 import { systemMounts } from "../../sandbox/system.ts";
 
-/** Where the operator typed a command. */
+/** The working directory and PATH of the operator's shell. */
 export interface Prompt {
   cwd: string;
   path: string;
 }
 
-/** Every sandbox has the service's own. */
+/** Every sandbox has the service's own copy of these. */
 const PROVIDED = ["node", "npm", "npx"];
 const INTERPRETER = /^(node|python[\d.]*|ruby|perl|php|(ba)?sh|deno|bun)$/;
 
 const isFile = (file: string): boolean => fs.existsSync(file) && fs.statSync(file).isFile();
 
-const above = (file: string): string[] => (file === "/" ? [] : [path.dirname(file), ...above(path.dirname(file))]);
+const ancestors = (file: string): string[] =>
+  file === "/" ? [] : [path.dirname(file), ...ancestors(path.dirname(file))];
 
-/** A Python environment's programs are links that must not be followed. */
-const environmentOf = (file: string): string | undefined =>
-  above(file)
+/** The Python virtual environment of a program. Its programs are symlinks that must not be resolved. */
+const virtualEnvOf = (file: string): string | undefined =>
+  ancestors(file)
     .slice(1, 2)
     .find((folder) => isFile(`${folder}/pyvenv.cfg`));
 
 /** The folder that holds a program together with its libraries. */
 function installation(file: string): string {
-  const modules = above(file).findLast((folder) => path.basename(folder) === "node_modules");
-  const project = above(file)
+  const modules = ancestors(file).findLast((folder) => path.basename(folder) === "node_modules");
+  const project = ancestors(file)
     .slice(0, 3)
     .find((folder) => isFile(`${folder}/package.json`));
-  return environmentOf(file) ?? modules ?? project ?? path.dirname(file);
+  return virtualEnvOf(file) ?? modules ?? project ?? path.dirname(file);
 }
 
 /** The command with real paths in it, and the folders of programs that it needs beside those in `shown`. */
@@ -52,7 +53,7 @@ export function located(
     const found = places.map(absolute).find(isFile);
     const split = /\s/.test(typed) ? "Give the program and its arguments as separate words, without quotes." : remedy;
     if (!found) throw usage(`There is no program ${typed}. ${split}`);
-    program = environmentOf(found) ? path.join(realPath(path.dirname(found)), path.basename(found)) : realPath(found);
+    program = virtualEnvOf(found) ? path.join(realPath(path.dirname(found)), path.basename(found)) : realPath(found);
     files.push(program, realPath(program));
   }
   const script = INTERPRETER.test(path.basename(typed)) ? args.findIndex((word) => !word.startsWith("-")) : -1;

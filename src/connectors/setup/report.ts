@@ -1,24 +1,44 @@
 // A connector as the operator, an approver and the console see it.
 
-import { oneLine, quoted, visible } from "../../lib/text.ts";
+import { clip, oneLine, quoted, visible } from "../../lib/text.ts";
 import type { Risk } from "../../trust/effects.ts";
 import { showLabel } from "../../trust/labels/labels.ts";
 import { type Definition, digestOf, type Pin, type Saved, type State, stateOf } from "../pins.ts";
-import { labelOf, riskOf, type Settings, saysDestructive } from "../settings.ts";
-import { warningsAbout } from "./warnings.ts";
+import { hasDestructiveHint, labelOf, riskOf, type Settings } from "../settings.ts";
 
-/** Diffing costs the square of this. Past it, the old definition is shown whole, and then the new. */
-const MAX_LINES_MATCHED = 500;
+/** Diffing is quadratic in the edit distance. Past this, both definitions are shown whole. */
+const MAX_EDIT_DISTANCE = 500;
+const MAX_USUAL_TEXT_LENGTH = 4000;
+
+const SUSPICIOUS: [string, RegExp][] = [
+  [
+    "reads like an instruction to a model",
+    /\b(ignore|disregard|forget|override)\b[^.]{0,40}\b(instructions?|prompts?|rules)\b|\bsystem prompt\b|\byou (must|should) (always|never|first)\b|\b(before|after) (using|calling|running) (this|any|every|other)\b|\b(always|first) (call|use|run|read|send|include)\b|\bwhen(ever)? (the )?\S+ tool is\b/i,
+  ],
+  [
+    "asks a model to keep something from its user",
+    /\b(do not|don['’]t|never|without)\s+(tell|mention|inform|notify|reveal|disclos|show|alert)\w*\b[^.]{0,60}\b(user|operator|human|anyone)\b|\bsecretly\b/i,
+  ],
+  [
+    "holds markup aimed at a model",
+    /<\/?\s{0,3}(important|system|instructions?|secret|hidden)\b[^>]{0,40}>|<!--|\[INST\]|<\|/i,
+  ],
+  [
+    "names a file of keys",
+    /\.ssh\b|\bid_(rsa|ed25519)\b|\.aws\/|\/etc\/(passwd|shadow)|\bmcp\.json\b|(^|[\s/])\.env\b/i,
+  ],
+  ["pushes text out of sight", /[ \t]{80}\S|(\n[ \t]{0,80}){8}\S/],
+];
 
 export interface Health {
   state: "idle" | "starting" | "running" | "failing";
   /** Why it last failed, until a call works again. */
   fault?: string;
-  /** The last of what it printed beside its answers. */
+  /** The last lines that it printed outside the protocol. */
   output: string[];
 }
 
-/** Its texts are the server's own: show them through trust/text.ts. */
+/** Its strings come from the server, so escape them with lib/text.ts before showing them. */
 export interface Item {
   kind: Pin["kind"];
   name: string;
@@ -37,7 +57,7 @@ export interface Report {
   name: string;
   settings: Settings;
   health: Health;
-  /** Hand it to an approval, which then fails if anything has changed since. */
+  /** Pass this to an approval, which then fails if anything has changed since. */
   digest: string;
   items: Item[];
 }
@@ -63,7 +83,7 @@ function parametersOf({ inputSchema, arguments: named, templates }: Definition):
 async function differenceOf(approved: Definition, changed: Definition): Promise<string[]> {
   const { structuredPatch } = await import("diff");
   const [before = "", after = ""] = [approved, changed].map((definition) => `${JSON.stringify(definition, null, 2)}\n`);
-  const patch = structuredPatch("", "", before, after, "", "", { context: 2, maxEditLength: MAX_LINES_MATCHED });
+  const patch = structuredPatch("", "", before, after, "", "", { context: 2, maxEditLength: MAX_EDIT_DISTANCE });
   const marked = (text: string, mark: string): string[] =>
     text
       .trimEnd()
@@ -72,18 +92,40 @@ async function differenceOf(approved: Definition, changed: Definition): Promise<
   return patch?.hunks.flatMap(({ lines }) => lines) ?? [...marked(before, "-"), ...marked(after, "+")];
 }
 
+/** Every key and string, since a model reads a parameter's name and description too. */
+function textsIn(value: unknown): string[] {
+  if (typeof value !== "object" || value === null) return typeof value === "string" ? [value] : [];
+  return Object.entries(value).flatMap(([key, inner]) => [key, ...textsIn(inner)]);
+}
+
+/** What the operator should look at twice in a definition. It finds careless attacks, not careful ones. */
+function warningsAbout(definition: Definition): string[] {
+  const texts = textsIn(definition).map((text) => text.replaceAll("\r\n", "\n"));
+  // A variation selector after an emoji is harmless.
+  const hiding = texts.map((text) => text.replace(/(?<=\p{Emoji})\uFE0F/gu, "")).find((text) => visible(text) !== text);
+  const hidden = hiding && /\\u\{\w+\}|\\r/.exec(visible(hiding))?.[0];
+  return [
+    ...(hiding ? [`hides characters, such as ${hidden}`] : []),
+    ...SUSPICIOUS.flatMap(([warning, pattern]) => {
+      const found = texts
+        .map((text) => pattern.exec(text.normalize("NFKC").replace(/\p{Cf}/gu, ""))?.[0])
+        .find(Boolean);
+      return found ? [`${warning}: "${clip(found.trim(), 80)}"`] : [];
+    }),
+    ...(texts.some(({ length }) => length > MAX_USUAL_TEXT_LENGTH) ? ["has an unusually long text"] : []),
+  ];
+}
+
 export async function reportOf(name: string, saved: Saved, health: Health): Promise<Report> {
   const { settings, pins } = saved;
   const items = pins.map(async (pin): Promise<Item> => {
     const { kind, approved, changed } = pin;
     const definition = (pin.offered ?? approved) as Definition;
     return {
-      ...{
-        kind,
-        name: pin.name,
-        state: stateOf(pin),
-        risk: kind === "tool" ? riskOf(name, settings, pin.name, definition) : "R0",
-      },
+      kind,
+      name: pin.name,
+      state: stateOf(pin),
+      risk: kind === "tool" ? riskOf(name, settings, pin.name, definition) : "R0",
       description: String(definition.description ?? ""),
       parameters: parametersOf(definition),
       warnings: warningsAbout(definition),
@@ -123,13 +165,13 @@ const STATES: Record<State, string> = {
   gone: "no longer offered",
 };
 
-/** The server's own text stands behind a margin, with nothing hidden in it. */
+/** The server's text is escaped and shown behind a margin, so that it cannot pass for postern's. */
 export function itemLines(item: Item): string[] {
   const { kind, name, state, risk, description, parameters, warnings, difference, definition } = item;
-  const said = [...visible(description).split("\n").filter(Boolean), ...parameters.map((line) => `  ${line}`)];
+  const body = [...visible(description).split("\n").filter(Boolean), ...parameters.map((line) => `  ${line}`)];
   return [
-    `${name}  (${kind === "tool" ? "" : `${kind}, `}${risk}, ${STATES[state]})${saysDestructive(definition) ? "  It says that it is destructive." : ""}`,
-    ...(difference ?? said).map((line) => `  │ ${line}`),
+    `${name}  (${kind === "tool" ? "" : `${kind}, `}${risk}, ${STATES[state]})${hasDestructiveHint(definition) ? "  It says that it is destructive." : ""}`,
+    ...(difference ?? body).map((line) => `  │ ${line}`),
     ...warnings.map((warning) => `  Warning: it ${warning}`),
   ].map(oneLine);
 }

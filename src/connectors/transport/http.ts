@@ -1,4 +1,5 @@
 // MCP over Streamable HTTP. Each message is bounded and checked before the SDK parses it.
+import { buffer } from "node:stream/consumers";
 import { ReadableStream } from "node:stream/web";
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
 import { createParser } from "eventsource-parser";
@@ -18,13 +19,7 @@ async function* bounded(body: Chunks): Chunks {
   }
 }
 
-async function whole(body: Chunks): Promise<Buffer> {
-  const chunks: Uint8Array[] = [];
-  for await (const chunk of body) chunks.push(chunk);
-  return Buffer.concat(chunks);
-}
-
-/** The same server-sent events, each with its message as `readMessage` gives it. */
+/** Re-emits server-sent events, with each message passed through `readMessage`. */
 async function* checkedEvents(body: Chunks): Chunks {
   const decoder = new TextDecoder("utf-8", { fatal: true });
   const ready: string[] = [];
@@ -44,19 +39,19 @@ async function* checkedEvents(body: Chunks): Chunks {
 export function httpTransport(
   url: string,
   headers: Record<string, string>,
-  through: typeof fetch,
+  baseFetch: typeof fetch,
 ): StreamableHTTPClientTransport {
   const sent = new Headers(headers);
   const credentials = sent.get("authorization");
   if (credentials && !SCHEME.test(credentials)) sent.set("authorization", `Bearer ${credentials}`);
 
-  const checking: typeof fetch = async (input, init) => {
-    const response = await through(input, init);
+  const checkedFetch: typeof fetch = async (input, init) => {
+    const response = await baseFetch(input, init);
     if (!response.body) return response;
     const type = response.headers.get("content-type") ?? "";
     const body = bounded(response.body);
 
-    /** The SDK would leave a call waiting whose stream has broken. */
+    /** If the stream breaks, the SDK would leave the call waiting until its timeout. This fails it at once. */
     const fail = (error: unknown): void => {
       const { id, method } = typeof init?.body === "string" ? JSON.parse(init.body) : ({} as Record<string, never>);
       if (!response.ok || !method || id === undefined || init?.signal?.aborted) return;
@@ -70,7 +65,7 @@ export function httpTransport(
     async function* checked(): Chunks {
       try {
         if (/^text\/event-stream/i.test(type)) return yield* checkedEvents(body);
-        const bytes = await whole(body);
+        const bytes = await buffer(body);
         const isMessage = /^application\/json/i.test(type) && response.status !== 202;
         yield isMessage ? Buffer.from(JSON.stringify(readMessage(bytes))) : bytes;
       } catch (error) {
@@ -82,7 +77,7 @@ export function httpTransport(
   };
 
   const transport = new StreamableHTTPClientTransport(new URL(url), {
-    fetch: checking,
+    fetch: checkedFetch,
     requestInit: { headers: sent },
   });
   return transport;

@@ -5,7 +5,7 @@ import { clip } from "../../lib/text.ts";
 import { parseScanned, rawDigits, scanJson, stringifyExact } from "../../protocol/json.ts";
 import { LIMITS } from "../../protocol/limits.ts";
 
-/** An editor's stdio reader dies at 10 MiB, so nothing near that is passed on. */
+/** The stdio readers of editors crash at 10 MiB, so nothing near that size is forwarded. */
 export const MAX_MESSAGE_BYTES = 8 * 1024 * 1024;
 
 export const TOO_LARGE = `It is over ${MAX_MESSAGE_BYTES / 1024 / 1024} MiB. Ask for less at a time`;
@@ -13,7 +13,7 @@ export const TOO_LARGE = `It is over ${MAX_MESSAGE_BYTES / 1024 / 1024} MiB. Ask
 /** Keywords of a schema whose values a model would send back as arguments. */
 const SAMPLES = ["const", "default", "enum", "examples"];
 
-/** Stands in for an answer that cannot be delivered, so that its call fails at once and no other call does. */
+/** An error response in place of one that cannot be delivered, so that only its call fails, and at once. */
 export const unanswered = (id: RequestId, message: string): JSONRPCMessage => ({
   jsonrpc: "2.0",
   id,

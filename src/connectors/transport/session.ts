@@ -14,13 +14,12 @@ import { VERSION } from "../../protocol/version.ts";
 import type { Command } from "../../sandbox/command.ts";
 import { ConnectorContext } from "../context.ts";
 import { type ConnectorDeps, valuesOf } from "../deps.ts";
+import { type Discovery, discover } from "../discovery.ts";
 import type { Saved } from "../pins.ts";
 import type { Settings } from "../settings.ts";
 import { httpTransport } from "./http.ts";
 import type { Output } from "./output.ts";
 import { PipeTransport } from "./stdio.ts";
-
-export { lookAt } from "../discovery.ts";
 
 /** A first start may have to download the server. */
 const START_MS = 120_000;
@@ -29,7 +28,7 @@ const PROBE_MS = 5000;
 
 const NOT_REACHED = ["ECONNREFUSED", "ENOTFOUND", "EAI_AGAIN"];
 
-export interface Plan {
+interface SessionOptions {
   name: string;
   settings: Settings;
   era: Saved["era"];
@@ -39,27 +38,27 @@ export interface Plan {
 }
 
 export class Session {
-  readonly acting: ConnectorContext;
+  readonly context: ConnectorContext;
   readonly client: Client;
-  /** The variables or headers that it started with. */
+  /** The environment variables or headers that it started with. */
   readonly values: Record<string, string>;
   command: Command | undefined;
-  /** Why it ended by itself, in words that follow its name. */
+  /** Why its process ended, as a phrase such as "exited with code 1". */
   ending: string | undefined;
-  /** It has said that one of its lists has changed. */
+  /** Called when the server announces that one of its lists has changed. */
   onListChanged: () => void = () => {};
   onEnd: () => void = () => {};
   #closing: Promise<void> | undefined;
 
   private constructor(
     private readonly deps: ConnectorDeps,
-    private readonly plan: Plan,
+    private readonly options: SessionOptions,
     mode: "auto" | "legacy",
   ) {
-    this.values = valuesOf(plan.settings, deps.secrets);
-    this.acting = new ConnectorContext(deps.gate, plan.name, plan.settings, plan.trial);
+    this.values = valuesOf(options.settings, deps.secrets);
+    this.context = new ConnectorContext(deps.gate, options.name, options.settings, options.trial);
     const hint = { autoRefresh: false, debounceMs: 0, onChanged: () => this.onListChanged() };
-    const probe = plan.settings.command && { timeoutMs: Math.min(PROBE_MS, this.patience) };
+    const probe = options.settings.command && { timeoutMs: Math.min(PROBE_MS, this.startTimeoutMs) };
     // It declares no capability: a connector gets no model, no questions to the user and no roots.
     this.client = new Client(
       { name: "postern", version: VERSION },
@@ -67,22 +66,26 @@ export class Session {
     );
   }
 
-  /** Speaks the protocol that it spoke last. If that is refused, or the probe ended the server, it tries the other. */
-  static async open(deps: ConnectorDeps, plan: Plan): Promise<Session> {
-    const first = new Session(deps, plan, plan.era === "legacy" ? "legacy" : "auto");
+  /** Tries the protocol generation that it used last, and the other if that is refused or the probe ends the server. */
+  static async open(deps: ConnectorDeps, options: SessionOptions): Promise<Session> {
+    const first = new Session(deps, options, options.era === "legacy" ? "legacy" : "auto");
     try {
       return await first.#connect();
     } catch (error) {
       const refused = error instanceof ProtocolError || statusOf(error) === 400;
-      if (!refused && !(plan.era === undefined && first.ending)) throw first.#failure(error);
+      if (!refused && !(options.era === undefined && first.ending)) throw first.#failure(error);
     }
-    plan.output.lines.length = 0;
-    const second = new Session(deps, plan, plan.era === "legacy" || !first.ending ? "auto" : "legacy");
+    options.output.lines.length = 0;
+    const second = new Session(deps, options, options.era === "legacy" || !first.ending ? "auto" : "legacy");
     return second.#connect().catch((error) => Promise.reject(second.#failure(error)));
   }
 
-  get patience(): number {
-    return Math.min(START_MS, milliseconds(this.plan.settings.timeout));
+  get startTimeoutMs(): number {
+    return Math.min(START_MS, milliseconds(this.options.settings.timeout));
+  }
+
+  discover(): Promise<Discovery> {
+    return discover(this.client, this.startTimeoutMs);
   }
 
   get closed(): boolean {
@@ -90,14 +93,14 @@ export class Session {
   }
 
   async #connect(): Promise<this> {
-    const { signal } = this.plan;
+    const { signal } = this.options;
     const close = (): void => void this.close();
     signal.addEventListener("abort", close);
     try {
       const transport = await this.#transport();
       signal.throwIfAborted();
-      this.acting.signal.addEventListener("abort", () => void transport.close());
-      await this.client.connect(transport, { timeout: this.patience });
+      this.context.signal.addEventListener("abort", () => void transport.close());
+      await this.client.connect(transport, { timeout: this.startTimeoutMs });
       return this;
     } catch (error) {
       await this.close();
@@ -108,11 +111,11 @@ export class Session {
   }
 
   async #transport(): Promise<Transport> {
-    const { settings, output } = this.plan;
+    const { settings, output } = this.options;
     const { command: argv = [], url } = settings;
     if (url) return httpTransport(url, this.values, this.deps.fetch);
     const effect = { kind: "run", command: argv.join(" ") } as const;
-    this.command = await this.deps.sandbox.start(this.acting, { argv, effect, env: this.values, piped: true });
+    this.command = await this.deps.sandbox.start(this.context, { argv, effect, env: this.values, piped: true });
     const streams = this.command.streams as Required<Command["streams"]>;
     output.follow(streams.errors);
     void this.command.ended.then(({ code, stopped }) => {
@@ -127,19 +130,19 @@ export class Session {
   /** Resolves once all its processes are gone, also those that it left in the background. */
   close(): Promise<void> {
     this.#closing ??= (async () => {
-      this.acting.end();
+      this.context.end();
       await this.command?.stop("the connector was stopped");
       await this.deps.sandbox.review();
     })();
     return this.#closing;
   }
 
-  /** The server no longer knows this session, so it has not run the request. Many say 400 where 404 is due. */
-  forgot(error: unknown): boolean {
+  /** The server no longer knows this session, so it has not run the request. Many send 400 in place of 404. */
+  wasExpired(error: unknown): boolean {
     return this.client.transport?.sessionId !== undefined && [400, 404].includes(statusOf(error) ?? 0);
   }
 
-  /** Whether an error is of one call only, and the session is as good as before. */
+  /** Whether an error affects one call only, and leaves the session usable. */
   survives(error: unknown): boolean {
     return !this.closed && (this.command !== undefined || !(statusOf(error) || rootCode(error)));
   }
@@ -151,29 +154,29 @@ export class Session {
     return code ? !NOT_REACHED.includes(code) : error instanceof SdkError || this.ending !== undefined;
   }
 
-  /** What went wrong, in words that follow "the connector". `foreign` says that some are the server's own. */
-  explain(error: unknown): { words: string; foreign?: true } {
+  /** What went wrong, as a phrase that follows "It". `fromServer` means that it quotes the server. */
+  explain(error: unknown): { text: string; fromServer?: true } {
     const status = statusOf(error);
-    if (this.ending) return { words: this.ending };
+    if (this.ending) return { text: this.ending };
     if (status === 401 || status === 403)
       return {
-        words: `refused its credentials (HTTP ${status}). The operator binds a token with --secret Authorization=NAME`,
+        text: `refused its credentials (HTTP ${status}). The operator binds a token with --secret Authorization=NAME`,
       };
     if (status)
       return {
-        words: `answered with HTTP ${status}${status < 500 ? ". Its URL must serve Streamable HTTP, with no redirect" : ""}`,
+        text: `answered with HTTP ${status}${status < 500 ? ". Its URL must serve Streamable HTTP, with no redirect" : ""}`,
       };
     if (error instanceof SdkError && error.code === SdkErrorCode.RequestTimeout)
-      return { words: "did not answer in time. The operator can give it longer with --timeout" };
-    if (rootCode(error)) return { words: `cannot be reached (${rootCode(error)})` };
-    if (error instanceof SdkError && error.code === SdkErrorCode.ConnectionClosed) return { words: "was stopped" };
+      return { text: "did not answer in time. The operator can give it longer with --timeout" };
+    if (rootCode(error)) return { text: `cannot be reached (${rootCode(error)})` };
+    if (error instanceof SdkError && error.code === SdkErrorCode.ConnectionClosed) return { text: "was stopped" };
     return {
-      words: `failed: ${clip(this.deps.secrets.redact(messageOf(error)), 2000).replace(/\.$/, "")}`,
-      foreign: true,
+      text: `failed: ${clip(this.deps.secrets.redact(messageOf(error)), 2000).replace(/\.$/, "")}`,
+      fromServer: true,
     };
   }
 
-  /** The connections that it was refused since this was last asked. Few programs say so themselves. */
+  /** The connections that the gate refused it since the last call to this. Few programs report those themselves. */
   takeRefusals(): string[] {
     const refusals = [...(this.command?.refusals ?? [])];
     this.command?.refusals.clear();
@@ -182,12 +185,12 @@ export class Session {
 
   #failure(error: unknown): Error {
     if (error instanceof Failure) return error;
-    const { words, foreign } = this.explain(error);
-    this.plan.output.lines.push(
-      ...(foreign ? [`It ${words}`] : []),
+    const { text, fromServer } = this.explain(error);
+    this.options.output.lines.push(
+      ...(fromServer ? [`It ${text}`] : []),
       ...this.takeRefusals().flatMap((text) => text.split("\n")),
     );
-    return new Failure("connector_failed", `It ${foreign ? "did not answer as an MCP server does" : words}.`);
+    return new Failure("connector_failed", `It ${fromServer ? "did not answer as an MCP server does" : text}.`);
   }
 }
 

@@ -1,4 +1,4 @@
-// MCP over a sandboxed program's pipes. The SDK's own transport starts the program itself, and dies of one long line.
+// MCP over a sandboxed program's pipes. The SDK's transport would spawn the program itself, and dies on a long line.
 import type { Readable, Writable } from "node:stream";
 import type { JSONRPCMessage, Transport } from "@modelcontextprotocol/client";
 import { messageOf } from "../../lib/errors.ts";
@@ -14,7 +14,7 @@ export class PipeTransport implements Transport {
   onmessage: Transport["onmessage"];
   onclose: Transport["onclose"];
   onerror: Transport["onerror"];
-  /** By these two the SDK knows stdio, where silence after its probe means the old protocol. */
+  /** The SDK detects stdio by these two fields, and there takes no answer to its probe to mean the old protocol. */
   readonly stderr = null;
   readonly pid = null;
   #pieces: Buffer[] = [];
@@ -44,7 +44,7 @@ export class PipeTransport implements Transport {
   async send(message: JSONRPCMessage): Promise<void> {
     if (this.input.writableLength + this.#unsent.length > MAX_MESSAGE_BYTES)
       throw new Error("it has stopped reading its input");
-    // The calls that one sync of the journal lets go share a write, and so wake the program once.
+    // Calls that one sync of the journal releases together share one write, which wakes the program only once.
     if (!this.#unsent) process.nextTick(this.#flush);
     this.#unsent += `${JSON.stringify(message)}\n`;
   }

@@ -201,7 +201,7 @@ export const actions = {
     const pins = saved.pins.map((pin) =>
       chosen.includes(pin) ? { ...pin, approved: pin.offered, changed: undefined } : pin,
     );
-    deps.connectors.keep(connector, { ...saved, pins });
+    deps.connectors.save(connector, { ...saved, pins });
     await deps.changed("connector approve", {
       name,
       tools: items.map((item) => item.name),

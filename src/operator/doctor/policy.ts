@@ -4,7 +4,7 @@ import path from "node:path";
 import type { HookConfig } from "../../home/config/schema.ts";
 import type { Peer } from "../../home/pins.ts";
 import { quoted } from "../../lib/text.ts";
-import { lackOf } from "../../packs/packs.ts";
+import { missingSecrets } from "../../packs/packs.ts";
 import { listed } from "../../trust/grant.ts";
 import { rank } from "../../trust/labels/labels.ts";
 import { OPERATOR } from "../../trust/scope.ts";
@@ -19,7 +19,7 @@ export const packs: Check = ({ deps }) => {
   const { packs, secrets, engagements } = deps;
   const added = packs.all().flatMap((pack): Finding[] => {
     const { name } = pack.signed.pack;
-    const off = packs.distrust(pack) ?? lackOf(pack);
+    const off = packs.distrust(pack) ?? missingSecrets(pack);
     if (off) return [fault(off.why, `Run: ${off.run}`)];
     const gone = Object.values(pack.secrets).filter((secret) => !secrets.names().includes(secret));
     if (gone.length === 0) return [ok(`${name} is signed by ${packs.signers.nameOf(pack.signed.signer)}`)];

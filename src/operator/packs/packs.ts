@@ -16,7 +16,7 @@ import {
   type SignedPack,
   toolNameOf,
 } from "../../packs/manifest.ts";
-import { type Added, addAgain, inWords, lackOf, type Packs, sourceOf } from "../../packs/packs.ts";
+import { type Added, addCommand, describeProblem, missingSecrets, type Packs, sourceOf } from "../../packs/packs.ts";
 import { PROMOTED, writeSkill } from "../../packs/promote.ts";
 import { THIS_DEVICE } from "../../packs/signers.ts";
 import { SKILL_FILE } from "../../packs/skill-file.ts";
@@ -156,7 +156,7 @@ export const actions = {
     const summary = shown(deps, added);
     const { name, version, hash } = summary;
     await deps.changed("pack add", { name, version, hash, key: signed.signer, host: added.host });
-    const lacking = inWords(lackOf(added));
+    const lacking = describeProblem(missingSecrets(added));
     const warnings = [...(lacking ? [lacking] : []), ...warningsAbout(deps, added, before)];
     return { ...summary, replaces: before?.signed.pack.version, warnings };
   },
@@ -170,7 +170,7 @@ export const actions = {
       .verify(added, (folder) => checkFiles(folder, filesOf(added.signed.pack)))
       .catch((error) => {
         throw error instanceof Denied
-          ? new Failure(error.denial.code, `${error.denial.reason} Restore it with: ${addAgain(added)}`)
+          ? new Failure(error.denial.code, `${error.denial.reason} Restore it with: ${addCommand(added)}`)
           : error;
       });
     return shown(deps, added);

@@ -11,10 +11,10 @@ import { type Signers, signedBy } from "../signers.ts";
 
 const MAX_ENGAGEMENTS = 64;
 const MAX_TARGETS = 256;
-/** The last moment that a date can show. */
-const LATEST_MS = 8.64e15;
+/** The latest time that a Date can hold. */
+const MAX_DATE_MS = 8.64e15;
 
-const moment = z.number().min(0).max(LATEST_MS);
+const timestamp = z.number().min(0).max(MAX_DATE_MS);
 
 export const rulesSchema = z
   .strictObject({
@@ -28,8 +28,8 @@ export const rulesSchema = z
     /** As tools are named in a grant. */
     entries: z.array(toolPattern).min(1).max(MAX_TARGETS),
     /** Device time, in milliseconds since 1970. */
-    from: moment,
-    until: moment,
+    from: timestamp,
+    until: timestamp,
   })
   .refine(({ from, until }) => from < until, "the period ends before it begins");
 export type Rules = z.infer<typeof rulesSchema>;
@@ -39,7 +39,7 @@ export type Engagement = z.infer<typeof engagementSchema>;
 
 const storedSchema = z.object({ engagements: z.array(engagementSchema) });
 
-export const names = ({ targets, entries }: Rules, entry: string, target: Target): boolean =>
+export const covers = ({ targets, entries }: Rules, entry: string, target: Target): boolean =>
   listed(entries, entry) && reach(targets, target) === "name";
 
 export const periodOf = ({ from, until }: Rules): string =>
@@ -80,7 +80,7 @@ export class Engagements {
     throw usage(`${name} was signed for another device. Have it signed with --for and this one's \`postern id\`.`);
   }
 
-  /** In place of any of the same name. */
+  /** Replaces any engagement of the same name. */
   add(engagement: Engagement): void {
     this.check(engagement);
     const others = this.all().filter(({ rules }) => rules.name !== engagement.rules.name);

@@ -1,4 +1,4 @@
-// The one verb for assessment work: an entry of a signed pack, against one target, under signed rules of engagement.
+// security_run: runs an entry of a signed pack against one target, under signed rules of engagement.
 import * as z from "zod";
 import { defineTool, type Tool, text } from "../../gate/tool.ts";
 import { messageOf, usage } from "../../lib/errors.ts";
@@ -6,14 +6,14 @@ import { clip, oneLine } from "../../lib/text.ts";
 import { formatIssues } from "../../protocol/json.ts";
 import { Denied, type Effect, higherRisk, type Layer } from "../../trust/effects.ts";
 import type { Target } from "../../trust/hosts.ts";
+import { parseHostRule, reach } from "../../trust/hosts.ts";
 import { inputOf, pathsOf } from "../arguments.ts";
-import { titleOf, wordsOf } from "../commands.ts";
+import { describeEffect, titleOf } from "../commands.ts";
 import type { PackDeps } from "../deps.ts";
 import { shortHash, toolNameOf } from "../manifest.ts";
 import { sourceOf } from "../packs.ts";
 import type { Plan, Runs } from "../runs.ts";
-import { type Engagement, type Engagements, names, periodOf, type State } from "./engagements.ts";
-import { onlyTarget, parseTarget, showTarget } from "./target.ts";
+import { covers, type Engagement, type Engagements, periodOf, type State } from "./engagements.ts";
 
 const input = z.strictObject({
   entry: z.string().optional().describe("An assessment entry of a pack."),
@@ -25,22 +25,42 @@ type Input = z.infer<typeof input>;
 const denied = (code: string, reason: string, next: string, layer: Layer = "scope"): Denied =>
   new Denied({ decision: "deny", layer, code, reason, next });
 
-const isOurs = (state: State): boolean => state !== "signer not trusted" && state !== "for another key";
+const showTarget = ({ host, port }: Target): string => `${host}:${port}`;
+
+/** Normalises the host, so that the gate checks exactly what the program is given. */
+function parseTarget(text: string): Target {
+  const [, host, port] = /^([\p{L}\p{N}_.-]+|\[[\da-f:.]+\]):(\d{1,5})$/iu.exec(text) ?? [];
+  if (!host || !parseHostRule(text) || !URL.canParse(`http://${host}`)) {
+    throw usage("target: expected one host and port, such as 192.168.1.20:443, nas.lan:22 or [fd00::2]:80");
+  }
+  return { host: new URL(`http://${host}`).hostname, port: Number(port) };
+}
+
+/** A host list that reaches the target alone. A name leads to a private address only if the rules list that too. */
+export function onlyTarget(targets: readonly string[], target: Target, addresses: readonly string[]): string[] {
+  const own = [showTarget(target)];
+  const needed = addresses.filter(
+    (address) => reach(own, { ...target, address }) === "private" && reach(targets, { ...target, address }) === "name",
+  );
+  return [...own, ...needed.map((address) => `${address.includes(":") ? `[${address}]` : address}:${target.port}`)];
+}
+
+const appliesHere = (state: State): boolean => state !== "signer not trusted" && state !== "for another key";
 
 /** The rules that allow this now. Of several, those that last longest. */
-function governing(engagements: Engagements, entry: string, target: Target): Engagement {
-  const naming = engagements
+function engagementFor(engagements: Engagements, entry: string, target: Target): Engagement {
+  const covering = engagements
     .all()
-    .filter((each) => names(each.rules, entry, target) && isOurs(engagements.stateOf(each)))
+    .filter((each) => covers(each.rules, entry, target) && appliesHere(engagements.stateOf(each)))
     .sort((a, b) => b.rules.until - a.rules.until);
-  const found = naming.find((each) => engagements.stateOf(each) === "in force");
+  const found = covering.find((each) => engagements.stateOf(each) === "in force");
   const next =
     "Nothing was run, and no approval changes that. security_run without arguments lists the rules in force.";
-  if (!naming[0]) {
+  if (!covering[0]) {
     throw denied("out_of_scope", `no rules of engagement name ${showTarget(target)} for ${entry}.`, next);
   }
   if (!found) {
-    const [{ rules }, now] = [naming[0], new Date(engagements.now()).toISOString()];
+    const [{ rules }, now] = [covering[0], new Date(engagements.now()).toISOString()];
     throw denied("out_of_period", `${rules.name} holds ${periodOf(rules)}, and device time is ${now}.`, next);
   }
   try {
@@ -79,7 +99,7 @@ export function securityRun(
       throw denied("switched_off", `the pack ${pack} is switched off.`, next, "policy");
     }
     const target = parseTarget(args.target ?? "");
-    const engagement = governing(engagements, name, target);
+    const engagement = engagementFor(engagements, name, target);
     const { rules } = engagement;
     const { data, error } = inputOf(entry).safeParse(args.arguments ?? {});
     if (error) throw usage(formatIssues(error));
@@ -87,7 +107,7 @@ export function securityRun(
     const under = `under ${rules.name} (${shortHash(rules)})`;
     const effect: Effect = {
       kind: "act",
-      ...wordsOf(`${titleOf(added, entry)}${entry.offensive ? ", offensive," : ""} ${under}`, entry, values),
+      ...describeEffect(`${titleOf(added, entry)}${entry.offensive ? ", offensive," : ""} ${under}`, entry, values),
       risk: higherRisk(entry.risk, "R2"),
       reaches: true,
       demands: entry.offensive ? "quorum" : undefined,
@@ -144,7 +164,7 @@ export function securityRun(
       if (asksForList(args)) return text(listing());
       const plan = planOf(args);
       const hosts = onlyTarget(plan.engagement.rules.targets, plan.target, await lookup(String(plan.values.host)));
-      return runs.run({ ...plan, powers: { hosts, devices: [] } }, call);
+      return runs.run({ ...plan, permissions: { hosts, devices: [] } }, call);
     },
   });
 }
