@@ -15,7 +15,7 @@ export interface Chain {
   marks: string;
 }
 
-export interface ResumeState {
+interface ResumeState {
   chain: Chain;
   /** The device time of the last record. */
   time: string;

@@ -8,7 +8,7 @@ import type { CallContext } from "../../trust/effects.ts";
 import type { Caller } from "../../trust/scope.ts";
 import { defaultLimits } from "../../trust/shared-limits.ts";
 import type { Command, Program } from "../command.ts";
-import { isNearlyFull } from "../limits/spare-room.ts";
+import { isNearlyFull } from "../limits/disk-reserve.ts";
 import type { Sandbox } from "../sandbox.ts";
 import { Job, type JobRecord, jobSchema } from "./job.ts";
 

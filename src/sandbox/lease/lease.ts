@@ -10,7 +10,7 @@ import type { CallContext } from "../../trust/effects.ts";
 import type { Backend, RunningSandbox } from "../backend.ts";
 import { Command, type Ending, type Program, SERVICE_STOPPED, type Setting } from "../command.ts";
 import type { Layout } from "../layout.ts";
-import type { Quota } from "../limits/quotas.ts";
+import type { LeaseQuota } from "../limits/quotas.ts";
 import { Masks, masksIn } from "../masks/masks.ts";
 import type { MaskScanner } from "../masks/scanner.ts";
 import { type Mount, misplaced, mountTable, rowsOf } from "../mounts.ts";
@@ -39,7 +39,7 @@ export interface LeasePlan {
   /** A folder that does not exist yet, for the lease's own files. */
   folder: string;
   author: string;
-  quota: Quota;
+  quota: LeaseQuota;
 }
 
 /** One running sandbox. Its commands share their files, processes and loopback. */

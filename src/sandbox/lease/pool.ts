@@ -8,7 +8,7 @@ import type { Caller } from "../../trust/scope.ts";
 import type { Backend } from "../backend.ts";
 import type { Command, Program, Setting } from "../command.ts";
 import { layoutOf } from "../layout.ts";
-import { Quota, type Quotas } from "../limits/quotas.ts";
+import { LeaseQuota, type Quotas } from "../limits/quotas.ts";
 import { type Found, MaskScanner } from "../masks/scanner.ts";
 import type { Mount } from "../mounts.ts";
 import { isInSystem } from "../system.ts";
@@ -216,7 +216,7 @@ export class LeasePool {
       layout,
       folder: deps.leaseFolder(),
       author: caller.name,
-      quota: new Quota(deps.quotas, backend, this.#call),
+      quota: new LeaseQuota(deps.quotas, backend, this.#call),
     });
     this.#leases.add(lease);
     this.#current = { lease, key };

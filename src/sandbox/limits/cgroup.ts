@@ -1,4 +1,4 @@
-// Has the kernel hold leases to their limits, in a cgroup v2 that was delegated to the service:
+// Enforces the limits of leases (running sandboxes) in a cgroup v2 that was delegated to the service:
 //   service/             the service itself, since a cgroup that hands out controllers can hold no process
 //   key-HASH/            the limits of a pinned key
 //   key-HASH/lease-ID/   the limits of one lease
@@ -12,7 +12,7 @@ import type { SharedLimits } from "../../trust/shared-limits.ts";
 const MOUNT = "/sys/fs/cgroup";
 const CONTROLLERS = ["memory", "pids", "cpu"];
 
-/** The kernel refuses processes only this far past the limit, so that the excess is seen and the limit can be named. */
+/** The kernel refuses forks only this far past the limit, so that polling sees the excess and can name the limit. */
 export const PROCESS_MARGIN = 16;
 
 const read = (file: string): string => (fs.existsSync(file) ? fs.readFileSync(file, "utf8") : "");
@@ -22,7 +22,7 @@ function set(file: string, value: string | number): void {
   if (fs.existsSync(file)) fs.writeFileSync(file, `${value}`);
 }
 
-function handDown(folder: string): string[] {
+function enableControllers(folder: string): string[] {
   const controllers = read(`${folder}/cgroup.controllers`)
     .split(/\s/)
     .filter((name) => CONTROLLERS.includes(name));
@@ -37,7 +37,7 @@ function limit(folder: string, { memory_mb, processes }: SharedLimits): void {
   set(`${folder}/pids.max`, Math.min(Math.ceil(processes) + PROCESS_MARGIN, 2 ** 22));
 }
 
-/** `folder` is the delegated cgroup. Without one, `why` says what is missing, and `unitHelps` that our systemd unit has it. */
+/** `folder` is the delegated cgroup. Without one, `why` gives the cause, and `unitHelps` that our unit would fix it. */
 export type Delegation =
   { folder: string; controllers: string[] } | { folder?: undefined; why: string; unitHelps?: true };
 
@@ -59,7 +59,7 @@ export function takeCgroup(): Delegation {
         if (codeOf(error) !== "ESRCH") throw error;
       }
     }
-    return { folder, controllers: handDown(folder) };
+    return { folder, controllers: enableControllers(folder) };
   } catch (error) {
     return { why: `its cgroup cannot be used (${messageOf(error)})` };
   }
@@ -69,17 +69,17 @@ export function takeCgroup(): Delegation {
 export class Cgroup {
   readonly #key: string;
   readonly #lease: string;
-  #keyWasFull: number;
+  #keyOomsAtStart: number;
 
   constructor(delegated: string, root: string) {
     this.#key = `${delegated}/key-${sha256(root).replace(/\W/g, "").slice(0, 16)}`;
     this.#lease = `${this.#key}/lease-${randomId()}`;
     fs.mkdirSync(this.#key, { recursive: true });
-    handDown(this.#key);
+    enableControllers(this.#key);
     fs.mkdirSync(this.#lease);
-    // Half a build or half a server is of no use, and /dev/shm is freed only with the whole lease.
+    // An OOM kills the whole lease: half a build is of no use, and /dev/shm is freed only when the lease ends.
     set(`${this.#lease}/memory.oom.group`, 1);
-    this.#keyWasFull = count(this.#key, "oom");
+    this.#keyOomsAtStart = count(this.#key, "oom");
   }
 
   limit(key: SharedLimits, own: SharedLimits): void {
@@ -87,19 +87,19 @@ export class Cgroup {
     limit(this.#lease, own);
   }
 
-  /** The kernel takes some milliseconds over this. */
+  /** Asynchronous, since moving a process takes the kernel some milliseconds. */
   add(pid: number): Promise<void> {
     return fs.promises.writeFile(`${this.#lease}/cgroup.procs`, `${pid}`);
   }
 
-  /** Whose memory had run out, if the kernel has ended the lease for that. */
+  /** If the OOM killer ended the lease: whether its own limit, its key's or the device's memory ran out. */
   outOfMemory(): "own" | "key" | "device" | undefined {
     if (count(this.#lease, "oom_kill") === 0) return undefined;
     if (count(this.#lease, "oom") > 0) return "own";
-    return count(this.#key, "oom") > this.#keyWasFull ? "key" : "device";
+    return count(this.#key, "oom") > this.#keyOomsAtStart ? "key" : "device";
   }
 
-  /** The kernel keeps the key's for as long as it has another lease. */
+  /** Removing the key's cgroup fails while it has another lease, as intended. */
   remove(): void {
     for (const folder of [this.#lease, this.#key]) {
       try {

@@ -1,6 +1,6 @@
-// Measures, from outside, what a lease uses. `pid` is the host's id of the lease's first process. Sizes are in bytes.
+// Measures a lease (a running sandbox) from the host. `pid` is the host's id of its first process. Sizes are in bytes.
 import fs from "node:fs";
-import { setImmediate as turn } from "node:timers/promises";
+import { setImmediate } from "node:timers/promises";
 import { type Backend, runOnce } from "../backend.ts";
 import type { Mount } from "../mounts.ts";
 import { INSIDE } from "../system.ts";
@@ -15,17 +15,17 @@ const QUICK_PROCESSES = 16;
 const DESCRIPTORS_PER_TURN = 256;
 
 /** A process can end at any moment, and then uses nothing. */
-function unlessGone<T>(read: () => T, otherwise: T): T {
+function ignoringErrors<T>(read: () => T, fallback: T): T {
   try {
     return read();
   } catch {
-    return otherwise;
+    return fallback;
   }
 }
 
 const sum = (numbers: Iterable<number>): number => [...numbers].reduce((a, b) => a + b, 0);
-const namesIn = (folder: string): string[] => unlessGone(() => fs.readdirSync(folder), []);
-const textOf = (file: string): string => unlessGone(() => fs.readFileSync(file, "latin1"), "");
+const namesIn = (folder: string): string[] => ignoringErrors(() => fs.readdirSync(folder), []);
+const textOf = (file: string): string => ignoringErrors(() => fs.readFileSync(file, "latin1"), "");
 
 /** Adds up lines such as `RssAnon:  120 kB`. */
 const bytesIn = (text: string, ...names: string[]): number =>
@@ -57,8 +57,8 @@ export function machineUse(): { memory: number; shared: number; tasks: number } 
 export function tasksOf(pid: number, enough: number): number {
   const others = processesOf(pid).slice(1);
   if (others.length > enough) return others.length;
-  // A folder has two links, and one more for each folder in it.
-  return sum(others.map((process) => unlessGone(() => fs.statSync(`${process}/task`).nlink - 2, 0)));
+  // A directory's link count is two plus its subdirectories, and task/ has one for each thread.
+  return sum(others.map((process) => ignoringErrors(() => fs.statSync(`${process}/task`).nlink - 2, 0)));
 }
 
 /** The memory of the largest among its newest processes. It is a quick lower bound for `memoryOf`. */
@@ -67,17 +67,17 @@ export function largestOf(pid: number): number {
   return Math.max(0, ...newest.map((process) => bytesIn(textOf(`${process}/status`), "RssAnon", "RssShmem")));
 }
 
-/** The sizes of the files that are open but have no name, by inode, among those whose former path matches. */
-async function namelessFiles(pid: number, paths: RegExp): Promise<Map<number, number>> {
+/** The sizes, by inode, of files that are deleted but still open, and whose former path matches. */
+async function deletedOpenFiles(pid: number, paths: RegExp): Promise<Map<number, number>> {
   const sizes = new Map<number, number>();
   let seen = 0;
   for (const process of processesOf(pid)) {
     const { folder } = liveThread(process);
     for (const link of namesIn(`${folder}/fd`).map((fd) => `${folder}/fd/${fd}`)) {
-      if (++seen % DESCRIPTORS_PER_TURN === 0) await turn();
-      const target = unlessGone(() => fs.readlinkSync(link), "");
+      if (++seen % DESCRIPTORS_PER_TURN === 0) await setImmediate();
+      const target = ignoringErrors(() => fs.readlinkSync(link), "");
       if (!target.endsWith(" (deleted)") || !paths.test(target)) continue;
-      const file = unlessGone(() => fs.statSync(link), undefined);
+      const file = ignoringErrors(() => fs.statSync(link), undefined);
       if (file?.nlink === 0) sizes.set(file.ino, file.blocks * 512);
     }
   }
@@ -115,7 +115,7 @@ async function mappingsIn(file: string): Promise<Mapping[]> {
 }
 
 const tmpfsUse = (folder: string): number =>
-  unlessGone(() => {
+  ignoringErrors(() => {
     const { blocks, bfree, bsize, files, ffree } = fs.statfsSync(folder);
     return (blocks - bfree) * bsize + (files - ffree) * MIN_TMPFS_FILE_BYTES;
   }, 0);
@@ -125,7 +125,7 @@ export const shmOf = (pid: number): number => tmpfsUse(`/proc/${pid}/root/dev/sh
 
 /** /dev/shm, and any tmpfs that a command has mounted in a namespace of its own, which bubblewrap before 0.8 allows. */
 function tmpfsOf(pid: number): number {
-  const namespaceOf = (process: string): string => unlessGone(() => fs.readlinkSync(`${process}/ns/mnt`), "");
+  const namespaceOf = (process: string): string => ignoringErrors(() => fs.readlinkSync(`${process}/ns/mnt`), "");
   const mountsOf = (process: string): [string, string][] =>
     [...textOf(`${process}/mountinfo`).matchAll(/^\d+ \d+ (\S+) \S+ (\S+) .* - tmpfs /gm)].map(([, device, at]) => [
       device ?? "",
@@ -144,7 +144,7 @@ function tmpfsOf(pid: number): number {
  * much the machine's shared memory has grown since it started.
  */
 export async function memoryOf(pid: number, systemV: number, sharedGrowth: number): Promise<number> {
-  const memfds = await namelessFiles(pid, /^\/memfd:/);
+  const memfds = await deletedOpenFiles(pid, /^\/memfd:/);
   const files = tmpfsOf(pid) + sum(memfds.values()) + systemV;
   const lengths = new Map<number, number>();
   let [own, mapped] = [0, 0];
@@ -166,7 +166,7 @@ export async function memoryOf(pid: number, systemV: number, sharedGrowth: numbe
 
 /** What its processes hold open of files that were deleted from its home and temp folder. */
 export const deletedOf = async (pid: number): Promise<number> =>
-  sum((await namelessFiles(pid, new RegExp(`^(/tmp|/var/tmp|${INSIDE.home})/`))).values());
+  sum((await deletedOpenFiles(pid, new RegExp(`^(/tmp|/var/tmp|${INSIDE.home})/`))).values());
 
 /**
  * What these folders take of the disk, unless that takes too long to find out. du runs in a sandbox, where it may enter

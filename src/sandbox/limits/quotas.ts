@@ -1,5 +1,5 @@
-// Holds callers to their limits on processes, memory and disk. Measuring a lease is costly, so the machine's totals are
-// polled instead, and a lease is measured only once those have grown enough for it to be near a limit.
+// Enforces callers' limits on processes, memory and disk. Measuring a lease (a running sandbox) is costly, so the
+// machine's totals are polled, and a lease is measured only once they have grown enough for it to be near a limit.
 
 import { isDeepStrictEqual } from "node:util";
 import { messageOf } from "../../lib/errors.ts";
@@ -10,22 +10,22 @@ import type { Caller } from "../../trust/scope.ts";
 import { type SharedLimits, sharedLimits } from "../../trust/shared-limits.ts";
 import type { Backend } from "../backend.ts";
 import type { Scratch } from "../scratch.ts";
-import { Budget, RESOURCES, type Resource, type Spender } from "./budget.ts";
+import { Budget, type BudgetMember, RESOURCES, type Resource } from "./budget.ts";
 import { Cgroup, type Delegation, PROCESS_MARGIN, takeCgroup } from "./cgroup.ts";
+import { DiskReserve, minFreeBytes } from "./disk-reserve.ts";
 import { largestOf, machineUse, shmOf, sizeOf } from "./measure.ts";
-import { floorOf, SpareRoom } from "./spare-room.ts";
 
 /** Polling is fast for a while after a command starts or the machine's use jumps, and stops when nothing runs. */
 const FAST_MS = 20;
 const SLOW_MS = 250;
 const FAST_FOR_MS = 3000;
-/** A jump is growth, between two polls, by this part of the room that a budget has left. */
-const JUMP = 1 / 8;
+/** Growth between two polls by this fraction of a budget's headroom switches to fast polling. */
+const SPIKE_FRACTION = 1 / 8;
 /** The largest file that a caller who is over its limit on disk can write. */
 const MAX_FILE_BYTES_WHEN_OVER = MIB;
 const MAX_NOTICES = 256;
 
-const WHAT: Record<Resource, string> = {
+const UNITS: Record<Resource, string> = {
   processes: "processes and threads",
   memory_mb: "MB of memory",
   disk_mb: "MB in $HOME and /tmp",
@@ -36,19 +36,19 @@ const REMEDY: Record<Resource, string> = {
   disk_mb: "Delete files there",
 };
 
-/** A limit, with how to stay within it and how to raise it. `isKeys` says that it is the pinned key's. */
-function limitText({ name, narrowed }: Caller, resource: Resource, limit: number, isKeys: boolean): string {
+/** Describes a limit, how to stay within it and how to raise it. `isKeyLimit` is false for a sub-grant's own. */
+function limitText({ name, narrowed }: Caller, resource: Resource, limit: number, isKeyLimit: boolean): string {
   const flag = `--limits ${resource}=${Math.ceil(limit * 2)}`;
   const how = name.startsWith("connector:")
     ? `give ${flag} to postern connector add or set`
     : `run postern grant ${name} --add ${flag}`;
-  const raise = isKeys ? `the operator can ${how} to raise it` : `ask for a sub-grant with a higher ${resource}`;
-  const shared = isKeys && narrowed.length > 0 ? `, which covers all the commands of ${name}` : "";
-  return `your limit of ${limit} ${WHAT[resource]}${shared}. ${REMEDY[resource]}, or ${raise}`;
+  const raise = isKeyLimit ? `the operator can ${how} to raise it` : `ask for a sub-grant with a higher ${resource}`;
+  const shared = isKeyLimit && narrowed.length > 0 ? `, which covers all the commands of ${name}` : "";
+  return `your limit of ${limit} ${UNITS[resource]}${shared}. ${REMEDY[resource]}, or ${raise}`;
 }
 
 /** What a quota needs of its lease. */
-export interface Metered {
+interface MeteredLease {
   readonly running: number;
   readonly hasProcesses: boolean;
   readonly ending: string | undefined;
@@ -56,7 +56,7 @@ export interface Metered {
   end(why: string): Promise<void>;
 }
 
-/** What a command is started with. */
+/** The limits that a command is started with. */
 export interface Allowance {
   /** For RLIMIT_NPROC. */
   processes: number;
@@ -70,11 +70,11 @@ export interface Allowance {
 
 /** Every lease's quota, and the polling that they share. */
 export class Quotas {
-  readonly spare: SpareRoom;
+  readonly spare: DiskReserve;
   /** By pinned key, and by caller where a sub-grant has lower limits. */
   readonly budgets = new Map<string, Budget>();
-  readonly leases = new Set<Quota>();
-  /** By caller: why its background processes ended, while it had no command to be told through. */
+  readonly leases = new Set<LeaseQuota>();
+  /** By caller: why its background processes were ended. Its next command reports that. */
   readonly notices = new Map<string, string>();
   nearlyFull = false;
   #delegation: Delegation | undefined;
@@ -86,7 +86,7 @@ export class Quotas {
     readonly home: string,
     readonly scratch: () => Scratch,
   ) {
-    this.spare = new SpareRoom(home);
+    this.spare = new DiskReserve(home);
   }
 
   get delegation(): Delegation {
@@ -94,7 +94,7 @@ export class Quotas {
     return this.#delegation;
   }
 
-  /** What is polled. A memory controller leaves nothing to poll for. */
+  /** The resources to poll. With a cgroup memory controller, the kernel enforces memory. */
   get polled(): Resource[] {
     const kernel = this.delegation.folder !== undefined && this.delegation.controllers.includes("memory");
     return RESOURCES.filter((resource) => resource !== "memory_mb" || !kernel);
@@ -114,13 +114,13 @@ export class Quotas {
           limits[resource] - meter.used,
           resource === "disk_mb" ? free / MIB : Number.POSITIVE_INFINITY,
         );
-        if (growth > Math.abs(room) * JUMP) this.#fastUntil = performance.now() + FAST_FOR_MS;
+        if (growth > Math.abs(room) * SPIKE_FRACTION) this.#fastUntil = performance.now() + FAST_FOR_MS;
       }
     }
-    [this.#totals, this.nearlyFull] = [totals, free < floorOf(size)];
+    [this.#totals, this.nearlyFull] = [totals, free < minFreeBytes(size)];
   }
 
-  /** For when a command starts. */
+  /** Call this as a command starts. */
   pollFast(): void {
     const wasFast = performance.now() < this.#fastUntil;
     this.#fastUntil = performance.now() + FAST_FOR_MS;
@@ -131,7 +131,7 @@ export class Quotas {
     clearTimeout(this.#timer);
     const wanted = [...this.leases].some(({ active }) => active);
     const delay = performance.now() < this.#fastUntil ? FAST_MS : SLOW_MS;
-    this.#timer = wanted ? setTimeout(() => this.#poll().catch(cannotMeasure), delay).unref() : undefined;
+    this.#timer = wanted ? setTimeout(() => this.#poll().catch(logMeasureError), delay).unref() : undefined;
   }
 
   async #poll(): Promise<void> {
@@ -141,10 +141,10 @@ export class Quotas {
   }
 }
 
-const cannotMeasure = (error: unknown): void => log("warn", `Cannot measure a sandbox: ${messageOf(error)}`);
+const logMeasureError = (error: unknown): void => log("warn", `Cannot measure a sandbox: ${messageOf(error)}`);
 
-/** One lease's part in its budgets. */
-export class Quota implements Spender {
+/** Tracks one lease's usage against the budgets that it belongs to. */
+export class LeaseQuota implements BudgetMember {
   pid = 0;
   active = false;
   sharedBefore = 0;
@@ -152,7 +152,7 @@ export class Quota implements Spender {
   #budgets: Budget[] = [];
   #limits: ReturnType<typeof sharedLimits> | undefined;
   #cgroup: Cgroup | undefined;
-  #lease: Metered | undefined;
+  #lease: MeteredLease | undefined;
   #shmBytes = 0;
 
   constructor(
@@ -168,7 +168,7 @@ export class Quota implements Spender {
   }
 
   /** Before the lease's first command. */
-  async start(lease: Metered, pid: number): Promise<void> {
+  async start(lease: MeteredLease, pid: number): Promise<void> {
     const { delegation, leases } = this.quotas;
     [this.#lease, this.pid, this.sharedBefore] = [lease, pid, machineUse().shared];
     leases.add(this);
@@ -177,7 +177,7 @@ export class Quota implements Spender {
     await this.#cgroup?.add(pid);
   }
 
-  /** Takes up the grant's present limits. */
+  /** Applies the grant's current limits. */
   review(): void {
     const { home, budgets, scratch, leases } = this.quotas;
     const { scope } = this.call.callerState();
@@ -207,7 +207,7 @@ export class Quota implements Spender {
     this.review();
     this.quotas.sample();
     const unknown = this.#budgets.filter(
-      (budget) => !budget.diskKnown || budget.overDisk || budget.inDoubt("disk_mb", this.quotas.nearlyFull),
+      (budget) => !budget.diskKnown || budget.overDisk || budget.mayExceed("disk_mb", this.quotas.nearlyFull),
     );
     for (const budget of unknown) {
       await budget.meters.disk_mb.measuring;
@@ -216,7 +216,7 @@ export class Quota implements Spender {
     return unknown.length > 0;
   }
 
-  /** As a command starts. */
+  /** Call this as a command starts. */
   begin(call: CallContext): Allowance {
     const { quotas } = this;
     const { caller } = call;
@@ -239,7 +239,7 @@ export class Quota implements Spender {
     const { polled, nearlyFull } = this.quotas;
     if (!this.#lease?.running && !this.#lease?.hasProcesses) return this.settle();
     this.#sampleShm();
-    const near = this.#budgets.filter((budget) => polled.includes("memory_mb") && budget.inDoubt("memory_mb", false));
+    const near = this.#budgets.filter((budget) => polled.includes("memory_mb") && budget.mayExceed("memory_mb", false));
     const passed = near.findLast(({ limits }) => largestOf(this.pid) > limits.memory_mb * MIB);
     if (passed) return this.exceeded(passed, "memory_mb");
     const due = this.#budgets.flatMap((budget) =>
@@ -257,12 +257,12 @@ export class Quota implements Spender {
     this.#sampleShm();
     const checks = this.#budgets.flatMap((budget) =>
       quotas.polled.map(async (resource) => {
-        if (!budget.inDoubt(resource, quotas.nearlyFull)) return;
+        if (!budget.mayExceed(resource, quotas.nearlyFull)) return;
         await budget.meters[resource].measuring;
-        if (budget.inDoubt(resource, quotas.nearlyFull)) await budget.enforce(resource);
+        if (budget.mayExceed(resource, quotas.nearlyFull)) await budget.enforce(resource);
       }),
     );
-    await Promise.all(checks).catch(cannotMeasure);
+    await Promise.all(checks).catch(logMeasureError);
     if (!this.#lease?.running && !this.#lease?.hasProcesses) this.active = false;
   }
 
@@ -288,7 +288,7 @@ export class Quota implements Spender {
         : `your commands passed ${this.#text(budget.limits, resource)}`;
     const ended = this.#end(why);
     if (resource === "full" || resource === "disk_mb") {
-      ended.then(() => this.quotas.nearlyFull && this.quotas.spare.release()).catch(cannotMeasure);
+      ended.then(() => this.quotas.nearlyFull && this.quotas.spare.release()).catch(logMeasureError);
     }
   }
 

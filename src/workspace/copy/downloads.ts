@@ -16,7 +16,7 @@ import type { Workspace } from "../workspace.ts";
 const HISTORY_FOLDERS = [".git", ".hg", ".svn", ".jj", ".bzr"];
 const MAX_APPROVED = 256;
 
-export type WithBytes<T> = T & { bytes?: Uint8Array };
+type WithBytes<T> = T & { bytes?: Uint8Array };
 
 interface PieceRequest {
   path: string;

@@ -1,35 +1,35 @@
-// Keeps room on the disk of postern's home, so that a sandbox can start, and delete, when that disk is full.
+// Reserves space on the disk of postern's home, so that a sandbox can still start and delete files when it is full.
 import fs from "node:fs";
 import { diskOf, MIB } from "../../lib/machine.ts";
 import { randomId } from "../../trust/keys.ts";
 
-const MAX_FLOOR_BYTES = 64 * MIB;
-const MAX_SPARE_BYTES = 4 * MIB;
+const MIN_FREE_BYTES = 64 * MIB;
+const MAX_RESERVE_BYTES = 4 * MIB;
 const BLOCK_BYTES = 64 * 1024;
 /** More than a lease's own files take. */
 const START_BYTES = 256 * 1024;
 
 /** With less than this free, homes, temp folders and stored output may not grow. */
-export const floorOf = (diskSize: number): number => Math.min(diskSize / 32, MAX_FLOOR_BYTES);
+export const minFreeBytes = (diskSize: number): number => Math.min(diskSize / 32, MIN_FREE_BYTES);
 
 export function isNearlyFull(folder: string): boolean {
   const { size, free } = diskOf(folder);
-  return free < floorOf(size);
+  return free < minFreeBytes(size);
 }
 
-/** A file without a name, whose blocks go back to the disk when they are needed, or when the service ends. */
-export class SpareRoom {
+/** An unlinked file, whose blocks are freed when they are needed or when the service ends. */
+export class DiskReserve {
   #fd: number | undefined;
   #bytes = 0;
 
   constructor(private readonly folder: string) {}
 
-  /** Takes the room if the disk has plenty, and gives some back if a sandbox could not start otherwise. */
+  /** Reserves the space if the disk has plenty, and frees some if a sandbox could not start otherwise. */
   adjust(): void {
     const { size, free } = diskOf(this.folder);
-    const wanted = Math.min(size / 6, MAX_SPARE_BYTES);
+    const wanted = Math.min(size / 6, MAX_RESERVE_BYTES);
     if (free < START_BYTES) this.release(START_BYTES);
-    else if (this.#bytes < wanted && free > 2 * wanted + floorOf(size)) this.#take(wanted);
+    else if (this.#bytes < wanted && free > 2 * wanted + minFreeBytes(size)) this.#take(wanted);
   }
 
   release(bytes = this.#bytes): void {
