@@ -1,4 +1,4 @@
-// The console's routes. The page holds no secret; all else needs a session.
+// The console's routes. The page's files are public, and every other route needs a session.
 import files from "page:./page";
 import { pipeline } from "node:stream/promises";
 import type { HttpBindings } from "@hono/node-server";
@@ -11,7 +11,7 @@ import { codeOf, messageOf } from "../lib/errors.ts";
 import { LIMITS } from "../protocol/limits.ts";
 import { ALLOWED } from "./allowed.ts";
 import { type ActionDeps, changes } from "./changes.ts";
-import { Passes } from "./passes.ts";
+import { ExpiringSecrets } from "./expiring-secrets.ts";
 
 const SESSION_MS = 12 * 3_600_000;
 const AGAIN = "Get a new link with: postern console";
@@ -41,13 +41,13 @@ const limitBody = bodyLimit({ maxSize: LIMITS.bodyBytes, onError: () => problem(
 const secretOf = (c: Context): string => c.req.header("authorization")?.replace(/^Bearer /, "") ?? "";
 const responseOf = (c: Context): HttpBindings["outgoing"] => c.env.outgoing;
 
-/** `used` is called while a session is in use. */
-export function consoleApp(deps: ActionDeps, links: Passes, used: () => void): Hono {
-  const sessions = new Passes();
+/** `onUse` is called whenever a session is used. */
+export function consoleApp(deps: ActionDeps, links: ExpiringSecrets, onUse: () => void): Hono {
+  const sessions = new ExpiringSecrets();
   const inSession = (c: Context): boolean => {
-    const holds = sessions.holds(secretOf(c));
-    if (holds) used();
-    return holds;
+    const valid = sessions.has(secretOf(c));
+    if (valid) onUse();
+    return valid;
   };
 
   const app = new Hono();
@@ -63,7 +63,7 @@ export function consoleApp(deps: ActionDeps, links: Passes, used: () => void): H
 
   app.post("/session", (c) => {
     if (!links.spend(secretOf(c))) return problem(401, "link_spent", `This link was used or has expired. ${AGAIN}`);
-    used();
+    onUse();
     deps.journal.note({ kind: "operator", action: "console sign in", detail: {} });
     return c.json(sessions.issue(SESSION_MS));
   });

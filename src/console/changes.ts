@@ -1,11 +1,11 @@
-// Tells a page when to ask again. It carries no data, so a busy device or a slow reader queues nothing.
+// Tells the page when to reload its data. It carries no data, so a busy device or a slow reader queues nothing.
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Perform } from "../doors/control.ts";
 import type { Journal } from "../journal/journal.ts";
 
-const PACE_MS = 200;
-/** Output, health and expiry change without a record. */
-const BEAT_MS = 2000;
+const MIN_INTERVAL_MS = 200;
+/** Output, health and expiry change without a journal record, so the page also reloads at each "beat". */
+const HEARTBEAT_MS = 2000;
 
 export interface ActionDeps {
   journal: Journal;
@@ -14,16 +14,16 @@ export interface ActionDeps {
 
 export type Topic = "journal" | "approvals" | "beat";
 
-/** Yields each topic that has changed, as a line. Meanwhile a new call waits for its answer. */
-export async function* changes(deps: ActionDeps, lasts: () => boolean): AsyncGenerator<Buffer> {
+/** Yields each topic that has changed, as a line. While it runs, the operator counts as watching for approvals. */
+export async function* changes(deps: ActionDeps, isOpen: () => boolean): AsyncGenerator<Buffer> {
   const due = new Set<Topic>(["beat"]);
   const ended = new AbortController();
   const unsubscribe = deps.journal.subscribe(() => due.add("journal"));
-  const beat = setInterval(() => due.add("beat"), BEAT_MS);
+  const beat = setInterval(() => due.add("beat"), HEARTBEAT_MS);
   const watching = deps.perform("approvalsWatch", {}, { emit: () => due.add("approvals"), signal: ended.signal });
   watching.catch(() => ended.abort());
   try {
-    for (; lasts() && !ended.signal.aborted; await sleep(PACE_MS)) {
+    for (; isOpen() && !ended.signal.aborted; await sleep(MIN_INTERVAL_MS)) {
       const lines = [...due].map((topic) => `${topic}\n`).join("");
       due.clear();
       if (lines) yield Buffer.from(lines);

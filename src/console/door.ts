@@ -1,5 +1,4 @@
-// The console's port: shut until the operator opens it, and shut again when no page uses it.
-
+// The console's port: closed until the operator opens it, and closed again when no page uses it.
 import { type Loopback, openLoopback } from "../doors/http/loopback.ts";
 import type { Egress } from "../egress/egress.ts";
 import { usage } from "../lib/errors.ts";
@@ -7,7 +6,7 @@ import { Mutex } from "../lib/mutex.ts";
 import type { ConsoleDoor } from "../operator/console.ts";
 import { consoleApp } from "./app.ts";
 import type { ActionDeps } from "./changes.ts";
-import { Passes } from "./passes.ts";
+import { ExpiringSecrets } from "./expiring-secrets.ts";
 
 interface ConsoleDeps extends ActionDeps {
   egress: Egress;
@@ -17,43 +16,43 @@ interface ConsoleDeps extends ActionDeps {
   stopping?: AbortSignal;
 }
 
-interface Opening {
+interface OpenConsole {
   loopback: Loopback;
-  links: Passes;
+  links: ExpiringSecrets;
   idle?: NodeJS.Timeout;
 }
 
 export function consoleDoor(deps: ConsoleDeps): ConsoleDoor {
-  let opening: Opening | undefined;
+  let current: OpenConsole | undefined;
   const mutex = new Mutex();
 
-  async function begin(port: number): Promise<Opening> {
-    const links = new Passes();
-    const app = consoleApp(deps, links, () => opening?.idle?.refresh());
+  async function begin(port: number): Promise<OpenConsole> {
+    const links = new ExpiringSecrets();
+    const app = consoleApp(deps, links, () => current?.idle?.refresh());
     return { links, loopback: await openLoopback(deps.egress, port, app) };
   }
 
   async function close(why: string): Promise<boolean> {
-    if (!opening) return false;
-    clearTimeout(opening.idle);
-    opening.loopback.close();
-    opening = undefined;
+    if (!current) return false;
+    clearTimeout(current.idle);
+    current.loopback.close();
+    current = undefined;
     await deps.record("console close", { why });
     return true;
   }
 
-  deps.stopping?.addEventListener("abort", () => opening?.loopback.close());
+  deps.stopping?.addEventListener("abort", () => current?.loopback.close());
   return {
     open: ({ port, idleMs, validMs }) =>
       mutex.run(async () => {
-        if (opening && port && port !== opening.loopback.port) {
+        if (current && port && port !== current.loopback.port) {
           const next = "Leave out --port, or first run: postern console --close";
-          throw usage(`The console is already open on port ${opening.loopback.port}. ${next}`);
+          throw usage(`The console is already open on port ${current.loopback.port}. ${next}`);
         }
-        opening ??= await begin(port ?? 0);
-        clearTimeout(opening.idle);
-        opening.idle = setTimeout(() => mutex.run(() => close("idle")), idleMs);
-        const { links, loopback } = opening;
+        current ??= await begin(port ?? 0);
+        clearTimeout(current.idle);
+        current.idle = setTimeout(() => mutex.run(() => close("idle")), idleMs);
+        const { links, loopback } = current;
         await deps.record("console open", { port: loopback.port });
         // A fragment is sent to no server, and so is in no log.
         return `${loopback.url}/#${links.issue(validMs)}`;

@@ -11,16 +11,16 @@ export type Perform = (
 ) => Promise<unknown>;
 
 export function answerControl(socket: Socket, perform: Perform): void {
-  const gone = new AbortController();
+  const closed = new AbortController();
   const send = (message: object): void => void socket.write(`${JSON.stringify(message)}\n`);
-  socket.once("close", () => gone.abort());
+  socket.once("close", () => closed.abort());
   createInterface(socket)
     .on("error", () => {})
     .once("line", async (line) => {
       try {
         const { action, input } = JSON.parse(line);
         send({
-          output: await perform(action, input, { emit: (event) => send({ event }), signal: gone.signal }),
+          output: await perform(action, input, { emit: (event) => send({ event }), signal: closed.signal }),
         });
       } catch (error) {
         send({ failure: { code: codeOf(error), message: messageOf(error), exit: (error as Failure).exit } });

@@ -7,7 +7,7 @@ import { openLoopback, sameOriginOnly } from "./http/loopback.ts";
 
 type MetricsDoorDeps = ConstructorParameters<typeof Metrics>[0] & { egress: Egress; journal: Journal };
 
-/** Serves metrics on a port of their own, since the device's port may be open to a network. Returns how to end that. */
+/** Serves metrics on a port of their own, since the device's port may be open to a network. Returns a function that stops. */
 export async function serveMetrics(deps: MetricsDoorDeps, port: number): Promise<() => void> {
   const metrics = new Metrics(deps);
   const app = new Hono()

@@ -1,5 +1,5 @@
-// The routes that take a key which is not pinned yet. What they are sent proves itself, and a stranger's message costs
-// one look-up: no write, no record and nothing kept.
+// The routes that bypass admission, because they take a key that is not pinned yet. Each message carries its own
+// signatures, and a stranger's costs one lookup: nothing is written, journaled or kept.
 import { type Context, Hono } from "hono";
 import { bodyLimit } from "hono/body-limit";
 import type * as z from "zod";
@@ -18,12 +18,12 @@ import { problem } from "./http/problem.ts";
 type ActionDeps = Parameters<typeof welcome>[0] & Parameters<typeof followPeer>[0];
 export type PairingDeps = ActionDeps & { home: Home; identity: Identity };
 
-const small = bodyLimit({
+const limitBody = bodyLimit({
   maxSize: LIMITS.pairingBytes,
   onError: () => problem(413, "body_too_large", `The body is over ${LIMITS.pairingBytes} bytes.`),
 });
 
-const taking =
+const jsonRoute =
   <T>(schema: z.ZodType<T>, act: (message: T) => Promise<object>) =>
   async (c: Context): Promise<Response> => {
     try {
@@ -37,21 +37,21 @@ const taking =
   };
 
 export function pairingRoutes(deps: PairingDeps): Hono {
-  let shown: { of: string; successions: object[] } | undefined;
+  let cached: { of: string; successions: object[] } | undefined;
   return new Hono()
     .post(
       PAIRING_ROUTE,
-      small,
-      taking(joinSchema, (join) => welcome(deps, join)),
+      limitBody,
+      jsonRoute(joinSchema, (join) => welcome(deps, join)),
     )
     .get(SUCCESSION_ROUTE, (c) => {
       const { jwk } = deps.identity;
-      if (shown?.of !== jwk.kid) shown = { of: jwk.kid, successions: ownSuccessions(deps.home, jwk) };
-      return c.json({ successions: shown.successions });
+      if (cached?.of !== jwk.kid) cached = { of: jwk.kid, successions: ownSuccessions(deps.home, jwk) };
+      return c.json({ successions: cached.successions });
     })
     .post(
       SUCCESSION_ROUTE,
-      small,
-      taking(successionsSchema, async ({ successions }) => ({ kid: (await followPeer(deps, successions)).key.kid })),
+      limitBody,
+      jsonRoute(successionsSchema, async ({ successions }) => ({ kid: (await followPeer(deps, successions)).key.kid })),
     );
 }

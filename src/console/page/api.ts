@@ -1,12 +1,11 @@
-// All that the page says to the device.
-
+// The page's requests to the device.
 import { visible } from "../../lib/text.ts";
 import type { InputOf, OutputOf } from "../../operator/actions.ts";
 import type { Allowed } from "../allowed.ts";
 import type { Topic } from "../changes.ts";
 
 const RETRY_MS = 2000;
-const UNREACHED = "The device does not answer. Check the service and the tunnel.";
+const UNREACHABLE = "The device does not answer. Check the service and the tunnel.";
 
 /** The device has no session for this page, and will not have one again. */
 class SignedOut extends Error {}
@@ -14,7 +13,7 @@ class SignedOut extends Error {}
 /** The session is kept in `sessionStorage`, which belongs to one tab and, unlike a cookie, to one port. */
 async function request(route: string, init: RequestInit, secret = sessionStorage.getItem("session")) {
   const headers = { authorization: `Bearer ${secret}` };
-  const response = await fetch(route, { ...init, headers }).catch(() => Promise.reject(new Error(UNREACHED)));
+  const response = await fetch(route, { ...init, headers }).catch(() => Promise.reject(new Error(UNREACHABLE)));
   if (response.ok) return response;
   const { detail } = await response.json();
   throw response.status === 401 ? new SignedOut(detail) : new Error(visible(detail));
@@ -28,7 +27,7 @@ export async function signIn(): Promise<void> {
   sessionStorage.setItem("session", await (await request("/session", { method: "POST" }, secret)).json());
 }
 
-/** Every text in the answer has its hidden characters spelled out, so that no screen can forget to. */
+/** Invisible characters in the answer's strings are escaped here, so that no screen can forget to. */
 export async function act<Name extends Allowed>(
   name: Name,
   input: InputOf<Name>,
@@ -38,7 +37,7 @@ export async function act<Name extends Allowed>(
   return JSON.parse(await response.text(), (_, value) => (typeof value === "string" ? visible(value) : value));
 }
 
-/** Has an event for each topic. */
+/** Emits an event, named after the topic, for each change. */
 export const changes = new EventTarget();
 
 export const announce = (topic: Topic): void => void changes.dispatchEvent(new Event(topic));

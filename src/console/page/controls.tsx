@@ -1,38 +1,38 @@
-// Controls that change the device, and the line that says what came of it.
+// Controls that change the device, and the notice that reports the outcome.
 import type { ComponentChildren as Children } from "preact";
 import { useEffect, useState } from "preact/hooks";
 import { messageOf } from "../../lib/errors.ts";
 import { act } from "./api.ts";
-import { useDoing } from "./hooks.ts";
+import { useAsyncAction } from "./hooks.ts";
 
-const SAID_MS = 7000;
+const NOTICE_MS = 7000;
 
-type Said = { text: string; failed?: boolean };
+type Message = { text: string; failed?: boolean };
 
-const listeners = new Set<(said: Said) => void>();
+const listeners = new Set<(message: Message) => void>();
 
-function say(text: string, failed?: boolean): void {
-  // An open panel covers the page, so the latest line is the one in sight.
+function notify(text: string, failed?: boolean): void {
+  // An open panel covers the page, so the Notice that was mounted last is the visible one.
   [...listeners].at(-1)?.({ text, failed });
 }
 
 /** A failure stays until it is dismissed. */
 export function Notice() {
-  const [said, setSaid] = useState<Said>();
+  const [message, setMessage] = useState<Message>();
   useEffect(() => {
-    listeners.add(setSaid);
-    return () => void listeners.delete(setSaid);
+    listeners.add(setMessage);
+    return () => void listeners.delete(setMessage);
   }, []);
   useEffect(() => {
-    const timer = said?.failed ? undefined : setTimeout(setSaid, SAID_MS, undefined);
+    const timer = message?.failed ? undefined : setTimeout(setMessage, NOTICE_MS, undefined);
     return () => clearTimeout(timer);
-  }, [said]);
+  }, [message]);
   return (
     <div class="notice" role="status">
-      {said && (
-        <p class={said.failed ? "bad" : ""}>
-          {said.text}
-          <button type="button" onClick={() => setSaid(undefined)}>
+      {message && (
+        <p class={message.failed ? "bad" : ""}>
+          {message.text}
+          <button type="button" onClick={() => setMessage(undefined)}>
             Dismiss
           </button>
         </p>
@@ -45,24 +45,24 @@ export function Notice() {
 type Work = () => Promise<string | undefined>;
 
 function usePress(work: Work) {
-  const { busy, run } = useDoing();
-  const tell = (text?: string): unknown => text && say(text);
+  const { busy, run } = useAsyncAction();
+  const tell = (text?: string): unknown => text && notify(text);
   return {
     "aria-disabled": busy,
     // The second half of a double click would land on whatever has moved under the pointer.
     onClick: ({ detail }: MouseEvent) =>
-      detail < 2 && run(() => work().then(tell, (error) => say(messageOf(error), true))),
+      detail < 2 && run(() => work().then(tell, (error) => notify(messageOf(error), true))),
   };
 }
 
-export const Action = (props: { does: Work; kind?: string; label?: string; title?: string; children: Children }) => (
-  <button type="button" class={props.kind} aria-label={props.label} title={props.title} {...usePress(props.does)}>
+export const Action = (props: { run: Work; kind?: string; label?: string; title?: string; children: Children }) => (
+  <button type="button" class={props.kind} aria-label={props.label} title={props.title} {...usePress(props.run)}>
     {props.children}
   </button>
 );
 
 /** For what cannot be undone with one click. */
-export function Confirmed({ word, warning, does }: { word: string; warning: string; does: Work }) {
+export function ConfirmButton({ word, warning, run }: { word: string; warning: string; run: Work }) {
   const [asking, setAsking] = useState(false);
   return (
     <>
@@ -72,7 +72,7 @@ export function Confirmed({ word, warning, does }: { word: string; warning: stri
       {asking && (
         <p class="note warn confirm">
           {warning}
-          <Action kind="danger" does={() => does().finally(() => setAsking(false))}>
+          <Action kind="danger" run={() => run().finally(() => setAsking(false))}>
             Yes, {word.toLowerCase()}
           </Action>
         </p>
@@ -97,7 +97,7 @@ export function Switch({ target, off }: { target: string; off: readonly string[]
 export const Stop = ({ stopped }: { stopped?: boolean }) => (
   <Action
     kind={stopped ? "primary" : "stop"}
-    does={async () => {
+    run={async () => {
       await act("switch", { target: "all", on: !!stopped });
       return stopped ? "Calls can run again." : "All running work has ended.";
     }}

@@ -1,17 +1,17 @@
 // Forms. A field keeps its own value, so that the page's updates never disturb typing.
 import type { ComponentChildren as Children } from "preact";
 import { useId } from "preact/hooks";
-import { useDoing } from "./hooks.ts";
-import { Fault } from "./parts.tsx";
+import { ErrorNote } from "./components.tsx";
+import { useAsyncAction } from "./hooks.ts";
 
 interface FieldProps {
   name: string;
   label: string;
   value?: string;
   hint?: string;
-  /** It is a choice of these, each a value or a value and its words. */
+  /** Makes it a select. Each option is a value, or a value and its label. */
   options?: readonly (string | readonly [string, string])[];
-  /** It takes one item a line. */
+  /** Makes it a textarea, with one item on each line. */
   lines?: boolean;
   required?: boolean;
   wide?: boolean;
@@ -59,17 +59,17 @@ export const itemsOf = (text = "", separator = /[,\n]/): string[] =>
 export const linesOf = (text?: string): string[] => itemsOf(text, /\n/);
 
 /** What was typed stays when the device refuses it. */
-export function Form(props: { word: string; does(values: Values): Promise<unknown>; children: Children }) {
-  const { busy, fault, run } = useDoing();
+export function Form(props: { word: string; run(values: Values): Promise<unknown>; children: Children }) {
+  const { busy, fault, run } = useAsyncAction();
   function submit(event: SubmitEvent): void {
     event.preventDefault();
     const entries = [...new FormData(event.target as HTMLFormElement)];
-    void run(() => props.does(Object.fromEntries(entries.map(([name, value]) => [name, String(value).trim()]))));
+    void run(() => props.run(Object.fromEntries(entries.map(([name, value]) => [name, String(value).trim()]))));
   }
   return (
     <form class="stack" onSubmit={submit}>
       <div class="fields">{props.children}</div>
-      <Fault text={fault} />
+      <ErrorNote text={fault} />
       <div class="buttons">
         <button type="submit" class="primary" aria-disabled={busy}>
           {busy ? "Working…" : props.word}

@@ -22,8 +22,8 @@ export function useLoaded<T>(
   const of = JSON.stringify(key);
   const [live, setLive] = useState<Live<T> & { of?: string }>({});
   useEffect(() => {
-    const left = new AbortController();
-    const { signal } = left;
+    const unmounted = new AbortController();
+    const { signal } = unmounted;
     let [busy, due, value]: [boolean, boolean, T?] = [false, false];
     async function refresh(): Promise<void> {
       due = true;
@@ -42,7 +42,7 @@ export function useLoaded<T>(
     }
     for (const name of [topic, "beat"]) changes.addEventListener(name, refresh, { signal });
     void refresh();
-    return () => left.abort();
+    return () => unmounted.abort();
   }, [of]);
   return live.of === of ? live : {};
 }
@@ -50,8 +50,8 @@ export function useLoaded<T>(
 export const useLive = <Name extends Allowed>(name: Name, input: InputOf<Name>, topic?: Topic): Live<OutputOf<Name>> =>
   useLoaded([name, input], (signal) => act(name, input, signal), topic);
 
-/** Runs one thing at a time for a control or a form, and keeps why it failed. */
-export function useDoing(): { busy: boolean; fault?: string; run(work: () => Promise<unknown>): Promise<void> } {
+/** Runs one action at a time for a control or a form, and keeps its error. */
+export function useAsyncAction(): { busy: boolean; fault?: string; run(work: () => Promise<unknown>): Promise<void> } {
   const [state, setState] = useState<{ busy: boolean; fault?: string }>({ busy: false });
   return {
     ...state,
@@ -67,7 +67,7 @@ export function useDoing(): { busy: boolean; fault?: string; run(work: () => Pro
 
 const routeNow = (): string[] => location.hash.split("/").slice(1);
 
-/** The parts of an address such as `#/work/ID`. */
+/** The segments of a URL fragment such as `#/work/ID`. */
 export function useRoute(): string[] {
   const [route, setRoute] = useState(routeNow);
   useEffect(() => addEventListener("hashchange", () => setRoute(routeNow())), []);

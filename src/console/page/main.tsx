@@ -1,7 +1,7 @@
 import { render } from "preact";
 import { messageOf } from "../../lib/errors.ts";
 import { follow, signIn } from "./api.ts";
-import { Shell } from "./shell.tsx";
+import { Layout } from "./layout.tsx";
 
 let ended = false;
 
@@ -19,11 +19,11 @@ function end(why: string): void {
 }
 
 function show(connected: boolean): void {
-  const onShut = (): void => {
+  const onClosed = (): void => {
     sessionStorage.clear();
     end("You have shut it. Open it again with: postern console");
   };
-  if (!ended) render(<Shell connected={connected} onShut={onShut} />, document.body);
+  if (!ended) render(<Layout connected={connected} onClosed={onClosed} />, document.body);
 }
 
 // A new link pasted into this tab differs only in its fragment, which loads nothing.

@@ -6,7 +6,7 @@ import { Notice, Stop } from "./controls.tsx";
 /** The kill switches that are off. */
 export const Off = createContext<readonly string[]>([]);
 
-/** A modal panel at the side. It covers the page's own switch, so it has one too. */
+/** A modal panel at the side. It covers the page's Stop button, so it has its own. */
 export function Panel({ title, onClose, children }: { title: string; onClose(): void; children: Children }) {
   const dialog = useRef<HTMLDialogElement>(null);
   useLayoutEffect(() => {

@@ -3,21 +3,20 @@ import { AgentCard } from "@a2a-js/sdk";
 import { LegacyJsonRpcTransportHandler } from "@a2a-js/sdk/compat/v0_3/server";
 import { ContentTypeNotSupportedError } from "@a2a-js/sdk/errors";
 import { JsonRpcTransportHandler, ServerCallContext, validateVersion } from "@a2a-js/sdk/server";
-import { inputSchemaOf } from "../../gate/catalog.ts";
 import { messageOf } from "../../lib/errors.ts";
 import { labelField } from "../../protocol/propagation.ts";
 import type { Door } from "../admit/admit.ts";
 import { eventStream } from "../http/event-stream.ts";
 import type { Skill } from "./card.ts";
-import { type A2aDeps, type Cards, Handler } from "./handler.ts";
+import { type A2aDeps, Handler } from "./handler.ts";
 
-/** A fault before the first event is an ordinary answer. */
-async function streamed(events: AsyncGenerator<unknown>, answerTo: (error: unknown) => object): Promise<Response> {
+/** Streams the events. An error before the first one is sent as a plain JSON answer. */
+async function streamed(events: AsyncGenerator<unknown>, errorAnswer: (error: unknown) => object): Promise<Response> {
   let first: IteratorResult<unknown>;
   try {
     first = await events.next();
   } catch (error) {
-    return Response.json(answerTo(error));
+    return Response.json(errorAnswer(error));
   }
   const stream = eventStream();
   const pump = async (): Promise<void> => {
@@ -25,27 +24,13 @@ async function streamed(events: AsyncGenerator<unknown>, answerTo: (error: unkno
     for await (const event of events) await stream.send(event);
   };
   pump()
-    .catch((error) => stream.send(answerTo(error)))
+    .catch((error) => stream.send(errorAnswer(error)))
     .finally(stream.end);
   return stream.response;
 }
 
-/** `card` gives the signed card, with these skills in place of the general one. */
+/** `card` gives the signed card, with the given skills in place of the default one. */
 export function a2aDoor(deps: A2aDeps, card: (skills?: Skill[]) => object): Door {
-  const cards: Cards = {
-    open: () => AgentCard.fromJSON(card()),
-    async extended(caller) {
-      const tools = (await deps.gate.toolsOf(caller)).filter(({ unlisted }) => !unlisted);
-      const skills = tools.map((tool) => ({
-        id: tool.name,
-        name: tool.name,
-        description: `${tool.description}\nArguments: ${JSON.stringify(inputSchemaOf(tool))}`,
-        tags: [tool.source ?? "tool", ...(tool.prompt ? ["skill"] : [])],
-      }));
-      return AgentCard.fromJSON(card(skills));
-    },
-  };
-
   return async ({ caller, request, json }) => {
     const context = new ServerCallContext({
       requestedVersion: request.headers.get("a2a-version")?.replace(/^(\d+\.\d+)\.\d+$/, "$1"),
@@ -53,14 +38,14 @@ export function a2aDoor(deps: A2aDeps, card: (skills?: Skill[]) => object): Door
     const legacy = context.requestedVersion === "0.3";
     let body: Record<string, unknown> = {};
     const refusal = (error: object): object => ({ jsonrpc: "2.0", id: body.id ?? null, error });
-    const answerTo = (error: unknown): object =>
+    const errorAnswer = (error: unknown): object =>
       refusal(
         legacy
           ? LegacyJsonRpcTransportHandler.mapToLegacyJSONRPCError(error)
           : JsonRpcTransportHandler.mapToJSONRPCError(error),
       );
     if (!/^application\/(a2a\+)?json\b/i.test(request.headers.get("content-type") ?? "")) {
-      return Response.json(answerTo(new ContentTypeNotSupportedError("Content-Type must be application/json.")));
+      return Response.json(errorAnswer(new ContentTypeNotSupportedError("Content-Type must be application/json.")));
     }
     try {
       body = Object(json());
@@ -71,21 +56,21 @@ export function a2aDoor(deps: A2aDeps, card: (skills?: Skill[]) => object): Door
       return Response.json(refusal({ code: -32600, message: 'A request needs "jsonrpc": "2.0" and a method.' }));
     }
     try {
-      validateVersion(context.requestedVersion, cards.open(), "JSONRPC");
+      validateVersion(context.requestedVersion, AgentCard.fromJSON(card()), "JSONRPC");
     } catch (error) {
-      return Response.json(answerTo(error));
+      return Response.json(errorAnswer(error));
     }
     if (legacy && /^[A-Z]/.test(body.method)) {
       return Response.json(
         refusal({ code: -32601, message: "That is a method of A2A 1.0. Send the header A2A-Version: 1.0." }),
       );
     }
-    const handler = new Handler(deps, cards, caller, request.signal);
+    const handler = new Handler(deps, card, caller, request.signal);
     const answer = await new (legacy ? LegacyJsonRpcTransportHandler : JsonRpcTransportHandler)(handler).handle(
       body,
       context,
     );
-    if (Symbol.asyncIterator in answer) return streamed(answer, answerTo);
+    if (Symbol.asyncIterator in answer) return streamed(answer, errorAnswer);
     return Response.json(answer, { headers: labelField(handler.marking) });
   };
 }

@@ -1,5 +1,4 @@
 // What anyone may learn about a device: its name, its key and how to be let in.
-
 import { VERSION } from "../../protocol/version.ts";
 import { type Identity, signText } from "../../trust/keys.ts";
 import { SIGNATURE_TAG } from "../../trust/signature.ts";
@@ -20,7 +19,7 @@ export interface Skill {
   examples?: string[];
 }
 
-const GENERAL: Skill = {
+const DEFAULT_SKILL: Skill = {
   id: "tools",
   name: "Use this device",
   description:
@@ -31,8 +30,8 @@ const GENERAL: Skill = {
 
 const base64url = (text: string): string => Buffer.from(text).toString("base64url");
 
-/** The A2A card. It holds no empty or default value, so that it is the same before and after an SDK has parsed it. */
-export function signedCard(identity: Identity, name: string, url: string, skills = [GENERAL]): object {
+/** The A2A card. It holds no empty or default value, because an SDK's parser drops those and the signature would fail. */
+export function signedCard(identity: Identity, name: string, url: string, skills = [DEFAULT_SKILL]): object {
   const card = {
     name,
     description: HOW_TO_GET_IN,

@@ -1,17 +1,21 @@
-// One caller's A2A request, in the terms of the SDK, which speaks both versions of the protocol around it.
-import type {
+// The A2A methods, for one request of one caller. The SDK translates both versions of the protocol to and from these.
+import {
   AgentCard,
-  CancelTaskRequest,
-  GetTaskRequest,
-  ListTasksRequest,
-  ListTasksResponse,
-  SendMessageRequest,
-  StreamResponse,
-  SubscribeToTaskRequest,
-  Task,
+  type CancelTaskRequest,
+  type GetTaskRequest,
+  type ListTasksRequest,
+  type ListTasksResponse,
+  type Message,
+  type SendMessageRequest,
+  type StreamResponse,
+  type SubscribeToTaskRequest,
+  type Task,
+  TaskState,
 } from "@a2a-js/sdk";
 import * as errors from "@a2a-js/sdk/errors";
 import type { A2ARequestHandler } from "@a2a-js/sdk/server";
+import * as z from "zod";
+import { inputSchemaOf } from "../../gate/catalog.ts";
 import type { Gate } from "../../gate/gate.ts";
 import type { Postures } from "../../gate/state/postures.ts";
 import { textOf } from "../../gate/tool.ts";
@@ -19,14 +23,16 @@ import type { ConfigFile } from "../../home/config/config.ts";
 import { codeOf, messageOf } from "../../lib/errors.ts";
 import type { Marking } from "../../protocol/propagation.ts";
 import { isOpen, type TaskRecord, type TaskSummary } from "../../tasks/record.ts";
-import type { Tasks } from "../../tasks/tasks.ts";
+import type { TaskRequest, Tasks } from "../../tasks/tasks.ts";
+import { listed } from "../../trust/grant.ts";
 import { covers, join, PUBLIC, taints } from "../../trust/labels/labels.ts";
 import type { Caller } from "../../trust/scope.ts";
-import { callIn } from "./message.ts";
-import { pageOf } from "./page.ts";
-import { bareTask, malformed, wholeTask } from "./task.ts";
+import type { Skill } from "./card.ts";
+import { fullTask, malformed, STATES, taskStatus } from "./task.ts";
 
-const LONGEST_ID = 256;
+const MAX_ID_CHARACTERS = 256;
+
+const toolCall = z.strictObject({ tool: z.string(), arguments: z.unknown().optional() });
 
 const noPush = (): never => {
   throw new errors.PushNotificationNotSupportedError("This device sends nothing unasked. Use SubscribeToTask.");
@@ -39,35 +45,40 @@ export interface A2aDeps {
   tasks: Tasks;
 }
 
-export interface Cards {
-  open(): AgentCard;
-  extended(caller: Caller): Promise<AgentCard>;
-}
-
 export class Handler implements A2ARequestHandler {
-  /** Of all that the answer holds. */
+  /** The label of everything in the answer. */
   readonly marking: Marking = { label: PUBLIC };
 
   constructor(
     private readonly deps: A2aDeps,
-    private readonly cards: Cards,
+    private readonly card: (skills?: Skill[]) => object,
     private readonly caller: Caller,
     private readonly signal: AbortSignal,
   ) {}
 
-  getAgentCard = async (): Promise<AgentCard> => this.cards.open();
-  getAuthenticatedExtendedAgentCard = (): Promise<AgentCard> => this.cards.extended(this.caller);
+  getAgentCard = async (): Promise<AgentCard> => AgentCard.fromJSON(this.card());
   createTaskPushNotificationConfig = noPush;
   getTaskPushNotificationConfig = noPush;
   listTaskPushNotificationConfigs = noPush;
   deleteTaskPushNotificationConfig = noPush;
 
+  async getAuthenticatedExtendedAgentCard(): Promise<AgentCard> {
+    const tools = (await this.deps.gate.toolsOf(this.caller)).filter(({ unlisted }) => !unlisted);
+    const skills = tools.map((tool) => ({
+      id: tool.name,
+      name: tool.name,
+      description: `${tool.description}\nArguments: ${JSON.stringify(inputSchemaOf(tool))}`,
+      tags: [tool.source ?? "tool", ...(tool.prompt ? ["skill"] : [])],
+    }));
+    return AgentCard.fromJSON(this.card(skills));
+  }
+
   async sendMessage(request: SendMessageRequest): Promise<Task> {
     const { id, isNew } = await this.#submit(request);
     const { returnImmediately, historyLength } = request.configuration ?? {};
     const record = returnImmediately ? this.deps.tasks.get(id) : await this.deps.tasks.settled(id, this.signal);
-    // The call that has just run has already moved the posture.
-    return isNew ? this.#whole(record, { historyLength }) : this.#read(id, historyLength);
+    // A new task's call has already raised the caller's posture. An older task is read through the gate, to do that.
+    return isNew ? this.#withContent(record, { historyLength }) : this.#read(id, historyLength);
   }
 
   async *sendMessageStream(request: SendMessageRequest): AsyncGenerator<StreamResponse, void, undefined> {
@@ -76,20 +87,20 @@ export class Handler implements A2ARequestHandler {
   }
 
   async *resubscribe({ id }: SubscribeToTaskRequest): AsyncGenerator<StreamResponse, void, undefined> {
-    if (!isOpen(this.#own(id)))
+    if (!isOpen(this.#ownTask(id)))
       throw new errors.UnsupportedOperationError("That task has ended. GetTask has its result.");
     yield* this.#follow(id, false);
   }
 
   async getTask({ id, historyLength }: GetTaskRequest): Promise<Task> {
-    return this.#read(this.#own(id).id, historyLength);
+    return this.#read(this.#ownTask(id).id, historyLength);
   }
 
   async cancelTask({ id }: CancelTaskRequest): Promise<Task> {
-    const ended = (): Error => new errors.TaskNotCancelableError("That task has already ended.");
-    if (isOpen(this.#own(id))) await this.deps.tasks.cancel(id);
-    if (this.#own(id).state !== "cancelled") throw ended();
-    return this.#bare(this.#own(id));
+    if (isOpen(this.#ownTask(id))) await this.deps.tasks.cancel(id);
+    if (this.#ownTask(id).state !== "cancelled")
+      throw new errors.TaskNotCancelableError("That task has already ended.");
+    return this.#withoutContent(this.#ownTask(id));
   }
 
   /** A task that would taint the caller is listed without its content. */
@@ -98,7 +109,9 @@ export class Handler implements A2ARequestHandler {
     const { tasks, gate } = this.deps;
     const own = tasks
       .all()
-      .filter((head) => head.caller.id === this.caller.id && (!contextId || this.#contextOf(head) === contextId));
+      .filter(
+        (summary) => summary.caller.id === this.caller.id && (!contextId || this.#contextOf(summary) === contextId),
+      );
     const { page, ...paging } = pageOf(own, request);
     const records = page.map(({ id }) => tasks.get(id));
     const shown = textOf(
@@ -107,38 +120,38 @@ export class Handler implements A2ARequestHandler {
     return {
       tasks: records.map((record) =>
         shown.includes(record.id)
-          ? this.#whole(record, { historyLength, artifacts: includeArtifacts })
-          : this.#bare(record),
+          ? this.#withContent(record, { historyLength, artifacts: includeArtifacts })
+          : this.#withoutContent(record),
       ),
       ...paging,
     };
   }
 
-  #own(id: string): TaskSummary {
+  #ownTask(id: string): TaskSummary {
     if (!id) throw malformed("The task's id is missing.");
-    const head = this.deps.tasks.summary(id, this.caller);
-    if (head) return head;
+    const summary = this.deps.tasks.summary(id, this.caller);
+    if (summary) return summary;
     throw new errors.TaskNotFoundError("You have no task with that id.");
   }
 
-  /** The caller chose it, so it has the task's label. Until that is in the posture, the task's id stands in. */
+  /** The contextId is the caller's text, so it has the task's label. If showing it would taint, the id replaces it. */
   #contextOf({ id, contextId, label }: TaskSummary | TaskRecord): string {
     const { postures, config } = this.deps;
     const seen = postures.of(this.caller.root).label;
     return taints(label, config.current.policy.taintAt) && !covers(seen, label) ? id : contextId;
   }
 
-  #bare(task: TaskSummary | TaskRecord, note?: string): Task {
-    return bareTask({ ...task, contextId: this.#contextOf(task) }, note);
+  #withoutContent(task: TaskSummary | TaskRecord, note?: string): Task {
+    return taskStatus({ ...task, contextId: this.#contextOf(task) }, note);
   }
 
-  #whole(record: TaskRecord, options?: Parameters<typeof wholeTask>[1]): Task {
+  #withContent(record: TaskRecord, options?: Parameters<typeof fullTask>[1]): Task {
     if ((options?.historyLength ?? 0) < 0) throw malformed("historyLength cannot be negative.");
     Object.assign(this.marking, {
       label: join(this.marking.label, record.label),
       untrusted: this.marking.untrusted || record.untrusted,
     });
-    return wholeTask(record, options);
+    return fullTask(record, options);
   }
 
   /** Why the caller may not see the task as it is now, if it may not. */
@@ -148,27 +161,27 @@ export class Handler implements A2ARequestHandler {
   }
 
   async #read(id: string, historyLength?: number): Promise<Task> {
-    // Taken first, since its label only rises.
+    // Read before the gate's check: a label only rises, so that check covers this copy.
     const record = this.deps.tasks.get(id);
     const refusal = await this.#refusal(id);
-    return refusal ? this.#bare(record, refusal) : this.#whole(record, { historyLength });
+    return refusal ? this.#withoutContent(record, refusal) : this.#withContent(record, { historyLength });
   }
 
   async *#follow(id: string, isNew: boolean): AsyncGenerator<StreamResponse, void, undefined> {
-    let said: string | undefined;
+    let lastSent: string | undefined;
     for await (const record of this.deps.tasks.follow(id, this.signal)) {
-      const refusal = isNew || (said && isOpen(record)) ? undefined : await this.#refusal(id);
-      const task = refusal ? this.#bare(record, refusal) : wholeTask(record);
+      const refusal = isNew || (lastSent && isOpen(record)) ? undefined : await this.#refusal(id);
+      const task = refusal ? this.#withoutContent(record, refusal) : fullTask(record);
       const about = { taskId: id, contextId: task.contextId, metadata: task.metadata };
-      const news = JSON.stringify([record.state, record.steps.at(-1), record.approval]);
-      if (said === undefined) yield { payload: { $case: "task", value: task } };
-      else if (news !== said) {
+      const status = JSON.stringify([record.state, record.steps.at(-1), record.approval]);
+      if (lastSent === undefined) yield { payload: { $case: "task", value: task } };
+      else if (status !== lastSent) {
         for (const artifact of task.artifacts)
           yield { payload: { $case: "artifactUpdate", value: { ...about, artifact, append: false, lastChunk: true } } };
         yield { payload: { $case: "statusUpdate", value: { ...about, status: task.status } } };
       }
       if (refusal) return;
-      said = news;
+      lastSent = status;
     }
   }
 
@@ -176,25 +189,72 @@ export class Handler implements A2ARequestHandler {
     if (!message?.messageId || message.parts.length === 0)
       throw malformed("A message needs a messageId and at least one part.");
     const { messageId, contextId, taskId } = message;
-    if (messageId.length > LONGEST_ID || contextId.length > LONGEST_ID)
-      throw malformed(`An id has at most ${LONGEST_ID} characters.`);
+    if (messageId.length > MAX_ID_CHARACTERS || contextId.length > MAX_ID_CHARACTERS)
+      throw malformed(`An id has at most ${MAX_ID_CHARACTERS} characters.`);
     if (configuration?.taskPushNotificationConfig) noPush();
     if (!taskId) {
-      const call = await callIn(this.deps, this.caller, message);
+      const call = await callOf(this.deps, this.caller, message);
       try {
         return this.deps.tasks.submit(this.caller, { messageId, contextId, ...call });
       } catch (error) {
         throw codeOf(error) === "message_id_reused" ? malformed(messageOf(error)) : error;
       }
     }
-    const head = this.#own(taskId);
-    if (contextId && contextId !== head.contextId) throw malformed("That task belongs to another contextId.");
-    if (!isOpen(head)) throw new errors.UnsupportedOperationError("That task has ended, and takes no more messages.");
+    const summary = this.#ownTask(taskId);
+    if (contextId && contextId !== summary.contextId) throw malformed("That task belongs to another contextId.");
+    if (!isOpen(summary))
+      throw new errors.UnsupportedOperationError("That task has ended, and takes no more messages.");
     // Clients go on after AUTH_REQUIRED by sending a few words, and by then the approval may have started the task.
-    const isNudge = head.tool !== "coding_run" || head.state === "waiting";
-    if (isNudge && message.parts.every(({ content }) => content?.$case === "text")) return { id: taskId, isNew: false };
+    const isResume = summary.tool !== "coding_run" || summary.state === "waiting";
+    if (isResume && message.parts.every(({ content }) => content?.$case === "text"))
+      return { id: taskId, isNew: false };
     throw new errors.UnsupportedOperationError(
       "A task takes no further instructions, so this message was not acted on. Send it without a taskId.",
     );
   }
+}
+
+/** A data part calls a tool. Plain text starts a coding run, where the caller can have one. */
+async function callOf(
+  { gate, config }: A2aDeps,
+  caller: Caller,
+  { parts }: Message,
+): Promise<Omit<TaskRequest, "messageId">> {
+  const contents = parts.map(({ content }) => content);
+  if (contents.some((content) => content?.$case !== "text" && content?.$case !== "data")) {
+    throw new errors.ContentTypeNotSupportedError("This device takes text and data parts. Copy files with postern cp.");
+  }
+  const data = contents.flatMap((content) =>
+    content?.$case === "data" ? [toolCall.safeParse(content.value).data] : [],
+  );
+  if (data.length === 1 && data[0]) return data[0];
+  if (data.length > 0) throw malformed('Send one data part, of the form {"tool": NAME, "arguments": {…}}.');
+  const text = contents.map((content) => content?.value).join("\n");
+  const held = (await gate.toolsOf(caller)).map(({ name }) => name);
+  const hasModel = Object.keys(config.current.models).some((name) => listed(gate.scopeOf(caller)?.models ?? [], name));
+  const canRun = hasModel && held.includes("coding_run") && held.includes("model_chat");
+  return canRun ? { tool: "coding_run", arguments: { goal: text }, text } : { tool: "task_help", text };
+}
+
+/** One page of ListTasks. `summaries` are newest first, and a page token is the time and id of the last one shown. */
+function pageOf(
+  summaries: TaskSummary[],
+  request: ListTasksRequest,
+): { page: TaskSummary[] } & Omit<ListTasksResponse, "tasks"> {
+  const { status, pageSize = 50, pageToken } = request;
+  const after = request.statusTimestampAfter ? Date.parse(request.statusTimestampAfter) : -Infinity;
+  const [, time, last = ""] = /^(\d+)\.(.+)$/.exec(pageToken) ?? [];
+  if (!(pageSize >= 1 && pageSize <= 100)) throw malformed("pageSize must be from 1 to 100.");
+  if (Number.isNaN(after)) throw malformed("statusTimestampAfter must be an ISO 8601 time.");
+  if (status === TaskState.UNRECOGNIZED) throw malformed("status is not a task state.");
+  if (pageToken && !time) throw malformed("pageToken is not one that this device gave.");
+  const all = summaries.filter(
+    ({ updated, state }) => updated >= after && (!status || TaskState[STATES[state]] === status),
+  );
+  const rest = all.filter(
+    ({ updated, id }) => !time || updated < Number(time) || (updated === Number(time) && id.localeCompare(last) > 0),
+  );
+  const page = rest.slice(0, pageSize);
+  const end = rest.length > pageSize ? page.at(-1) : undefined;
+  return { page, nextPageToken: end ? `${end.updated}.${end.id}` : "", pageSize, totalSize: all.length };
 }

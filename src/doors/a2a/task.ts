@@ -1,4 +1,4 @@
-// A task in A2A's words.
+// Converts a stored task to A2A's Task.
 import { Task } from "@a2a-js/sdk";
 import { RequestMalformedError } from "@a2a-js/sdk/errors";
 import { type ToolResult, textOf } from "../../gate/tool.ts";
@@ -33,8 +33,8 @@ function noteOf({ state, steps, result, approval }: TaskRecord): string | undefi
   return `${textOf(result).split("\n", 1)[0]}\nThis task goes on once that is given: postern approve ${approval}`;
 }
 
-/** Only what carries no label: which task it is, and how it stands. `note` says why there is no more. */
-export function bareTask({ id, contextId, state, updated, verdict }: TaskSummary | TaskRecord, note?: string): Task {
+/** A task with only its unlabelled fields: its ids and its state. `note` becomes the status message. */
+export function taskStatus({ id, contextId, state, updated, verdict }: TaskSummary | TaskRecord, note?: string): Task {
   const message = note && {
     messageId: `${id}-${updated}`,
     taskId: id,
@@ -50,7 +50,7 @@ export function bareTask({ id, contextId, state, updated, verdict }: TaskSummary
   });
 }
 
-export function wholeTask(
+export function fullTask(
   record: TaskRecord,
   { historyLength = 1, artifacts = true }: { historyLength?: number; artifacts?: boolean } = {},
 ): Task {
@@ -63,5 +63,5 @@ export function wholeTask(
         ? [{ artifactId: "result", name: tool, parts: partsOf(result) }]
         : [],
   });
-  return { ...bareTask(record, noteOf(record)), history: content.history, artifacts: content.artifacts };
+  return { ...taskStatus(record, noteOf(record)), history: content.history, artifacts: content.artifacts };
 }

@@ -1,4 +1,6 @@
-// The hub: joins a caller's connection to one that a linked device dials for it. What passes is their own TLS.
+// The hub relays connections to devices that cannot be dialled. Each device keeps a WebSocket open to it, its link.
+// When a caller connects, the device is told to dial a second WebSocket, and the two are piped together. They carry
+// TLS between the caller and the device, which the hub cannot read.
 import { type IncomingMessage, STATUS_CODES } from "node:http";
 import { type Duplex, pipeline } from "node:stream";
 import { type WebSocket, WebSocketServer } from "ws";
@@ -16,19 +18,20 @@ import type { Caller } from "../../trust/scope.ts";
 import type { Admitted } from "../admit/admit.ts";
 import { HUB_OFFLINE, problem } from "../http/problem.ts";
 
-/** In all, since each may have a few messages in flight. */
+/** For all devices together, since each connection may buffer a few messages. */
 const MAX_CONNECTIONS = 2048;
 
 const ticketsSchema = z.object({ tickets: z.array(z.string().length(43)).max(LIMITS.hubTickets) });
 
-/** A pinned device that the hub carries for. */
-interface Carried {
+/** A pinned device that has asked for a link. */
+interface Device {
   caller: Caller;
   /** The token that opens its link, until that is used. */
   token?: string;
   link?: WebSocket;
+  /** Whether the link has answered the last ping. */
   answered: boolean;
-  /** The hashes of the tickets that it wants let through. Absent until it has said. */
+  /** The hashes of the tickets (bearer secrets) of callers that may connect. Absent until the device sends them. */
   tickets?: string[];
   /** Its callers' sockets, each with the hash of its ticket. */
   connections: Map<Duplex, string>;
@@ -41,16 +44,16 @@ export interface HubDeps {
 
 export class Hub {
   readonly #server = new WebSocketServer({ ...SOCKET_OPTIONS, noServer: true });
-  /** By pinned key, so the operator's pins bound it. */
-  readonly #carried = new Map<string, Carried>();
-  /** One-time tokens, each with what to do with the socket that shows it. */
+  /** By pinned key, so the number of pins bounds its size. */
+  readonly #devices = new Map<string, Device>();
+  /** One-time tokens, each with the handler for the WebSocket that presents it. */
   readonly #expected = new Map<string, (ws: WebSocket) => void>();
-  readonly #pinging = setInterval(() => this.#ping(), LIMITS.hubPingMs).unref();
+  readonly #pingTimer = setInterval(() => this.#ping(), LIMITS.hubPingMs).unref();
   #connections = 0;
 
   constructor(private readonly deps: HubDeps) {
     deps.gate.onReview(() => {
-      for (const device of this.#carried.values()) if (!this.#allowed(device.caller)) this.#drop(device);
+      for (const device of this.#devices.values()) if (!this.#allowed(device.caller)) this.#drop(device);
     });
   }
 
@@ -61,8 +64,8 @@ export class Hub {
     }
     const { result } = await this.deps.gate.call(caller, hubLink.name, {});
     if (result.isError) return problem(403, "hub_refused", textOf(result));
-    const device: Carried = this.#carried.get(caller.root) ?? { caller, answered: true, connections: new Map() };
-    this.#carried.set(caller.root, device);
+    const device: Device = this.#devices.get(caller.root) ?? { caller, answered: true, connections: new Map() };
+    this.#devices.set(caller.root, device);
     this.#expected.delete(device.token ?? "");
     device.token = randomToken();
     this.#expected.set(device.token, (ws) => this.#linked(device, ws));
@@ -76,7 +79,7 @@ export class Hub {
     socket.on("error", () => {});
     const [, kid] = /^\/hub\/to\/([\w-]+)$/.exec(request.url ?? "") ?? [];
     const expected = this.#expected.get(token);
-    if (kid) this.#call(kid, token, socket, accept);
+    if (kid) this.#connect(kid, token, socket, accept);
     else if (request.url === "/hub/socket" && expected) {
       this.#expected.delete(token);
       accept(expected);
@@ -84,11 +87,11 @@ export class Hub {
   }
 
   close(): void {
-    clearInterval(this.#pinging);
-    for (const device of this.#carried.values()) this.#drop(device);
+    clearInterval(this.#pingTimer);
+    for (const device of this.#devices.values()) this.#drop(device);
   }
 
-  #linked(device: Carried, ws: WebSocket): void {
+  #linked(device: Device, ws: WebSocket): void {
     device.link?.terminate();
     Object.assign(device, { link: ws, answered: true, tickets: undefined });
     ws.on("pong", () => {
@@ -106,32 +109,32 @@ export class Hub {
     });
   }
 
-  #call(kid: string, ticket: string, socket: Duplex, accept: (use: (ws: WebSocket) => void) => void): void {
+  #connect(kid: string, ticket: string, socket: Duplex, accept: (use: (ws: WebSocket) => void) => void): void {
     const peer = this.deps.pins.withId(kid);
-    const device = peer && this.#carried.get(rootOf(peer));
+    const device = peer && this.#devices.get(rootOf(peer));
     if (!device?.link || !device.tickets) return void refuse(socket, 503, "hub_offline", HUB_OFFLINE);
     const holder = sha256(ticket);
     if (!device.tickets.includes(holder)) {
       const why = "the device does not know your ticket: it has removed your key, or the invitation expired long ago";
       return void refuse(socket, 403, "hub_refused", why);
     }
-    // A ticket never holds more than it leaves free, so that its holder cannot shut the others out.
+    // A ticket gets no more connections than remain free, so that its holder cannot shut the others out.
     const held = [...device.connections.values()].filter((each) => each === holder).length;
     if (held >= LIMITS.hubConnections - device.connections.size || this.#connections >= MAX_CONNECTIONS) {
       return void refuse(socket, 503, "hub_refused", "the hub carries all the connections that it can: try again soon");
     }
     const token = randomToken();
-    const patience = setTimeout(() => refuse(socket, 504, "hub_offline", HUB_OFFLINE), LIMITS.connectMs);
+    const timeout = setTimeout(() => refuse(socket, 504, "hub_offline", HUB_OFFLINE), LIMITS.connectMs);
     this.#connections++;
     device.connections.set(socket, holder);
     socket.once("close", () => {
-      clearTimeout(patience);
+      clearTimeout(timeout);
       this.#connections--;
       this.#expected.delete(token);
       device.connections.delete(socket);
     });
     this.#expected.set(token, (dialled) => {
-      clearTimeout(patience);
+      clearTimeout(timeout);
       const theirs = streamOf(dialled);
       // What the caller sent last still goes out, unless the device has stopped reading.
       socket.once("close", () => setTimeout(() => theirs.destroy(), LIMITS.connectMs).unref());
@@ -149,20 +152,20 @@ export class Hub {
     return listed(tools, hubLink.name) && !gate.deps.switches.ofCall(caller.name, hubLink);
   }
 
-  /** Every socket is pinged, to keep it open in NATs and proxies. Only a link must answer: the others may be held up. */
+  /** Every socket is pinged, to keep it open in NATs and proxies. Only a link must answer: the others may be under backpressure. */
   #ping(): void {
-    for (const device of this.#carried.values()) {
+    for (const device of this.#devices.values()) {
       if (device.link && !device.answered) this.#drop(device);
       device.answered = false;
     }
     for (const ws of this.#server.clients) ws.ping();
   }
 
-  #drop(device: Carried): void {
+  #drop(device: Device): void {
     device.link?.terminate();
     for (const socket of device.connections.keys()) socket.destroy();
     this.#expected.delete(device.token ?? "");
-    this.#carried.delete(device.caller.root);
+    this.#devices.delete(device.caller.root);
   }
 }
 

@@ -16,7 +16,7 @@ export interface RelayDeps {
   config: ConfigFile;
 }
 
-const TYPES: Record<number, string> = {
+const ERROR_TYPES: Record<number, string> = {
   400: "invalid_request_error",
   403: "permission_error",
   429: "rate_limit_error",
@@ -28,7 +28,7 @@ function errorOf({ verdict, result }: Outcome): { status: number; body: object; 
   const status = verdict.code ? refused : (fault.status ?? 502);
   const error = {
     message: textOf(result),
-    type: TYPES[status] ?? "api_error",
+    type: ERROR_TYPES[status] ?? "api_error",
     param: null,
     code: verdict.code ?? fault.code ?? null,
   };
@@ -47,23 +47,24 @@ export const chatDoor =
       body = json();
     } catch (error) {
       return Response.json(
-        { error: { message: messageOf(error), type: TYPES[400], param: null, code: codeOf(error) } },
+        { error: { message: messageOf(error), type: ERROR_TYPES[400], param: null, code: codeOf(error) } },
         { status: 400 },
       );
     }
-    const marked = (label: Label): Record<string, string> => labelField({ label: join(label, caller.label ?? PUBLIC) });
-    // The answer becomes a stream only with the first chunk, so that an early fault still gets its own status.
+    const labelHeader = (label: Label): Record<string, string> =>
+      labelField({ label: join(label, caller.label ?? PUBLIC) });
+    // The answer becomes a stream only with the first chunk, so that an early error still gets its own status.
     return new Promise((resolve, reject) => {
       let stream: EventStream | undefined;
       const emit = (event: Emitted): Promise<void> | undefined => {
         if (!("chunk" in event)) return undefined;
-        stream ??= eventStream(marked(event.label));
+        stream ??= eventStream(labelHeader(event.label));
         resolve(stream.response);
         return stream.send(stringifyExact(event.chunk));
       };
       gate.call(caller, "model_chat", body, { signal: request.signal, emit }).then(async (outcome) => {
         const error = outcome.result.isError ? errorOf(outcome) : undefined;
-        const headers = { ...marked(outcome.label), ...error?.headers };
+        const headers = { ...labelHeader(outcome.label), ...error?.headers };
         if (!stream)
           return resolve(
             new Response(stringifyExact(error?.body ?? outcome.result.structuredContent), {
@@ -80,8 +81,8 @@ export const chatDoor =
 export const modelsDoor =
   ({ gate, config }: RelayDeps): Door =>
   async ({ caller }) => {
-    const holds = (await gate.toolsOf(caller)).some(({ name }) => name === "model_chat");
-    const granted = (holds && gate.scopeOf(caller)?.models) || [];
+    const canChat = (await gate.toolsOf(caller)).some(({ name }) => name === "model_chat");
+    const granted = (canChat && gate.scopeOf(caller)?.models) || [];
     const names = Object.keys(config.current.models).filter((name) => listed(granted, name));
     return Response.json({
       object: "list",

@@ -3,13 +3,13 @@ import type { OutputOf } from "../../../operator/actions.ts";
 import type { Decision, Row, Span } from "../../../operator/journal/activity.ts";
 import { act } from "../api.ts";
 import { Chart } from "../chart.tsx";
+import { Empty, Heading, Loaded, Risk, Verdict } from "../components.tsx";
 import { Field } from "../fields.tsx";
+import { formatTime, VERDICTS } from "../format.ts";
 import { useLive, useLoaded } from "../hooks.ts";
-import { Empty, Heading, Loaded, Risk, Verdict } from "../parts.tsx";
-import { moment, VERDICTS } from "../words.ts";
 import { CallPanel } from "./call.tsx";
 
-/** Beyond this, the newest page takes the place of all that has gathered. */
+/** Past this many rows, the list starts again from the newest page. */
 const MAX_ROWS = 200;
 
 type Filter = { caller?: string; tool?: string; decision?: Decision };
@@ -27,7 +27,7 @@ async function newest(filter: Filter, signal: AbortSignal, last?: Page): Promise
 }
 
 function Line({ row: { time, text, call } }: { row: Row }) {
-  const when = <time dateTime={time}>{moment(time)}</time>;
+  const when = <time dateTime={time}>{formatTime(time)}</time>;
   if (!call) {
     return (
       <li class="call event">
@@ -54,10 +54,10 @@ function Line({ row: { time, text, call } }: { row: Row }) {
 function Calls({ filter, paused }: { filter: Filter; paused: boolean }) {
   const [cursors, setCursors] = useState<string[]>([]);
   const cursor = cursors.at(-1);
-  const still = useRef(paused);
-  still.current = paused || cursor !== undefined;
+  const frozen = useRef(paused);
+  frozen.current = paused || cursor !== undefined;
   const live = useLoaded<Page>(cursor ?? "", async (signal, last) => {
-    if (last && still.current) return last;
+    if (last && frozen.current) return last;
     return cursor ? act("activity", { ...filter, cursor }, signal) : newest(filter, signal, last);
   });
   const filtered = Object.values(filter).some(Boolean);

@@ -5,9 +5,9 @@ import type { ConnectorFlags } from "../../../operator/connectors/settings.ts";
 import { act } from "../api.ts";
 import { Action } from "../controls.tsx";
 import { Field, Form, itemsOf, linesOf, More, type Values } from "../fields.tsx";
+import { plural } from "../format.ts";
 import { go, useLive } from "../hooks.ts";
 import { Panel } from "../panel.tsx";
-import { counted } from "../words.ts";
 import { LEVELS } from "./grant-form.tsx";
 import { approve, Report } from "./server.tsx";
 
@@ -50,7 +50,7 @@ export function AddServer() {
   return (
     <Panel title="Add a server" onClose={() => go("tools")}>
       <div hidden={!!found}>
-        <Form word="Inspect" does={inspect}>
+        <Form word="Inspect" run={inspect}>
           <Field name="name" label="Name" hint="It starts each of its tools' names." required />
           <Field
             name="template"
@@ -80,12 +80,12 @@ export function AddServer() {
       {found && (
         <>
           <p class={warnings > 0 ? "note warn" : "note"} role="alert">
-            <b>{warnings > 0 ? counted(warnings, "warning") : "No warnings"}</b> Nothing is saved yet. Models will read
+            <b>{warnings > 0 ? plural(warnings, "warning") : "No warnings"}</b> Nothing is saved yet. Models will read
             these definitions as they stand here.
           </p>
           <Report {...found.report} />
           <div class="buttons foot">
-            <Action kind="primary" does={() => save(found.flags, found.report)}>
+            <Action kind="primary" run={() => save(found.flags, found.report)}>
               Save and approve
             </Action>
             <button type="button" onClick={() => setFound(undefined)}>

@@ -2,11 +2,11 @@ import type { Waiting } from "../../../gate/approvals/approval.ts";
 import { COVERS, otherSubjects } from "../../../gate/approvals/text.ts";
 import { oneLine } from "../../../lib/text.ts";
 import { act } from "../api.ts";
+import { Block } from "../block.tsx";
+import { Badge, Chips, Empty, Facts, Heading, Loaded, Risk } from "../components.tsx";
 import { Action } from "../controls.tsx";
+import { capitalize, formatTime } from "../format.ts";
 import { useLive, useLoaded } from "../hooks.ts";
-import { Badge, Chips, Empty, Facts, Heading, Loaded, Risk } from "../parts.tsx";
-import { Block } from "../text.tsx";
-import { capital, moment } from "../words.ts";
 
 function Card(waiting: Waiting) {
   const { id, caller, tool, risk, reasons, more, always, label, approvedBy, needs, expires } = waiting;
@@ -20,7 +20,7 @@ function Card(waiting: Waiting) {
   const shown = otherSubjects(waiting);
   const answer = (allow: boolean, always?: boolean) => async () => {
     const said = await act("answer", { id, allow, always });
-    // The card goes, and the focus must not fall to the next one's Approve.
+    // This card disappears, and the focus must not land on the next card's Approve button.
     document.querySelector("h1")?.focus({ preventScroll: true });
     return said;
   };
@@ -33,7 +33,7 @@ function Card(waiting: Waiting) {
         <Risk risk={risk} />
         {label.level !== "internal" && <Badge>{label.level}</Badge>}
         <small>
-          {id} · expires {moment(expires)}
+          {id} · expires {formatTime(expires)}
         </small>
       </div>
       <Block label="What it would do" text={preview} diff={/^--- .*\n\+\+\+ /.test(preview)} header={2} />
@@ -41,23 +41,23 @@ function Card(waiting: Waiting) {
       <Facts
         of={{
           On: shown.length > 0 && <Chips items={shown} />,
-          "Held because": reasons.map((reason) => <p key={reason}>{capital(oneLine(reason))}</p>),
+          "Held because": reasons.map((reason) => <p key={reason}>{capitalize(oneLine(reason))}</p>),
           "Approved by": `${approvedBy.join(", ") || "Nobody yet"} (${approvedBy.length} of ${needs})`,
-          "Always would allow": always && capital(always),
+          "Always would allow": always && capitalize(always),
         }}
       />
       <div class="buttons">
         {isWhole && (
-          <Action kind="primary" does={answer(true)}>
+          <Action kind="primary" run={answer(true)}>
             Approve
           </Action>
         )}
         {isWhole && always && (
-          <Action does={answer(true, true)} title={`For this caller and this tool: ${always}`}>
+          <Action run={answer(true, true)} title={`For this caller and this tool: ${always}`}>
             Always allow
           </Action>
         )}
-        <Action kind="stop" does={answer(false)}>
+        <Action kind="stop" run={answer(false)}>
           Deny
         </Action>
       </div>
@@ -94,7 +94,7 @@ export function Approvals() {
                 <div>
                   <b>{caller}</b> {tool} <Chips items={subjects} /> {covers && <small>{COVERS[covers]}</small>}
                 </div>
-                <Action does={() => act("ruleRemove", { id }).then(() => "That will ask again.")}>Forget</Action>
+                <Action run={() => act("ruleRemove", { id }).then(() => "That will ask again.")}>Forget</Action>
               </li>
             ))}
           </ul>

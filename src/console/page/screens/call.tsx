@@ -3,10 +3,10 @@
 import { oneLine } from "../../../lib/text.ts";
 import type { OutputOf } from "../../../operator/actions.ts";
 import { act } from "../api.ts";
+import { Badge, Chips, Facts, Loaded, Risk, Verdict } from "../components.tsx";
+import { capitalize, formatTime, RISK_WORDS, VERDICTS } from "../format.ts";
 import { go, useLoaded } from "../hooks.ts";
 import { Panel } from "../panel.tsx";
-import { Badge, Chips, Facts, Loaded, Risk, Verdict } from "../parts.tsx";
-import { capital, moment, RISK_WORDS, VERDICTS } from "../words.ts";
 
 type Story = OutputOf<"callStory">;
 
@@ -35,9 +35,9 @@ function Layers({ layers, decision: verdict }: Story) {
         const word = approved ? "Approved" : { allow: "Passed", ask: "Asks", deny: "Denies" }[decision];
         return (
           <li key={layer}>
-            <b>{capital(layer)}</b>
+            <b>{capitalize(layer)}</b>
             <Badge tone={VERDICTS[approved ? "allow" : decision].tone}>{word}</Badge>
-            <p class={reason ? "" : "quiet"}>{reason ? capital(oneLine(reason)) : ASKS[layer]}</p>
+            <p class={reason ? "" : "quiet"}>{reason ? capitalize(oneLine(reason)) : ASKS[layer]}</p>
             {next && !approved && <Next text={oneLine(next)} />}
           </li>
         );
@@ -54,7 +54,7 @@ function Refusals({ refusals = [], stopped }: Story) {
       <ol class="layers">
         {refusals.map(({ layer, reason, next }) => (
           <li key={reason}>
-            <b>{capital(layer)}</b>
+            <b>{capitalize(layer)}</b>
             <Badge tone={VERDICTS.deny.tone}>Refused</Badge>
             <p>{oneLine(reason)}</p>
             <Next text={oneLine(next)} />
@@ -66,7 +66,7 @@ function Refusals({ refusals = [], stopped }: Story) {
 }
 
 export function CallPanel({ id }: { id: string }) {
-  // Finding an old call reads all that came after it, so one that cannot change is asked for once.
+  // Finding an old call reads every later journal record, so a call that cannot change is loaded only once.
   const live = useLoaded<Story>(id, async (signal, last) => (last?.over ? last : act("callStory", { id }, signal)));
   return (
     <Panel title="Call" onClose={() => go("activity")}>
@@ -101,7 +101,7 @@ export function CallPanel({ id }: { id: string }) {
             <ol class="story">
               {story.lines.map(({ seq, time, text }) => (
                 <li key={seq}>
-                  <time dateTime={time}>{moment(time)}</time> <code>{text}</code>
+                  <time dateTime={time}>{formatTime(time)}</time> <code>{text}</code>
                 </li>
               ))}
             </ol>

@@ -3,7 +3,7 @@ import type { GrantFlags } from "../../../home/config/grant-flags.ts";
 import type { LIMIT_NAMES, Mode, Permissions } from "../../../trust/grant.ts";
 import type { Level } from "../../../trust/labels/labels.ts";
 import { Field, itemsOf, linesOf, More, type Values } from "../fields.tsx";
-import { moment } from "../words.ts";
+import { formatTime } from "../format.ts";
 
 export const LEVELS: Level[] = ["public", "internal", "confidential", "secret"];
 
@@ -14,7 +14,7 @@ const MODES: Record<Mode, string> = {
   auto: "auto: only policy asks",
 };
 
-/** Each limit's label, and what holds while it is empty. */
+/** Each limit's label, and what applies while its field is empty. */
 const LIMITS: Record<(typeof LIMIT_NAMES)[number], [string, string]> = {
   memory_mb: ["Memory, in MB", "Of all its commands. Empty: half the machine's."],
   processes: ["Processes and threads", "Empty: 256 to 2,048, by the machine's size."],
@@ -67,7 +67,7 @@ export function GrantFields({ grant, roles }: { grant?: Permissions; roles: stri
   const values = valuesOf(grant);
   const field = (name: string, label: string, hint?: string) => ({ name, label, hint, value: values[name] });
   const byRole = grant ? [] : [["", "As the role says"] as const];
-  const until = grant?.expires ? `Now: ${moment(grant.expires)}. Give a time such as 8h, or never.` : undefined;
+  const until = grant?.expires ? `Now: ${formatTime(grant.expires)}. Give a time such as 8h, or never.` : undefined;
   const tools = <Field {...field("tools", "Tools", "Separated by commas. A name may end in *.")} lines />;
   return (
     <>

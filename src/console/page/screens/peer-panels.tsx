@@ -2,12 +2,12 @@ import { useState } from "preact/hooks";
 import type { ListedCaller } from "../../../operator/grants/inventory.ts";
 import type { Invited } from "../../../operator/pairing/invitations.ts";
 import { act } from "../api.ts";
+import { Block } from "../block.tsx";
+import { Chips, Facts, Warnings } from "../components.tsx";
 import { Action } from "../controls.tsx";
 import { Field, Form, type Values } from "../fields.tsx";
 import { go, useLive } from "../hooks.ts";
 import { Panel } from "../panel.tsx";
-import { Chips, Facts, Warnings } from "../parts.tsx";
-import { Block } from "../text.tsx";
 import { changesIn, GrantFields } from "./grant-form.tsx";
 
 const back = (): void => go("peers");
@@ -22,7 +22,7 @@ function Invitation({ invitation, id, kid, route, powers, warnings }: Invited) {
       <p>Run this on the other device. It works once, for whoever has it, so send it privately.</p>
       <Block label="The invitation" text={line} follows />
       <div class="buttons">
-        <Action kind="primary" does={() => navigator.clipboard.writeText(line).then(() => "Copied.")}>
+        <Action kind="primary" run={() => navigator.clipboard.writeText(line).then(() => "Copied.")}>
           Copy
         </Action>
       </div>
@@ -51,7 +51,7 @@ export function InvitePanel({ roles }: { roles: string[] }) {
       {invited ? (
         <Invitation {...invited} />
       ) : (
-        <Form word="Make the invitation" does={invite}>
+        <Form word="Make the invitation" run={invite}>
           <Field name="name" label="Name" required />
           <GrantFields roles={roles} />
           <Field name="valid" label="Invitation lasts" value="1h" required />
@@ -79,7 +79,7 @@ export function GrantPanel({ caller, roles }: { caller: ListedCaller; roles: str
           <Warnings of={warnings} />
         </>
       ) : (
-        <Form word="Sign the grant" does={save}>
+        <Form word="Sign the grant" run={save}>
           <GrantFields grant={grant} roles={roles} />
         </Form>
       )}

@@ -2,11 +2,11 @@ import { useContext } from "preact/hooks";
 import type { ListedCaller } from "../../../operator/grants/inventory.ts";
 import type { Permissions } from "../../../trust/grant.ts";
 import { act } from "../api.ts";
-import { Confirmed, Switch } from "../controls.tsx";
+import { Badge, Chips, Empty, Facts, Heading, Loaded } from "../components.tsx";
+import { ConfirmButton, Switch } from "../controls.tsx";
+import { capitalize, formatTime, number, plural } from "../format.ts";
 import { useLive } from "../hooks.ts";
 import { Off } from "../panel.tsx";
-import { Badge, Chips, Empty, Facts, Heading, Loaded } from "../parts.tsx";
-import { capital, counted, moment, number } from "../words.ts";
 import { GrantPanel, InvitePanel } from "./peer-panels.tsx";
 
 const HELD = ["tools", "read", "write", "hosts", "models", "peers", "commands", "units", "devices"] as const;
@@ -15,11 +15,11 @@ function grantFacts(grant: Permissions) {
   const { mode, clearance, compartments, expires, limits } = grant;
   const capped = Object.entries(limits).map((limit) => limit.join("="));
   return {
-    ...Object.fromEntries(HELD.map((key) => [capital(key), !!grant[key]?.length && <Chips items={grant[key]} />])),
+    ...Object.fromEntries(HELD.map((key) => [capitalize(key), !!grant[key]?.length && <Chips items={grant[key]} />])),
     Mode: mode,
     Clearance: [clearance, ...compartments].join(", "),
     Limits: capped.length > 0 && <Chips items={capped} />,
-    Expires: expires ? moment(expires) : "Never",
+    Expires: expires ? formatTime(expires) : "Never",
   };
 }
 
@@ -33,7 +33,7 @@ function Card({ name, kid, status, grant, posture, lastCall, calls, denied, refu
       <div class="top">
         <h2>{name}</h2>
         {!kid && <Badge>Token</Badge>}
-        {status !== "on" && <Badge tone="warn">{capital(status)}</Badge>}
+        {status !== "on" && <Badge tone="warn">{capitalize(status)}</Badge>}
         <Switch target={`caller:${name}`} off={useContext(Off)} />
       </div>
       <div class="halves">
@@ -47,12 +47,12 @@ function Card({ name, kid, status, grant, posture, lastCall, calls, denied, refu
                 {!tainted && !untrusted && <Badge tone="good">Clean</Badge>}
               </span>
             ),
-            "Last contact": lastCall ? moment(lastCall) : "Never",
+            "Last contact": lastCall ? formatTime(lastCall) : "Never",
             Calls: calls > 0 && `${number(calls)}, of which ${number(denied)} denied`,
             Refusals: <Chips items={refused} none="None since the start" />,
             "Never used": unused.length > 0 && (
               <details>
-                <summary>{counted(unused.length, "power")}</summary>
+                <summary>{plural(unused.length, "power")}</summary>
                 <Chips items={unused} />
               </details>
             ),
@@ -65,14 +65,14 @@ function Card({ name, kid, status, grant, posture, lastCall, calls, denied, refu
           {grant ? "Edit grant" : "Give a grant"}
         </a>
         {(tainted || untrusted) && (
-          <Confirmed
+          <ConfirmButton
             word="Reset posture"
             warning="Its ways out open again. Do this once its agent has forgotten what it read."
-            does={resets}
+            run={resets}
           />
         )}
         {grant && (
-          <Confirmed word="Revoke" warning="Its grant is withdrawn, and its running work ends." does={revokes} />
+          <ConfirmButton word="Revoke" warning="Its grant is withdrawn, and its running work ends." run={revokes} />
         )}
       </div>
     </article>

@@ -5,19 +5,19 @@ import { oneLine, quoted } from "../../../lib/text.ts";
 import type { Reviewed } from "../../../operator/connectors/connectors.ts";
 import type { ListedTool } from "../../../operator/grants/inventory.ts";
 import { act } from "../api.ts";
-import { Action, Confirmed } from "../controls.tsx";
+import { Block } from "../block.tsx";
+import { Badge, Chips, ErrorNote, Facts, Loaded, Risk, Warnings } from "../components.tsx";
+import { Action, ConfirmButton } from "../controls.tsx";
+import { capitalize, plural } from "../format.ts";
 import { go, useLoaded } from "../hooks.ts";
 import { Panel } from "../panel.tsx";
-import { Badge, Chips, Facts, Fault, Loaded, Risk, Warnings } from "../parts.tsx";
-import { Block } from "../text.tsx";
-import { capital, counted } from "../words.ts";
 
 const STATES = { new: "Not approved", changed: "Changed, and off", gone: "No longer offered" };
 
 const isWaiting = ({ state }: Item): boolean => state === "new" || state === "changed";
 
 export const HealthBadge = ({ state }: Health) => (
-  <Badge tone={state === "failing" ? "bad" : state === "running" ? "good" : "plain"}>{capital(state)}</Badge>
+  <Badge tone={state === "failing" ? "bad" : state === "running" ? "good" : "plain"}>{capitalize(state)}</Badge>
 );
 
 const Definition = ({ kind, name, state, risk, description, parameters, warnings, difference }: Item) => (
@@ -37,7 +37,7 @@ const Definition = ({ kind, name, state, risk, description, parameters, warnings
   </li>
 );
 
-/** What needs a look comes first. */
+/** Definitions that await approval or have warnings come first. */
 export function Report({ settings, notes, items }: Reviewed) {
   const { command, url, read, write, toolFolders, hosts, env, secrets, label, untrusted } = settings;
   const some = (list: string[]) => list.length > 0 && <Chips items={list} />;
@@ -55,7 +55,7 @@ export function Report({ settings, notes, items }: Reviewed) {
         }}
       />
       <Warnings of={notes} />
-      <h3>{counted(items.length, "definition")}</h3>
+      <h3>{plural(items.length, "definition")}</h3>
       <ul class="definitions">
         {items
           .toSorted((a, b) => weight(b) - weight(a))
@@ -71,11 +71,11 @@ export function Report({ settings, notes, items }: Reviewed) {
 export async function approve({ name, digest }: Reviewed): Promise<string> {
   const { items, waiting } = await act("connectorApprove", { name, digest });
   if (waiting) return `A second person must first answer ${waiting}. Then approve it again.`;
-  return `Approved ${counted(items.length, "definition")}. A grant can now name ${name}_*.`;
+  return `Approved ${plural(items.length, "definition")}. A grant can now name ${name}_*.`;
 }
 
 export function ServerPanel({ name, tools }: { name: string; tools: ListedTool[] }) {
-  // Definitions never change under the reader's eyes: an approval is of what was read.
+  // Not reloaded in the background, so that an approval covers what the operator has read.
   const [reading, setReading] = useState(0);
   const live = useLoaded<Reviewed>(
     [name, reading],
@@ -106,7 +106,7 @@ export function ServerPanel({ name, tools }: { name: string; tools: ListedTool[]
             <h3>
               Health <HealthBadge {...report.health} />
             </h3>
-            <Fault text={report.health.fault} />
+            <ErrorNote text={report.health.fault} />
             {report.health.output.length > 0 && (
               <Block label="What it printed" text={report.health.output.join("\n")} follows />
             )}
@@ -116,17 +116,17 @@ export function ServerPanel({ name, tools }: { name: string; tools: ListedTool[]
       </Loaded>
       <div class="buttons foot">
         {live.value?.items.some(isWaiting) && (
-          <Action kind="primary" does={thenRead(() => approve(live.value as Reviewed))}>
+          <Action kind="primary" run={thenRead(() => approve(live.value as Reviewed))}>
             Approve
           </Action>
         )}
-        <Action does={thenRead(() => act("connectorShow", { name, check: true }).then(() => `Checked ${name}.`))}>
+        <Action run={thenRead(() => act("connectorShow", { name, check: true }).then(() => `Checked ${name}.`))}>
           Check now
         </Action>
-        <Confirmed
+        <ConfirmButton
           word="Remove"
           warning="This deletes its settings, its approvals and what it has stored."
-          does={remove}
+          run={remove}
         />
       </div>
     </Panel>

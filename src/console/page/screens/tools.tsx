@@ -1,8 +1,8 @@
 import type { ListedTool } from "../../../operator/grants/inventory.ts";
+import { Badge, Empty, Heading, Loaded, Risk, Warnings } from "../components.tsx";
 import { Switch } from "../controls.tsx";
+import { plural, RISK_WORDS } from "../format.ts";
 import { useLive } from "../hooks.ts";
-import { Badge, Empty, Heading, Loaded, Risk, Warnings } from "../parts.tsx";
-import { counted, RISK_WORDS } from "../words.ts";
 import { AddServer } from "./add-server.tsx";
 import { HealthBadge, ServerPanel } from "./server.tsx";
 
@@ -60,7 +60,7 @@ export function Tools({ route: [kind, name] }: { route: string[] }) {
                       <div>
                         <a href={`#/tools/server/${name}`}>{name}</a> <HealthBadge {...health} />{" "}
                         {counts.changed > 0 && (
-                          <Badge tone="warn">{counted(counts.changed, "changed definition")}</Badge>
+                          <Badge tone="warn">{plural(counts.changed, "changed definition")}</Badge>
                         )}{" "}
                         {counts.new > 0 && <Badge tone="warn">{counts.new} not approved</Badge>}
                         <p class="quiet clipped">{health.fault ?? settings?.url ?? settings?.command?.join(" ")}</p>
@@ -81,7 +81,7 @@ export function Tools({ route: [kind, name] }: { route: string[] }) {
                           <b>{name}</b> <Badge>{version}</Badge>{" "}
                           {!signer && <Badge tone="bad">Signer not trusted</Badge>}
                           <p class="quiet clipped">
-                            {counted(entries.length, "tool")}
+                            {plural(entries.length, "tool")}
                             {signer && `, signed by ${signer}`}
                           </p>
                         </div>

@@ -1,44 +1,44 @@
 import { useEffect } from "preact/hooks";
 import type { ModelUse, WorkItem } from "../../../operator/work.ts";
 import { act, announce } from "../api.ts";
+import { Block } from "../block.tsx";
+import { Badge, Code, Empty, Facts, Heading, Loaded } from "../components.tsx";
 import { Action } from "../controls.tsx";
+import { capitalize, formatDuration, formatTime, number, plural } from "../format.ts";
 import { go, useLive } from "../hooks.ts";
 import { Panel } from "../panel.tsx";
-import { Badge, Code, Empty, Facts, Heading, Loaded } from "../parts.tsx";
-import { Block } from "../text.tsx";
-import { capital, counted, lasting, moment, number } from "../words.ts";
 
 const OUTPUT_MS = 700;
 
 const State = ({ state, open, failed }: WorkItem) => (
-  <Badge tone={failed ? "bad" : state === "waiting" ? "warn" : open ? "good" : "plain"}>{capital(state)}</Badge>
+  <Badge tone={failed ? "bad" : state === "waiting" ? "warn" : open ? "good" : "plain"}>{capitalize(state)}</Badge>
 );
 
 const Cancel = ({ id }: WorkItem) => (
-  <Action kind="stop" does={async () => ((await act("workCancel", { id })) ? "Cancelled." : "It had already ended.")}>
+  <Action kind="stop" run={async () => ((await act("workCancel", { id })) ? "Cancelled." : "It had already ended.")}>
     Cancel
   </Action>
 );
 
-function Pieces({ title, pieces }: { title: string; pieces: WorkItem[] }) {
-  if (pieces.length === 0) return null;
+function WorkList({ title, items }: { title: string; items: WorkItem[] }) {
+  if (items.length === 0) return null;
   return (
     <>
       <h2>{title}</h2>
       <ul class="card rows" aria-label={title}>
-        {pieces.map((piece) => (
-          <li key={piece.id} class="item">
+        {items.map((item) => (
+          <li key={item.id} class="item">
             <div>
-              <a class="clipped" href={`#/work/${piece.id}`}>
-                <Code text={piece.title} />
+              <a class="clipped" href={`#/work/${item.id}`}>
+                <Code text={item.title} />
               </a>
               <p class="quiet">
-                {capital(piece.kind)} · {piece.caller} · {moment(piece.started)}
-                {piece.seconds !== undefined && ` · ${lasting(piece.seconds)}`}
+                {capitalize(item.kind)} · {item.caller} · {formatTime(item.started)}
+                {item.seconds !== undefined && ` · ${formatDuration(item.seconds)}`}
               </p>
             </div>
-            <State {...piece} />
-            {piece.open && <Cancel {...piece} />}
+            <State {...item} />
+            {item.open && <Cancel {...item} />}
           </li>
         ))}
       </ul>
@@ -54,22 +54,22 @@ function Output({ id }: { id: string }) {
     return () => clearInterval(timer);
   }, [live.value?.open]);
   return (
-    <Panel title={capital(live.value?.kind ?? "work")} onClose={() => go("work")}>
+    <Panel title={capitalize(live.value?.kind ?? "work")} onClose={() => go("work")}>
       <Loaded live={live}>
-        {(piece) => (
+        {(item) => (
           <>
             <Facts
               of={{
-                What: <Code text={piece.title} />,
-                State: <State {...piece} />,
-                Caller: piece.caller,
-                Started: moment(piece.started),
-                Time: piece.seconds !== undefined && lasting(piece.seconds),
-                Id: piece.kind === "job" ? <a href={`#/activity/${id}`}>{id}</a> : id,
+                What: <Code text={item.title} />,
+                State: <State {...item} />,
+                Caller: item.caller,
+                Started: formatTime(item.started),
+                Time: item.seconds !== undefined && formatDuration(item.seconds),
+                Id: item.kind === "job" ? <a href={`#/activity/${id}`}>{id}</a> : id,
               }}
             />
-            <Block label="Output" text={piece.output || "No output yet."} follows />
-            <div class="buttons">{piece.open && <Cancel {...piece} />}</div>
+            <Block label="Output" text={item.output || "No output yet."} follows />
+            <div class="buttons">{item.open && <Cancel {...item} />}</div>
           </>
         )}
       </Loaded>
@@ -84,7 +84,7 @@ const Use = ({ caller, queries, tokens, limit }: ModelUse) => (
       <p class="quiet">{queries === 1 ? "1 query" : `${number(queries)} queries`}</p>
     </div>
     {limit && <progress value={tokens} max={limit} aria-label={`The day's tokens of ${caller}`} />}
-    <span>{limit ? `${number(tokens)} of ${counted(limit, "token")}` : counted(tokens, "token")}</span>
+    <span>{limit ? `${number(tokens)} of ${plural(limit, "token")}` : plural(tokens, "token")}</span>
   </li>
 );
 
@@ -101,7 +101,7 @@ export function Work({ route: [id] }: { route: string[] }) {
                 give it the coder role and a folder.
               </Empty>
             )}
-            <Pieces title="Under way" pieces={pieces.filter(({ open }) => open)} />
+            <WorkList title="Under way" items={pieces.filter(({ open }) => open)} />
             <h2>Model use today (UTC)</h2>
             {models.length === 0 ? (
               <Empty title="No model was asked today" command='postern ask "Hello"'>
@@ -114,7 +114,7 @@ export function Work({ route: [id] }: { route: string[] }) {
                 ))}
               </ul>
             )}
-            <Pieces title="Ended" pieces={pieces.filter(({ open }) => !open)} />
+            <WorkList title="Ended" items={pieces.filter(({ open }) => !open)} />
           </>
         )}
       </Loaded>

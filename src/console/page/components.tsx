@@ -1,15 +1,15 @@
-// What every screen is made of.
+// Small components that the screens share.
 import type { ComponentChildren as Children } from "preact";
 import { oneLine } from "../../lib/text.ts";
 import type { Decision } from "../../operator/journal/activity.ts";
+import { RISK_WORDS, type Tone, VERDICTS } from "./format.ts";
 import type { Live } from "./hooks.ts";
-import { RISK_WORDS, type Tone, VERDICTS } from "./words.ts";
 
 export const Badge = ({ tone = "plain", children }: { tone?: Tone; children: Children }) => (
   <span class={`badge ${tone}`}>{children}</span>
 );
 
-/** A record never changes, so one that asked may have been answered since. */
+/** A journal record never changes, so an "ask" is worded in the past tense: it may have been answered since. */
 export const Verdict = ({ decision, layer }: { decision: Decision; layer?: string }) => (
   <Badge tone={VERDICTS[decision].tone}>
     {{ allow: "Allowed", ask: "Had to wait", deny: layer ? `Denied by ${layer}` : "Denied" }[decision]}
@@ -22,7 +22,7 @@ export const Risk = ({ risk }: { risk: string }) => (
   </span>
 );
 
-/** Someone else's text where one line is expected, so that it cannot forge another. */
+/** Someone else's text where one line is expected, escaped so that it cannot forge a second line. */
 export const Code = ({ text }: { text: string }) => <code>{oneLine(text)}</code>;
 
 export const Chips = ({ items, none }: { items: readonly string[]; none?: string }) => (
@@ -45,7 +45,7 @@ export const Empty = ({ title, command, children }: { title: string; command?: s
   </div>
 );
 
-export const Fault = ({ text }: { text?: string }) =>
+export const ErrorNote = ({ text }: { text?: string }) =>
   text ? (
     <p class="note bad" role="alert">
       {text}
@@ -62,10 +62,10 @@ export const Warnings = ({ of }: { of: readonly string[] }) => (
   </>
 );
 
-/** What was last loaded stays in sight while a later request fails. */
+/** What was last loaded stays visible while a later request fails. */
 export function Loaded<T>({ live, children }: { live: Live<T>; children: (value: T) => Children }) {
   if (live.value !== undefined) return <>{children(live.value)}</>;
-  return live.fault ? <Fault text={live.fault} /> : <p class="loading">Loading…</p>;
+  return live.fault ? <ErrorNote text={live.fault} /> : <p class="loading">Loading…</p>;
 }
 
 /** Terms and their values. Those with no value are left out. */

@@ -1,4 +1,4 @@
-// Numbers, times and the device's terms, as a person reads them.
+// Formats numbers, times and the device's terms for display.
 import type { Decision } from "../../operator/journal/activity.ts";
 
 export type Tone = "good" | "bad" | "warn" | "plain";
@@ -19,9 +19,9 @@ export const RISK_WORDS: Record<string, string> = {
 
 export const number = (count: number): string => count.toLocaleString("en");
 
-export const counted = (count: number, noun: string): string => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const plural = (count: number, noun: string): string => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 
-export const capital = (text: string): string => text.charAt(0).toUpperCase() + text.slice(1);
+export const capitalize = (text: string): string => text.charAt(0).toUpperCase() + text.slice(1);
 
 const format = (options: Intl.DateTimeFormatOptions) =>
   new Intl.DateTimeFormat(undefined, { hourCycle: "h23", ...options });
@@ -31,14 +31,14 @@ export const DAY_AND_MINUTE = format({ month: "short", day: "numeric", hour: "2-
 const SECOND = format({ timeStyle: "medium" });
 const DATE = format({ dateStyle: "medium" });
 
-/** As exact as is useful. It is never relative, since device time may be far from the browser's. */
-export function moment(time: string | number): string {
+/** More precise for recent times. It is never relative, since device time may be far from the browser's. */
+export function formatTime(time: string | number): string {
   const [date, now] = [new Date(time), new Date()];
   if (date.toDateString() === now.toDateString()) return SECOND.format(date);
   return (date.getFullYear() === now.getFullYear() ? DAY_AND_MINUTE : DATE).format(date);
 }
 
-export function lasting(seconds: number): string {
+export function formatDuration(seconds: number): string {
   if (seconds < 60) return `${seconds < 10 ? seconds : Math.round(seconds)} s`;
   const minutes = Math.floor(seconds / 60);
   return minutes < 60 ? `${minutes} min` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
