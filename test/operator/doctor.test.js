@@ -1,7 +1,5 @@
 import fs from "node:fs";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { homeAt } from "../../src/home/home.ts";
-import { disk } from "../../src/operator/doctor/machine.ts";
 import { Device, folder, keyPair, page, server, until } from "../rig/index.js";
 
 const ANY_PORT = { listen: { port: 0 } };
@@ -38,12 +36,12 @@ test("a sound device has no fault, with a service or without", async () => {
   expect(of("folder")).toContain(`ok: ${work} is writable`);
 });
 
-test("the remedy for a full disk says what callers can still do", () => {
-  const statfs = vi.spyOn(fs, "statfsSync").mockReturnValue({ bavail: 0, bsize: 4096, files: 9, ffree: 9 });
+test("the remedy for a full disk says what callers can still do", async () => {
+  const device = await Device.create(ANY_PORT);
+  const full = { ...fs.statfsSync(device.home), bavail: 0 };
+  const statfs = vi.spyOn(fs, "statfsSync").mockReturnValue(full);
   onTestFinished(() => statfs.mockRestore());
-  expect(disk({ home: homeAt(folder()) })).toMatchObject([
-    { status: "fault", remedy: expect.stringContaining("look and delete") },
-  ]);
+  expect((await doctor(device))("disk")).toMatch(/^fault: Only 0 MiB.*look and delete/);
 });
 
 test("a broken config is one fault among the others, with a service or without", async () => {
