@@ -7,7 +7,7 @@ import type { Added } from "../packs/packs.ts";
 import type { Runs } from "../packs/runs.ts";
 import { securityRun } from "../packs/security/security-run.ts";
 import { skillTool } from "../packs/skills.ts";
-import { type Coding, codingRun } from "../tasks/coding-run.ts";
+import { type CodingDeps, codingRun } from "../tasks/coding-run.ts";
 import { codingTools } from "../tasks/coding-tools.ts";
 import { taskHelp, taskRead } from "../tasks/task-tools.ts";
 import { approvalAnswer, approvalList } from "../tools/approvals.ts";
@@ -44,7 +44,7 @@ export function builtInTools(core: Core, mechanisms: Mechanisms, widen: Paramete
   const { gate, config, secrets } = core;
   const { workspace, egress, jobs, models, peer, tasks, packDeps, runs, engagements } = mechanisms;
   const relay = { config, workspace, models };
-  const coding: Coding = { gate, jobs, queryEffects: (model, context) => queryEffects(relay, model, context) };
+  const coding: CodingDeps = { gate, jobs, queryEffects: (model, context) => queryEffects(relay, model, context) };
   return [
     whoami(gate),
     toolSearch(gate),

@@ -90,11 +90,8 @@ export class Scrubber {
       case "write":
         return { ...effect, path: this.#path(effect.path) };
       case "connect": {
-        const named = (list: string[]): boolean =>
-          listsHost(
-            list.filter((rule) => !rule.includes("*")),
-            effect.host,
-          );
+        const named = (rules: string[]): boolean =>
+          rules.some((rule) => !rule.includes("*") && listsHost([rule], effect.host));
         if (!this.#tainted || this.scope?.hosts.some(named)) return effect;
         return { ...effect, host: OMITTED, url: undefined, address: undefined };
       }

@@ -1,10 +1,9 @@
 // How long a tool waits for work that may outlast its call.
+import { MAX_TIMER_MS } from "../lib/timeout.ts";
 import type { Call, Pending } from "./tool.ts";
 
 /** Editors give up on a call after 30 to 60 s. */
 export const WAIT_S = 25;
-/** The longest that a timer can wait. */
-const MAX_TIMER_MS = 2 ** 31 - 1;
 
 /** `wait_s` is the caller's argument, if it gave one. */
 export const waitMs = (call: Call, wait_s = Number.POSITIVE_INFINITY): number =>

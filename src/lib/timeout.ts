@@ -1,3 +1,6 @@
+/** The longest that a timer can wait. */
+export const MAX_TIMER_MS = 2 ** 31 - 1;
+
 /**
  * Gives `work` a signal that aborts with `signal`, or after `ms`. Node 20 may collect an `AbortSignal.timeout` that
  * only `AbortSignal.any` refers to, and refuses a fraction of a millisecond, so this keeps a timer.

@@ -50,32 +50,22 @@ export function faultOf(
   const detail = clip(String(message).trim(), 1000);
   const ownCode = typeof code === "string" && /^\w{1,64}$/.test(code) ? code : undefined;
   const retryAfter = secondsIn(headers.get("retry-after"));
+  const fault = (status: number, code: string, text: string, again = false): UpstreamFault =>
+    new UpstreamFault(status, code, text, { again, retryAfter });
   // Another postern has already retried, and its errors are already in this form.
-  if (viaPeer)
-    return new UpstreamFault(status, ownCode ?? "upstream_error", `The peer behind ${model} says: ${detail}`, {
-      retryAfter,
-    });
+  if (viaPeer) return fault(status, ownCode ?? "upstream_error", `The peer behind ${model} says: ${detail}`);
   if (status === 429) {
     const wait = retryAfter === undefined ? "" : ` Try again in ${retryAfter} s.`;
-    return new UpstreamFault(429, "upstream_busy", `The model ${model} is over its rate limit: ${detail}${wait}`, {
-      again: true,
-      retryAfter,
-    });
+    return fault(429, "upstream_busy", `The model ${model} is over its rate limit: ${detail}${wait}`, true);
   }
   if (status < 500 && OVERFLOW.test(`${code} ${type} ${detail}`)) {
-    return new UpstreamFault(
-      400,
-      "context_length_exceeded",
-      `The query is too long for the model ${model}. Send less. It says: ${detail}`,
-    );
+    const text = `The query is too long for the model ${model}. Send less. It says: ${detail}`;
+    return new UpstreamFault(400, "context_length_exceeded", text);
   }
   if (status === 400 || status === 413 || status === 422) {
     return new UpstreamFault(400, ownCode ?? "upstream_refused", `The model ${model} refused the query: ${detail}`);
   }
   const check = { 401: "secret", 403: "secret", 404: "url and model" }[status];
   const next = check ? `\nThe operator can check its ${check} in the config.` : "";
-  return new UpstreamFault(502, "upstream_error", `The model ${model} answered ${status}: ${detail}${next}`, {
-    again: status > 501,
-    retryAfter,
-  });
+  return fault(502, "upstream_error", `The model ${model} answered ${status}: ${detail}${next}`, status > 501);
 }

@@ -25,14 +25,14 @@ export const runOptionsSchema = z.strictObject({
 /** A run cannot start another run, ask for a wider grant, or answer approvals. */
 const NOT_FOR_A_RUN = ["coding_*", "grant_request", "approval_*"];
 
-export interface Coding {
+export interface CodingDeps {
   gate: Gate;
   jobs: Jobs;
   /** What a query to this model, or to the default one, would do. */
   queryEffects(model: string | undefined, context: EffectsContext): Effect[];
 }
 
-export function runEffects({ queryEffects }: Coding, model: string | undefined, context: EffectsContext): Effect[] {
+export function runEffects({ queryEffects }: CodingDeps, model: string | undefined, context: EffectsContext): Effect[] {
   const [folder] = context.scope.write;
   if (!folder) throw new Error("a coding run needs a writable folder, and you hold none");
   if (!listed(context.scope.tools, "model_query")) throw new Error("a coding run needs the tool model_query");
@@ -40,7 +40,7 @@ export function runEffects({ queryEffects }: Coding, model: string | undefined, 
 }
 
 /** The long call behind `coding_submit` and a plain-text task. The gate can end it like any other. */
-export const codingRun = (coding: Coding): Tool =>
+export const codingRun = (coding: CodingDeps): Tool =>
   defineTool({
     name: "coding_run",
     description: "Run a coding agent to its end.",

@@ -5,13 +5,13 @@ import { leavePending, WAIT_S, waitMs } from "../gate/waiting.ts";
 import { Failure } from "../lib/errors.ts";
 import { withTimeout } from "../lib/timeout.ts";
 import { allowed } from "../trust/effects.ts";
-import { type Coding, runEffects, runOptionsSchema } from "./coding-run.ts";
+import { type CodingDeps, runEffects, runOptionsSchema } from "./coding-run.ts";
 import { isOpen } from "./record.ts";
 import { sourceOf, type Tasks } from "./tasks.ts";
 
 const STEPS_SHOWN = 20;
 
-export function codingTools(coding: Coding, tasks: Tasks): Tool[] {
+export function codingTools(coding: CodingDeps, tasks: Tasks): Tool[] {
   function own(call: Call, id: string): string {
     if (tasks.summary(id, call.caller)?.tool === "coding_run") return id;
     throw new Failure("run_unknown", "You have no coding run with that id.");

@@ -9,28 +9,28 @@ export type Risk = (typeof RISKS)[number];
 
 export const higherRisk = (a: Risk, b: Risk): Risk => (a > b ? a : b);
 
-/** One thing that a call would do. The journal keeps its names and its `what`, so no `what` holds a caller's text. */
+/** One thing that a call would do. The journal records `what` in full, so it must never hold a caller's text. */
 export type Effect = (
   | { kind: "read" | "write"; path: string }
   | ({ kind: "connect"; via: "fetch" | "command"; url?: string } & Target)
   /** `programs` are those that the command line starts; absent where that cannot be told. */
   | { kind: "run"; command: string; programs?: string[] }
-  /** `label` is that of what would be sent beyond the caller's own words. */
+  /** A query to a model, or work for a peer. `label` covers what is sent in addition to the caller's own text. */
   | { kind: "model" | "peer"; name: string; label?: Label }
   | { kind: "unit"; name: string }
   /** Reading labelled data that is not a file, such as a job's output or a stored task. */
   | { kind: "see"; what: string; label: Label }
   /**
-   * Anything else. `args` is the caller's text that follows `what`. `reaches` says that it can carry data off the
-   * device, and `keeps` the label it may store it under.
+   * Anything else. `args` is the part of the description that the caller wrote. `reaches` means that it can carry data
+   * off the device. `keeps` is the label under which it may store what it is given.
    */
   | { kind: "act"; what: string; args?: string; reaches?: boolean; keeps?: Label }
 ) & {
-  /** The risk that the tool sees in it. The gate may score it higher. */
+  /** The tool's own estimate. The gate may score it higher. */
   risk?: Risk;
-  /** Some of it cannot be scored. */
+  /** Part of it has an unknown risk, such as a program that is in no table. */
   unjudged?: boolean;
-  /** It waits in every mode, for the operator in person or for several approvers. */
+  /** It needs approval in every mode: from the operator alone, or from several approvers. */
   demands?: "operator" | "quorum";
 };
 
@@ -46,7 +46,7 @@ export interface Objection {
   layer: Layer;
   code: string;
   reason: string;
-  /** What would change it. */
+  /** The remedy: what the caller or the operator can do about it. */
   next: string;
 }
 
@@ -63,7 +63,7 @@ export class Denied extends Error {
   }
 }
 
-/** Something that a caller reads. */
+/** Data that a caller reads. `untrusted` means that it may hold injected instructions. */
 export interface Source {
   /** A real path, a host, or a few words. */
   what: string;
@@ -71,10 +71,10 @@ export interface Source {
   untrusted?: boolean;
 }
 
-/** The gate's answer about one effect. Hand it to `saw` before the data goes to the caller. */
+/** The gate's answer about one effect. Pass it to `CallContext.saw` before the data goes to the caller. */
 export interface EffectVerdict extends Source {
   denial?: Objection;
-  /** Reading it would taint the caller, or taint it further. */
+  /** Reading it would taint the caller (close its network, for one), or raise a taint that it already has. */
   taints: boolean;
 }
 
@@ -93,8 +93,8 @@ export interface CallerState {
 }
 
 /**
- * The call on whose behalf a mechanism acts. Its methods use the current grant, policy and posture, even after the
- * call has returned, so background work keeps its context and checks again in its `review`.
+ * A mechanism's handle on the call that it works for. Its methods answer from the present grant, policy and posture,
+ * also after the call has returned. So long-running work keeps it, and asks again when the gate starts a review.
  */
 export interface CallContext {
   readonly id: string;
@@ -102,10 +102,16 @@ export interface CallContext {
   /** Aborts when the caller cancels or is no longer allowed, but only until the call returns. */
   readonly signal: AbortSignal;
   callerState(): CallerState;
-  /** Decides an effect found mid-call. Follows links, journals connections and denials, and never asks. */
+  /**
+   * Decides an effect that was not known at the start, such as a redirect. It resolves symbolic links, journals
+   * connections and denials, and never waits for approval.
+   */
   judge(effect: Effect): Promise<EffectVerdict>;
-  /** As `judge`, for choosing what to show: a path is taken to be real already, and nothing is journaled. */
+  /** As `judge`, for filtering a listing or a sandbox's view. A path must already be real, and nothing is journaled. */
   peek(effect: Effect): EffectVerdict;
-  /** Raises the posture. Resolves once that is on disk, and the connections and leases that it closes are gone. */
+  /**
+   * Records that the caller has read this, which may raise its posture. Resolves once that is on disk, and the
+   * connections and sandboxes that it forbids are closed.
+   */
   saw(source: Source): Promise<void>;
 }

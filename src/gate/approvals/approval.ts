@@ -50,10 +50,7 @@ export type Waiting = Pick<Approval, "tool" | "risk" | "reasons" | "subjects" | 
 };
 
 /** The policy's quorum, if it applies to this approval. */
-function quorumFor(
-  { quorum }: Policy,
-  { demands, risk }: Approval,
-): Pick<NonNullable<Policy["quorum"]>, "needs" | "of"> | undefined {
+function quorumFor({ quorum }: Policy, { demands, risk }: Approval): { needs: number; of?: string[] } | undefined {
   if (demands === "quorum") return { of: quorum?.of, needs: Math.max(2, quorum?.needs ?? 2) };
   return demands !== "operator" && quorum && (risk === "unjudged" ? "R1" : risk) >= quorum.at ? quorum : undefined;
 }

@@ -1,8 +1,9 @@
-import type { Policy, RateLimit } from "../../home/config/schema.ts";
+import type { Policy } from "../../home/config/schema.ts";
 import type { Effect, Objection } from "../../trust/effects.ts";
 import type { Label, Labels } from "../../trust/labels/labels.ts";
 import type { Scope } from "../../trust/scope.ts";
 import type { Posture } from "../state/postures.ts";
+import type { ExceededLimit } from "../state/rates.ts";
 import type { ToolName } from "../tool.ts";
 
 /** An effect, with what the gate looked up about it. Its path has no symbolic links. */
@@ -32,7 +33,7 @@ export interface DecisionInput {
   invalid?: Finding;
   /** The target of the `postern switch off` that stops this call, if any. */
   off?: string;
-  overLimit?: RateLimit & { waitMs: number };
+  overLimit?: ExceededLimit;
   /** The denial by the operator's `before` hook, if any. */
   hookDenial?: Finding;
   /** The operator's label rules, to say where a tainted caller may still write. */

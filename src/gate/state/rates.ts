@@ -8,6 +8,8 @@ import type { Caller } from "../../trust/scope.ts";
 
 const windowSchema = z.object({ ends: z.number(), calls: z.number() });
 type Window = z.infer<typeof windowSchema>;
+type Counter = { key: string; limit: RateLimit; window: Window };
+export type ExceededLimit = RateLimit & { waitMs: number };
 
 /** Counts each pinned key's calls against the policy's limits, in windows that open with the first call. */
 export class Rates {
@@ -18,12 +20,7 @@ export class Rates {
   }
 
   /** The exceeded limit with the longest wait, if any. `names` are the tool's, from `namesOf`. */
-  exceeded(
-    limits: RateLimit[],
-    caller: Caller,
-    names: string[],
-    now: number,
-  ): (RateLimit & { waitMs: number }) | undefined {
+  exceeded(limits: RateLimit[], caller: Caller, names: string[], now: number): ExceededLimit | undefined {
     return this.#windows(limits, caller, names, now)
       .filter(({ limit, window }) => window.calls >= limit.calls)
       .map(({ limit, window }) => ({ ...limit, waitMs: window.ends - now }))
@@ -43,22 +40,14 @@ export class Rates {
     this.#ledger.flush();
   }
 
-  #windows(
-    limits: RateLimit[],
-    caller: Caller,
-    names: string[],
-    now: number,
-  ): { key: string; limit: RateLimit; window: Window }[] {
+  #windows(limits: RateLimit[], caller: Caller, names: string[], now: number): Counter[] {
     return limits
       .filter(({ tools, callers }) => listed(callers, caller.name) && names.some((name) => listed(tools, name)))
       .map((limit) => {
         const key = `${caller.root} ${limit.tools} ${limit.per}`;
         const open = this.#ledger.entries.get(key);
-        return {
-          key,
-          limit,
-          window: open && open.ends > now ? open : { ends: now + milliseconds(limit.per), calls: 0 },
-        };
+        const window = open && open.ends > now ? open : { ends: now + milliseconds(limit.per), calls: 0 };
+        return { key, limit, window };
       });
   }
 }

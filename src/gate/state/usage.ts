@@ -25,17 +25,12 @@ function usedBy(permissions: Permissions, effect: Effect): string[] {
       return entries(permissions, effect.kind, (folder) => within(folder, effect.path));
     case "connect":
       return entries(permissions, "hosts", (rule) => reach([rule], effect) !== "unlisted");
-    case "run":
+    case "run": {
+      const started = (pattern: string): boolean => (effect.programs ?? []).some((name) => nameCovers(pattern, name));
       // What a command opens cannot be seen, so it counts as using every folder.
-      return [
-        ...entries(permissions, "read", () => true),
-        ...entries(permissions, "write", () => true),
-        ...entries(
-          permissions,
-          "commands",
-          (pattern) => effect.programs?.some((name) => nameCovers(pattern, name)) === true,
-        ),
-      ];
+      const folders = (["read", "write"] as const).flatMap((key) => entries(permissions, key, () => true));
+      return [...folders, ...entries(permissions, "commands", started)];
+    }
     case "model":
     case "peer":
     case "unit":

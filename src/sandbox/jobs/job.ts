@@ -4,6 +4,7 @@ import * as z from "zod";
 import type { RecordStore } from "../../home/record-store.ts";
 import { messageOf } from "../../lib/errors.ts";
 import { log } from "../../lib/log.ts";
+import { MAX_TIMER_MS } from "../../lib/timeout.ts";
 import { labelSchema } from "../../trust/labels/labels.ts";
 import type { Command, Ending } from "../command.ts";
 import { hintsAbout } from "./hints.ts";
@@ -12,8 +13,6 @@ import { hintsAbout } from "./hints.ts";
 export const MAX_BUFFERED_BYTES = 8000;
 /** How much of the output's end is searched for the cause of a failure. */
 const TAIL_BYTES = 2000;
-/** The longest that a timer can wait. */
-const MAX_TIMER_MS = 2 ** 31 - 1;
 
 export const jobSchema = z.object({
   id: z.string(),

@@ -4,13 +4,13 @@ import { MIN_REDACTED_LENGTH, type Secrets } from "../../home/secrets.ts";
 import type { Effect } from "../../trust/effects.ts";
 import { INTERNAL, join, type Label } from "../../trust/labels/labels.ts";
 
-export interface Host {
+export interface HostDeps {
   config: ConfigFile;
   secrets: Secrets;
 }
 
 /** As with paths, a log has the labels of all its rules, and is internal if it has none. */
-export function logEffect({ config }: Host, unit: string): Effect & { label: Label } {
+export function logEffect({ config }: HostDeps, unit: string): Effect & { label: Label } {
   const labels = config.current.labels
     .filter((rule) => rule.unit === unit)
     .map(({ level, compartments }) => ({ level, compartments }));
@@ -18,7 +18,7 @@ export function logEffect({ config }: Host, unit: string): Effect & { label: Lab
 }
 
 /** A log stores each line as its own entry, so a secret of several lines is also redacted line by line. */
-export function scrubberOf({ secrets }: Host): (text: string) => string {
+export function scrubberOf({ secrets }: HostDeps): (text: string) => string {
   const pieces = secrets.names().flatMap((name) => {
     const lines = secrets.get(name).split("\n");
     return lines.map((line) => ({ name, line: line.trim() })).filter(({ line }) => line.length >= MIN_REDACTED_LENGTH);

@@ -13,7 +13,7 @@ import { LIMITS } from "../../protocol/limits.ts";
 import { allowed, type Effect } from "../../trust/effects.ts";
 import { INTERNAL } from "../../trust/labels/labels.ts";
 import { unitSchema } from "../../trust/units.ts";
-import { type Host, logEffect, scrubberOf } from "./log.ts";
+import { type HostDeps, logEffect, scrubberOf } from "./log.ts";
 
 /** Leaves room for the line that says what was left out. */
 const MAX_TEXT_BYTES = LIMITS.replyBytes - 200;
@@ -52,7 +52,7 @@ const input = z.strictObject({
   until: timeSchema.optional().describe("As since."),
 });
 
-function seeEffect(host: Host, { topic, unit, since, until }: z.infer<typeof input>, yours: string[]): Effect {
+function seeEffect(host: HostDeps, { topic, unit, since, until }: z.infer<typeof input>, yours: string[]): Effect {
   if (unit !== undefined && topic !== "log" && topic !== "units") throw usage("unit is for the topics log and units.");
   if ((since ?? until) !== undefined && topic !== "log" && topic !== "kernel") {
     throw usage("since and until are for the topics log and kernel.");
@@ -85,7 +85,7 @@ function truncatedTable(rows: string[][], scrub: (text: string) => string): stri
   return [...lines, ...(left < 0 ? [`[${rows.length - lines.length} more are left out.]`] : [])].join("\n");
 }
 
-export const hostRead = (host: Host): Tool =>
+export const hostRead = (host: HostDeps): Tool =>
   defineTool({
     name: "host_read",
     description:

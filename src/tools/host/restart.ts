@@ -7,7 +7,7 @@ import { findNamed, type LoadedUnit, NO_SYSTEMD, restart, restartObstacle } from
 import { messageOf } from "../../lib/errors.ts";
 import { showLabel } from "../../trust/labels/labels.ts";
 import { unitSchema } from "../../trust/units.ts";
-import { type Host, logEffect, scrubberOf } from "./log.ts";
+import { type HostDeps, logEffect, scrubberOf } from "./log.ts";
 
 const LOG_BYTES = 2500;
 
@@ -20,7 +20,7 @@ async function restartable(name: string): Promise<LoadedUnit> {
 }
 
 /** A restart is not a request to read, so it neither fails over the log's label nor taints its caller. */
-async function lastLines(host: Host, unit: LoadedUnit, call: Call): Promise<string> {
+async function lastLines(host: HostDeps, unit: LoadedUnit, call: Call): Promise<string> {
   const log = await unitLog(unit, { bytes: LOG_BYTES, scrub: scrubberOf(host), signal: call.signal }).catch(messageOf);
   const verdict = call.peek(logEffect(host, unit.name));
   const withheld = `Its log is labelled ${showLabel(verdict.label)}`;
@@ -30,7 +30,7 @@ async function lastLines(host: Host, unit: LoadedUnit, call: Call): Promise<stri
   return log;
 }
 
-export const hostRestart = (host: Host): Tool =>
+export const hostRestart = (host: HostDeps): Tool =>
   defineTool({
     name: "host_restart",
     description: "Restart one of your systemd units on the real host, and see its state and last log lines.",

@@ -3,7 +3,7 @@ import { defineTool, failed, type Tool } from "../../gate/tool.ts";
 import type { Json } from "../../models/chunks.ts";
 import { UpstreamFault } from "../../models/fault.ts";
 import type { Effect } from "../../trust/effects.ts";
-import { buildQuery, effectsWithAttachments, type Relay } from "./relay.ts";
+import { buildQuery, effectsWithAttachments, type RelayDeps } from "./relay.ts";
 
 /** Checked before the messages are, since each invalid one would add a validation error. */
 const MAX_MESSAGES = 10_000;
@@ -21,7 +21,7 @@ function linksOut(messages: Json[]): boolean {
 }
 
 /** The tool behind `/v1/chat/completions`. Its result's structure is the completion, or the fault's status and code. */
-export const modelChat = (relay: Relay): Tool =>
+export const modelChat = (relay: RelayDeps): Tool =>
   defineTool({
     name: "model_chat",
     description: "An OpenAI chat completion, with attachments.",

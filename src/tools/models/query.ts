@@ -1,11 +1,11 @@
 import * as z from "zod";
 import { defineTool, failed, type Tool, text } from "../../gate/tool.ts";
 import { type Ending, whyUnfinished } from "../../models/ending.ts";
-import { buildQuery, effectsWithAttachments, type Relay } from "./relay.ts";
+import { buildQuery, effectsWithAttachments, type RelayDeps } from "./relay.ts";
 
 type Completion = { choices: (Ending & { message?: { content?: string | null } })[] };
 
-export const modelQuery = (relay: Relay): Tool =>
+export const modelQuery = (relay: RelayDeps): Tool =>
   defineTool({
     name: "model_query",
     description: "Ask one of your models. An attached file is sent only if you and the model are both cleared for it.",

@@ -11,7 +11,7 @@ import { type Caller, clearanceOf } from "../../trust/scope.ts";
 import type { Workspace } from "../../workspace/workspace.ts";
 import { type Attachment, Attachments } from "./attachments.ts";
 
-export interface Relay {
+export interface RelayDeps {
   config: ConfigFile;
   models: Models;
   workspace: Workspace;
@@ -21,26 +21,21 @@ export interface Relay {
 const promptLabel = (caller: Caller, { tainted, seen }: CallerState): Label =>
   join(caller.label ?? PUBLIC, tainted ? seen : PUBLIC);
 
-/** The named model, or else the first granted one that is cleared for the prompt and for the most attachments. */
-function chooseModel(
-  { config }: Relay,
-  named: string | undefined,
-  context: EffectsContext,
-  attached: Attachment[],
-): string {
+/** The first granted model that is cleared for the prompt and for the most attachments. */
+function chooseModel({ config }: RelayDeps, context: EffectsContext, attached: Attachment[]): string {
   const fit = (clearance: Label): number =>
     covers(clearance, promptLabel(context.caller, context))
       ? attached.filter(({ label }) => covers(clearance, label)).length
       : -1;
   const granted = Object.entries(config.current.models).filter(([name]) => listed(context.scope.models, name));
-  const chosen = named ?? granted.sort(([, a], [, b]) => fit(clearanceOf(b)) - fit(clearanceOf(a)))[0]?.[0];
+  const chosen = granted.sort(([, a], [, b]) => fit(clearanceOf(b)) - fit(clearanceOf(a)))[0]?.[0];
   if (chosen !== undefined) return chosen;
   const next = 'The operator can add one under "models" in the config, and grant it with --models.';
   throw outOfScope("model_not_granted", "you hold no model.", next);
 }
 
 export function queryEffects(
-  relay: Relay,
+  relay: RelayDeps,
   named: string | undefined,
   context: EffectsContext,
   attached: Attachment[] = [],
@@ -52,14 +47,14 @@ export function queryEffects(
     const next = `The count starts again in ${budget.minutesLeft} minutes. The operator can raise it with: postern grant ${caller.name} --add --limits tokens_per_day=${cap * 2}`;
     throw outOfScope("tokens_spent", `you have used your ${cap} tokens for today.`, next);
   }
-  const model: Effect = { kind: "model", name: chooseModel(relay, named, context, attached), label: caller.label };
+  const model: Effect = { kind: "model", name: named ?? chooseModel(relay, context, attached), label: caller.label };
   // A relayed query is checked against the sender's clearance, but does not raise its posture.
   return caller.label ? [{ kind: "see", what: "the query", label: caller.label }, model] : [model];
 }
 
 /** As `queryEffects`, for a query whose attachments may decide which model it goes to. */
 export async function effectsWithAttachments(
-  relay: Relay,
+  relay: RelayDeps,
   query: { model?: string; attachments?: string[] },
   context: EffectsContext,
 ): Promise<Effect[]> {
@@ -72,7 +67,7 @@ export async function effectsWithAttachments(
 
 /** Reads the attachments into the messages. The model is the one that the gate allowed. */
 export async function buildQuery(
-  relay: Relay,
+  relay: RelayDeps,
   call: Call,
   query: { messages: Json[]; attachments?: string[]; dry?: boolean },
 ): Promise<{ model: string; label: Label; messages: Json[]; attachments: Attachments }> {
