@@ -111,7 +111,7 @@ withSystemd(() => {
   test("root leaves nothing of its own in another user's home, and serves it as that user", async () => {
     const machine = await Machine.boot();
     const postern = "postern --home /home/pi/.postern";
-    await machine.ok("postern init && rm -r ~/.postern/config ~/.postern/state", { user: "pi" });
+    await machine.ok("postern init && rm -r ~/.postern/*", { user: "pi" });
     await machine.ok(`${postern} init && mkdir /srv/app`);
     await machine.pair(postern);
     await machine.ok(`${postern} grant laptop --role coder --write /srv/app && echo value | ${postern} secret set key`);

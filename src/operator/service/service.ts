@@ -81,7 +81,9 @@ export async function installService(home: Home, options: InstallOptions = {}): 
     throw usage(`${present.file} already serves this home. First run: postern service uninstall`);
   }
   if (!unit.user) await checkRunnable(home, owner);
-  new ConfigFile(home);
+  // Refuses a broken or lost config. A home that has none yet gets it when the service first starts.
+  if ([home.certs("device.key"), home.config("postern.jsonc")].some((file) => fs.existsSync(file)))
+    new ConfigFile(home);
   if ((await isServing(home)) && !(present && (await stateOf(present))?.pid)) {
     throw usage(`A postern that was started by hand is serving ${home.dir}. Stop it, then install the service.`);
   }
