@@ -84,6 +84,8 @@ const esm = {
   loader: { ".jsonc": "text", ".service": "text" },
   plugins: [embeddedWorkers, embeddedPages, lightValidator, withoutJose],
   logLevel: "warning",
+  // Node prints the whole line on which an uncaught error was thrown.
+  lineLimit: 500,
 };
 
 /** The CommonJS libraries in it call require() for Node's own modules. */
@@ -100,8 +102,6 @@ const command = {
   },
   legalComments: "none",
   sourcemap: true,
-  // Node prints the whole line on which an uncaught error was thrown.
-  lineLimit: 500,
 };
 
 /** The command line as the body of a function, which test/rig/in-process.js calls. It does not ship. */

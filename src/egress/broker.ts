@@ -2,9 +2,10 @@
 import http from "node:http";
 import type net from "node:net";
 import { pipeline } from "node:stream/promises";
+import { portOf } from "../lib/http.ts";
 import { type CallContext, Denied } from "../trust/effects.ts";
 import type { Target } from "../trust/hosts.ts";
-import { type Connection, portOf } from "./connection.ts";
+import type { Connection } from "./connection.ts";
 import type { Egress } from "./egress.ts";
 import { requestOver } from "./request.ts";
 import { unreachable } from "./unreachable.ts";

@@ -1,13 +1,9 @@
 import net from "node:net";
 import tls from "node:tls";
+import { unbracketed } from "../lib/http.ts";
 import { allowed, type CallContext, Denied, type Effect, type EffectVerdict } from "../trust/effects.ts";
 
 export type Connect = Extract<Effect, { kind: "connect" }>;
-
-export const portOf = (url: URL): number => Number(url.port || (url.protocol === "https:" ? 443 : 80));
-
-/** A URL's hostname as the network calls take it: an IPv6 address loses its brackets. */
-export const unbracketed = (host: string): string => host.replace(/^\[(.*)\]$/, "$1");
 
 /** One outbound connection, from before its DNS lookup until it is closed. Closing it destroys its sockets. */
 export class Connection {

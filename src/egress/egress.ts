@@ -4,11 +4,12 @@ import net from "node:net";
 import { networkInterfaces } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Failure } from "../lib/errors.ts";
+import { unbracketed } from "../lib/http.ts";
 import { Quota } from "../lib/quota.ts";
 import { type CallContext, Denied, type EffectVerdict } from "../trust/effects.ts";
 import { isLoopback, isOwn, ruleFor } from "../trust/hosts.ts";
 import { proxyFor } from "../trust/proxy.ts";
-import { type Connect, Connection, unbracketed } from "./connection.ts";
+import { type Connect, Connection } from "./connection.ts";
 import { dialProxy, tunnel } from "./operator-proxy.ts";
 import { unreachable } from "./unreachable.ts";
 

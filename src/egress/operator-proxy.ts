@@ -4,7 +4,8 @@ import http from "node:http";
 import net from "node:net";
 import { unescape as unescaped } from "node:querystring";
 import { Failure, messageOf } from "../lib/errors.ts";
-import { type Connection, portOf, unbracketed } from "./connection.ts";
+import { portOf, unbracketed } from "../lib/http.ts";
+import type { Connection } from "./connection.ts";
 
 export function proxyHeaders({ username, password }: URL): Record<string, string> {
   if (!username && !password) return {};

@@ -3,6 +3,11 @@ import http from "node:http";
 import https from "node:https";
 import { Readable } from "node:stream";
 
+export const portOf = (url: URL): number => Number(url.port || (url.protocol === "https:" ? 443 : 80));
+
+/** A URL's hostname as the network calls take it: an IPv6 address loses its brackets. */
+export const unbracketed = (host: string): string => host.replace(/^\[(.*)\]$/, "$1");
+
 /** Sends one request, and resolves once the response's headers have arrived. It follows no redirect. */
 export function exchange(
   url: URL,

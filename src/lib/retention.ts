@@ -1,6 +1,6 @@
 // Which finished work to remove from a store that callers share.
 
-export interface Retention {
+interface Retention {
   maxPerOwner: number;
   maxCount: number;
   maxBytes: number;

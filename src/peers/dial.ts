@@ -4,6 +4,7 @@ import net from "node:net";
 import type { Duplex } from "node:stream";
 import tls from "node:tls";
 import { Failure } from "../lib/errors.ts";
+import { portOf, unbracketed } from "../lib/http.ts";
 
 const KEEP_ALIVE_MS = 15_000;
 
@@ -16,10 +17,10 @@ interface Trust {
 }
 
 export async function dial(url: URL, key: string | undefined, pinned: boolean, signal: AbortSignal): Promise<Duplex> {
-  const host = url.hostname.replace(/^\[|\]$/g, "");
+  const host = unbracketed(url.hostname);
   const socket = net.connect({
     host,
-    port: Number(url.port || (url.protocol === "https:" ? 443 : 80)),
+    port: portOf(url),
     // A name may resolve to an address that nothing listens on, as `localhost` does to ::1.
     autoSelectFamily: true,
     autoSelectFamilyAttemptTimeout: 1000,

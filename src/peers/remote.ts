@@ -1,12 +1,17 @@
+// A handle for calling a pinned peer, which recovers when either end has rotated its key.
 import { type Home, loadIdentity } from "../home/home.ts";
-import { type Peer, readPeer } from "../home/pins.ts";
-import { Failure, usage } from "../lib/errors.ts";
+import { askService, lockOrConnect } from "../home/lock.ts";
+import { type Peer, Pins, readPeer } from "../home/pins.ts";
+import { ownSuccessions } from "../home/successions.ts";
+import { Failure, messageOf, usage } from "../lib/errors.ts";
+import { log } from "../lib/log.ts";
 import { hasAddress } from "../protocol/route.ts";
+import { keysAfter, type Succession } from "../protocol/succession.ts";
 import type { Permissions } from "../trust/grant.ts";
 import type { Identity } from "../trust/keys.ts";
 import { narrowed } from "./narrow.ts";
-import { originOf } from "./reach.ts";
-import { followPeer, remindPeer } from "./recover.ts";
+import { announce } from "./pairing.ts";
+import { originOf, successionsOf } from "./reach.ts";
 import { fetchOver, type Send, type SigningOptions, signingSend } from "./signing-fetch.ts";
 
 /** A peer that can be called. */
@@ -25,13 +30,6 @@ function remoteOf(self: Identity, peer: Peer, options?: SigningOptions): Remote 
     throw usage(`${name} has no address. Give it one with: postern peer add ${name} --key FILE --url URL`);
   const send = signingSend(self, peer, options);
   return { name, url: (route) => new URL(route, originOf(peer)), fetch: fetchOver(send), send };
-}
-
-/** The peer, if it has a newer key than the one that a request `used`. Another process may have pinned that already. */
-async function rotatedPeer(home: Home, name: string, used: Peer): Promise<Peer | undefined> {
-  const pinned = readPeer(home, name);
-  const peer = (await followPeer(home, pinned)) ?? pinned;
-  return peer.key.kid === used.key.kid ? undefined : peer;
 }
 
 /**
@@ -66,4 +64,38 @@ export function remoteAsApprover(home: Home, name: string, approver: Identity): 
     return peer && [approver, peer];
   };
   return remoteOf(approver, readPeer(home, name), { recover });
+}
+
+/** The peer, if it has a newer key than the one that a request `used`. Another process may have pinned that already. */
+async function rotatedPeer(home: Home, name: string, used: Peer): Promise<Peer | undefined> {
+  let peer = readPeer(home, name);
+  const successions = (await successionsOf(peer)) ?? [];
+  const key = keysAfter(peer.key, successions).at(-1);
+  if (key) {
+    // The call does not wait, because its own process may hold the lock. If this fails, the next call tries again.
+    repin(home, successions).catch((error) => log("warn", `${name}'s new key is not saved. ${messageOf(error)}`));
+    peer = { ...peer, key, former: [...(peer.former ?? []), peer.key.kid] };
+  }
+  return peer.key.kid === used.key.kid ? undefined : peer;
+}
+
+async function repin(home: Home, successions: Succession[]): Promise<void> {
+  const holder = await lockOrConnect(home);
+  if ("service" in holder) return void (await askService(holder.service, "peerFollow", { successions }, () => {}));
+  try {
+    const moved = new Pins(home, loadIdentity(home)).follow(successions);
+    if (moved) log("info", `${moved.name} has rotated its key. Pinned the new one, ${moved.key.kid}.`);
+  } finally {
+    holder.lock.release();
+  }
+}
+
+/** Sends this device's key rotations to a peer that has missed them. Returns whether the peer accepted them. */
+async function remindPeer(home: Home, peer: Peer): Promise<boolean> {
+  const successions = ownSuccessions(home, loadIdentity(home).jwk);
+  if (successions.length === 0) return false;
+  return announce(peer, successions).then(
+    () => true,
+    () => false,
+  );
 }

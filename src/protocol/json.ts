@@ -19,7 +19,7 @@ const utf8 = new TextDecoder("utf-8", { fatal: true });
 type JsonLimits = { values: number; keys: number };
 
 /** JSON that is within the limits, and not yet parsed. */
-export interface Scanned {
+interface Scanned {
   /** With each number that would be rounded in its raw form. */
   text: string;
   /** How many values and keys it has. */

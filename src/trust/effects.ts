@@ -55,11 +55,8 @@ export const explain = ({ decision, layer, reason, next }: Objection): string =>
 
 /** Thrown inside a tool, this ends the call and becomes its verdict. */
 export class Denied extends Error {
-  readonly denial: Objection;
-
-  constructor(denial: Objection) {
+  constructor(readonly denial: Objection) {
     super(explain(denial));
-    this.denial = denial;
   }
 }
 

@@ -25,7 +25,7 @@ export interface RequestHead {
   headers: Fields;
 }
 
-export interface ResponseHead {
+interface ResponseHead {
   status: number;
   headers: Fields;
   request: RequestHead;
@@ -43,7 +43,7 @@ export interface Claim {
 
 const invalid = (why: string): Failure => new Failure("signature_invalid", `The signature does not hold: ${why}.`, 3);
 
-export const contentDigest = (body: Uint8Array): string => `sha-256=:${crypto.hash("sha256", body, "base64")}:`;
+const contentDigest = (body: Uint8Array): string => `sha-256=:${crypto.hash("sha256", body, "base64")}:`;
 
 /** Adds the digest and the signature to a request that already has its `Postern-*` headers. A copy's bare chunk has no `body`. */
 export function signRequest(signer: Identity, request: RequestHead, body: Uint8Array | undefined, nonce: string): void {

@@ -10,7 +10,7 @@ import { oneLine, quoted } from "../../lib/text.ts";
 import { remoteNamed } from "../../peers/remote.ts";
 import { command, home, print, warn } from "../common.ts";
 
-/** A terminal's line is redrawn often. A log gets a line now and then, and none for a quick copy. */
+/** A terminal's session is redrawn often. A log gets a session now and then, and none for a quick copy. */
 const EVERY_MS = { terminal: 200, log: 5000 };
 const UNITS = ["bytes", "KB", "MB", "GB", "TB"];
 
@@ -91,10 +91,14 @@ async function copyAll(words: string[], { quiet = false, wait }: { quiet?: boole
     import("../../client/copy/session.ts"),
   ]);
   const meter = progressMeter(quiet);
-  const line = new CopySession(remote, { ...meter, signal: new AbortController().signal, waitMs: milliseconds(wait) });
+  const session = new CopySession(remote, {
+    ...meter,
+    signal: new AbortController().signal,
+    waitMs: milliseconds(wait),
+  });
 
   for (const source of sources) {
-    const [copy, into] = [new Copy(line), sources.length > 1];
+    const [copy, into] = [new Copy(session), sources.length > 1];
     let failure: unknown;
     try {
       await (target.peer

@@ -1,10 +1,10 @@
-// One watch a folder. A recursive watch costs ten times the memory, and misses saves by rename.
+// Watches folders one by one. A recursive watch costs ten times the memory, and misses saves by rename.
 import fs from "node:fs";
 import { setImmediate as turn } from "node:timers/promises";
 
 const MAX_WATCHES = 30_000;
 
-/** The kernel's queue overflows in silence, by default at 16,384 events. This many at once count as an overflow. */
+/** The kernel's queue overflows silently, by default at 16,384 events. This many at once count as an overflow. */
 const BURST = 2000;
 
 /** NFS, SMB, CIFS, SMB2, FUSE, 9P and Ceph, which do not report what other machines change. */
@@ -14,29 +14,29 @@ const REMOTE = new Set([0x6969, 0x517b, 0xff534d42, 0xfe534d42, 0x65735546, 0x01
 let watches = 0;
 let events = 0;
 let overflows = 0;
-const ending: fs.FSWatcher[] = [];
+const closing: fs.FSWatcher[] = [];
 
 function count(): void {
   if (events++ === 0) setImmediate(() => (events = 0));
   if (events === BURST) overflows++;
 }
 
-/** The end of a watch takes a place in the queue too, so a turn ends too few of them to pass for an overflow. */
-function endSome(): void {
-  for (const watcher of ending.splice(0, BURST / 4)) {
+/** Closing a watch queues a kernel event too, so they are closed in batches too small to look like an overflow. */
+function closeBatch(): void {
+  for (const watcher of closing.splice(0, BURST / 4)) {
     count();
     watcher.close();
   }
-  if (ending.length > 0) setImmediate(endSome);
+  if (closing.length > 0) setImmediate(closeBatch);
 }
 
-/** Resolves once all that happened before has been reported. */
+/** Resolves once the events of all earlier changes have been delivered. */
 export async function caughtUp(): Promise<void> {
   await turn();
   await turn();
 }
 
-/** Changes whenever reports may have been lost. */
+/** Grows whenever events may have been lost. */
 export const overflowCount = (): number => overflows;
 
 /** `rename` is a name that comes or goes, and `change` new content or a new mode. */
@@ -59,7 +59,7 @@ export function watchFolder(
     return () => {
       wanted = false;
       watches--;
-      if (ending.push(watcher) === 1) setImmediate(endSome);
+      if (closing.push(watcher) === 1) setImmediate(closeBatch);
     };
   } catch {
     return undefined;

@@ -11,14 +11,14 @@ interface Listing {
   unwatch: (() => void) | undefined;
 }
 
-export interface TreeReader<T> {
-  /** Yields what is of interest in one folder, or undefined to allow a pause. Adds the folders to enter to `inner`. */
+interface TreeReader<T> {
+  /** Yields the items of one folder, or undefined to allow a pause. Adds the folders to enter to `inner`. */
   read(folder: string, inner: string[]): Iterable<T | undefined>;
-  /** Hears of each change at once. A name that comes or goes has its folder read again anyway. */
+  /** Called on each event. A folder in which a name appears or goes is read again without it. */
   changed?(path: string, event: WatchEvent): void;
 }
 
-/** Keeps track of what is of interest under some roots. After the first scan it reads only the folders that changed. */
+/** An index of items under some root folders. After the first scan it reads only the folders that changed. */
 export class WatchedTree<T> {
   /** The last scan stopped at `MAX_FOLDERS`. */
   truncated = false;
@@ -37,7 +37,7 @@ export class WatchedTree<T> {
   ) {}
 
   /**
-   * What is there now: the very same list if nothing was read. One call at a time. Folders that cannot be watched are
+   * The current items: the same array if nothing changed. One call at a time. Folders that cannot be watched are
    * read each time, unless `poll` is false.
    */
   async scan(poll = true): Promise<T[]> {
@@ -56,7 +56,7 @@ export class WatchedTree<T> {
     this.truncated = false;
     this.#sliceStart = performance.now();
     for (const folder of due) {
-      // It went with a folder above it, which this scan has read since it was queued.
+      // Its parent was removed from the index after this folder was queued.
       if (!this.roots.includes(folder) && !this.#listings.has(parentOf(folder))) continue;
       for (const inner of await this.#list(folder)) {
         if (this.#listings.has(inner)) continue;
