@@ -25,13 +25,13 @@ for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => process.exi
 
 export const folder = () => fs.mkdtempSync(`${root}/f`);
 
-/** The variables that postern's systemd unit sets. */
-const OF_THE_UNIT = Object.fromEntries(
-  /^Environment=(.*)/m
-    .exec(fs.readFileSync(here("../config/postern.service"), "utf8"))[1]
-    .split(" ")
-    .map((pair) => pair.split("=")),
-);
+const UNIT = fs.readFileSync(here("../config/postern.service"), "utf8");
+
+/** What postern's systemd unit does to save memory. The unit gives Node's flag on the command line. */
+const OF_THE_UNIT = {
+  ...Object.fromEntries([...UNIT.matchAll(/(MALLOC_\w+)=(\d+)/g)].map(([, name, value]) => [name, value])),
+  NODE_OPTIONS: /--max-semi-space-size=\d+/.exec(UNIT)[0],
+};
 
 export function node(args, variables) {
   const child = spawn(process.execPath, args, { env: { ...env, ...variables }, stdio: ["pipe", "ignore", "ignore"] });

@@ -41,20 +41,21 @@ export function unitText({ user }: Unit, launch: Launch, { name, uid }: Account)
   const folders = new Set([...[path.dirname(node)].filter((own) => !SYSTEM_PATH.includes(own)), ...SYSTEM_PATH]);
   const system = [`User=${name}`, ...(uid === 0 ? [] : ["CapabilityBoundingSet="]), ...SYSTEM_ONLY];
   const fields: Record<string, string> = {
-    command: [
-      `ExecStart=${word(node)} ${argument(bundle)} --home ${argument(home)} serve`,
-      `Environment=${word(`PATH=${[...folders].join(":")}`)}`,
-    ].join("\n"),
+    node: word(node),
+    arguments: `${argument(bundle)} --home ${argument(home)} serve`,
+    path: word(`PATH=${[...folders].join(":")}`),
     system: user ? "" : `${system.join("\n")}\n`,
     target: user ? "default.target" : "multi-user.target",
   };
   return template.replace(/\{\{(\w+)\}\}/g, (_, field) => fields[field] ?? "");
 }
 
-/** Reads back what `unitText` wrote. Undefined for any other unit. */
+/** Reads back what `unitText` wrote, in any version: the flags for Node vary. Undefined for any other unit. */
 export function launchIn(file: string): Launch | undefined {
   const text = fs.existsSync(file) ? readText(file) : undefined;
-  const words = /^ExecStart=("[^"]*") ("(?:[^"\\]|\\["\\])*") --home ("(?:[^"\\]|\\["\\])*") serve\b/m.exec(text ?? "");
+  const words = /^ExecStart=("[^"]*")(?: --\S+)* ("(?:[^"\\]|\\["\\])*") --home ("(?:[^"\\]|\\["\\])*") serve\b/m.exec(
+    text ?? "",
+  );
   if (!words) return undefined;
   const [node = "", ...rest] = words.slice(1).map((quoted) => quoted.slice(1, -1).replaceAll("%%", "%"));
   const [bundle = "", home = ""] = rest.map((text) => text.replace(/\\(.)|\$(\$)/g, "$1$2"));
