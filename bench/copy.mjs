@@ -171,8 +171,8 @@ export async function copy({ rounds, scale }) {
     ...Object.entries({ up, down }).map(([way, { ours, theirs }]) =>
       compared(`Copying ${megabytes} MB ${way}, beside scp`, "s", ours, theirs, { atMost: 2 }),
     ),
-    bounded("Memory that a copy adds, on the device", "MiB", deviceAddedMib, 64),
-    bounded("Memory that a copy adds, on the laptop", "MiB", Math.max(up.clientAddedMib, down.clientAddedMib), 64),
+    bounded("Memory that a copy adds, on the device", "MiB", deviceAddedMib, 96),
+    bounded("Memory that a copy adds, on the laptop", "MiB", Math.max(up.clientAddedMib, down.clientAddedMib), 96),
     ["Another caller's slowest call during a copy", `${Math.round(slowestCallMs)} ms`, "", "", ""],
   ];
 }

@@ -23,7 +23,7 @@ export async function interleaved(rounds, contenders) {
 
 const shown = (value) => (value >= 100 ? Math.round(value).toLocaleString("en") : value.toPrecision(3));
 
-/** A row with the median of the rounds' ratios, and their range. The target is `atLeast` or `atMost`. */
+/** A row with the median of the rounds' ratios, and their range. The target is `atLeast` or `atMost`, if there is one. */
 export function compared(measure, unit, ours, theirs, { atLeast, atMost }) {
   const ratios = ours.map((value, round) => value / theirs[round]);
   const [ratio, low, high] = [median(ratios), Math.min(...ratios), Math.max(...ratios)].map((value) =>
@@ -35,7 +35,7 @@ export function compared(measure, unit, ours, theirs, { atLeast, atMost }) {
     `${shown(median(ours))} ${unit}`,
     `${shown(median(theirs))} ${unit}`,
     ratios.length > 1 ? `${ratio} (${low} to ${high})` : ratio,
-    `${atLeast ? `≥ ${atLeast}` : `≤ ${atMost}`}, ${met ? "met" : "MISSED"}`,
+    (atLeast ?? atMost) === undefined ? "" : `${atLeast ? `≥ ${atLeast}` : `≤ ${atMost}`}, ${met ? "met" : "MISSED"}`,
   ];
 }
 
