@@ -1,4 +1,6 @@
-// Labels go by name, and names move. This remembers the other names that a real path has had.
+// Label rules match paths, but links and renames give a file other paths. An alias records that the real path `real`
+// is, or was, also known as `name`, so that it keeps the label of that name. A mark records a labelled file's inode,
+// by which it is recognised after a rename.
 import fs from "node:fs";
 import * as z from "zod";
 import { readStored, writeStored } from "../home/stored.ts";
@@ -69,7 +71,7 @@ export interface Access {
   write: readonly string[];
 }
 
-/** A link out of a writable folder binds whoever could have made it. For a mere reader it must not close whole folders, or last. */
+/** A link out of a writable folder counts in full for callers that could have made it. For others, only while it exists. */
 function applies({ name, real, folder, via }: Alias, path: string, access: () => Access): boolean {
   if (via === undefined || withinAny(access().write, via)) return true;
   return withinAny(access().read, via) && (folder === undefined || path === real) && resolved(name) === real;
@@ -80,7 +82,7 @@ export class Aliases {
   #byReal = new Map<string, Alias[]>();
   #byId = new Map<string, string[]>();
   /** What holds only for now: guesses at mistyped bases, and what there was no room to store. */
-  #passing: Alias[] = [];
+  #temporary: Alias[] = [];
   /** The folders that were compared with the marks in this turn of the event loop. */
   #checked: Set<string> | undefined;
   #marksFiles = false;
@@ -93,7 +95,7 @@ export class Aliases {
   }
 
   get all(): readonly Alias[] {
-    return [...this.#stored.aliases, ...this.#passing];
+    return [...this.#stored.aliases, ...this.#temporary];
   }
 
   /** The other names of a path. `access` is the caller's, and without it every link counts. */
@@ -118,7 +120,7 @@ export class Aliases {
   #knows(name: string, real: string): boolean {
     return (
       name === real ||
-      (this.#byReal.get(real) ?? []).some((each) => each.name === name && !this.#passing.includes(each))
+      (this.#byReal.get(real) ?? []).some((each) => each.name === name && !this.#temporary.includes(each))
     );
   }
 
@@ -177,16 +179,16 @@ export class Aliases {
 
   /** Takes note of where the bases of the rules lead now. Where they led before stays labelled too. */
   follow(bases: readonly string[]): void {
-    const passing: Alias[] = [];
+    const temporary: Alias[] = [];
     for (const name of bases) {
       const real = resolved(name);
       if (!this.#knows(name, real)) {
         const alias = { name, real, via: real === this.pin(name) ? undefined : this.#untrustedLink(name, real) };
-        if (!this.#add(alias)) passing.push(alias);
+        if (!this.#add(alias)) temporary.push(alias);
       }
       const stat = statOf(real);
       for (const meant of stat ? [] : spellingsOf(name)) {
-        passing.push({ name, real: resolved(meant), via: this.#untrustedLink(meant, resolved(meant)) });
+        temporary.push({ name, real: resolved(meant), via: this.#untrustedLink(meant, resolved(meant)) });
       }
       if (this.#byReal.get(real)?.some((alias) => alias.name === name && alias.via)) continue;
       // The folders above it too: what a rule names may be missing, and still be in a repository's history.
@@ -196,9 +198,9 @@ export class Aliases {
         if (nameIn(typed) !== nameIn(at)) break;
       }
     }
-    if (JSON.stringify(passing) === JSON.stringify(this.#passing)) return;
-    const touched = [...this.#passing, ...passing];
-    this.#passing = passing;
+    if (JSON.stringify(temporary) === JSON.stringify(this.#temporary)) return;
+    const touched = [...this.#temporary, ...temporary];
+    this.#temporary = temporary;
     this.#index();
     for (const { real } of touched) this.deps.changed(real);
   }

@@ -151,7 +151,11 @@ export class Labeller {
   }
 
   /** Catches up with the links and repositories in a grant's folders and in `more`. Labels are right only after this. */
-  async prepare(root: string, more: readonly string[] = [], { poll = false, patient = false } = {}): Promise<void> {
+  async prepare(
+    root: string,
+    more: readonly string[] = [],
+    { poll = false, withoutTimeout = false } = {},
+  ): Promise<void> {
     await caughtUp();
     const folders = outermost([...this.deps.foldersOf(root).read, ...more].map((folder) => slashed(folder)));
     for (let rules: RuleSet | undefined; rules !== this.rules; ) {
@@ -161,7 +165,7 @@ export class Labeller {
     this.refresh();
     if (this.#namesChanged) this.histories.touchAll();
     this.#namesChanged = false;
-    await this.histories.update(folders, patient);
+    await this.histories.update(folders, withoutTimeout);
   }
 
   /** The labels as a pinned key meets them, or as a program with the folders `more` does. With no key, every link counts. */
@@ -295,7 +299,7 @@ export class Labeller {
     return own || others.length > 0 ? others.reduce(join, own ?? INTERNAL) : undefined;
   }
 
-  /** A name that is free gives nothing away, so a repository can be copied in although it closes on the way. */
+  /** A path that does not exist reveals nothing, so an upload can add files to a history that has closed meanwhile. */
   #closuresAround(path: string): Closure[] {
     const closures = this.histories.around(path).filter(({ gitDir }) => !this.#rules.isNamed(outsideCheckout(gitDir)));
     return closures.length > 0 && statOf(path) ? closures : [];

@@ -23,7 +23,7 @@ export interface Program {
   env?: Record<string, string>;
   /** One more read-only folder, which may lie in postern's home. Choose `at` under /run. */
   folder?: { from: string; at: string };
-  /** Gives it an input, and keeps its error output apart. */
+  /** Gives it a stdin, and keeps stderr apart from stdout. */
   piped?: boolean;
 }
 
@@ -36,29 +36,29 @@ export interface Ending {
   interrupted?: boolean;
 }
 
-/** What a command runs in. */
+/** The conditions that a command runs under. */
 export interface Setting {
   view: View;
-  /** Those of its lease at this moment. */
+  /** The masks of its sandbox at this moment. */
   masks(): readonly Found[];
   /** Why a path is labelled, where that is not by a rule. */
   advice?(path: string): string | undefined;
   /** The label of all that it can read. */
   label: Label;
-  /** It is the first in a lease that has replaced one with processes in it. */
+  /** It is the first command in a new sandbox, and earlier processes are still in the old one. */
   isInNewLease?: boolean;
   /** It runs outside any sandbox, so `view` does not bind it. */
   onHost?: boolean;
 }
 
-/** A program that runs in a lease. Its output must be read, or it will wait. */
+/** A program that runs in a lease, which is a caller's long-lived sandbox. It blocks unless its output is read. */
 export class Command implements Dialler {
   readonly token = randomId();
   /** Connections that the gate refused it. */
   readonly refusals = new Set<string>();
   /** What postern did to it while it ran. */
   readonly notes = new Set<string>();
-  /** Absent for one that runs on the host. */
+  /** Its limits. Absent for a command that runs on the host. */
   allowance: Allowance | undefined;
   /** Resolves when its first process has exited. What that left in the background goes on. */
   readonly ended: Promise<Ending>;
@@ -86,7 +86,7 @@ export class Command implements Dialler {
     if (this.refusals.size < MAX_REFUSALS) this.refusals.add(text);
   };
 
-  /** For the lease to call. */
+  /** Called by the lease when the process exits. */
   exited(ending: Ending): void {
     if (this.#stopped) this.#exited();
     else this.#finish(ending);

@@ -8,12 +8,12 @@ import type { Mount } from "./mounts.ts";
 import { dataFolders, INSIDE, systemMounts } from "./system.ts";
 import type { View } from "./view.ts";
 
-/** Each is a mount. */
+/** Git hooks and editors' task files are made read-only, which takes one mount each. */
 const MAX_PROTECTED = 300;
 
 export interface Layout {
   mounts: Mount[];
-  /** Those that lie where a command or another program can change the way to them. */
+  /** The mounts that a swapped-in link could misdirect, so they are verified after the start. */
   checked: Mount[];
   /** The outermost of the granted folders. */
   folders: string[];

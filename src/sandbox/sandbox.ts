@@ -18,7 +18,7 @@ const REPROBE_MS = 5000;
 
 const keyOf = (call: CallContext, folder?: Program["folder"]): string => JSON.stringify([call.caller.id, folder]);
 
-/** Runs programs for callers, each in its caller's lease. */
+/** Runs programs for callers. A caller's commands share a lease: one sandbox that lasts from command to command. */
 export class Sandbox {
   readonly quotas: Quotas;
   readonly #pools = new Map<string, LeasePool>();

@@ -14,7 +14,7 @@ const MAX_HOMES = 32;
 
 const nameOf = (id: string): string => createHash("sha256").update(id).digest("hex").slice(0, 24);
 
-/** The folders of sandboxes on the host. Homes last; what is under `run/` is removed at the next start. */
+/** The folders of sandboxes on the host. Homes persist, and what is under `run/` is removed at the next start. */
 export class Scratch {
   readonly #run: string;
 
@@ -28,7 +28,7 @@ export class Scratch {
     return `${this.#run}/lease-${randomId()}`;
   }
 
-  /** A caller's home and temp folder. `inUse` have leases. */
+  /** A caller's home and temp folder. The callers `inUse` have running sandboxes, so their homes are not evicted. */
   mountsFor(caller: Caller, inUse: readonly Caller[]): Mount[] {
     const [home, temp] = this.foldersOf(caller.root, caller.id);
     if (!fs.existsSync(home)) this.#makeRoom(caller.root, inUse);

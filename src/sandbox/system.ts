@@ -70,7 +70,7 @@ export function isInSystem(file: string): boolean {
 export const dataFolders = (): string[] =>
   DATA_FOLDERS.filter((folder) => exists(folder) && realPath(folder) === folder);
 
-/** The variables that every command starts with. None comes from the service. `own` adds the caller's programs, last. */
+/** The environment of every command. Nothing comes from the service's. `own` appends ~/.local/bin to PATH. */
 export function variablesOf(toolFolders: readonly string[], own: boolean): Record<string, string> {
   const programs = toolFolders.flatMap((folder) => [`${folder}/bin`, folder]);
   return {
@@ -81,9 +81,9 @@ export function variablesOf(toolFolders: readonly string[], own: boolean): Recor
     TERM: "dumb",
     GIT_CONFIG_SYSTEM: `${INSIDE.lease}/gitconfig`,
     GIT_TERMINAL_PROMPT: "0",
-    // npm's look for a newer npm would show in results as a refused connection.
+    // npm's update check would show in results as a refused connection.
     NPM_CONFIG_UPDATE_NOTIFIER: "false",
-    // Python holds back what it prints into a pipe, so a job would seem silent.
+    // Python buffers what it prints into a pipe, so a job would seem silent.
     PYTHONUNBUFFERED: "1",
   };
 }

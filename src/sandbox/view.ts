@@ -1,4 +1,4 @@
-// What a caller's commands may see and reach, as it follows from where the caller stands.
+// What a caller's commands may see and reach, as it follows from its grant and from what it has read.
 import fs from "node:fs";
 import path from "node:path";
 import { namesIn, realPath } from "../lib/fs/files.ts";

@@ -35,7 +35,7 @@ export function toolsOverFolder(remote: Remote, typed: string): OwnTool[] {
   return localTools(remote, folder, async () => {
     config.refresh();
     labels.histories.reload();
-    await labels.prepare("", [], { poll: true, patient: true });
+    await labels.prepare("", [], { poll: true, withoutTimeout: true });
     return labels.for(undefined);
   });
 }

@@ -1,4 +1,5 @@
-// A repository's history has the highest label of any file that it has held, less the versions that were accepted.
+// A repository's history has the highest label of any file that it has held, less the versions that the operator
+// accepted. One with such a label is "closed" to callers that are not cleared for it.
 import { setTimeout as sleep } from "node:timers/promises";
 import * as z from "zod";
 import { readStored, writeStored } from "../../home/stored.ts";
@@ -48,8 +49,8 @@ interface State {
   closure: Closure | undefined;
   dirty: boolean;
   checking: { done: Promise<unknown>; awaited: Promise<unknown> } | undefined;
-  /** It has had an index, so it is no clone that is still under way. */
-  born: boolean;
+  /** It has had an index, so it is not an unfinished clone. */
+  hadIndex: boolean;
   /** When it was found, when a name in it last came or went, and when its label last changed. */
   foundAt: number;
   touchedAt: number;
@@ -66,11 +67,11 @@ const unchecked = (gitDir: string, fault: string): Closure => ({
 
 const BEING_READ = "it is still being read. Try again in a minute";
 
-function isBusy({ repository: { gitDir }, closure, born, foundAt, touchedAt, changedAt }: State): boolean {
+function isBusy({ repository: { gitDir }, closure, hadIndex, foundAt, touchedAt, changedAt }: State): boolean {
   const since = (time: number): number => performance.now() - time;
   const isLocked = (): boolean => statOf(`${gitDir}/index.lock`) !== undefined;
   if (closure?.fault === BEING_READ) return since(changedAt) < REREAD_MS;
-  if (born) return since(changedAt) < FINISH_MS && isLocked();
+  if (hadIndex) return since(changedAt) < FINISH_MS && isLocked();
   // A clone writes packed-refs once it has the objects, and holds the index's lock while it checks out.
   const isFetching = !closure && !statOf(`${gitDir}/packed-refs`);
   return since(foundAt) < CLONE_MS && (isFetching || isLocked() || since(touchedAt) < FINISH_MS);
@@ -110,7 +111,7 @@ export class Histories {
       const closure = unchecked(gitDir, BEING_READ);
       const now = performance.now();
       const times = { foundAt: now, touchedAt: now, changedAt: now };
-      this.#states.set(gitDir, { repository, closure, dirty: true, checking: undefined, born: false, ...times });
+      this.#states.set(gitDir, { repository, closure, dirty: true, checking: undefined, hadIndex: false, ...times });
       this.changed(gitDir);
     }
     const added = [...others].filter((folder) => !this.#others.has(folder));
@@ -118,7 +119,7 @@ export class Histories {
     for (const folder of added) this.changed(folder);
   }
 
-  /** A name has come or gone in this folder. */
+  /** A file was created, renamed or removed in this folder. */
   touch(folder: string): void {
     for (let at = folder; at !== ""; at = parentOf(at)) {
       const state = this.#states.get(at);
@@ -126,13 +127,13 @@ export class Histories {
     }
   }
 
-  /** The rules or the names have changed, so each history may have. */
+  /** The rules or the aliases have changed, so each history's label may have. */
   touchAll(): void {
     for (const state of this.#states.values()) state.dirty ||= !state.repository.isCurrent;
   }
 
-  /** Reads what is new in the repositories within these folders. With `patient`, for however long that takes. */
-  async update(folders: readonly string[], patient = false): Promise<void> {
+  /** Reads what is new in the repositories within these folders. With `withoutTimeout`, for however long that takes. */
+  async update(folders: readonly string[], withoutTimeout = false): Promise<void> {
     const due = [...this.#states.values()].filter(
       ({ repository, dirty, checking }) =>
         (dirty || checking) && folders.some((folder) => within(folder, repository.gitDir)),
@@ -141,7 +142,7 @@ export class Histories {
     const waits = due.map((state) => {
       // A check that is under way may have begun before the change.
       if (state.dirty) this.#check(state, folders);
-      return patient ? state.checking?.done : state.checking?.awaited;
+      return withoutTimeout ? state.checking?.done : state.checking?.awaited;
     });
     await Promise.all(waits);
   }
@@ -156,7 +157,8 @@ export class Histories {
       await before;
       await repository.check(folders);
       if (!this.#closureOf(repository)) await repository.loadTracked(folders);
-      state.born ||= repository.trees[0] === repository.gitDir || statOf(`${repository.gitDir}/index`) !== undefined;
+      state.hadIndex ||=
+        repository.trees[0] === repository.gitDir || statOf(`${repository.gitDir}/index`) !== undefined;
       // A fault may pass, and a missing tree may stay missing, with no change that a watch would report.
       if (repository.fault || repository.incompleteSince) setTimeout(() => (state.dirty = true), INCOMPLETE_MS).unref();
       this.#set(state, this.#closureOf(repository));
@@ -237,7 +239,7 @@ export class Histories {
     );
   }
 
-  /** Taking a repository from under a clone or a merge would leave that half done. */
+  /** Whether git is still writing the repository around a path. Masking it now would leave a clone or a merge half done. */
   isUnsettled(path: string): boolean {
     for (let at = path; at !== ""; at = parentOf(at)) {
       const state = this.#states.get(at);

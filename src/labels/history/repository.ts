@@ -15,7 +15,7 @@ import { headOf, statOf } from "../content.ts";
 import { GitObjects, type RunSandboxed, type Version } from "./git-objects.ts";
 
 const MAX_VERSIONS = 50_000;
-/** Of the tracked files that commands are shown in place of masks. */
+/** The most of the tracked, labelled files that is kept in memory, to show to commands in place of the real ones. */
 const MAX_TRACKED_BYTES = 16 * 2 ** 20;
 const MAX_HASHED_BYTES = 2 ** 18;
 /** A fetch writes a commit before its trees. One that stays unreadable for this long closes the history. */
@@ -79,7 +79,7 @@ export class Repository {
   tracked: Tracked[] = [];
   /** Why its history could not be checked. */
   fault: string | undefined;
-  /** The first is the main one. A bare repository stands for its own. */
+  /** Its work trees, the main one first. A bare repository counts as its own work tree. */
   trees: string[];
   /** Since when some commit has been unreadable. */
   incompleteSince: number | undefined;
@@ -241,9 +241,9 @@ export class Repository {
   async #checkIndexes(git: GitObjects, folders: string[]): Promise<void> {
     const stats = folders.map((folder) => statOf(`${folder}/index`));
     const stamp = stats.map((stat) => `${stat?.ino} ${stat?.size} ${stat?.ctimeMs}`).join();
-    // git rewrites an index at many a `git status`. With nothing labelled and no new object, it can hold no news.
-    const mayHoldNews = this.#mayStage || this.findings.length > 0 || this.tracked.length > 0;
-    if (stamp === this.#indexes || !mayHoldNews) return;
+    // git rewrites an index at many a `git status`. With nothing labelled and no new object, it need not be read again.
+    const mayHaveChanged = this.#mayStage || this.findings.length > 0 || this.tracked.length > 0;
+    if (stamp === this.#indexes || !mayHaveChanged) return;
     const tracked: Tracked[] = [];
     for (const [at, folder] of folders.entries()) {
       if (!stats[at]?.isFile()) continue;
@@ -258,7 +258,7 @@ export class Repository {
           take(version);
         }),
       );
-      // A forged index must not lead a stand-in out of its folder.
+      // These paths are used to write files, so a forged index must not climb out with `..`.
       const plain = findings.filter(({ path }) => !/(^|\/)\.{0,2}(\/|$)/.test(path));
       for (const finding of plain) tracked.push({ ...finding, file: `${this.trees[at]}/${finding.path}` });
     }

@@ -65,7 +65,7 @@ const summaryOf = ({ labels }: LabelDeps, closure: Closure): ClosedHistory => ({
 });
 
 async function closedIn({ labels }: LabelDeps, folders: readonly string[]): Promise<Closure[]> {
-  await labels.prepare("", folders, { poll: true, patient: true });
+  await labels.prepare("", folders, { poll: true, withoutTimeout: true });
   return labels.closedIn(folders);
 }
 

@@ -21,7 +21,7 @@ import { Pipes } from "./pipes.ts";
 import { Shell } from "./shell.ts";
 import { counted, FIRST_ID, order } from "./supervisor.ts";
 
-/** A finished command is remembered for what it left running, which still connects in its name. */
+/** Finished commands are kept, because the connections of their background processes are journaled under them. */
 const MAX_REMEMBERED = 64;
 /** If a command's processes are not gone by then, the whole lease goes. */
 const KILL_MS = 10_000;
@@ -131,7 +131,7 @@ export class Lease {
     return this.#shell.systemV();
   }
 
-  /** Whether it still has the mounts that it started with, masks aside. One falls off when the host replaces its file. */
+  /** Whether it still has the mounts that it started with, masks aside. The kernel drops one whose file is replaced. */
   get intact(): boolean {
     return !this.ending && this.#baseNow() === this.#base;
   }
@@ -188,7 +188,7 @@ export class Lease {
     if (oldest && this.commands.size >= MAX_REMEMBERED) this.commands.delete(oldest[0]);
     this.commands.set(id, command);
     const proxy = this.#network?.variables(command.token, view.loopback);
-    // A name that was scored or listed must not mean a program that the caller put in its home.
+    // If the gate allowed the line by its programs' names, those must not resolve to the caller's own programs.
     const own = effect.unjudged === true && !call.callerState().scope.commands;
     const variables = Object.entries({ ...variablesOf(view.toolFolders, own), ...proxy, ...view.env, ...env });
     const files = [input?.inside ?? "/dev/null", output.inside, (errors ?? output).inside];
@@ -204,7 +204,7 @@ export class Lease {
     ];
     this.#shell.send(counted(order("run", id, ...words, "--", ...argv)));
     this.masks.started();
-    // The pipe outlasts the report of the exit, unless the command has killed the process that reports.
+    // The exit code normally comes before the pipe closes. If not, the command killed the shell that reports it.
     output.stream.on("end", () => caughtUp().then(() => this.#exited(id, { code: 137 })));
     return command;
   }

@@ -1,4 +1,5 @@
-// A lease has only a loopback of its own. Its ways out are listeners on that, whose connections the service accepts.
+// A lease has only a loopback of its own. It gets out through listening sockets on that, which are passed to the
+// service, so that the service accepts and judges each connection.
 import type net from "node:net";
 import type { CallContext } from "../../trust/effects.ts";
 import type { Target } from "../../trust/hosts.ts";
@@ -21,7 +22,8 @@ export interface Broker {
 }
 
 /**
- * Runs inside, before any command. It hands each listener out and exits. The proxy comes last, on a port left over.
+ * Runs inside, before any command. It passes each listening socket to the service over IPC, and exits.
+ * The proxy's comes last, on any free port.
  * A sandbox does not die with a service that is killed just as it starts, so only the channel keeps this alive.
  */
 const LISTEN = `
@@ -44,7 +46,7 @@ export const listenCommand = (loopback: readonly Target[]): string[] => [
 ];
 
 export class Network {
-  /** The proxy's, once it listens. */
+  /** The proxy's port, once it listens. */
   port: number | undefined;
   readonly #servers: net.Server[] = [];
   readonly #sockets = new Set<net.Socket>();
@@ -77,7 +79,7 @@ export class Network {
   variables(token: string, loopback: readonly Target[]): Record<string, string> {
     if (this.port === undefined) return {};
     const proxy = `http://${token}:x@127.0.0.1:${this.port}`;
-    // A low port has no stand-in, so the address goes to the proxy, and the name alone stays inside.
+    // A port below 1024 cannot be bound inside, so 127.0.0.1 then goes to the proxy, and only `localhost` stays inside.
     const direct = loopback.every(bindable) ? "localhost,127.0.0.1,::1,0.0.0.0" : "localhost,0.0.0.0";
     const lower = { http_proxy: proxy, https_proxy: proxy, no_proxy: direct };
     return { ...lower, HTTP_PROXY: proxy, HTTPS_PROXY: proxy, NO_PROXY: direct };

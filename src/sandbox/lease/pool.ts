@@ -110,11 +110,12 @@ export class LeasePool {
     await this.#prepareLabels(view, true);
     const scanner = this.#scannerFor(view);
     const lease = await this.#leaseFor(view, scanner, program);
-    // A sub-grant shares a posture that may lie above its clearance. Its commands see nothing of that part.
+    // The output may hold anything that the caller has read. A sub-grant shares its parent's posture, but has
+    // itself read nothing above its own clearance.
     const label = join(scanner.visible, cappedAt(view.clearance, callerState.seen));
     const setting: Setting = { view, label, masks: () => lease.masks.current, advice: scanner.sight.labels.advice };
     const intact = await lease.prepare(program);
-    // Nothing waits from here on, so a taint comes either before these checks or after the command can be ended.
+    // Nothing awaits from here on, so a taint either fails these checks, or finds the command running and ends it.
     allowed(call.peek(program.effect));
     call.signal.throwIfAborted();
     if (withdrawn(view, call.callerState()) || !intact || lease.ending) {
@@ -144,7 +145,7 @@ export class LeasePool {
       const [current, scanner] = [this.#current, this.#scannerFor(view)];
       if (current?.key !== JSON.stringify(view) || current.lease.plan.scanner !== scanner) return undefined;
       const found = await scanner.look();
-      // A mask falls off only when a name changes, and reading the mounts costs as much as a call.
+      // A mount is lost only when a file is renamed or removed, so the costly check is skipped if none was.
       const holds = current.intactAt === found ? !current.lease.ending : await isReusable(current.lease);
       current.intactAt = holds ? found : undefined;
       return holds ? current.lease : undefined;

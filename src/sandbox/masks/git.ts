@@ -1,4 +1,4 @@
-// Keeps masks from damaging repositories.
+// Writes the git config of a sandbox, so that `git add -A` skips the files that are masked (covered by a mount).
 import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";

@@ -27,7 +27,7 @@ export interface Sight {
 /** `file` is a labelled file that has changed. Without it, a change may have brought one further down. */
 export type ScannerListener = (file: string | undefined, event?: WatchEvent) => void;
 
-/** Keeps track of what must be masked or protected under some roots. */
+/** Keeps track of the files under some roots that commands may not read (masked) or may not write (protected). */
 export class MaskScanner {
   /** The highest label among the files that it leaves unmasked. */
   visible: Label = PUBLIC;

@@ -44,7 +44,7 @@ export interface LabelRule extends Label {
   path: string;
 }
 
-/** Files that commands are shown in place of a labelled path, each under its name from there. "" is the path itself. */
+/** Harmless files that commands see in place of a labelled path. `name` is appended to that path, and may be empty. */
 export type StandIn = { name: string; content: Uint8Array; executable?: boolean }[];
 
 /** The label of each real path, as one caller meets it. */
