@@ -4,7 +4,7 @@ import { readStored, storedNames, writeStored } from "../home/stored.ts";
 import { Failure, messageOf, usage } from "../lib/errors.ts";
 import { removeFile } from "../lib/fs/files.ts";
 import { log } from "../lib/log.ts";
-import { nearest } from "../lib/text.ts";
+import { didYouMean } from "../lib/text.ts";
 import { Connector } from "./connector.ts";
 import { sourceOf, trialRootOf } from "./context.ts";
 import type { ConnectorDeps } from "./deps.ts";
@@ -38,8 +38,7 @@ export class Connectors {
   named(name: string): Connector {
     const connector = this.#all.get(name);
     if (connector) return connector;
-    const close = nearest(name, [...this.#all.keys()]);
-    const next = close ? `Did you mean ${close}?` : "Add one with: postern connector add NAME -- COMMAND";
+    const next = didYouMean(name, [...this.#all.keys()], "Add one with: postern connector add NAME -- COMMAND");
     throw usage(this.damaged.get(name) ?? `No connector is named "${name}". ${next}`);
   }
 

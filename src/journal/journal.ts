@@ -19,7 +19,7 @@ const LOG_INTERVAL_MS = 60_000;
 const MAX_QUEUED = 50_000;
 /** The longest that a caller over its quota is made to wait. One that would wait longer is refused. */
 const MAX_DELAY_MS = 10_000;
-/** For the quota: what a line adds to its entry (number, time, hash and mark), and the size of a checkpoint. */
+/** For the quota: what a line adds to its entry (number, time and digests), and the size of a checkpoint. */
 const LINE_OVERHEAD_BYTES = 120;
 const CHECKPOINT_BYTES = 400;
 
@@ -94,7 +94,7 @@ export class Journal {
     this.#enqueue(entry);
   }
 
-  /** Calls a listener with each record once it is written, except bookkeeping. Returns the function to unsubscribe. */
+  /** Calls a listener with each written record, except those that only serve verification. Call the result to stop. */
   subscribe(listener: (record: JournalRecord) => void): () => void {
     this.#listeners.add(listener);
     return () => void this.#listeners.delete(listener);

@@ -1,4 +1,3 @@
-// A named command as a tool.
 import { defineTool, type Tool } from "../gate/tool.ts";
 import type { Effect, Risk } from "../trust/effects.ts";
 import { INTERNAL } from "../trust/labels/labels.ts";

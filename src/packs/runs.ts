@@ -42,7 +42,7 @@ export const commandLineOf = (entry: Runnable, values: Values): string =>
     .map((word) => (word.startsWith("{pack}") ? word : quoted(word)))
     .join(" ");
 
-/** The values with each path as the gate judged it: absolute, and with its links followed. */
+/** The values, with each path replaced by the real path that the gate allowed. */
 async function withRealPaths(call: CallContext, { entry, values }: Plan): Promise<Values> {
   const real = { ...values };
   for (const [name, effect] of pathsOf(entry, values)) real[name] = allowed(await call.judge(effect)).what;

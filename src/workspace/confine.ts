@@ -53,6 +53,7 @@ export interface OpenFile extends OldFile {
 export function openRegularFile(verdict: EffectVerdict, flags: "r" | "r+" = "r"): OpenFile {
   const { what } = verdict;
   if (isDraft(path.basename(what))) throw new Failure("not_a_file", `${oneLine(what)} is a draft of postern's own.`);
+  // `hold` pins the inode with O_PATH, which opens no device or pipe. `at` is its path under /proc/self/fd.
   const { at, stat, release } = hold(what);
   try {
     if (stat.isFile()) return { fd: fs.openSync(at, flags), stat, verdict };
@@ -91,13 +92,11 @@ export async function withStat<T>(
   givenPath: string,
   work: (root: EffectVerdict, stat: fs.Stats) => Promise<T>,
 ): Promise<T> {
-  const [root, { stat, release }] = await withAllowedPath(
-    call,
-    "read",
-    givenPath,
-    (file) => [file, hold(file.what)] as const,
-  );
-  release();
+  const { root, stat } = await withAllowedPath(call, "read", givenPath, (root) => {
+    const { stat, release } = hold(root.what);
+    release();
+    return { root, stat };
+  });
   return usingFile(root.what, undefined, () => work(root, stat));
 }
 

@@ -138,9 +138,7 @@ async function hint(file: TextFile, old: string): Promise<string> {
   return "Read the file again, and copy the text exactly.";
 }
 
-/**
- * Encodes the new text with the line endings of the text that it replaces. If `old` has a CR, both are used as given.
- */
+/** Encodes `new` with the line endings of the text that it replaces. If `old` has a CR, both are used as given. */
 function replacer({ format }: TextFile, edit: Edit): (occurrence: Occurrence) => Buffer {
   const [olds, news] = [edit.old.split("\n"), edit.old.includes("\r") ? [edit.new] : edit.new.split("\n")];
   const same = news.findIndex((line, index) => line !== olds[index]);

@@ -73,7 +73,7 @@ export async function read(call: ReadCall, opened: OpenFile, options: ReadOption
     if (outcome === "rotated") return undefined;
     timedOut = outcome === "timeout";
   }
-  const page = await pageAt(file, start.byte, MAX_CONTENT_BYTES, limit, following && !timedOut);
+  const page = await pageAt(file, start.byte, limit, following && !timedOut);
   const lines = page.lines.map((line, index) => (start.line ? `${start.line + index}\t${line}` : line));
   const notes = [
     tailStart?.cut && `Only this much of the last ${plural(tail ?? 0, "line")} fits: it starts at byte ${start.byte}.`,

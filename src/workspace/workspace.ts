@@ -79,12 +79,12 @@ export class Workspace {
   }
 
   /** For file_read. If a followed log is rotated, this reads the new file from its start. */
-  async read(call: ReadCall, givenPath: string, range: ReadOptions): Promise<ReadResult> {
+  async read(call: ReadCall, givenPath: string, options: ReadOptions): Promise<ReadResult> {
     const started = performance.now();
-    const reading = await this.open(call, givenPath, (file) => read(call, file, range));
-    if (reading) return reading;
-    const follow_s = Math.max(0, Math.round((range.follow_s ?? 0) - (performance.now() - started) / 1000));
-    const fromStart = { byte: 0, follow_s, limit: range.limit, encoding: range.encoding };
+    const result = await this.open(call, givenPath, (file) => read(call, file, options));
+    if (result) return result;
+    const follow_s = Math.max(0, Math.round((options.follow_s ?? 0) - (performance.now() - started) / 1000));
+    const fromStart = { byte: 0, follow_s, limit: options.limit, encoding: options.encoding };
     const reopened = await this.open(call, givenPath, (file) => read(call, file, fromStart));
     if (!reopened) throw moved(givenPath);
     return "text" in reopened
@@ -163,12 +163,8 @@ export class Workspace {
 
   /** The diff of a change, without applying it. `state` is a hash of the file, to detect that it changed meanwhile. */
   async preview(call: CallContext, givenPath: string, plan: Plan): Promise<{ text: string; state: string }> {
-    const [real, old] = await withAllowedPath(
-      call,
-      "read",
-      givenPath,
-      (file) => [file.what, openIfExists(file, "r")] as const,
-    );
+    const open = (file: EffectVerdict) => ({ real: file.what, old: openIfExists(file, "r") });
+    const { real, old } = await withAllowedPath(call, "read", givenPath, open);
     return usingFile(real, old, async () => {
       const digest = createHash("sha256");
       if (old) {

@@ -4,9 +4,7 @@ import type { SharedLimits } from "../../trust/shared-limits.ts";
 import { minFreeBytes } from "./disk-reserve.ts";
 import { deletedOf, machineUse, memoryOf, tasksOf } from "./measure.ts";
 
-/**
- * Another program's shrinking can hide a lease's growth in the machine's totals, so it is measured this often anyway.
- */
+/** The machine's totals can hide a lease's growth while others shrink, so it is measured this often anyway. */
 const RECHECK_MS = 5000;
 /** The pause after a measurement, as a multiple of its duration: near a limit, and before a routine recheck. */
 const PAUSE = 2;

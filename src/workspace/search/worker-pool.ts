@@ -29,9 +29,7 @@ export interface Hit {
   below: string[];
 }
 
-/**
- * An event about one file of a batch. With neither `hit` nor `skipped`, it means that the worker has begun the file.
- */
+/** An event about one file of a batch. With neither `hit` nor `skipped`, the worker has just begun the file. */
 interface FileEvent {
   file: number;
   hit?: Hit;

@@ -1,4 +1,5 @@
 // Finds lines in a file of any size, and takes as many as fit a reply.
+import { MAX_CONTENT_BYTES } from "../reply.ts";
 import { chunks } from "./bytes.ts";
 import { countOf, type Format } from "./format.ts";
 import type { TextFile } from "./text-file.ts";
@@ -83,13 +84,8 @@ export interface Page {
 }
 
 /** With `onlyComplete`, a last line that is still being written is left for the next page. */
-export async function pageAt(
-  file: TextFile,
-  byte: number,
-  maxBytes: number,
-  maxLines = Infinity,
-  onlyComplete = false,
-): Promise<Page> {
+export async function pageAt(file: TextFile, byte: number, maxLines = Infinity, onlyComplete = false): Promise<Page> {
+  const maxBytes = MAX_CONTENT_BYTES;
   const { bytes, format } = file;
   // Read twice as much as fits, so that a line which the end of the window truncates can never seem to fit.
   const window = await bytes.read(byte, 2 * maxBytes * format.width);
