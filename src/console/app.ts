@@ -1,8 +1,6 @@
 // The console's routes. The page's files are public, and every other route needs a session.
 import files from "page:./page";
-import { pipeline } from "node:stream/promises";
 import type { HttpBindings } from "@hono/node-server";
-import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import { type Context, Hono } from "hono";
 import { bodyLimit } from "hono/body-limit";
 import { sameOriginOnly } from "../doors/http/loopback.ts";
@@ -72,13 +70,9 @@ export function consoleApp(deps: ActionDeps, links: ExpiringSecrets, onUse: () =
     inSession(c) ? next() : problem(401, "session_missing", `You are not signed in. ${AGAIN}`),
   );
 
-  app.get("/changes", async (c) => {
-    const response = responseOf(c).setHeader("content-type", "application/octet-stream");
-    await pipeline(
-      changes(deps, () => !response.destroyed && inSession(c)),
-      response,
-    ).catch(() => {});
-    return RESPONSE_ALREADY_SENT;
+  app.get("/changes", (c) => {
+    const lines = changes(deps, () => !responseOf(c).destroyed && inSession(c));
+    return new Response(ReadableStream.from(lines), { headers: { "content-type": "application/octet-stream" } });
   });
 
   for (const action of ALLOWED) {

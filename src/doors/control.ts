@@ -2,13 +2,10 @@
 import type { Socket } from "node:net";
 import { createInterface } from "node:readline";
 import { codeOf, type Failure, messageOf } from "../lib/errors.ts";
+import type { Channel } from "../operator/action.ts";
 
-/** Runs one of the operator's actions. A long one reports through `emit`, and stops at `signal`. */
-export type Perform = (
-  action: string,
-  input: unknown,
-  channel: { emit(event: unknown): void; signal: AbortSignal },
-) => Promise<unknown>;
+/** Runs one of the operator's actions. */
+export type Perform = (action: string, input: unknown, channel: Channel) => Promise<unknown>;
 
 export function answerControl(socket: Socket, perform: Perform): void {
   const closed = new AbortController();

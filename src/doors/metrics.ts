@@ -2,12 +2,12 @@ import { Hono } from "hono";
 import type { Egress } from "../egress/egress.ts";
 import type { Journal } from "../journal/journal.ts";
 import { log } from "../lib/log.ts";
-import { Metrics } from "../operator/service/metrics.ts";
+import { Metrics, type MetricsDeps } from "../operator/service/metrics.ts";
 import { openLoopback, sameOriginOnly } from "./http/loopback.ts";
 
-type MetricsDoorDeps = ConstructorParameters<typeof Metrics>[0] & { egress: Egress; journal: Journal };
+type MetricsDoorDeps = MetricsDeps & { egress: Egress; journal: Journal };
 
-/** Serves metrics on a port of their own, since the device's port may be open to a network. Returns a function that stops. */
+/** Serves metrics on a port of their own, since the device's may be open to a network. Returns a stop function. */
 export async function serveMetrics(deps: MetricsDoorDeps, port: number): Promise<() => void> {
   const metrics = new Metrics(deps);
   const app = new Hono()

@@ -6,17 +6,15 @@ import type * as z from "zod";
 import type { Home } from "../home/home.ts";
 import { ownSuccessions } from "../home/successions.ts";
 import { Failure } from "../lib/errors.ts";
-import { followPeer } from "../operator/pairing/key.ts";
-import { welcome } from "../operator/pairing/welcome.ts";
+import { type FollowDeps, followPeer } from "../operator/pairing/key.ts";
+import { type WelcomeDeps, welcome } from "../operator/pairing/welcome.ts";
 import { joinSchema, PAIRING_ROUTE } from "../protocol/invitation.ts";
 import { parseJson } from "../protocol/json.ts";
 import { LIMITS } from "../protocol/limits.ts";
 import { SUCCESSION_ROUTE, successionsSchema } from "../protocol/succession.ts";
-import type { Identity } from "../trust/keys.ts";
 import { problem } from "./http/problem.ts";
 
-type ActionDeps = Parameters<typeof welcome>[0] & Parameters<typeof followPeer>[0];
-export type PairingDeps = ActionDeps & { home: Home; identity: Identity };
+export type PairingDeps = WelcomeDeps & FollowDeps & { home: Home };
 
 const limitBody = bodyLimit({
   maxSize: LIMITS.pairingBytes,

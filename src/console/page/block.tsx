@@ -4,7 +4,7 @@ import { useLayoutEffect, useRef } from "preact/hooks";
 const MARKS: Record<string, string> = { "+": "added", "-": "removed", "@": "hunk" };
 const AT_THE_END_PX = 24;
 
-/** With `diff`, lines are coloured by their first character. The first `header` lines are not. `follows` autoscrolls. */
+/** `diff` colours each line after the first `header` by its first character. `follows` scrolls with new text. */
 export function Block(props: { label: string; text: string; diff?: boolean; header?: number; follows?: boolean }) {
   const { label, text, diff, header = 0, follows } = props;
   const [box, pinned] = [useRef<HTMLElement>(null), useRef(true)];

@@ -30,7 +30,7 @@ const DEFAULT_SKILL: Skill = {
 
 const base64url = (text: string): string => Buffer.from(text).toString("base64url");
 
-/** The A2A card. It holds no empty or default value, because an SDK's parser drops those and the signature would fail. */
+/** The A2A card. It has no empty or default value: an SDK's parser would drop it, and break the signature. */
 export function signedCard(identity: Identity, name: string, url: string, skills = [DEFAULT_SKILL]): object {
   const card = {
     name,

@@ -21,8 +21,8 @@ export interface Admitted {
   headers: Fields;
   body: Uint8Array;
   /**
-   * Fails with `json_invalid`, `json_too_deep` or `json_too_large`, which each door reports in its own protocol. A number
-   * that would be rounded stays in the raw form of protocol/json.ts, which the gate refuses in a tool's arguments.
+   * Fails with `json_invalid`, `json_too_deep` or `json_too_large`, which each door reports in its own protocol.
+   * A number that would be rounded stays in the raw form of protocol/json.ts, which the gate refuses in arguments.
    */
   json(): unknown;
 }

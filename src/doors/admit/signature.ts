@@ -1,4 +1,4 @@
-// Admits a request that is signed (RFC 9421) for this device, by a pinned key or a sub-grant of one, and is not a replay.
+// Admits a request, once, if it is signed (RFC 9421) for this device by a pinned key or a sub-grant of one.
 import type { Gate } from "../../gate/gate.ts";
 import type { Home } from "../../home/home.ts";
 import type { Pins } from "../../home/pins.ts";

@@ -5,7 +5,7 @@ interface Queue<Member> {
   waiting: Map<Member, () => void>;
 }
 
-/** Named queues. Each starts a limited number of jobs in a turn of the event loop, so a long one never holds up another. */
+/** Named queues. Each starts only a few jobs in a turn of the event loop, so a long one never holds up another. */
 export class FairScheduler<Member> {
   readonly #queues = new Map<string, Queue<Member>>();
   /** The queue in which each member waits. A member has one waiting job at a time. */

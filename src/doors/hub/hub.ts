@@ -152,7 +152,7 @@ export class Hub {
     return listed(tools, hubLink.name) && !gate.deps.switches.ofCall(caller.name, hubLink);
   }
 
-  /** Every socket is pinged, to keep it open in NATs and proxies. Only a link must answer: the others may be under backpressure. */
+  /** Pings keep sockets open in NATs and proxies. Only a link must answer: the others may be under backpressure. */
   #ping(): void {
     for (const device of this.#devices.values()) {
       if (device.link && !device.answered) this.#drop(device);

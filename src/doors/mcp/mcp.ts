@@ -37,7 +37,7 @@ function isLegacy(revision: string | undefined, body: unknown): boolean {
   return classifyInboundRequest({ httpMethod: "POST", protocolVersionHeader: revision, body }).kind === "legacy";
 }
 
-/** Two editors with one key both number their requests from 1. The session id, which holds no state, tells them apart. */
+/** Two editors with one key use the same request ids. The session id, which holds no state, tells them apart. */
 const requestKey = ({ caller, headers }: Admitted, id: unknown): string =>
   JSON.stringify([caller.id, headers["mcp-session-id"], id]);
 

@@ -1,4 +1,4 @@
-// Prompts and their completions. A prompt is an unlisted tool with a `prompt` field, so the gate judges it like any call.
+// Prompts and completions. A prompt is an unlisted tool with a `prompt` field, so the gate judges it like any call.
 import {
   type CompleteResult,
   type GetPromptResult,

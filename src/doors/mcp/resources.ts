@@ -1,4 +1,4 @@
-// Granted files, and connectors' resources. Each request is a call of an unlisted tool, so the gate judges and journals it.
+// Granted files, and connectors' resources. Each request calls an unlisted tool, so the gate judges and journals it.
 import { fileURLToPath } from "node:url";
 import { ProtocolError, ProtocolErrorCode, type Server } from "@modelcontextprotocol/server";
 import type { Gate } from "../../gate/gate.ts";
