@@ -5,6 +5,10 @@ import { homeAt } from "../../src/home/home.ts";
 import { untilServing } from "../../src/operator/service/service.ts";
 import { Device, folder, Machine, until, withSystemd } from "../rig/index.js";
 
+// The bundler loads these as text, and Vitest cannot. No test here needs them in this process.
+vi.mock("../../config/postern.jsonc", () => ({ default: "" }));
+vi.mock("../../config/postern.service", () => ({ default: "" }));
+
 const ODD = `a b %h $HOME "q" \\n`;
 
 test.each([[[]], [["--system"]]])("systemd-analyze has nothing to say against the unit of %j", async (flags) => {
