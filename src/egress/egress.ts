@@ -44,7 +44,7 @@ export class Egress {
   readonly #blockedPorts = new Set<number>();
 
   /** Puts a port of this machine out of every grant's reach, until the function that it returns is called. */
-  shut(port: number): () => void {
+  blockPort(port: number): () => void {
     this.#blockedPorts.add(port);
     return () => this.#blockedPorts.delete(port);
   }

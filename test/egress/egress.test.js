@@ -11,7 +11,7 @@ test("a shut port is out of reach whatever is granted, until it is released", as
   const { port } = await listening(net.createServer());
   const egress = new Egress();
   const open = (host) => egress.open(egress.begin(callOf("a"), connect(host, port)), "https:");
-  const release = egress.shut(port);
+  const release = egress.blockPort(port);
   for (const host of ["127.0.0.1", "localhost", "[::ffff:7f00:1]"]) {
     await expect(open(host)).rejects.toMatchObject({ denial: { code: "port_shut" } });
   }

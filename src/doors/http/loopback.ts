@@ -29,7 +29,7 @@ export async function openLoopback(egress: Egress, wanted: number, app: Hono): P
   });
   server.on("error", (error) => log("warn", `A connection was not accepted: ${messageOf(error)}`));
   const { port } = server.address() as AddressInfo;
-  const release = egress.shut(port);
+  const release = egress.blockPort(port);
   return {
     port,
     url: `http://127.0.0.1:${port}`,
