@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { onlyTarget } from "../../src/packs/security/security-run.ts";
+import { onlyTarget } from "../../src/packs/security/target.ts";
 import { processesWith } from "../connectors/connected.js";
 import { Device, expectDenied, folder, page, until } from "../rig/index.js";
 import { entry, packed, replace } from "./packed.js";
