@@ -36,41 +36,32 @@ export function a2aDoor(deps: A2aDeps, card: (skills?: Skill[]) => object): Door
       requestedVersion: request.headers.get("a2a-version")?.replace(/^(\d+\.\d+)\.\d+$/, "$1"),
     });
     const legacy = context.requestedVersion === "0.3";
+    const Transport = legacy ? LegacyJsonRpcTransportHandler : JsonRpcTransportHandler;
+    const errorOf = legacy
+      ? LegacyJsonRpcTransportHandler.mapToLegacyJSONRPCError
+      : JsonRpcTransportHandler.mapToJSONRPCError;
     let body: Record<string, unknown> = {};
-    const refusal = (error: object): object => ({ jsonrpc: "2.0", id: body.id ?? null, error });
-    const errorAnswer = (error: unknown): object =>
-      refusal(
-        legacy
-          ? LegacyJsonRpcTransportHandler.mapToLegacyJSONRPCError(error)
-          : JsonRpcTransportHandler.mapToJSONRPCError(error),
-      );
-    if (!/^application\/(a2a\+)?json\b/i.test(request.headers.get("content-type") ?? "")) {
-      return Response.json(errorAnswer(new ContentTypeNotSupportedError("Content-Type must be application/json.")));
-    }
+    const answerWith = (error: object): object => ({ jsonrpc: "2.0", id: body.id ?? null, error });
+    const refuse = (error: object): Response => Response.json(answerWith(error));
+    if (!/^application\/(a2a\+)?json\b/i.test(request.headers.get("content-type") ?? ""))
+      return refuse(errorOf(new ContentTypeNotSupportedError("Content-Type must be application/json.")));
     try {
       body = Object(json());
     } catch (error) {
-      return Response.json(refusal({ code: -32700, message: messageOf(error) }));
+      return refuse({ code: -32700, message: messageOf(error) });
     }
-    if (body.jsonrpc !== "2.0" || typeof body.method !== "string") {
-      return Response.json(refusal({ code: -32600, message: 'A request needs "jsonrpc": "2.0" and a method.' }));
-    }
+    if (body.jsonrpc !== "2.0" || typeof body.method !== "string")
+      return refuse({ code: -32600, message: 'A request needs "jsonrpc": "2.0" and a method.' });
     try {
       validateVersion(context.requestedVersion, AgentCard.fromJSON(card()), "JSONRPC");
     } catch (error) {
-      return Response.json(errorAnswer(error));
+      return refuse(errorOf(error));
     }
-    if (legacy && /^[A-Z]/.test(body.method)) {
-      return Response.json(
-        refusal({ code: -32601, message: "That is a method of A2A 1.0. Send the header A2A-Version: 1.0." }),
-      );
-    }
+    if (legacy && /^[A-Z]/.test(body.method))
+      return refuse({ code: -32601, message: "That is a method of A2A 1.0. Send the header A2A-Version: 1.0." });
     const handler = new Handler(deps, card, caller, request.signal);
-    const answer = await new (legacy ? LegacyJsonRpcTransportHandler : JsonRpcTransportHandler)(handler).handle(
-      body,
-      context,
-    );
-    if (Symbol.asyncIterator in answer) return streamed(answer, errorAnswer);
+    const answer = await new Transport(handler).handle(body, context);
+    if (Symbol.asyncIterator in answer) return streamed(answer, (error) => answerWith(errorOf(error)));
     return Response.json(answer, { headers: labelField(handler.marking) });
   };
 }

@@ -1,5 +1,4 @@
 // The HTTP servers behind the device's port and its links to hubs. None listens itself: each is handed its connections.
-
 import { webcrypto, X509Certificate } from "node:crypto";
 import fs from "node:fs";
 import http from "node:http";
