@@ -6,7 +6,6 @@ import { clip, oneLine } from "../../lib/text.ts";
 import { formatIssues } from "../../protocol/json.ts";
 import { Denied, type Effect, higherRisk, type Layer } from "../../trust/effects.ts";
 import type { Target } from "../../trust/hosts.ts";
-import { parseHostRule, reach } from "../../trust/hosts.ts";
 import { inputOf, pathsOf } from "../arguments.ts";
 import { describeEffect, titleOf } from "../commands.ts";
 import type { PackDeps } from "../deps.ts";
