@@ -26,3 +26,22 @@ test("a burst of changes is read once, also by two large surveys, which then res
   expect((await looks()).flat()).toHaveLength(4);
   for (const scanner of scanners) scanner.close();
 });
+
+test("a folder that was queued while the one above it was masked is read again once that mask is lifted", async () => {
+  const root = folder({ "a/b/file": "" });
+  let level = "internal";
+  const ofAllIn = (path) => (path === root ? undefined : { level, compartments: [] });
+  const scanner = new MaskScanner([root], {
+    labels: { of: ofAllIn, ofAllIn },
+    hides: (label) => label.level === "secret",
+  });
+  await scanner.look();
+  level = "secret";
+  for (const name of ["a/new", "a/b/new"]) fs.writeFileSync(`${root}/${name}`, "");
+  await caughtUp();
+  expect((await scanner.look()).map(({ path }) => path)).toEqual([`${root}/a`]);
+  level = "internal";
+  scanner.relabelled(`${root}/a`);
+  expect(await scanner.look()).toEqual([]);
+  scanner.close();
+});

@@ -7,7 +7,7 @@ export const MAX_FOLDERS = 200_000;
 const SLICE_MS = 8;
 
 interface Listing {
-  folders: string[];
+  folders: Set<string>;
   unwatch: (() => void) | undefined;
 }
 
@@ -57,7 +57,7 @@ export class WatchedTree<T> {
     this.#sliceStart = performance.now();
     for (const folder of due) {
       // Its parent was removed from the index after this folder was queued.
-      if (!this.roots.includes(folder) && !this.#listings.has(parentOf(folder))) continue;
+      if (!this.roots.includes(folder) && !this.#listings.get(parentOf(folder))?.folders.has(folder)) continue;
       for (const inner of await this.#list(folder)) {
         if (this.#listings.has(inner)) continue;
         if (this.#listings.size < MAX_FOLDERS) due.push(inner);
@@ -74,10 +74,6 @@ export class WatchedTree<T> {
   invalidate(folder: string, below = false): void {
     this.#stale.add(below ? parentOf(folder) : folder);
     if (below) this.#replaced.add(folder);
-  }
-
-  isWatched(folder: string): boolean {
-    return this.#listings.get(folder)?.unwatch !== undefined;
   }
 
   close(): void {
@@ -115,20 +111,20 @@ export class WatchedTree<T> {
     };
     // Under a folder that is not watched, a watch could move away with its folder unnoticed.
     const unwatch = before?.unwatch ?? (parent && !parent.unwatch ? undefined : watchFolder(folder, changed));
-    const listing: Listing = { folders: [], unwatch };
+    const listing: Listing = { folders: new Set(), unwatch };
     this.#listings.set(folder, listing);
     if (unwatch) this.#unwatched.delete(folder);
     else this.#unwatched.add(folder);
-    const found: T[] = [];
-    for (const item of this.reader.read(folder, listing.folders)) {
+    const [found, folders]: [T[], string[]] = [[], []];
+    for (const item of this.reader.read(folder, folders)) {
       if (item !== undefined) found.push(item);
       if (this.#isSliceOver) await this.#pause();
     }
     if (found.length > 0) this.#found.set(folder, found);
     else this.#found.delete(folder);
-    const kept = new Set(listing.folders);
-    for (const inner of before?.folders ?? []) if (!kept.has(inner)) this.#forget(inner);
-    return listing.folders;
+    listing.folders = new Set(folders);
+    for (const inner of before?.folders ?? []) if (!listing.folders.has(inner)) this.#forget(inner);
+    return folders;
   }
 }
 

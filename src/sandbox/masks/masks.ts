@@ -151,9 +151,13 @@ export class Masks {
   async #update(live: boolean, round = 1, error = ""): Promise<boolean> {
     const { scanner, layout } = this.lease;
     const { labels, hides } = scanner.sight;
-    const found = layout.masksOf(await scanner.look(!live));
-    if (found.length > MAX_MASKS) throw tooMany(found);
-    const own = await this.#ownSocketsAmong(found);
+    let [found, own]: [Found[], Set<Found>] = [[], new Set()];
+    // A mask is never unmounted, so none may rest on a label that was lifted during the scan.
+    for (let scans = 0; scans === 0 || (scanner.isOutdated && scans < MAX_ROUNDS); scans++) {
+      found = layout.masksOf(await scanner.look(!live));
+      if (found.length > MAX_MASKS) throw tooMany(found);
+      own = await this.#ownSocketsAmong(found);
+    }
     const sandbox = this.#sandbox;
     if (!sandbox) return false;
     const masks = found.filter(
@@ -234,8 +238,8 @@ export class Masks {
   }
 
   /**
-   * Labels go by path, so no folder above a mask may be renamed, and the kernel renames no mount point. So each gets an "anchor",
-   * a mount on itself. Those are made in a second view of the folder. In the first they would stop `git mv` and hard links at each one.
+   * Labels go by path, so no folder above a mask may be renamed. The kernel renames no mount point, so each gets an
+   * "anchor": a mount on itself. Anchors lie in a second view of the folder, where they do not hinder `git mv`.
    */
   #anchorsOf(masks: readonly Found[]): string[] {
     const anchors = this.lease.layout.write.flatMap((top, index) => {

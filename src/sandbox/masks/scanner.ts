@@ -31,6 +31,8 @@ export type ScannerListener = (file: string | undefined, event?: WatchEvent) => 
 export class MaskScanner {
   /** The highest label among the files that it leaves unmasked. */
   visible: Label = PUBLIC;
+  /** Labels have changed since the last scan began, so its result may hold masks that are no longer wanted. */
+  isOutdated = false;
   readonly listeners = new Set<ScannerListener>();
   readonly #tree: WatchedTree<Found>;
   readonly #hidden = new Map<string, boolean>();
@@ -52,6 +54,7 @@ export class MaskScanner {
   /** What is there now, in the order of paths. It is the very same array if no watch has reported a change. */
   look(poll = true): Promise<Found[]> {
     return this.#mutex.run(async () => {
+      this.isOutdated = false;
       const scanned = await this.#tree.scan(poll);
       if (this.#tree.truncated) {
         this.#tree.close();
@@ -70,6 +73,7 @@ export class MaskScanner {
   relabelled(path: string): void {
     const affected = this.roots.flatMap((root) => (within(path, root) ? [root] : within(root, path) ? [path] : []));
     for (const each of affected) this.#tree.invalidate(each, true);
+    this.isOutdated ||= affected.length > 0;
     if (affected.length > 0) for (const listener of this.listeners) listener(undefined);
   }
 
