@@ -1,7 +1,7 @@
 // The life cycle of one connector: it starts on first use, stops when idle, and restarts with exponential backoff.
 import { setTimeout as sleep } from "node:timers/promises";
 import { milliseconds } from "../lib/duration.ts";
-import { Failure, messageOf } from "../lib/errors.ts";
+import { attempt, Failure, messageOf } from "../lib/errors.ts";
 import { log } from "../lib/log.ts";
 import { Denied } from "../trust/effects.ts";
 import { sourceOf } from "./context.ts";
@@ -210,10 +210,9 @@ export class Connector {
   }
 
   #hasCurrentSecrets({ values }: Session): boolean {
-    try {
-      return JSON.stringify(valuesOf(this.saved.settings, this.deps.secrets)) === JSON.stringify(values);
-    } catch {
-      return false;
-    }
+    return (
+      attempt(() => JSON.stringify(valuesOf(this.saved.settings, this.deps.secrets)) === JSON.stringify(values)) ??
+      false
+    );
   }
 }

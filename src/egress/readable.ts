@@ -6,7 +6,7 @@ import { Worker } from "node:worker_threads";
 import { legacyHookDecode } from "@exodus/bytes/encoding.js";
 import { getEncoding } from "encoding-sniffer/sniffer";
 import type { Secrets } from "../home/secrets.ts";
-import { Failure } from "../lib/errors.ts";
+import { attempt, Failure } from "../lib/errors.ts";
 import { type Download, MAX_BYTES } from "./download.ts";
 
 const CONVERTER_MB = 256;
@@ -20,13 +20,7 @@ interface Text {
   cut: boolean;
 }
 
-function typeOf(header = ""): MIMEType {
-  try {
-    return new MIMEType(header);
-  } catch {
-    return new MIMEType("text/plain");
-  }
-}
+const typeOf = (header = ""): MIMEType => attempt(() => new MIMEType(header)) ?? new MIMEType("text/plain");
 
 export async function readable(download: Download, raw: boolean, secrets: Secrets, signal: AbortSignal): Promise<Text> {
   const { essence, params } = typeOf(download.type);

@@ -4,14 +4,13 @@
 import fs from "node:fs";
 import * as z from "zod";
 import { readStored, writeStored } from "../home/stored.ts";
-import { messageOf } from "../lib/errors.ts";
-import { realPath } from "../lib/fs/files.ts";
+import { attempt, messageOf } from "../lib/errors.ts";
+import { realPath, statOf } from "../lib/fs/files.ts";
 import { parentOf } from "../lib/fs/watched-tree.ts";
 import { log } from "../lib/log.ts";
 import { slashed, within, withinAny } from "../lib/paths.ts";
 import { distance } from "../lib/text.ts";
 import { folded } from "../trust/labels/rules.ts";
-import { statOf } from "./content.ts";
 
 /** For the links in one granted folder, and for one rule. */
 const MAX_ALIASES = { links: 2000, rule: 256 };
@@ -47,13 +46,7 @@ type Stored = z.infer<typeof storedSchema>;
 const idOf = ({ ino, birthtimeMs, dev }: fs.Stats, path: string): string =>
   birthtimeMs > 0 ? `${ino} ${birthtimeMs}` : `${ino} ${dev} ${path.slice(path.lastIndexOf("/"))}`;
 
-export function resolved(path: string): string {
-  try {
-    return slashed(realPath(path));
-  } catch {
-    return path;
-  }
-}
+export const resolved = (path: string): string => attempt(() => slashed(realPath(path))) ?? path;
 
 export interface AliasDeps {
   file: string;
@@ -287,11 +280,7 @@ function namesIn(folder: string): string[] {
   const stamp = statOf(folder)?.ctimeMs ?? 0;
   if (listings.get(folder)?.stamp !== stamp) {
     if (listings.size >= MAX_MARKS) listings.clear();
-    try {
-      listings.set(folder, { stamp, names: fs.readdirSync(folder) });
-    } catch {
-      return [];
-    }
+    listings.set(folder, { stamp, names: attempt(() => fs.readdirSync(folder)) ?? [] });
   }
   return listings.get(folder)?.names ?? [];
 }

@@ -1,34 +1,10 @@
 // Looks into the few files that are judged by their content.
-import fs from "node:fs";
+import { headOf, statOf } from "../lib/fs/files.ts";
 import { type ContentKind, holdsCredential, searchedBytes } from "../trust/labels/credentials.ts";
 
 const MAX_REMEMBERED = 4096;
 
 const remembered = new Map<string, { stamp: string; holds: boolean }>();
-
-export function statOf(path: string): fs.Stats | undefined {
-  try {
-    return fs.lstatSync(path, { throwIfNoEntry: false });
-  } catch {
-    return undefined;
-  }
-}
-
-/** The start of a regular file. A caller can put anything under a name, so this follows no link and waits on no pipe. */
-export function headOf(path: string, bytes: number): Buffer | undefined {
-  let fd: number | undefined;
-  try {
-    const stat = fs.lstatSync(path);
-    if (!stat.isFile()) return undefined;
-    fd = fs.openSync(path, fs.constants.O_NOFOLLOW | fs.constants.O_NONBLOCK);
-    const head = Buffer.alloc(Math.min(stat.size, bytes));
-    return head.subarray(0, fs.readSync(fd, head));
-  } catch {
-    return undefined;
-  } finally {
-    if (fd !== undefined) fs.closeSync(fd);
-  }
-}
 
 /** `name` is the name by which the file may hold a credential. One that cannot be read counts as holding it. */
 export function fileHoldsCredential(path: string, kind: ContentKind, name: string): boolean {

@@ -1,5 +1,8 @@
 // Some labels cannot be told from a path: that of a link's target, and that of a repository. This finds those things.
+
 import fs from "node:fs";
+import { attempt } from "../lib/errors.ts";
+import { statOf } from "../lib/fs/files.ts";
 import { WatchedTree } from "../lib/fs/watched-tree.ts";
 import { Mutex } from "../lib/mutex.ts";
 import type { RuleSet } from "../trust/labels/rules.ts";
@@ -56,13 +59,8 @@ export class FolderIndex {
   }
 
   *#read(folder: string, inner: string[]): Generator<Indexed | undefined> {
-    let entries: fs.Dirent[];
-    try {
-      if (!fs.lstatSync(folder).isDirectory()) return;
-      entries = fs.readdirSync(folder, { withFileTypes: true });
-    } catch {
-      return;
-    }
+    const entries = statOf(folder)?.isDirectory() && attempt(() => fs.readdirSync(folder, { withFileTypes: true }));
+    if (!entries) return;
     const { rules } = this;
     const has = (wanted: string): boolean => entries.some(({ name }) => name === wanted);
     if (has("objects") && (folder.endsWith("/.git") || (has("HEAD") && has("refs"))))

@@ -1,8 +1,7 @@
-// Gives each real path its label: by the rules, by its other names, by its content, and for a repository by its history.
-import { resolve } from "node:path";
 import type { ConfigFile } from "../home/config/config.ts";
 import type { Home } from "../home/home.ts";
 import { fileBehind } from "../lib/fs/draft-name.ts";
+import { gitFolderAt, headOf, statOf } from "../lib/fs/files.ts";
 import { expandTilde } from "../lib/fs/user-path.ts";
 import { caughtUp } from "../lib/fs/watch.ts";
 import { parentOf } from "../lib/fs/watched-tree.ts";
@@ -23,8 +22,8 @@ import {
 } from "../trust/labels/labels.ts";
 import { folded, type Labelling, Rule, RuleSet, raises } from "../trust/labels/rules.ts";
 import { fileAdvice, filesOf, historyAdvice } from "./advice.ts";
-import { type Access, Aliases, resolved } from "./aliases.ts";
-import { fileHoldsCredential, headOf, statOf } from "./content.ts";
+import { type Access, Aliases } from "./aliases.ts";
+import { fileHoldsCredential } from "./content.ts";
 import { FolderIndex, type Indexed } from "./folder-index.ts";
 import type { RunSandboxed } from "./history/git-objects.ts";
 import { type Closure, Histories } from "./history/histories.ts";
@@ -253,8 +252,7 @@ export class Labeller {
   #findWorkTrees(): void {
     const found = new Map<string, string[]>();
     for (const dotGit of this.indexed("work tree").slice(0, MAX_LINKS)) {
-      const named = /^gitdir: ([^\0\r\n]+)/.exec(String(headOf(dotGit, 4096)))?.[1];
-      const gitDir = resolved(named ? resolve(parentOf(dotGit), named) : dotGit);
+      const gitDir = gitFolderAt(dotGit);
       found.set(gitDir, [...(found.get(gitDir) ?? []), parentOf(dotGit)]);
     }
     this.#namesChanged ||= JSON.stringify([...found]) !== JSON.stringify([...this.#workTrees]);

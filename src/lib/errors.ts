@@ -16,3 +16,12 @@ export const messageOf = (error: unknown): string => (error instanceof Error ? e
 
 /** The `code` of a Failure or of a system error, such as ENOENT. */
 export const codeOf = (error: unknown): string | undefined => (error as { code?: string } | undefined)?.code;
+
+/** The result of some work, or undefined if it throws. */
+export function attempt<T>(work: () => T): T | undefined {
+  try {
+    return work();
+  } catch {
+    return undefined;
+  }
+}

@@ -1,18 +1,16 @@
 // Stack traces that name source lines. Node's --enable-source-maps would add some 50 MiB to every start, so the map
 // beside the bundle is read only when a trace is printed.
+
 import fs from "node:fs";
 import { SourceMap } from "node:module";
+import { attempt } from "./errors.ts";
 
 /** From a position in the bundle to one in the source. Decoding the map is slow, and a fault may repeat. */
 const origins = new Map<string, string>();
 
 function readMap(): SourceMap | undefined {
-  try {
-    return new SourceMap(JSON.parse(fs.readFileSync(new URL(`${import.meta.url}.map`), "utf8")));
-  } catch {
-    // The bundle may have been copied without it.
-    return undefined;
-  }
+  // The bundle may have been copied without it.
+  return attempt(() => new SourceMap(JSON.parse(fs.readFileSync(new URL(`${import.meta.url}.map`), "utf8"))));
 }
 
 export function stackOf(error: unknown): string {

@@ -1,6 +1,6 @@
 import crypto, { type KeyObject } from "node:crypto";
 import * as ed from "@noble/ed25519";
-import { Failure } from "../lib/errors.ts";
+import { attempt, Failure } from "../lib/errors.ts";
 
 ed.hashes.sha512 = (message) => new Uint8Array(crypto.createHash("sha512").update(message).digest());
 
@@ -73,13 +73,8 @@ export function checkedJwk(value: unknown): PublicJwk {
 }
 
 /** node:crypto accepts signatures that anyone can make under a small-order key. */
-function isStrongPoint(bytes: Uint8Array): boolean {
-  try {
-    return !ed.Point.fromBytes(bytes, false).isSmallOrder();
-  } catch {
-    return false;
-  }
-}
+const isStrongPoint = (bytes: Uint8Array): boolean =>
+  attempt(() => !ed.Point.fromBytes(bytes, false).isSmallOrder()) ?? false;
 
 /** Signs what is stored or published. Messages have their own, faster path in signature.ts. */
 export function signText({ privateKey }: Identity, text: string): string {

@@ -1,4 +1,5 @@
 import canonicalize from "canonicalize";
+import { attempt } from "../lib/errors.ts";
 import { type Identity, type PublicJwk, signText, verifyText } from "./keys.ts";
 
 /** A JSON object with a signature over the RFC 8785 form of its other members. */
@@ -21,10 +22,6 @@ export function isValidDocument(
   { signature, ...body }: Signed<object>,
   verify = verifyText,
 ): boolean {
-  try {
-    return verify(signer, input(purpose, body), signature);
-  } catch {
-    // What has no canonical form, such as half a surrogate pair, was never signed.
-    return false;
-  }
+  // What has no canonical form, such as half a surrogate pair, was never signed.
+  return attempt(() => verify(signer, input(purpose, body), signature)) ?? false;
 }

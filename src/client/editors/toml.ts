@@ -1,7 +1,8 @@
 // Changes one table of a TOML file. toml-patch evens out line ends and takes nearby comments with a table that it
 // removes, so it is given only the entry's own lines where that yields the same values.
+
 import { parse, patch, stringify } from "@decimalturn/toml-patch";
-import { messageOf, usage } from "../../lib/errors.ts";
+import { attempt, messageOf, usage } from "../../lib/errors.ts";
 import type { Syntax } from "./config-file.ts";
 import type { Entry } from "./editors.ts";
 
@@ -18,14 +19,6 @@ const leaves = (value: unknown, at = ""): string[] =>
     : value === undefined
       ? []
       : [`${at}=${value}`];
-
-function attempt<T>(work: () => T): T | undefined {
-  try {
-    return work();
-  } catch {
-    return undefined;
-  }
-}
 
 const patched = (text: string, path: string[], value: unknown): string =>
   patch(text, withValue(parse(text), path, value), FORMAT);

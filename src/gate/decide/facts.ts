@@ -1,6 +1,8 @@
 // Looks up everything that the pure decision needs: grants, real paths, labels and postures.
+
 import { dirname, isAbsolute } from "node:path";
 import type { ConfigFile } from "../../home/config/config.ts";
+import { attempt } from "../../lib/errors.ts";
 import { within } from "../../lib/paths.ts";
 import type { CallerState, Effect, EffectVerdict, Objection } from "../../trust/effects.ts";
 import { NO_PERMISSIONS, type Permissions } from "../../trust/grant.ts";
@@ -60,13 +62,7 @@ export function liveScope(deps: GateDeps, caller: Caller): Scope | undefined {
 }
 
 /** A folder that cannot be resolved grants nothing, so it becomes a path that no file can lie under. */
-function resolvedFolder(deps: GateDeps, folder: string): string {
-  try {
-    return deps.resolve(folder);
-  } catch {
-    return "\0";
-  }
-}
+const resolvedFolder = (deps: GateDeps, folder: string): string => attempt(() => deps.resolve(folder)) ?? "\0";
 
 const EMPTY_SCOPE: Scope = scopeOf(NO_PERMISSIONS, [], (path) => path);
 

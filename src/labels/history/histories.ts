@@ -3,11 +3,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import * as z from "zod";
 import { readStored, writeStored } from "../../home/stored.ts";
+import { statOf } from "../../lib/fs/files.ts";
 import { parentOf } from "../../lib/fs/watched-tree.ts";
 import { KeyedMutex } from "../../lib/mutex.ts";
 import { within } from "../../lib/paths.ts";
 import { covers, join, type Label } from "../../trust/labels/labels.ts";
-import { statOf } from "../content.ts";
 import { isDependency } from "../folder-index.ts";
 import {
   type Finding,

@@ -5,13 +5,13 @@ import fs from "node:fs";
 import path from "node:path";
 import * as z from "zod";
 import { readStored, writeStored } from "../../home/stored.ts";
-import { Failure, messageOf } from "../../lib/errors.ts";
+import { attempt, Failure, messageOf } from "../../lib/errors.ts";
+import { headOf, statOf } from "../../lib/fs/files.ts";
 import { parentOf } from "../../lib/fs/watched-tree.ts";
 import { sha256 } from "../../trust/keys.ts";
 import { type ContentKind, holdsCredential, searchedBytes, urlCredentials } from "../../trust/labels/credentials.ts";
 import { type Label, labelSchema } from "../../trust/labels/labels.ts";
 import { resolved } from "../aliases.ts";
-import { headOf, statOf } from "../content.ts";
 import { GitObjects, type RunSandboxed, type Version } from "./git-objects.ts";
 
 const MAX_VERSIONS = 50_000;
@@ -51,13 +51,7 @@ export interface RepositoryDeps {
   cache: { folder: string; writes: boolean };
 }
 
-function namesIn(folder: string): string[] {
-  try {
-    return fs.readdirSync(folder);
-  } catch {
-    return [];
-  }
-}
+const namesIn = (folder: string): string[] => attempt(() => fs.readdirSync(folder)) ?? [];
 
 const textOf = (file: string): string => String(headOf(file, 2 ** 20) ?? "");
 
@@ -175,12 +169,8 @@ export class Repository {
     this.#key = this.deps.keyOf(this.trees);
     this.#loose = { read: new Set(), named: new Set(), findings: [] };
     [this.#packs, this.#staged, this.#indexes, this.#mayStage] = [{}, [], "", true];
-    try {
-      const cached = readStored(this.#cacheFile, cacheSchema);
-      if (cached?.key === this.#key) this.#packs = cached.packs;
-    } catch {
-      // The packs are read again.
-    }
+    const cached = attempt(() => readStored(this.#cacheFile, cacheSchema));
+    if (cached?.key === this.#key) this.#packs = cached.packs;
   }
 
   #looseIds(): Set<string> {
@@ -208,11 +198,8 @@ export class Repository {
     this.#packs = kept;
     if (Object.keys(kept).join() !== before) {
       this.#mayStage = true;
-      try {
-        if (this.deps.cache.writes) writeStored(this.#cacheFile, { key: this.#key, packs: kept });
-      } catch {
-        // The packs are read again after a restart.
-      }
+      // If this fails, the packs are read again after a restart.
+      if (this.deps.cache.writes) attempt(() => writeStored(this.#cacheFile, { key: this.#key, packs: kept }));
     }
     return all.flat();
   }

@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import fs from "node:fs";
 import path from "node:path";
 import { legacyHookDecode } from "@exodus/bytes/encoding-lite.js";
-import { codeOf, Failure, messageOf } from "../errors.ts";
+import { attempt, codeOf, Failure, messageOf } from "../errors.ts";
 import { NOT_ON_WINDOWS } from "../paths.ts";
 import { oneLine } from "../text.ts";
 import { isGuest } from "./owner.ts";
@@ -132,10 +132,28 @@ function resolveByHand(absolute: string): string {
   return real;
 }
 
-function linkTarget(file: string): string | undefined {
-  try {
-    return fs.lstatSync(file, { throwIfNoEntry: false })?.isSymbolicLink() ? fs.readlinkSync(file) : undefined;
-  } catch {
-    return undefined;
-  }
+const linkTarget = (file: string): string | undefined =>
+  statOf(file)?.isSymbolicLink() ? attempt(() => fs.readlinkSync(file)) : undefined;
+
+/** Does not follow a link. Undefined if the file is missing or out of reach. */
+export const statOf = (file: string): fs.Stats | undefined =>
+  attempt(() => fs.lstatSync(file, { throwIfNoEntry: false }));
+
+/** The start of a regular file that anyone may have replaced: this follows no link, and waits on no pipe. */
+export function headOf(file: string, bytes: number): Buffer | undefined {
+  const stat = statOf(file);
+  const fd = stat?.isFile()
+    ? attempt(() => fs.openSync(file, fs.constants.O_NOFOLLOW | fs.constants.O_NONBLOCK))
+    : undefined;
+  if (fd === undefined) return undefined;
+  const head = Buffer.alloc(Math.min(stat?.size ?? 0, bytes));
+  const length = attempt(() => fs.readSync(fd, head));
+  fs.closeSync(fd);
+  return length === undefined ? undefined : head.subarray(0, length);
+}
+
+/** The git folder that a `.git` leads to. In a submodule or a linked work tree, it is a file that names the folder. */
+export function gitFolderAt(dotGit: string): string {
+  const named = /^gitdir: ([^\0\r\n]+)/.exec(String(headOf(dotGit, MAX_PATH_LENGTH)))?.[1];
+  return attempt(() => realPath(named ? path.resolve(path.dirname(dotGit), named) : dotGit)) ?? dotGit;
 }

@@ -1,7 +1,7 @@
 import fs from "node:fs";
 import os from "node:os";
 import { PassThrough } from "node:stream";
-import { Failure } from "../../lib/errors.ts";
+import { attempt, Failure } from "../../lib/errors.ts";
 import { makeFolder } from "../../lib/fs/files.ts";
 import { caughtUp } from "../../lib/fs/watch.ts";
 import { MIB } from "../../lib/machine.ts";
@@ -19,7 +19,7 @@ import type { View } from "../view.ts";
 import { type Broker, Network } from "./network.ts";
 import { Pipes } from "./pipes.ts";
 import { Shell } from "./shell.ts";
-import { counted, FIRST_ID, order } from "./supervisor.ts";
+import { FIRST_ID, order } from "./supervisor.ts";
 
 /** Finished commands are kept, because the connections of their background processes are journaled under them. */
 const MAX_REMEMBERED = 64;
@@ -153,11 +153,7 @@ export class Lease {
 
   /** Whether any process is in it other than the supervisor. */
   get hasProcesses(): boolean {
-    try {
-      return fs.readdirSync(`/proc/${this.#pid}/root/proc`).filter(Number).length > 1;
-    } catch {
-      return false;
-    }
+    return attempt(() => fs.readdirSync(`/proc/${this.#pid}/root/proc`).filter(Number).length > 1) ?? false;
   }
 
   get running(): number {
@@ -202,7 +198,7 @@ export class Lease {
       ...limits,
       ...variables.map((pair) => pair.join("=")),
     ];
-    this.#shell.send(counted(order("run", id, ...words, "--", ...argv)));
+    this.#shell.send(order("run", id, ...words, "--", ...argv));
     this.masks.started();
     // The exit code normally comes before the pipe closes. If not, the command killed the shell that reports it.
     output.stream.on("end", () => caughtUp().then(() => this.#exited(id, { code: 137 })));

@@ -1,7 +1,7 @@
 import type { ChildProcess } from "node:child_process";
 import type net from "node:net";
 import type { Readable } from "node:stream";
-import { Failure } from "../../lib/errors.ts";
+import { attempt, Failure } from "../../lib/errors.ts";
 import type { Target } from "../../trust/hosts.ts";
 import type { Backend, Launched, RunningSandbox, SandboxSpec } from "../backend.ts";
 import type { View } from "../view.ts";
@@ -85,11 +85,9 @@ export class Shell {
   /** When a namespace's first process dies, the kernel ends all the others before the backend's own process exits. */
   async kill(): Promise<void> {
     const pid = (await this.#started)?.pid;
-    try {
-      if (pid && this.#child.exitCode === null && this.#child.signalCode === null) process.kill(pid, "SIGKILL");
-    } catch {
-      // It has just ended by itself.
-    }
+    // It may have just ended by itself.
+    if (pid && this.#child.exitCode === null && this.#child.signalCode === null)
+      attempt(() => process.kill(pid, "SIGKILL"));
     await this.gone;
   }
 }

@@ -13,9 +13,6 @@ import type { View } from "../view.ts";
 const FUNCTIONS = `
 set -m
 cd /proc
-next() {
-  read -rN "$1" && eval "$REPLY"
-}
 run() {
   (
     exec 7<"$2" 8>"$3" 9>"$4"
@@ -63,12 +60,6 @@ segments() {
 export const FIRST_ID = 1_000_000;
 
 export const order = (...words: (string | number)[]): string => `${words.map((word) => quoted(`${word}`)).join(" ")}\n`;
-
-/**
- * bash reads its input with a system call for each byte, unless it is told how many are coming. Only plain text is
- * counted: bash skips a NUL, and would then stop in the middle of the next order and run the rest of it.
- */
-export const counted = (line: string): string => (/^[\t\n -~]*$/.test(line) ? `next ${line.length}\n${line}` : line);
 
 /** `listen` is a program to run first, which alone may use descriptor 5. The answer is `0 ready`. */
 export function preamble({ file_mb }: View["limits"], listen: string[] | undefined): string {

@@ -1,6 +1,8 @@
 // Measures a lease (a running sandbox) from the host. `pid` is the host's id of its first process. Sizes are in bytes.
+
 import fs from "node:fs";
 import { setImmediate } from "node:timers/promises";
+import { attempt } from "../../lib/errors.ts";
 import { type Backend, runOnce } from "../backend.ts";
 import type { Mount } from "../mounts.ts";
 import { INSIDE } from "../system.ts";
@@ -14,14 +16,8 @@ const SMALL_PROCESS_BYTES = 2048 * KIB;
 const QUICK_PROCESSES = 16;
 const DESCRIPTORS_PER_TURN = 256;
 
-/** A process can end at any moment, and then uses nothing. */
-function ignoringErrors<T>(read: () => T, fallback: T): T {
-  try {
-    return read();
-  } catch {
-    return fallback;
-  }
-}
+/** A process can exit while it is being measured. */
+const ignoringErrors = <T>(read: () => T, fallback: T): T => attempt(read) ?? fallback;
 
 const sum = (numbers: Iterable<number>): number => [...numbers].reduce((a, b) => a + b, 0);
 const namesIn = (folder: string): string[] => ignoringErrors(() => fs.readdirSync(folder), []);

@@ -1,8 +1,5 @@
-// Writes the git config of a sandbox, so that `git add -A` skips the files that are masked (covered by a mount).
-import fs from "node:fs";
 import os from "node:os";
-import path from "node:path";
-import { realPath } from "../../lib/fs/files.ts";
+import { gitFolderAt } from "../../lib/fs/files.ts";
 import { between, within } from "../../lib/paths.ts";
 import { INSIDE } from "../system.ts";
 import type { Found } from "./scanner.ts";
@@ -17,23 +14,6 @@ function byFolderAbove(folders: readonly string[], masks: readonly Found[]): Map
     }
   }
   return above;
-}
-
-/** In a submodule or a linked work tree, `.git` is a file that names the folder. A command can put anything there. */
-function gitFolderOf(tree: string): string {
-  const dotGit = `${tree}/.git`;
-  let fd: number | undefined;
-  try {
-    if (!fs.lstatSync(dotGit, { throwIfNoEntry: false })?.isFile()) return dotGit;
-    fd = fs.openSync(dotGit, fs.constants.O_NOFOLLOW | fs.constants.O_NONBLOCK);
-    const head = Buffer.alloc(4096);
-    const named = /^gitdir: ([^\0\r\n]+)/.exec(head.toString("utf8", 0, fs.readSync(fd, head)))?.[1];
-    return named ? realPath(path.resolve(tree, named)) : dotGit;
-  } catch {
-    return dotGit;
-  } finally {
-    if (fd !== undefined) fs.closeSync(fd);
-  }
 }
 
 const literal = (name: string): string => name.replace(/[\\*?[ ]/g, "\\$&").replace(/[\n\r]/g, "?");
@@ -51,7 +31,9 @@ export function gitSettings(author: string, folders: readonly string[], masks: r
   ];
   for (const [tree, under] of byFolderAbove(folders, masks)) {
     const name = `git-${config.length}`;
-    config.push(`[includeIf ${inQuotes(`gitdir:${literal(gitFolderOf(tree))}`)}]\npath = ${INSIDE.lease}/${name}`);
+    config.push(
+      `[includeIf ${inQuotes(`gitdir:${literal(gitFolderAt(`${tree}/.git`))}`)}]\npath = ${INSIDE.lease}/${name}`,
+    );
     files.push([name, `[core]\nexcludesFile = ${INSIDE.lease}/${name}.excludes\n`]);
     files.push([`${name}.excludes`, under.map((mask) => `${literal(mask.path.slice(tree.length))}\n`).join("")]);
   }
