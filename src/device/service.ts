@@ -18,14 +18,8 @@ const DRAIN_MS = 5000;
 /** How often an idle service rereads the config, and checks running work for an expired grant. */
 const REVIEW_MS = 2000;
 
-export interface Service {
-  device: Device;
-  /** Takes no new request, gives those under way a moment to finish, and ends the rest. */
-  stop(): Promise<void>;
-}
-
 /** Either the whole service starts, or nothing of it is left. */
-export async function startService(home: Home, flags: { host?: string; port?: number }): Promise<Service> {
+export async function startService(home: Home, flags: { host?: string; port?: number }) {
   const holder = await lockOrConnect(home);
   if ("service" in holder) {
     holder.service.destroy();
@@ -65,6 +59,7 @@ export async function startService(home: Home, flags: { host?: string; port?: nu
     const watching = watch(device, monitor);
     return {
       device,
+      /** Takes no new request, gives those under way a moment to finish, and ends the rest. */
       async stop() {
         clearInterval(watching);
         stopping.abort();

@@ -6,15 +6,16 @@ import type * as z from "zod";
 import type { Home } from "../home/home.ts";
 import { ownSuccessions } from "../home/successions.ts";
 import { Failure } from "../lib/errors.ts";
+import type { SigningDeps } from "../operator/grants/callers.ts";
 import { type FollowDeps, followPeer } from "../operator/pairing/key.ts";
-import { type WelcomeDeps, welcome } from "../operator/pairing/welcome.ts";
+import { welcome } from "../operator/pairing/welcome.ts";
 import { joinSchema, PAIRING_ROUTE } from "../protocol/invitation.ts";
 import { parseJson } from "../protocol/json.ts";
 import { LIMITS } from "../protocol/limits.ts";
 import { SUCCESSION_ROUTE, successionsSchema } from "../protocol/succession.ts";
 import { problem } from "./http/problem.ts";
 
-export type PairingDeps = WelcomeDeps & FollowDeps & { home: Home };
+export type PairingDeps = SigningDeps & FollowDeps & { home: Home };
 
 const limitBody = bodyLimit({
   maxSize: LIMITS.pairingBytes,

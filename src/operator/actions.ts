@@ -7,11 +7,10 @@ import * as ask from "./ask.ts";
 import * as connectors from "./connectors/connectors.ts";
 import * as consoles from "./console.ts";
 import * as doctor from "./doctor/doctor.ts";
-import * as editors from "./grants/editors.ts";
+import * as clients from "./grants/clients.ts";
 import * as grants from "./grants/grants.ts";
 import * as inventory from "./grants/inventory.ts";
 import * as roster from "./grants/roster.ts";
-import * as tokens from "./grants/tokens.ts";
 import * as activity from "./journal/activity.ts";
 import * as explain from "./journal/explain.ts";
 import * as journal from "./journal/journal.ts";
@@ -19,7 +18,6 @@ import * as labels from "./labels/labels.ts";
 import * as engagements from "./packs/engagements.ts";
 import * as packs from "./packs/packs.ts";
 import * as invitations from "./pairing/invitations.ts";
-import * as joining from "./pairing/joining.ts";
 import * as key from "./pairing/key.ts";
 import * as peers from "./pairing/peers.ts";
 import * as posture from "./posture.ts";
@@ -46,10 +44,8 @@ const ACTIONS = {
   ...grants.actions,
   ...journal.actions,
   ...peers.actions,
-  ...editors.actions,
-  ...tokens.actions,
+  ...clients.actions,
   ...invitations.actions,
-  ...joining.actions,
   ...key.actions,
   ...labels.actions,
   ...posture.actions,

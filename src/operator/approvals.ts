@@ -40,20 +40,16 @@ export const actions = {
   ): Promise<string> {
     const { approvals, rules } = deps.gate;
     const asked = approvals.find(id);
+    const { name } = asked.caller;
     const covered = approvals.view(asked).always;
     if (always && (!allow || !covered)) throw usage("This call needs an answer each time, so --always does not apply.");
     const { id: first, approvedBy, needs } = approvals.view(await approvals.answer(id, OPERATOR, allow));
     // The gate's record of an answer does not say that it came from the console, so that gets a record of its own.
-    if (deps.via && !always) await deps.changed(allow ? "approve" : "deny", { name: asked.caller.name, id: first });
+    if (deps.via && !always) await deps.changed(allow ? "approve" : "deny", { name, id: first });
     if (!always) return answerText(id, allow, approvedBy.length, needs);
     rules.add(asked);
-    await deps.changed("approve always", {
-      name: asked.caller.name,
-      id: first,
-      tool: asked.tool,
-      covers: asked.covers,
-    });
-    return `Approved ${id}, and from now on ${covered}, by ${asked.caller.name} with ${asked.tool}. Undo that with: postern approvals forget ${first}`;
+    await deps.changed("approve always", { name, id: first, tool: asked.tool, covers: asked.covers });
+    return `Approved ${id}, and from now on ${covered}, by ${name} with ${asked.tool}. Undo that with: postern approvals forget ${first}`;
   },
 
   ruleList: ({ gate }: ApprovalDeps, _: object): Omit<Rule, "key">[] =>

@@ -20,10 +20,7 @@ const MAX_LINK_MS = 10 * 60_000;
 
 export const actions = {
   /** Returns a link that works once, and how long it is valid. */
-  async consoleOpen(
-    deps: ConsoleActionDeps,
-    { port, idle }: { port?: number; idle: string },
-  ): Promise<{ url: string; validMs: number }> {
+  async consoleOpen(deps: ConsoleActionDeps, { port, idle }: { port?: number; idle: string }) {
     const idleMs = milliseconds(idle);
     if (idleMs < 1000 || idleMs > milliseconds(MAX_IDLE)) throw usage(`--idle is from 1s to ${MAX_IDLE}.`);
     if (!deps.console) throw usage("The service serves the console, and none is running. Start it: postern serve");

@@ -42,13 +42,7 @@ export interface WorkItem {
   seconds?: number;
 }
 
-export interface ModelUse {
-  caller: string;
-  queries: number;
-  tokens: number;
-  /** The grant's `tokens_per_day`. */
-  limit?: number;
-}
+export type ModelUse = ReturnType<typeof modelUse>[number];
 
 function jobItem({ secrets }: WorkDeps, { record, running, seconds }: Job): WorkItem {
   const { id, caller, command, state, code, started } = record;
@@ -83,10 +77,10 @@ function taskItem({ tasks, secrets, clock }: WorkDeps, head: TaskSummary): WorkI
   };
 }
 
-function findWork({ jobs, tasks }: WorkDeps, id: string): { job: Job } | { job?: undefined; task: TaskSummary } {
-  const [job, task] = [jobs.all().find(({ record }) => record.id === id), tasks.summary(id)];
-  if (job) return { job };
-  if (task) return { task };
+function findWork(deps: WorkDeps, id: string): { item: WorkItem; job?: Job } {
+  const [job, task] = [deps.jobs.all().find(({ record }) => record.id === id), deps.tasks.summary(id)];
+  if (job) return { item: jobItem(deps, job), job };
+  if (task) return { item: taskItem(deps, task) };
   const why = "A quick command is not kept, and old work makes room for new. See: postern work";
   throw new Failure("work_unknown", `There is no job or task ${clip(id, 40)}. ${why}`);
 }
@@ -104,7 +98,7 @@ function taskOutput({ tasks }: WorkDeps, id: string): string {
   return [steps.join("\n"), result && clip(textOf(result), MAX_OUTPUT_BYTES)].filter(Boolean).join("\n\n");
 }
 
-function modelUse(deps: WorkDeps): ModelUse[] {
+function modelUse(deps: WorkDeps) {
   return [...allCallers(deps), OPERATOR].flatMap(({ name, root }) => {
     const { queries, tokens } = deps.models.budget.today(root);
     const limit = grantOf(deps, root)?.limits.tokens_per_day;
@@ -125,26 +119,23 @@ export const actions = {
 
   /** One item, with the tail of its output. */
   workShow(deps: WorkDeps, { id }: { id: string }): WorkItem & { output: string } {
-    const found = findWork(deps, id);
-    const [item, output] = found.job
-      ? [jobItem(deps, found.job), jobOutput(found.job)]
-      : [taskItem(deps, found.task), taskOutput(deps, id)];
+    const { item, job } = findWork(deps, id);
+    const output = job ? jobOutput(job) : taskOutput(deps, id);
     return { ...item, output: deps.secrets.redact(output.replace(COLOURS, "").replaceAll("\r\n", "\n")) };
   },
 
   /** Resolves once the work has ended. Returns false if it had ended already. */
   async workCancel(deps: WorkDeps, { id }: { id: string }): Promise<boolean> {
-    const found = findWork(deps, id);
-    const { open, caller } = found.job ? jobItem(deps, found.job) : taskItem(deps, found.task);
-    if (!open) return false;
-    const ended = found.job ? found.job.stop("the operator cancelled it") : deps.tasks.cancel(id);
+    const { item, job } = findWork(deps, id);
+    if (!item.open) return false;
+    const ended = job ? job.stop("the operator cancelled it") : deps.tasks.cancel(id);
     try {
       // Saves the output, which is otherwise dropped when the call ends. The job stops even if the disk is full.
-      found.job?.persist();
+      job?.persist();
     } finally {
       await ended;
     }
-    await deps.changed("work cancel", { name: caller, id });
+    await deps.changed("work cancel", { name: item.caller, id });
     return true;
   },
 };

@@ -43,6 +43,23 @@ export class ConfigFile {
     }
     this.onChange();
   }
+
+  /** Changes values, keeps the comments, and reloads. A file that is or would be invalid is left alone. */
+  edit(...edits: ConfigEdit[]): void {
+    const { file } = this;
+    let text = configText(file);
+    parseJsonc(file, text, configSchema);
+    for (const [path, value] of edits) {
+      // Insert a new section first. Appended, it would separate the last one from the comment on its line.
+      const getInsertionIndex = Object.hasOwn(parse(text) ?? {}, path[0] ?? "") ? undefined : () => 0;
+      const formattingOptions = { insertSpaces: true, tabSize: 2 };
+      text = applyEdits(text, modify(text, path, value, { formattingOptions, getInsertionIndex }));
+    }
+    parseJsonc(file, text, configSchema);
+    // The file may be a link into the operator's own repository.
+    rewriteFile(file, text);
+    this.refresh();
+  }
 }
 
 function stampOf(file: string): string {
@@ -51,20 +68,4 @@ function stampOf(file: string): string {
 }
 
 /** The keys that lead to a value, and the new value. Undefined removes it. */
-type ConfigEdit = [path: (string | number)[], value: unknown];
-
-/** Changes values in the operator's config, and keeps its comments. A file that is or would be invalid is left alone. */
-export function editConfig(home: Home, ...edits: ConfigEdit[]): void {
-  const file = home.config("postern.jsonc");
-  let text = configText(file);
-  parseJsonc(file, text, configSchema);
-  for (const [path, value] of edits) {
-    // Insert a new section first. Appended, it would separate the last one from the comment on its line.
-    const getInsertionIndex = Object.hasOwn(parse(text) ?? {}, path[0] ?? "") ? undefined : () => 0;
-    const formattingOptions = { insertSpaces: true, tabSize: 2 };
-    text = applyEdits(text, modify(text, path, value, { formattingOptions, getInsertionIndex }));
-  }
-  parseJsonc(file, text, configSchema);
-  // The file may be a link into the operator's own repository.
-  rewriteFile(file, text);
-}
+export type ConfigEdit = [path: (string | number)[], value: unknown];

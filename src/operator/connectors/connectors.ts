@@ -1,7 +1,7 @@
 // Adds, changes, approves and removes connectors: third-party MCP servers behind the gate.
 import type { Connector } from "../../connectors/connector.ts";
 import type { Connectors } from "../../connectors/connectors.ts";
-import { digestOf, isWaiting, type Saved, type State, stateOf } from "../../connectors/pins.ts";
+import { digestOf, isWaiting, type Saved, stateOf } from "../../connectors/pins.ts";
 import { labelOf, type Settings } from "../../connectors/settings.ts";
 import type { Imported } from "../../connectors/setup/imported.ts";
 import type { Prompt } from "../../connectors/setup/program.ts";
@@ -26,13 +26,7 @@ interface ConnectorActionDeps extends SettingsDeps {
 /** `notes` are about the settings. Each item has its own warnings. */
 export type Reviewed = Report & { notes: string[] };
 
-export interface Summary {
-  name: string;
-  /** Absent if its file is damaged. */
-  settings?: Settings;
-  health: Health;
-  counts: Record<State, number>;
-}
+export type Summary = ReturnType<typeof summary>;
 
 /** `prompt` has the working directory and PATH of the operator's shell. The default is the service's. */
 type ConnectorInput = { name: string; flags: ConnectorFlags; prompt?: Prompt };
@@ -41,15 +35,16 @@ const MAX_SECRET_NAME_LENGTH = 64;
 const SERVICE_PROMPT: Prompt = { cwd: "/", path: process.env.PATH ?? "" };
 const IDLE: Health = { state: "idle", output: [] };
 
-async function reviewed(deps: ConnectorActionDeps, name: string, saved: Saved, health = IDLE): Promise<Reviewed> {
+async function reviewed(
+  deps: SettingsDeps,
+  { name, saved, health }: Pick<Connector, "name" | "saved" | "health">,
+): Promise<Reviewed> {
   const tools = saved.pins.map((pin) => pin.name);
   return { ...(await reportOf(name, saved, health)), notes: notesAbout(deps, name, saved.settings, tools) };
 }
 
-const shown = (deps: ConnectorActionDeps, { name, saved, health }: Connector): Promise<Reviewed> =>
-  reviewed(deps, name, saved, health);
-
-function summary(name: string, health: Health, saved?: Saved): Summary {
+/** There is no `saved` if its file is damaged. */
+function summary(name: string, health: Health, saved?: Saved) {
   const counts = { approved: 0, new: 0, changed: 0, gone: 0 };
   for (const pin of saved?.pins ?? []) counts[stateOf(pin)]++;
   return { name, settings: saved?.settings, health, counts };
@@ -119,14 +114,10 @@ export const actions = {
     checkNewName(deps, name);
     const settings = settingsOf(deps, flags, prompt);
     const saved = await deps.connectors.discover(name, { settings, pins: [], resources: [] }, signal);
-    if (input.dryRun) {
-      // Nothing is kept, but the server has run.
-      await deps.changed("connector try", { name, settings: recorded(settings) });
-      return reviewed(deps, name, saved);
-    }
-    const connector = await deps.connectors.put(name, saved);
-    await deps.changed("connector add", { name, settings: recorded(settings) });
-    return shown(deps, connector);
+    const connector = input.dryRun ? { name, saved, health: IDLE } : await deps.connectors.put(name, saved);
+    // A dry run keeps nothing, but the server has run.
+    await deps.changed(input.dryRun ? "connector try" : "connector add", { name, settings: recorded(settings) });
+    return reviewed(deps, connector);
   },
 
   /** An approval covers the settings too, so any change but to `timeout` or `idle` needs a new one. */
@@ -157,7 +148,7 @@ export const actions = {
     deps.connectors.named(name);
     const connector = await deps.connectors.put(name, saved);
     await deps.changed("connector set", { name, settings: recorded(settings) });
-    return shown(deps, connector);
+    return reviewed(deps, connector);
   },
 
   connectorList: (deps: ConnectorActionDeps, _: object): Summary[] => connectorSummaries(deps.connectors),
@@ -171,7 +162,7 @@ export const actions = {
     const connector = deps.connectors.named(name);
     // A failure is in the report's health.
     if (check) await connector.check(signal).catch((error) => connector.health.fault ?? Promise.reject(error));
-    return shown(deps, connector);
+    return reviewed(deps, connector);
   },
 
   /**
@@ -202,12 +193,8 @@ export const actions = {
       chosen.includes(pin) ? { ...pin, approved: pin.offered, changed: undefined } : pin,
     );
     deps.connectors.save(connector, { ...saved, pins });
-    await deps.changed("connector approve", {
-      name,
-      tools: items.map((item) => item.name),
-      digest: report.digest,
-      by,
-    });
+    const approved = items.map((item) => item.name);
+    await deps.changed("connector approve", { name, tools: approved, digest: report.digest, by });
     return { items };
   },
 
@@ -237,10 +224,7 @@ export const actions = {
       deps.secrets.set(secret, hidden[key] as string);
       await deps.changed("secret set", { name: secret });
     }
-    return actions.connectorAdd(
-      deps,
-      { name, flags: { ...flags, secrets, hosts: flags.command && hosts }, prompt },
-      channel,
-    );
+    const added = { name, flags: { ...flags, secrets, hosts: flags.command && hosts }, prompt };
+    return actions.connectorAdd(deps, added, channel);
   },
 };

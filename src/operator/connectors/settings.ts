@@ -13,20 +13,23 @@ import type { Secrets } from "../../home/secrets.ts";
 import type { Labeller } from "../../labels/labeller.ts";
 import { MAX_TIMEOUT, milliseconds } from "../../lib/duration.ts";
 import { messageOf, usage } from "../../lib/errors.ts";
-import { typedPath } from "../../lib/fs/user-path.ts";
 import type { Packs } from "../../packs/packs.ts";
 import { isLoopback } from "../../trust/hosts.ts";
 import { showLabel, taints } from "../../trust/labels/labels.ts";
-import { grantableFolder } from "../grants/folders.ts";
+import { grantableFolder, resolveFolders } from "../grants/folders.ts";
 
-export interface SettingsDeps {
+/** What adding a connector or a pack takes. Their tools share one namespace, so each must know the other. */
+export interface ToolSourceDeps {
   home: Home;
-  config: ConfigFile;
   gate: Gate;
-  labels: Labeller;
   secrets: Secrets;
   connectors: Connectors;
   packs: Packs;
+}
+
+export interface SettingsDeps extends ToolSourceDeps {
+  config: ConfigFile;
+  labels: Labeller;
 }
 
 export type ConnectorFlags = z.input<typeof settingsSchema> & { template?: string };
@@ -83,10 +86,7 @@ export function settingsOf(
       `--${String(path[0]).replace(/[A-Z]/, "-$&").toLowerCase()} ${path[0] === "url" ? "" : JSON.stringify(input)}: ${message}.`,
     );
   }
-  for (const key of ["read", "write", "toolFolders"] as const)
-    settings[key] = [
-      ...new Set(settings[key].map((folder) => grantableFolder(deps.home, typedPath(folder), key === "write"))),
-    ];
+  resolveFolders(deps.home, settings);
   const folders = [...settings.write, ...settings.read];
   if (template?.takesFolders && folders.length === 0)
     throw usage(`The template ${template.name} needs a folder. Add --read DIR or --write DIR.`);
@@ -140,12 +140,7 @@ function check({ secrets, config, labels }: SettingsDeps, settings: Settings): v
 }
 
 /** What is allowed but probably not meant. */
-export function notesAbout(
-  { config }: SettingsDeps,
-  name: string,
-  settings: Settings,
-  tools: readonly string[],
-): string[] {
+export function notesAbout({ config }: SettingsDeps, name: string, settings: Settings, tools: string[]): string[] {
   const { url, risk, untrusted, secrets } = settings;
   const label = labelOf(settings);
   const idle = Object.keys(risk).filter((pattern) => !tools.some((tool) => riskCovers(name, pattern, tool)));

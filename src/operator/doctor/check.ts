@@ -1,31 +1,25 @@
 // What a check of `postern doctor` is.
-import type { Connectors } from "../../connectors/connectors.ts";
-import type { Gate } from "../../gate/gate.ts";
+
 import type { Config } from "../../home/config/schema.ts";
 import type { Home } from "../../home/home.ts";
 import type { Pins } from "../../home/pins.ts";
-import type { Secrets } from "../../home/secrets.ts";
 import type { Journal } from "../../journal/journal.ts";
 import type { Clock } from "../../lib/clock.ts";
-import type { Packs } from "../../packs/packs.ts";
 import type { Engagements } from "../../packs/security/engagements.ts";
 import type { Sandbox } from "../../sandbox/sandbox.ts";
 import type { Permissions } from "../../trust/grant.ts";
 import type { Network } from "../action.ts";
+import type { ToolSourceDeps } from "../connectors/settings.ts";
 import type { Finding } from "../findings.ts";
 import type { LabelDeps } from "../labels/labels.ts";
 
 /** How long another machine has to answer a check. */
 export const CHECK_TIMEOUT_MS = 10_000;
 
-export interface DoctorDeps extends LabelDeps {
+export interface DoctorDeps extends LabelDeps, ToolSourceDeps {
   clock: Clock;
-  gate: Gate;
   journal: Journal;
-  secrets: Secrets;
   sandbox: Sandbox;
-  connectors: Connectors;
-  packs: Packs;
   engagements: Engagements;
   network?: Network;
   /** Where the service listens. Absent if none is running. */

@@ -7,17 +7,16 @@ import { type Finding, fault } from "../findings.ts";
 import { allGrants } from "../grants/callers.ts";
 import { labelFindings } from "../labels/labels.ts";
 import type { Check, CheckInput, DoctorDeps } from "./check.ts";
-import * as own from "./home.ts";
 import * as machine from "./machine.ts";
 import * as network from "./network.ts";
 import * as policy from "./policy.ts";
 
 /** In the order in which they are shown. None depends on another. */
 const CHECKS: Record<string, Check> = {
-  key: own.key,
-  config: own.config,
-  files: own.files,
-  journal: own.journal,
+  key: machine.key,
+  config: machine.config,
+  files: machine.files,
+  journal: machine.journal,
   disk: machine.disk,
   clock: machine.clock,
   port: machine.port,

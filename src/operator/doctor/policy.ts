@@ -141,9 +141,8 @@ export const quorum: Check = ({ deps }) => {
     const text = "No connector can be approved: policy.connectorsNeedApprover is set, and no peer is an approver.";
     findings.push(fault(text, enrolRemedy(deps, 1, ["NAME"])));
   }
-  const offensive = deps.packs
-    .all()
-    .some(({ signed }) => signed.pack.entries.some((entry) => entry.kind === "assessment" && entry.offensive));
+  const entries = deps.packs.all().flatMap(({ signed }) => signed.pack.entries);
+  const offensive = entries.some((entry) => entry.kind === "assessment" && entry.offensive);
   const needs = Math.max(quorum?.needs ?? 0, offensive ? 2 : 0);
   if (needs === 0) return findings;
   const able = [OPERATOR.name, ...peers].filter((name) => quorum?.of?.includes(name) ?? true);
@@ -160,11 +159,8 @@ export const quorum: Check = ({ deps }) => {
 export const connectors: Check = async ({ deps }) => {
   if (!deps) return [];
   const { off } = deps.gate.deps.switches;
-  const due = deps.connectors
-    .all()
-    .filter(
-      ({ name, saved }) => saved.pins.some((pin) => pin.approved) && !off.has("all") && !off.has(`connector:${name}`),
-    );
+  const on = deps.connectors.all().filter(({ name }) => !off.has("all") && !off.has(`connector:${name}`));
+  const due = on.filter(({ saved }) => saved.pins.some((pin) => pin.approved));
   await Promise.allSettled(due.map((connector) => connector.check(AbortSignal.timeout(CHECK_TIMEOUT_MS))));
   return connectorSummaries(deps.connectors).map(({ name, health, counts }) => {
     const remedy = `See: postern connector show ${name}`;

@@ -1,16 +1,28 @@
 // Peers and tokens, where the operator treats them alike.
+
 import type { Gate } from "../../gate/gate.ts";
 import type { Invitations } from "../../home/invitations.ts";
 import { type Pins, rootOf } from "../../home/pins.ts";
 import type { Tokens } from "../../home/tokens.ts";
+import type { Clock } from "../../lib/clock.ts";
 import { usage } from "../../lib/errors.ts";
 import { didYouMean } from "../../lib/text.ts";
 import type { Grant, Permissions } from "../../trust/grant.ts";
+import type { Identity } from "../../trust/keys.ts";
 import type { Caller } from "../../trust/scope.ts";
+import type { Changed } from "../action.ts";
 
 export interface CallerStores {
   pins: Pins;
   tokens: Tokens;
+}
+
+/** What it takes to let a caller in, and to sign or withdraw its grant. */
+export interface SigningDeps extends CallerStores {
+  identity: Identity;
+  invitations: Invitations;
+  clock: Clock;
+  changed: Changed;
 }
 
 const rootCaller = (name: string, root: string): Caller => ({ name, root, id: root, narrowed: [] });
@@ -38,11 +50,7 @@ export function callerNamed(deps: CallerStores, name: string): Caller {
 }
 
 /** Also withdraws an open invitation whose own grant would replace this one. Returns whether there was one. */
-export function setGrant(
-  { pins, tokens, invitations }: CallerStores & { invitations: Invitations },
-  name: string,
-  grant: Grant | undefined,
-): boolean {
+export function setGrant({ pins, tokens, invitations }: SigningDeps, name: string, grant: Grant | undefined): boolean {
   const token = tokens.find(name);
   if (token) tokens.save({ ...token, grant });
   else pins.save({ ...pins.named(name), grant });

@@ -4,6 +4,7 @@ import path, { type PlatformPath } from "node:path";
 import type { Home } from "../../home/home.ts";
 import { usage } from "../../lib/errors.ts";
 import { realPath } from "../../lib/fs/files.ts";
+import { typedPath } from "../../lib/fs/user-path.ts";
 import { foldName, slashed, within, withinAny } from "../../lib/paths.ts";
 import { accessError, folderFinding } from "../access.ts";
 import { asWarnings } from "../findings.ts";
@@ -57,4 +58,12 @@ export function grantableFolder(home: Home, given: string, write: boolean): stri
   if (!stat) throw usage(`${given} does not exist. Check the path, or make the folder first.`);
   if (!stat.isDirectory()) throw usage(`${given} is not a folder. Grant the folder that holds it.`);
   return folder;
+}
+
+/** Replaces the folders that the operator typed with their real paths. It throws if one cannot be granted. */
+export function resolveFolders(home: Home, lists: { read?: string[]; write?: string[]; toolFolders?: string[] }): void {
+  for (const key of ["read", "write", "toolFolders"] as const) {
+    const folders = lists[key]?.map((folder) => grantableFolder(home, typedPath(folder), key === "write"));
+    if (folders) lists[key] = [...new Set(folders)];
+  }
 }

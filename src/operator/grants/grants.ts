@@ -1,27 +1,14 @@
 import type { GrantFlags } from "../../home/config/grant-flags.ts";
-import type { Invitations } from "../../home/invitations.ts";
 import { usage } from "../../lib/errors.ts";
 import { quoted } from "../../lib/text.ts";
 import { listed, type Permissions, signGrant } from "../../trust/grant.ts";
-import type { Identity } from "../../trust/keys.ts";
 import { accessWarnings } from "../access.ts";
-import { type LabelDeps, labelWarnings } from "../labels/labels.ts";
 import { approverOf } from "../pairing/approver.ts";
-import { callerNamed, grantOf, setGrant } from "./callers.ts";
-import { permissionsOf } from "./permissions.ts";
-import {
-  commandWarnings,
-  droppedRestrictions,
-  notNarrowed,
-  refuseWiping,
-  type WarningDeps,
-  warningsAbout,
-} from "./warnings.ts";
+import { callerNamed, grantOf, type SigningDeps, setGrant } from "./callers.ts";
+import { type PermissionDeps, permissionsOf } from "./permissions.ts";
+import { droppedRestrictions, notNarrowed, refuseWiping, type WarningDeps, warningsAbout } from "./warnings.ts";
 
-export interface GrantDeps extends LabelDeps, WarningDeps {
-  identity: Identity;
-  invitations: Invitations;
-}
+export type GrantDeps = SigningDeps & PermissionDeps & WarningDeps;
 
 const DEFAULT_TOKEN_LIFETIME_MS = 30 * 86_400_000;
 
@@ -47,10 +34,7 @@ function refuseFirstCommands(name: string, before: Permissions, { commands, tool
 }
 
 export const actions = {
-  async grant(
-    deps: GrantDeps,
-    { name, add, edit, unset = [], flags }: GrantInput,
-  ): Promise<{ powers: Permissions; warnings: string[] }> {
+  async grant(deps: GrantDeps, { name, add, edit, unset = [], flags }: GrantInput) {
     const { tokens, identity, clock } = deps;
     const { root } = callerNamed(deps, name);
     const before = grantOf(deps, root);
@@ -68,8 +52,7 @@ export const actions = {
     refuseWiping(name, flags, before, powers);
     // Whoever copies a token can use it, so none lasts for ever.
     if (tokens.find(name)) powers.expires ??= before?.expires ?? clock.now() + DEFAULT_TOKEN_LIFETIME_MS;
-    const aboutCommands = await commandWarnings(deps, powers);
-    const aboutLabels = await labelWarnings(deps, powers);
+    const aboutGrant = await warningsAbout(deps, flags, powers);
     // The checks above take time, and a revoke or an edit meanwhile must not be undone.
     if ((add || edit) && JSON.stringify(grantOf(deps, root)) !== JSON.stringify(before))
       throw usage(`The grant of ${name} was changed meanwhile, so this changed nothing. See it with: postern roster`);
@@ -81,17 +64,7 @@ export const actions = {
     const aboutInvitation = withdrew ? [`The open invitation for ${name} held another grant, so it is withdrawn.`] : [];
     await deps.changed("grant", { name, powers: { ...powers, env: Object.keys(powers.env) } });
     const aboutAccess = await accessWarnings(powers);
-    return {
-      powers,
-      warnings: [
-        ...warningsAbout(deps, flags, powers),
-        ...aboutChange,
-        ...aboutCommands,
-        ...aboutLabels,
-        ...aboutAccess,
-        ...aboutInvitation,
-      ],
-    };
+    return { powers, warnings: [...aboutChange, ...aboutGrant, ...aboutAccess, ...aboutInvitation] };
   },
 
   /** Returns the name of the peer's approver key, if that still holds a grant. */

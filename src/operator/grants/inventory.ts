@@ -6,9 +6,8 @@ import type { Counts } from "../../journal/record.ts";
 import { usage } from "../../lib/errors.ts";
 import type { Risk } from "../../trust/effects.ts";
 import { ROLES } from "../../trust/grant.ts";
-import type { Channel } from "../action.ts";
 import { connectorSummaries } from "../connectors/connectors.ts";
-import { type PackActionDeps, type PackSummary, actions as packing } from "../packs/packs.ts";
+import { type PackActionDeps, type PackSummary, packSummaries } from "../packs/packs.ts";
 import { type RosterCaller, type RosterDeps, type RosterTool, actions as rosters } from "./roster.ts";
 
 interface InventoryDeps extends RosterDeps, PackActionDeps {
@@ -45,10 +44,9 @@ function usualRisk({ connectors }: InventoryDeps, packs: PackSummary[], { name, 
 
 export const actions = {
   /** The riskiest tools come first. `faults` are about packs that cannot be read. */
-  async inventory(deps: InventoryDeps, _: object, { signal }: Channel) {
+  async inventory(deps: InventoryDeps, _: object) {
     const { off, tools } = await rosters.roster(deps, {});
-    const faults: string[] = [];
-    const packs = packing.packList(deps, {}, { signal, emit: (fault) => faults.push(String(fault)) });
+    const [packs, faults] = [packSummaries(deps), [...deps.packs.damaged.values()]];
     const listed = tools.flatMap((row): ListedTool[] => {
       const tool = deps.gate.registry.get(row.name);
       return tool ? [{ ...row, description: tool.description, risk: usualRisk(deps, packs, tool) }] : [];

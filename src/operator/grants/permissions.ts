@@ -3,11 +3,10 @@ import type { ConfigFile } from "../../home/config/config.ts";
 import { type GrantFlags, parseFlags } from "../../home/config/grant-flags.ts";
 import type { Home } from "../../home/home.ts";
 import type { Clock } from "../../lib/clock.ts";
-import { typedPath } from "../../lib/fs/user-path.ts";
 import { NO_PERMISSIONS, type Permissions } from "../../trust/grant.ts";
-import { grantableFolder } from "./folders.ts";
+import { resolveFolders } from "./folders.ts";
 
-interface PermissionDeps {
+export interface PermissionDeps {
   home: Home;
   clock: Clock;
   config: ConfigFile;
@@ -21,10 +20,7 @@ export function permissionsOf(
   defaults = NO_PERMISSIONS,
 ): Permissions {
   const given = parseFlags(flags, clock.now(), config.current.roles);
-  for (const key of ["read", "write", "toolFolders"] as const) {
-    const folders = given[key]?.map((folder) => grantableFolder(home, typedPath(folder), key === "write"));
-    if (folders) given[key] = [...new Set(folders)];
-  }
+  resolveFolders(home, given);
   // `--limits` changes only the limits that it names. An empty `--limits` drops them all.
   if (Object.keys(given.limits ?? {}).length > 0) given.limits = { ...defaults.limits, ...given.limits };
   if (!base) return { ...defaults, ...given };

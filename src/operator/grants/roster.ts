@@ -4,8 +4,6 @@ import { holdsTool } from "../../gate/decide/scope.ts";
 import type { Gate } from "../../gate/gate.ts";
 import type { Tool } from "../../gate/tool.ts";
 import type { ConfigFile } from "../../home/config/config.ts";
-import type { Permissions } from "../../trust/grant.ts";
-import type { Label } from "../../trust/labels/labels.ts";
 import type { Caller } from "../../trust/scope.ts";
 import { allCallers, type CallerStores } from "./callers.ts";
 
@@ -14,69 +12,42 @@ export interface RosterDeps extends CallerStores {
   config: ConfigFile;
 }
 
-export interface RosterTool {
-  name: string;
-  source?: string;
-  status: "on" | "off" | "denied" | "unavailable";
-  /** Why it is unavailable, with the remedy. */
-  fault?: string;
-  holders: string[];
-}
+export type RosterTool = Awaited<ReturnType<typeof toolRow>>;
+export type RosterCaller = ReturnType<typeof callerRow>;
+export type Roster = Awaited<ReturnType<typeof actions.roster>>;
 
-export interface RosterCaller {
-  name: string;
-  status: "on" | "off" | "expired" | "no grant";
-  grant?: Permissions;
-  posture: { label: Label; tainted: boolean; untrusted: boolean };
-  lastCall?: string;
-  calls: number;
-  denied: number;
-  /** Entries of the grant that no call has needed, such as `hosts docs.example.com`. */
-  unused: string[];
-}
-
-export interface Roster {
-  /** The kill switches that are off. */
-  off: string[];
-  tools: RosterTool[];
-  callers: RosterCaller[];
-}
-
-async function toolRow({ gate, config }: RosterDeps, tool: Tool, callers: Caller[]): Promise<RosterTool> {
+async function toolRow({ gate, config }: RosterDeps, tool: Tool, callers: Caller[]) {
   const fault = await tool.unavailable?.();
   const barred = gate.deps.switches.ofTool(tool) ? "off" : policyRefusal(config.current.policy, tool) && "denied";
   const holders = callers.filter((caller) => {
     const scope = gate.scopeOf(caller);
     return scope && holdsTool(scope, tool);
   });
-  const { name, source } = tool;
-  return {
-    name,
-    source,
-    status: barred ?? (fault ? "unavailable" : "on"),
-    fault,
-    holders: holders.map((caller) => caller.name),
-  };
+  const status: "on" | "off" | "denied" | "unavailable" = barred ?? (fault ? "unavailable" : "on");
+  return { name: tool.name, source: tool.source, status, fault, holders: holders.map(({ name }) => name) };
 }
 
-function callerRow({ gate }: RosterDeps, caller: Caller): RosterCaller {
+function callerRow({ gate }: RosterDeps, caller: Caller) {
   const { deps } = gate;
   const [grant, use, scope] = [deps.grantOf(caller.root), deps.usage.of(caller.root), gate.scopeOf(caller)];
   const { seen, tainted, untrusted } = callerStateOf(deps, caller, scope);
+  const isOff = deps.switches.off.has(`caller:${caller.name}`);
+  const status: "on" | "off" | "expired" | "no grant" = !grant ? "no grant" : !scope ? "expired" : isOff ? "off" : "on";
   return {
     name: caller.name,
-    status: !grant ? "no grant" : !scope ? "expired" : deps.switches.off.has(`caller:${caller.name}`) ? "off" : "on",
+    status,
     grant,
     posture: { label: seen, tainted, untrusted },
     lastCall: use && new Date(use.last).toISOString(),
     calls: use?.calls ?? 0,
     denied: use?.denied ?? 0,
+    /** Entries of the grant that no call has needed, such as `hosts docs.example.com`. */
     unused: grant ? deps.usage.unused(caller.root, grant) : [],
   };
 }
 
 export const actions = {
-  async roster(deps: RosterDeps, _: object): Promise<Roster> {
+  async roster(deps: RosterDeps, _: object) {
     const callers = allCallers(deps);
     const tools = deps.gate.registry.all().filter(({ comesWith, unlisted }) => !(comesWith && unlisted));
     return {

@@ -1,7 +1,7 @@
 // Warns where a grant would do less, or more, than its flags suggest.
+
 import fs from "node:fs";
 import type { Gate } from "../../gate/gate.ts";
-import type { ConfigFile } from "../../home/config/config.ts";
 import type { GrantFlags } from "../../home/config/grant-flags.ts";
 import type { Clock } from "../../lib/clock.ts";
 import { usage } from "../../lib/errors.ts";
@@ -10,10 +10,10 @@ import { didYouMean, quoted } from "../../lib/text.ts";
 import type { Sandbox } from "../../sandbox/sandbox.ts";
 import { listed, MODES, nameCovers, type Permissions } from "../../trust/grant.ts";
 import { canonical } from "../../trust/signed.ts";
+import { type LabelDeps, labelWarnings } from "../labels/labels.ts";
 
-export interface WarningDeps {
+export interface WarningDeps extends LabelDeps {
   gate: Gate;
-  config: ConfigFile;
   clock: Clock;
   sandbox: Sandbox;
   /** Set if the action came from the console. */
@@ -98,7 +98,7 @@ export function notNarrowed(flags: GrantFlags, add: boolean, before: Permissions
 }
 
 /** Warnings about what would keep commands from working. */
-export async function commandWarnings({ sandbox }: WarningDeps, permissions: Permissions): Promise<string[]> {
+async function commandWarnings({ sandbox }: WarningDeps, permissions: Permissions): Promise<string[]> {
   if (!listed(permissions.tools, "shell_exec")) return [];
   const fault = await sandbox.unavailable();
   if (fault) return [`shell_exec does not work on this device. ${fault}`];
@@ -110,14 +110,15 @@ export async function commandWarnings({ sandbox }: WarningDeps, permissions: Per
   return others.map((folder) => `Commands have none of root's privileges, so they cannot write ${folder}. ${remedy}`);
 }
 
-/** What is allowed in a grant but probably not meant. */
-export function warningsAbout(deps: WarningDeps, flags: GrantFlags, permissions: Permissions): string[] {
+const unmatched = (patterns: string[], names: string[]): string[] =>
+  patterns.filter((pattern) => !names.some((name) => nameCovers(pattern, name)));
+
+/** What is allowed in a grant but probably not meant, or would not work. */
+export async function warningsAbout(deps: WarningDeps, flags: GrantFlags, permissions: Permissions): Promise<string[]> {
   const { gate, config, clock } = deps;
   const tools = gate.registry.all().map(({ name }) => name);
-  const unknownTools = (flags.tools ?? []).filter((pattern) => !tools.some((name) => nameCovers(pattern, name)));
-  const unknownModels = permissions.models.filter(
-    (pattern) => !Object.keys(config.current.models).some((name) => nameCovers(pattern, name)),
-  );
+  const unknownTools = unmatched(flags.tools ?? [], tools);
+  const unknownModels = unmatched(permissions.models, Object.keys(config.current.models));
   const folderless = listed(permissions.tools, "file_read") && permissions.read.length + permissions.write.length === 0;
   return [
     ...unknownTools.map(
@@ -129,5 +130,7 @@ export function warningsAbout(deps: WarningDeps, flags: GrantFlags, permissions:
       : unusedFlags(deps, flags, permissions)),
     ...(folderless ? ["It holds no folder, so the file tools reach nothing. Add --read DIR or --write DIR."] : []),
     ...((permissions.expires ?? Infinity) <= clock.now() ? ["It has expired. Add --expires to renew it."] : []),
+    ...(await commandWarnings(deps, permissions)),
+    ...(await labelWarnings(deps, permissions)),
   ];
 }

@@ -7,7 +7,7 @@ import type { JournalRecord } from "../../journal/record.ts";
 import type { Clock } from "../../lib/clock.ts";
 import { clip, oneLine } from "../../lib/text.ts";
 import type { Channel } from "../action.ts";
-import { describeRecord } from "./describe.ts";
+import { describeRecord, MAX_SUBJECT_LENGTH } from "./describe.ts";
 import { type ExplainDeps, actions as explain } from "./explain.ts";
 
 interface ActivityDeps {
@@ -17,7 +17,6 @@ interface ActivityDeps {
 
 const ROWS_IN_A_PAGE = 50;
 const MAX_LINES_OF_A_CALL = 200;
-const MAX_SUBJECT_LENGTH = 300;
 /** A record is stamped a moment before it is written. */
 const LAG_MS = 10_000;
 const MAX_CHARTS_KEPT = 16;

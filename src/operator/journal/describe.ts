@@ -3,7 +3,7 @@ import { subjectOf } from "../../gate/decide/facts.ts";
 import type { JournalRecord } from "../../journal/record.ts";
 import { clip, oneLine } from "../../lib/text.ts";
 
-const MAX_SUBJECT_LENGTH = 300;
+export const MAX_SUBJECT_LENGTH = 300;
 
 /** Plain values as `name=value`. Anything nested is left to `--json`. */
 const pairs = (values: object = {}): string =>

@@ -30,12 +30,7 @@ export interface Explanation extends Omit<Verdict, "id"> {
   records?: JournalRecord[];
 }
 
-interface Subject {
-  caller: string;
-  tool: string;
-  risk: Verdict["risk"];
-  effects: readonly Effect[];
-}
+type Subject = Pick<Explanation, "caller" | "tool" | "risk"> & { effects: readonly Effect[] };
 
 function explanation({ caller, tool, risk, effects }: Subject, objections: Objection[], approved = false): Explanation {
   const objection = decidingObjection(objections.filter(({ decision }) => decision === "deny" || !approved));
@@ -77,11 +72,8 @@ export const actions = {
   },
 
   async check(deps: ExplainDeps, input: { name: string; tool: string; args: unknown }): Promise<Explanation> {
-    const { name, facts, risk, objections } = await deps.gate.check(
-      callerNamed(deps, input.name),
-      input.tool,
-      input.args,
-    );
+    const caller = callerNamed(deps, input.name);
+    const { name, facts, risk, objections } = await deps.gate.check(caller, input.tool, input.args);
     return explanation({ caller: input.name, tool: name, risk, effects: facts }, objections);
   },
 };

@@ -1,17 +1,15 @@
 // Edits the label rules. A git history that holds labelled files is "closed": it is hidden from callers that may not
 // read those files, until the operator accepts it.
 import fs from "node:fs";
-import type { ConfigFile } from "../../home/config/config.ts";
-import { editConfig } from "../../home/config/config.ts";
+import type { ConfigEdit, ConfigFile } from "../../home/config/config.ts";
 import type { Config } from "../../home/config/schema.ts";
-import type { Home } from "../../home/home.ts";
 import { filesOf, historyAdvice, presentIn, relabelCommand, repositoryOf } from "../../labels/advice.ts";
 import { resolved } from "../../labels/aliases.ts";
 import type { Closure } from "../../labels/history/histories.ts";
 import type { Labeller } from "../../labels/labeller.ts";
 import { Failure, usage } from "../../lib/errors.ts";
 import { expandTilde } from "../../lib/fs/user-path.ts";
-import { outermost, slashed, within } from "../../lib/paths.ts";
+import { outermost, slashed, within, withinAny } from "../../lib/paths.ts";
 import { didYouMean, oneLine, quoted } from "../../lib/text.ts";
 import type { Permissions } from "../../trust/grant.ts";
 import { sha256 } from "../../trust/keys.ts";
@@ -24,7 +22,6 @@ import { allGrants, type CallerStores } from "../grants/callers.ts";
 import { type Coverage, coverageOf } from "./coverage.ts";
 
 export interface LabelDeps extends CallerStores {
-  home: Home;
   config: ConfigFile;
   labels: Labeller;
   changed: Changed;
@@ -32,33 +29,24 @@ export interface LabelDeps extends CallerStores {
 
 const MAX_FILES_NAMED = 200;
 
-type ConfigEdit = [path: (string | number)[], value: unknown];
-
 export type RuleSummary = Label & Partial<Coverage> & { path?: string; unit?: string; notes?: string[] };
 
-export interface ClosedHistory {
-  repository: string;
-  files: string[];
-  /** The files that `label add --level internal` would make readable. */
-  relabel: string[];
-  /** The files whose present content is among those versions. */
-  present: string[];
-  fault?: string;
-  /** A hash of these file versions, so that accepting cannot cover one that was committed since. */
-  digest: string;
-}
+type ClosedHistory = ReturnType<typeof summaryOf>;
 
 const foldersOf = ({ read, write }: Pick<Permissions, "read" | "write">): string[] => outermost([...read, ...write]);
 
 const grantedFolders = (deps: LabelDeps): string[] => outermost(allGrants(deps).flatMap(foldersOf));
 
+/** A hash of the file versions, so that accepting cannot cover one that was committed since. */
 const digestOf = ({ findings }: Closure): string =>
   sha256(JSON.stringify(findings.map(({ path, blob }) => [path, blob]).sort()));
 
-const summaryOf = ({ labels }: LabelDeps, closure: Closure): ClosedHistory => ({
+const summaryOf = ({ labels }: LabelDeps, closure: Closure) => ({
   repository: repositoryOf(closure),
   files: filesOf(closure),
+  /** The files that `label add --level internal` would make readable. */
   relabel: labels.relabellable(closure),
+  /** The files whose present content is among those versions. */
   present: presentIn(closure),
   fault: closure.fault,
   digest: digestOf(closure),
@@ -102,12 +90,8 @@ export async function labelWarnings(deps: LabelDeps, powers: Permissions): Promi
     const lines = [...adviceOn(deps, closure).split("\n"), "Until then git does not work there, and all else does."];
     return lines.map(oneLine).join("\n");
   });
-  return [
-    ...closed,
-    ...asWarnings(
-      missingRules(deps, ({ base, label }) => raises(label) && folders.some((folder) => within(folder, base))),
-    ),
-  ];
+  const missing = missingRules(deps, ({ base, label }) => raises(label) && withinAny(folders, base));
+  return [...closed, ...asWarnings(missing)];
 }
 
 /** For `postern doctor`. */
@@ -119,20 +103,22 @@ export async function labelFindings(deps: LabelDeps): Promise<Finding[]> {
   return [...missingRules(deps), ...closed];
 }
 
+const expanded = (path: string): string => slashed(expandTilde(path));
+
 const ruleOf = (path: string): Rule =>
-  new Rule({ path: slashed(expandTilde(path)), level: "internal", compartments: [] }, resolved);
+  new Rule({ path: expanded(path), level: "internal", compartments: [] }, resolved);
 
 /** Whether two paths are the same rule, however each was spelled. */
-function isSame(one: string, other: string): boolean {
+function isSame(one: string | undefined, other: string): boolean {
   const spelled = (path: string): string => {
     const { base, pinned, isLiteral } = ruleOf(path);
     return isLiteral
       ? pinned
-      : slashed(expandTilde(path))
+      : expanded(path)
           .replace(base, pinned)
           .replace(/(\/\*\*)*\/?$/, "");
   };
-  return spelled(one) === spelled(other);
+  return one !== undefined && spelled(one) === spelled(other);
 }
 
 async function summaries(deps: LabelDeps, wanted: Config["labels"]): Promise<RuleSummary[]> {
@@ -141,7 +127,7 @@ async function summaries(deps: LabelDeps, wanted: Config["labels"]): Promise<Rul
   await labels.prepare("", granted);
   const shown: RuleSummary[] = [];
   for (const entry of wanted) {
-    const rule = labels.rules.rules.find(({ path }) => path === slashed(expandTilde(entry.path ?? "")));
+    const rule = labels.rules.rules.find(({ path }) => path === expanded(entry.path ?? ""));
     const coverage = rule && (await coverageOf(labels, rule, granted));
     const notes = (coverage?.examples ?? []).flatMap((file) => {
       const label = labels.for(undefined).of(file);
@@ -151,11 +137,6 @@ async function summaries(deps: LabelDeps, wanted: Config["labels"]): Promise<Rul
     shown.push({ ...entry, ...coverage, notes });
   }
   return shown;
-}
-
-function edit({ home, config }: LabelDeps, ...edits: ConfigEdit[]): void {
-  editConfig(home, ...edits);
-  config.refresh();
 }
 
 export const actions = {
@@ -168,49 +149,36 @@ export const actions = {
     const before = deps.config.current.labels;
     const known = before.map(({ path }) => path);
     const edits = [...new Set(paths)].map((path): ConfigEdit => {
-      const at = known.findIndex((other) => other !== undefined && isSame(other, path));
+      const at = known.findIndex((other) => isSame(other, path));
       return [
         ["labels", at < 0 ? known.push(path) - 1 : at],
         { path, level, compartments: compartments.length > 0 ? compartments : undefined },
       ];
     });
     const closedBefore = (await closedIn(deps, grantedFolders(deps))).map(({ gitDir }) => gitDir);
-    edit(deps, ...edits);
+    deps.config.edit(...edits);
     await deps.changed("label add", { paths, level, compartments });
-    const added = await summaries(
-      deps,
-      deps.config.current.labels.filter(({ path }) => path !== undefined && paths.includes(path)),
-    );
+    const written = deps.config.current.labels.filter(({ path }) => path !== undefined && paths.includes(path));
+    const added = await summaries(deps, written);
     for (const rule of added) {
-      const old = before.find(({ path }) => path !== undefined && isSame(path, rule.path ?? ""));
+      const old = before.find(({ path }) => isSame(path, rule.path ?? ""));
       if (old && showLabel(old) !== showLabel(rule)) rule.notes?.unshift(`It was ${showLabel(old)}.`);
     }
     const closed = (await closedIn(deps, grantedFolders(deps))).filter(({ gitDir }) => !closedBefore.includes(gitDir));
-    added
-      .at(-1)
-      ?.notes?.push(
-        ...closed.map((closure) => `git now fails for callers that are not cleared.\n${adviceOn(deps, closure)}`),
-      );
+    for (const closure of closed) {
+      added.at(-1)?.notes?.push(`git now fails for callers that are not cleared.\n${adviceOn(deps, closure)}`);
+    }
     return added;
   },
 
-  async labelList(
-    deps: LabelDeps,
-    _: object,
-  ): Promise<{
-    rules: RuleSummary[];
-    /** Files in the granted folders that the built-in rules make secret. */
-    builtIn: string[];
-    links: { name: string; real: string }[];
-    closed: ClosedHistory[];
-    accepted: { repository: string; files: string[] }[];
-  }> {
+  async labelList(deps: LabelDeps, _: object) {
     const { labels, config } = deps;
     const granted = grantedFolders(deps);
     const closed = (await closedIn(deps, granted)).map((closure) => summaryOf(deps, closure));
     const all = labels.for(undefined);
     return {
       rules: await summaries(deps, config.current.labels),
+      /** Files in the granted folders that the built-in rules make secret. */
       builtIn: labels
         .indexed("file", granted)
         .filter((file) => all.of(file).level === "secret" && !labels.rules.raised(file))
@@ -230,12 +198,10 @@ export const actions = {
   async labelRemove(deps: LabelDeps, { path }: { path: string }): Promise<string[]> {
     const { config, labels } = deps;
     const { pinned } = ruleOf(path);
-    const rules = config.current.labels.flatMap((rule, at) =>
-      rule.path !== undefined && isSame(rule.path, path) ? [at] : [],
-    );
+    const rules = config.current.labels.flatMap((rule, at) => (isSame(rule.path, path) ? [at] : []));
     let done: string[];
     if (rules.length > 0) {
-      edit(deps, ...rules.toReversed().map((at): ConfigEdit => [["labels", at], undefined]));
+      deps.config.edit(...rules.toReversed().map((at): ConfigEdit => [["labels", at], undefined]));
       done = [`The rule for ${path} is removed.`];
     } else if (labels.histories.accepted.some(({ repository }) => repository === pinned)) {
       labels.histories.setAccepted(pinned, []);

@@ -41,12 +41,8 @@ export const actions = {
   ): Promise<Engagement> {
     const { from = deps.clock.now(), until, device = deps.identity.jwk } = input;
     const end = typeof until === "string" ? from + milliseconds(until) : until;
-    const { data: rules, error } = rulesSchema.safeParse({
-      ...input,
-      from,
-      until: end,
-      device: checkedJwk(device).kid,
-    });
+    const { kid } = checkedJwk(device);
+    const { data: rules, error } = rulesSchema.safeParse({ ...input, from, until: end, device: kid });
     if (error) throw usage(`${formatIssues(error)}.`);
     await deps.changed("engagement sign", rules);
     return signAs(deps.identity, "engagement", { rules });

@@ -1,61 +1,37 @@
 import path from "node:path";
-import type { Connectors } from "../../connectors/connectors.ts";
 import { stateOf } from "../../connectors/pins.ts";
-import type { Gate } from "../../gate/gate.ts";
-import { checkedName, type Home } from "../../home/home.ts";
-import type { Secrets } from "../../home/secrets.ts";
+import { checkedName } from "../../home/home.ts";
 import { Failure, usage } from "../../lib/errors.ts";
 import { didYouMean } from "../../lib/text.ts";
 import { checkFiles } from "../../packs/files.ts";
 import {
   digestOf,
-  type Entry,
   entryName,
   filesOf,
   MAX_TOOL_NAME_LENGTH,
   type SignedPack,
   toolNameOf,
 } from "../../packs/manifest.ts";
-import { type Added, addCommand, describeProblem, missingSecrets, type Packs, sourceOf } from "../../packs/packs.ts";
+import { type Added, addCommand, describeProblem, missingSecrets, sourceOf } from "../../packs/packs.ts";
 import { PROMOTED, writeSkill } from "../../packs/promote.ts";
 import { THIS_DEVICE } from "../../packs/signers.ts";
 import { SKILL_FILE } from "../../packs/skill-file.ts";
 import { signPack, verifyPack } from "../../packs/source.ts";
-import { Denied, higherRisk, type Risk } from "../../trust/effects.ts";
+import { Denied, higherRisk } from "../../trust/effects.ts";
 import { nameCovers } from "../../trust/grant.ts";
 import { checkedJwk, type Identity, jwkOf } from "../../trust/keys.ts";
 import type { Changed, Channel } from "../action.ts";
-import { RESERVED } from "../connectors/settings.ts";
+import { RESERVED, type ToolSourceDeps } from "../connectors/settings.ts";
 
-export interface PackActionDeps {
-  home: Home;
+export interface PackActionDeps extends ToolSourceDeps {
   identity: Identity;
-  gate: Gate;
-  packs: Packs;
-  connectors: Connectors;
-  secrets: Secrets;
   changed: Changed;
 }
 
-export interface PackSummary {
-  name: string;
-  version: string;
-  hash: string;
-  /** The name of the trusted key. Absent if it is no longer trusted. */
-  signer?: string;
-  entries: {
-    name: string;
-    kind: Entry["kind"];
-    risk: Risk;
-    license: string;
-    hash: string;
-    host: boolean;
-    offensive: boolean;
-    run?: (string | string[])[];
-  }[];
-}
+export type PackSummary = ReturnType<typeof summaryOf>;
 
-export const summaryOf = ({ pack }: SignedPack, signer: string | undefined, host: string[] = []): PackSummary => ({
+/** `signer` is the name of the trusted key, or undefined if that is no longer trusted. */
+export const summaryOf = ({ pack }: SignedPack, signer: string | undefined, host: string[] = []) => ({
   name: pack.name,
   version: pack.version,
   hash: digestOf(pack),
@@ -74,6 +50,8 @@ export const summaryOf = ({ pack }: SignedPack, signer: string | undefined, host
 
 const shown = ({ packs }: PackActionDeps, { signed, host }: Pick<Added, "signed" | "host">): PackSummary =>
   summaryOf(signed, packs.signers.nameOf(signed.signer), host);
+
+export const packSummaries = (deps: PackActionDeps): PackSummary[] => deps.packs.all().map((one) => shown(deps, one));
 
 /** Refuses a name under which `NAME_*` would grant anything but this pack's tools, and a takeover by another key. */
 function checkName({ gate, packs, connectors }: PackActionDeps, name: string, signer: string): void {
@@ -127,8 +105,8 @@ function warningsAbout(
         .map((tool) => `${name} is blocked: no tool is named ${tool}.`);
     }
     if (!before?.host.includes(entry.name) || host.includes(entry.name)) return [];
-    if (lacking) return `${name} was a host command. To keep it one, add the pack with --host ${entry.name}`;
-    return `${name} was a host command, and now runs in the sandbox. To keep it one, add the pack with --host ${entry.name}`;
+    const now = lacking ? "" : ", and now runs in the sandbox";
+    return `${name} was a host command${now}. To keep it one, add the pack with --host ${entry.name}`;
   });
 }
 
@@ -140,14 +118,10 @@ export const actions = {
     const { packs } = deps;
     const signed = await verifyPack(input.folder, packs.signers);
     checkName(deps, signed.pack.name, signed.signer);
-    const added: Added = {
-      signed,
-      from: input.folder,
-      host: hostCommands(signed, input.host ?? []),
-      secrets: input.secrets ?? {},
-    };
+    const host = hostCommands(signed, input.host ?? []);
+    const added: Added = { signed, from: input.folder, host, secrets: input.secrets ?? {} };
     for (const secret of Object.values(added.secrets)) {
-      if (added.host.length === 0) throw usage("--secret is for host commands. Name one with --host.");
+      if (host.length === 0) throw usage("--secret is for host commands. Name one with --host.");
       deps.secrets.get(secret);
     }
     const before = packs.find(signed.pack.name);
@@ -155,7 +129,7 @@ export const actions = {
     await packs.add(input.folder, added);
     const summary = shown(deps, added);
     const { name, version, hash } = summary;
-    await deps.changed("pack add", { name, version, hash, key: signed.signer, host: added.host });
+    await deps.changed("pack add", { name, version, hash, key: signed.signer, host });
     const lacking = describeProblem(missingSecrets(added));
     const warnings = [...(lacking ? [lacking] : []), ...warningsAbout(deps, added, before)];
     return { ...summary, replaces: before?.signed.pack.version, warnings };
@@ -179,7 +153,7 @@ export const actions = {
   /** Emits why each pack that is left out cannot be read. */
   packList(deps: PackActionDeps, _: object, { emit }: Channel): PackSummary[] {
     for (const fault of deps.packs.damaged.values()) emit(fault);
-    return deps.packs.all().map((added) => shown(deps, added));
+    return packSummaries(deps);
   },
 
   async packRemove(deps: PackActionDeps, { name }: { name: string }): Promise<void> {
@@ -209,10 +183,7 @@ export const actions = {
   ],
 
   /** Publishes a connector's tool as a skill. No caller can write to its folder, so the device signs it unreviewed. */
-  async connectorPromote(
-    deps: PackActionDeps,
-    input: { connector: string; tool: string; as?: string },
-  ): Promise<{ skill: string; tool: string; version: string; file: string; isNew: boolean }> {
+  async connectorPromote(deps: PackActionDeps, input: { connector: string; tool: string; as?: string }) {
     const { name: connector, saved } = deps.connectors.named(input.connector);
     const pins = saved.pins.filter(({ kind }) => kind === "tool");
     const pin = pins.find(({ name }) => name === input.tool || name === `${connector}_${input.tool}`);

@@ -2,9 +2,7 @@
 import net from "node:net";
 import os from "node:os";
 import type { ConfigFile } from "../../home/config/config.ts";
-import { editConfig } from "../../home/config/config.ts";
 import type { Config } from "../../home/config/schema.ts";
-import type { Home } from "../../home/home.ts";
 import type { Pins } from "../../home/pins.ts";
 import { usage } from "../../lib/errors.ts";
 import { MAX_ADDRESSES, type Route } from "../../protocol/route.ts";
@@ -12,7 +10,6 @@ import { isLoopback } from "../../trust/hosts.ts";
 import type { Network } from "../action.ts";
 
 export interface AddressDeps {
-  home: Home;
   config: ConfigFile;
   pins: Pins;
   network?: Network;
@@ -27,6 +24,9 @@ const WILDCARDS = ["0.0.0.0", "::"];
 
 const listeningOf = ({ network, config }: AddressDeps): Listen => network?.listening() ?? config.current.listen;
 
+const originOf = ({ tls }: Listen, host: string, port: number | string): string =>
+  `${tls ? "https" : "http"}://${net.isIPv6(host) ? `[${host}]` : host}:${port}`;
+
 function parseAddress(typed: string): { host: string; port?: number } {
   if (net.isIPv6(typed)) return { host: typed };
   const [, ipv6, name, port] = /^(?:\[([\da-f:.]+)\]|([\w.-]+))(?::(\d{1,5}))?$/i.exec(typed.trim()) ?? [];
@@ -37,7 +37,7 @@ function parseAddress(typed: string): { host: string; port?: number } {
 
 /** Opens the device at an address with TLS, now if it is serving, and at each start. */
 export async function listenAt(deps: AddressDeps, typed: string): Promise<void> {
-  const { home, config, network } = deps;
+  const { config, network } = deps;
   if (config.fault) throw usage(`Mend the config first. ${config.fault}`);
   const before = listeningOf(deps);
   const { host, port = before.port } = parseAddress(typed);
@@ -46,8 +46,7 @@ export async function listenAt(deps: AddressDeps, typed: string): Promise<void> 
   else if (net.isIP(host) && !isLoopback(host) && ![...WILDCARDS, ...ownAddresses("::")].includes(host)) {
     throw usage(`${host} is not one of this machine's addresses. Pick another, or 0.0.0.0 for all.`);
   }
-  editConfig(home, [["listen", "host"], host], [["listen", "port"], port], [["listen", "tls"], listen.tls]);
-  config.refresh();
+  config.edit([["listen", "host"], host], [["listen", "port"], port], [["listen", "tls"], listen.tls]);
 }
 
 /** The addresses that a wildcard stands for, the likeliest first. */
@@ -91,9 +90,7 @@ export function ownRoute(deps: AddressDeps): Route {
   const named = typeof listen.tls === "object" && publicUrl !== undefined;
   const [url, ...otherUrls] = [
     ...(publicUrl ? [new URL(publicUrl).origin] : []),
-    ...(hidden || named ? [] : hostsOf(listen)).map(
-      (host) => `${listen.tls ? "https" : "http"}://${net.isIPv6(host) ? `[${host}]` : host}:${listen.port}`,
-    ),
+    ...(hidden || named ? [] : hostsOf(listen)).map((host) => originOf(listen, host, listen.port)),
   ];
   return {
     url,
@@ -102,4 +99,14 @@ export function ownRoute(deps: AddressDeps): Route {
     tls: listen.tls === "pinned" && !publicUrl ? "pinned" : undefined,
     hubs: hubs.length > 0 ? hubs : undefined,
   };
+}
+
+/** Where a program on this machine finds the service, now or once it is started. */
+export function localAddress({ config, url }: { config: ConfigFile; url?: string }): string {
+  const { listen, publicUrl } = config.current;
+  // A certificate that the operator supplies is valid only for the name in publicUrl.
+  if (typeof listen.tls === "object" && publicUrl) return publicUrl;
+  if (url && !url.startsWith("https:")) return url;
+  const host = WILDCARDS.includes(listen.host) ? "127.0.0.1" : listen.host;
+  return originOf(listen, host, url ? new URL(url).port || 443 : listen.port);
 }

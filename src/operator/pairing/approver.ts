@@ -1,11 +1,10 @@
 // The second key that `invite --approver` pins beside a peer's own, since nobody answers their own call.
 import { checkedName } from "../../home/home.ts";
-import { type Peer, type Pins, rootOf } from "../../home/pins.ts";
-import type { Clock } from "../../lib/clock.ts";
+import { type Peer, rootOf } from "../../home/pins.ts";
 import { usage } from "../../lib/errors.ts";
 import { NO_PERMISSIONS, type Permissions, ROLES, signGrant } from "../../trust/grant.ts";
-import type { Identity, PublicJwk } from "../../trust/keys.ts";
-import { type CallerStores, refuseTakenName } from "../grants/callers.ts";
+import type { PublicJwk } from "../../trust/keys.ts";
+import { type CallerStores, refuseTakenName, type SigningDeps } from "../grants/callers.ts";
 
 export const approverName = (name: string): string => `${name}-approver`;
 
@@ -25,7 +24,7 @@ export function checkApprover(deps: CallerStores, owner: string, key?: PublicJwk
 
 /** It gets the clearance and expiry of `like`, its peer's grant, so that it may see previews of that peer's calls. */
 export function pinApprover(
-  deps: { pins: Pins; identity: Identity; clock: Clock },
+  deps: SigningDeps,
   owner: string,
   key: PublicJwk,
   like: Permissions = NO_PERMISSIONS,

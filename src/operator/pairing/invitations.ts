@@ -1,53 +1,29 @@
 // Pairing, on the side that invites.
+
 import os from "node:os";
 import type { GrantFlags } from "../../home/config/grant-flags.ts";
-import type { Invitations } from "../../home/invitations.ts";
 import { milliseconds } from "../../lib/duration.ts";
 import { usage } from "../../lib/errors.ts";
 import { encodeInvitation, invitationKey, invitationTicket } from "../../protocol/invitation.ts";
-import type { Route } from "../../protocol/route.ts";
-import type { Permissions } from "../../trust/grant.ts";
-import { type Identity, randomToken, sha256 } from "../../trust/keys.ts";
+import { randomToken, sha256 } from "../../trust/keys.ts";
 import { accessWarnings } from "../access.ts";
+import type { GrantDeps } from "../grants/grants.ts";
 import { permissionsOf } from "../grants/permissions.ts";
-import {
-  commandWarnings,
-  droppedRestrictions,
-  refuseWiping,
-  type WarningDeps,
-  warningsAbout,
-} from "../grants/warnings.ts";
-import { type LabelDeps, labelWarnings } from "../labels/labels.ts";
+import { droppedRestrictions, refuseWiping, warningsAbout } from "../grants/warnings.ts";
 import { type AddressDeps, isOffline, listenAt, ownRoute } from "./addresses.ts";
 import { checkApprover } from "./approver.ts";
 import { checkName } from "./peers.ts";
 
-interface InviteDeps extends LabelDeps, WarningDeps, AddressDeps {
-  identity: Identity;
-  invitations: Invitations;
-}
+type InviteDeps = GrantDeps & AddressDeps;
 
-export interface Invited {
-  invitation: string;
-  /** For `invitationState`. */
-  id: string;
-  /** This device's name and fingerprint. */
-  device: string;
-  kid: string;
-  route: Route;
-  powers?: Permissions;
-  serving: boolean;
-  /** It listens beyond loopback, but has no address there. */
-  offline: boolean;
-  warnings: string[];
-}
+export type Invited = Awaited<ReturnType<typeof actions.invite>>;
 
 export const actions = {
   /** A new invitation for a name withdraws the last one. */
   async invite(
     deps: InviteDeps,
     input: { name: string; listen?: string; valid: string; flags: GrantFlags; approver?: true },
-  ): Promise<Invited> {
+  ) {
     const { name, listen, valid, flags, approver } = input;
     const { identity, invitations, clock, config, pins, network } = deps;
     checkName(deps, name);
@@ -62,9 +38,7 @@ export const actions = {
     const warnings = given
       ? [
           ...droppedRestrictions(flags, before, given),
-          ...warningsAbout(deps, flags, given),
-          ...(await commandWarnings(deps, given)),
-          ...(await labelWarnings(deps, given)),
+          ...(await warningsAbout(deps, flags, given)),
           ...(await accessWarnings(given)),
         ]
       : [];
@@ -75,15 +49,8 @@ export const actions = {
     const [key, ticket] = [invitationKey(secret).jwk, sha256(invitationTicket(secret))];
     const lastsMs = given?.expires === undefined ? undefined : given.expires - clock.now();
     if (invitations.withdraw(name)) warnings.push(`The last invitation for ${name} is withdrawn.`);
-    invitations.save({
-      key,
-      ticket,
-      name,
-      expires,
-      powers: given && { ...given, expires: undefined },
-      lastsMs,
-      approver,
-    });
+    const powers = given && { ...given, expires: undefined };
+    invitations.save({ key, ticket, name, expires, powers, lastsMs, approver });
     await deps.changed("invite", { name, invitation: key.kid, expires, approver });
 
     if (pins.find(name)) warnings.push(`${name} is already pinned, so only that same key can use this invitation.`);
@@ -96,6 +63,7 @@ export const actions = {
     const invitation = encodeInvitation({ name: device, key: identity.jwk.x, secret, approver, ...route });
     return {
       invitation,
+      /** For `invitationState`. */
       id: key.kid,
       device,
       kid: identity.jwk.kid,

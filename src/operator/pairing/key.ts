@@ -33,18 +33,10 @@ const MAX_ANNOUNCING = 16;
 /** For each peer. Following a rotation needs no grant, and costs signature checks, a write and a journal record. */
 const MAX_ROTATIONS_A_MINUTE = 10;
 
-interface Rotated {
-  was: string;
-  kid: string;
-  /** Peers with an address. Those with a `fault` learn of the new key at the next call. */
-  told: { name: string; fault?: string }[];
-  warnings: string[];
-}
-
 let rotating = false;
 
 export const actions = {
-  async keyRotate(deps: KeyDeps, _: object): Promise<Rotated> {
+  async keyRotate(deps: KeyDeps, _: object) {
     if (rotating) throw usage("The key is being rotated already. Wait for that to end.");
     rotating = true;
     try {
@@ -58,7 +50,7 @@ export const actions = {
     void (await followPeer(deps, input.successions)),
 };
 
-async function rotate(deps: KeyDeps): Promise<Rotated> {
+async function rotate(deps: KeyDeps) {
   const { home, identity, journal, pins, network } = deps;
   const [old, pem] = [{ ...identity }, newKeyPem()];
   const next = identityOf(pem);
@@ -75,7 +67,8 @@ async function rotate(deps: KeyDeps): Promise<Rotated> {
   warnings.push(...tiedToOldKey(deps, old));
   const successions = ownSuccessions(home, next.jwk);
   const waiting = pins.all().filter((peer) => hasAddress(peer) && !peer.subgrant);
-  const told: Rotated["told"] = [];
+  // Peers with a `fault` learn of the new key at the next call.
+  const told: { name: string; fault?: string }[] = [];
   const tell = async (): Promise<void> => {
     for (let peer = waiting.shift(); peer; peer = waiting.shift()) {
       told.push({ name: peer.name, fault: await announce(peer, successions).then(() => undefined, messageOf) });

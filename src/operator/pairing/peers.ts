@@ -1,50 +1,37 @@
+// Pins and removes peers: by hand, or by joining with their invitation.
+
 import * as z from "zod";
 import type { Gate } from "../../gate/gate.ts";
 import type { Postures } from "../../gate/state/postures.ts";
+import type { ConfigFile } from "../../home/config/config.ts";
 import { httpUrl } from "../../home/config/schema.ts";
 import { checkedName } from "../../home/home.ts";
-import type { Invitations } from "../../home/invitations.ts";
 import { type Peer, rootOf } from "../../home/pins.ts";
-import type { Clock } from "../../lib/clock.ts";
-import { usage } from "../../lib/errors.ts";
-import { addressesOf, hasAddress, routeOf, routeSchema } from "../../protocol/route.ts";
-import type { Permissions } from "../../trust/grant.ts";
-import { checkedJwk, type Identity, type PublicJwk } from "../../trust/keys.ts";
+import { messageOf, usage } from "../../lib/errors.ts";
+import { addressesOf, hasAddress, MAX_HUBS, type Route, routeOf, routeSchema } from "../../protocol/route.ts";
+import { checkedJwk, type Identity, jwkOf, type PublicJwk } from "../../trust/keys.ts";
 import { decodeChain } from "../../trust/subgrant.ts";
-import type { Changed } from "../action.ts";
-import { type CallerStores, forgetApprovals, refuseTakenName } from "../grants/callers.ts";
+import type { Changed, Network } from "../action.ts";
+import { type CallerStores, forgetApprovals, refuseTakenName, type SigningDeps } from "../grants/callers.ts";
 import { approverOf } from "./approver.ts";
 
-export interface PeerDeps extends CallerStores {
-  identity: Identity;
-  clock: Clock;
+export interface PeerDeps extends SigningDeps {
   gate: Gate;
   postures: Postures;
-  invitations: Invitations;
+}
+
+interface JoinDeps extends CallerStores {
+  config: ConfigFile;
+  identity: Identity;
   changed: Changed;
+  network?: Network;
 }
 
-interface PeerSummary {
-  name: string;
-  kid: string;
-  url?: string;
-  /** Its direct addresses and hubs, for display. */
-  addresses: string[];
-  grant?: Permissions;
-  expired: boolean;
-}
-
-function summary({ pins, clock }: PeerDeps, peer: Peer): PeerSummary {
+function summary({ pins, clock }: PeerDeps, peer: Peer) {
   const { name, key, url } = peer;
   const grant = pins.powers(key.kid);
-  return {
-    name,
-    kid: key.kid,
-    url,
-    addresses: addressesOf(peer),
-    grant,
-    expired: (grant?.expires ?? Infinity) <= clock.now(),
-  };
+  const expired = (grant?.expires ?? Infinity) <= clock.now();
+  return { name, kid: key.kid, url, addresses: addressesOf(peer), grant, expired };
 }
 
 export const checkName = (deps: CallerStores, name: string): void => refuseTakenName(deps, checkedName("peer", name));
@@ -65,10 +52,7 @@ const offeredSchema = routeSchema.extend({ subgrant: z.string().optional() });
 
 export const actions = {
   /** Pinning the same key again changes only the address and the sub-grant. */
-  async peerAdd(
-    deps: PeerDeps,
-    input: { name: string; key: unknown; url?: string },
-  ): Promise<PeerSummary & { warnings: string[] }> {
+  async peerAdd(deps: PeerDeps, input: { name: string; key: unknown; url?: string }) {
     const [name, key] = [input.name, checkedJwk(input.key)];
     checkPin(deps, name, key);
     // What `postern subgrant` prints is the peer's key, with its address and the chain.
@@ -94,7 +78,7 @@ export const actions = {
     return { ...summary(deps, peer), warnings };
   },
 
-  peerList: (deps: PeerDeps, _: object): PeerSummary[] => deps.pins.all().map((peer) => summary(deps, peer)),
+  peerList: (deps: PeerDeps, _: object) => deps.pins.all().map((peer) => summary(deps, peer)),
 
   /** Also removes its invitation and approver key. Its posture stays, so that pinning it again does not clear that. */
   async peerRemove(deps: PeerDeps, { name }: { name: string }): Promise<void> {
@@ -109,5 +93,38 @@ export const actions = {
     if (approver) pins.remove(approver.name);
     await deps.changed("peer remove", { name, approver: approver?.name });
     forgetApprovals(deps.gate, name);
+  },
+
+  /** The name that an inviting device will get here. It is checked before joining, so a clash uses up no invitation. */
+  joinName(deps: JoinDeps, input: { name?: string; offered: string; key: string; hub?: boolean }): string {
+    const key = checkedJwk(jwkOf(input.key));
+    if (key.kid === deps.identity.jwk.kid) throw usage("This device made the invitation. Run join on the other one.");
+    const known = deps.pins.withId(key.kid);
+    const plain = input.offered.replace(/[^\p{L}\p{N}_.-]+/gu, "-").replace(/^[_.-]+/, "");
+    const name = input.name ?? known?.name ?? (plain.slice(0, 64) || "device");
+    try {
+      checkPin(deps, name, known?.key ?? key);
+    } catch (error) {
+      throw usage(`${messageOf(error)}\nTo give the inviting device another name here, add --name NAME.`);
+    }
+    if (input.hub && deps.config.current.hubs.filter((hub) => hub !== name).length >= MAX_HUBS) {
+      throw usage(`A device has at most ${MAX_HUBS} hubs. Remove one from "hubs" in the config.`);
+    }
+    return name;
+  },
+
+  /** Pins the inviting device. Returns whether a service is running here. */
+  async joined(
+    deps: JoinDeps,
+    input: { name: string; key: PublicJwk; route: Route; hub?: boolean; approver?: true },
+  ): Promise<boolean> {
+    const { pins, config } = deps;
+    const { name, key, route } = input;
+    checkPin(deps, name, key);
+    const peer = { ...pins.find(name), name, key, subgrant: undefined, ...routeOf(route) };
+    pins.save(input.approver ? { ...peer, answeredFor: true } : peer);
+    if (input.hub) config.edit([["hubs"], [...new Set([...config.current.hubs, name])]]);
+    await deps.changed("join", { name, key: key.x, url: route.url });
+    return deps.network !== undefined;
   },
 };

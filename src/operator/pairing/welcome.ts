@@ -1,34 +1,25 @@
 // Pairing: answers a join request that presents one of this device's invitations.
-import type { Invitations, Issued } from "../../home/invitations.ts";
+import type { Issued } from "../../home/invitations.ts";
 import { rootOf } from "../../home/pins.ts";
-import type { Clock } from "../../lib/clock.ts";
 import { Failure } from "../../lib/errors.ts";
 import { log } from "../../lib/log.ts";
 import { isValidJoin, type Join, welcomeTo } from "../../protocol/invitation.ts";
 import { signGrant } from "../../trust/grant.ts";
-import { checkedJwk, type Identity, type PublicJwk } from "../../trust/keys.ts";
+import { checkedJwk, jwkOf, type PublicJwk } from "../../trust/keys.ts";
 import { signDocument } from "../../trust/signed.ts";
-import type { Changed } from "../action.ts";
-import type { CallerStores } from "../grants/callers.ts";
+import type { SigningDeps } from "../grants/callers.ts";
 import { approverName, checkApprover, pinApprover } from "./approver.ts";
 import { checkPin } from "./peers.ts";
 
-export interface WelcomeDeps extends CallerStores {
-  identity: Identity;
-  invitations: Invitations;
-  clock: Clock;
-  changed: Changed;
-}
-
 /** Answers a join: pins its key, with the invitation's grant. The key that has joined may ask again. */
-export async function welcome(deps: WelcomeDeps, join: Join): Promise<object> {
+export async function welcome(deps: SigningDeps, join: Join): Promise<object> {
   const { identity, invitations, pins } = deps;
   const issued = invitations.find(join.invitation);
   const refuse = (code: string, why: string): Failure =>
     new Failure(`invitation_${code}`, `${why} The operator can make another with: postern invite`);
   if (!issued) throw refuse("unknown", "This device did not make the invitation, or it expired over a week ago.");
   if (!isValidJoin(issued.key, join)) throw refuse("unproved", "The request is not signed by both of its keys.");
-  const key = checkedJwk({ kty: "OKP", crv: "Ed25519", x: join.key });
+  const key = checkedJwk(jwkOf(join.key));
 
   if (issued.usedBy !== undefined) {
     // A repeat changes nothing, so it cannot bring back a peer or a grant that the operator has withdrawn since.
@@ -45,13 +36,7 @@ export async function welcome(deps: WelcomeDeps, join: Join): Promise<object> {
         "The invitation needs a second key, to approve with. Upgrade postern, and join again.",
       );
     }
-    await admit(
-      deps,
-      issued,
-      key,
-      join.ticket,
-      offered ? checkedJwk({ kty: "OKP", crv: "Ed25519", x: offered }) : undefined,
-    );
+    await admit(deps, issued, key, join.ticket, offered ? checkedJwk(jwkOf(offered)) : undefined);
   }
   const granted = pins.powers(key.kid);
   return signDocument(identity, welcomeTo(join), {
@@ -62,7 +47,7 @@ export async function welcome(deps: WelcomeDeps, join: Join): Promise<object> {
 
 /** Nothing is awaited before the invitation is marked, so that two joins cannot both get it. */
 async function admit(
-  deps: WelcomeDeps,
+  deps: SigningDeps,
   issued: Issued,
   key: PublicJwk,
   ticketHash: string,
@@ -79,12 +64,13 @@ async function admit(
   invitations.save({ ...issued, usedBy: key.kid });
   log("info", `${name} has joined. Its fingerprint is ${key.kid}.`);
   const granted = powers && { ...powers, env: Object.keys(powers.env) };
-  await deps.changed("pair", { name, key: key.x, invitation: issued.key.kid, powers: granted });
+  const invitation = issued.key.kid;
+  await deps.changed("pair", { name, key: key.x, invitation, powers: granted });
   if (!approver) return;
   await deps.changed("pair", {
     name: approverName(name),
     key: approver.x,
-    invitation: issued.key.kid,
+    invitation,
     powers: { ...approving, env: [] },
   });
 }

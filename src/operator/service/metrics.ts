@@ -1,27 +1,15 @@
 // The device in Prometheus's text format. No label value is text that a caller chose.
-import type { Connectors } from "../../connectors/connectors.ts";
+
 import { decidingObjection } from "../../gate/decide/decide.ts";
-import type { Gate } from "../../gate/gate.ts";
-import type { ConfigFile } from "../../home/config/config.ts";
-import type { Journal } from "../../journal/journal.ts";
 import type { JournalRecord } from "../../journal/record.ts";
 import { VERSION } from "../../protocol/version.ts";
-import type { Jobs } from "../../sandbox/jobs/jobs.ts";
-import type { Sandbox } from "../../sandbox/sandbox.ts";
 import { isOpen } from "../../tasks/record.ts";
 import type { Tasks } from "../../tasks/tasks.ts";
-import type { Network } from "../action.ts";
-import { allCallers, type CallerStores, grantOf } from "../grants/callers.ts";
+import { allCallers, grantOf } from "../grants/callers.ts";
+import type { HealthDeps } from "./status.ts";
 
-export interface MetricsDeps extends CallerStores {
-  gate: Gate;
-  config: ConfigFile;
-  journal: Journal;
-  jobs: Jobs;
+export interface MetricsDeps extends HealthDeps {
   tasks: Tasks;
-  sandbox: Sandbox;
-  connectors: Connectors;
-  network?: Network;
 }
 
 /** For each counter. Further sets of labels are counted together. */
@@ -33,6 +21,9 @@ type Sample = [string, number | boolean];
 
 const labelled = (labels: Record<string, string>): string =>
   `{${Object.entries(labels).map(([name, value]) => `${name}=${JSON.stringify(value)}`)}}`;
+
+const samplesBy = (label: string, values: Record<string, Sample[1]>): Sample[] =>
+  Object.entries(values).map(([key, value]) => [labelled({ [label]: key }), value]);
 
 const family = (name: string, type: string, help: string, samples: Iterable<Sample> | Sample[1]): string[] => [
   `# HELP ${name} ${help}`,
@@ -89,7 +80,7 @@ export class Metrics {
   }
 
   #counters(): string[][] {
-    const refused = Object.entries(this.deps.journal.refusals.totals.codes);
+    const refused = this.deps.journal.refusals.totals.codes;
     const counter = (name: string, help: string, samples: Iterable<Sample>): string[] =>
       family(`postern_${name}_total`, "counter", help, samples);
     return [
@@ -97,11 +88,7 @@ export class Metrics {
       counter("denials", "Denials of calls, and of what turned up while they ran.", this.#denials),
       counter("outcomes", "Calls that ran, by how they ended.", this.#outcomes),
       counter("model_tokens", "Tokens sent to models and received from them.", this.#tokens),
-      counter(
-        "refusals",
-        "Requests turned away before the gate.",
-        refused.map(([code, count]) => [labelled({ code }), count]),
-      ),
+      counter("refusals", "Requests turned away before the gate.", samplesBy("code", refused)),
       family("postern_call_duration_seconds", "histogram", "How long calls ran.", [
         ...this.#buckets.map(
           ({ upTo, count }): Sample => [`_bucket{le="${`${upTo}`.replace("Infinity", "+Inf")}"}`, count],
@@ -123,7 +110,6 @@ async function gauges(deps: MetricsDeps): Promise<string[][]> {
   });
   const working = { journal: !journal.fault, config: !config.fault, sandbox: !(await sandbox.unavailable()) };
   const off = [...gate.deps.switches.off].map((target): Sample => [labelled({ target }), 1]);
-  const health = Object.entries(working).map(([part, works]): Sample => [labelled({ part }), works]);
   const links = (network?.links() ?? []).map(({ hub, state }): Sample => [labelled({ hub }), state === "up"]);
   const failing = connectors
     .all()
@@ -134,7 +120,7 @@ async function gauges(deps: MetricsDeps): Promise<string[][]> {
     gauge("jobs_running", "Commands that run.", jobs.all().filter(({ running }) => running).length),
     gauge("tasks_open", "Tasks and coding runs that have not ended.", tasks.all().filter(isOpen).length),
     gauge("switched_off", "The kill switches that are off.", off),
-    gauge("working", "Whether each part works.", health),
+    gauge("working", "Whether each part works.", samplesBy("part", working)),
     gauge("hub_link_up", "Whether the link to each hub is up.", links),
     gauge("connector_failing", "Whether each connector is failing.", failing),
     gauge("grant_expiry_timestamp_seconds", "When each grant expires, in device time.", expiries),

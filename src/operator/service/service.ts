@@ -35,12 +35,6 @@ export interface InstallOptions {
   runAs?: string;
 }
 
-interface Installed extends UnitFile {
-  runAs: string;
-  /** What the operator should know or still has to do. */
-  warnings: string[];
-}
-
 export const bundlePath = (): string => fileURLToPath(import.meta.url);
 
 export const installedUnit = (home: Home): UnitFile | undefined =>
@@ -71,7 +65,7 @@ export function planService(home: Home, { system, runAs }: InstallOptions = {}) 
 }
 
 /** Writes the unit, enables it and starts it afresh. Resolves once the service answers on its control socket. */
-export async function installService(home: Home, options: InstallOptions = {}): Promise<Installed> {
+export async function installService(home: Home, options: InstallOptions = {}) {
   if (!hasSystemd()) {
     throw usage("This machine does not run systemd. Have its own init, or a terminal, run: postern serve");
   }

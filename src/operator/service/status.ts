@@ -10,14 +10,18 @@ import type { Network } from "../action.ts";
 import { connectorSummaries } from "../connectors/connectors.ts";
 import { type RosterDeps, actions as roster } from "../grants/roster.ts";
 
-interface StatusDeps extends RosterDeps {
-  home: Home;
-  identity: Identity;
+/** The parts whose state both `postern status` and the metrics report. */
+export interface HealthDeps extends RosterDeps {
   journal: Journal;
   jobs: Jobs;
   sandbox: Sandbox;
   connectors: Connectors;
   network?: Network;
+}
+
+interface StatusDeps extends HealthDeps {
+  home: Home;
+  identity: Identity;
   /** Where the service listens. Absent if none is running. */
   url?: string;
 }
@@ -26,6 +30,7 @@ export const actions = {
   async status(deps: StatusDeps, _: object) {
     const { home, identity, config, gate, jobs, journal, sandbox, pins, url } = deps;
     const { callers, off } = await roster.roster(deps, {});
+    const connectors = connectorSummaries(deps.connectors);
     return {
       name: config.current.name,
       key: identity.jwk.kid,
@@ -41,11 +46,7 @@ export const actions = {
       peers: pins.all().flatMap((peer) => (hasAddress(peer) ? peer.name : [])),
       hubs: deps.network?.links() ?? [],
       models: Object.keys(config.current.models),
-      connectors: connectorSummaries(deps.connectors).map(({ name, health, counts }) => ({
-        name,
-        state: health.state,
-        ...counts,
-      })),
+      connectors: connectors.map(({ name, health, counts }) => ({ name, state: health.state, ...counts })),
       waiting: gate.approvals.waiting().length,
       running: jobs.all().filter(({ record }) => record.state === "running").length,
       off,

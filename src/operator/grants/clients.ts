@@ -1,29 +1,32 @@
+// Callers that are let in and granted in one step, without pairing: editors on this device, and bearer tokens.
 import type { GrantFlags } from "../../home/config/grant-flags.ts";
 import { newToken } from "../../home/tokens.ts";
 import { usage } from "../../lib/errors.ts";
-import type { Permissions } from "../../trust/grant.ts";
+import type { PublicJwk } from "../../trust/keys.ts";
+import { localAddress } from "../pairing/addresses.ts";
+import { type PeerDeps, actions as peers } from "../pairing/peers.ts";
 import { forgetApprovals, refuseTakenName } from "./callers.ts";
-import { localAddress } from "./editors.ts";
 import { type GrantDeps, actions as grants } from "./grants.ts";
+import { permissionsOf } from "./permissions.ts";
 
-interface TokenDeps extends GrantDeps {
+interface ClientDeps extends GrantDeps, PeerDeps {
   /** Where the service listens. Absent if none is running. */
   url?: string;
 }
 
-interface TokenSummary {
-  name: string;
-  grant?: Permissions;
-  expired: boolean;
-  lastCall?: string;
-}
-
 export const actions = {
+  /** Pins and grants the key of an editor on this device. With no flags, a grant that it has stays. */
+  async editorAdmit(deps: ClientDeps, { name, key, flags }: { name: string; key: PublicJwk; flags: GrantFlags }) {
+    // Bad flags fail before anything is pinned.
+    permissionsOf(deps, flags);
+    await peers.peerAdd(deps, { name, key });
+    const add = Object.keys(flags).length === 0 && deps.pins.find(name)?.grant !== undefined;
+    const granted = await grants.grant(deps, { name, flags, add });
+    return { url: localAddress(deps), serving: deps.url !== undefined, ...granted };
+  },
+
   /** The secret is returned this once, and kept nowhere. */
-  async tokenCreate(
-    deps: TokenDeps,
-    { name, flags }: { name: string; flags: GrantFlags },
-  ): Promise<{ token: string; url: string; powers: Permissions; warnings: string[] }> {
+  async tokenCreate(deps: ClientDeps, { name, flags }: { name: string; flags: GrantFlags }) {
     const { token, secret } = newToken(name);
     refuseTakenName(deps, name);
     if (deps.pins.find(name)) throw usage(`A peer is named ${name}. Pick another name.`);
@@ -36,14 +39,14 @@ export const actions = {
     return { token: secret, url: deps.config.current.publicUrl ?? localAddress(deps), ...granted };
   },
 
-  tokenList: ({ tokens, clock, gate }: TokenDeps, _: object): TokenSummary[] =>
+  tokenList: ({ tokens, clock, gate }: ClientDeps, _: object) =>
     tokens.all().map(({ name, root }) => {
       const [grant, use] = [tokens.powers(root), gate.deps.usage.of(root)];
       const expired = (grant?.expires ?? Infinity) <= clock.now();
       return { name, grant, expired, lastCall: use && new Date(use.last).toISOString() };
     }),
 
-  async tokenRemove(deps: TokenDeps, { name }: { name: string }): Promise<void> {
+  async tokenRemove(deps: ClientDeps, { name }: { name: string }): Promise<void> {
     const token = deps.tokens.find(name);
     if (!token) throw usage(`No token is named "${name}". See them with: postern token list`);
     deps.tokens.remove(token);
