@@ -8,6 +8,7 @@ import { connectToService } from "../home/lock.ts";
 import { peerNames, readPeer } from "../home/pins.ts";
 import { codeOf, Failure, messageOf, usage } from "../lib/errors.ts";
 import { Mutex } from "../lib/mutex.ts";
+import type { OutputOf } from "../operator/actions.ts";
 import { type Remote, remoteAsApprover, remoteNamed } from "../peers/remote.ts";
 import {
   command,
@@ -19,7 +20,7 @@ import {
   printLines,
   refuseParentFlags,
   show,
-  table,
+  tableOr,
   warn,
 } from "./common.ts";
 import { openApproverKey, promptLine } from "./prompt.ts";
@@ -99,13 +100,13 @@ async function clientAt(peer: string): Promise<ApprovalClient> {
   return (await approverClients([peer]))[0] as ApprovalClient;
 }
 
-const howToAnswer = ({ peer }: ApprovalClient, id: string): string => {
-  const where = peer ? ` --peer ${peer}` : "";
-  return `Answer with: postern approve ${id}${where}, or: postern deny ${id}${where}`;
-};
+const peerFlag = ({ peer }: ApprovalClient): string => (peer ? ` --peer ${peer}` : "");
 
-const linesAt = ({ peer }: ApprovalClient, waiting: Waiting): string[] =>
-  waitingLines(waiting, `postern approvals show ${waiting.id}${peer ? ` --peer ${peer}` : ""}`);
+const howToAnswer = (client: ApprovalClient, id: string): string =>
+  `Answer with: postern approve ${id}${peerFlag(client)}, or: postern deny ${id}${peerFlag(client)}`;
+
+const linesAt = (client: ApprovalClient, waiting: Waiting): string[] =>
+  waitingLines(waiting, `postern approvals show ${waiting.id}${peerFlag(client)}`);
 
 /** Shows a call. It prompts for an answer only if the whole preview has been shown. */
 async function present(client: ApprovalClient, listed: Waiting): Promise<void> {
@@ -131,9 +132,10 @@ async function watchApprovals(clients: ApprovalClient[], json: boolean): Promise
     clients.map(async (client) => {
       let open = new Set<string>();
       let fault: string | undefined;
+      const name = client.peer ?? "This device";
       const onWaiting = (all: Waiting[]): void => {
         const before = open;
-        if (fault) warn(`${client.peer ?? "This device"} is watched again.`);
+        if (fault) warn(`${name} is watched again.`);
         [open, fault] = [new Set(all.map(({ id }) => id)), undefined];
         for (const waiting of all.filter(({ id }) => !before.has(id))) {
           if (json) print(jsonText({ ...waiting, peer: client.peer }));
@@ -146,10 +148,7 @@ async function watchApprovals(clients: ApprovalClient[], json: boolean): Promise
           // One device's trouble must not end the watch over the others.
           if (!lost && clients.length === 1) throw error;
           const now = lost ? "lost" : messageOf(error);
-          if (now !== fault)
-            warn(
-              `${client.peer ?? "This device"} is not watched. Still trying.\n${lost ? "It does not answer." : now}`,
-            );
+          if (now !== fault) warn(`${name} is not watched. Still trying.\n${lost ? "It does not answer." : now}`);
           fault = now;
         });
         await sleep(RETRY_MS);
@@ -192,16 +191,25 @@ async function withClientFor<T>(
       if (waiting?.some((one) => one.id === id)) return client;
       throw error;
     };
-    const client = await Promise.any((await approverClients(peers)).map(has)).catch(() => Promise.reject(error));
-    return act(client);
+    return act(await Promise.any((await approverClients(peers)).map(has)).catch(() => Promise.reject(error)));
   }
 }
 
-const answer = (peer: string | undefined, id: string, allow: boolean, always?: boolean): Promise<string> =>
-  withClientFor(peer, id, (client) => client.answer(id, allow, always));
+async function answer(id: string, allow: boolean, { peer, always }: { peer?: string; always?: boolean }) {
+  print(await withClientFor(peer, id, (client) => client.answer(id, allow, always)));
+}
+
+const ruleLines = (rules: OutputOf<"ruleList">): string[] =>
+  tableOr("There is no rule. Make one with: postern approve ID --always", rules, (rule) => ({
+    ID: rule.id,
+    CALLER: rule.caller,
+    TOOL: rule.tool,
+    ON: rule.subjects.join(" "),
+    COVERS: rule.covers ? COVERS[rule.covers] : "",
+  }));
 
 export function approvalCommands(program: Command): void {
-  const approvals = command(program, "approvals", "List the calls that wait for approval.", "postern approvals --watch")
+  const approvals = command(program, "approvals", "List the calls that wait for approval.", "--watch")
     .option(
       "--watch",
       "keep watching, here and wherever the approver key answers; a new call then waits up to 25 s for your answer",
@@ -220,68 +228,38 @@ export function approvalCommands(program: Command): void {
       if (elsewhere.length > 0) warn(`That is this device alone. For ${elsewhere.join(", ")}, add --watch or --peer.`);
     });
 
-  refuseParentFlags(
-    command(
-      approvals,
-      "show <id>",
-      "Show one waiting call with all of its preview.",
-      "postern approvals show 5f3a9c01be72",
-    ),
-    "peer",
-    "json",
-  ).action((id: string) =>
-    withClientFor(approvals.opts().peer, id, async (client) =>
-      show(approvals.opts(), await client.show(id), (one) => [
-        ...linesAt(client, one),
-        howToAnswer(client, one.id),
-        ...(one.always && !client.peer ? [`With --always, that also allows ${one.always} from now on.`] : []),
-      ]),
-    ),
-  );
+  command(approvals, "show <id>", "Show one waiting call with all of its preview.", "5f3a9c01be72")
+    .hook("preAction", refuseParentFlags("peer", "json"))
+    .action((id: string) =>
+      withClientFor(approvals.opts().peer, id, async (client) =>
+        show(approvals.opts(), await client.show(id), (one) => [
+          ...linesAt(client, one),
+          howToAnswer(client, one.id),
+          ...(one.always && !client.peer ? [`With --always, that also allows ${one.always} from now on.`] : []),
+        ]),
+      ),
+    );
 
-  refuseParentFlags(
-    command(approvals, "rules", "List what is always allowed.", "postern approvals rules"),
-    "json",
-  ).action(async () =>
-    show(approvals.opts(), await operate("ruleList", {}), (rules) =>
-      rules.length === 0
-        ? ["There is no rule. Make one with: postern approve ID --always"]
-        : table([
-            ["ID", "CALLER", "TOOL", "ON", "COVERS"],
-            ...rules.map(({ id, caller, tool, subjects, covers }) => [
-              id,
-              caller,
-              tool,
-              subjects.join(" "),
-              covers ? COVERS[covers] : "",
-            ]),
-          ]),
-    ),
-  );
+  command(approvals, "rules", "List what is always allowed.")
+    .hook("preAction", refuseParentFlags("json"))
+    .action(async () => show(approvals.opts(), await operate("ruleList", {}), ruleLines));
 
-  refuseParentFlags(
-    command(
-      approvals,
-      "forget <id>",
-      "Remove a rule, so that its call asks again.",
-      "postern approvals forget 5f3a9c01be72",
-    ),
-  ).action(async (id: string) => {
-    await operate("ruleRemove", { id });
-    print(`Removed the rule ${id}.`);
-  });
+  command(approvals, "forget <id>", "Remove a rule, so that its call asks again.", "5f3a9c01be72")
+    .hook("preAction", refuseParentFlags())
+    .action(async (id: string) => {
+      await operate("ruleRemove", { id });
+      print(`Removed the rule ${id}.`);
+    });
 
-  command(program, "approve <id>", "Let a waiting call run, once.", "postern approve 5f3a9c01be72")
+  command(program, "approve <id>", "Let a waiting call run, once.", "5f3a9c01be72")
     .option(
       "--always",
       "also allow this caller this command line, or changes to this file, from now on; it prints which",
     )
     .option(...PEER_FLAG)
-    .action(async (id: string, { peer, always }: { peer?: string; always?: boolean }) =>
-      print(await answer(peer, id, true, always)),
-    );
+    .action((id: string, options) => answer(id, true, options));
 
-  command(program, "deny <id>", "Refuse a waiting call.", "postern deny 5f3a9c01be72")
+  command(program, "deny <id>", "Refuse a waiting call.", "5f3a9c01be72")
     .option(...PEER_FLAG)
-    .action(async (id: string, { peer }: { peer?: string }) => print(await answer(peer, id, false)));
+    .action((id: string, options) => answer(id, false, options));
 }

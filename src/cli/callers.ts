@@ -3,14 +3,17 @@ import { Argument, type Command, Option } from "commander";
 import type { GrantFlags } from "../home/config/grant-flags.ts";
 import { showLabel } from "../trust/labels/labels.ts";
 import { readKeyFile } from "./arguments.ts";
-import { command, JSON_FLAG, operate, print, removeCommand, show, table, warn, warnAll } from "./common.ts";
+import { command, JSON_FLAG, operate, print, removeCommand, show, shows, tableOr, warn, warnAll } from "./common.ts";
 import { grantFlagsOf, permissionLines, withGrantFlags } from "./grant-flags.ts";
 import { offerHistories } from "./labels.ts";
 
-export function peerCommands(program: Command): void {
-  const peer = command(program, "peer", "Pin, list and remove other devices' keys.", "postern peer list");
+const modeOf = ({ expired, grant }: { expired?: boolean; grant?: { mode: string } }): string =>
+  expired ? "expired" : (grant?.mode ?? "none");
 
-  command(peer, "add <name>", "Pin a key. That alone grants nothing.", "postern peer add laptop --key laptop.jwk")
+export function peerCommands(program: Command): void {
+  const peer = command(program, "peer", "Pin, list and remove other devices' keys.", "list");
+
+  command(peer, "add <name>", "Pin a key. That alone grants nothing.", "laptop --key laptop.jwk")
     .requiredOption("--key <file>", "the peer's `postern id`, or - for stdin")
     .option("--url <url>", "where the peer serves, if this device will call it")
     .action(async (name: string, options: { key: string; url?: string }) => {
@@ -25,23 +28,14 @@ export function peerCommands(program: Command): void {
       warnAll(warnings);
     });
 
-  command(peer, "list", "List the pinned peers.", "postern peer list --json")
-    .option(...JSON_FLAG)
-    .action(async (options) =>
-      show(options, await operate("peerList", {}), (peers) =>
-        peers.length === 0
-          ? ["No peer is pinned. Pair with one: postern invite NAME --role reader --read DIR"]
-          : table([
-              ["NAME", "FINGERPRINT", "GRANT", "ADDRESS"],
-              ...peers.map(({ name, kid, grant, expired, addresses }) => [
-                name,
-                kid,
-                expired ? "expired" : (grant?.mode ?? "none"),
-                addresses.join(", "),
-              ]),
-            ]),
-      ),
-    );
+  shows(command(peer, "list", "List the pinned peers.", "--json"), "peerList", (peers) =>
+    tableOr("No peer is pinned. Pair with one: postern invite NAME --role reader --read DIR", peers, (one) => ({
+      NAME: one.name,
+      FINGERPRINT: one.kid,
+      GRANT: modeOf(one),
+      ADDRESS: one.addresses.join(", "),
+    })),
+  );
 
   removeCommand(peer, "peerRemove", "Forget a peer and its grant, or withdraw its invitation.", "laptop");
 
@@ -50,7 +44,7 @@ export function peerCommands(program: Command): void {
       program,
       "grant <name>",
       "Sign a peer's grant, in place of its last one.",
-      "postern grant laptop --role coder --write ~/app --hosts docs.example.com",
+      "laptop --role coder --write ~/app --hosts docs.example.com",
     ),
   )
     .option("--add", "add to the present grant")
@@ -64,7 +58,7 @@ export function peerCommands(program: Command): void {
       await offerHistories(powers, options);
     });
 
-  command(program, "revoke <name>", "Withdraw a peer's grant. Its key stays pinned.", "postern revoke laptop").action(
+  command(program, "revoke <name>", "Withdraw a peer's grant. Its key stays pinned.", "laptop").action(
     async (name: string) => {
       const approver = await operate("revoke", { name });
       print(`${name} holds nothing now.`);
@@ -74,8 +68,8 @@ export function peerCommands(program: Command): void {
 }
 
 export function tokenCommands(program: Command): void {
-  const example = "postern token create dashboard --role reader --read /var/log/app --expires 7d";
-  const token = command(program, "token", "Bearer tokens, for clients that cannot sign.", example);
+  const example = "dashboard --role reader --read /var/log/app --expires 7d";
+  const token = command(program, "token", "Bearer tokens, for clients that cannot sign.", `create ${example}`);
 
   withGrantFlags(
     command(token, "create <name>", "Make a token with a grant of its own. It lasts 30 days by default.", example),
@@ -92,23 +86,14 @@ export function tokenCommands(program: Command): void {
       warnAll(warnings);
     });
 
-  command(token, "list", "List the tokens.", "postern token list --json")
-    .option(...JSON_FLAG)
-    .action(async (options) =>
-      show(options, await operate("tokenList", {}), (tokens) =>
-        tokens.length === 0
-          ? ["There is no token. Make one with: postern token create NAME --role reader --read DIR"]
-          : table([
-              ["NAME", "GRANT", "EXPIRES", "LAST CALL"],
-              ...tokens.map(({ name, grant, expired, lastCall }) => [
-                name,
-                expired ? "expired" : (grant?.mode ?? "none"),
-                grant?.expires ? new Date(grant.expires).toISOString() : "",
-                lastCall ?? "never",
-              ]),
-            ]),
-      ),
-    );
+  shows(command(token, "list", "List the tokens.", "--json"), "tokenList", (tokens) =>
+    tableOr("There is no token. Make one with: postern token create NAME --role reader --read DIR", tokens, (one) => ({
+      NAME: one.name,
+      GRANT: modeOf(one),
+      EXPIRES: one.grant?.expires ? new Date(one.grant.expires).toISOString() : "",
+      "LAST CALL": one.lastCall ?? "never",
+    })),
+  );
 
   removeCommand(token, "tokenRemove", "End a token for good.", "dashboard");
 }
@@ -118,7 +103,7 @@ export function switchCommand(program: Command): void {
     program,
     "switch",
     "Kill or restore a tool, a connector, a caller or all. Off also ends running work.",
-    "postern switch off all",
+    "off all",
   )
     .addArgument(new Argument("<state>").choices(["off", "on"]))
     .argument("<target>", "a name, or all")
@@ -130,19 +115,9 @@ export function switchCommand(program: Command): void {
 }
 
 export function postureCommands(program: Command): void {
-  const posture = command(
-    program,
-    "posture",
-    "Lower what a caller counts as having seen.",
-    "postern posture reset laptop",
-  );
+  const posture = command(program, "posture", "Lower what a caller counts as having seen.", "reset laptop");
 
-  command(
-    posture,
-    "reset <name>",
-    "Reopen a caller's ways out, and show what it had read.",
-    "postern posture reset laptop",
-  )
+  command(posture, "reset <name>", "Reopen a caller's ways out, and show what it had read.", "laptop")
     .option(...JSON_FLAG)
     .action(async (name: string, options) =>
       show(options, await operate("postureReset", { name }), ({ readings }) => [

@@ -3,7 +3,7 @@ import type { Command } from "commander";
 import type { operate as operateOn } from "../device/operate.ts";
 import { type Home, homeAt } from "../home/home.ts";
 import { usage } from "../lib/errors.ts";
-import { oneLine, visible } from "../lib/text.ts";
+import { oneLine, table, visible } from "../lib/text.ts";
 import type { ActionName, InputOf, OutputOf } from "../operator/actions.ts";
 
 let homeFlag: string | undefined;
@@ -23,11 +23,23 @@ export async function operate<Name extends ActionName>(
   return (await import("../device/operate.ts")).operate(home(), action, input, emit);
 }
 
-/** Adds a subcommand, with the example that ends its help. */
-export const command = (parent: Command, syntax: string, description: string, example: string): Command =>
-  parent.command(syntax).description(description).addHelpText("after", `\nExample:\n  ${example}`);
+/** Adds a subcommand. Its help ends with an example: its full name, then each line of `exampleArguments`. */
+export function command(parent: Command, syntax: string, description: string, exampleArguments = ""): Command {
+  const added = parent.command(syntax).description(description);
+  const name = [parent.parent, parent, added].flatMap((one) => one?.name() ?? []).join(" ");
+  const examples = exampleArguments.split("\n").map((line) => `  ${name} ${line}`.trimEnd());
+  return added.addHelpText("after", `\nExample:\n${examples.join("\n")}`);
+}
 
 export const JSON_FLAG = ["--json", "print JSON"] as const;
+
+/** Makes a command print the output of an action that takes no input: as lines, or with --json as JSON. */
+export const shows = <Name extends ActionName>(
+  command: Command,
+  action: Name,
+  lines: (output: OutputOf<Name>) => string[],
+): Command =>
+  command.option(...JSON_FLAG).action(async (options) => show(options, await operate(action, {} as never), lines));
 
 /** Adds `remove <name>` to a group of commands. */
 export function removeCommand(
@@ -36,8 +48,7 @@ export function removeCommand(
   description: string,
   exampleName: string,
 ): void {
-  const example = `postern ${group.name()} remove ${exampleName}`;
-  command(group, "remove <name>", description, example).action(async (name: string) => {
+  command(group, "remove <name>", description, exampleName).action(async (name: string) => {
     await operate(action, { name });
     print(`Removed ${name}.`);
   });
@@ -74,18 +85,20 @@ export function show<T>(options: { json?: boolean }, value: T, lines: (value: T)
   else printLines(lines(value));
 }
 
-export { table } from "../lib/text.ts";
+/** A table with a row for each item, and the rows' keys as headings. With no items, it is the line `none`. */
+export function tableOr<T>(none: string, items: T[], rowOf: (item: T) => Record<string, unknown>): string[] {
+  const rows = items.map(rowOf);
+  return rows[0] ? table([Object.keys(rows[0]), ...rows.map((row) => Object.values(row).map(String))]) : [none];
+}
 
-/** For a subcommand: refuses its parent's flags, other than `usable`, which it would accept and ignore. */
-export function refuseParentFlags(subcommand: Command, ...usable: string[]): Command {
-  return subcommand.hook("preAction", ({ parent }) => {
+/** A subcommand's hook: refuses its parent's flags, other than `usable`, which it would accept and ignore. */
+export function refuseParentFlags(...usable: string[]): (subcommand: Command) => void {
+  return (subcommand) => {
+    const { parent } = subcommand;
     const given = parent?.options.find((option) => {
       const name = option.attributeName();
       return parent.getOptionValueSource(name) === "cli" && !usable.includes(name);
     });
     if (given) throw usage(`${given.long} does not apply to: postern ${parent?.name()} ${subcommand.name()}`);
-  });
+  };
 }
-
-/** For a flag that may be given more than once. */
-export const repeated = (value: string, before: string[] = []): string[] => [...before, value];

@@ -7,13 +7,13 @@ import type { Prompt } from "../connectors/setup/program.ts";
 import { type Health, itemLines, settingsLines } from "../connectors/setup/report.ts";
 import { codeOf, messageOf, usage } from "../lib/errors.ts";
 import { typedPath } from "../lib/fs/user-path.ts";
-import { didYouMean, quoted } from "../lib/text.ts";
+import { didYouMean, quoted, table } from "../lib/text.ts";
 import type { OutputOf } from "../operator/actions.ts";
 import { type Reviewed, type Summary, secretsFor } from "../operator/connectors/connectors.ts";
 import { type ConnectorFlags, nameLike } from "../operator/connectors/settings.ts";
 import { LEVELS } from "../trust/labels/labels.ts";
-import { command, JSON_FLAG, operate, print, removeCommand, show, table } from "./common.ts";
-import { commaList, folders, limits, variable } from "./grant-flags.ts";
+import { command, JSON_FLAG, operate, print, removeCommand, show, shows, tableOr } from "./common.ts";
+import { commaList, folders, limits, pathList, variable } from "./grant-flags.ts";
 
 const folder = folders(typedPath);
 
@@ -25,9 +25,7 @@ const withConnectorFlags = (command: Command): Command =>
     .option("--url <url>", "a server that speaks Streamable HTTP, in place of a command")
     .option("--read <dir>", "a folder that it may read (repeatable)", folder)
     .option("--write <dir>", "a folder that it may write (repeatable)", folder)
-    .option("--tool-folders <list>", "read-only folders of programs", (list, before?: string[]) =>
-      commaList(list, before).map(typedPath),
-    )
+    .option("--tool-folders <list>", "read-only folders of programs", pathList)
     .option("--hosts <list>", "the hosts that it may reach", commaList)
     .option("--env <name=value>", "a variable, or for a URL a header (repeatable)", variable)
     .option("--secret <name=secret>", "the same, with a stored secret as its value (repeatable)", variable)
@@ -47,11 +45,9 @@ const withConnectorFlags = (command: Command): Command =>
 
 type ConnectorOptions = ConnectorFlags & { secret?: Record<string, string>; dryRun?: boolean; json?: boolean };
 
-function connectorFlagsOf(
-  { secret, dryRun: _, json: __, ...flags }: ConnectorOptions,
-  words: string[],
-): ConnectorFlags {
-  return { ...flags, secrets: secret, command: words.length > 0 ? words : undefined };
+function inputOf(name: string, words: string[], { secret, dryRun: _, json: __, ...flags }: ConnectorOptions) {
+  const command = words.length > 0 ? words : undefined;
+  return { name, flags: { ...flags, secrets: secret, command }, prompt: thisPrompt() };
 }
 
 const thisPrompt = (): Prompt => ({ cwd: process.cwd(), path: process.env.PATH ?? "" });
@@ -75,16 +71,13 @@ function reportLines({ name, settings, health, items, notes, digest }: Reviewed,
 }
 
 const listLines = (all: Summary[]): string[] =>
-  all.length === 0
-    ? ["There is no connector. Add one with: postern connector add NAME -- COMMAND"]
-    : table([
-        ["NAME", "APPROVED", "NOT APPROVED", "CHANGED SINCE APPROVAL", "HEALTH"],
-        ...all.map(({ name, counts, health }) => [
-          name,
-          ...[counts.approved, counts.new, counts.changed].map(String),
-          healthText(health),
-        ]),
-      ]);
+  tableOr("There is no connector. Add one with: postern connector add NAME -- COMMAND", all, (one) => ({
+    NAME: one.name,
+    APPROVED: one.counts.approved,
+    "NOT APPROVED": one.counts.new,
+    "CHANGED SINCE APPROVAL": one.counts.changed,
+    HEALTH: healthText(one.health),
+  }));
 
 function approvalLines(name: string, { items, waiting }: OutputOf<"connectorApprove">): string[] {
   if (items.length === 0) return [`Nothing of ${name} waits for approval.`];
@@ -102,8 +95,8 @@ function approvalLines(name: string, { items, waiting }: OutputOf<"connectorAppr
 }
 
 export function connectorCommands(program: Command): void {
-  const example = "postern connector add notes --write /srv/notes -- notes-server --stdio";
-  const connector = command(program, "connector", "Put third-party MCP servers behind the gate.", example);
+  const example = "notes --write /srv/notes -- notes-server --stdio";
+  const connector = command(program, "connector", "Put third-party MCP servers behind the gate.", `add ${example}`);
 
   withConnectorFlags(
     command(connector, "add <name> [command...]", "Discover a server's tools, show them and pin them.", example),
@@ -112,7 +105,7 @@ export function connectorCommands(program: Command): void {
     .option("--dry-run", "show what it offers, and save nothing")
     .option(...JSON_FLAG)
     .action(async (name: string, words: string[], options: ConnectorOptions) => {
-      const input = { name, flags: connectorFlagsOf(options, words), prompt: thisPrompt(), dryRun: options.dryRun };
+      const input = { ...inputOf(name, words, options), dryRun: options.dryRun };
       show(options, await operate("connectorAdd", input), (report) => reportLines(report, !options.dryRun));
     });
 
@@ -121,16 +114,15 @@ export function connectorCommands(program: Command): void {
       connector,
       "set <name> [command...]",
       "Change its settings. It must then be approved again.",
-      "postern connector set notes --hosts api.example.com",
+      "notes --hosts api.example.com",
     ),
   )
     .option(...JSON_FLAG)
-    .action(async (name: string, words: string[], options: ConnectorOptions) => {
-      const input = { name, flags: connectorFlagsOf(options, words), prompt: thisPrompt() };
-      show(options, await operate("connectorSet", input), reportLines);
-    });
+    .action(async (name: string, words: string[], options: ConnectorOptions) =>
+      show(options, await operate("connectorSet", inputOf(name, words, options)), reportLines),
+    );
 
-  command(connector, "approve <name>", "Let its new and changed tools be granted.", "postern connector approve notes")
+  command(connector, "approve <name>", "Let its new and changed tools be granted.", "notes")
     .option("--tools <list>", "only these; a name may end in *", commaList)
     .option("--digest <digest>", "fail if it has changed since the listing that printed this digest")
     .option(...JSON_FLAG)
@@ -140,16 +132,9 @@ export function connectorCommands(program: Command): void {
       if (answer.waiting) process.exitCode = 1;
     });
 
-  command(connector, "list", "List the connectors, with their health.", "postern connector list")
-    .option(...JSON_FLAG)
-    .action(async (options) => show(options, await operate("connectorList", {}), listLines));
+  shows(command(connector, "list", "List the connectors, with their health."), "connectorList", listLines);
 
-  command(
-    connector,
-    "show <name>",
-    "Show its settings, health and tools, and what has changed.",
-    "postern connector show notes --check",
-  )
+  command(connector, "show <name>", "Show its settings, health and tools, and what has changed.", "notes --check")
     .option("--check", "start it, and compare its definitions now")
     .option(...JSON_FLAG)
     .action(async (name: string, options: { check?: boolean; json?: boolean }) => {
@@ -165,34 +150,21 @@ export function connectorCommands(program: Command): void {
     "notes",
   );
 
-  command(
-    connector,
-    "templates",
-    "List the settings that come ready for common servers.",
-    "postern connector templates",
-  )
-    .option(...JSON_FLAG)
-    .action(async (options) =>
-      show(options, await operate("connectorTemplates", {}), (all) =>
-        table(
-          all.flatMap(({ name, about, install }) => [
-            [name, about],
-            ["", install],
-          ]),
-        ),
-      ),
-    );
+  const templates = command(connector, "templates", "List the settings that come ready for common servers.");
+  shows(templates, "connectorTemplates", (all) =>
+    table(
+      all.flatMap(({ name, about, install }) => [
+        [name, about],
+        ["", install],
+      ]),
+    ),
+  );
 
-  promoteCommand(connector);
-  importCommand(connector);
-}
-
-function promoteCommand(connector: Command): void {
   command(
     connector,
     "promote <name> <tool>",
     "Publish an approved tool as a versioned skill.",
-    "postern connector promote notes search --as find_notes",
+    "notes search --as find_notes",
   )
     .option("--as <skill>", "the skill's name (default: the tool's)")
     .option(...JSON_FLAG)
@@ -203,6 +175,25 @@ function promoteCommand(connector: Command): void {
         `It grants nothing, so a peer needs both: postern grant PEER --add --tools ${made.skill},${made.tool}`,
       ]),
     );
+
+  command(
+    connector,
+    "import <editor> [server...]",
+    "Add the servers that an editor has. Its config is only read.",
+    "cursor github",
+  )
+    .option("--file <file>", "read this file, in that editor's format")
+    .option("--hosts <list>", "the hosts that each of them may reach", commaList)
+    .option("--dry-run", "show what would be added, and start nothing")
+    .action(async (id: string, names: string[], options: ImportOptions) => {
+      const editor = Object.hasOwn(EDITORS, id) ? EDITORS[id] : undefined;
+      if (!editor) throw usage(`"${id}" is not an editor that postern knows. Use ${Object.keys(EDITORS).join(", ")}.`);
+      const servers = await serversOf(editor, options.file);
+      const unknown = names.find((name) => !servers.has(name));
+      if (unknown)
+        throw usage(`${editor.title} has no server "${unknown}". ${didYouMean(unknown, [...servers.keys()])}`);
+      for (const name of names.length > 0 ? names : servers.keys()) await importOne(name, servers.get(name), options);
+    });
 }
 
 interface ImportOptions {
@@ -276,25 +267,4 @@ async function importOne(theirs: string, entry: unknown, { hosts, dryRun }: Impo
     print(`${theirs}: left out. ${first}`, ...rest, ...again);
     process.exitCode = 1;
   }
-}
-
-function importCommand(connector: Command): void {
-  command(
-    connector,
-    "import <editor> [server...]",
-    "Add the servers that an editor has. Its config is only read.",
-    "postern connector import cursor github",
-  )
-    .option("--file <file>", "read this file, in that editor's format")
-    .option("--hosts <list>", "the hosts that each of them may reach", commaList)
-    .option("--dry-run", "show what would be added, and start nothing")
-    .action(async (id: string, names: string[], options: ImportOptions) => {
-      const editor = Object.hasOwn(EDITORS, id) ? EDITORS[id] : undefined;
-      if (!editor) throw usage(`"${id}" is not an editor that postern knows. Use ${Object.keys(EDITORS).join(", ")}.`);
-      const servers = await serversOf(editor, options.file);
-      const unknown = names.find((name) => !servers.has(name));
-      if (unknown)
-        throw usage(`${editor.title} has no server "${unknown}". ${didYouMean(unknown, [...servers.keys()])}`);
-      for (const name of names.length > 0 ? names : servers.keys()) await importOne(name, servers.get(name), options);
-    });
 }

@@ -4,32 +4,34 @@ import { usage } from "../lib/errors.ts";
 import type { EngagementSummary } from "../operator/packs/engagements.ts";
 import { parseJson } from "../protocol/json.ts";
 import { readInput, readKeyFile, typedTime } from "./arguments.ts";
-import { command, JSON_FLAG, jsonText, operate, print, removeCommand, show, table, warn } from "./common.ts";
+import { command, JSON_FLAG, jsonText, operate, print, removeCommand, show, shows, tableOr, warn } from "./common.ts";
 import { commaList } from "./grant-flags.ts";
 
 const RULES_VERSION = 1;
-const EXAMPLE = "postern engagement sign audit --targets 192.168.1.0/24:443 --until 8h | postern engagement add -";
+const EXAMPLE = "audit --targets 192.168.1.0/24:443 --until 8h | postern engagement add -";
 
 const iso = (time: number): string => new Date(time).toISOString().replace(/\.\d+/, "");
 
 const engagementLines = (all: EngagementSummary[]): string[] =>
-  table([
-    ["NAME", "STATE", "FROM", "UNTIL", "SIGNER", "ENTRIES", "TARGETS"],
-    ...all.map(({ name, state, from, until, signer = "", entries, targets }) => [
-      name,
-      state,
-      iso(from),
-      iso(until),
-      signer,
-      entries.join(","),
-      targets.join(","),
-    ]),
-  ]);
+  tableOr("There are no rules of engagement, so security_run runs nothing.", all, (one) => ({
+    NAME: one.name,
+    STATE: one.state,
+    FROM: iso(one.from),
+    UNTIL: iso(one.until),
+    SIGNER: one.signer ?? "",
+    ENTRIES: one.entries.join(","),
+    TARGETS: one.targets.join(","),
+  }));
 
 type SignFlags = { targets: string[]; entries?: string[]; from?: string; until: string; for?: string };
 
 export function engagementCommands(program: Command): void {
-  const engagement = command(program, "engagement", "Sign and add the rules of engagement for security_run.", EXAMPLE);
+  const engagement = command(
+    program,
+    "engagement",
+    "Sign and add the rules of engagement for security_run.",
+    `sign ${EXAMPLE}`,
+  );
 
   command(engagement, "sign <name>", "Print signed rules. They hold once they are added.", EXAMPLE)
     .requiredOption("--targets <list>", "your own hosts or ranges, each with :port (else 80 and 443)", commaList)
@@ -45,7 +47,7 @@ export function engagementCommands(program: Command): void {
       print(jsonText({ version: RULES_VERSION, ...signed }));
     });
 
-  command(engagement, "add <file>", "Put signed rules in force. - is stdin.", "postern engagement add audit.json")
+  command(engagement, "add <file>", "Put signed rules in force. - is stdin.", "audit.json")
     .option(...JSON_FLAG)
     .action(async (file: string, options) => {
       const text = await readInput(file);
@@ -60,13 +62,11 @@ export function engagementCommands(program: Command): void {
       if (added.state !== "in force") warn(`Warning: by device time they are ${added.state}. See: postern clock`);
     });
 
-  command(engagement, "list", "List the rules, and whether each is in force.", "postern engagement list")
-    .option(...JSON_FLAG)
-    .action(async (options) =>
-      show(options, await operate("engagementList", {}), (all) =>
-        all.length > 0 ? engagementLines(all) : ["There are no rules of engagement, so security_run runs nothing."],
-      ),
-    );
+  shows(
+    command(engagement, "list", "List the rules, and whether each is in force."),
+    "engagementList",
+    engagementLines,
+  );
 
   removeCommand(engagement, "engagementRemove", "Withdraw rules, and end what runs under them.", "audit");
 }

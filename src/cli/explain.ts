@@ -1,11 +1,12 @@
 import type { Command } from "commander";
 import { messageOf } from "../lib/errors.ts";
+import { table } from "../lib/text.ts";
 import type { Roster, RosterCaller } from "../operator/grants/roster.ts";
 import { describeRecord } from "../operator/journal/describe.ts";
 import type { Explanation } from "../operator/journal/explain.ts";
 import { showLabel } from "../trust/labels/labels.ts";
 import { argumentsOf } from "./arguments.ts";
-import { command, home, JSON_FLAG, operate, show, table, warn } from "./common.ts";
+import { command, home, JSON_FLAG, operate, show, shows, warn } from "./common.ts";
 
 function explanationLines({
   caller,
@@ -85,7 +86,7 @@ async function warnOfBrokenConfig(): Promise<void> {
 }
 
 export function explainCommands(program: Command): void {
-  command(program, "why <id>", "Walk the four layers for a past call.", "postern why 5f3a9c01be72")
+  command(program, "why <id>", "Walk the four layers for a past call.", "5f3a9c01be72")
     .option(...JSON_FLAG)
     .action(async (id: string, options) => show(options, await operate("why", { id }), explanationLines));
 
@@ -93,7 +94,7 @@ export function explainCommands(program: Command): void {
     program,
     "check <name> <tool> [json]",
     "Walk the four layers for a call without making it. Exits 1 unless it would run.",
-    `postern check laptop shell_exec '{"command":"git push"}'`,
+    `laptop shell_exec '{"command":"git push"}'`,
   )
     .option(...JSON_FLAG)
     .action(async (name: string, tool: string, json: string | undefined, options) => {
@@ -103,12 +104,10 @@ export function explainCommands(program: Command): void {
       process.exitCode = explanation.decision === "allow" ? 0 : 1;
     });
 
-  command(
+  const roster = command(
     program,
     "roster",
     "Show what exists, what policy leaves, who holds what, and what was never used.",
-    "postern roster",
-  )
-    .option(...JSON_FLAG)
-    .action(async (options) => show(options, await operate("roster", {}), rosterLines));
+  );
+  shows(roster, "roster", rosterLines);
 }

@@ -2,9 +2,12 @@ import type { Command } from "commander";
 import { flagsSchema, type GrantFlags } from "../home/config/grant-flags.ts";
 import { usage } from "../lib/errors.ts";
 import { typedPath } from "../lib/fs/user-path.ts";
+import { table } from "../lib/text.ts";
 import { LIMIT_NAMES, MODES, type Permissions } from "../trust/grant.ts";
 import { LEVELS } from "../trust/labels/labels.ts";
-import { repeated, table } from "./common.ts";
+
+/** For a flag that may be given more than once. */
+export const repeated = (value: string, before: string[] = []): string[] => [...before, value];
 
 export const commaList = (value: string, before: string[] = []): string[] => [
   ...before,
@@ -14,20 +17,18 @@ export const commaList = (value: string, before: string[] = []): string[] => [
     .filter(Boolean),
 ];
 
+export const pathList = (value: string, before?: string[]): string[] => commaList(value, before).map(typedPath);
+
 function pair(text: string): [string, string] {
   const at = text.indexOf("=");
   if (at < 1) throw usage(`"${text}" needs the form NAME=VALUE.`);
   return [text.slice(0, at), text.slice(at + 1)];
 }
 
-export const limits = (value: string, before: object = {}): object => ({
-  ...before,
-  ...Object.fromEntries(
-    commaList(value)
-      .map(pair)
-      .map(([name, amount]) => [name, Number(amount)]),
-  ),
-});
+export function limits(value: string, before: object = {}): object {
+  const pairs = commaList(value).map(pair);
+  return { ...before, ...Object.fromEntries(pairs.map(([name, amount]) => [name, Number(amount)])) };
+}
 
 export const variable = (value: string, before: object = {}): object => ({
   ...before,
@@ -62,9 +63,7 @@ export const withNarrowingFlags = (command: Command, folder: (typed: string) => 
 /** The flags of a grant on this device. */
 export const withGrantFlags = (command: Command, folder = typedPath): Command =>
   withNarrowingFlags(command, folder)
-    .option("--tool-folders <list>", "read-only folders of programs, for commands", (list, before?: string[]) =>
-      commaList(list, before).map(typedPath),
-    )
+    .option("--tool-folders <list>", "read-only folders of programs, for commands", pathList)
     .option("--env <name=value>", "a variable for commands (repeatable)", variable);
 
 const KEYS = ["role", ...flagsSchema.keyof().options] as const;

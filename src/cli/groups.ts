@@ -9,25 +9,22 @@ import { connectorCommands } from "./connectors.ts";
 import { engagementCommands } from "./engagements.ts";
 import { explainCommands } from "./explain.ts";
 import { identityCommands, keyCommands } from "./identity.ts";
-import { clockCommands, journalCommands } from "./journal.ts";
+import { journalCommands } from "./journal.ts";
 import { labelCommands } from "./labels.ts";
 import { packCommands } from "./packs.ts";
-import { inviteCommand, joinCommand } from "./pairing.ts";
+import { pairingCommands } from "./pairing.ts";
 import { secretCommands } from "./secrets.ts";
 import { serveCommand } from "./service/serve.ts";
 import { serviceCommands } from "./service/service.ts";
-import { consoleCommand, doctorCommand, statusCommand, workCommands } from "./service/status.ts";
+import { statusCommands, workCommands } from "./service/status.ts";
 
 /** Every command, in the order of the help. */
 export const GROUPS = [
   identityCommands,
   serveCommand,
   serviceCommands,
-  inviteCommand,
-  joinCommand,
-  statusCommand,
-  consoleCommand,
-  doctorCommand,
+  pairingCommands,
+  statusCommands,
   peerCommands,
   connectCommand,
   tokenCommands,
@@ -39,7 +36,6 @@ export const GROUPS = [
   subgrantCommand,
   approvalCommands,
   journalCommands,
-  clockCommands,
   explainCommands,
   workCommands,
   switchCommand,

@@ -5,7 +5,7 @@ import { initHome, loadIdentity } from "../home/home.ts";
 import { command, home, JSON_FLAG, operate, print, show, warnAll } from "./common.ts";
 
 export function identityCommands(program: Command): void {
-  command(program, "init", "Make the key and the config. Never replaces either.", "postern init --name gateway")
+  command(program, "init", "Make the key and the config. Never replaces either.", "--name gateway")
     .option("--name <name>", "what the card calls this device (default: the host name)")
     .action(async ({ name }: { name?: string }) => {
       const isNew = initHome(home(), name);
@@ -17,15 +17,15 @@ export function identityCommands(program: Command): void {
       );
     });
 
-  command(program, "id", "Print the public key as a JWK.", "postern id > laptop.jwk")
+  command(program, "id", "Print the public key as a JWK.", "> laptop.jwk")
     .option(...JSON_FLAG)
     .action(() => print(JSON.stringify(loadIdentity(home()).jwk)));
 }
 
 export function keyCommands(program: Command): void {
-  const key = command(program, "key", "Manage this device's key.", "postern key rotate");
+  const key = command(program, "key", "Manage this device's key.", "rotate");
 
-  command(key, "rotate", "Replace the key with one that the old key signs for. Peers follow.", "postern key rotate")
+  command(key, "rotate", "Replace the key with one that the old key signs for. Peers follow.")
     .option(...JSON_FLAG)
     .action(async (options) => {
       const rotated = await operate("keyRotate", {});

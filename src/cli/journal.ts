@@ -15,7 +15,7 @@ import { didYouMean, oneLine } from "../lib/text.ts";
 import { describeRecord } from "../operator/journal/describe.ts";
 import { checkedJwk, type PublicJwk } from "../trust/keys.ts";
 import { readKeyFile, typedTime } from "./arguments.ts";
-import { command, home, JSON_FLAG, jsonText, operate, print, refuseParentFlags, show, warn } from "./common.ts";
+import { command, home, JSON_FLAG, jsonText, operate, print, refuseParentFlags, show, shows, warn } from "./common.ts";
 
 /** Polling survives rotation, a restart and a removed folder, which a file watcher does not. */
 const POLL_MS = 200;
@@ -77,16 +77,13 @@ const summary = ({ oldest, newest, signatures }: Report): string[] => [
 ];
 
 function proofCommands(journal: Command): void {
-  refuseParentFlags(
-    command(
-      journal,
-      "verify",
-      "Check that no record was changed, removed or reordered.",
-      "postern journal verify --key gateway.jwk --dir ./journal --head head.json",
-    ),
-    "dir",
-    "json",
+  command(
+    journal,
+    "verify",
+    "Check that no record was changed, removed or reordered.",
+    "--key gateway.jwk --dir ./journal --head head.json",
   )
+    .hook("preAction", refuseParentFlags("dir", "json"))
     .option("--dir <dir>", "a copy of a device's state/journal; needs no home")
     .option("--key <file>", "that device's `postern id`")
     .option("--head <file>", "a head that was kept elsewhere, to show an end that was cut off")
@@ -103,15 +100,9 @@ function proofCommands(journal: Command): void {
       throw new Failure("journal_broken", lines.join("\n"));
     });
 
-  refuseParentFlags(
-    command(
-      journal,
-      "head",
-      "Sign the journal's end, and print that to keep on another machine.",
-      "postern journal head > head.json",
-    ),
-    "json",
-  ).action(async () => void process.stdout.write(headText(await operate("journalHead", {}))));
+  command(journal, "head", "Sign the journal's end, and print that to keep on another machine.", "> head.json")
+    .hook("preAction", refuseParentFlags("json"))
+    .action(async () => void process.stdout.write(headText(await operate("journalHead", {}))));
 }
 
 interface ListOptions extends Omit<Filter, "since"> {
@@ -177,7 +168,7 @@ export function journalCommands(program: Command): void {
     program,
     "journal",
     "Show the record of every call and change.",
-    "postern journal --caller laptop --denied --since 8h",
+    "--caller laptop --denied --since 8h",
   )
     .option("--caller <name>", "only this caller's records")
     .option("--tool <name>", "only the verdicts on this tool")
@@ -190,22 +181,20 @@ export function journalCommands(program: Command): void {
     .option(...JSON_FLAG)
     .action(list);
   proofCommands(journal);
+  clockCommands(program);
 }
 
-export function clockCommands(program: Command): void {
-  const clock = command(program, "clock", "Show device time, by which grants expire.", "postern clock")
-    .option(...JSON_FLAG)
-    .action(async (options) =>
-      show(options, await operate("clockShow", {}), ({ device, system }) => [
-        `Device time:  ${device}`,
-        `System clock: ${system}`,
-        ...(Date.parse(device) - Date.parse(system) > NOTICEABLE_SKEW_MS
-          ? ["Device time never runs backward by itself. If the system clock is right, run: postern clock set"]
-          : []),
-      ]),
-    );
+function clockCommands(program: Command): void {
+  const clock = command(program, "clock", "Show device time, by which grants expire.");
+  shows(clock, "clockShow", ({ device, system }) => [
+    `Device time:  ${device}`,
+    `System clock: ${system}`,
+    ...(Date.parse(device) - Date.parse(system) > NOTICEABLE_SKEW_MS
+      ? ["Device time never runs backward by itself. If the system clock is right, run: postern clock set"]
+      : []),
+  ]);
 
-  command(clock, "set [time]", "Set device time, by default to the system clock.", "postern clock set")
+  command(clock, "set [time]", "Set device time, by default to the system clock.")
     .option(...JSON_FLAG)
     .action(async (typed: string | undefined, _, self: Command) => {
       const time = typed === undefined ? undefined : typedTime(typed, "");

@@ -2,11 +2,12 @@ import type { Command } from "commander";
 import { typedPath } from "../lib/fs/user-path.ts";
 import { slashed } from "../lib/paths.ts";
 import { quoted } from "../lib/text.ts";
+import type { OutputOf } from "../operator/actions.ts";
 import type { RuleSummary } from "../operator/labels/labels.ts";
 import type { Permissions } from "../trust/grant.ts";
 import { LEVELS, type Level, showLabel } from "../trust/labels/labels.ts";
 import { literalRule } from "../trust/labels/rules.ts";
-import { command, JSON_FLAG, operate, print, show } from "./common.ts";
+import { command, JSON_FLAG, operate, print, show, shows } from "./common.ts";
 import { commaList } from "./grant-flags.ts";
 import { promptLine } from "./prompt.ts";
 
@@ -39,25 +40,33 @@ function ruleLines({
   ];
 }
 
-const section = (title: string, lines: string[]): string[] =>
-  lines.length > 0 ? ["", title, ...lines.map((line) => `  ${line}`)] : [];
+const section = <T>(title: string, items: T[], line: (item: T) => string): string[] =>
+  items.length > 0 ? ["", title, ...items.map((item) => `  ${line(item)}`)] : [];
+
+const historyLine = ({ repository, files, fault }: { repository: string; files: string[]; fault?: string }): string =>
+  `${repository}: ${fault ? `not checked (${fault})` : files.join(", ")}`;
+
+const listLines = ({ rules, builtIn, links, closed, accepted }: OutputOf<"labelList">): string[] => [
+  ...(rules.length > 0
+    ? rules.flatMap(ruleLines)
+    : ["There is no rule. Add one with: postern label add PATH --level confidential"]),
+  ...section("Secret by the built-in rules:", builtIn, String),
+  ...section("Labelled through a link:", links, ({ name, real }) => `${real}, as ${name}`),
+  ...section("Closed histories:", closed, historyLine),
+  ...section("Accepted histories:", accepted, historyLine),
+];
 
 const fileLines = (files: string[], present: string[]): string[] =>
   files.map((file) => `  ${file}${present.includes(file) ? " (also as it is now)" : ""}`);
 
 export function labelCommands(program: Command): void {
-  const label = command(
-    program,
-    "label",
-    "Say which files are sensitive, and see what each rule covers.",
-    "postern label list",
-  );
+  const label = command(program, "label", "Say which files are sensitive, and see what each rule covers.", "list");
 
   command(
     label,
     "add <paths...>",
     "Give paths or patterns a label, and show what each covers.",
-    "postern label add /srv/app/customers --level confidential",
+    "/srv/app/customers --level confidential",
   )
     .requiredOption("--level <level>", LEVELS.join(", "))
     .option("--compartments <list>", "only callers that are cleared for each of these", commaList)
@@ -69,48 +78,25 @@ export function labelCommands(program: Command): void {
       );
     });
 
-  command(
+  const list = command(
     label,
     "list",
     "Show each rule with what it covers, and what else is labelled in the granted folders.",
-    "postern label list",
-  )
-    .option(...JSON_FLAG)
-    .action(async (options) =>
-      show(options, await operate("labelList", {}), ({ rules, builtIn, links, closed, accepted }) => [
-        ...(rules.length > 0
-          ? rules.flatMap(ruleLines)
-          : ["There is no rule. Add one with: postern label add PATH --level confidential"]),
-        ...section("Secret by the built-in rules:", builtIn),
-        ...section(
-          "Labelled through a link:",
-          links.map(({ name, real }) => `${real}, as ${name}`),
-        ),
-        ...section(
-          "Closed histories:",
-          closed.map(
-            ({ repository, files, fault }) => `${repository}: ${fault ? `not checked (${fault})` : files.join(", ")}`,
-          ),
-        ),
-        ...section(
-          "Accepted histories:",
-          accepted.map(({ repository, files }) => `${repository}: ${files.join(", ")}`),
-        ),
-      ]),
-    );
+  );
+  shows(list, "labelList", listLines);
 
   command(
     label,
     "remove <path>",
     "Remove a rule, a label that came by a link or a rename, or an acceptance.",
-    "postern label remove /srv/app/customers",
+    "/srv/app/customers",
   ).action(async (path: string) => print(...(await operate("labelRemove", { path: rulePath(path) }))));
 
   command(
     label,
     "accept <repository>",
     "List the labelled files in a repository's history, and make those versions readable.",
-    "postern label accept /srv/app",
+    "/srv/app",
   )
     .option(...JSON_FLAG)
     .action(async (typed: string, options) =>

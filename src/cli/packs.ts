@@ -3,23 +3,11 @@ import type { Command } from "commander";
 import { loadIdentity } from "../home/home.ts";
 import { usage } from "../lib/errors.ts";
 import { typedPath } from "../lib/fs/user-path.ts";
-import { quoted } from "../lib/text.ts";
+import { quoted, table } from "../lib/text.ts";
 import type { PackSummary } from "../operator/packs/packs.ts";
 import { readKeyFile } from "./arguments.ts";
-import {
-  command,
-  home,
-  JSON_FLAG,
-  operate,
-  print,
-  removeCommand,
-  repeated,
-  show,
-  table,
-  warn,
-  warnAll,
-} from "./common.ts";
-import { commaList } from "./grant-flags.ts";
+import { command, home, JSON_FLAG, operate, print, removeCommand, show, shows, warn, warnAll } from "./common.ts";
+import { commaList, repeated } from "./grant-flags.ts";
 
 const runOf = (run: (string | string[])[] = []): string =>
   run.map((word) => (Array.isArray(word) ? `[${runOf(word)}]` : /\s|^$/.test(word) ? quoted(word) : word)).join(" ");
@@ -56,20 +44,18 @@ function secretsOf(pairs: readonly string[] = []): Record<string, string> {
 }
 
 export function packCommands(program: Command): void {
-  const pack = command(program, "pack", "Sign and add packs of named commands and skills.", "postern pack list");
+  const pack = command(program, "pack", "Sign and add packs of named commands and skills.", "list");
 
-  command(pack, "sign <folder>", "Sign a folder's pack.jsonc and the files that it lists.", "postern pack sign ./lab")
+  command(pack, "sign <folder>", "Sign a folder's pack.jsonc and the files that it lists.", "./lab")
     .option(...JSON_FLAG)
     .action(async (folder: string, options) => {
-      const [{ signPack }, { summaryOf }] = await Promise.all([
-        import("../packs/source.ts"),
-        import("../operator/packs/packs.ts"),
-      ]);
+      const { signPack } = await import("../packs/source.ts");
+      const { summaryOf } = await import("../operator/packs/packs.ts");
       const summary = summaryOf(await signPack(typedPath(folder), loadIdentity(home())), "this device");
       show(options, summary, () => [...packLines(summary), `Next: postern pack add ${quoted(folder)}`]);
     });
 
-  command(pack, "verify <pack>", "Check a folder, or an added pack by its name.", "postern pack verify ./lab")
+  command(pack, "verify <pack>", "Check a folder, or an added pack by its name.", "./lab")
     .option(...JSON_FLAG)
     .action(async (given: string, options) => {
       const isName = /^[a-z\d]+$/.test(given) && !fs.existsSync(given);
@@ -78,12 +64,7 @@ export function packCommands(program: Command): void {
       show(options, summary, () => [...packLines(summary), `${what} is as it was signed.`]);
     });
 
-  command(
-    pack,
-    "add <folder>",
-    "Copy a signed pack in. That alone grants nothing.",
-    "postern pack add ./lab --host flash",
-  )
+  command(pack, "add <folder>", "Copy a signed pack in. That alone grants nothing.", "./lab --host flash")
     .option("--host <commands>", "let these commands run outside the sandbox, as R3", commaList)
     .option("--secret <variable=name>", "give its host commands a stored secret", repeated)
     .option(...JSON_FLAG)
@@ -95,7 +76,7 @@ export function packCommands(program: Command): void {
       warnAll(warnings);
     });
 
-  command(pack, "list", "List the packs and their entries.", "postern pack list --json")
+  command(pack, "list", "List the packs and their entries.", "--json")
     .option(...JSON_FLAG)
     .action(async (options) =>
       show(options, await operate("packList", {}, (fault) => warn(`Warning: ${fault}`)), (packs) =>
@@ -105,25 +86,19 @@ export function packCommands(program: Command): void {
 
   removeCommand(pack, "packRemove", "Remove a pack, and end what runs of it.", "lab");
 
-  command(pack, "trust <name>", "Accept what a key signs.", "postern pack trust build --key build.jwk")
+  command(pack, "trust <name>", "Accept what a key signs.", "build --key build.jwk")
     .requiredOption("--key <file>", "the signer's `postern id`, or - for stdin")
     .action(async (name: string, { key }: { key: string }) => {
       const kid = await operate("packTrust", { name, key: await readKeyFile(key) });
       print(`Packs and rules of engagement that ${name} (${kid}) signs can now be added.`);
     });
 
-  command(pack, "distrust <name>", "Turn off all that a key has signed.", "postern pack distrust build").action(
-    async (name: string) => {
-      const off = await operate("packDistrust", { name });
-      print(`${name} is no longer trusted.${off.length > 0 ? ` These packs are off: ${off.join(", ")}.` : ""}`);
-    },
-  );
+  command(pack, "distrust <name>", "Turn off all that a key has signed.", "build").action(async (name: string) => {
+    const off = await operate("packDistrust", { name });
+    print(`${name} is no longer trusted.${off.length > 0 ? ` These packs are off: ${off.join(", ")}.` : ""}`);
+  });
 
-  command(pack, "signers", "List the trusted keys.", "postern pack signers")
-    .option(...JSON_FLAG)
-    .action(async (options) =>
-      show(options, await operate("packSigners", {}), (keys) =>
-        table([["NAME", "KEY"], ...keys.map(({ name, kid }) => [name, kid])]),
-      ),
-    );
+  shows(command(pack, "signers", "List the trusted keys."), "packSigners", (keys) =>
+    table([["NAME", "KEY"], ...keys.map(({ name, kid }) => [name, kid])]),
+  );
 }

@@ -19,13 +19,13 @@ import { approverKeyToEnrol, promptLine } from "./prompt.ts";
 
 type Options = GrantFlags & { listen?: string; valid: string; approver?: true; json?: boolean; home?: string };
 
-export function inviteCommand(program: Command): void {
+export function pairingCommands(program: Command): void {
   withGrantFlags(
     command(
       program,
       "invite <name>",
       "Make a one-line invitation. The device that joins with it is pinned under this name, with this grant.",
-      "postern invite laptop --listen 0.0.0.0 --role coder --write ~/app",
+      "laptop --listen 0.0.0.0 --role coder --write ~/app",
     ).option("--listen <address>", "open this device there with TLS, such as 0.0.0.0 or 0.0.0.0:7717"),
   )
     .option("--approver", "also enrol a second key of that device, under a passphrase, to approve calls with")
@@ -45,84 +45,12 @@ export function inviteCommand(program: Command): void {
       if (!serving) warn(howToServe(program));
       else if (attended) await waitForJoin(name, invited.id);
     });
-}
 
-function invitationLines(
-  name: string,
-  { valid, approver }: Options,
-  { invitation, device, kid, route, powers, offline }: Invited,
-): string[] {
-  return [
-    `On ${name}, within ${valid}, run:`,
-    "",
-    `  postern join ${powers?.tools.includes("hub_link") ? "--hub " : ""}${invitation}`,
-    "",
-    "It works once, for whoever has it, so send it privately.",
-    ...(powers ? [`${name} will hold:`, ...permissionLines({ ...powers, expires: undefined })] : []),
-    ...(approver ? [`Its second key, ${approverName(name)}, will answer the calls that wait for approval here.`] : []),
-    `Addresses: ${addressesOf(route).join(", ")}`,
-    `Fingerprint of ${device}: ${kid}`,
-    ...loopbackAdvice(route, offline),
-  ];
-}
-
-function loopbackAdvice({ url, hubs }: Route, offline: boolean): string[] {
-  if (hubs || !url || !isLoopback(new URL(url).hostname)) return [];
-  if (offline) {
-    return [
-      "",
-      "This device has no network address now, so the invitation works only on this machine.",
-      "Connect it to a network, then invite again. On a network with only IPv6, add --listen ::",
-    ];
-  }
-  const { port } = new URL(url);
-  return [
-    "",
-    "This device listens on loopback only. To join from another machine, do one of these:",
-    `  Tunnel from that machine first:  ssh -N -L ${port}:127.0.0.1:${port} USER@THIS-DEVICE`,
-    "  Open this device with TLS:       invite again with --listen 0.0.0.0",
-    "  Behind NAT, use a hub:           on the hub, postern invite NAME --listen 0.0.0.0 --role carried",
-  ];
-}
-
-function howToServe(program: Command): string {
-  const postern = program.opts().home ? `postern --home ${quoted(home().dir)}` : "postern";
-  const install = hasSystemd() ? `${postern} service install\nOr, in a terminal: ` : "";
-  return `Nothing is serving yet. Start it with: ${install}${postern} serve`;
-}
-
-/** Returns whether the service runs now. */
-async function offerService(): Promise<boolean> {
-  if (!hasSystemd()) return false;
-  if (!/^(y|yes)?$/i.test((await promptLine("Nothing is serving. Install and start the service? [Y/n] ")).trim())) {
-    return false;
-  }
-  try {
-    const { name, warnings } = await (await import("../operator/service/service.ts")).installService(home());
-    print(`${name} is serving.`, "");
-    warnAll(warnings);
-    return true;
-  } catch (error) {
-    warn(`The service was not started. ${messageOf(error)}`);
-    return false;
-  }
-}
-
-async function waitForJoin(name: string, id: string): Promise<void> {
-  print("", `Waiting for ${name}. Ctrl-C stops waiting, and the invitation stays good.`);
-  for (; ; await sleep(500)) {
-    const { open, usedBy } = await operate("invitationState", { id });
-    if (usedBy) return print(`${name} has joined.`, `Fingerprint of ${name}: ${usedBy}`);
-    if (!open) throw new Failure("invitation_expired", "The invitation has expired, or was withdrawn. Make another.");
-  }
-}
-
-export function joinCommand(program: Command): void {
   command(
     program,
     "join <invitation...>",
     "Pair with the device that made an invitation. Give - to read it from stdin. Runs init if needed.",
-    "postern join postern1.eyJuYW1l… --name gateway",
+    "postern1.eyJuYW1l… --name gateway",
   )
     .option("--name <name>", "what to call that device here (default: what it calls itself)")
     .option("--hub", "dial out to that device, so that callers reach this one through it")
@@ -167,10 +95,82 @@ export function joinCommand(program: Command): void {
     });
 }
 
-function withTunnelAdvice(error: unknown, { url, hubs }: Invitation): unknown {
-  const local = !hubs && url && isLoopback(new URL(url).hostname);
-  if (!local || !["peer_unreachable", "invitation_unknown"].includes(codeOf(error) ?? "")) return error;
-  const { port } = new URL(url);
+function invitationLines(
+  name: string,
+  { valid, approver }: Options,
+  { invitation, device, kid, route, powers, offline }: Invited,
+): string[] {
+  return [
+    `On ${name}, within ${valid}, run:`,
+    "",
+    `  postern join ${powers?.tools.includes("hub_link") ? "--hub " : ""}${invitation}`,
+    "",
+    "It works once, for whoever has it, so send it privately.",
+    ...(powers ? [`${name} will hold:`, ...permissionLines({ ...powers, expires: undefined })] : []),
+    ...(approver ? [`Its second key, ${approverName(name)}, will answer the calls that wait for approval here.`] : []),
+    `Addresses: ${addressesOf(route).join(", ")}`,
+    `Fingerprint of ${device}: ${kid}`,
+    ...loopbackAdvice(route, offline),
+  ];
+}
+
+/** The port of a device that only its own machine can reach. */
+const loopbackPort = ({ url, hubs }: Route): string | undefined =>
+  !hubs && url && isLoopback(new URL(url).hostname) ? new URL(url).port : undefined;
+
+function loopbackAdvice(route: Route, offline: boolean): string[] {
+  const port = loopbackPort(route);
+  if (port === undefined) return [];
+  if (offline) {
+    return [
+      "",
+      "This device has no network address now, so the invitation works only on this machine.",
+      "Connect it to a network, then invite again. On a network with only IPv6, add --listen ::",
+    ];
+  }
+  return [
+    "",
+    "This device listens on loopback only. To join from another machine, do one of these:",
+    `  Tunnel from that machine first:  ssh -N -L ${port}:127.0.0.1:${port} USER@THIS-DEVICE`,
+    "  Open this device with TLS:       invite again with --listen 0.0.0.0",
+    "  Behind NAT, use a hub:           on the hub, postern invite NAME --listen 0.0.0.0 --role carried",
+  ];
+}
+
+function howToServe(program: Command): string {
+  const postern = program.opts().home ? `postern --home ${quoted(home().dir)}` : "postern";
+  const install = hasSystemd() ? `${postern} service install\nOr, in a terminal: ` : "";
+  return `Nothing is serving yet. Start it with: ${install}${postern} serve`;
+}
+
+/** Returns whether the service runs now. */
+async function offerService(): Promise<boolean> {
+  if (!hasSystemd()) return false;
+  const typed = await promptLine("Nothing is serving. Install and start the service? [Y/n] ");
+  if (!/^(y|yes)?$/i.test(typed.trim())) return false;
+  try {
+    const { name, warnings } = await (await import("../operator/service/service.ts")).installService(home());
+    print(`${name} is serving.`, "");
+    warnAll(warnings);
+    return true;
+  } catch (error) {
+    warn(`The service was not started. ${messageOf(error)}`);
+    return false;
+  }
+}
+
+async function waitForJoin(name: string, id: string): Promise<void> {
+  print("", `Waiting for ${name}. Ctrl-C stops waiting, and the invitation stays good.`);
+  for (; ; await sleep(500)) {
+    const { open, usedBy } = await operate("invitationState", { id });
+    if (usedBy) return print(`${name} has joined.`, `Fingerprint of ${name}: ${usedBy}`);
+    if (!open) throw new Failure("invitation_expired", "The invitation has expired, or was withdrawn. Make another.");
+  }
+}
+
+function withTunnelAdvice(error: unknown, invitation: Invitation): unknown {
+  const port = loopbackPort(invitation);
+  if (port === undefined || !["peer_unreachable", "invitation_unknown"].includes(codeOf(error) ?? "")) return error;
   const advice = `The invitation holds only a loopback address. From another machine, first run: ssh -N -L ${port}:127.0.0.1:${port} USER@DEVICE`;
   return new Failure("peer_unreachable", `${messageOf(error)}\n${advice}`, 3);
 }

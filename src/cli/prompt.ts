@@ -1,5 +1,5 @@
 // Prompts at the terminal. The approver key's passphrase is read only here: no flag, variable or pipe supplies it.
-import { createInterface } from "node:readline/promises";
+import { createInterface, type Interface } from "node:readline/promises";
 import { Writable } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import { approverFile, lockedApproverKey, makeApproverKey, unlock } from "../home/approver.ts";
@@ -11,12 +11,12 @@ const MAX_TRIES = 3;
 const MIN_PASSPHRASE_LENGTH = 8;
 const PAIR_AGAIN = "on each device, run `postern invite NAME --approver`, and join here";
 
+const readerTo = (output: Writable, terminal?: boolean): Interface =>
+  createInterface({ input: process.stdin, output, terminal }).on("SIGINT", () => process.exit(130));
+
 /** Reads a line at the terminal without showing it. */
 export async function promptHidden(question: string): Promise<string> {
-  const output = new Writable({ write: (_chunk, _encoding, done) => done() });
-  const reader = createInterface({ input: process.stdin, output, terminal: true }).on("SIGINT", () =>
-    process.exit(130),
-  );
+  const reader = readerTo(new Writable({ write: (_chunk, _encoding, done) => done() }), true);
   // Only now is the echo off.
   process.stderr.write(question);
   const ended = (): never => process.exit(1);
@@ -30,9 +30,7 @@ export async function promptHidden(question: string): Promise<string> {
 
 /** Reads a line at the terminal. What was typed before the question appeared does not answer it. */
 export async function promptLine(question: string): Promise<string> {
-  const reader = createInterface({ input: process.stdin, output: process.stderr }).on("SIGINT", () =>
-    process.exit(130),
-  );
+  const reader = readerTo(process.stderr);
   try {
     await sleep(100);
     reader.write(null, { ctrl: true, name: "u" });

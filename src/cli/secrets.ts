@@ -1,22 +1,17 @@
 import type { Command } from "commander";
 import { MIN_REDACTED_LENGTH } from "../home/secrets.ts";
 import { readStdin } from "./arguments.ts";
-import { command, JSON_FLAG, operate, print, removeCommand, show, warn } from "./common.ts";
+import { command, operate, print, removeCommand, shows, warn } from "./common.ts";
 import { promptHidden } from "./prompt.ts";
 
 export function secretCommands(program: Command): void {
-  const secret = command(
-    program,
-    "secret",
-    "Store keys that callers use and never see.",
-    "postern secret set cloud-key < key.txt",
-  );
+  const secret = command(program, "secret", "Store keys that callers use and never see.", "set cloud-key < key.txt");
 
   command(
     secret,
     "set <name>",
     "Store a secret read from stdin, less one final line break.",
-    "postern secret set cloud-key < key.txt",
+    "cloud-key < key.txt",
   ).action(async (name: string) => {
     const typed = process.stdin.isTTY ? await promptHidden(`Value of ${name}: `) : await readStdin();
     const value = typed.replace(/(\r\n|\n|\r)$/, "");
@@ -27,9 +22,7 @@ export function secretCommands(program: Command): void {
       warn(`Warning: it is under ${MIN_REDACTED_LENGTH} characters, too short to redact.`);
   });
 
-  command(secret, "list", "List the secrets' names.", "postern secret list")
-    .option(...JSON_FLAG)
-    .action(async (options) => show(options, await operate("secretList", {}), (names) => names));
+  shows(command(secret, "list", "List the secrets' names."), "secretList", (names) => names);
 
   removeCommand(secret, "secretRemove", "Delete a secret.", "cloud-key");
 }

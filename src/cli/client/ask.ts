@@ -8,7 +8,8 @@ import { parseScanned, scanJson } from "../../protocol/json.ts";
 import { LIMITS } from "../../protocol/limits.ts";
 import type { Attachment, Withheld } from "../../tools/models/attachments.ts";
 import { showLabel } from "../../trust/labels/labels.ts";
-import { command, home, operate, print, printContent, repeated, warn } from "../common.ts";
+import { command, home, operate, print, printContent, warn } from "../common.ts";
+import { repeated } from "../grant-flags.ts";
 
 interface Chunk {
   choices?: (Ending & { delta?: { content?: string; refusal?: string } })[];
@@ -82,12 +83,7 @@ async function askPeer(peer: string, request: object, print: Answer["print"]): P
 }
 
 export function askCommand(program: Command): void {
-  command(
-    program,
-    "ask <prompt>",
-    "Query a model through the relay.",
-    'postern ask "What is wrong here?" --attach app.log',
-  )
+  command(program, "ask <prompt>", "Query a model through the relay.", '"What is wrong here?" --attach app.log')
     .option("--peer <peer>", "ask through this peer, with its paths and your grant there")
     .option("--model <model>", "default: the first granted model that is cleared for the query")
     .option("--attach <path>", "a file or folder to send, as far as the model is cleared for it (repeatable)", repeated)

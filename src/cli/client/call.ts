@@ -90,7 +90,7 @@ export function callCommands(program: Command): void {
     program,
     "call <peer> <tool> [json]",
     "Call a tool on a peer and print the result. Follows a command to its end, unless you give wait_s.",
-    `postern call gateway file_read '{"path":"notes.txt"}'`,
+    `gateway file_read '{"path":"notes.txt"}'`,
   )
     .option(...JSON_FLAG)
     .action(async (peer: string, name: string, json: string | undefined, options: { json?: boolean }) => {
@@ -106,7 +106,7 @@ export function callCommands(program: Command): void {
       program,
       "mcp <peer>",
       "Speak MCP on stdio to an editor, and sign each message to the peer. Flags narrow this editor's grant.",
-      "postern mcp gateway --tools file_read,file_search --read src",
+      "gateway --tools file_read,file_search --read src",
     ).option("--local <dir>", "add upload and download tools, confined to this folder of this machine"),
   ).action(async (peer: string, options: GrantFlags & { local?: string }) => {
     const remote = remoteNamed(home(), peer, parseNarrowing(grantFlagsOf(options)));
@@ -117,7 +117,7 @@ export function callCommands(program: Command): void {
 }
 
 export function subgrantCommand(program: Command): void {
-  const example = "postern subgrant gateway --key tester.jwk --tools file_read,shell_exec --read tests > tester.grant";
+  const example = "gateway --key tester.jwk --tools file_read,shell_exec --read tests > tester.grant";
   withNarrowingFlags(
     command(
       program,

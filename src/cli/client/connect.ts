@@ -41,15 +41,11 @@ function fileOf(editor: Editor, { file, project }: Options): string {
   return typedPath(file ?? (project ? editor.projectFile?.() : undefined) ?? editor.file());
 }
 
+const unaccented = (text: string): string => text.normalize("NFD").replace(/\p{M}/gu, "");
+
 /** Editors prefix each tool's name with it, and some refuse dots or underscores there. */
 function entryName({ name, peer }: Options): string {
-  if (name === undefined)
-    return peer
-      ? `postern-${peer
-          .normalize("NFD")
-          .replace(/\p{M}/gu, "")
-          .replace(/[^a-z\d]/gi, "-")}`
-      : "postern";
+  if (name === undefined) return peer ? `postern-${unaccented(peer).replace(/[^a-z\d]/gi, "-")}` : "postern";
   if (/^[a-z\d][a-z\d-]{0,63}$/i.test(name)) return name;
   throw usage(`"${name}" cannot name an entry in every editor. Use ASCII letters, digits and "-".`);
 }
@@ -168,7 +164,7 @@ async function connect(id: string, options: Options): Promise<void> {
 }
 
 export function connectCommand(program: Command): void {
-  const example = "postern connect codex --peer gateway\n  postern connect vscode --role coder --write ~/app";
+  const example = "codex --peer gateway\nvscode --role coder --write ~/app";
   const description = `Write an editor's MCP config. Editors: ${Object.keys(EDITORS).join(", ")}.`;
   withGrantFlags(
     command(program, "connect <editor>", description, example)

@@ -10,7 +10,7 @@ import { oneLine, quoted } from "../../lib/text.ts";
 import { remoteNamed } from "../../peers/remote.ts";
 import { command, home, print, warn } from "../common.ts";
 
-/** A terminal's session is redrawn often. A log gets a session now and then, and none for a quick copy. */
+/** A terminal's line is redrawn often. A log gets a line now and then, and none for a quick copy. */
 const EVERY_MS = { terminal: 200, log: 5000 };
 const UNITS = ["bytes", "KB", "MB", "GB", "TB"];
 
@@ -86,10 +86,8 @@ async function copyAll(words: string[], { quiet = false, wait }: { quiet?: boole
   }
   refuseSameNames(sources);
   const remote = remoteNamed(home(), peerOf(sources, target));
-  const [{ Copy }, { CopySession }] = await Promise.all([
-    import("../../client/copy/copy.ts"),
-    import("../../client/copy/session.ts"),
-  ]);
+  const { Copy } = await import("../../client/copy/copy.ts");
+  const { CopySession } = await import("../../client/copy/session.ts");
   const meter = progressMeter(quiet);
   const session = new CopySession(remote, {
     ...meter,
@@ -135,7 +133,7 @@ export function cpCommand(program: Command): void {
     program,
     "cp <paths...>",
     "Copy files and folders to or from a peer, as scp does. The last path is the target; a peer's is PEER:PATH.",
-    "postern cp model.onnx jetson:models/\n  postern cp jetson:results .",
+    "model.onnx jetson:models/\njetson:results .",
   )
     .option("-r, --recursive", "accepted, as in scp; folders are copied without it too")
     .option("-q, --quiet", "print only what goes wrong")

@@ -18,7 +18,7 @@ export function sendCommand(program: Command): void {
     program,
     "send <peer> [text]",
     "Send an A2A task and follow it. Ctrl-C cancels it.",
-    `postern send gateway "Make the failing test pass."\n  postern send gateway --tool file_read '{"path":"notes.txt"}'`,
+    `gateway "Make the failing test pass."\ngateway --tool file_read '{"path":"notes.txt"}'`,
   )
     .option("--tool <tool>", "call this tool, with the text as its JSON arguments")
     .option("--task <id>", "follow a task that was sent before")

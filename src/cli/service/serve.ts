@@ -10,7 +10,7 @@ export function portNumber(text: string): number {
 }
 
 export function serveCommand(program: Command): void {
-  command(program, "serve", "Serve this device. Runs init if needed.", "postern serve --port 7717")
+  command(program, "serve", "Serve this device. Runs init if needed.", "--port 7717")
     .option("--host <host>", "the address to listen on (default: 127.0.0.1)")
     .option("--port <port>", "the port; 0 picks a free one (default: 7717)", portNumber)
     .action(async (flags: { host?: string; port?: number }) => {
@@ -26,13 +26,12 @@ export function serveCommand(program: Command): void {
       const admitted = device.pins.all().filter(({ grant }) => grant).length;
       print(`listening on ${device.url}`);
       const greet = device.config.current.log === "json" ? (line: string) => log("info", line) : print;
-      const greeting = [
-        `key ${device.identity.jwk.kid}`,
+      greet(`key ${device.identity.jwk.kid}`);
+      greet(
         admitted > 0
           ? `Peers with a grant: ${admitted}. Watch them with: postern journal --follow`
           : "Nobody is admitted yet. Next: postern invite laptop --role reader --read DIR",
-      ];
-      for (const line of greeting) greet(line);
+      );
       await stopping;
       await stop();
       process.exit(0);

@@ -17,7 +17,7 @@ function count(text: string): number {
 }
 
 export function serviceCommands(program: Command): void {
-  const service = command(program, "service", "Keep this device served, under systemd.", "postern service install");
+  const service = command(program, "service", "Keep this device served, under systemd.", "install");
 
   /** The home to serve. If none is named, it is that of `runAs`, or of sudo's user when root has none. */
   async function served(runAs?: string): Promise<Home> {
@@ -26,12 +26,10 @@ export function serviceCommands(program: Command): void {
     return homeAt(`${(await load()).namedAccount(runAs).folder}/.postern`);
   }
 
-  command(
-    service,
-    "install",
-    "Write a hardened unit, enable it and start it. Run it again after moving Node or postern.",
-    "sudo postern service install --run-as postern",
-  )
+  service
+    .command("install")
+    .description("Write a hardened unit, enable it and start it. Run it again after moving Node or postern.")
+    .addHelpText("after", "\nExample:\n  sudo postern service install --run-as postern")
     .option("--system", "a system unit (default: that for root, else a user unit)")
     .option("--run-as <user>", "the user that a system unit runs as (default: the home's owner)")
     .option("--print", "show the unit and change nothing")
@@ -47,27 +45,22 @@ export function serviceCommands(program: Command): void {
       warnAll(warnings);
     });
 
-  command(
-    service,
-    "uninstall",
-    "Stop the service and remove its unit. The home stays.",
-    "postern service uninstall",
-  ).action(async () => {
+  command(service, "uninstall", "Stop the service and remove its unit. The home stays.").action(async () => {
     const target = await served();
     const unit = await (await load()).uninstallService(target);
     print(unit ? `Removed ${unit.file}. ${target.dir} is as it was.` : `No unit serves ${target.dir}.`);
   });
 
-  command(service, "status", "Show the unit's state. Exits 1 unless it is active.", "postern service status")
+  command(service, "status", "Show the unit's state. Exits 1 unless it is active.")
     .option(...JSON_FLAG)
     .action(async (options) => {
-      const { describeUnit, unitStatus } = await import("../../operator/service/service.ts");
+      const { describeUnit, unitStatus } = await load();
       const status = await unitStatus(await served());
       show(options, status ?? null, () => [describeUnit(status), ...(status ? [status.file] : [])]);
       if (status?.state?.active !== "active") process.exitCode = 1;
     });
 
-  command(service, "logs", "Show the service's own log. Calls are in the journal.", "postern service logs --follow")
+  command(service, "logs", "Show the service's own log. Calls are in the journal.", "--follow")
     .option("-n, --lines <count>", "how many of the last lines", count, 100)
     .option("-f, --follow", "keep showing new lines")
     .action(async ({ lines, follow }: { lines: number; follow?: boolean }) => {

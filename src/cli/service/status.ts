@@ -3,12 +3,12 @@ import fs from "node:fs";
 import type { Command } from "commander";
 import { messageOf, usage } from "../../lib/errors.ts";
 import { becomeOwner } from "../../lib/fs/owner.ts";
-import { clip, oneLine } from "../../lib/text.ts";
+import { clip, oneLine, table } from "../../lib/text.ts";
 import type { OutputOf } from "../../operator/actions.ts";
 import type { Diagnosis } from "../../operator/doctor/doctor.ts";
-import type { ModelUse, WorkItem } from "../../operator/work.ts";
+import type { WorkItem } from "../../operator/work.ts";
 import { VERSION } from "../../protocol/version.ts";
-import { command, home, JSON_FLAG, operate, print, printContent, show, table } from "../common.ts";
+import { command, home, JSON_FLAG, operate, print, printContent, show, shows, tableOr } from "../common.ts";
 import { portNumber } from "./serve.ts";
 
 /** With the other lines, this fits a terminal of 24 rows. */
@@ -23,22 +23,16 @@ function span(seconds: number): string {
 }
 
 function callerLines(callers: Status["callers"]): string[] {
-  if (callers.length === 0) return ["No caller holds a grant."];
-  const rows = callers
-    .slice(0, MAX_CALLERS)
-    .map((caller) => [
-      caller.name,
-      caller.status === "on" ? String(caller.mode) : caller.status,
-      [caller.tainted && "tainted", caller.untrusted && "untrusted"].filter(Boolean).join(", ") || "clean",
-      String(caller.calls),
-      String(caller.denied),
-      caller.lastCall?.replace(/\.\d+/, "") ?? "never",
-    ]);
-  const more = callers.length - rows.length;
-  return [
-    ...table([["CALLER", "GRANT", "POSTURE", "CALLS", "DENIED", "LAST CALL"], ...rows]),
-    ...(more > 0 ? [`${more} more: postern roster`] : []),
-  ];
+  const lines = tableOr("No caller holds a grant.", callers.slice(0, MAX_CALLERS), (caller) => ({
+    CALLER: caller.name,
+    GRANT: caller.status === "on" ? caller.mode : caller.status,
+    POSTURE: [caller.tainted && "tainted", caller.untrusted && "untrusted"].filter(Boolean).join(", ") || "clean",
+    CALLS: caller.calls,
+    DENIED: caller.denied,
+    "LAST CALL": caller.lastCall?.replace(/\.\d+/, "") ?? "never",
+  }));
+  const more = callers.length - MAX_CALLERS;
+  return more > 0 ? [...lines, `${more} more: postern roster`] : lines;
 }
 
 function statusLines(status: Status, unit: string | undefined): string[] {
@@ -64,18 +58,6 @@ function statusLines(status: Status, unit: string | undefined): string[] {
   ];
   const shown = rows.filter(([, value]) => value).map((row) => row.map(String));
   return [...table(shown), "", ...callerLines(status.callers)];
-}
-
-export function statusCommand(program: Command): void {
-  command(program, "status", "Show this device on one screen.", "postern status")
-    .option(...JSON_FLAG)
-    .action(async (options) => {
-      const { describeUnit, otherHomes, unitStatus } = await import("../../operator/service/service.ts");
-      const elsewhere = fs.existsSync(home().dir) ? undefined : otherHomes(home());
-      if (elsewhere) throw usage(`There is no device in ${home().dir}. ${elsewhere}`);
-      const [status, unit] = await Promise.all([operate("status", {}), unitStatus(home())]);
-      show(options, { ...status, unit: unit ?? null }, () => statusLines(status, unit && describeUnit(unit)));
-    });
 }
 
 async function diagnose(): Promise<Diagnosis[]> {
@@ -105,20 +87,10 @@ function diagnosisLines(found: Diagnosis[]): string[] {
   return [...table(rows), "", `Found ${count("fault")} and ${count("warning")}.`];
 }
 
-export function doctorCommand(program: Command): void {
-  command(program, "doctor", "Test what this device needs, and print the remedy for each fault.", "postern doctor")
-    .option(...JSON_FLAG)
-    .action(async (options) => {
-      const found = await diagnose();
-      show(options, found, diagnosisLines);
-      if (found.some(({ status }) => status === "fault")) process.exitCode = 1;
-    });
-}
-
 const workRow = ({ id, kind, caller, state, started, title }: WorkItem): string[] =>
   [id, kind, caller, state, started, clip(title, 80)].map(oneLine);
 
-function workLines({ pieces, models }: { pieces: WorkItem[]; models: ModelUse[] }): string[] {
+function workLines({ pieces, models }: OutputOf<"work">): string[] {
   const spent = models.map(({ caller, queries, tokens, limit }) => [caller, queries, tokens, limit ?? ""].map(String));
   return [
     ...(pieces.length > 0
@@ -129,21 +101,17 @@ function workLines({ pieces, models }: { pieces: WorkItem[]; models: ModelUse[] 
 }
 
 export function workCommands(program: Command): void {
-  const work = command(program, "work", "List jobs, tasks and coding runs, and today's model use.", "postern work")
-    .option(...JSON_FLAG)
-    .action(async (options) => show(options, await operate("work", {}), workLines));
+  const work = command(program, "work", "List jobs, tasks and coding runs, and today's model use.");
+  shows(work, "work", workLines);
 
-  command(work, "show <id>", "Show the end of its output so far.", "postern work show 5f3a9c01be72").action(
-    async (id: string) => {
-      const item = await operate("workShow", { id });
-      show(work.opts(), item, () => table([workRow(item)]));
-      if (!work.opts().json) printContent(`${item.output}\n`);
-    },
-  );
+  command(work, "show <id>", "Show the end of its output so far.", "5f3a9c01be72").action(async (id: string) => {
+    const item = await operate("workShow", { id });
+    show(work.opts(), item, () => table([workRow(item)]));
+    if (!work.opts().json) printContent(`${item.output}\n`);
+  });
 
-  command(work, "cancel <id>", "End it, and all that it started.", "postern work cancel 5f3a9c01be72").action(
-    async (id: string) =>
-      print((await operate("workCancel", { id })) ? `Cancelled ${id}.` : `${id} had already ended.`),
+  command(work, "cancel <id>", "End it, and all that it started.", "5f3a9c01be72").action(async (id: string) =>
+    print((await operate("workCancel", { id })) ? `Cancelled ${id}.` : `${id} had already ended.`),
   );
 }
 
@@ -160,8 +128,18 @@ function linkLines(url: string, validMs: number): string[] {
   ];
 }
 
-export function consoleCommand(program: Command): void {
-  command(program, "console", "Open the console, and print a one-time link to it.", "postern console --port 7718")
+export function statusCommands(program: Command): void {
+  command(program, "status", "Show this device on one screen.")
+    .option(...JSON_FLAG)
+    .action(async (options) => {
+      const { describeUnit, otherHomes, unitStatus } = await import("../../operator/service/service.ts");
+      const elsewhere = fs.existsSync(home().dir) ? undefined : otherHomes(home());
+      if (elsewhere) throw usage(`There is no device in ${home().dir}. ${elsewhere}`);
+      const [status, unit] = await Promise.all([operate("status", {}), unitStatus(home())]);
+      show(options, { ...status, unit: unit ?? null }, () => statusLines(status, unit && describeUnit(unit)));
+    });
+
+  command(program, "console", "Open the console, and print a one-time link to it.", "--port 7718")
     .option("--port <port>", "its port on loopback (default: a free one)", portNumber)
     .option("--idle <time>", "shut it when no page has been open for this long", "15m")
     .option("--close", "shut it now, and end every session")
@@ -173,5 +151,13 @@ export function consoleCommand(program: Command): void {
       }
       const { url, validMs } = await operate("consoleOpen", { port: options.port, idle: options.idle });
       show(options, { url }, () => linkLines(url, validMs));
+    });
+
+  command(program, "doctor", "Test what this device needs, and print the remedy for each fault.")
+    .option(...JSON_FLAG)
+    .action(async (options) => {
+      const found = await diagnose();
+      show(options, found, diagnosisLines);
+      if (found.some(({ status }) => status === "fault")) process.exitCode = 1;
     });
 }
