@@ -3,6 +3,7 @@ import files from "page:./page";
 import type { HttpBindings } from "@hono/node-server";
 import { type Context, Hono } from "hono";
 import { bodyLimit } from "hono/body-limit";
+import { getMimeType } from "hono/utils/mime";
 import { sameOriginOnly } from "../doors/http/loopback.ts";
 import { problem, TOO_LARGE } from "../doors/http/problem.ts";
 import { codeOf, messageOf } from "../lib/errors.ts";
@@ -23,13 +24,6 @@ const HEADERS = {
   "x-content-type-options": "nosniff",
   "referrer-policy": "no-referrer",
   "cache-control": "no-store",
-};
-
-const TYPES: Record<string, string> = {
-  html: "text/html",
-  js: "text/javascript",
-  css: "text/css",
-  svg: "image/svg+xml",
 };
 
 /** It holds a chunked body in memory, so it must come after the check of the session. */
@@ -55,7 +49,7 @@ export function consoleApp(deps: ActionDeps, links: ExpiringSecrets, onUse: () =
   }, sameOriginOnly);
 
   for (const [name, content] of Object.entries(files)) {
-    const headers = { "content-type": `${TYPES[name.replace(/.*\./, "")]}; charset=utf-8` };
+    const headers = { "content-type": getMimeType(name) ?? "application/octet-stream" };
     app.get(name === "index.html" ? "/" : `/${name}`, (c) => c.body(content, 200, headers));
   }
 

@@ -16,21 +16,9 @@ interface ConsoleDeps extends ActionDeps {
   stopping?: AbortSignal;
 }
 
-interface OpenConsole {
-  loopback: Loopback;
-  links: ExpiringSecrets;
-  idle?: NodeJS.Timeout;
-}
-
 export function consoleDoor(deps: ConsoleDeps): ConsoleDoor {
-  let current: OpenConsole | undefined;
+  let current: { loopback: Loopback; links: ExpiringSecrets; idle?: NodeJS.Timeout } | undefined;
   const mutex = new Mutex();
-
-  async function begin(port: number): Promise<OpenConsole> {
-    const links = new ExpiringSecrets();
-    const app = consoleApp(deps, links, () => current?.idle?.refresh());
-    return { links, loopback: await openLoopback(deps.egress, port, app) };
-  }
 
   async function close(why: string): Promise<boolean> {
     if (!current) return false;
@@ -49,7 +37,11 @@ export function consoleDoor(deps: ConsoleDeps): ConsoleDoor {
           const next = "Leave out --port, or first run: postern console --close";
           throw usage(`The console is already open on port ${current.loopback.port}. ${next}`);
         }
-        current ??= await begin(port ?? 0);
+        if (!current) {
+          const links = new ExpiringSecrets();
+          const app = consoleApp(deps, links, () => current?.idle?.refresh());
+          current = { links, loopback: await openLoopback(deps.egress, port ?? 0, app) };
+        }
         clearTimeout(current.idle);
         current.idle = setTimeout(() => mutex.run(() => close("idle")), idleMs);
         const { links, loopback } = current;

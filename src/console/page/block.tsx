@@ -1,7 +1,7 @@
 // Commands, diffs and output. They are shown whole, behind a margin, and wrap so that nothing lies out of sight.
 import { useLayoutEffect, useRef } from "preact/hooks";
 
-const MARKS: Record<string, string> = { "+": "added", "-": "removed", "@": "hunk" };
+const MARKS: Record<string, string> = { "+": "good", "-": "bad", "@": "quiet" };
 const AT_THE_END_PX = 24;
 
 /** `diff` colours each line after the first `header` by its first character. `follows` scrolls with new text. */
@@ -24,7 +24,7 @@ export function Block(props: { label: string; text: string; diff?: boolean; head
           <div>{text}</div>
         ) : (
           lines.map((line, index) => (
-            <div key={index} class={diff ? (index < header ? "hunk" : MARKS[line.charAt(0)]) : undefined}>
+            <div key={index} class={diff ? (index < header ? "quiet" : MARKS[line.charAt(0)]) : undefined}>
               {line}
             </div>
           ))

@@ -1,9 +1,11 @@
 // Small components that the screens share.
-import type { ComponentChildren as Children } from "preact";
+import type { ComponentChildren as Children, ComponentProps } from "preact";
 import { oneLine } from "../../lib/text.ts";
 import type { Decision } from "../../operator/journal/activity.ts";
 import { RISK_WORDS, type Tone, VERDICTS } from "./format.ts";
 import type { Live } from "./hooks.ts";
+
+export const Button = (props: ComponentProps<"button">) => <button type="button" {...props} />;
 
 export const Badge = ({ tone = "plain", children }: { tone?: Tone; children: Children }) => (
   <span class={`badge ${tone}`}>{children}</span>
@@ -32,15 +34,26 @@ export const Chips = ({ items, none }: { items: readonly string[]; none?: string
 export const Heading = ({ title, about, children }: { title: string; about: string; children?: Children }) => (
   <div class="heading">
     <h1 tabIndex={-1}>{title}</h1>
-    <p>{about}</p>
+    <p class="quiet">{about}</p>
     {children}
   </div>
 );
 
+/** A titled list of rows. It is left out while it has none. */
+export const Rows = ({ title, children }: { title: string; children: Children[] }) =>
+  children.length > 0 && (
+    <>
+      <h2>{title}</h2>
+      <ul class="card rows" aria-label={title}>
+        {children}
+      </ul>
+    </>
+  );
+
 export const Empty = ({ title, command, children }: { title: string; command?: string; children: Children }) => (
   <div class="card empty">
     <strong>{title}</strong>
-    <p>{children}</p>
+    <p class="quiet">{children}</p>
     {command && <code>{command}</code>}
   </div>
 );
@@ -52,20 +65,17 @@ export const ErrorNote = ({ text }: { text?: string }) =>
     </p>
   ) : null;
 
-export const Warnings = ({ of }: { of: readonly string[] }) => (
-  <>
-    {of.map((warning) => (
-      <p key={warning} class="note warn">
-        {oneLine(warning)}
-      </p>
-    ))}
-  </>
-);
+export const Warnings = ({ of }: { of: readonly string[] }) =>
+  of.map((warning) => (
+    <p key={warning} class="note warn">
+      {oneLine(warning)}
+    </p>
+  ));
 
 /** What was last loaded stays visible while a later request fails. */
 export function Loaded<T>({ live, children }: { live: Live<T>; children: (value: T) => Children }) {
   if (live.value !== undefined) return <>{children(live.value)}</>;
-  return live.fault ? <ErrorNote text={live.fault} /> : <p class="loading">Loading…</p>;
+  return live.fault ? <ErrorNote text={live.fault} /> : <p class="loading quiet">Loading…</p>;
 }
 
 /** Terms and their values. Those with no value are left out. */

@@ -1,8 +1,9 @@
 // Controls that change the device, and the notice that reports the outcome.
-import type { ComponentChildren as Children } from "preact";
-import { useEffect, useState } from "preact/hooks";
+import { type ComponentChildren as Children, createContext } from "preact";
+import { useContext, useEffect, useState } from "preact/hooks";
 import { messageOf } from "../../lib/errors.ts";
 import { act } from "./api.ts";
+import { Button } from "./components.tsx";
 import { useAsyncAction } from "./hooks.ts";
 
 const NOTICE_MS = 7000;
@@ -32,9 +33,7 @@ export function Notice() {
       {message && (
         <p class={message.failed ? "bad" : ""}>
           {message.text}
-          <button type="button" onClick={() => setMessage(undefined)}>
-            Dismiss
-          </button>
+          <Button onClick={() => setMessage(undefined)}>Dismiss</Button>
         </p>
       )}
     </div>
@@ -55,10 +54,8 @@ function usePress(work: Work) {
   };
 }
 
-export const Action = (props: { run: Work; kind?: string; label?: string; title?: string; children: Children }) => (
-  <button type="button" class={props.kind} aria-label={props.label} title={props.title} {...usePress(props.run)}>
-    {props.children}
-  </button>
+export const Action = ({ run, ...button }: { run: Work; class?: string; title?: string; children: Children }) => (
+  <Button {...button} {...usePress(run)} />
 );
 
 /** For what cannot be undone with one click. */
@@ -66,13 +63,13 @@ export function ConfirmButton({ word, warning, run }: { word: string; warning: s
   const [asking, setAsking] = useState(false);
   return (
     <>
-      <button type="button" aria-expanded={asking} onClick={() => setAsking(!asking)}>
+      <Button aria-expanded={asking} onClick={() => setAsking(!asking)}>
         {word}
-      </button>
+      </Button>
       {asking && (
-        <p class="note warn confirm">
+        <p class="note warn buttons confirm">
           {warning}
-          <Action kind="danger" run={() => run().finally(() => setAsking(false))}>
+          <Action class="danger" run={() => run().finally(() => setAsking(false))}>
             Yes, {word.toLowerCase()}
           </Action>
         </p>
@@ -81,27 +78,29 @@ export function ConfirmButton({ word, warning, run }: { word: string; warning: s
   );
 }
 
+/** The kill switches that are off. */
+export const Off = createContext<readonly string[]>([]);
+
 /** A kill switch, by its full name. */
-export function Switch({ target, off }: { target: string; off: readonly string[] }) {
-  const on = !off.includes(target);
+export function Switch({ target }: { target: string }) {
+  const on = !useContext(Off).includes(target);
   const name = target.replace(":", " ");
   const press = usePress(async () => {
     await act("switch", { target, on: !on });
     return `The ${name} is ${on ? "off" : "on"}.`;
   });
-  return (
-    <button type="button" role="switch" aria-checked={on} aria-label={name} title={on ? "On" : "Off"} {...press} />
-  );
+  return <Button role="switch" aria-checked={on} aria-label={name} title={on ? "On" : "Off"} {...press} />;
 }
 
-export const Stop = ({ stopped }: { stopped?: boolean }) => (
-  <Action
-    kind={stopped ? "primary" : "stop"}
-    run={async () => {
-      await act("switch", { target: "all", on: !!stopped });
-      return stopped ? "Calls can run again." : "All running work has ended.";
-    }}
-  >
-    {stopped ? "Resume" : "Stop everything"}
-  </Action>
-);
+export function Stop() {
+  const stopped = useContext(Off).includes("all");
+  async function toggle(): Promise<string> {
+    await act("switch", { target: "all", on: stopped });
+    return stopped ? "Calls can run again." : "All running work has ended.";
+  }
+  return (
+    <Action class={stopped ? "primary" : "stop"} run={toggle}>
+      {stopped ? "Resume" : "Stop everything"}
+    </Action>
+  );
+}

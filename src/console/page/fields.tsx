@@ -30,7 +30,7 @@ export function Field({ name, label, value = "", hint, options, lines, required,
   } as const;
   const pairs = options?.map((option) => (typeof option === "string" ? [option, option] : option));
   return (
-    <div class={wide || lines ? "field wide" : "field"}>
+    <div class={wide || lines ? "stack field wide" : "stack field"}>
       <label for={id}>{label}</label>
       {pairs ? (
         <select {...shared} onChange={(event) => onChange?.(event.currentTarget.value)}>

@@ -2,10 +2,9 @@
 import { useEffect, useRef } from "preact/hooks";
 import { act } from "./api.ts";
 import { ErrorNote } from "./components.tsx";
-import { Action, Notice, Stop } from "./controls.tsx";
+import { Action, Notice, Off, Stop } from "./controls.tsx";
 import { capitalize } from "./format.ts";
 import { useLive, useRoute } from "./hooks.ts";
-import { Off } from "./panel.tsx";
 import { Activity } from "./screens/activity.tsx";
 import { Approvals } from "./screens/approvals.tsx";
 import { Peers } from "./screens/peers.tsx";
@@ -45,7 +44,7 @@ export function Layout({ connected, onClosed }: { connected: boolean; onClosed()
               </a>
             ))}
           </nav>
-          <Stop stopped={stopped} />
+          <Stop />
         </div>
       </header>
       <main class="stack">

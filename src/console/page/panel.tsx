@@ -1,10 +1,8 @@
-import { type ComponentChildren as Children, createContext } from "preact";
-import { useContext, useLayoutEffect, useRef } from "preact/hooks";
+import type { ComponentChildren as Children } from "preact";
+import { useLayoutEffect, useRef } from "preact/hooks";
 import { oneLine } from "../../lib/text.ts";
+import { Button } from "./components.tsx";
 import { Notice, Stop } from "./controls.tsx";
-
-/** The kill switches that are off. */
-export const Off = createContext<readonly string[]>([]);
 
 /** A modal panel at the side. It covers the page's Stop button, so it has its own. */
 export function Panel({ title, onClose, children }: { title: string; onClose(): void; children: Children }) {
@@ -17,11 +15,11 @@ export function Panel({ title, onClose, children }: { title: string; onClose(): 
   return (
     <dialog ref={dialog} aria-label={oneLine(title)} onClose={onClose}>
       <div class="top">
-        <button type="button" aria-label="Close" onClick={onClose}>
+        <Button aria-label="Close" onClick={onClose}>
           ←
-        </button>
+        </Button>
         <h2>{oneLine(title)}</h2>
-        <Stop stopped={useContext(Off).includes("all")} />
+        <Stop />
       </div>
       <div class="stack">{children}</div>
       <Notice />

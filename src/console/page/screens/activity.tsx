@@ -3,7 +3,7 @@ import type { OutputOf } from "../../../operator/actions.ts";
 import type { Decision, Row, Span } from "../../../operator/journal/activity.ts";
 import { act } from "../api.ts";
 import { Chart } from "../chart.tsx";
-import { Empty, Heading, Loaded, Risk, Verdict } from "../components.tsx";
+import { Button, Empty, Heading, Loaded, Risk, Verdict } from "../components.tsx";
 import { Field } from "../fields.tsx";
 import { formatTime, VERDICTS } from "../format.ts";
 import { useLive, useLoaded } from "../hooks.ts";
@@ -32,7 +32,7 @@ function Line({ row: { time, text, call } }: { row: Row }) {
     return (
       <li class="call event">
         {when}
-        <span class="what">{text}</span>
+        <span class="what clipped">{text}</span>
       </li>
     );
   }
@@ -40,11 +40,11 @@ function Line({ row: { time, text, call } }: { row: Row }) {
     <li>
       <a class="call" href={`#/activity/${call.id}`}>
         {when}
-        <span class="who">{call.caller}</span>
-        <span class="what">
+        <span class="clipped">{call.caller}</span>
+        <span class="what clipped">
           <b>{call.tool}</b> <code>{text}</code>
         </span>
-        <span class="score">{call.risk && <Risk risk={call.risk} />}</span>
+        <span>{call.risk && <Risk risk={call.risk} />}</span>
         <Verdict {...call} />
       </a>
     </li>
@@ -86,16 +86,8 @@ function Calls({ filter, paused }: { filter: Filter; paused: boolean }) {
             </ol>
           )}
           <div class="buttons">
-            {cursor && (
-              <button type="button" onClick={() => setCursors(cursors.slice(0, -1))}>
-                Newer
-              </button>
-            )}
-            {older && (
-              <button type="button" onClick={() => setCursors([...cursors, older])}>
-                Older
-              </button>
-            )}
+            {cursor && <Button onClick={() => setCursors(cursors.slice(0, -1))}>Newer</Button>}
+            {older && <Button onClick={() => setCursors([...cursors, older])}>Older</Button>}
           </div>
         </>
       )}
@@ -109,6 +101,7 @@ export function Activity({ route: [id] }: { route: string[] }) {
   const [paused, setPaused] = useState(false);
   const roster = useLive("roster", {}, "beat").value;
   const chart = useLive("activityChart", { span, caller: filter.caller, tool: filter.tool }, "beat");
+  const verdicts = Object.entries(VERDICTS).map(([decision, { word }]): [string, string] => [decision, word]);
   const choice = (name: keyof Filter, label: string, options: (string | [string, string])[] = []) => (
     <Field
       name={name}
@@ -124,9 +117,9 @@ export function Activity({ route: [id] }: { route: string[] }) {
       <section class="card verdicts" aria-label="Chart">
         <div class="spans">
           {(["hour", "day", "week"] as const).map((one) => (
-            <button key={one} type="button" aria-pressed={one === span} onClick={() => setSpan(one)}>
+            <Button key={one} aria-pressed={one === span} onClick={() => setSpan(one)}>
               {one}
-            </button>
+            </Button>
           ))}
         </div>
         <Loaded live={chart}>{(value) => <Chart {...value} />}</Loaded>
@@ -134,14 +127,10 @@ export function Activity({ route: [id] }: { route: string[] }) {
       <div class="filters">
         {choice("caller", "Caller", [...(roster?.callers.map(({ name }) => name) ?? []), "operator"])}
         {choice("tool", "Tool", roster?.tools.map(({ name }) => name).sort())}
-        {choice(
-          "decision",
-          "Verdict",
-          Object.entries(VERDICTS).map(([decision, { word }]) => [decision, word]),
-        )}
-        <button type="button" aria-pressed={paused} onClick={() => setPaused(!paused)}>
+        {choice("decision", "Verdict", verdicts)}
+        <Button aria-pressed={paused} onClick={() => setPaused(!paused)}>
           Pause list
-        </button>
+        </Button>
       </div>
       <Calls key={JSON.stringify(filter)} filter={filter} paused={paused} />
       {id && <CallPanel id={id} />}

@@ -3,6 +3,7 @@ import { useState } from "preact/hooks";
 import type { Reviewed } from "../../../operator/connectors/connectors.ts";
 import type { ConnectorFlags } from "../../../operator/connectors/settings.ts";
 import { act } from "../api.ts";
+import { Button } from "../components.tsx";
 import { Action } from "../controls.tsx";
 import { Field, Form, itemsOf, linesOf, More, type Values } from "../fields.tsx";
 import { plural } from "../format.ts";
@@ -85,12 +86,10 @@ export function AddServer() {
           </p>
           <Report {...found.report} />
           <div class="buttons foot">
-            <Action kind="primary" run={() => save(found.flags, found.report)}>
+            <Action class="primary" run={() => save(found.flags, found.report)}>
               Save and approve
             </Action>
-            <button type="button" onClick={() => setFound(undefined)}>
-              Back
-            </button>
+            <Button onClick={() => setFound(undefined)}>Back</Button>
           </div>
         </>
       )}

@@ -3,7 +3,7 @@ import { COVERS, otherSubjects } from "../../../gate/approvals/text.ts";
 import { oneLine } from "../../../lib/text.ts";
 import { act } from "../api.ts";
 import { Block } from "../block.tsx";
-import { Badge, Chips, Empty, Facts, Heading, Loaded, Risk } from "../components.tsx";
+import { Badge, Chips, Empty, Facts, Heading, Loaded, Risk, Rows } from "../components.tsx";
 import { Action } from "../controls.tsx";
 import { capitalize, formatTime } from "../format.ts";
 import { useLive, useLoaded } from "../hooks.ts";
@@ -48,7 +48,7 @@ function Card(waiting: Waiting) {
       />
       <div class="buttons">
         {isWhole && (
-          <Action kind="primary" run={answer(true)}>
+          <Action class="primary" run={answer(true)}>
             Approve
           </Action>
         )}
@@ -57,7 +57,7 @@ function Card(waiting: Waiting) {
             Always allow
           </Action>
         )}
-        <Action kind="stop" run={answer(false)}>
+        <Action class="stop" run={answer(false)}>
           Deny
         </Action>
       </div>
@@ -85,21 +85,16 @@ export function Approvals() {
           )
         }
       </Loaded>
-      {rules.length > 0 && (
-        <>
-          <h2>Always allowed</h2>
-          <ul class="card rows">
-            {rules.map(({ id, caller, tool, subjects, covers }) => (
-              <li key={id} class="item">
-                <div>
-                  <b>{caller}</b> {tool} <Chips items={subjects} /> {covers && <small>{COVERS[covers]}</small>}
-                </div>
-                <Action run={() => act("ruleRemove", { id }).then(() => "That will ask again.")}>Forget</Action>
-              </li>
-            ))}
-          </ul>
-        </>
-      )}
+      <Rows title="Always allowed">
+        {rules.map(({ id, caller, tool, subjects, covers }) => (
+          <li key={id} class="item">
+            <div>
+              <b>{caller}</b> {tool} <Chips items={subjects} /> {covers && <small>{COVERS[covers]}</small>}
+            </div>
+            <Action run={() => act("ruleRemove", { id }).then(() => "That will ask again.")}>Forget</Action>
+          </li>
+        ))}
+      </Rows>
     </>
   );
 }

@@ -29,7 +29,7 @@ function Next({ text }: { text: string }) {
 
 function Layers({ layers, decision: verdict }: Story) {
   return (
-    <ol class="layers">
+    <ol class="card rows layers">
       {layers.map(({ layer, decision, reason, next }) => {
         const approved = decision === "ask" && verdict === "allow";
         const word = approved ? "Approved" : { allow: "Passed", ask: "Asks", deny: "Denies" }[decision];
@@ -51,7 +51,7 @@ function Refusals({ refusals = [], stopped }: Story) {
   return (
     <>
       <h3>{stopped ? "It ran, and was stopped" : "It ran, and was refused on the way"}</h3>
-      <ol class="layers">
+      <ol class="card rows layers">
         {refusals.map(({ layer, reason, next }) => (
           <li key={reason}>
             <b>{capitalize(layer)}</b>

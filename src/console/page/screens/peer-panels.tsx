@@ -22,7 +22,7 @@ function Invitation({ invitation, id, kid, route, powers, warnings }: Invited) {
       <p>Run this on the other device. It works once, for whoever has it, so send it privately.</p>
       <Block label="The invitation" text={line} follows />
       <div class="buttons">
-        <Action kind="primary" run={() => navigator.clipboard.writeText(line).then(() => "Copied.")}>
+        <Action class="primary" run={() => navigator.clipboard.writeText(line).then(() => "Copied.")}>
           Copy
         </Action>
       </div>

@@ -1,4 +1,3 @@
-import { useContext } from "preact/hooks";
 import type { ListedCaller } from "../../../operator/grants/inventory.ts";
 import type { Permissions } from "../../../trust/grant.ts";
 import { act } from "../api.ts";
@@ -6,7 +5,6 @@ import { Badge, Chips, Empty, Facts, Heading, Loaded } from "../components.tsx";
 import { ConfirmButton, Switch } from "../controls.tsx";
 import { capitalize, formatTime, number, plural } from "../format.ts";
 import { useLive } from "../hooks.ts";
-import { Off } from "../panel.tsx";
 import { GrantPanel, InvitePanel } from "./peer-panels.tsx";
 
 const HELD = ["tools", "read", "write", "hosts", "models", "peers", "commands", "units", "devices"] as const;
@@ -34,7 +32,7 @@ function Card({ name, kid, status, grant, posture, lastCall, calls, denied, refu
         <h2>{name}</h2>
         {!kid && <Badge>Token</Badge>}
         {status !== "on" && <Badge tone="warn">{capitalize(status)}</Badge>}
-        <Switch target={`caller:${name}`} off={useContext(Off)} />
+        <Switch target={`caller:${name}`} />
       </div>
       <div class="halves">
         {grant ? <Facts of={grantFacts(grant)} /> : <p class="quiet">It is known here, and may call nothing.</p>}

@@ -16,6 +16,8 @@ const STATES = { new: "Not approved", changed: "Changed, and off", gone: "No lon
 
 const isWaiting = ({ state }: Item): boolean => state === "new" || state === "changed";
 
+export const holdersOf = (tools: ListedTool[]): string[] => [...new Set(tools.flatMap(({ holders }) => holders))];
+
 export const HealthBadge = ({ state }: Health) => (
   <Badge tone={state === "failing" ? "bad" : state === "running" ? "good" : "plain"}>{capitalize(state)}</Badge>
 );
@@ -56,7 +58,7 @@ export function Report({ settings, notes, items }: Reviewed) {
       />
       <Warnings of={notes} />
       <h3>{plural(items.length, "definition")}</h3>
-      <ul class="definitions">
+      <ul class="stack definitions">
         {items
           .toSorted((a, b) => weight(b) - weight(a))
           .map((item) => (
@@ -82,7 +84,7 @@ export function ServerPanel({ name, tools }: { name: string; tools: ListedTool[]
     async (signal, last) => last ?? act("connectorShow", { name }, signal),
   );
   const thenRead = (work: () => Promise<string>) => () => work().finally(() => setReading(reading + 1));
-  const holders = [...new Set(tools.flatMap((tool) => tool.holders))].map((holder) => {
+  const holders = holdersOf(tools).map((holder) => {
     const held = tools.filter((tool) => tool.holders.includes(holder)).map((tool) => tool.name);
     return [holder, <Chips key={holder} items={held} />] as const;
   });
@@ -116,7 +118,7 @@ export function ServerPanel({ name, tools }: { name: string; tools: ListedTool[]
       </Loaded>
       <div class="buttons foot">
         {live.value?.items.some(isWaiting) && (
-          <Action kind="primary" run={thenRead(() => approve(live.value as Reviewed))}>
+          <Action class="primary" run={thenRead(() => approve(live.value as Reviewed))}>
             Approve
           </Action>
         )}

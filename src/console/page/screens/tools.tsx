@@ -1,33 +1,33 @@
+import type { ComponentChildren as Children } from "preact";
 import type { ListedTool } from "../../../operator/grants/inventory.ts";
-import { Badge, Empty, Heading, Loaded, Risk, Warnings } from "../components.tsx";
+import { Badge, Empty, Heading, Loaded, Risk, Rows, Warnings } from "../components.tsx";
 import { Switch } from "../controls.tsx";
 import { plural, RISK_WORDS } from "../format.ts";
 import { useLive } from "../hooks.ts";
 import { AddServer } from "./add-server.tsx";
-import { HealthBadge, ServerPanel } from "./server.tsx";
+import { HealthBadge, holdersOf, ServerPanel } from "./server.tsx";
 
 const BARRED = { denied: "Denied by policy", unavailable: "Unavailable", off: "Off" };
 
-const holdersOf = (tools: ListedTool[]): string[] => [...new Set(tools.flatMap(({ holders }) => holders))];
-
-const Holders = ({ tools }: { tools: ListedTool[] }) => (
-  <span class="holders">
-    <i>Held by</i> {holdersOf(tools).join(", ") || <i>nobody</i>}
-  </span>
+/** A tool, a server or a pack: its description, who holds its tools, and its kill switch. */
+const Row = ({ target, tools, children }: { target: string; tools: ListedTool[]; children: Children }) => (
+  <li class="item">
+    <div>{children}</div>
+    <span class="holders">
+      <i>Held by</i> {holdersOf(tools).join(", ") || <i>nobody</i>}
+    </span>
+    <Switch target={target} />
+  </li>
 );
 
-const Tool = ({ tool, off }: { tool: ListedTool; off: string[] }) => (
-  <li class="item">
-    <div>
-      <b>{tool.name}</b> {tool.source && <Badge>{tool.source.replace(":", " ")}</Badge>}{" "}
-      {tool.status !== "on" && (
-        <Badge tone={tool.status === "unavailable" ? "plain" : "warn"}>{BARRED[tool.status]}</Badge>
-      )}
-      <p class={tool.fault ? "quiet" : "quiet clipped"}>{tool.fault ?? tool.description}</p>
-    </div>
-    <Holders tools={[tool]} />
-    <Switch target={`tool:${tool.name}`} off={off} />
-  </li>
+const Tool = ({ tool }: { tool: ListedTool }) => (
+  <Row target={`tool:${tool.name}`} tools={[tool]}>
+    <b>{tool.name}</b> {tool.source && <Badge>{tool.source.replace(":", " ")}</Badge>}{" "}
+    {tool.status !== "on" && (
+      <Badge tone={tool.status === "unavailable" ? "plain" : "warn"}>{BARRED[tool.status]}</Badge>
+    )}
+    <p class={tool.fault ? "quiet" : "quiet clipped"}>{tool.fault ?? tool.description}</p>
+  </Row>
 );
 
 export function Tools({ route: [kind, name] }: { route: string[] }) {
@@ -42,7 +42,7 @@ export function Tools({ route: [kind, name] }: { route: string[] }) {
         </a>
       </Heading>
       <Loaded live={useLive("inventory", {}, "beat")}>
-        {({ tools, connectors, packs, faults, off }) => {
+        {({ tools, connectors, packs, faults }) => {
           const from = (source: string): ListedTool[] => tools.filter((tool) => tool.source === source);
           return (
             <>
@@ -56,49 +56,33 @@ export function Tools({ route: [kind, name] }: { route: string[] }) {
               ) : (
                 <ul class="card rows">
                   {connectors.map(({ name, health, counts, settings }) => (
-                    <li key={name} class="item">
-                      <div>
-                        <a href={`#/tools/server/${name}`}>{name}</a> <HealthBadge {...health} />{" "}
-                        {counts.changed > 0 && (
-                          <Badge tone="warn">{plural(counts.changed, "changed definition")}</Badge>
-                        )}{" "}
-                        {counts.new > 0 && <Badge tone="warn">{counts.new} not approved</Badge>}
-                        <p class="quiet clipped">{health.fault ?? settings?.url ?? settings?.command?.join(" ")}</p>
-                      </div>
-                      <Holders tools={from(`connector:${name}`)} />
-                      <Switch target={`connector:${name}`} off={off} />
-                    </li>
+                    <Row key={name} target={`connector:${name}`} tools={from(`connector:${name}`)}>
+                      <a href={`#/tools/server/${name}`}>{name}</a> <HealthBadge {...health} />{" "}
+                      {counts.changed > 0 && <Badge tone="warn">{plural(counts.changed, "changed definition")}</Badge>}{" "}
+                      {counts.new > 0 && <Badge tone="warn">{counts.new} not approved</Badge>}
+                      <p class="quiet clipped">{health.fault ?? settings?.url ?? settings?.command?.join(" ")}</p>
+                    </Row>
                   ))}
                 </ul>
               )}
-              {packs.length > 0 && (
-                <>
-                  <h2>Packs</h2>
-                  <ul class="card rows">
-                    {packs.map(({ name, version, signer, entries }) => (
-                      <li key={name} class="item">
-                        <div>
-                          <b>{name}</b> <Badge>{version}</Badge>{" "}
-                          {!signer && <Badge tone="bad">Signer not trusted</Badge>}
-                          <p class="quiet clipped">
-                            {plural(entries.length, "tool")}
-                            {signer && `, signed by ${signer}`}
-                          </p>
-                        </div>
-                        <Holders tools={from(`pack:${name}`)} />
-                        <Switch target={`pack:${name}`} off={off} />
-                      </li>
-                    ))}
-                  </ul>
-                </>
-              )}
+              <Rows title="Packs">
+                {packs.map(({ name, version, signer, entries }) => (
+                  <Row key={name} target={`pack:${name}`} tools={from(`pack:${name}`)}>
+                    <b>{name}</b> <Badge>{version}</Badge> {!signer && <Badge tone="bad">Signer not trusted</Badge>}
+                    <p class="quiet clipped">
+                      {plural(entries.length, "tool")}
+                      {signer && `, signed by ${signer}`}
+                    </p>
+                  </Row>
+                ))}
+              </Rows>
               {[...new Set(tools.map(({ risk }) => risk))].map((risk) => (
                 <section key={risk} class="stack">
                   <h2>
                     <Risk risk={risk} /> {RISK_WORDS[risk]}
                   </h2>
                   <ul class="card rows">
-                    {tools.map((tool) => tool.risk === risk && <Tool key={tool.name} tool={tool} off={off} />)}
+                    {tools.map((tool) => tool.risk === risk && <Tool key={tool.name} tool={tool} />)}
                   </ul>
                 </section>
               ))}

@@ -2,7 +2,7 @@ import { useEffect } from "preact/hooks";
 import type { ModelUse, WorkItem } from "../../../operator/work.ts";
 import { act, announce } from "../api.ts";
 import { Block } from "../block.tsx";
-import { Badge, Code, Empty, Facts, Heading, Loaded } from "../components.tsx";
+import { Badge, Code, Empty, Facts, Heading, Loaded, Rows } from "../components.tsx";
 import { Action } from "../controls.tsx";
 import { capitalize, formatDuration, formatTime, number, plural } from "../format.ts";
 import { go, useLive } from "../hooks.ts";
@@ -15,36 +15,27 @@ const State = ({ state, open, failed }: WorkItem) => (
 );
 
 const Cancel = ({ id }: WorkItem) => (
-  <Action kind="stop" run={async () => ((await act("workCancel", { id })) ? "Cancelled." : "It had already ended.")}>
+  <Action class="stop" run={async () => ((await act("workCancel", { id })) ? "Cancelled." : "It had already ended.")}>
     Cancel
   </Action>
 );
 
-function WorkList({ title, items }: { title: string; items: WorkItem[] }) {
-  if (items.length === 0) return null;
-  return (
-    <>
-      <h2>{title}</h2>
-      <ul class="card rows" aria-label={title}>
-        {items.map((item) => (
-          <li key={item.id} class="item">
-            <div>
-              <a class="clipped" href={`#/work/${item.id}`}>
-                <Code text={item.title} />
-              </a>
-              <p class="quiet">
-                {capitalize(item.kind)} · {item.caller} · {formatTime(item.started)}
-                {item.seconds !== undefined && ` · ${formatDuration(item.seconds)}`}
-              </p>
-            </div>
-            <State {...item} />
-            {item.open && <Cancel {...item} />}
-          </li>
-        ))}
-      </ul>
-    </>
-  );
-}
+const rowsOf = (items: WorkItem[]) =>
+  items.map((item) => (
+    <li key={item.id} class="item">
+      <div>
+        <a class="clipped" href={`#/work/${item.id}`}>
+          <Code text={item.title} />
+        </a>
+        <p class="quiet">
+          {capitalize(item.kind)} · {item.caller} · {formatTime(item.started)}
+          {item.seconds !== undefined && ` · ${formatDuration(item.seconds)}`}
+        </p>
+      </div>
+      <State {...item} />
+      {item.open && <Cancel {...item} />}
+    </li>
+  ));
 
 function Output({ id }: { id: string }) {
   const live = useLive("workShow", { id });
@@ -101,7 +92,7 @@ export function Work({ route: [id] }: { route: string[] }) {
                 give it the coder role and a folder.
               </Empty>
             )}
-            <WorkList title="Under way" items={pieces.filter(({ open }) => open)} />
+            <Rows title="Under way">{rowsOf(pieces.filter(({ open }) => open))}</Rows>
             <h2>Model use today (UTC)</h2>
             {models.length === 0 ? (
               <Empty title="No model was asked today" command='postern ask "Hello"'>
@@ -114,7 +105,7 @@ export function Work({ route: [id] }: { route: string[] }) {
                 ))}
               </ul>
             )}
-            <WorkList title="Ended" items={pieces.filter(({ open }) => !open)} />
+            <Rows title="Ended">{rowsOf(pieces.filter(({ open }) => !open))}</Rows>
           </>
         )}
       </Loaded>
