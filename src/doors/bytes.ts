@@ -26,11 +26,8 @@ export const bytesDoor =
       [call, bytes] = [(isBare(headers) ? chunkSchema : callSchema).parse(head), { sent }];
     } catch (error) {
       const expected = 'The body must start with a line such as {"tool":"file_get","arguments":{"path":"a"}}.';
-      return problem(
-        400,
-        "message_invalid",
-        `${error instanceof Failure ? `${error.message} ` : ""}${expected} Other tools are at /mcp.`,
-      );
+      const cause = error instanceof Failure ? `${error.message} ` : "";
+      return problem(400, "message_invalid", `${cause}${expected} Other tools are at /mcp.`);
     }
     const { result } = await gate.call(caller, call.tool, call.arguments, { signal: request.signal, bytes });
     reuse(body);

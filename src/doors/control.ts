@@ -16,9 +16,7 @@ export function answerControl(socket: Socket, perform: Perform): void {
     .once("line", async (line) => {
       try {
         const { action, input } = JSON.parse(line);
-        send({
-          output: await perform(action, input, { emit: (event) => send({ event }), signal: closed.signal }),
-        });
+        send({ output: await perform(action, input, { emit: (event) => send({ event }), signal: closed.signal }) });
       } catch (error) {
         send({ failure: { code: codeOf(error), message: messageOf(error), exit: (error as Failure).exit } });
       }

@@ -1,6 +1,6 @@
 // The routes that bypass admission, because they take a key that is not pinned yet. Each message carries its own
 // signatures, and a stranger's costs one lookup: nothing is written, journaled or kept.
-import { type Context, Hono } from "hono";
+import { Hono } from "hono";
 import { bodyLimit } from "hono/body-limit";
 import type * as z from "zod";
 import type { Home } from "../home/home.ts";
@@ -22,9 +22,8 @@ const limitBody = bodyLimit({
   onError: () => problem(413, "body_too_large", `The body is over ${LIMITS.pairingBytes} bytes.`),
 });
 
-const jsonRoute =
-  <T>(schema: z.ZodType<T>, act: (message: T) => Promise<object>) =>
-  async (c: Context): Promise<Response> => {
+function post<T>(app: Hono, route: string, schema: z.ZodType<T>, act: (message: T) => Promise<object>): void {
+  app.post(route, limitBody, async (c) => {
     try {
       const parsed = schema.safeParse(parseJson(await c.req.text()));
       if (parsed.success) return c.json(await act(parsed.data));
@@ -33,24 +32,19 @@ const jsonRoute =
       if (!(error instanceof Failure)) throw error;
       return problem(error.code.startsWith("json_") ? 400 : 403, error.code, error.message);
     }
-  };
+  });
+}
 
 export function pairingRoutes(deps: PairingDeps): Hono {
   let cached: { of: string; successions: object[] } | undefined;
-  return new Hono()
-    .post(
-      PAIRING_ROUTE,
-      limitBody,
-      jsonRoute(joinSchema, (join) => welcome(deps, join)),
-    )
-    .get(SUCCESSION_ROUTE, (c) => {
-      const { jwk } = deps.identity;
-      if (cached?.of !== jwk.kid) cached = { of: jwk.kid, successions: ownSuccessions(deps.home, jwk) };
-      return c.json({ successions: cached.successions });
-    })
-    .post(
-      SUCCESSION_ROUTE,
-      limitBody,
-      jsonRoute(successionsSchema, async ({ successions }) => ({ kid: (await followPeer(deps, successions)).key.kid })),
-    );
+  const app = new Hono().get(SUCCESSION_ROUTE, (c) => {
+    const { jwk } = deps.identity;
+    if (cached?.of !== jwk.kid) cached = { of: jwk.kid, successions: ownSuccessions(deps.home, jwk) };
+    return c.json({ successions: cached.successions });
+  });
+  post(app, PAIRING_ROUTE, joinSchema, (join) => welcome(deps, join));
+  post(app, SUCCESSION_ROUTE, successionsSchema, async ({ successions }) => ({
+    kid: (await followPeer(deps, successions)).key.kid,
+  }));
+  return app;
 }

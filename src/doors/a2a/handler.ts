@@ -107,16 +107,12 @@ export class Handler implements A2ARequestHandler {
   async listTasks(request: ListTasksRequest): Promise<ListTasksResponse> {
     const { contextId, historyLength, includeArtifacts = false } = request;
     const { tasks, gate } = this.deps;
-    const own = tasks
-      .all()
-      .filter(
-        (summary) => summary.caller.id === this.caller.id && (!contextId || this.#contextOf(summary) === contextId),
-      );
-    const { page, ...paging } = pageOf(own, request);
+    const own = tasks.all().filter(({ caller }) => caller.id === this.caller.id);
+    const inContext = contextId ? own.filter((summary) => this.#contextOf(summary) === contextId) : own;
+    const { page, ...paging } = pageOf(inContext, request);
     const records = page.map(({ id }) => tasks.get(id));
-    const shown = textOf(
-      (await gate.call(this.caller, "task_read", { ids: page.map(({ id }) => id), list: true })).result,
-    ).split(" ");
+    const { result } = await gate.call(this.caller, "task_read", { ids: page.map(({ id }) => id), list: true });
+    const shown = textOf(result).split(" ");
     return {
       tasks: records.map((record) =>
         shown.includes(record.id)
@@ -147,10 +143,8 @@ export class Handler implements A2ARequestHandler {
 
   #withContent(record: TaskRecord, options?: Parameters<typeof fullTask>[1]): Task {
     if ((options?.historyLength ?? 0) < 0) throw malformed("historyLength cannot be negative.");
-    Object.assign(this.marking, {
-      label: join(this.marking.label, record.label),
-      untrusted: this.marking.untrusted || record.untrusted,
-    });
+    this.marking.label = join(this.marking.label, record.label);
+    this.marking.untrusted ||= record.untrusted;
     return fullTask(record, options);
   }
 

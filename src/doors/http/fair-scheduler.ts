@@ -2,14 +2,13 @@ interface Queue<Member> {
   limit: number;
   /** How many have started in this turn. */
   started: number;
+  /** A member has one waiting job at a time. */
   waiting: Map<Member, () => void>;
 }
 
 /** Named queues. Each starts only a few jobs in a turn of the event loop, so a long one never holds up another. */
 export class FairScheduler<Member> {
   readonly #queues = new Map<string, Queue<Member>>();
-  /** The queue in which each member waits. A member has one waiting job at a time. */
-  readonly #queueOf = new Map<Member, Queue<Member>>();
 
   /** Starts at once if the queue has started fewer than `limit` jobs in this turn. */
   join(name: string, limit: number, member: Member, start: () => void): void {
@@ -18,12 +17,10 @@ export class FairScheduler<Member> {
     this.#queues.set(name, queue);
     if (queue.started++ < limit) return void start();
     queue.waiting.set(member, start);
-    this.#queueOf.set(member, queue);
   }
 
   leave(member: Member): void {
-    this.#queueOf.get(member)?.waiting.delete(member);
-    this.#queueOf.delete(member);
+    for (const { waiting } of this.#queues.values()) waiting.delete(member);
   }
 
   readonly #turn = (): void => {
@@ -32,7 +29,7 @@ export class FairScheduler<Member> {
       for (const [member, start] of queue.waiting) {
         if (queue.started === queue.limit) break;
         queue.started++;
-        this.leave(member);
+        queue.waiting.delete(member);
         start();
       }
       if (queue.started === 0) this.#queues.delete(name);

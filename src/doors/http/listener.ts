@@ -24,6 +24,13 @@ export function listenFailure(host: string, port: number, error: unknown): Failu
   return new Failure("listen_failed", `Cannot listen on ${host}:${port}. ${advice}`, 2);
 }
 
+/** Resolves with the address that was bound. A later error loses one connection, and is only logged. */
+export async function listenOn(server: net.Server, port: number, host: string): Promise<net.AddressInfo> {
+  await once(server.listen(port, host), "listening");
+  server.on("error", (error) => log("warn", `A connection was not accepted: ${messageOf(error)}`));
+  return server.address() as net.AddressInfo;
+}
+
 /** The first byte of a TLS handshake (RFC 8446, section 5.1). */
 const HANDSHAKE = 22;
 
@@ -76,9 +83,7 @@ export class Listener {
   async #bind({ host, port, tls }: Listen): Promise<void> {
     const options = { noDelay: true, keepAlive: true, keepAliveInitialDelay: 60_000 };
     const server = net.createServer(options, (socket) => this.#accept(socket));
-    await once(server.listen(port, host === "localhost" ? "127.0.0.1" : host), "listening");
-    server.on("error", (error) => log("warn", `A connection was not accepted: ${messageOf(error)}`));
-    const bound = server.address() as net.AddressInfo;
+    const bound = await listenOn(server, port, host === "localhost" ? "127.0.0.1" : host);
     const address = bound.family === "IPv6" ? `[${bound.address}]` : bound.address;
     const name = ["0.0.0.0", "[::]"].includes(address) ? os.hostname() : address;
     this.deps.url = `${tls ? "https" : "http"}://${name}:${bound.port}`;

@@ -1,14 +1,10 @@
 // A port for the operator alone: on loopback, and closed to callers' fetches and commands, whatever their grants.
-import { once } from "node:events";
 import http from "node:http";
-import type { AddressInfo } from "node:net";
 import { getRequestListener } from "@hono/node-server";
 import type { Hono, MiddlewareHandler } from "hono";
 import type { Egress } from "../../egress/egress.ts";
-import { messageOf } from "../../lib/errors.ts";
-import { log } from "../../lib/log.ts";
 import { isLoopback } from "../../trust/hosts.ts";
-import { listenFailure } from "./listener.ts";
+import { listenFailure, listenOn } from "./listener.ts";
 import { problem } from "./problem.ts";
 import { TIMEOUTS } from "./servers.ts";
 
@@ -24,11 +20,9 @@ export interface Loopback {
 export async function openLoopback(egress: Egress, wanted: number, app: Hono): Promise<Loopback> {
   const server = http.createServer(TIMEOUTS, getRequestListener(app.fetch));
   server.maxConnections = MAX_CONNECTIONS;
-  await once(server.listen(wanted, "127.0.0.1"), "listening").catch((error) => {
+  const { port } = await listenOn(server, wanted, "127.0.0.1").catch((error) => {
     throw listenFailure("127.0.0.1", wanted, error);
   });
-  server.on("error", (error) => log("warn", `A connection was not accepted: ${messageOf(error)}`));
-  const { port } = server.address() as AddressInfo;
   const release = egress.blockPort(port);
   return {
     port,

@@ -35,6 +35,9 @@ export function questionsIn(result: ToolResult): InputRequiredResult | undefined
   return questions && { resultType: "input_required", ...questions, _meta };
 }
 
+export const invalidParams = (message: string, data?: object): ProtocolError =>
+  new ProtocolError(ProtocolErrorCode.InvalidParams, message, data);
+
 /** For methods whose result has no `isError`: a denial or a failure becomes a JSON-RPC error. */
 export async function callOrThrow(
   gate: Gate,
@@ -45,7 +48,6 @@ export async function callOrThrow(
   about?: object,
 ): Promise<ToolResult> {
   const { result } = await gate.call(caller, tool, args, { signal: context.mcpReq.signal });
-  if (result.isError && !result.fault)
-    throw new ProtocolError(ProtocolErrorCode.InvalidParams, textOf(result), { ...result._meta, ...about });
+  if (result.isError && !result.fault) throw invalidParams(textOf(result), { ...result._meta, ...about });
   return result;
 }

@@ -1,15 +1,9 @@
 // Prompts and completions. A prompt is an unlisted tool with a `prompt` field, so the gate judges it like any call.
-import {
-  type CompleteResult,
-  type GetPromptResult,
-  ProtocolError,
-  ProtocolErrorCode,
-  type Server,
-} from "@modelcontextprotocol/server";
+import type { CompleteResult, GetPromptResult, Server } from "@modelcontextprotocol/server";
 import type { Gate } from "../../gate/gate.ts";
 import { clip } from "../../lib/text.ts";
 import type { Caller } from "../../trust/scope.ts";
-import { argumentsOf, callOrThrow, questionsIn } from "./call.ts";
+import { argumentsOf, callOrThrow, invalidParams, questionsIn } from "./call.ts";
 
 export function servePrompts(server: Server, gate: Gate, caller: Caller): void {
   server.setRequestHandler("prompts/list", async () => ({
@@ -21,7 +15,7 @@ export function servePrompts(server: Server, gate: Gate, caller: Caller): void {
   server.setRequestHandler("prompts/get", async ({ params }, context) => {
     // A name that the caller does not hold goes on to the gate, whose denial does not reveal whether it exists.
     if ((await gate.toolsOf(caller)).some(({ name, prompt }) => name === params.name && !prompt))
-      throw new ProtocolError(ProtocolErrorCode.InvalidParams, `${clip(params.name, 64)} is a tool, not a prompt.`);
+      throw invalidParams(`${clip(params.name, 64)} is a tool, not a prompt.`);
     const result = await callOrThrow(gate, caller, context, params.name, argumentsOf(gate, params, context));
     return questionsIn(result) ?? { ...(result.structuredContent as GetPromptResult), _meta: result._meta };
   });

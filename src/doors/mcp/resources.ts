@@ -1,11 +1,11 @@
 // Granted files, and connectors' resources. Each request calls an unlisted tool, so the gate judges and journals it.
 import { fileURLToPath } from "node:url";
-import { ProtocolError, ProtocolErrorCode, type Server } from "@modelcontextprotocol/server";
+import type { Server } from "@modelcontextprotocol/server";
 import type { Gate } from "../../gate/gate.ts";
 import type { Tool } from "../../gate/tool.ts";
 import { withinAny } from "../../lib/paths.ts";
 import type { Caller } from "../../trust/scope.ts";
-import { callOrThrow } from "./call.ts";
+import { callOrThrow, invalidParams } from "./call.ts";
 
 /** Room for a path of 4,096 characters, each escaped. */
 const MAX_URI_CHARACTERS = 64 * 1024;
@@ -53,8 +53,7 @@ export function serveResources(server: Server, gate: Gate, caller: Caller): void
   }));
 
   server.setRequestHandler("resources/read", async ({ params: { uri } }, context) => {
-    if (uri.length > MAX_URI_CHARACTERS)
-      throw new ProtocolError(ProtocolErrorCode.InvalidParams, `A URI has at most ${MAX_URI_CHARACTERS} characters.`);
+    if (uri.length > MAX_URI_CHARACTERS) throw invalidParams(`A URI has at most ${MAX_URI_CHARACTERS} characters.`);
     const path = pathOf(uri);
     // No connector answers for a file in the caller's own folders.
     const own = path !== undefined && withinAny(gate.scopeOf(caller)?.read ?? [], path);
@@ -64,7 +63,7 @@ export function serveResources(server: Server, gate: Gate, caller: Caller): void
         names.length > 1
           ? `Several connectors have this URI. Call one of ${names.join(", ")} as a tool, with "uri".`
           : "No connector of yours has this URI, and a file's is file:// and then an absolute path.";
-      throw new ProtocolError(ProtocolErrorCode.InvalidParams, why, { uri });
+      throw invalidParams(why, { uri });
     }
     const [tool, args] = names[0] ? [names[0], { uri }] : ["file_resource", { path }];
     const { content, _meta } = await callOrThrow(gate, caller, context, tool, args, { uri });

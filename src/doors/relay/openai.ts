@@ -22,16 +22,18 @@ const ERROR_TYPES: Record<number, string> = {
   429: "rate_limit_error",
 };
 
+const apiError = (status: number, message: string, code?: string): object => ({
+  message,
+  type: ERROR_TYPES[status] ?? "api_error",
+  param: null,
+  code: code ?? null,
+});
+
 function errorOf({ verdict, result }: Outcome): { status: number; body: object; headers: Record<string, string> } {
   const fault = (result.structuredContent ?? {}) as { status?: number; code?: string; retryAfter?: number };
   const refused = verdict.code === "arguments_invalid" ? 400 : 403;
   const status = verdict.code ? refused : (fault.status ?? 502);
-  const error = {
-    message: textOf(result),
-    type: ERROR_TYPES[status] ?? "api_error",
-    param: null,
-    code: verdict.code ?? fault.code ?? null,
-  };
+  const error = apiError(status, textOf(result), verdict.code ?? fault.code);
   return {
     status,
     body: { error, postern: { verdict } },
@@ -46,10 +48,7 @@ export const chatDoor =
     try {
       body = json();
     } catch (error) {
-      return Response.json(
-        { error: { message: messageOf(error), type: ERROR_TYPES[400], param: null, code: codeOf(error) } },
-        { status: 400 },
-      );
+      return Response.json({ error: apiError(400, messageOf(error), codeOf(error)) }, { status: 400 });
     }
     const labelHeader = (label: Label): Record<string, string> =>
       labelField({ label: join(label, caller.label ?? PUBLIC) });
