@@ -1,5 +1,6 @@
 import { spawnSync } from "node:child_process";
 import fs from "node:fs";
+import { isatty } from "node:tty";
 
 const INSTALLERS = {
   "apt-get": "apt-get update -qq && apt-get install -y -qq",
@@ -10,15 +11,33 @@ const INSTALLERS = {
 
 const has = (program) => spawnSync("sh", ["-c", `command -v ${program}`]).status === 0;
 
-/** Given programs and the packages that hold them, installs the missing ones, or stops with the command that would. */
+/** Asks at the terminal. Without one, the answer is no. */
+const confirmed = (question) =>
+  isatty(0) &&
+  spawnSync(
+    "sh",
+    ["-c", 'printf "%s [y/N] " "$0"; read -r answer; case $answer in [yY]*) ;; *) exit 1; esac', question],
+    {
+      stdio: "inherit",
+    },
+  ).status === 0;
+
+/**
+ * Given programs and the packages that hold them, installs the missing ones: as root at once, and through sudo only
+ * after a yes at the terminal. Otherwise it stops, with the command that would.
+ */
 export function needPrograms(packages) {
   const missing = () => Object.keys(packages).filter((program) => !has(program));
   if (missing().length === 0) return;
   const installer = INSTALLERS[Object.keys(INSTALLERS).find(has)];
   const wanted = [...new Set(missing().map((program) => packages[program]))].join(" ");
   const command = `${installer ?? "YOUR-PACKAGE-MANAGER install"} ${wanted}`;
-  const [program, ...args] = [...(process.getuid() === 0 ? [] : ["sudo", "-n"]), "sh", "-c", command];
-  if (installer) spawnSync(program, args, { stdio: "inherit" });
+  if (installer && process.getuid() === 0) {
+    console.error(`Installing system packages: ${command}`);
+    spawnSync("sh", ["-c", command], { stdio: "inherit" });
+  } else if (installer && has("sudo") && confirmed(`Missing: ${missing().join(", ")}. Run sudo sh -c '${command}'?`)) {
+    spawnSync("sudo", ["sh", "-c", command], { stdio: "inherit" });
+  }
   if (missing().length === 0) return;
   console.error(`This needs ${missing().join(", ")}. Run the following, then try again:\n  sudo sh -c '${command}'`);
   process.exit(1);
@@ -28,6 +47,7 @@ export function needPrograms(packages) {
 export function unpackProgram(program, debianPackage, folder) {
   const there = () => has(program) || fs.existsSync(`${folder}/usr/bin/${program}`);
   if (there()) return;
+  console.error(`Unpacking ${program}, from the Debian package ${debianPackage}, into ${folder}`);
   fs.mkdirSync(folder, { recursive: true });
   const download = `apt-get download -qq ${debianPackage}`;
   const unpack = `dpkg-deb --fsys-tarfile *.deb | tar -x ./usr/bin/${program}; rm *.deb`;

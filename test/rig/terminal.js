@@ -4,8 +4,11 @@ import { until } from "./scratch.js";
 
 const PTY = "import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))";
 
+/** Runs the command that follows it at a terminal. */
+export const UNDER_PTY = ["python3", "-c", PTY];
+
 export function atTerminal(device, ...args) {
-  const child = device.spawn(args, { wrapper: ["python3", "-c", PTY] });
+  const child = device.spawn(args, { wrapper: UNDER_PTY });
   let read = 0;
   const terminal = {
     screen: "",
