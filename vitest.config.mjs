@@ -6,6 +6,10 @@ const project = (name, test) => ({
     testTimeout: 120_000,
     hookTimeout: 120_000,
     env: { PATH: `${process.env.PATH}:${process.cwd()}/test/programs/unpacked/usr/bin` },
+    // Files share a process, so that postern and the clients are loaded and compiled once.
+    isolate: false,
+    setupFiles: ["test/rig/setup.js"],
+    tags: [{ name: "slow", description: "Left out of npm run test:quick" }],
     ...test,
   },
 });

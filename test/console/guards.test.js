@@ -1,6 +1,5 @@
 import { once } from "node:events";
 import net from "node:net";
-import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { connected } from "../connectors/connected.js";
 import { atEnd, Device, expectDenied, folder, page, until } from "../rig/index.js";
@@ -113,9 +112,10 @@ test("an open page keeps it open, a link expires meanwhile, and strangers do not
   const leave = new AbortController();
   const stream = await fetch(`${origin}/changes`, { headers: bearer(session), signal: leave.signal });
   const link = await linkTo(device, "--idle", "3s");
-  await sleep(3500);
+  // In small steps, so that the page's stream is served in between.
+  for (let passed = 0; passed < 3500; passed += 250) await device.clock.advance(250);
   expect([stream.status, (await link.use()).status]).toEqual([200, 401]);
   leave.abort();
-  await until(() => isShut(origin));
+  await until(() => device.clock.advance(500).then(() => isShut(origin)));
   await until(async () => (await device.journal()).at(-1).detail?.why === "idle");
 });

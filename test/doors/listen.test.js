@@ -108,20 +108,24 @@ test("a silent address does not hold up a good one, and one connection serves a 
   const device = await Device.serving(PINNED);
   const laptop = await device.paired("laptop", ...READER);
   const [good, silent] = [await relayTo(device), await silentPort()];
-  peerFile(laptop, "gateway", { url: silent, otherUrls: [`https://127.0.0.1:${good.port}`] });
+  peerFile(laptop, "gateway", { url: silent.url, otherUrls: [`https://127.0.0.1:${good.port}`] });
   expect(await laptop.ok(...READ)).toContain("a plain note");
   expect(good.sockets).toHaveLength(1);
   peerFile(laptop, "gateway", { otherUrls: [] });
-  expect(await laptop.run(READ)).toMatchObject({ code: 3, stderr: expect.stringContaining("no answer in time") });
+  const [connected, waiting] = [once(silent.listener, "connection"), laptop.run(READ)];
+  await connected;
+  await laptop.clock.advance(5000);
+  expect(await waiting).toMatchObject({ code: 3, stderr: expect.stringContaining("no answer in time") });
 });
 
 async function silentPort() {
   const listener = net.createServer((socket) => socket.on("error", () => {}).resume());
   await once(listener.listen(0, "127.0.0.1"), "listening");
   atEnd(() => listener.close());
-  return `https://127.0.0.1:${listener.address().port}`;
+  return { listener, url: `https://127.0.0.1:${listener.address().port}` };
 }
 
+// OpenSSL reads the time itself when it checks a certificate, so the rig's clock would not do here.
 test.each(["device", "laptop"])("pairing and calls work when the %s's clock says 1972", async (side) => {
   const LD_PRELOAD = execFileSync("faketime", ["-m", "now", "printenv", "LD_PRELOAD"], { encoding: "utf8" }).trim();
   const both = { device: fresh(), laptop: fresh() };

@@ -10,7 +10,7 @@ fs.writeFileSync(`${device.home}/state/home.json`, '{ "version": 2 }\n');
 // Whoever took the lock would remove this, as a dead holder's.
 fs.mkdirSync(`${device.home}/state/lock`, { recursive: true });
 fs.writeFileSync(`${device.home}/state/lock/earlier.sock`, "");
-// If the refusal ever fails, a command such as `service install` still reaches nothing but this copy.
+// If the refusal ever fails, `serve` and `service install` still reach nothing but this copy.
 const wrapper = [
   "bwrap",
   "--ro-bind",
@@ -50,7 +50,7 @@ async function commandsUnder(words) {
 }
 
 async function run(words) {
-  const ended = await device.run(words, { wrapper });
+  const ended = await device.run(words, ["serve", "service"].includes(words[0]) ? { wrapper } : {});
   const [, needed] = /required option '(--[\w-]+)/.exec(ended.stderr) ?? [];
   const [, choice] = /Allowed choices are (\w+)/.exec(ended.stderr) ?? [];
   if (choice) return run(words.with(words.indexOf("x"), choice));

@@ -2,6 +2,7 @@ import fs from "node:fs";
 import { expect, test } from "vitest";
 import { processesWith } from "../connectors/connected.js";
 import { Device, expectDenied, expectStopped, folder, until } from "../rig/index.js";
+import { CALL_WAIT_MS, jobsHavePrinted } from "../sandbox/commands.js";
 import { ARGS, entry, packed } from "./packed.js";
 
 const outside = folder({ "secret.txt": "outside" });
@@ -159,7 +160,10 @@ test("a switch ends a host command with all that it started, after a chance to t
 test("a long command becomes a job, in the sandbox and on the host, and ends with its pack", async () => {
   const patient = await granted("--tools", "lab_*,job_*");
   const line = "echo begun; sleep 987003";
-  const started = await Promise.all([patient.call("lab_sh", { line }), approved(patient, "lab_host_sh", { line })]);
+  const calls = [patient.call("lab_sh", { line }), approved(patient, "lab_host_sh", { line })];
+  await jobsHavePrinted(device, "begun", 2);
+  await device.clock.advance(CALL_WAIT_MS);
+  const started = await Promise.all(calls);
   for (const { text } of started) expect(text).toMatch(/^Still running[\s\S]*begun/);
   const [inside, onHost] = started.map(({ verdict: { id } }) => ({ id }));
   const { stderr } = await device.run(["pack", "add", dir]);

@@ -44,6 +44,10 @@ class Timer {
     return this;
   }
 
+  hasRef() {
+    return this.#referenced;
+  }
+
   unref() {
     this.#referenced = false;
     this.#real?.unref();
@@ -75,6 +79,11 @@ export class Clock {
       if (timer.due > this.elapsed()) timer.arm();
       else await nextTurn(timer.expire());
     }
+  }
+
+  /** Whether a timer of this program would keep a process alive. */
+  holds(owner) {
+    return [...this.pending].some((timer) => timer.owner === owner && timer.hasRef());
   }
 
   /** Drops the timers of a program that has ended. */

@@ -68,7 +68,8 @@ export class Device {
     return inject("realProcesses") || unusual || cwd !== undefined || wrapper !== undefined;
   }
 
-  #start(args, options) {
+  /** Starts a command: in this process if it can run here, and else as `spawn` does. */
+  start(args, options = {}) {
     if (this.#needsProcess(options)) return this.spawn(args, options);
     const child = new InProcess(args, { ...this.env, POSTERN_HOME: this.home, ...options.env }, this.clock);
     atEnd(() => child.end());
@@ -76,7 +77,7 @@ export class Device {
   }
 
   async run(args, { input = "", ...options } = {}) {
-    const child = this.#start(args, options);
+    const child = this.start(args, options);
     child.stdin.end(input);
     const [stdout, stderr, [code]] = await Promise.all([text(child.stdout), text(child.stderr), once(child, "close")]);
     return { code, stdout, stderr };
@@ -104,7 +105,7 @@ export class Device {
   async serve(env, { ownProcess = this.#ownProcess, ...options } = {}) {
     this.#ownProcess = ownProcess;
     const args = ["serve", "--port", this.url ? new URL(this.url).port : "0"];
-    this.process = ownProcess ? this.spawn(args, { env, ...options }) : this.#start(args, { env, ...options });
+    this.process = ownProcess ? this.spawn(args, { env, ...options }) : this.start(args, { env, ...options });
     this.log = "";
     const collect = (chunk) => {
       this.log += chunk;

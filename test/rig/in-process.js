@@ -9,6 +9,7 @@ import { PassThrough } from "node:stream";
 import timers from "node:timers/promises";
 import { fileURLToPath, pathToFileURL } from "node:url";
 import vm from "node:vm";
+import threads from "node:worker_threads";
 import { timeFunctions } from "./clock.js";
 
 const built = (name) => fileURLToPath(new URL(`../../build/${name}`, import.meta.url));
@@ -27,12 +28,13 @@ let compiled;
 
 /** One copy of postern's modules. It serves one run at a time, which is `running`. */
 class Program {
-  /** Its pools of connections to other servers. */
+  /** Its pools of connections, which are emptied when a run ends. */
   agents = [];
+  workers = [];
 
   constructor(running) {
     this.running = running;
-    const { agents } = this;
+    const { agents, workers } = this;
     const { sleep, ...time } = timeFunctions(() => this.running);
     const own = new Proxy(process, {
       get: (_, name) => (name in this.running.process ? this.running.process : process)[name],
@@ -43,7 +45,13 @@ class Program {
         agents.push(super(options));
       }
     }
+    class Worker extends threads.Worker {
+      constructor(...args) {
+        workers.push(super(...args));
+      }
+    }
     const modules = {
+      worker_threads: { ...threads, Worker },
       process: own,
       http: { ...http, Agent },
       os: { ...os, homedir: () => own.env.HOME },
@@ -65,7 +73,7 @@ class Program {
   }
 }
 
-/** Copies whose last command returned and kept no connection. Loading the modules anew costs more than most commands. */
+/** Copies whose last command returned. Loading the modules anew costs more than most commands do. */
 const idle = [];
 
 /** One run of `postern ARGS`, with the part of a `ChildProcess` that can be had without a process. */
@@ -75,15 +83,16 @@ export class InProcess extends EventEmitter {
   stderr = new PassThrough();
   exitCode = null;
   #signals = new EventEmitter();
+  #signalled = false;
   #program;
 
   constructor(args, env, clock) {
     super();
     const started = clock.elapsed();
     const { stdin, stdout, stderr } = this;
-    this.clock = clock;
+    Object.assign(this, { clock, spawnargs: [process.execPath, BUNDLE, ...args] });
     this.process = {
-      ...{ argv: [process.execPath, BUNDLE, ...args], env, stdin, stdout, stderr, exitCode: undefined },
+      ...{ argv: this.spawnargs, env, stdin, stdout, stderr, exitCode: undefined },
       ...Object.fromEntries(["on", "once", "off"].map((name) => [name, this.#signals[name].bind(this.#signals)])),
       ...Object.fromEntries(["setuid", "setgid", "setgroups"].map((name) => [name, () => needsProcess(name)])),
       exit: (code) => this.#exit(code),
@@ -92,7 +101,8 @@ export class InProcess extends EventEmitter {
     const program = idle.pop() ?? new Program(this);
     this.#program = Object.assign(program, { running: this });
     program.run(args).then(() => {
-      if (!this.ended && program.agents.length === 0) idle.push(program);
+      // Work that it left behind would go on as part of the next run.
+      if (!this.ended && !this.#signalled && !clock.holds(this) && program.workers.length === 0) idle.push(program);
       this.#exit();
     });
   }
@@ -107,6 +117,7 @@ export class InProcess extends EventEmitter {
 
   /** Delivers a signal that the program handles. */
   kill(signal = "SIGTERM") {
+    this.#signalled = true;
     if (!this.ended && !this.#signals.emit(signal, signal)) needsProcess(signal);
   }
 
@@ -123,6 +134,7 @@ export class InProcess extends EventEmitter {
     this.exitCode = code;
     this.clock.release(this);
     for (const agent of this.#program.agents) agent.destroy();
+    for (const worker of this.#program.workers) worker.removeAllListeners().terminate();
     this.#program = undefined;
     for (const stream of [this.stdout, this.stderr]) stream.end().write = () => true;
     setImmediate(() => {

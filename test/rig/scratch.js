@@ -5,20 +5,30 @@ import http from "node:http";
 import os from "node:os";
 import path from "node:path";
 import { text } from "node:stream/consumers";
-import { afterAll } from "vitest";
 
-const root = fs.realpathSync(fs.mkdtempSync(path.join(os.tmpdir(), "postern-test-")));
+let root;
 const cleanups = [];
 
 export const atEnd = (cleanup) => void cleanups.push(cleanup);
 
-afterAll(async () => {
-  for (const cleanup of cleanups.reverse()) await cleanup();
-  fs.rmSync(root, { recursive: true, force: true, maxRetries: 5 });
-});
+/** Ends all that the test file has made, the latest first. One failure does not keep the rest from ending. */
+export async function cleanUp() {
+  const errors = [];
+  while (cleanups.length > 0) {
+    try {
+      await cleanups.pop()();
+    } catch (error) {
+      errors.push(error);
+    }
+  }
+  if (root) fs.rmSync(root, { recursive: true, force: true, maxRetries: 5 });
+  root = undefined;
+  if (errors.length > 0) throw new AggregateError(errors, "Cleaning up failed.");
+}
 
 /** A new folder that holds these files. */
 export function folder(files = {}) {
+  root ??= fs.realpathSync(fs.mkdtempSync(path.join(os.tmpdir(), "postern-test-")));
   const dir = fs.mkdtempSync(path.join(root, "f"));
   for (const [name, content] of Object.entries(files)) {
     fs.mkdirSync(path.dirname(path.join(dir, name)), { recursive: true });

@@ -43,13 +43,13 @@ export async function signed(
   };
 }
 
-/** Whether `jwk` signed this request, or this response to `request`. */
-export function verified(jwk, message, request) {
+/** Whether `jwk` signed this request, or this response to `request`, no later than `now`. */
+export function verified(jwk, message, request, now = Date.now()) {
   const verify = createVerifier(crypto.createPublicKey({ key: jwk, format: "jwk" }), "ed25519");
   const plain = { ...message, status: message.status, headers: Object.fromEntries(new Headers(message.headers)) };
   if (!request) delete plain.status;
   return httpbis.verifyMessage(
-    { keyLookup: async () => ({ verify }), requiredFields: request ? ["@status"] : COVERED },
+    { keyLookup: async () => ({ verify }), requiredFields: request ? ["@status"] : COVERED, notAfter: new Date(now) },
     plain,
     request,
   );
@@ -68,7 +68,7 @@ export const signingFetch =
       const response = await fetch(request.url, { ...request, signal: init?.signal });
       device.epoch = response.headers.get("postern-epoch") ?? device.epoch;
       if (response.status !== 401) {
-        if (!(await verified(device.jwk, response, request)))
+        if (!(await verified(device.jwk, response, request, device.clock?.now())))
           throw new Error(`An unsigned ${response.status}: ${await response.text()}`);
         return response;
       }

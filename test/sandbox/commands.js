@@ -1,7 +1,7 @@
 import { execFileSync } from "node:child_process";
 import fs from "node:fs";
 import { expect } from "vitest";
-import { folder } from "../rig/index.js";
+import { folder, until } from "../rig/index.js";
 
 /** A caller that may write a new folder with these files. `sh` runs a command, and `out` gives a good one's output. */
 export async function coderOn(device, files, ...flags) {
@@ -29,6 +29,19 @@ export async function coderOn(device, files, ...flags) {
 
 /** A command line that waits until the test makes this file. */
 export const waitFor = (name) => `until [ -e ${name} ]; do sleep 0.02; done`;
+
+/** How long a call waits for its command before it answers with a job. */
+export const CALL_WAIT_MS = 25_000;
+
+/** Waits until this many running jobs have printed the line. */
+export const jobsHavePrinted = (device, line, count) =>
+  until(async () => {
+    const running = (await device.json("work")).pieces.filter(({ kind, open }) => kind === "job" && open);
+    if (running.length < count) return false;
+    const outputs = [];
+    for (const { id } of running) outputs.push(await device.ok("work", "show", id));
+    return outputs.filter((output) => output.split("\n").includes(line)).length >= count;
+  });
 
 let sleepers = 0;
 

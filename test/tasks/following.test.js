@@ -1,10 +1,11 @@
-// Work that outlasts a call's wait. All of it starts at once, so the file sits through that wait only once.
+// Work that outlasts a call's wait. All of it starts at once, and then the clocks jump past that wait.
 import { once } from "node:events";
 import fs from "node:fs";
 import { beforeAll, expect, test } from "vitest";
 import { entry, packed } from "../packs/packed.js";
 import { cableTo } from "../rig/cable.js";
 import { Device, folder, until } from "../rig/index.js";
+import { CALL_WAIT_MS, jobsHavePrinted } from "../sandbox/commands.js";
 
 const work = folder();
 const [gateway, far] = await Promise.all([Device.serving(), Device.serving()]);
@@ -20,8 +21,8 @@ const cable = await cableTo(gateway);
 await roamer.ok("peer", "remove", "gateway");
 await roamer.pin("gateway", gateway.jwk, "--url", cable.url);
 
-function start(device, verb, tool, args) {
-  const child = device.spawn([verb, "gateway", ...(verb === "send" ? ["--tool"] : []), tool, JSON.stringify(args)]);
+function start(device, verb, tool, args, how = "start") {
+  const child = device[how]([verb, "gateway", ...(verb === "send" ? ["--tool"] : []), tool, JSON.stringify(args)]);
   const run = { child, stdout: "", stderr: "", closed: once(child, "close") };
   for (const stream of ["stdout", "stderr"]) child[stream].on("data", (chunk) => (run[stream] += chunk));
   return run;
@@ -52,7 +53,11 @@ beforeAll(async () => {
   );
   runs.reading = start(laptop, "call", "job_read", { id });
   runs.passing = start(laptop, "call", "shell_exec", { command: held(0) });
-  runs.interrupted = start(laptop, "call", "shell_exec", { command: "sleep 601" });
+  runs.interrupted = start(laptop, "call", "shell_exec", { command: "sleep 601" }, "spawn");
+  await Promise.all([jobsHavePrinted(gateway, "early", 12), jobsHavePrinted(far, "early", 2)]);
+  await until(async () => (await gateway.json("work")).pieces.some(({ title }) => title === "sleep 601"));
+  await until(async () => (await gateway.journal("--tool", "job_read")).length > 0);
+  for (const { clock } of [far, gateway]) await clock.advance(CALL_WAIT_MS + 1000);
   const calls = Object.values(runs).filter(({ child }) => child.spawnargs.includes("call"));
   await Promise.all(
     calls.map(({ child, stderr }) => stderr || Promise.race([once(child.stderr, "data"), once(child, "close")])),
