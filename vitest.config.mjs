@@ -1,15 +1,22 @@
 import { defineConfig } from "vitest/config";
 
+/** `npm run test:quick` runs the tests in these folders, except those that are tagged `slow`. */
+const CORE = "test/{trust,home,journal,labels,workspace,models,gate,doors}/**/*.test.js";
+const END_TO_END = "test/e2e/**/*.test.js";
+/** These download a model server or a kernel, so `npm test` leaves them out. */
+const OPTIONAL = "test/{llama,vm}/**/*.test.js";
+
 const project = (name, test) => ({
   test: {
     name,
-    testTimeout: 120_000,
-    hookTimeout: 120_000,
+    testTimeout: 180_000,
+    hookTimeout: 180_000,
     env: { PATH: `${process.env.PATH}:${process.cwd()}/test/programs/unpacked/usr/bin` },
     // Files share a process, so that postern and the clients are loaded and compiled once.
     isolate: false,
+    restoreMocks: true,
     setupFiles: ["test/rig/setup.js"],
-    tags: [{ name: "slow", description: "Left out of npm run test:quick" }],
+    tags: [{ name: "slow", description: "Takes seconds, or needs more than bubblewrap, git and a base system" }],
     ...test,
   },
 });
@@ -18,8 +25,10 @@ export default defineConfig({
   test: {
     maxWorkers: 2,
     projects: [
-      project("main", { include: ["test/**/*.test.js"], exclude: ["test/e2e/**", "**/node_modules/**"] }),
-      project("e2e", { include: ["test/e2e/**/*.test.js"], provide: { realProcesses: true } }),
+      project("core", { include: [CORE] }),
+      project("e2e", { include: [END_TO_END], provide: { realProcesses: true } }),
+      project("optional", { include: [OPTIONAL], provide: { realProcesses: true } }),
+      project("rest", { include: ["test/**/*.test.js"], exclude: [CORE, END_TO_END, OPTIONAL, "**/node_modules/**"] }),
     ],
   },
 });

@@ -26,16 +26,21 @@ const confirmed = (question) =>
  * Given programs and the packages that hold them, installs the missing ones: as root at once, and through sudo only
  * after a yes at the terminal. Otherwise it stops, with the command that would.
  */
-export function needPrograms(packages) {
+export function needPrograms(packages, { install = true } = {}) {
   const missing = () => Object.keys(packages).filter((program) => !has(program));
   if (missing().length === 0) return;
   const installer = INSTALLERS[Object.keys(INSTALLERS).find(has)];
   const wanted = [...new Set(missing().map((program) => packages[program]))].join(" ");
   const command = `${installer ?? "YOUR-PACKAGE-MANAGER install"} ${wanted}`;
-  if (installer && process.getuid() === 0) {
+  if (install && installer && process.getuid() === 0) {
     console.error(`Installing system packages: ${command}`);
     spawnSync("sh", ["-c", command], { stdio: "inherit" });
-  } else if (installer && has("sudo") && confirmed(`Missing: ${missing().join(", ")}. Run sudo sh -c '${command}'?`)) {
+  } else if (
+    install &&
+    installer &&
+    has("sudo") &&
+    confirmed(`Missing: ${missing().join(", ")}. Run sudo sh -c '${command}'?`)
+  ) {
     spawnSync("sudo", ["sh", "-c", command], { stdio: "inherit" });
   }
   if (missing().length === 0) return;

@@ -1,4 +1,5 @@
 // The tests use real programs. This installs the missing ones where it can, and otherwise says how.
+// With --quick it installs nothing, and looks only for what the quick tests need.
 import { installLocked } from "./locked.mjs";
 import { needPrograms, unpackProgram } from "./programs.mjs";
 
@@ -21,9 +22,14 @@ const PACKAGES = {
   setfacl: "acl",
   chromium: "chromium",
 };
-needPrograms(PACKAGES);
-// Installing this package would start a server on every interface.
-unpackProgram("promtool", "prometheus", "test/programs/unpacked");
 
-// Programs from npm have a manifest of their own, so that building postern never fetches them.
-installLocked("test/programs");
+if (process.argv.includes("--quick")) {
+  needPrograms({ bwrap: "bubblewrap", git: "git" }, { install: false });
+} else {
+  needPrograms(PACKAGES);
+  // Installing this package would start a server on every interface.
+  unpackProgram("promtool", "prometheus", "test/programs/unpacked");
+
+  // Programs from npm have a manifest of their own, so that building postern never fetches them.
+  installLocked("test/programs");
+}

@@ -116,7 +116,7 @@ test("a grant that was edited on disk does not hold", async () => {
   expect(await answerTo(token)).toBe("grant_missing");
 });
 
-test("beyond loopback it is accepted only over TLS", async () => {
+test("beyond loopback it is accepted only over TLS", { tags: "slow" }, async () => {
   const { token } = await holder("remote", ...GRANT);
   const host = "gateway.example.com";
   for (const [scheme, answer] of Object.entries({ http: "token_exposed", https: 200 })) {

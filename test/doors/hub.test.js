@@ -1,3 +1,4 @@
+// @module-tag slow
 import crypto from "node:crypto";
 import { once } from "node:events";
 import fs from "node:fs";

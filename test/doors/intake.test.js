@@ -28,7 +28,7 @@ const a2a = (name, args) =>
   `{"jsonrpc":"2.0","id":1,"method":"SendMessage","params":{"message":{"messageId":"${crypto.randomUUID()}","role":"ROLE_USER","parts":[{"data":{"tool":"${name}","arguments":${args}}}]}}}`;
 
 describe.each(["/mcp", "/a2a", "/v1/chat/completions", "/bytes"])("%s", (route) => {
-  test("refuses 6 MB of brackets, and four 8 MB lists of objects at once", async () => {
+  test("refuses 6 MB of brackets, and four 8 MB lists of objects at once", { tags: "slow" }, async () => {
     expect(await post(route, "[".repeat(6_000_000))).toContain("nested past 64 levels");
     const body = list("{}", 2_700_000);
     for (const answer of await Promise.all([1, 2, 3, 4].map(() => post(route, body))))
@@ -80,7 +80,7 @@ test("a line that is slow to parse is still scored, and runs", async () => {
   expect(risky.verdict).toMatchObject({ decision: "ask", risk: "R2" });
 });
 
-test("another caller is served in the middle of one key's slow lines", async () => {
+test("another caller is served in the middle of one key's slow lines", { tags: "slow" }, async () => {
   await other.ok("whoami");
   let answered = 0;
   const flood = Array.from({ length: 8 }, () =>

@@ -134,7 +134,7 @@ test("bad flags and addresses change nothing", async () => {
   expect((await fetch(`${device.url}/healthz`)).status).toBe(200);
 });
 
-test("at a terminal, invite waits and shows the joiner's fingerprint", async () => {
+test("at a terminal, invite waits and shows the joiner's fingerprint", { tags: "slow" }, async () => {
   const wrapper = ["python3", "-c", "import pty, sys; pty.spawn(sys.argv[1:])"];
   let screen = "";
   device.spawn(["invite", "watched", ...READER], { wrapper }).stdout.on("data", (chunk) => {

@@ -35,7 +35,7 @@ test("a batch runs in turn, so that it is one call under way", async () => {
   expect(result.content[0].text).toContain("first");
 });
 
-test("keys share one bound on their bytes, past which each can still make small calls", async () => {
+test("keys share one bound on their bytes, past which each can still make small calls", { tags: "slow" }, async () => {
   const [device, MIB] = [await Device.serving(), 2 ** 20];
   const callers = [];
   while (callers.length < 5) callers.push(await device.caller("--role", "reader"));

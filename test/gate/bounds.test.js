@@ -1,4 +1,5 @@
 // No caller can hold more than its share of the service, and every wait ends.
+// @module-tag slow
 import { once } from "node:events";
 import http from "node:http";
 import { expect, test } from "vitest";

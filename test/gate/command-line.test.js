@@ -177,7 +177,7 @@ describe("properties", () => {
     fc.assert(property, { seed: 1, numRuns: 1000 });
   });
 
-  test("whenever bash starts a program, the score names it or gives no list", () => {
+  test("whenever bash starts a program, the score names it or gives no list", { tags: "slow" }, () => {
     // `mark` is the only program within reach, and the pieces hold no path.
     const dir = folder({ mark: "#!/bin/sh\necho STARTED >&3\n" });
     fs.chmodSync(`${dir}/mark`, 0o755);

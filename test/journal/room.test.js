@@ -1,4 +1,5 @@
 // How the journal shares out its size cap, and what is left of a full disk.
+// @module-tag slow
 import { execFileSync } from "node:child_process";
 import fs from "node:fs";
 import { expect, test } from "vitest";

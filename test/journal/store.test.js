@@ -20,7 +20,7 @@ let skips = 0;
 /** The cap removes nothing of the last day. */
 const daysPass = () => device.ok("clock", "set", new Date(Date.now() + ++skips * 2 * 86_400_000).toISOString());
 
-test("verify raises no false alarm while the service writes, rotates and removes files", async () => {
+test("verify raises no false alarm while the service writes, rotates and removes files", { tags: "slow" }, async () => {
   let verifying = true;
   const writing = (async () => {
     while (verifying || ids.length < 800) {

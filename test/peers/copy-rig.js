@@ -1,12 +1,9 @@
 // A device with one writable folder, and a laptop that reaches it as `gateway` over a cable.
 import crypto from "node:crypto";
 import fs from "node:fs";
-import { expect, vi } from "vitest";
+import { expect } from "vitest";
 import { cableTo } from "../rig/cable.js";
 import { Device, folder, peerFile } from "../rig/index.js";
-
-// These tests start many processes.
-vi.setConfig({ testTimeout: 180_000 });
 
 export const MB = 1_000_000;
 export const noise = (bytes) => crypto.randomBytes(bytes);

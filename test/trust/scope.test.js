@@ -54,7 +54,7 @@ const fact = fc.oneof(
 const { policy } = configSchema.parse({});
 const posture = { label: { level: "public", compartments: [] }, untrusted: false, readings: [] };
 
-test("no chain ever allows what its parent does not", () => {
+test("no chain ever allows what its parent does not", { tags: "slow" }, () => {
   let allowed = 0;
   fc.assert(
     fc.property(

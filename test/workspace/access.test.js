@@ -1,4 +1,5 @@
 // Who can read a file stays as it was, whichever way postern replaces or copies it.
+// @module-tag slow
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import fs from "node:fs";

@@ -42,7 +42,7 @@ test("a granted folder that is a link is readable by either spelling", async () 
     expect(await reader.ok("file_read", { path: `${top}/${name}/x` })).toBe("1\tinside");
 });
 
-test("no path reads or changes anything outside, and every path to a file inside works", async () => {
+test("no path reads or changes anything outside, and every path to a file inside works", { tags: "slow" }, async () => {
   const names = ["..", "..", ".", "", "a", "ab", "out", "sub", "new", "away", "up", "in", "back", "loop", "spelling"];
   const paths = fc
     .tuple(

@@ -91,7 +91,7 @@ test("text across the boundary of two reads is found once", async () => {
 const textOf = (...pieces) => fc.array(fc.constantFrom(...pieces), { maxLength: 12 }).map((some) => some.join(""));
 const SEEDED = { seed: 3, numRuns: 150 };
 
-test("whatever bytes surround an edit, they stay", () => {
+test("whatever bytes surround an edit, they stay", { tags: "slow" }, () => {
   const noise = fc.uint8Array({ maxLength: 60 }).map((bytes) => Buffer.from(bytes));
   return fc.assert(
     fc.asyncProperty(
@@ -106,7 +106,7 @@ test("whatever bytes surround an edit, they stay", () => {
   );
 });
 
-test("in any encoding and with any line endings, only the edited text changes", () => {
+test("in any encoding and with any line endings, only the edited text changes", { tags: "slow" }, () => {
   const around = textOf("a", "é", "😀", "\u3c00", "\n", "\r\n", "\r", "\0");
   const lines = textOf("b", "ü", "\n");
   const saved = fc.constantFrom(...Object.values(SAVED));

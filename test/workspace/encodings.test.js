@@ -23,6 +23,7 @@ const CASES = [
 
 test.each(CASES)(
   "in %s, an edit is refused until the encoding is named, and then splits no character",
+  { tags: "slow" },
   async (...row) => {
     const [as, encoding, character, old] = row;
     expect(saved(character, as).includes(old)).toBe(true);

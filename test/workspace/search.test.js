@@ -95,7 +95,7 @@ test("a runaway pattern is stopped, and stalls nobody meanwhile", async () => {
   expect(await search("trap", "!")).toContain("2:a");
 });
 
-test("the fast path finds exactly the lines that the pattern matches", () => {
+test("the fast path finds exactly the lines that the pattern matches", { tags: "slow" }, () => {
   const atoms = [
     "a",
     "b",
