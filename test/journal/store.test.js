@@ -1,3 +1,4 @@
+// @module-tag slow
 import fs from "node:fs";
 import { expect, test } from "vitest";
 import { queryJournal, recordsOfCall } from "../../src/journal/read.ts";
@@ -20,7 +21,7 @@ let skips = 0;
 /** The cap removes nothing of the last day. */
 const daysPass = () => device.ok("clock", "set", new Date(Date.now() + ++skips * 2 * 86_400_000).toISOString());
 
-test("verify raises no false alarm while the service writes, rotates and removes files", { tags: "slow" }, async () => {
+test("verify raises no false alarm while the service writes, rotates and removes files", async () => {
   let verifying = true;
   const writing = (async () => {
     while (verifying || ids.length < 800) {
