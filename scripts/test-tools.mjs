@@ -1,5 +1,6 @@
 // The tests use real programs. This installs the missing ones where it can, and otherwise says how.
 // With --quick it installs nothing, and looks only for what the quick tests need.
+import fs from "node:fs";
 import { installLocked } from "./locked.mjs";
 import { needPrograms, unpackProgram } from "./programs.mjs";
 
@@ -25,6 +26,10 @@ const PACKAGES = {
 
 if (process.argv.includes("--quick")) {
   needPrograms({ bwrap: "bubblewrap", git: "git" }, { install: false });
+  if (!fs.existsSync("node_modules/vitest")) {
+    console.error("The quick tests install nothing. First run: npm run build");
+    process.exit(1);
+  }
 } else {
   needPrograms(PACKAGES);
   // Installing this package would start a server on every interface.
