@@ -96,7 +96,7 @@ export async function connect(target: Target, signal?: AbortSignal): Promise<Dup
 export const keyChanged = (name: string, where: string): Failure =>
   new Failure(
     "key_changed",
-    `The device ${where} does not have the key that is pinned for ${name}. Someone may be impostor as it. ` +
+    `The device ${where} does not have the key that is pinned for ${name}. Someone may be posing as it. ` +
       `If its key was really replaced, run \`postern peer remove ${name}\` and pair again.`,
     3,
   );
@@ -111,7 +111,7 @@ function unreachable({ name }: Target, candidates: Candidate[], errors: unknown[
   if (impostor) return keyChanged(name, impostor.label);
   const advice = errors.every((error) => error instanceof Failure)
     ? ""
-    : "\nCheck that postern is serving there, and that no firewall is in the candidate.";
+    : "\nCheck that postern is serving there, and that no firewall is in the way.";
   const code = codes.includes("certificate_untrusted") ? "certificate_untrusted" : "peer_unreachable";
   return new NotConnected(code, `${name} cannot be reached ${reasons.join(", nor ")}.${advice}`, 3);
 }

@@ -43,7 +43,7 @@ export async function upgrade(socket: Duplex, url: URL, token: string, signal: A
 /** The bytes of a WebSocket, with backpressure both ways. */
 export function streamOf(ws: WebSocket): Duplex {
   const stream = createWebSocketStream(ws, { allowHalfOpen: false }).on("error", () => {});
-  // A hub holds each message readBody, so a long write goes as several.
+  // A hub holds each message whole, so a long write goes as several.
   const write = stream._write.bind(stream);
   stream._write = (chunk: Buffer, encoding, done) =>
     write(chunk.subarray(0, LIMITS.hubMessageBytes), encoding, (error) => {
