@@ -9,6 +9,7 @@ import {
 } from "@modelcontextprotocol/client";
 import { Failure, messageOf } from "../lib/errors.ts";
 import { clip } from "../lib/text.ts";
+import { MAX_TIMER_MS } from "../lib/timeout.ts";
 import { NotConnected } from "../peers/reach.ts";
 import type { Remote } from "../peers/remote.ts";
 import { scanJson } from "../protocol/json.ts";
@@ -16,7 +17,7 @@ import { LIMITS } from "../protocol/limits.ts";
 import { VERSION } from "../protocol/version.ts";
 
 /** The device bounds each call, so the SDK's timeout of one minute is lifted. */
-export const NO_TIMEOUT = { timeout: 2 ** 31 - 1 };
+export const NO_TIMEOUT = { timeout: MAX_TIMER_MS };
 
 /** Refusals that come before a request is parsed, so nothing has run. */
 const REFUSED_UNREAD = [

@@ -1,13 +1,16 @@
 // The life cycle of one connector: it starts on first use, stops when idle, and restarts with exponential backoff.
 import { setTimeout as sleep } from "node:timers/promises";
+import type { Gate } from "../gate/gate.ts";
+import type { Home } from "../home/home.ts";
+import type { Secrets } from "../home/secrets.ts";
 import { milliseconds } from "../lib/duration.ts";
 import { attempt, Failure, messageOf } from "../lib/errors.ts";
 import { log } from "../lib/log.ts";
+import type { Sandbox } from "../sandbox/sandbox.ts";
 import { Denied } from "../trust/effects.ts";
 import { sourceOf } from "./context.ts";
-import { type ConnectorDeps, valuesOf } from "./deps.ts";
 import { type Saved, updatedPins } from "./pins.ts";
-import { labelOf, writesDown } from "./settings.ts";
+import { labelOf, valuesOf, writesDown } from "./settings.ts";
 import type { Health } from "./setup/report.ts";
 import { Output } from "./transport/output.ts";
 import type { Session } from "./transport/session.ts";
@@ -18,6 +21,15 @@ const MAX_BACKOFF_MS = 60_000;
 /** A call waits out a backoff up to this long, and else fails at once. */
 const MAX_WAIT_MS = 2000;
 const MAX_CALLS = 256;
+
+export interface ConnectorDeps {
+  home: Home;
+  gate: Gate;
+  secrets: Secrets;
+  sandbox: Sandbox;
+  /** For the URLs that the operator configured. It follows no redirect. */
+  fetch: typeof fetch;
+}
 
 export class Connector {
   /** It has reached a host in policy.untrustedHosts. */
@@ -210,9 +222,7 @@ export class Connector {
   }
 
   #hasCurrentSecrets({ values }: Session): boolean {
-    return (
-      attempt(() => JSON.stringify(valuesOf(this.saved.settings, this.deps.secrets)) === JSON.stringify(values)) ??
-      false
-    );
+    const current = attempt(() => valuesOf(this.saved.settings, this.deps.secrets));
+    return JSON.stringify(current) === JSON.stringify(values);
   }
 }

@@ -5,9 +5,8 @@ import { Failure, messageOf, usage } from "../lib/errors.ts";
 import { removeFile } from "../lib/fs/files.ts";
 import { log } from "../lib/log.ts";
 import { didYouMean } from "../lib/text.ts";
-import { Connector } from "./connector.ts";
+import { Connector, type ConnectorDeps } from "./connector.ts";
 import { sourceOf, trialRootOf } from "./context.ts";
-import type { ConnectorDeps } from "./deps.ts";
 import { fileOf, type Saved, savedSchema, stateOf } from "./pins.ts";
 import { toolOf } from "./tools.ts";
 
@@ -23,7 +22,7 @@ export class Connectors {
     for (const name of storedNames(deps.home.config("connectors"))) {
       try {
         const saved = readStored(fileOf(deps.home, name), savedSchema);
-        if (saved) this.#register(this.#make(name, saved));
+        if (saved) this.#add(name, saved);
       } catch (error) {
         this.damaged.set(name, messageOf(error));
         log("warn", `The connector ${name} is off. ${messageOf(error)}`);
@@ -67,7 +66,7 @@ export class Connectors {
   async put(name: string, saved: Saved): Promise<Connector> {
     writeStored(fileOf(this.deps.home, name), saved);
     const before = this.#all.get(name);
-    const connector = this.#register(this.#make(name, saved));
+    const connector = this.#add(name, saved);
     await before?.stop(true);
     return connector;
   }
@@ -106,15 +105,15 @@ export class Connectors {
     await Promise.all([...this.all(), ...this.#trials.values()].map((connector) => connector.stop(true)));
   }
 
-  #make(name: string, saved: Saved): Connector {
+  #add(name: string, saved: Saved): Connector {
     const connector: Connector = new Connector(this.deps, name, saved, (found) => this.save(connector, found));
+    this.#register(connector);
     return connector;
   }
 
-  #register(connector: Connector): Connector {
+  #register(connector: Connector): void {
     this.#all.set(connector.name, connector);
     const tools = connector.saved.pins.map((pin) => toolOf(this.deps, connector, pin));
     this.deps.gate.registry.set(sourceOf(connector.name), tools);
-    return connector;
   }
 }

@@ -55,13 +55,8 @@ export class ConnectorContext implements CallContext {
   peek(effect: Effect): EffectVerdict {
     const { deps } = this.gate;
     const fact = factOf(deps, effect);
-    const input = decisionInputOf(
-      deps,
-      this.caller,
-      this.callerState().scope,
-      { name: this.caller.name, comesWith: "*" },
-      [fact],
-    );
+    const tool = { name: this.caller.name, comesWith: "*" };
+    const input = decisionInputOf(deps, this.caller, this.callerState().scope, tool, [fact]);
     const finding = scopeLayer(input);
     const denial: Objection | undefined = finding && { ...finding, layer: "scope", ...this.#hostRemedy(effect) };
     return {

@@ -1,14 +1,12 @@
 // Forwards one allowed call to a connector, and returns its result with secrets redacted.
 import type { RequestOptions } from "@modelcontextprotocol/client";
-import { deny } from "../gate/decide/input.ts";
+import { outOfScope } from "../gate/outcome.ts";
 import { type Call, failed, type ToolResult } from "../gate/tool.ts";
 import { milliseconds } from "../lib/duration.ts";
 import { Failure, messageOf } from "../lib/errors.ts";
 import { clip } from "../lib/text.ts";
-import { Denied, type Objection } from "../trust/effects.ts";
 import { listsHost } from "../trust/hosts.ts";
-import type { Connector } from "./connector.ts";
-import type { ConnectorDeps } from "./deps.ts";
+import type { Connector, ConnectorDeps } from "./connector.ts";
 import { type Pin, stateOf } from "./pins.ts";
 import { labelOf } from "./settings.ts";
 import type { Session } from "./transport/session.ts";
@@ -73,7 +71,7 @@ export async function forward(
       // Starting it may have shown that this very definition has changed.
       const pin = connector.saved.pins.find(({ name }) => name === pinned.name);
       const off = whyOff(connector, pin);
-      if (off) throw new Denied(unavailable(pinned.name, off));
+      if (off) throw outOfScope("tool_unavailable", `${pinned.name} does not work on this device.`, off);
       signal.throwIfAborted();
       used = session;
       call.began();
@@ -95,8 +93,3 @@ export async function forward(
   const reported = refusals.length > 0 && (result.isError || pinned.kind === "tool");
   return deps.secrets.redactJson(reported ? { ...result, content: [...result.content, ...refusals] } : result);
 }
-
-const unavailable = (tool: string, next: string): Objection => ({
-  layer: "scope",
-  ...deny("tool_unavailable", `${tool} does not work on this device.`, next),
-});

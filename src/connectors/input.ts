@@ -3,6 +3,7 @@ import type { JsonSchemaType } from "@modelcontextprotocol/server";
 import { CfWorkerJsonSchemaValidator } from "@modelcontextprotocol/server/validators/cf-worker";
 import * as z from "zod";
 import { failed, type ToolResult } from "../gate/tool.ts";
+import { attempt } from "../lib/errors.ts";
 import { withTimeLimit } from "../lib/time-limit.ts";
 import { INPUT_EXCHANGE, type InputExchange, inputExchangeSchema, QUESTIONS } from "../protocol/input-exchange.ts";
 import type { Settings } from "./settings.ts";
@@ -31,22 +32,16 @@ export function argumentsSchema(schema: unknown): z.ZodType<Arguments> {
   let validate: ReturnType<CfWorkerJsonSchemaValidator["getValidator"]> | undefined;
   let mayRecurse: boolean | undefined;
   const validationError = (value: unknown): string | undefined => {
-    if (typeof value !== "object" || Array.isArray(value)) return "expected an object";
-    try {
-      validate ??= new CfWorkerJsonSchemaValidator().getValidator(withoutSlowChecks(schema));
-      mayRecurse ??= /"\$(ref|recursiveRef|dynamicRef)"/.test(JSON.stringify(schema));
-      const check = (): string | undefined => validate?.(value).errorMessage?.slice(0, 2000).replaceAll("#: ", "");
-      return mayRecurse || JSON.stringify(value).length > SHORT_ARGUMENTS
-        ? withTimeLimit(MAX_CHECK_MS, check)
-        : check();
-    } catch {
-      // A schema in another dialect, or with a dangling reference, is left to the server.
-      return undefined;
-    }
+    validate ??= new CfWorkerJsonSchemaValidator().getValidator(withoutSlowChecks(schema));
+    mayRecurse ??= /"\$(ref|recursiveRef|dynamicRef)"/.test(JSON.stringify(schema));
+    const check = (): string | undefined => validate?.(value).errorMessage?.slice(0, 2000).replaceAll("#: ", "");
+    return mayRecurse || JSON.stringify(value).length > SHORT_ARGUMENTS ? withTimeLimit(MAX_CHECK_MS, check) : check();
   };
   return z.custom<Arguments>().superRefine((value, context) => {
-    const message = validationError(value);
-    if (message) context.addIssue({ code: "custom", message });
+    if (typeof value !== "object" || Array.isArray(value)) return context.addIssue("expected an object");
+    // A schema in another dialect, or with a dangling reference, is left to the server.
+    const message = attempt(() => validationError(value));
+    if (message) context.addIssue(message);
   });
 }
 

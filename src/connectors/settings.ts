@@ -2,6 +2,7 @@
 import * as z from "zod";
 import { hostRule } from "../home/config/grant-flags.ts";
 import { httpUrl } from "../home/config/schema.ts";
+import type { Secrets } from "../home/secrets.ts";
 import { duration } from "../lib/duration.ts";
 import { QUESTIONS } from "../protocol/input-exchange.ts";
 import { higherRisk, RISKS, type Risk } from "../trust/effects.ts";
@@ -46,6 +47,12 @@ export const settingsSchema = z.strictObject({
 export type Settings = z.infer<typeof settingsSchema>;
 
 export const labelOf = ({ label, compartments }: Settings): Label => ({ level: label, compartments });
+
+/** A connector's environment variables or HTTP headers, with the values of its secrets filled in. */
+export const valuesOf = ({ env, secrets: bound }: Settings, secrets: Secrets): Record<string, string> => ({
+  ...env,
+  ...Object.fromEntries(Object.entries(bound).map(([key, name]) => [key, secrets.get(name)])),
+});
 
 export const reaches = ({ url, hosts }: Settings): boolean => url !== undefined || hosts.length > 0;
 

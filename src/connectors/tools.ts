@@ -3,9 +3,8 @@ import type { Tool as McpTool, Prompt, ResourceTemplateType } from "@modelcontex
 import * as z from "zod";
 import { defineTool, type Tool, type ToolResult, text } from "../gate/tool.ts";
 import type { Effect, Risk } from "../trust/effects.ts";
-import type { Connector } from "./connector.ts";
+import type { Connector, ConnectorDeps } from "./connector.ts";
 import { sourceOf } from "./context.ts";
-import type { ConnectorDeps } from "./deps.ts";
 import { forward, resultSource, type Send, whyOff } from "./forward.ts";
 import { type Arguments, argumentsSchema, sendWithInput, withInputExchange } from "./input.ts";
 import { type Definition, definitionDigest, type Pin } from "./pins.ts";

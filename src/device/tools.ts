@@ -2,9 +2,8 @@
 import dns from "node:dns/promises";
 import type { Tool } from "../gate/tool.ts";
 import { commandTool } from "../packs/commands.ts";
-import type { PackDeps } from "../packs/deps.ts";
 import type { Added } from "../packs/packs.ts";
-import type { Runs } from "../packs/runs.ts";
+import type { PackDeps, Runs } from "../packs/runs.ts";
 import { securityRun } from "../packs/security/security-run.ts";
 import { skillTool } from "../packs/skills.ts";
 import { type CodingDeps, codingRun } from "../tasks/coding-run.ts";

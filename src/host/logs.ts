@@ -43,7 +43,8 @@ function fieldText(field: unknown): string {
   return typeof field[0] === "number" ? Buffer.from(field).toString() : field.map(fieldText).join(" ");
 }
 
-async function journalEntries(command: string[], { since, until, signal }: LogQuery): Promise<Entry[]> {
+async function journalPage(command: string[], query: LogQuery): Promise<string> {
+  const { since, until, signal } = query;
   const argv = [
     ...command,
     ...["--quiet", "--reverse", "--all", "--output=json", "--output-fields=MESSAGE,SYSLOG_IDENTIFIER,_PID"],
@@ -66,7 +67,7 @@ async function journalEntries(command: string[], { since, until, signal }: LogQu
       line: `${isoMicroseconds(Number(time)).slice(0, 19)}Z ${from}: ${fieldText(message)}`,
     };
   });
-  return [...entries, ...rest];
+  return formatPage([...entries, ...rest], query);
 }
 
 /** As many of the newest entries as fit, newest last. */
@@ -100,17 +101,14 @@ async function requireLogAccess(): Promise<void> {
 
 export async function unitLog(unit: Unit, query: LogQuery): Promise<string> {
   if (!unit.user) await requireLogAccess();
-  return formatPage(await journalEntries(logCommand(unit, MAX_ENTRIES + 1), query), query);
+  return journalPage(logCommand(unit, MAX_ENTRIES + 1), query);
 }
 
 export async function kernelLog(query: LogQuery): Promise<string> {
   if (hasSystemd()) {
     await requireLogAccess();
     // Not --dmesg, which leaves out earlier boots: why the last one ended is often the question.
-    return formatPage(
-      await journalEntries(["journalctl", `--lines=${MAX_ENTRIES + 1}`, "_TRANSPORT=kernel"], query),
-      query,
-    );
+    return journalPage(["journalctl", `--lines=${MAX_ENTRIES + 1}`, "_TRANSPORT=kernel"], query);
   }
   if (query.since !== undefined || query.until !== undefined) {
     throw new Failure("systemd_missing", "Without systemd the kernel's log has no dates. Leave out since and until.");

@@ -1,7 +1,7 @@
 import { spawn } from "node:child_process";
 import type { Readable } from "node:stream";
 import { StringDecoder } from "node:string_decoder";
-import { messageOf } from "../lib/errors.ts";
+import { attempt, messageOf } from "../lib/errors.ts";
 
 const MAX_OUTPUT_BYTES = 1 << 20;
 
@@ -60,13 +60,8 @@ export function runProgram(
       for (const stream of [child.stdout, child.stderr]) stream.destroy();
       resolve({ fault, code, stdout: stdout(), stderr: stderr() });
     };
-    const send = (name: NodeJS.Signals): void => {
-      try {
-        if (child.pid) process.kill(-child.pid, name);
-      } catch {
-        // It has just ended by itself.
-      }
-    };
+    // This fails if it has just ended by itself.
+    const send = (name: NodeJS.Signals) => attempt(() => child.pid && process.kill(-child.pid, name));
     const kill = (why: string): void => {
       send("SIGKILL");
       finish(why);

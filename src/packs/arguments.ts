@@ -20,7 +20,7 @@ const builtIn = ({ kind }: Runnable): string[] => [
   ...(kind === "assessment" ? ["host", "port", "target"] : []),
 ];
 
-const isPath = (argument: Argument | undefined): boolean => argument?.type === "read" || argument?.type === "write";
+const isPath = (type: string | undefined): type is "read" | "write" => type === "read" || type === "write";
 
 const placeholdersIn = (word: string): string[] => [...word.matchAll(PLACEHOLDER)].map(([, name = ""]) => name);
 
@@ -48,20 +48,18 @@ export function inputOf(entry: Runnable): z.ZodType<Values> {
   const shape = argumentsOf(entry).map(([name, argument]) => {
     const { type, description = HINTS[type], optional = type === "boolean" } = argument;
     const plain = description ? typeOf(argument).describe(description) : typeOf(argument);
-    return [
-      name,
-      argument.default !== undefined ? plain.default(argument.default) : optional ? plain.optional() : plain,
-    ];
+    if (argument.default !== undefined) return [name, plain.default(argument.default)];
+    return [name, optional ? plain.optional() : plain];
   });
   return z.strictObject(Object.fromEntries(shape)) as z.ZodType<Values>;
 }
 
-/** The effect of each path that was given, with its argument's name. */
-export const pathsOf = (entry: Runnable, values: Values): [string, Effect][] =>
-  argumentsOf(entry).flatMap(([name, { type }]): [string, Effect][] =>
-    (type === "read" || type === "write") && typeof values[name] === "string"
-      ? [[name, { kind: type, path: values[name] }]]
-      : [],
+/** The effect of each path that was given, by its argument's name. */
+export const pathsOf = (entry: Runnable, values: Values): Record<string, Effect> =>
+  Object.fromEntries(
+    argumentsOf(entry).flatMap(([name, { type }]) =>
+      isPath(type) && typeof values[name] === "string" ? [[name, { kind: type, path: values[name] }]] : [],
+    ),
   );
 
 /** A word, or a list of words, is left out if it holds an argument that is absent or false. */
@@ -136,17 +134,16 @@ export function runFault(entry: Runnable): string | undefined {
     if (fault) return `arguments.${name}: ${fault}`;
   }
   for (const [index, word] of words.entries()) {
-    for (const name of placeholdersIn(word).filter((each) => each !== "pack")) {
+    const names = placeholdersIn(word);
+    for (const name of names.filter((each) => each !== "pack")) {
       const known = declared.has(name) || builtIn(entry).includes(name);
       // Other braces belong to the program, as in awk's {print}.
       if (!known && (word === `{${name}}` || word.endsWith(`={${name}}`))) return `run: "arguments" has no ${name}`;
       const fault = known && placeholderFault(name, declared.get(name), word, words.slice(0, index));
       if (fault) return `run: ${fault}`;
     }
-    const folder = placeholdersIn(word).find((name) => name === "pack" || isPath(declared.get(name)));
-    const free = placeholdersIn(word).find(
-      (name) => declared.get(name)?.type === "string" && !declared.get(name)?.choices,
-    );
+    const folder = names.find((name) => name === "pack" || isPath(declared.get(name)?.type));
+    const free = names.find((name) => declared.get(name)?.type === "string" && !declared.get(name)?.choices);
     if (folder && free) return `run: {${free}} could lead out of {${folder}}. Give it "choices", or make it a path`;
   }
   return undefined;

@@ -2,10 +2,9 @@ import { defineTool, type Tool } from "../gate/tool.ts";
 import type { Effect, Risk } from "../trust/effects.ts";
 import { INTERNAL } from "../trust/labels/labels.ts";
 import { inputOf, pathsOf, type Values } from "./arguments.ts";
-import type { PackDeps } from "./deps.ts";
 import { type Entry, type Runnable, shortHash, toolNameOf } from "./manifest.ts";
 import { type Added, describeProblem, missingSecrets, sourceOf } from "./packs.ts";
-import { commandLineOf, type Plan, type Runs } from "./runs.ts";
+import { commandLineOf, type PackDeps, type Plan, type Runs } from "./runs.ts";
 
 /** Identifies exactly what would run, for the journal and so that an approval ends when the entry changes. */
 export const titleOf = ({ signed: { pack } }: Added, entry: Entry): string =>
@@ -16,7 +15,7 @@ export const titleOf = ({ signed: { pack } }: Added, entry: Entry): string =>
  * it is made absolute before the run.
  */
 export function describeEffect(title: string, entry: Runnable, values: Values): { what: string; args?: string } {
-  const paths = pathsOf(entry, values).map(([name]) => [name, String(values[name]).replace(/^-/, "./-")]);
+  const paths = Object.keys(pathsOf(entry, values)).map((name) => [name, String(values[name]).replace(/^-/, "./-")]);
   const [program, ...rest] = commandLineOf(entry, { ...values, ...Object.fromEntries(paths) }).split(" ");
   return { what: `${title}: ${program}`, ...(rest.length > 0 && { args: rest.join(" ") }) };
 }
@@ -43,7 +42,7 @@ export function commandTool({ packs, jobs }: PackDeps, runs: Runs, added: Added,
       (onHost ? undefined : jobs.sandbox.unavailable()),
     effects(values) {
       const output: Effect[] = onHost ? [{ kind: "see", what: "the host", label: INTERNAL }] : [];
-      return [planOf(values).effect, ...pathsOf(entry, values).map(([, effect]) => effect), ...output];
+      return [planOf(values).effect, ...Object.values(pathsOf(entry, values)), ...output];
     },
     preview: (values, call) => runs.preview(planOf(values), call),
     // A call that was allowed as read-only (R0) gets read-only folders and no network.

@@ -1,18 +1,17 @@
 // Host commands: entries that the operator lets run outside the sandbox.
 import fs from "node:fs";
 import { PassThrough } from "node:stream";
+import { outOfScope } from "../gate/outcome.ts";
 import { runProgram } from "../host/program.ts";
 import { Failure } from "../lib/errors.ts";
+import { MAX_TIMER_MS } from "../lib/timeout.ts";
 import { Command } from "../sandbox/command.ts";
 import { MaskScanner } from "../sandbox/masks/scanner.ts";
 import { viewOf } from "../sandbox/view.ts";
-import { allowed, type CallContext, Denied, type Effect } from "../trust/effects.ts";
+import { allowed, type CallContext, type Effect } from "../trust/effects.ts";
 import { sha256 } from "../trust/keys.ts";
 import { INTERNAL, join, type Label, showLabel } from "../trust/labels/labels.ts";
-import type { PackDeps } from "./deps.ts";
-
-/** The longest that a timer can wait. The real timeout is the job's. */
-const MAX_TIMER_MS = 2 ** 31 - 1;
+import type { PackDeps } from "./runs.ts";
 
 /**
  * A host command has no masks and has the network. So this refuses any path that is or contains a file which the
@@ -21,7 +20,7 @@ const MAX_TIMER_MS = 2 ** 31 - 1;
 export async function hostInputs(
   { gate }: PackDeps,
   call: CallContext,
-  paths: readonly [string, Effect][],
+  paths: Record<string, Effect>,
 ): Promise<{ label: Label; state: string }> {
   const hides = (label: Label): boolean => {
     const { denial, taints } = call.peek({ kind: "see", what: "a file", label });
@@ -30,7 +29,7 @@ export async function hostInputs(
   await gate.deps.labels.prepare(call.caller.root);
   let label = join(INTERNAL, call.callerState().seen);
   const stamps: string[] = [];
-  for (const [, effect] of paths) {
+  for (const effect of Object.values(paths)) {
     const given = allowed(call.peek(effect));
     const stat = fs.statSync(given.what, { throwIfNoEntry: false });
     if (!stat && effect.kind === "read") throw new Failure("file_missing", `${given.what} does not exist.`);
@@ -42,8 +41,7 @@ export async function hostInputs(
     const hidden = hides(given.label) ? { ...given, path: given.what } : found.find((each) => each.label);
     if (hidden?.label) {
       const reason = `${hidden.path} is labelled ${showLabel(hidden.label)}, and a host command could carry it off the device.`;
-      const next = "Give a path that holds nothing so labelled.";
-      throw new Denied({ decision: "deny", layer: "scope", code: "label_on_host", reason, next });
+      throw outOfScope("label_on_host", reason, "Give a path that holds nothing so labelled.");
     }
     label = join(label, join(given.label, scanner.visible));
     stamps.push(`${stat?.ino} ${stat?.size} ${stat?.ctimeMs}`);
@@ -69,15 +67,11 @@ export function startOnHost(
     output.write(shown);
   };
   const signals = { signal: kill.signal, terminate: terminate.signal };
+  // The real timeout is the job's.
   const ran = runProgram(argv, { cwd: folder, env, timeoutMs: MAX_TIMER_MS, onOutput, ...signals });
   const setting = { view: viewOf(call.callerState()), masks: () => [], label, onHost: true };
-  const command = new Command(
-    call,
-    effect,
-    setting,
-    { output },
-    { terminate: () => terminate.abort(), kill: async () => kill.abort() },
-  );
+  const controls = { terminate: () => terminate.abort(), kill: async () => kill.abort() };
+  const command = new Command(call, effect, setting, { output }, controls);
   void ran.then(({ fault, code }) => {
     // What a killed program was in the middle of printing stays held back.
     const rest = kill.signal.aborted ? "" : `${held.stdout}${held.stderr}`;

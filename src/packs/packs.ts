@@ -55,10 +55,9 @@ export function missingSecrets(added: Added, command?: string): Problem | undefi
 export function addCommand(added: Added): string {
   const { host, secrets, lacking } = added;
   const commands = [...new Set([...host, ...(lacking?.commands ?? [])])];
-  const bound = Object.entries({ ...lacking?.secrets, ...secrets }).map(
-    (pair) => ` --secret ${quoted(pair.join("="))}`,
-  );
-  return `postern pack add ${sourceFolder(added)}${commands.length > 0 ? ` --host ${commands.join(",")}` : ""}${bound.join("")}`;
+  const flags = Object.entries({ ...lacking?.secrets, ...secrets }).map((pair) => `--secret ${quoted(pair.join("="))}`);
+  if (commands.length > 0) flags.unshift(`--host ${commands.join(",")}`);
+  return ["postern pack add", sourceFolder(added), ...flags].join(" ");
 }
 
 export const sourceOf = (pack: string): string => `pack:${pack}`;
@@ -118,12 +117,9 @@ export class Packs {
     const { pack, signer } = added.signed;
     if (this.signers.nameOf(signer)) return undefined;
     const why = `The key that signed the pack ${pack.name} is no longer trusted`;
-    return this.signers.wasOwn(signer)
-      ? {
-          why: `${why}: this device has rotated it.`,
-          run: `postern pack sign ${sourceFolder(added)} && ${addCommand(added)}`,
-        }
-      : { why: `${why}.`, run: "postern pack trust NAME --key FILE" };
+    if (!this.signers.wasOwn(signer)) return { why: `${why}.`, run: "postern pack trust NAME --key FILE" };
+    const run = `postern pack sign ${sourceFolder(added)} && ${addCommand(added)}`;
+    return { why: `${why}: this device has rotated it.`, run };
   }
 
   /** Checks the signature, and has `read` check the files. A fault of either denies the call. */

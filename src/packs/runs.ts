@@ -1,5 +1,9 @@
 // Runs a pack's entry, in its own sandbox or on the host, from a copy of its files that was verified for this run.
+
+import type { Gate } from "../gate/gate.ts";
 import type { Call, Tool, ToolResult } from "../gate/tool.ts";
+import type { Home } from "../home/home.ts";
+import type { Secrets } from "../home/secrets.ts";
 import { milliseconds } from "../lib/duration.ts";
 import { Failure, messageOf } from "../lib/errors.ts";
 import { namesIn } from "../lib/fs/files.ts";
@@ -7,19 +11,32 @@ import { log } from "../lib/log.ts";
 import { quoted } from "../lib/text.ts";
 import { SERVICE_STOPPED } from "../sandbox/command.ts";
 import type { Job } from "../sandbox/jobs/job.ts";
+import type { Jobs } from "../sandbox/jobs/jobs.ts";
 import { SYSTEM_PATH } from "../sandbox/system.ts";
 import { allowed, type CallContext, type Effect } from "../trust/effects.ts";
 import type { Permissions } from "../trust/grant.ts";
 import { argvOf, pathsOf, type Values } from "./arguments.ts";
-import type { PackDeps } from "./deps.ts";
 import { checkFiles, copyVerified, removeFolder } from "./files.ts";
 import { hostInputs, startOnHost } from "./host.ts";
 import type { Runnable } from "./manifest.ts";
-import { type Added, sourceOf } from "./packs.ts";
+import { type Added, type Packs, sourceOf } from "./packs.ts";
 
 const MAX_RUNNING_PER_KEY = 8;
 /** Where a sandbox shows the entry's files. */
 const INSIDE = "/run/pack";
+
+export interface PackDeps {
+  home: Home;
+  gate: Gate;
+  jobs: Jobs;
+  packs: Packs;
+  secrets: Secrets;
+  /**
+   * Waits for a job and reports on it, as shell_exec does. With `untilDone` it waits however long that takes. With
+   * `survivesCancel` the job keeps running if the call is cancelled.
+   */
+  awaitJob(job: Job, call: Call, how: { untilDone: boolean; survivesCancel?: boolean }): Promise<ToolResult>;
+}
 
 export interface Plan {
   added: Added;
@@ -44,8 +61,8 @@ export const commandLineOf = (entry: Runnable, values: Values): string =>
 
 /** The values, with each path replaced by the real path that the gate allowed. */
 async function withRealPaths(call: CallContext, { entry, values }: Plan): Promise<Values> {
-  const real = { ...values };
-  for (const [name, effect] of pathsOf(entry, values)) real[name] = allowed(await call.judge(effect)).what;
+  const [real, paths] = [{ ...values }, Object.entries(pathsOf(entry, values))];
+  for (const [name, effect] of paths) real[name] = allowed(await call.judge(effect)).what;
   return real;
 }
 
@@ -147,7 +164,7 @@ export class Runs {
     if (gate.deps.switches.off.has(sourceOf(name))) return `the pack ${name} is switched off`;
     if (onHost && !present.host.includes(entry.name)) return "it is no longer a host command";
     // No sandbox confines a host command to its caller's folders, so its paths are checked again.
-    const paths = onHost ? pathsOf(entry, values).map(([, path]) => path) : [];
+    const paths = onHost ? Object.values(pathsOf(entry, values)) : [];
     const denial = [effect, ...paths].map((each) => call.peek(each).denial).find(Boolean);
     return denial?.reason.replace(/\.$/, "") ?? lapsed?.();
   }

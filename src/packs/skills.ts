@@ -2,24 +2,23 @@
 import { isUtf8 } from "node:buffer";
 import * as z from "zod";
 import { inputSchemaOf } from "../gate/catalog.ts";
+import { outOfScope } from "../gate/outcome.ts";
 import { defineTool, type Tool, text } from "../gate/tool.ts";
 import { Failure } from "../lib/errors.ts";
 import { quoted } from "../lib/text.ts";
-import { Denied } from "../trust/effects.ts";
 import { nameCovers } from "../trust/grant.ts";
 import type { Caller } from "../trust/scope.ts";
 import { titleOf } from "./commands.ts";
-import type { PackDeps } from "./deps.ts";
 import { verified } from "./files.ts";
 import { type Skill, shortHash, toolNameOf } from "./manifest.ts";
 import { type Added, sourceOf } from "./packs.ts";
+import type { PackDeps } from "./runs.ts";
 import { MAX_PROCEDURE_BYTES, procedureOf, SKILL_FILE } from "./skill-file.ts";
 
 /** A digest of a tool's description and input schema. */
 export const definitionOf = (tool: Tool): string => shortHash([tool.description, inputSchemaOf(tool)]);
 
-const blocked = (reason: string, next: string): Denied =>
-  new Denied({ decision: "deny", layer: "scope", code: "skill_blocked", reason, next });
+const blocked = (reason: string, next: string): Error => outOfScope("skill_blocked", reason, next);
 
 export function skillTool({ gate, packs }: PackDeps, added: Added, skill: Skill): Tool {
   const { pack } = added.signed;

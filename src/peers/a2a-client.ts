@@ -33,6 +33,9 @@ interface RemoteTask {
   artifacts?: { parts: Part[] }[];
 }
 
+/** GetTask answers with the task itself, and a stream's events with one of the other two. */
+type Result = RemoteTask & { task?: RemoteTask; statusUpdate?: { status: Status } };
+
 export const isActive = ({ state }: Status): boolean => /_(SUBMITTED|WORKING|AUTH_REQUIRED)$/.test(state);
 
 /** The result if there is one, else what the status says. */
@@ -84,10 +87,7 @@ export class TaskClient {
     const response = await this.#post("GetTask", { id: this.id }).catch((error) => {
       throw this.#unknown(error);
     });
-    return {
-      task: this.#resultOf(await response.text()) as RemoteTask,
-      marking: markingOf(response.headers.get("postern-label")),
-    };
+    return { task: this.#resultOf(await response.text()), marking: markingOf(response.headers.get("postern-label")) };
   }
 
   /** Resolves to whether the task is known to have ended. */
@@ -117,10 +117,7 @@ export class TaskClient {
       return;
     }
     for await (const { data } of events) {
-      const { task, statusUpdate } = this.#resultOf(data) as {
-        task?: RemoteTask;
-        statusUpdate?: { status: Status };
-      };
+      const { task, statusUpdate } = this.#resultOf(data);
       this.id ??= task?.id;
       const status = (task ?? statusUpdate)?.status;
       if (status) yield status;
@@ -137,11 +134,8 @@ export class TaskClient {
   }
 
   /** A number that would be rounded stays in the raw form of protocol/json.ts. */
-  #resultOf(answer: string): unknown {
-    const { result, error } = parseScanned(scanJson(answer, LIMITS.answerJson)) as {
-      result?: unknown;
-      error?: { message: string };
-    };
+  #resultOf(answer: string): Result {
+    const { result, error } = Object(parseScanned(scanJson(answer, LIMITS.answerJson)));
     if (result) return result;
     throw new Failure("task_refused", `${this.remote.name} refused: ${error?.message}`);
   }

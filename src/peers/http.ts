@@ -75,7 +75,7 @@ export interface Problem {
   detail: string;
 }
 
-export function problemIn(headers: Fields, body: Buffer): Problem | undefined {
+export function problemIn({ headers }: http.IncomingMessage, body: Buffer): Problem | undefined {
   if (!headers["content-type"]?.startsWith("application/problem+json")) return undefined;
   try {
     const { code, detail } = Object(parseJson(body));
@@ -84,3 +84,6 @@ export function problemIn(headers: Fields, body: Buffer): Problem | undefined {
     return undefined;
   }
 }
+
+export const refusal = (peer: string, { code, detail }: Problem, exit?: 1 | 3): Failure =>
+  new Failure(code, `${peer} refused: ${detail}`, exit);

@@ -15,9 +15,8 @@ import { routeOf } from "../protocol/route.ts";
 import { SUCCESSION_ROUTE, type Succession } from "../protocol/succession.ts";
 import { checkedJwk, type Identity } from "../trust/keys.ts";
 import { isValidDocument } from "../trust/signed.ts";
-import { agentFor } from "./agent.ts";
-import { fieldsOf, problemIn, readBody } from "./http.ts";
-import { originOf, type Target, withNewestKey } from "./reach.ts";
+import { problemIn, readBody, refusal } from "./http.ts";
+import { agentFor, originOf, type Target, withNewestKey } from "./reach.ts";
 
 const TIMEOUT_MS = 30_000;
 
@@ -31,8 +30,8 @@ async function post(target: Target, route: string, value: object): Promise<unkno
     };
     const response = await exchange(new URL(route, originOf(target)), options, Buffer.from(JSON.stringify(value)));
     const body = await readBody(response);
-    const problem = problemIn(fieldsOf(response), body);
-    if (problem) throw new Failure(problem.code, `${target.name} refused: ${problem.detail}`);
+    const problem = problemIn(response, body);
+    if (problem) throw refusal(target.name, problem);
     return JSON.parse(body.toString());
   } catch (error) {
     if (error instanceof Failure) throw error;

@@ -1,4 +1,5 @@
 // Reaches a device by the first of its addresses and hubs that works.
+import http from "node:http";
 import type { Socket } from "node:net";
 import type { Duplex } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -6,7 +7,7 @@ import { codeOf, Failure, messageOf } from "../lib/errors.ts";
 import { exchange } from "../lib/http.ts";
 import { withTimeout } from "../lib/timeout.ts";
 import { LIMITS } from "../protocol/limits.ts";
-import { type Route, urlsOf } from "../protocol/route.ts";
+import { type Route, routeOf, urlsOf } from "../protocol/route.ts";
 import { keysAfter, SUCCESSION_ROUTE, type Succession, successionsSchema } from "../protocol/succession.ts";
 import { jwkOf, type PublicJwk } from "../trust/keys.ts";
 import { dial, secure } from "./dial.ts";
@@ -14,6 +15,9 @@ import { readBody } from "./http.ts";
 
 /** How long one attempt runs before the next starts in parallel (RFC 8305). */
 const STAGGER_MS = 250;
+/** Under the 65 s after which a device closes an idle connection. */
+const IDLE_MS = 50_000;
+const MAX_AGENTS = 64;
 
 /** A peer, a hub, or a device that has sent an invitation. */
 export type Target = Route & { name: string; key: PublicJwk };
@@ -91,6 +95,26 @@ export async function connect(target: Target, signal?: AbortSignal): Promise<Dup
   } finally {
     signal?.removeEventListener("abort", abandon);
   }
+}
+
+const agents = new Map<string, http.Agent>();
+
+/** Keeps connections to a target for reuse. A request gets one only after its key was checked. */
+export function agentFor(target: Target): http.Agent {
+  const id = JSON.stringify([target.name, target.key.x, routeOf(target)]);
+  const agent =
+    agents.get(id) ??
+    Object.assign(new http.Agent({ keepAlive: true, timeout: IDLE_MS }), {
+      protocol: new URL(originOf(target)).protocol,
+      defaultPort: originOf(target).startsWith("https:") ? 443 : 80,
+      createConnection(_: unknown, done: (error: unknown, socket?: Duplex) => void): void {
+        connect(target).then((socket) => done(null, socket), done);
+      },
+    });
+  agents.delete(id);
+  agents.set(id, agent);
+  if (agents.size > MAX_AGENTS) agents.delete(agents.keys().next().value ?? "");
+  return agent;
 }
 
 export const keyChanged = (name: string, where: string): Failure =>

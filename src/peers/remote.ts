@@ -9,10 +9,11 @@ import { hasAddress } from "../protocol/route.ts";
 import { keysAfter, type Succession } from "../protocol/succession.ts";
 import type { Permissions } from "../trust/grant.ts";
 import type { Identity } from "../trust/keys.ts";
+import { outgoingOf, responseOf } from "./http.ts";
 import { narrowed } from "./narrow.ts";
 import { announce } from "./pairing.ts";
 import { originOf, successionsOf } from "./reach.ts";
-import { fetchOver, type Send, type SigningOptions, signingSend } from "./signing-fetch.ts";
+import { type Send, type SigningOptions, signingSend } from "./signing-fetch.ts";
 
 /** A peer that can be called. */
 export interface Remote {
@@ -29,7 +30,11 @@ function remoteOf(self: Identity, peer: Peer, options?: SigningOptions): Remote 
   if (!hasAddress(peer))
     throw usage(`${name} has no address. Give it one with: postern peer add ${name} --key FILE --url URL`);
   const send = signingSend(self, peer, options);
-  return { name, url: (route) => new URL(route, originOf(peer)), fetch: fetchOver(send), send };
+  const fetch: Remote["fetch"] = async (input, init) => {
+    const { incoming, body } = await send(await outgoingOf(input, init));
+    return responseOf(incoming, body);
+  };
+  return { name, url: (route) => new URL(route, originOf(peer)), fetch, send };
 }
 
 /**

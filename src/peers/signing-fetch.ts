@@ -7,9 +7,8 @@ import { LIMITS } from "../protocol/limits.ts";
 import { addressesOf } from "../protocol/route.ts";
 import { type Identity, publicKeyOf, randomToken } from "../trust/keys.ts";
 import { claimOf, type Fields, signRequest, verifyClaim, verifyDigest } from "../trust/signature.ts";
-import { agentFor } from "./agent.ts";
-import { fieldsOf, type Outgoing, outgoingOf, type Problem, problemIn, readBody, responseOf } from "./http.ts";
-import { keyChanged } from "./reach.ts";
+import { fieldsOf, type Outgoing, type Problem, problemIn, readBody, refusal } from "./http.ts";
+import { agentFor, keyChanged } from "./reach.ts";
 
 export interface SigningOptions {
   /** Further `Postern-*` headers for every request. */
@@ -21,13 +20,6 @@ export interface SigningOptions {
 /** A stream has no `body`. */
 type Answer = { incoming: IncomingMessage; body?: Buffer };
 export type Send = (message: Outgoing) => Promise<Answer>;
-
-export const fetchOver =
-  (send: Send): typeof fetch =>
-  async (input, init) => {
-    const { incoming, body } = await send(await outgoingOf(input, init));
-    return responseOf(incoming, body);
-  };
 
 /** Signs each request to one peer, and accepts only responses that the pinned key has signed. */
 export function signingSend(self: Identity, peer: Peer, options: SigningOptions = {}): Send {
@@ -55,7 +47,7 @@ export function signingSend(self: Identity, peer: Peer, options: SigningOptions 
     // Content-Type is not signed, so an answer counts as a stream only if it was signed without a digest.
     const streamed = head.headers["content-type"]?.startsWith("text/event-stream") && !head.headers["content-digest"];
     const body = streamed ? undefined : await readBody(incoming).catch(unreachable);
-    const problem = body && head.status >= 400 ? problemIn(head.headers, body) : undefined;
+    const problem = body && head.status >= 400 ? problemIn(incoming, body) : undefined;
     try {
       const digested = body && !(message.bare && isBare(head.headers));
       verifyClaim(claimOf(head, !digested), key);
@@ -77,7 +69,7 @@ export function signingSend(self: Identity, peer: Peer, options: SigningOptions 
       try {
         const { incoming, body, problem } = await attempt(message, nonce);
         if (!problem) return { incoming, body };
-        throw new Failure(problem.code, `${peer.name} refused: ${problem.detail}`, incoming.statusCode === 401 ? 3 : 1);
+        throw refusal(peer.name, problem, incoming.statusCode === 401 ? 3 : 1);
       } catch (error) {
         const code = codeOf(error) ?? "";
         if (!untried.delete(code)) throw error;
@@ -97,11 +89,7 @@ function notAuthenticated(peer: Peer, problem: Problem | undefined, error: unkno
   if (problem?.code === "audience_wrong") return keyChanged(peer.name, `at ${addressesOf(peer)[0]}`);
   // A refusal that comes before the signature check cannot be signed. It is only shown to the user.
   if (problem && problem.code !== "epoch_stale")
-    return new Failure(
-      problem.code,
-      `${peer.name} refused: ${problem.detail}`,
-      problem.code === "body_too_large" ? 1 : 3,
-    );
+    return refusal(peer.name, problem, problem.code === "body_too_large" ? 1 : 3);
   const message = `The answer is not signed by the key that is pinned for ${peer.name}, so it is not believed. ${messageOf(error)}`;
   return new Failure("answer_unsigned", message, 3);
 }

@@ -6,7 +6,7 @@ import type { Duplex } from "node:stream";
 import { createWebSocketStream, WebSocket } from "ws";
 import { Failure } from "../lib/errors.ts";
 import { LIMITS } from "../protocol/limits.ts";
-import { fieldsOf, problemIn, readBody } from "./http.ts";
+import { problemIn, readBody } from "./http.ts";
 
 export const SOCKET_OPTIONS = { maxPayload: LIMITS.hubMessageBytes, perMessageDeflate: false, autoPong: false };
 
@@ -26,8 +26,7 @@ export async function upgrade(socket: Duplex, url: URL, token: string, signal: A
   answerPings(ws).once("open", () => ws.pause());
   ws.once("unexpected-response", async (_, response: IncomingMessage) => {
     const body = await readBody(response, 4096).catch(() => Buffer.alloc(0));
-    const { code = "hub_refused", detail = `it answers ${response.statusCode}` } =
-      problemIn(fieldsOf(response), body) ?? {};
+    const { code = "hub_refused", detail = `it answers ${response.statusCode}` } = problemIn(response, body) ?? {};
     ws.emit("error", new Failure(code === "hub_offline" ? code : "hub_refused", detail, 3));
   });
   try {

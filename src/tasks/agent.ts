@@ -13,13 +13,17 @@ import type { Objection } from "../trust/effects.ts";
 /** A command that tries host after host must not fill the memory. */
 const MAX_REFUSALS = 200;
 
-interface RunOptions {
-  goal: string;
-  model?: string;
-  max_steps: number;
-  timeout_s: number;
-  max_tokens: number;
-}
+export const runOptionsSchema = z.strictObject({
+  goal: z.string().min(1).max(100_000),
+  model: z.string().optional(),
+  max_steps: z.int().min(1).max(200).default(40),
+  timeout_s: z
+    .number()
+    .positive()
+    .max(4 * 3600)
+    .default(1800),
+  max_tokens: z.int().positive().default(1_000_000),
+});
 
 const toolCall = z.looseObject({
   id: z.string(),
@@ -49,7 +53,7 @@ export class Agent {
   constructor(
     private readonly call: Call,
     private readonly tools: Tool[],
-    private readonly options: RunOptions,
+    private readonly options: z.infer<typeof runOptionsSchema>,
   ) {}
 
   async work(): Promise<void> {
@@ -98,11 +102,8 @@ export class Agent {
         const spent =
           this.#steps++ >= options.max_steps ? `it reached its limit of ${options.max_steps} steps.` : undefined;
         if (this.#stop(limit() ?? spent)) return;
-        messages.push({
-          role: "tool",
-          tool_call_id: id,
-          content: await this.#step(wanted.name, wanted.arguments, signal),
-        });
+        const content = await this.#step(wanted.name, wanted.arguments, signal);
+        messages.push({ role: "tool", tool_call_id: id, content });
       }
     }
   }

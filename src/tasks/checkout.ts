@@ -1,5 +1,4 @@
 // A coding run's own branch and checkout. Every git command runs in the sandbox.
-import fs from "node:fs";
 import type { Call } from "../gate/tool.ts";
 import { Failure } from "../lib/errors.ts";
 import type { Jobs } from "../sandbox/jobs/jobs.ts";
@@ -48,8 +47,6 @@ export class Checkout {
     this.folder = `${root}/${RUNS_FOLDER}/${call.id}`;
     this.branch = `postern/${call.id}`;
   }
-
-  static isRepository = (folder: string): boolean => fs.existsSync(`${folder}/.git`);
 
   async create(): Promise<void> {
     this.#base = (await this.#run(this.call, CLONE)).trim().split("\n").at(-1) ?? "";

@@ -1,4 +1,4 @@
-import * as z from "zod";
+import fs from "node:fs";
 import { advertised } from "../gate/catalog.ts";
 import type { Gate } from "../gate/gate.ts";
 import { defineTool, type EffectsContext, failed, type Tool, text } from "../gate/tool.ts";
@@ -7,20 +7,8 @@ import { clip } from "../lib/text.ts";
 import type { Jobs } from "../sandbox/jobs/jobs.ts";
 import type { Effect } from "../trust/effects.ts";
 import { listed } from "../trust/grant.ts";
-import { Agent } from "./agent.ts";
+import { Agent, runOptionsSchema } from "./agent.ts";
 import { Checkout } from "./checkout.ts";
-
-export const runOptionsSchema = z.strictObject({
-  goal: z.string().min(1).max(100_000),
-  model: z.string().optional(),
-  max_steps: z.int().min(1).max(200).default(40),
-  timeout_s: z
-    .number()
-    .positive()
-    .max(4 * 3600)
-    .default(1800),
-  max_tokens: z.int().positive().default(1_000_000),
-});
 
 /** A run cannot start another run, ask for a wider grant, or answer approvals. */
 const NOT_FOR_A_RUN = ["coding_*", "grant_request", "approval_*"];
@@ -53,7 +41,7 @@ export const codingRun = (coding: CodingDeps): Tool =>
       const { scope, seen, tainted } = call.callerState();
       const root = scope.write[0] as string;
       const mayRun = async () => (await coding.gate.toolsOf(call.caller)).some(({ name }) => name === "shell_exec");
-      const checkout = Checkout.isRepository(root) ? new Checkout(coding.jobs, call, root, mayRun) : undefined;
+      const checkout = fs.existsSync(`${root}/.git`) ? new Checkout(coding.jobs, call, root, mayRun) : undefined;
       if (checkout && tainted) return failed("You are tainted, so commands cannot write and no checkout can be made.");
       await call.saw({ what: "a coding run's goal", label: seen });
       call.began();

@@ -5,7 +5,8 @@ import { leavePending, WAIT_S, waitMs } from "../gate/waiting.ts";
 import { Failure } from "../lib/errors.ts";
 import { withTimeout } from "../lib/timeout.ts";
 import { allowed } from "../trust/effects.ts";
-import { type CodingDeps, runEffects, runOptionsSchema } from "./coding-run.ts";
+import { runOptionsSchema } from "./agent.ts";
+import { type CodingDeps, runEffects } from "./coding-run.ts";
 import { isOpen } from "./record.ts";
 import { sourceOf, type Tasks } from "./tasks.ts";
 

@@ -1,7 +1,7 @@
 import { EventEmitter, once } from "node:events";
 import type { Gate } from "../gate/gate.ts";
 import { type Emitted, failed, type Outcome } from "../gate/tool.ts";
-import { messageOf } from "../lib/errors.ts";
+import { attempt, messageOf } from "../lib/errors.ts";
 import { log } from "../lib/log.ts";
 import { clip } from "../lib/text.ts";
 import { covers, join, taints } from "../trust/labels/labels.ts";
@@ -127,13 +127,8 @@ export class TaskRun {
     this.#publish({ steps: [...steps, clip(event.message, 300)] });
     this.#counting = counts;
     if (counts) return;
-    this.#saving ??= setTimeout(() => {
-      try {
-        this.#save({});
-      } catch {
-        // The save at the end reports a disk that stays full.
-      }
-    }, SAVE_MS);
+    // A failure is ignored: the save at the end reports a disk that stays full.
+    this.#saving ??= setTimeout(() => attempt(() => this.#save({})), SAVE_MS);
   }
 
   /** Writes the record before anyone is told of the change. */

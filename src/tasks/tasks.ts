@@ -77,9 +77,8 @@ export class Tasks {
         `That messageId belongs to task ${id}, which asked for something else. Nothing was run. Use a new messageId.`,
       );
     }
-    if (
-      [...this.#runs.values()].filter(({ record }) => record.caller.root === caller.root).length >= MAX_OPEN_PER_KEY
-    ) {
+    const open = [...this.#runs.values()].filter(({ record }) => record.caller.root === caller.root);
+    if (open.length >= MAX_OPEN_PER_KEY) {
       throw new Failure("too_many_tasks", `You have ${MAX_OPEN_PER_KEY} tasks under way. Wait for one, or cancel one.`);
     }
     const { deps } = this.gate;

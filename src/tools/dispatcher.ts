@@ -44,9 +44,8 @@ export const toolSearch = (gate: Gate): Tool =>
       }
       const rest = found.slice(entries.length).map(({ name }) => name);
       const others = clip(rest.join(", "), entries.length > 0 ? LIMITS.replyBytes / 4 : LIMITS.replyBytes);
-      return text(
-        [...entries, ...(rest.length > 0 ? [`Search for a name to see its arguments: ${others}`] : [])].join("\n\n"),
-      );
+      if (rest.length > 0) entries.push(`Search for a name to see its arguments: ${others}`);
+      return text(entries.join("\n\n"));
     },
   });
 

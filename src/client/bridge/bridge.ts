@@ -50,9 +50,8 @@ function inputExchangeOf(server: Server, { mcpReq }: ServerContext): object {
 function serveTools(server: Server, upstream: Upstream, own: OwnTool[]): void {
   server.setRequestHandler("tools/list", async () => {
     await upstream.refresh();
-    const { tools = [placeholderTool(upstream.remote)] } = upstream;
-    const usable = upstream.tools ? own : [];
-    return { tools: [...tools, ...usable.map(({ definition }) => definition)] };
+    if (!upstream.tools) return { tools: [placeholderTool(upstream.remote)] };
+    return { tools: [...upstream.tools, ...own.map(({ definition }) => definition)] };
   });
   server.setRequestHandler("tools/call", async ({ params }, context) => {
     const options = optionsOf(context);

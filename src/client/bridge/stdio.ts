@@ -3,18 +3,15 @@ import { Transform } from "node:stream";
 import { isJSONRPCResultResponse, type JSONRPCMessage, ProtocolErrorCode } from "@modelcontextprotocol/server";
 import { StdioServerTransport } from "@modelcontextprotocol/server/stdio";
 import { messageOf } from "../../lib/errors.ts";
+import { END_BYTES, lineSplitter } from "../../lib/lines.ts";
 import { scanJson } from "../../protocol/json.ts";
 import { LIMITS } from "../../protocol/limits.ts";
 
 const MAX_BYTES = LIMITS.bodyBytes;
-/** How much of each end of a message that is too large is kept, to find its id. */
-const END_BYTES = 256;
 const ID = String.raw`"id"\s*:\s*(-?\d+|"[^"\\\p{Cc}]*")`;
 /** Clients write the id before the parameters or after them, among members that hold no object. */
-const [ID_FIRST, ID_LAST] = [
-  new RegExp(String.raw`^\s*\{[^{]*?${ID}`, "u"),
-  new RegExp(String.raw`${ID}[^{}]*\}\s*$`, "u"),
-];
+const ID_FIRST = new RegExp(String.raw`^\s*\{[^{]*?${ID}`, "u");
+const ID_LAST = new RegExp(String.raw`${ID}[^{}]*\}\s*$`, "u");
 
 const OVER = `is over ${MAX_BYTES >> 20} MiB`;
 
@@ -25,41 +22,26 @@ type Refuse = (id: string | number, why: string) => void;
  * the raw form of protocol/json.ts, so that the device refuses the call.
  */
 function checkedLines(refuse: Refuse): Transform {
-  let [pieces, size, head] = [[] as Buffer[], 0, ""];
-  const reject = (line: Buffer, why: string): undefined => {
-    const id = (ID_FIRST.exec(head || line.toString("utf8", 0, END_BYTES)) ??
-      ID_LAST.exec(line.subarray(-END_BYTES).toString()))?.[1];
+  const reject = (line: Buffer, why: string): void => {
+    const [head, tail] = [line.subarray(0, END_BYTES), line.subarray(-END_BYTES)];
+    const id = (ID_FIRST.exec(String(head)) ?? ID_LAST.exec(String(tail)))?.[1];
     if (id) refuse(id.startsWith('"') ? id.slice(1, -1) : Number(id), why);
   };
-  const checked = (line: Buffer): string | undefined => {
-    if (head) return reject(line, `The request ${OVER}, so it was not sent. Send less at a time.`);
+  const split = lineSplitter(MAX_BYTES, (line, whole) => {
+    if (!whole) return reject(line, `The request ${OVER}, so it was not sent. Send less at a time.`);
     try {
-      return scanJson(line).text;
+      lines.push(`${scanJson(line).text}\n`);
     } catch (error) {
-      return reject(line, `The request was not sent. ${messageOf(error)}`);
+      reject(line, `The request was not sent. ${messageOf(error)}`);
     }
-  };
-  return new Transform({
+  });
+  const lines = new Transform({
     transform(chunk: Buffer, _, done) {
-      for (let start = 0; start < chunk.length; ) {
-        const end = chunk.indexOf("\n", start) + 1;
-        const piece = chunk.subarray(start, end || undefined);
-        start += piece.length;
-        size += piece.length;
-        pieces.push(piece);
-        if (size > MAX_BYTES) {
-          const kept = Buffer.concat(pieces);
-          head ||= kept.toString("utf8", 0, END_BYTES);
-          pieces = [kept.subarray(-END_BYTES)];
-        }
-        if (!end) break;
-        const text = checked(Buffer.concat(pieces));
-        if (text) this.push(text);
-        [pieces, size, head] = [[], 0, ""];
-      }
+      split(chunk);
       done();
     },
   });
+  return lines;
 }
 
 const refusal = (id: string | number, message: string): JSONRPCMessage => ({

@@ -12,7 +12,7 @@ import { hashOf, isAbandoned, Part, refuseIfNoRoom, stampOf } from "../../lib/fs
 import { oneLine } from "../../lib/text.ts";
 import { type Found, type Piece, pieceSchema, type RemoteFile } from "../../protocol/copy.ts";
 import { sha256 } from "../../trust/keys.ts";
-import { type CopySession, isLost, sourceChanged } from "./session.ts";
+import { type CallOptions, type CopySession, isLost, sourceChanged } from "./session.ts";
 
 /** After these the same command can go on, so the part-file stays. */
 const TRANSIENT = ["rate_limited", "too_many_messages", "download_closed"];
@@ -126,7 +126,7 @@ async function pieceOf(
   { path, version }: RemoteFile,
   target: string,
   range: object | undefined,
-  how: Parameters<CopySession["call"]>[3],
+  how: CallOptions,
 ): Promise<Piece & { bytes: Uint8Array }> {
   const answer = await session.call("file_get_part", { path, version, range }, pieceSchema, how);
   if (answer.state === "changed") throw sourceChanged(oneLine(path), oneLine(target));

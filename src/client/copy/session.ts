@@ -39,6 +39,8 @@ export interface SessionOptions extends Watcher {
   waitMs: number;
 }
 
+export type CallOptions = { bytes?: Uint8Array; signal?: AbortSignal; noTimeout?: true };
+
 export class CopySession {
   /** A peer that has never answered is not retried. */
   #reached = false;
@@ -55,11 +57,7 @@ export class CopySession {
     tool: string,
     args: object,
     schema: z.ZodType<T>,
-    {
-      bytes,
-      signal = this.options.signal,
-      noTimeout,
-    }: { bytes?: Uint8Array; signal?: AbortSignal; noTimeout?: true } = {},
+    { bytes, signal = this.options.signal, noTimeout }: CallOptions = {},
   ): Promise<T & { bytes: Uint8Array }> {
     const { remote } = this;
     signal.throwIfAborted();
@@ -67,10 +65,8 @@ export class CopySession {
     const goesBare = this.#takesBare && url.protocol === "https:" && tool.endsWith("_part");
     const message = (goesBare ? bare : frame)({ tool, arguments: args }, bytes);
     const send = (signal: AbortSignal) => remote.send({ ...message, method: "POST", url, bare: goesBare, signal });
-    const { incoming, body = new Uint8Array() } = await (noTimeout
-      ? send(signal)
-      : withTimeout(TIMEOUT_MS, signal, send)
-    ).catch((error) => {
+    const sending = noTimeout ? send(signal) : withTimeout(TIMEOUT_MS, signal, send);
+    const { incoming, body = new Uint8Array() } = await sending.catch((error) => {
       if (signal.aborted || error instanceof Failure) throw error;
       throw new Failure("peer_unreachable", `${remote.name} did not answer in time.`, 3);
     });

@@ -42,13 +42,12 @@ export async function uploadFile(
     const mode = modeToCopy(fd);
     const executable = mode === undefined ? undefined : (mode & 0o100) !== 0;
     const wanted: Wanted = { path, size, sha256: hash.digest("hex"), executable, mode, folder_modes };
-    const read = async (offset: number, length: number): Promise<Buffer> => readAt(fd, offset, length).finally(check);
     const part = (more: object, how = {}): Promise<Progress> =>
       session.call("file_put_part", { ...wanted, ...more }, progressSchema, how);
 
     const sendFrom = async (from: number): Promise<Progress> => {
       const move = async (offset: number, length: number, signal: AbortSignal): Promise<Progress> => {
-        const bytes = await read(offset, length);
+        const bytes = await readAt(fd, offset, length).finally(check);
         const answer = await part({ offset }, { bytes, signal });
         reuse(bytes);
         return answer;

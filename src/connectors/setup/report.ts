@@ -82,13 +82,10 @@ function parametersOf({ inputSchema, arguments: named, templates }: Definition):
 
 async function differenceOf(approved: Definition, changed: Definition): Promise<string[]> {
   const { structuredPatch } = await import("diff");
-  const [before = "", after = ""] = [approved, changed].map((definition) => `${JSON.stringify(definition, null, 2)}\n`);
-  const patch = structuredPatch("", "", before, after, "", "", { context: 2, maxEditLength: MAX_EDIT_DISTANCE });
-  const marked = (text: string, mark: string): string[] =>
-    text
-      .trimEnd()
-      .split("\n")
-      .map((line) => mark + line);
+  const [before = "", after = ""] = [approved, changed].map((definition) => JSON.stringify(definition, null, 2));
+  const options = { context: 2, maxEditLength: MAX_EDIT_DISTANCE };
+  const patch = structuredPatch("", "", `${before}\n`, `${after}\n`, "", "", options);
+  const marked = (text: string, mark: string): string[] => text.split("\n").map((line) => mark + line);
   return patch?.hunks.flatMap(({ lines }) => lines) ?? [...marked(before, "-"), ...marked(after, "+")];
 }
 
@@ -138,6 +135,8 @@ export async function reportOf(name: string, saved: Saved, health: Health): Prom
 
 export function settingsLines(settings: Settings): string[] {
   const { command, url, read, write, toolFolders, hosts, env, secrets, untrusted } = settings;
+  const pairs = (values: object, show = (value: string) => value): string[] =>
+    Object.entries(values).map(([key, value]) => `${key}=${show(value)}`);
   const rows = {
     runs: command?.map(quoted).join(" "),
     url,
@@ -145,13 +144,8 @@ export function settingsLines(settings: Settings): string[] {
     writes: write.join(", "),
     programs: toolFolders.join(", "),
     hosts: command && (hosts.join(", ") || "none"),
-    [url ? "headers" : "env"]: [
-      ...Object.entries(env).map((pair) => pair.join("=")),
-      ...Object.entries(secrets).map(([key, name]) => `${key}=[secret ${name}]`),
-    ].join(", "),
-    limits: Object.entries(settings.limits ?? {})
-      .map((pair) => pair.join("="))
-      .join(", "),
+    [url ? "headers" : "env"]: [...pairs(env), ...pairs(secrets, (name) => `[secret ${name}]`)].join(", "),
+    limits: pairs(settings.limits ?? {}).join(", "),
     "may ask": settings.mayAsk.join(", "),
     label: showLabel(labelOf(settings)) + (untrusted ? "; untrusted" : ""),
   };

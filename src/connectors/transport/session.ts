@@ -12,11 +12,11 @@ import { codeOf, Failure, messageOf } from "../../lib/errors.ts";
 import { clip } from "../../lib/text.ts";
 import { VERSION } from "../../protocol/version.ts";
 import type { Command } from "../../sandbox/command.ts";
+import type { ConnectorDeps } from "../connector.ts";
 import { ConnectorContext } from "../context.ts";
-import { type ConnectorDeps, valuesOf } from "../deps.ts";
 import { type Discovery, discover } from "../discovery.ts";
 import type { Saved } from "../pins.ts";
-import type { Settings } from "../settings.ts";
+import { type Settings, valuesOf } from "../settings.ts";
 import { httpTransport } from "./http.ts";
 import type { Output } from "./output.ts";
 import { PipeTransport } from "./stdio.ts";
@@ -88,10 +88,6 @@ export class Session {
     return discover(this.client, this.startTimeoutMs);
   }
 
-  get closed(): boolean {
-    return this.#closing !== undefined;
-  }
-
   async #connect(): Promise<this> {
     const { signal } = this.options;
     const close = (): void => void this.close();
@@ -119,7 +115,7 @@ export class Session {
     const streams = this.command.streams as Required<Command["streams"]>;
     output.follow(streams.errors);
     void this.command.ended.then(({ code, stopped }) => {
-      if (this.closed) return;
+      if (this.#closing) return;
       this.ending = stopped ? `was stopped because ${stopped}` : `exited with code ${code}`;
       this.onEnd();
       return this.close();
@@ -144,7 +140,7 @@ export class Session {
 
   /** Whether an error affects one call only, and leaves the session usable. */
   survives(error: unknown): boolean {
-    return !this.closed && (this.command !== undefined || !(statusOf(error) || rootCode(error)));
+    return !this.#closing && (this.command !== undefined || !(statusOf(error) || rootCode(error)));
   }
 
   /** Whether a request that ended in this error may have been carried out, with no answer to say so. */

@@ -2,10 +2,10 @@
 import type { Readable, Writable } from "node:stream";
 import type { JSONRPCMessage, Transport } from "@modelcontextprotocol/client";
 import { messageOf } from "../../lib/errors.ts";
+import { END_BYTES, lineSplitter } from "../../lib/lines.ts";
 import { MAX_MESSAGE_BYTES, readMessage, TOO_LARGE, undeliverable } from "./messages.ts";
 
-/** What is kept from each end of a message that is too large. Its id is first or last. */
-const END_BYTES = 200;
+// A message that cannot be parsed is answered by its id, which comes first or last.
 const VERSION = String.raw`\s*"jsonrpc"\s*:\s*"2\.0"\s*`;
 const ID_FIRST = new RegExp(String.raw`^\s*\{(?:${VERSION},)?\s*"id"\s*:\s*(\d+)`);
 const ID_LAST = new RegExp(String.raw`[,{]\s*"id"\s*:\s*(\d+)\s*(?:,${VERSION})?\}\s*$`);
@@ -17,8 +17,6 @@ export class PipeTransport implements Transport {
   /** The SDK detects stdio by these two fields, and there takes no answer to its probe to mean the old protocol. */
   readonly stderr = null;
   readonly pid = null;
-  #pieces: Buffer[] = [];
-  #bytes = 0;
   #unsent = "";
   #closed = false;
 
@@ -30,15 +28,7 @@ export class PipeTransport implements Transport {
   ) {}
 
   async start(): Promise<void> {
-    this.output.on("data", (chunk: Buffer) => {
-      let from = 0;
-      for (let end = chunk.indexOf(10); end >= 0; end = chunk.indexOf(10, from)) {
-        this.#keep(chunk.subarray(from, end));
-        this.#endLine();
-        from = end + 1;
-      }
-      if (from < chunk.length) this.#keep(chunk.subarray(from));
-    });
+    this.output.on("data", lineSplitter(MAX_MESSAGE_BYTES, this.#receive));
   }
 
   async send(message: JSONRPCMessage): Promise<void> {
@@ -62,17 +52,7 @@ export class PipeTransport implements Transport {
     this.#unsent = "";
   };
 
-  #keep(piece: Buffer): void {
-    this.#bytes += piece.length;
-    this.#pieces.push(piece);
-    if (this.#bytes <= MAX_MESSAGE_BYTES) return;
-    const all = Buffer.concat(this.#pieces);
-    this.#pieces = [Buffer.concat([all.subarray(0, END_BYTES), all.subarray(-END_BYTES)])];
-  }
-
-  #endLine(): void {
-    const [bytes, whole] = [Buffer.concat(this.#pieces), this.#bytes <= MAX_MESSAGE_BYTES];
-    [this.#pieces, this.#bytes] = [[], 0];
+  readonly #receive = (bytes: Buffer, whole: boolean): void => {
     if (this.#closed) return;
     const message = whole ? messageIn(bytes) : TOO_LARGE;
     if (typeof message !== "string") return void this.onmessage?.(message);
@@ -80,7 +60,7 @@ export class PipeTransport implements Transport {
     const id = line.startsWith("{") && (ID_FIRST.exec(line) ?? ID_LAST.exec(line.slice(-END_BYTES)))?.[1];
     if (id && (!whole || line.includes('"jsonrpc"'))) this.onmessage?.(undeliverable(Number(id), message));
     else if (line) this.skipped(whole ? line : "(a line that is too long)");
-  }
+  };
 }
 
 /** The message, or why the line is none. */

@@ -1,17 +1,17 @@
 // security_run: runs an entry of a signed pack against one target, under signed rules of engagement.
 import * as z from "zod";
+import { outOfScope } from "../../gate/outcome.ts";
 import { defineTool, type Tool, text } from "../../gate/tool.ts";
 import { messageOf, usage } from "../../lib/errors.ts";
 import { clip, oneLine } from "../../lib/text.ts";
 import { formatIssues } from "../../protocol/json.ts";
-import { Denied, type Effect, higherRisk, type Layer } from "../../trust/effects.ts";
+import { Denied, type Effect, higherRisk } from "../../trust/effects.ts";
 import type { Target } from "../../trust/hosts.ts";
 import { inputOf, pathsOf } from "../arguments.ts";
 import { describeEffect, titleOf } from "../commands.ts";
-import type { PackDeps } from "../deps.ts";
 import { shortHash, toolNameOf } from "../manifest.ts";
 import { sourceOf } from "../packs.ts";
-import type { Plan, Runs } from "../runs.ts";
+import type { PackDeps, Plan, Runs } from "../runs.ts";
 import { covers, type Engagement, type Engagements, periodOf, type State } from "./engagements.ts";
 import { onlyTarget, parseTarget, showTarget } from "./target.ts";
 
@@ -21,9 +21,6 @@ const input = z.strictObject({
   arguments: z.record(z.string(), z.unknown()).optional().describe("The entry's own arguments."),
 });
 type Input = z.infer<typeof input>;
-
-const denied = (code: string, reason: string, next: string, layer: Layer = "scope"): Denied =>
-  new Denied({ decision: "deny", layer, code, reason, next });
 
 const appliesHere = (state: State): boolean => state !== "signer not trusted" && state !== "for another key";
 
@@ -37,16 +34,16 @@ function engagementFor(engagements: Engagements, entry: string, target: Target):
   const next =
     "Nothing was run, and no approval changes that. security_run without arguments lists the rules in force.";
   if (!covering[0]) {
-    throw denied("out_of_scope", `no rules of engagement name ${showTarget(target)} for ${entry}.`, next);
+    throw outOfScope("out_of_scope", `no rules of engagement name ${showTarget(target)} for ${entry}.`, next);
   }
   if (!found) {
     const [{ rules }, now] = [covering[0], new Date(engagements.now()).toISOString()];
-    throw denied("out_of_period", `${rules.name} holds ${periodOf(rules)}, and device time is ${now}.`, next);
+    throw outOfScope("out_of_period", `${rules.name} holds ${periodOf(rules)}, and device time is ${now}.`, next);
   }
   try {
     engagements.check(found);
   } catch (error) {
-    throw denied("engagement_unverified", `the rules of engagement do not hold. ${messageOf(error)}`, next);
+    throw outOfScope("engagement_unverified", `the rules of engagement do not hold. ${messageOf(error)}`, next);
   }
   return found;
 }
@@ -71,12 +68,13 @@ export function securityRun(
     const { added, entry, name } = assessments().find((each) => each.name === args.entry) ?? {};
     if (!added || !entry || !name) {
       const reason = `no signed pack has an assessment named ${oneLine(clip(args.entry ?? "", 64))}.`;
-      throw denied("entry_unknown", reason, "security_run without arguments lists them.");
+      throw outOfScope("entry_unknown", reason, "security_run without arguments lists them.");
     }
     const pack = added.signed.pack.name;
     if (gate.deps.switches.off.has(sourceOf(pack))) {
       const next = `The operator can restore it with: postern switch on ${sourceOf(pack)}`;
-      throw denied("switched_off", `the pack ${pack} is switched off.`, next, "policy");
+      const reason = `the pack ${pack} is switched off.`;
+      throw new Denied({ decision: "deny", layer: "policy", code: "switched_off", reason, next });
     }
     const target = parseTarget(args.target ?? "");
     const engagement = engagementFor(engagements, name, target);
@@ -113,10 +111,8 @@ export function securityRun(
         ({ rules }) =>
           `${rules.name}: ${rules.entries.join(", ")} against ${rules.targets.join(", ")}, ${periodOf(rules)}`,
       );
-    const none = "None. The operator signs them with: postern engagement sign";
-    return ["Entries:", ...entries, "Rules of engagement in force:", ...(inForce.length > 0 ? inForce : [none])].join(
-      "\n",
-    );
+    if (inForce.length === 0) inForce.push("None. The operator signs them with: postern engagement sign");
+    return ["Entries:", ...entries, "Rules of engagement in force:", ...inForce].join("\n");
   }
 
   const asksForList = (args: Input): boolean => Object.keys(args).length === 0;
@@ -133,11 +129,7 @@ export function securityRun(
     effects(args) {
       if (asksForList(args)) return [];
       const { effect, target, entry, values } = planOf(args);
-      return [
-        effect,
-        { kind: "connect", via: "command", ...target },
-        ...pathsOf(entry, values).map(([, path]) => path),
-      ];
+      return [effect, { kind: "connect", via: "command", ...target }, ...Object.values(pathsOf(entry, values))];
     },
     preview: (args, call) => runs.preview(planOf(args), call),
     async run(args, call) {

@@ -45,11 +45,7 @@ export const jobRead = (jobs: Jobs): Tool =>
       tail: count.describe("This many of the last lines."),
       pattern: expression.optional().describe("Only lines that match this regular expression."),
     }),
-    effects: ({ id }, { caller }) =>
-      jobs
-        .of(caller)
-        .filter(({ record }) => record.id === id)
-        .map(seeEffect),
+    effects: ({ id }, { caller }) => jobs.of(caller).flatMap((job) => (job.record.id === id ? seeEffect(job) : [])),
     async run({ id, wait_s, ...range }, call) {
       if (id === undefined) return text(list(jobs.of(call.caller), call));
       const job = jobs.find(id, call.caller);

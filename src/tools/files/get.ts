@@ -1,6 +1,6 @@
 import * as z from "zod";
 import type { Gate } from "../../gate/gate.ts";
-import { defineTool, type Tool } from "../../gate/tool.ts";
+import { type Call, defineTool, type Tool } from "../../gate/tool.ts";
 import { oneLine } from "../../lib/text.ts";
 import { MAX_CHUNK_BYTES } from "../../protocol/copy.ts";
 import { Downloads } from "../../workspace/copy/downloads.ts";
@@ -12,6 +12,7 @@ import { answer, approvalReasons, refuseTooLarge } from "./copy.ts";
 export function fileGetTools(workspace: Workspace, gate: Gate): Tool[] {
   const downloads = new Downloads(workspace);
   const reading = { unlisted: true, readOnly: true };
+  const asks = (call: Call, path: string): Promise<string[]> => approvalReasons(gate, call, "file_get", { path });
 
   const fileGet = defineTool({
     ...reading,
@@ -19,8 +20,7 @@ export function fileGetTools(workspace: Workspace, gate: Gate): Tool[] {
     description: "Start to copy a file from the device, or list the names in a folder. A small file comes whole.",
     input: z.strictObject({ path }),
     effects: ({ path }) => [{ kind: "read", path }],
-    run: async ({ path }, call) =>
-      answer(call, await downloads.find(call, path, await approvalReasons(gate, call, "file_get", { path }))),
+    run: async ({ path }, call) => answer(call, await downloads.find(call, path, await asks(call, path))),
   });
 
   const fileGetPart = defineTool({
@@ -35,11 +35,7 @@ export function fileGetTools(workspace: Workspace, gate: Gate): Tool[] {
       range: z.strictObject({ offset: z.int().min(0), length: z.int().min(0).max(MAX_CHUNK_BYTES) }).optional(),
     }),
     effects: ({ path }) => [{ kind: "read", path }],
-    run: async (request, call) =>
-      answer(
-        call,
-        await downloads.piece(call, request, await approvalReasons(gate, call, "file_get", { path: request.path })),
-      ),
+    run: async (request, call) => answer(call, await downloads.piece(call, request, await asks(call, request.path))),
   });
 
   // The bridge calls this before its `download` writes, so that the mode, the policy and the journal cover that too.

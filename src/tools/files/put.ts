@@ -46,10 +46,8 @@ export function filePutTools(workspace: Workspace, gate: Gate): Tool[] {
     async run({ data, ...wanted }, call) {
       const bytes = decoded(wanted.size === 0 ? (data ?? "") : data);
       call.notes.size = wanted.size;
-      return answer(
-        call,
-        await (bytes ? uploads.whole(call, wanted, bytes) : uploads.open(call, wanted, await asks(call, wanted))),
-      );
+      if (bytes) return answer(call, await uploads.whole(call, wanted, bytes));
+      return answer(call, await uploads.open(call, wanted, await asks(call, wanted)));
     },
   });
 

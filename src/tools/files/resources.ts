@@ -4,7 +4,7 @@ import type { ResourceLink } from "@modelcontextprotocol/server";
 import * as z from "zod";
 import { defineTool, type Tool } from "../../gate/tool.ts";
 import { codeOf, Failure } from "../../lib/errors.ts";
-import { within } from "../../lib/paths.ts";
+import { outermost } from "../../lib/paths.ts";
 import { showLabel } from "../../trust/labels/labels.ts";
 import { imageType, MAX_WHOLE_BYTES } from "../../workspace/read.ts";
 import { textFile } from "../../workspace/text/text-file.ts";
@@ -13,9 +13,6 @@ import { path } from "./arguments.ts";
 
 /** Editors fetch the whole list when they connect. Any other file is read through the template. */
 const MAX_LISTED = 1000;
-
-const outermost = (folders: string[]): string[] =>
-  folders.filter((folder) => !folders.some((other) => other !== folder && within(other, folder)));
 
 export const fileResources = (workspace: Workspace): Tool =>
   defineTool({
@@ -36,13 +33,8 @@ export const fileResources = (workspace: Workspace): Tool =>
             if (content.length >= (MAX_LISTED * (index + 1)) / folders.length) break;
             const { what, taints, label } = verdict;
             const description = taints ? `Labelled ${showLabel(label)}: reading it taints you.` : undefined;
-            content.push({
-              type: "resource_link",
-              uri: pathToFileURL(what).href,
-              name,
-              size: stat()?.size,
-              description,
-            });
+            const uri = pathToFileURL(what).href;
+            content.push({ type: "resource_link", uri, name, size: stat()?.size, description });
           }
         } catch (error) {
           // An unplugged drive must not hide the other folders.

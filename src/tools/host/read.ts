@@ -99,15 +99,9 @@ export const hostRead = (host: HostDeps): Tool =>
       seeEffect(host, args, scope.units),
     ],
     async run(args, call) {
-      const { topic, unit } = args;
+      const { topic, unit, since, until } = args;
       const scrub = scrubberOf(host);
-      const query = {
-        since: timeOf(args.since),
-        until: timeOf(args.until),
-        bytes: MAX_TEXT_BYTES,
-        scrub,
-        signal: call.signal,
-      };
+      const query = { since: timeOf(since), until: timeOf(until), bytes: MAX_TEXT_BYTES, scrub, signal: call.signal };
       const read = async (): Promise<string> => {
         call.signal.throwIfAborted();
         if (topic === "log") return unitLog(await findNamed(String(unit)), query);

@@ -43,12 +43,9 @@ export const modelChat = (relay: RelayDeps): Tool =>
       ...(await effectsWithAttachments(relay, query, context)),
       ...(linksOut(query.messages) ? [FETCHING] : []),
     ],
-    async run({ attachments: paths, stream, dry_run: dry, ...request }, call) {
-      const { model, label, messages, attachments } = await buildQuery(relay, call, {
-        ...request,
-        attachments: paths,
-        dry,
-      });
+    async run(query, call) {
+      const { attachments: _, stream, dry_run: dry, ...request } = query;
+      const { model, label, messages, attachments } = await buildQuery(relay, call, query);
       const { sent, withheld } = attachments;
       let postern: Json | undefined = { verdict: call.verdict, withheld };
       if (dry) return { content: [], structuredContent: { model, choices: [], postern: { ...postern, sent } } };
@@ -57,14 +54,9 @@ export const modelChat = (relay: RelayDeps): Tool =>
         postern = undefined;
         return call.emit?.({ chunk: marked, label: call.label });
       };
+      const listener = stream ? onChunk : undefined;
       try {
-        const completion = await relay.models.chat(
-          call,
-          model,
-          label,
-          { ...request, messages },
-          stream ? onChunk : undefined,
-        );
+        const completion = await relay.models.chat(call, model, label, { ...request, messages }, listener);
         return { content: [], structuredContent: { ...completion, postern } };
       } catch (error) {
         if (!(error instanceof UpstreamFault)) throw error;

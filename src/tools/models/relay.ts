@@ -69,13 +69,13 @@ export async function effectsWithAttachments(
 export async function buildQuery(
   relay: RelayDeps,
   call: Call,
-  query: { messages: Json[]; attachments?: string[]; dry?: boolean },
+  query: { messages: Json[]; attachments?: string[]; dry_run?: boolean },
 ): Promise<{ model: string; label: Label; messages: Json[]; attachments: Attachments }> {
   const [model = ""] = call.facts.flatMap((fact) => (fact.kind === "model" ? [fact.name] : []));
   const ofPrompt = promptLabel(call.caller, call.callerState());
   const attachments = new Attachments(relay.workspace, call);
   await attachments.find(query.attachments ?? []);
-  const files = await attachments.read(model, query.dry === true);
+  const files = await attachments.read(model, query.dry_run === true);
   const label = attachments.sent.reduce((all, file) => join(all, file.label), ofPrompt);
   return { model, label, attachments, messages: files ? withFiles(query.messages, files) : query.messages };
 }
