@@ -77,7 +77,7 @@ export class Connector {
       return result;
     } catch (error) {
       if (!session || signal.aborted || error instanceof Denied) throw error;
-      const { text } = session.explain(error);
+      const text = session.explain(error);
       const wasExpired = session.wasExpired(error);
       if (!wasExpired && !session.survives(error) && session === this.#session) this.#failed(`It ${text}.`);
       if (wasExpired || !session.survives(error)) this.#retire(session);
@@ -183,9 +183,9 @@ export class Connector {
     } catch (error) {
       await this.#retire(session);
       if (error instanceof Failure) throw error;
-      const { text, fromServer } = session.explain(error);
-      if (fromServer) this.#output.lines.push(`It ${text}`);
-      throw new Error(`It ${fromServer ? "did not list what it offers" : text}.`);
+      const cause = session.diagnose(error);
+      if (!cause) this.#output.lines.push(`It ${session.explain(error)}`);
+      throw new Error(`It ${cause ?? "did not list what it offers"}.`);
     }
   }
 

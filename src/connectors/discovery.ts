@@ -16,11 +16,7 @@ const LISTS = {
   resourceTemplates: "resources/templates/list",
 } as const;
 
-export interface Discovery {
-  offers: Offer[];
-  resources: Saved["resources"];
-  era: Saved["era"];
-}
+export type Discovery = Pick<Saved, "resources" | "era"> & { offers: Offer[] };
 
 export async function discover(client: Client, timeout: number): Promise<Discovery> {
   /** Paginates by hand: the SDK fails on a server whose cursors loop, where this keeps the pages so far. */

@@ -43,23 +43,19 @@ export async function processRows(): Promise<string[][]> {
     if (!earlier || !now) continue;
     const cpu = Math.round((100 * (now.ticks - earlier.ticks) * TICK_MS) / (now.at - earlier.at));
     if (now.isKernelThread && cpu === 0) continue;
-    const [status, cgroup] = await Promise.all(
-      ["status", "cgroup"].map((file) => kernelFile(`/proc/${now.pid}/${file}`)),
-    );
-    const field = (name: string): string => new RegExp(`^${name}:\\s*(\\d+)`, "m").exec(status ?? "")?.[1] ?? "0";
-    const unit = cgroup?.match(/[^/\n]+\.service(?=\/|$)/gm)?.at(-1) ?? "";
+    const status = await kernelFile(`/proc/${now.pid}/status`);
+    const cgroup = await kernelFile(`/proc/${now.pid}/cgroup`);
+    const field = (name: string): string => new RegExp(`^${name}:\\s*(\\d+)`, "m").exec(status)?.[1] ?? "0";
+    const unit = cgroup.match(/[^/\n]+\.service(?=\/|$)/gm)?.at(-1) ?? "";
     if (status)
       found.push({ ...now, cpu, unit, uid: field("Uid"), parent: field("PPid"), kib: Number(field("VmRSS")) });
   }
   const nameOf = await userNames(found.map(({ uid }) => uid));
-  return [
-    ["PID", "PARENT", "USER", "STATE", "CPU", "MEMORY", "NAME", "UNIT"],
-    ...found
-      .sort((a, b) => b.cpu - a.cpu || b.kib - a.kib)
-      .map(({ pid, parent, uid, state, cpu, kib, name, unit }) => {
-        return [pid, parent, nameOf(uid), state, `${cpu}%`, mib(kib * 1024), name, withoutInstance(unit)];
-      }),
-  ];
+  const rows = [["PID", "PARENT", "USER", "STATE", "CPU", "MEMORY", "NAME", "UNIT"]];
+  found.sort((a, b) => b.cpu - a.cpu || b.kib - a.kib);
+  for (const { pid, parent, uid, state, cpu, kib, name, unit } of found)
+    rows.push([pid, parent, nameOf(uid), state, `${cpu}%`, mib(kib * 1024), name, withoutInstance(unit)]);
+  return rows;
 }
 
 /** The kernel prints an address as 32-bit words, in the machine's own byte order. */
@@ -81,10 +77,7 @@ export async function portRows(): Promise<string[][]> {
     }
   }
   const nameOf = await userNames(found.map(({ uid }) => uid));
-  return [
-    ["PROTOCOL", "ADDRESS", "USER"],
-    ...found
-      .sort((a, b) => a.port - b.port)
-      .map(({ protocol, address, port, uid }) => [protocol, `${address}:${port}`, nameOf(uid)]),
-  ];
+  found.sort((a, b) => a.port - b.port);
+  const rows = found.map(({ protocol, address, port, uid }) => [protocol, `${address}:${port}`, nameOf(uid)]);
+  return [["PROTOCOL", "ADDRESS", "USER"], ...rows];
 }

@@ -13,7 +13,7 @@ import { outgoingOf, responseOf } from "./http.ts";
 import { narrowed } from "./narrow.ts";
 import { announce } from "./pairing.ts";
 import { originOf, successionsOf } from "./reach.ts";
-import { type Send, type SigningOptions, signingSend } from "./signing-fetch.ts";
+import { type Ends, type Recover, type Send, signingSend } from "./signing-fetch.ts";
 
 /** A peer that can be called. */
 export interface Remote {
@@ -25,11 +25,11 @@ export interface Remote {
   send: Send;
 }
 
-function remoteOf(self: Identity, peer: Peer, options?: SigningOptions): Remote {
+function remoteOf(self: Identity, peer: Peer, recover: Recover): Remote {
   const { name } = peer;
   if (!hasAddress(peer))
     throw usage(`${name} has no address. Give it one with: postern peer add ${name} --key FILE --url URL`);
-  const send = signingSend(self, peer, options);
+  const send = signingSend(self, peer, recover);
   const fetch: Remote["fetch"] = async (input, init) => {
     const { incoming, body } = await send(await outgoingOf(input, init));
     return responseOf(incoming, body);
@@ -41,26 +41,21 @@ function remoteOf(self: Identity, peer: Peer, options?: SigningOptions): Remote 
  * Needs neither the home's lock nor a service, and keeps working when either end rotates its key. `only` narrows
  * what it may do there.
  */
-export function remoteNamed(
-  home: Home,
-  name: string,
-  only: Partial<Permissions> = {},
-  options?: SigningOptions,
-): Remote {
-  const ends = (peer = readPeer(home, name)): [Identity, Peer] =>
+export function remoteNamed(home: Home, name: string, only: Partial<Permissions> = {}): Remote {
+  const ends = (peer = readPeer(home, name)): Ends =>
     Object.keys(only).length > 0 ? narrowed(loadIdentity(home), peer, only) : [loadIdentity(home), peer];
 
-  const recover: SigningOptions["recover"] = async (code, self, used) => {
+  const recover: Recover = async (code, self, used) => {
     if (code === "key_changed") return rotatedPeer(home, name, used).then((peer) => peer && ends(peer));
     const now = ends({ ...readPeer(home, name), key: used.key });
     return (await remindPeer(home, used)) || now[0].jwk.kid !== self.jwk.kid ? now : undefined;
   };
-  return remoteOf(...ends(), { ...options, recover });
+  return remoteOf(...ends(), recover);
 }
 
 /** Calls a peer with the approver key. That key never rotates, but the peer's may. */
 export function remoteAsApprover(home: Home, name: string, approver: Identity): Remote {
-  const recover: SigningOptions["recover"] = async (code, _, used) => {
+  const recover: Recover = async (code, _, used) => {
     if (code === "key_unknown") {
       const next = "There, run `postern invite NAME --approver` with this device's name, and join here.";
       throw new Failure("approver_unknown", `${name} does not know this approver key. ${next}`, 3);
@@ -68,7 +63,7 @@ export function remoteAsApprover(home: Home, name: string, approver: Identity): 
     const peer = await rotatedPeer(home, name, used);
     return peer && [approver, peer];
   };
-  return remoteOf(approver, readPeer(home, name), { recover });
+  return remoteOf(approver, readPeer(home, name), recover);
 }
 
 /** The peer, if it has a newer key than the one that a request `used`. Another process may have pinned that already. */

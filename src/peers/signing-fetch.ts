@@ -6,30 +6,26 @@ import { isBare } from "../protocol/copy.ts";
 import { LIMITS } from "../protocol/limits.ts";
 import { addressesOf } from "../protocol/route.ts";
 import { type Identity, publicKeyOf, randomToken } from "../trust/keys.ts";
-import { claimOf, type Fields, signRequest, verifyClaim, verifyDigest } from "../trust/signature.ts";
+import { claimOf, signRequest, verifyClaim, verifyDigest } from "../trust/signature.ts";
 import { fieldsOf, type Outgoing, type Problem, problemIn, readBody, refusal } from "./http.ts";
 import { agentFor, keyChanged } from "./reach.ts";
 
-export interface SigningOptions {
-  /** Further `Postern-*` headers for every request. */
-  headers?: Fields;
-  /** Called when one end does not know the other's key. Returns both ends' current keys, if a retry may help. */
-  recover?(code: "key_changed" | "key_unknown", self: Identity, peer: Peer): Promise<[Identity, Peer] | undefined>;
-}
+/** Called when one end does not know the other's key. Returns both ends' current keys, if a retry may help. */
+export type Recover = (code: "key_changed" | "key_unknown", self: Identity, peer: Peer) => Promise<Ends | undefined>;
+export type Ends = [Identity, Peer];
 
 /** A stream has no `body`. */
 type Answer = { incoming: IncomingMessage; body?: Buffer };
 export type Send = (message: Outgoing) => Promise<Answer>;
 
 /** Signs each request to one peer, and accepts only responses that the pinned key has signed. */
-export function signingSend(self: Identity, peer: Peer, options: SigningOptions = {}): Send {
+export function signingSend(self: Identity, peer: Peer, recover: Recover): Send {
   let [key, agent] = [publicKeyOf(peer.key), agentFor(peer)];
   let epoch = "none";
 
   async function attempt(message: Outgoing, nonce: string): Promise<Answer & { problem?: Problem }> {
     const headers = {
       ...message.headers,
-      ...options.headers,
       ...(peer.subgrant && { "postern-grant": peer.subgrant }),
       "postern-audience": peer.key.kid,
       "postern-epoch": epoch,
@@ -74,7 +70,7 @@ export function signingSend(self: Identity, peer: Peer, options: SigningOptions 
         const code = codeOf(error) ?? "";
         if (!untried.delete(code)) throw error;
         if (code === "key_changed" || code === "key_unknown") {
-          const now = await options.recover?.(code, self, used);
+          const now = await recover(code, self, used);
           if (!now) throw error;
           [self, peer] = now;
           [key, agent] = [publicKeyOf(peer.key), agentFor(peer)];

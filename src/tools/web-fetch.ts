@@ -38,9 +38,8 @@ export function webFetch(web: Web): Tool {
     readOnly: true,
     effects(args, context) {
       const { url } = target(args);
-      return [
-        cached(args, context.caller, context) ? { kind: "see", what: url.origin, label: PUBLIC } : fetchEffect(url),
-      ];
+      if (cached(args, context.caller, context)) return [{ kind: "see", what: url.origin, label: PUBLIC }];
+      return [fetchEffect(url)];
     },
     async run(args, call) {
       const { url, key } = target(args);

@@ -67,11 +67,8 @@ export function localTools(remote: Remote, folder: string, labels: () => Promise
           });
         },
       });
-      const copy = new Copy(
-        session,
-        confinedTo(folder, await labels()),
-        askingDevice(session, "overwrite" in args && !!args.overwrite),
-      );
+      const maySave = askingDevice(session, "overwrite" in args && !!args.overwrite);
+      const copy = new Copy(session, confinedTo(folder, await labels()), maySave);
       const work = name === "upload" ? copy.up(args.local, args.remote) : copy.down(args.remote, args.local);
       const failure = await work.then(() => undefined, messageOf);
       const failed = failure !== undefined || copy.faults > 0;

@@ -13,12 +13,11 @@ function withValue(table: Entry | undefined, [key = "", ...rest]: string[], valu
 }
 
 /** Every value, by its path. A table that has become empty has none. */
-const leaves = (value: unknown, at = ""): string[] =>
-  typeof value === "object" && value !== null && !(value instanceof Date)
-    ? Object.entries(value).flatMap(([key, inner]) => leaves(inner, `${at}/${key}`))
-    : value === undefined
-      ? []
-      : [`${at}=${value}`];
+function leaves(value: unknown, at = ""): string[] {
+  if (value === undefined) return [];
+  if (typeof value !== "object" || value === null || value instanceof Date) return [`${at}=${value}`];
+  return Object.entries(value).flatMap(([key, inner]) => leaves(inner, `${at}/${key}`));
+}
 
 const patched = (text: string, path: string[], value: unknown): string =>
   patch(text, withValue(parse(text), path, value), FORMAT);

@@ -65,11 +65,8 @@ export function imported(given: unknown, folder: string, env: NodeJS.ProcessEnv)
   const lookUp = (name: string, otherwise?: string): string => {
     const value = known[name] ?? otherwise;
     if (value !== undefined) return value;
-    throw skip(
-      /^\w+$/.test(name)
-        ? `It needs $${name}. Set that, and import again.`
-        : `The editor fills in ${name} itself. Add it with --secret.`,
-    );
+    if (/^\w+$/.test(name)) throw skip(`It needs $${name}. Set that, and import again.`);
+    throw skip(`The editor fills in ${name} itself. Add it with --secret.`);
   };
   const filled = (text: string): string =>
     text.replace(PLACEHOLDER, (_, name, otherwise, ...others) => lookUp(name ?? others.find(Boolean), otherwise));
@@ -93,19 +90,20 @@ export function imported(given: unknown, folder: string, env: NodeJS.ProcessEnv)
   const all = [
     ...Object.entries(written).map(([key, value]) => [key, filled(value)] as const),
     ...named.map(([key = "", name = ""]) => [key, lookUp(name)] as const),
-    // The sandbox sets these two itself.
-  ].filter(([key]) => key !== "PATH" && key !== "HOME");
-  const isPlain = ([key, value]: readonly [string, string]): boolean =>
-    value === "" || (!SECRET_WORD.test(key) && HARMLESS.test(value)) || /^content-type$|^accept$/i.test(key);
-  // The token alone is stored, so that it is found wherever it is repeated.
-  const bare = ([key, value]: readonly [string, string]) => [
-    key,
-    /^authorization$/i.test(key) ? value.replace(/^Bearer +/i, "") : value,
   ];
-  const hidden = Object.fromEntries(all.filter((pair) => !isPlain(pair)).map(bare));
+  const plain: Imported["env"] = {};
+  const hidden: Imported["hidden"] = {};
+  for (const [key, value] of all) {
+    // The sandbox sets these two itself.
+    if (key === "PATH" || key === "HOME") continue;
+    const harmless = value === "" || (!SECRET_WORD.test(key) && HARMLESS.test(value));
+    if (harmless || /^content-type$|^accept$/i.test(key)) plain[key] = value;
+    // The token alone is stored, so that it is found wherever it is repeated.
+    else hidden[key] = /^authorization$/i.test(key) ? value.replace(/^Bearer +/i, "") : value;
+  }
 
   const line = (url ? [url] : words).map(filled);
-  const secrets = Object.values<string>(hidden).filter(({ length }) => length > 5);
+  const secrets = Object.values(hidden).filter(({ length }) => length > 5);
   if (line.some((one) => showsSecret(one, secrets))) {
     throw skip(
       `Its ${url ? "URL seems" : "arguments seem"} to hold a secret, where others could read it. Add it with --secret.`,
@@ -114,10 +112,5 @@ export function imported(given: unknown, folder: string, env: NodeJS.ProcessEnv)
   const isFolder = (one: string): boolean =>
     one.startsWith("/") && fs.existsSync(one) && fs.statSync(one).isDirectory();
   const read = url ? [] : [...(entry.cwd ? [filled(entry.cwd)] : []), ...line.slice(1)].filter(isFolder);
-  return {
-    ...(url ? { url: line[0] } : { command: line }),
-    read,
-    env: Object.fromEntries(all.filter(isPlain)),
-    hidden,
-  };
+  return { ...(url ? { url: line[0] } : { command: line }), read, env: plain, hidden };
 }

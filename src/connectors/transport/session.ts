@@ -16,7 +16,7 @@ import type { ConnectorDeps } from "../connector.ts";
 import { ConnectorContext } from "../context.ts";
 import { type Discovery, discover } from "../discovery.ts";
 import type { Saved } from "../pins.ts";
-import { type Settings, valuesOf } from "../settings.ts";
+import { valuesOf } from "../settings.ts";
 import { httpTransport } from "./http.ts";
 import type { Output } from "./output.ts";
 import { PipeTransport } from "./stdio.ts";
@@ -28,10 +28,8 @@ const PROBE_MS = 5000;
 
 const NOT_REACHED = ["ECONNREFUSED", "ENOTFOUND", "EAI_AGAIN"];
 
-interface SessionOptions {
+interface SessionOptions extends Pick<Saved, "settings" | "era"> {
   name: string;
-  settings: Settings;
-  era: Saved["era"];
   trial: boolean;
   output: Output;
   signal: AbortSignal;
@@ -48,6 +46,7 @@ export class Session {
   /** Called when the server announces that one of its lists has changed. */
   onListChanged: () => void = () => {};
   onEnd: () => void = () => {};
+  readonly #startTimeoutMs: number;
   #closing: Promise<void> | undefined;
 
   private constructor(
@@ -57,8 +56,9 @@ export class Session {
   ) {
     this.values = valuesOf(options.settings, deps.secrets);
     this.context = new ConnectorContext(deps.gate, options.name, options.settings, options.trial);
+    this.#startTimeoutMs = Math.min(START_MS, milliseconds(options.settings.timeout));
     const hint = { autoRefresh: false, debounceMs: 0, onChanged: () => this.onListChanged() };
-    const probe = options.settings.command && { timeoutMs: Math.min(PROBE_MS, this.startTimeoutMs) };
+    const probe = options.settings.command && { timeoutMs: Math.min(PROBE_MS, this.#startTimeoutMs) };
     // It declares no capability: a connector gets no model, no questions to the user and no roots.
     this.client = new Client(
       { name: "postern", version: VERSION },
@@ -80,12 +80,8 @@ export class Session {
     return second.#connect().catch((error) => Promise.reject(second.#failure(error)));
   }
 
-  get startTimeoutMs(): number {
-    return Math.min(START_MS, milliseconds(this.options.settings.timeout));
-  }
-
   discover(): Promise<Discovery> {
-    return discover(this.client, this.startTimeoutMs);
+    return discover(this.client, this.#startTimeoutMs);
   }
 
   async #connect(): Promise<this> {
@@ -96,7 +92,7 @@ export class Session {
       const transport = await this.#transport();
       signal.throwIfAborted();
       this.context.signal.addEventListener("abort", () => void transport.close());
-      await this.client.connect(transport, { timeout: this.startTimeoutMs });
+      await this.client.connect(transport, { timeout: this.#startTimeoutMs });
       return this;
     } catch (error) {
       await this.close();
@@ -150,26 +146,25 @@ export class Session {
     return code ? !NOT_REACHED.includes(code) : error instanceof SdkError || this.ending !== undefined;
   }
 
-  /** What went wrong, as a phrase that follows "It". `fromServer` means that it quotes the server. */
-  explain(error: unknown): { text: string; fromServer?: true } {
-    const status = statusOf(error);
-    if (this.ending) return { text: this.ending };
+  /** What went wrong, as a phrase that follows "It". Undefined if only the server's own words can say. */
+  diagnose(error: unknown): string | undefined {
+    const [status, code] = [statusOf(error), error instanceof SdkError && error.code];
+    if (this.ending) return this.ending;
     if (status === 401 || status === 403)
-      return {
-        text: `refused its credentials (HTTP ${status}). The operator binds a token with --secret Authorization=NAME`,
-      };
-    if (status)
-      return {
-        text: `answered with HTTP ${status}${status < 500 ? ". Its URL must serve Streamable HTTP, with no redirect" : ""}`,
-      };
-    if (error instanceof SdkError && error.code === SdkErrorCode.RequestTimeout)
-      return { text: "did not answer in time. The operator can give it longer with --timeout" };
-    if (rootCode(error)) return { text: `cannot be reached (${rootCode(error)})` };
-    if (error instanceof SdkError && error.code === SdkErrorCode.ConnectionClosed) return { text: "was stopped" };
-    return {
-      text: `failed: ${clip(this.deps.secrets.redact(messageOf(error)), 2000).replace(/\.$/, "")}`,
-      fromServer: true,
-    };
+      return `refused its credentials (HTTP ${status}). The operator binds a token with --secret Authorization=NAME`;
+    if (status && status >= 500) return `answered with HTTP ${status}`;
+    if (status) return `answered with HTTP ${status}. Its URL must serve Streamable HTTP, with no redirect`;
+    if (code === SdkErrorCode.RequestTimeout)
+      return "did not answer in time. The operator can give it longer with --timeout";
+    if (rootCode(error)) return `cannot be reached (${rootCode(error)})`;
+    return code === SdkErrorCode.ConnectionClosed ? "was stopped" : undefined;
+  }
+
+  /** As `diagnose`, but it may quote the server. */
+  explain(error: unknown): string {
+    return (
+      this.diagnose(error) ?? `failed: ${clip(this.deps.secrets.redact(messageOf(error)), 2000).replace(/\.$/, "")}`
+    );
   }
 
   /** The connections that the gate refused it since the last call to this. Few programs report those themselves. */
@@ -181,12 +176,10 @@ export class Session {
 
   #failure(error: unknown): Error {
     if (error instanceof Failure) return error;
-    const { text, fromServer } = this.explain(error);
-    this.options.output.lines.push(
-      ...(fromServer ? [`It ${text}`] : []),
-      ...this.takeRefusals().flatMap((text) => text.split("\n")),
-    );
-    return new Failure("connector_failed", `It ${fromServer ? "did not answer as an MCP server does" : text}.`);
+    const [cause, { lines }] = [this.diagnose(error), this.options.output];
+    if (!cause) lines.push(`It ${this.explain(error)}`);
+    lines.push(...this.takeRefusals().flatMap((text) => text.split("\n")));
+    return new Failure("connector_failed", `It ${cause ?? "did not answer as an MCP server does"}.`);
   }
 }
 
