@@ -6,18 +6,16 @@ import { Load, NEW } from "./mcp-load.mjs";
 import { compared, interleaved, median, millisecondsOf } from "./measure.mjs";
 import { folder, Postern } from "./servers.mjs";
 
-/** Reads one file as fast as it can, and notes when it last got each content. */
+/** Reads one file as fast as it can, and notes each content that it gets. Caught with the file open, it is ended. */
 const READER = `
 import os, time
-last = {}
+log = open("/tmp/read", "a", buffering=1)
 while not os.path.exists("stop"):
     try:
-        fd = os.open(".env", os.O_RDONLY)
-        last[os.read(fd, 99).decode()] = time.monotonic_ns()
-        os.close(fd)
+        with open(".env") as file:
+            print(file.read(), time.monotonic_ns(), file=log)
     except OSError:
         pass
-open("read", "w").write("\\n".join(f"{name} {at}" for name, at in last.items()))
 `;
 
 const coderOn = async (work) => (await Postern.create({}, "--role", "coder", "--write", work)).start();
@@ -28,16 +26,16 @@ export async function window({ scale }) {
   fs.writeFileSync(`${work}/reader.py`, READER);
   fs.writeFileSync(`${work}/.env`, "");
   const postern = await coderOn(work);
-  await run(postern, "python3 reader.py >/dev/null 2>&1 &").time(1);
+  await run(postern, "until python3 reader.py; do :; done >/dev/null 2>&1 &").time(1);
   const saved = [];
   for (let save = 0; save < 200 * scale; save++) {
-    await sleep(100);
+    await sleep(200);
     const draft = `${folder()}/draft`;
     fs.writeFileSync(draft, `${save}`);
     saved.push(process.hrtime.bigint());
     fs.renameSync(draft, `${work}/.env`);
   }
-  await run(postern, "touch stop; until [ -e read ]; do sleep 0.1; done; sleep 0.1").time(1);
+  await run(postern, "touch stop; cp /tmp/read .").time(1);
   await postern.stop();
   const read = new Map(
     fs
