@@ -32,7 +32,7 @@ export const actions = {
     if (deps.pins.find(name)) throw usage(`A peer is named ${name}. Pick another name.`);
     deps.tokens.save(token);
     const granted = await grants.grant(deps, { name, flags }).catch((error) => {
-      deps.tokens.remove(token);
+      deps.tokens.remove(name);
       throw error;
     });
     await deps.changed("token create", { name });
@@ -47,9 +47,8 @@ export const actions = {
     }),
 
   async tokenRemove(deps: ClientDeps, { name }: { name: string }): Promise<void> {
-    const token = deps.tokens.find(name);
-    if (!token) throw usage(`No token is named "${name}". See them with: postern token list`);
-    deps.tokens.remove(token);
+    if (!deps.tokens.find(name)) throw usage(`No token is named "${name}". See them with: postern token list`);
+    deps.tokens.remove(name);
     await deps.changed("token remove", { name });
     forgetApprovals(deps.gate, name);
   },
