@@ -20,12 +20,10 @@ export class Fetcher {
     if (queue.length >= MAX_AT_ONCE + MAX_WAITING) {
       throw new Failure("too_many_fetches", `You have ${queue.length} fetches under way. Wait for some to end.`);
     }
-    let start = (): void => {};
-    const turn = new Promise<void>((resolve) => {
-      start = resolve;
-    });
     this.#queues.set(root, queue);
-    if (queue.push(start) > MAX_AT_ONCE) await turn;
+    await new Promise<void>((start) => {
+      if (queue.push(start) <= MAX_AT_ONCE) start();
+    });
     const timeout = new AbortController();
     const message = `${url.host} did not finish answering in ${seconds} s. Try again, or with a higher timeout_s.`;
     const timer = setTimeout(() => timeout.abort(new Failure("fetch_timeout", message)), seconds * 1000);
@@ -38,7 +36,8 @@ export class Fetcher {
       return { url: shown, status: response.status, hops: response.hops, pages: paginate(text), cut };
     } finally {
       clearTimeout(timer);
-      queue.splice(queue.indexOf(start), 1);
+      // The running fetches only hold places, so it does not matter whose is given up.
+      queue.shift();
       queue[MAX_AT_ONCE - 1]?.();
       if (queue.length === 0) this.#queues.delete(root);
     }

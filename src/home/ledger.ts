@@ -5,21 +5,20 @@ import { readStored, writeStored } from "./stored.ts";
 
 /** A stored map of counters that change with every call. Saves are delayed, so a crash may lose the last changes. */
 export class Ledger<T> {
-  readonly #file: string;
-  readonly #schema: z.ZodType<{ entries: Record<string, T> }>;
-  readonly #delayMs: number;
   #entries: Map<string, T> | undefined;
   #timer: NodeJS.Timeout | undefined;
 
-  constructor(file: string, entry: z.ZodType<T>, delayMs: number) {
-    this.#file = file;
-    this.#schema = z.object({ entries: z.record(z.string(), entry) });
-    this.#delayMs = delayMs;
-  }
+  constructor(
+    private readonly file: string,
+    private readonly entry: z.ZodType<T>,
+    private readonly delayMs: number,
+  ) {}
 
   get entries(): Map<string, T> {
+    if (this.#entries) return this.#entries;
     try {
-      this.#entries ??= new Map(Object.entries(readStored(this.#file, this.#schema)?.entries ?? {}));
+      const stored = readStored(this.file, z.object({ entries: z.record(z.string(), this.entry) }));
+      this.#entries = new Map(Object.entries(stored?.entries ?? {}));
     } catch (error) {
       log("warn", `These counts start again from nothing: ${messageOf(error)}`);
       this.#entries = new Map();
@@ -29,7 +28,7 @@ export class Ledger<T> {
 
   set(key: string, value: T): void {
     this.entries.set(key, value);
-    this.#timer ??= setTimeout(() => this.flush(), this.#delayMs).unref();
+    this.#timer ??= setTimeout(() => this.flush(), this.delayMs).unref();
   }
 
   /** Saves now, if anything has changed. */
@@ -38,9 +37,9 @@ export class Ledger<T> {
     clearTimeout(this.#timer);
     this.#timer = undefined;
     try {
-      writeStored(this.#file, { entries: Object.fromEntries(this.entries) });
+      writeStored(this.file, { entries: Object.fromEntries(this.entries) });
     } catch (error) {
-      log("warn", `Cannot save ${this.#file}: ${messageOf(error)}`);
+      log("warn", `Cannot save ${this.file}: ${messageOf(error)}`);
     }
   }
 }

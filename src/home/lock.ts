@@ -70,10 +70,8 @@ async function listenAs(folder: string, name: string): Promise<Lock | undefined>
   const server = net.createServer((socket) => onConnection(socket.on("error", () => {})));
   const [temporary, file] = [`${name}.new`, path.join(folder, name)];
   try {
-    await once(
-      withAddress(folder, temporary, (address) => server.listen(address)),
-      "listening",
-    );
+    withAddress(folder, temporary, (address) => server.listen(address));
+    await once(server, "listening");
   } catch (error) {
     if (codeOf(error) === "EADDRINUSE") return undefined;
     throw error;

@@ -113,13 +113,8 @@ export class Secrets {
     this.#encodings = [...this.#values]
       .filter(([, value]) => value.length >= MIN_REDACTED_LENGTH)
       .flatMap(([name, value]) => {
-        const encodings = new Set([
-          value,
-          encodeURIComponent(value),
-          JSON.stringify(value).slice(1, -1),
-          ...inBase64(value),
-        ]);
-        return [...encodings].map((encoded): [string, string] => [encoded, name]);
+        const forms = [value, encodeURIComponent(value), JSON.stringify(value).slice(1, -1), ...inBase64(value)];
+        return [...new Set(forms)].map((encoded): [string, string] => [encoded, name]);
       })
       .sort(([a], [b]) => b.length - a.length);
   }

@@ -5,10 +5,10 @@ import fs from "node:fs/promises";
 import * as z from "zod";
 import type { Home } from "../home/home.ts";
 import { readStored } from "../home/stored.ts";
-import { codeOf } from "../lib/errors.ts";
+import { attempt } from "../lib/errors.ts";
 import { type Identity, jwkOf, publicKeyOf, sha256 } from "../trust/keys.ts";
 import { canonical } from "../trust/signed.ts";
-import type { Checkpoint, Link } from "./record.ts";
+import { type Checkpoint, checkpointSchema } from "./record.ts";
 
 /** A checkpoint is written once this many records are unsigned. */
 export const MAX_UNSIGNED = 1000;
@@ -30,28 +30,11 @@ const sign = ({ privateKey }: Identity, purpose: string, body: object): string =
   crypto.sign(null, signingInput(purpose, body), privateKey).toString("base64url");
 
 function verify(purpose: string, { signature, ...body }: { key: string; signature: string }): boolean {
-  try {
-    return crypto.verify(
-      null,
-      signingInput(purpose, body),
-      publicKeyOf(jwkOf(body.key)),
-      Buffer.from(signature, "base64url"),
-    );
-  } catch {
-    return false;
-  }
+  const bytes = Buffer.from(signature, "base64url");
+  return attempt(() => crypto.verify(null, signingInput(purpose, body), publicKeyOf(jwkOf(body.key)), bytes)) ?? false;
 }
 
-const checkpointSchema = z.object({
-  time: z.string(),
-  after: z.int(),
-  upTo: z.string(),
-  marks: z.string(),
-  first: z.int(),
-  key: z.string(),
-  succeeds: z.string().optional(),
-  signature: z.string(),
-});
+const signedSchema = checkpointSchema.extend({ time: z.string() });
 
 export function signCheckpoint(
   signer: Identity,
@@ -64,18 +47,12 @@ export function signCheckpoint(
 
 /** Whether the key that a checkpoint names has signed it. */
 export function verifyCheckpoint(record: Checkpoint): boolean {
-  const parsed = checkpointSchema.safeParse(record);
+  const parsed = signedSchema.safeParse(record);
   return parsed.success && verify("checkpoint", parsed.data);
 }
 
 /** The number that a checkpoint had when it was signed. */
 export const signedSeq = ({ after, marks }: Checkpoint): number => after + marks.length / MARK_LENGTH + 1;
-
-/** The latest checkpoint, from which the chain resumes after a restart. */
-export interface Anchor extends Link {
-  time: string;
-  first: number;
-}
 
 const headSchema = z.object({
   seq: z.int(),
@@ -88,6 +65,9 @@ const headSchema = z.object({
 
 export type Head = z.infer<typeof headSchema>;
 
+/** The latest checkpoint, from which the chain resumes after a restart. */
+export type Anchor = Omit<Head, "key" | "signature">;
+
 export const headFile = (home: Home): string => home.state("journal-head.json");
 
 export function signHead(signer: Identity, { seq, hash, time, first }: Anchor): Head {
@@ -99,14 +79,7 @@ export function signHead(signer: Identity, { seq, hash, time, first }: Anchor): 
 export const verifyHead = (head: Head): boolean => verify("head", head);
 
 /** Undefined if it is missing or damaged. */
-export function readHead(file: string): Head | undefined {
-  try {
-    return readStored(file, headSchema);
-  } catch (error) {
-    if (codeOf(error) === "file_damaged") return undefined;
-    throw error;
-  }
-}
+export const readHead = (file: string): Head | undefined => attempt(() => readStored(file, headSchema), "file_damaged");
 
 export const headText = (head: Head): string => `${JSON.stringify({ version: 1, ...head })}\n`;
 

@@ -1,7 +1,7 @@
 // The journal's files as lines, in either direction and in bounded memory.
 import fs from "node:fs";
 import path from "node:path";
-import { codeOf } from "../lib/errors.ts";
+import { attempt } from "../lib/errors.ts";
 import { namesIn } from "../lib/fs/files.ts";
 
 const BLOCK_BYTES = 65_536;
@@ -38,14 +38,7 @@ export interface Line extends Position {
 }
 
 /** Undefined for a file that the size cap has removed since it was listed. */
-export function openIfExists(file: string): number | undefined {
-  try {
-    return fs.openSync(file, "r");
-  } catch (error) {
-    if (codeOf(error) === "ENOENT") return undefined;
-    throw error;
-  }
-}
+export const openIfExists = (file: string): number | undefined => attempt(() => fs.openSync(file, "r"), "ENOENT");
 
 function read(fd: number, from: number, to: number): Buffer {
   const bytes = Buffer.allocUnsafe(to - from);
@@ -79,41 +72,39 @@ export function* blocksOf(fd: number, { file, offset }: Position, size: number):
   }
 }
 
-/** The blocks from a position onward, oldest first. */
-export function* blocksFrom(folder: string, from: Position = { file: 0, offset: 0 }): Generator<Block> {
-  for (const name of filesOf(folder)) {
-    const file = numberOf(name);
-    const fd = file < from.file ? undefined : openIfExists(name);
+/** Opens each file in turn, and closes it when the next is requested. */
+function* opened(names: string[]): Generator<{ fd: number; file: number; size: number }> {
+  for (const name of names) {
+    const fd = openIfExists(name);
     if (fd === undefined) continue;
     try {
-      yield* blocksOf(fd, { file, offset: file === from.file ? from.offset : 0 }, fs.fstatSync(fd).size);
+      yield { fd, file: numberOf(name), size: fs.fstatSync(fd).size };
     } finally {
       fs.closeSync(fd);
     }
   }
 }
 
+/** The blocks from a position onward, oldest first. */
+export function* blocksFrom(folder: string, from: Position = { file: 0, offset: 0 }): Generator<Block> {
+  for (const { fd, file, size } of opened(filesOf(folder).filter((name) => numberOf(name) >= from.file)))
+    yield* blocksOf(fd, { file, offset: file === from.file ? from.offset : 0 }, size);
+}
+
 /** The blocks before a position, newest first. */
-export function* blocksBefore(folder: string, before?: Position): Generator<Block> {
-  for (const name of filesOf(folder).reverse()) {
-    const file = numberOf(name);
-    const fd = before && file > before.file ? undefined : openIfExists(name);
-    if (fd === undefined) continue;
-    try {
-      let end = Math.min(fs.fstatSync(fd).size, file === before?.file ? before.offset : Infinity);
-      for (let span = BLOCK_BYTES; end > 0; ) {
-        const from = Math.max(0, end - span);
-        const bytes = read(fd, from, end);
-        const start = from === 0 ? 0 : bytes.subarray(0, -1).indexOf(NEWLINE) + 1;
-        if (from > 0 && start === 0) {
-          span *= 2;
-          continue;
-        }
+export function* blocksBefore(folder: string, before: Position = { file: Infinity, offset: 0 }): Generator<Block> {
+  const names = filesOf(folder).filter((name) => numberOf(name) <= before.file);
+  for (const { fd, file, size } of opened(names.reverse())) {
+    let end = file === before.file ? Math.min(size, before.offset) : size;
+    for (let span = BLOCK_BYTES; end > 0; ) {
+      const from = Math.max(0, end - span);
+      const bytes = read(fd, from, end);
+      const start = from === 0 ? 0 : bytes.subarray(0, -1).indexOf(NEWLINE) + 1;
+      if (from > 0 && start === 0) span *= 2;
+      else {
         [end, span] = [from + start, BLOCK_BYTES];
         yield { file, offset: end, bytes: bytes.subarray(start) };
       }
-    } finally {
-      fs.closeSync(fd);
     }
   }
 }

@@ -29,11 +29,9 @@ export interface Page {
 }
 
 function isDenial(record: JournalRecord): boolean {
-  if (record.kind === "call") return record.decision === "deny";
-  if (record.kind === "denials") return true;
   // Every client's first request is refused with epoch_stale, as part of the handshake.
   if (record.kind === "refusals") return Object.keys(record.codes ?? {}).some((code) => code !== "epoch_stale");
-  return record.kind === "effect" && record.denial !== undefined;
+  return record.kind === "denials" || decisionOf(record) === "deny";
 }
 
 function isAbout(record: JournalRecord, caller: string): boolean {

@@ -1,3 +1,5 @@
+import * as z from "zod";
+import { attempt } from "../lib/errors.ts";
 import type { Trace } from "../protocol/propagation.ts";
 import type { Effect, Layer, Objection, Risk } from "../trust/effects.ts";
 import { sha256 } from "../trust/keys.ts";
@@ -71,22 +73,23 @@ export type Entry =
 
 export type Counts = Record<string, number>;
 
-/** The device's signature on all that came before. */
-export type Checkpoint = {
-  kind: "checkpoint";
+export const checkpointSchema = z.object({
   /** The number of the checkpoint before this one. */
-  after: number;
+  after: z.int(),
   /** The hash of the record just before this one. */
-  upTo: string;
+  upTo: z.string(),
   /** The short digest (`markOf`) of each record between the two, concatenated. */
-  marks: string;
+  marks: z.string(),
   /** The oldest record that the size cap has left. */
-  first: number;
+  first: z.int(),
   /** The device's public key (JWK `x`), and after a rotation its previous one. */
-  key: string;
-  succeeds?: string;
-  signature: string;
-};
+  key: z.string(),
+  succeeds: z.string().optional(),
+  signature: z.string(),
+});
+
+/** The device's signature on all that came before. */
+export type Checkpoint = { kind: "checkpoint" } & z.infer<typeof checkpointSchema>;
 
 /** Records that exist only for verification. */
 export const isBookkeeping = ({ kind }: Entry): boolean => kind === "checkpoint" || kind === "key" || kind === "file";
@@ -127,11 +130,7 @@ export const chainsFrom = (before: Pick<Link, "hash">, line: string): boolean =>
   line.endsWith(`,"hash":"${sha256(before.hash + line.slice(0, -HASH_SUFFIX_LENGTH))}"}`);
 
 export function parseRecord(line: string): JournalRecord | undefined {
-  try {
-    const record = JSON.parse(line);
-    const { seq, time, kind, hash } = record;
-    return Number.isInteger(seq) && [time, kind, hash].every((text) => typeof text === "string") ? record : undefined;
-  } catch {
-    return undefined;
-  }
+  const record = attempt(() => JSON.parse(line));
+  const { seq, time, kind, hash } = record ?? {};
+  return Number.isInteger(seq) && [time, kind, hash].every((text) => typeof text === "string") ? record : undefined;
 }

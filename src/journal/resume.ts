@@ -2,7 +2,7 @@
 import { messageOf } from "../lib/errors.ts";
 import { type Anchor, MAX_UNSIGNED, markOf, readHead, signedSeq, verifyCheckpoint, verifyHead } from "./checkpoint.ts";
 import { blocksBefore, filesOf, type Line, linesIn, numberOf } from "./lines.ts";
-import { chainsFrom, type Entry, EVENTS, GENESIS, type JournalRecord, type Link, parseRecord } from "./record.ts";
+import { type Checkpoint, chainsFrom, type Entry, EVENTS, GENESIS, type Link, parseRecord } from "./record.ts";
 import type { ChainEnd } from "./store.ts";
 
 const MAX_LINES_BACK = 2 * MAX_UNSIGNED;
@@ -31,8 +31,7 @@ const START: Anchor = { ...GENESIS, time: new Date(0).toISOString(), first: 1 };
 
 const notice = (event: string, detail?: Record<string, unknown>): Entry => ({ kind: "service", event, detail });
 
-const isOwnCheckpoint = (record: JournalRecord, { text }: Line, keys: string[]): boolean =>
-  record.kind === "checkpoint" &&
+const isOwnCheckpoint = (record: Checkpoint & Link, { text }: Line, keys: string[]): boolean =>
   keys.includes(record.key) &&
   verifyCheckpoint(record) &&
   signedSeq(record) === record.seq &&

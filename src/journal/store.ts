@@ -1,6 +1,8 @@
 // Appends to the journal's files, rotates them, and removes the oldest to stay under the size cap.
+
 import fs from "node:fs";
 import { promisify } from "node:util";
+import { attempt } from "../lib/errors.ts";
 import { makeFolder, syncFolder } from "../lib/fs/files.ts";
 import { blocksBefore, fileFor, filesOf, linesIn, numberOf } from "./lines.ts";
 import { parseRecord } from "./record.ts";
@@ -21,42 +23,38 @@ export interface ChainEnd {
 }
 
 const damagedFileOf = (file: string): string => `${file}.damaged`;
-const statOf = (file: string): fs.Stats | undefined => fs.statSync(file, { throwIfNoEntry: false });
 
 export class Store {
-  #ending: ChainEnd | undefined;
   /** Absent until the first write and after a failed one. Opening truncates the file to the end of the chain. */
-  #open: { fd: number; name: string; ino: number } | undefined;
+  #open: { fd: number; ino: number } | undefined;
 
   constructor(
     private readonly folder: string,
     private readonly cap: () => number,
-    ending: ChainEnd | undefined,
-  ) {
-    this.#ending = ending;
-  }
+    private ending: ChainEnd | undefined,
+  ) {}
 
   get isEmpty(): boolean {
-    return !this.#ending?.size;
+    return !this.ending?.size;
   }
 
   /** How many more bytes fit in the newest file. */
   get room(): number {
-    return this.cap() / FILES - (this.#ending?.size ?? 0);
+    return this.cap() / FILES - (this.ending?.size ?? 0);
   }
 
   /** Whether the file was removed, replaced or resized. Further records would then be lost. */
   wasTamperedWith(): boolean {
-    if (!this.#ending) return false;
-    const { file, size } = this.#ending;
-    const stat = statOf(this.#open?.name ?? fileFor(this.folder, file));
+    if (!this.ending) return false;
+    const { file, size } = this.ending;
+    const stat = fs.statSync(fileFor(this.folder, file), { throwIfNoEntry: false });
     return !stat || (this.#open ? stat.ino !== this.#open.ino || stat.size !== size : stat.size < size);
   }
 
   /** Closes the newest file. The next write starts another. */
   rotate(): void {
     this.close();
-    this.#ending = undefined;
+    this.ending = undefined;
   }
 
   /** Opens or creates the file for the record with this number, and repairs its end. */
@@ -64,19 +62,19 @@ export class Store {
     if (this.#open) return;
     makeFolder(this.folder);
     const newest = numberOf(filesOf(this.folder).at(-1) ?? "0");
-    const { file, size, keepRest, needsNewline } = this.#ending ?? { file: Math.max(seq, newest + 1), size: 0 };
+    const { file, size, keepRest, needsNewline } = this.ending ?? { file: Math.max(seq, newest + 1), size: 0 };
     const name = fileFor(this.folder, file);
     const fd = fs.openSync(name, "a", 0o600);
     try {
       const stat = fs.fstatSync(fd);
       if (keepRest)
         fs.appendFileSync(damagedFileOf(name), fs.readFileSync(name).subarray(size), { mode: 0o600, flush: true });
-      this.#ending = { file, size, needsNewline };
+      this.ending = { file, size, needsNewline };
       if (stat.size > size) fs.ftruncateSync(fd, size);
       if (needsNewline) fs.writeSync(fd, "\n");
       if (size === 0) syncFolder(this.folder);
-      this.#ending = { file, size: needsNewline ? size + 1 : size };
-      this.#open = { fd, name, ino: stat.ino };
+      this.ending = { file, size: needsNewline ? size + 1 : size };
+      this.#open = { fd, ino: stat.ino };
     } catch (error) {
       fs.closeSync(fd);
       throw error;
@@ -85,7 +83,7 @@ export class Store {
 
   /** Appends all of the text or none of it. */
   async append(text: string, sync: boolean): Promise<void> {
-    const [open, ending] = [this.#open, this.#ending];
+    const [open, ending] = [this.#open, this.ending];
     if (!open || !ending) throw new Error("no file is open");
     const bytes = Buffer.from(text);
     try {
@@ -93,11 +91,8 @@ export class Store {
       if (sync) await fdatasync(open.fd);
       ending.size += bytes.length;
     } catch (error) {
-      try {
-        fs.ftruncateSync(open.fd, ending.size);
-      } catch {
-        // `prepare` tries again, and nothing is written until it succeeds.
-      }
+      // If this fails, `prepare` tries again, and nothing is written until it succeeds.
+      attempt(() => fs.ftruncateSync(open.fd, ending.size));
       this.close();
       throw error;
     }

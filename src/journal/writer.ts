@@ -72,7 +72,12 @@ export class Writer {
     entries: readonly Entry[],
     wanted: { sync: boolean; checkpoint: boolean },
   ): Promise<{ taken: number; lines: string[]; signed: boolean }> {
-    if (this.#isNew) await this.#begin();
+    if (this.#isNew) {
+      // The head comes before the first record, so that records without a head are always a fault.
+      await writeHead(this.#headFile, this.head);
+      syncFolder(path.dirname(this.#headFile));
+      this.#isNew = false;
+    }
     const store = this.#prepared();
     const time = new Date(this.#clock.now()).toISOString();
     const chain = { ...this.#chain };
@@ -128,13 +133,6 @@ export class Writer {
     this.#store.close();
   }
 
-  /** The head comes before the first record, so that records without a head are always a fault. */
-  async #begin(): Promise<void> {
-    await writeHead(this.#headFile, this.head);
-    syncFolder(path.dirname(this.#headFile));
-    this.#isNew = false;
-  }
-
   /** A full file is rotated only after a checkpoint, so that each file verifies without those before it. */
   #prepared(): Store {
     const store = this.#store;
@@ -151,11 +149,8 @@ export class Writer {
   #withKey(entry: Entry): Entry[] {
     if (entry.kind !== "call" || !entry.proof?.key) return [entry];
     const { key, ...proof } = entry.proof;
-    if (this.#keys.has(key)) return [{ ...entry, proof }];
+    const keyEntries: Entry[] = this.#keys.has(key) ? [] : [{ kind: "key", key }];
     this.#keys.add(key);
-    return [
-      { kind: "key", key },
-      { ...entry, proof },
-    ];
+    return [...keyEntries, { ...entry, proof }];
   }
 }

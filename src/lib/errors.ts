@@ -17,11 +17,12 @@ export const messageOf = (error: unknown): string => (error instanceof Error ? e
 /** The `code` of a Failure or of a system error, such as ENOENT. */
 export const codeOf = (error: unknown): string | undefined => (error as { code?: string } | undefined)?.code;
 
-/** The result of some work, or undefined if it throws. */
-export function attempt<T>(work: () => T): T | undefined {
+/** The result of some work, or undefined if it throws. With `code`, any error that has another code is rethrown. */
+export function attempt<T>(work: () => T, code?: string): T | undefined {
   try {
     return work();
-  } catch {
-    return undefined;
+  } catch (error) {
+    if (code === undefined || codeOf(error) === code) return undefined;
+    throw error;
   }
 }

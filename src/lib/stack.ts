@@ -8,10 +8,9 @@ import { attempt } from "./errors.ts";
 /** From a position in the bundle to one in the source. Decoding the map is slow, and a fault may repeat. */
 const origins = new Map<string, string>();
 
-function readMap(): SourceMap | undefined {
-  // The bundle may have been copied without it.
-  return attempt(() => new SourceMap(JSON.parse(fs.readFileSync(new URL(`${import.meta.url}.map`), "utf8"))));
-}
+/** The bundle may have been copied without its map. */
+const readMap = (): SourceMap | undefined =>
+  attempt(() => new SourceMap(JSON.parse(fs.readFileSync(new URL(`${import.meta.url}.map`), "utf8"))));
 
 export function stackOf(error: unknown): string {
   const stack = (error instanceof Error && error.stack) || String(error);

@@ -8,18 +8,16 @@ const spentSchema = z.object({ day: z.number(), tokens: z.number(), queries: z.n
 type Spent = z.infer<typeof spentSchema>;
 
 /** The tokens that each pinned key has used today, by device time in UTC. */
-export class Budget {
-  readonly #ledger: Ledger<Spent>;
-
+export class Budget extends Ledger<Spent> {
   constructor(
     home: Home,
     private readonly now: () => number,
   ) {
-    this.#ledger = new Ledger(home.state("tokens-spent.json"), spentSchema, 5000);
+    super(home.state("tokens-spent.json"), spentSchema, 5000);
   }
 
   today(root: string): Spent {
-    const [day, spent] = [Math.floor(this.now() / DAY_MS), this.#ledger.entries.get(root)];
+    const [day, spent] = [Math.floor(this.now() / DAY_MS), this.entries.get(root)];
     return spent?.day === day ? spent : { day, tokens: 0, queries: 0 };
   }
 
@@ -29,11 +27,7 @@ export class Budget {
 
   spend(root: string, tokens: number, cap: number): void {
     const spent = this.today(root);
-    this.#ledger.set(root, { ...spent, tokens: spent.tokens + tokens, queries: spent.queries + 1 });
+    this.set(root, { ...spent, tokens: spent.tokens + tokens, queries: spent.queries + 1 });
     if (spent.tokens + tokens >= cap) this.flush();
-  }
-
-  flush(): void {
-    this.#ledger.flush();
   }
 }

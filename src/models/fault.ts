@@ -1,4 +1,4 @@
-import { Failure } from "../lib/errors.ts";
+import { attempt, Failure } from "../lib/errors.ts";
 import { clip } from "../lib/text.ts";
 import { parseScanned, scanJson } from "../protocol/json.ts";
 
@@ -31,12 +31,8 @@ function secondsIn(header: string | null): number | undefined {
 }
 
 function errorIn(body: string): ErrorBody {
-  try {
-    const { error } = Object(parseScanned(scanJson(body)));
-    return typeof error === "string" ? { message: error } : { message: body, ...error };
-  } catch {
-    return { message: body };
-  }
+  const { error } = Object(attempt(() => parseScanned(scanJson(body))));
+  return typeof error === "string" ? { message: error } : { message: body, ...error };
 }
 
 /** What an answer other than 200 means. `body` is already redacted. */

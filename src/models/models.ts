@@ -87,18 +87,11 @@ export class Models {
       return { name, viaPeer: false, timeoutMs, post };
     }
     const trace = nextHop(call);
-    const [remote, withLabel] = [
-      this.transports.peer(peer),
-      { ...headers, ...labelField({ label }), ...traceField(trace) },
-    ];
+    const remote = this.transports.peer(peer);
+    const request = { method: "POST", headers: { ...headers, ...labelField({ label }), ...traceField(trace) } };
     call.notes.trace = trace.id;
     const post: Upstream["post"] = async (body, signal) => {
-      const response = await remote.fetch(remote.url("/v1/chat/completions"), {
-        method: "POST",
-        headers: withLabel,
-        body,
-        signal,
-      });
+      const response = await remote.fetch(remote.url("/v1/chat/completions"), { ...request, body, signal });
       const answer = markingOf(response.headers.get("postern-label"));
       if (answer && !covers(label, answer.label)) {
         await call.saw(allowed(await call.judge({ kind: "see", what: `the answer of ${name}`, label: answer.label })));
@@ -108,8 +101,8 @@ export class Models {
     return { name, viaPeer: true, timeoutMs, post };
   }
 
-  #account(call: Call, model: string, { usage, complete, received }: Query, body: string): void {
-    const tokens = chargedTokens(usage, complete, body.length, received);
+  #account(call: Call, model: string, query: Query, body: string): void {
+    const tokens = chargedTokens(query, body.length);
     Object.assign(call.notes, { model }, tokens);
     const cap = call.callerState().scope.limits.tokens_per_day;
     this.budget.spend(call.caller.root, tokens.prompt_tokens + tokens.completion_tokens, cap);

@@ -1,3 +1,5 @@
+import type { Query } from "./query.ts";
+
 export interface Tokens {
   prompt_tokens: number;
   completion_tokens: number;
@@ -16,15 +18,10 @@ export function reportedTokens(usage: unknown): Tokens {
 }
 
 /** The tokens to charge. Where the server's report is missing or not final, four characters count as a token. */
-export function chargedTokens(
-  usage: unknown,
-  isFinal: boolean,
-  sent: number,
-  received: number,
-): Tokens & { usage?: string } {
+export function chargedTokens({ usage, complete, received }: Query, sent: number): Tokens & { usage?: string } {
   const reported = reportedTokens(usage);
   const { prompt_tokens: prompt, completion_tokens: answer } = reported;
-  if (isFinal && (Object(usage).total_tokens > 0 || (prompt > 0 && Object(usage).completion_tokens >= 0)))
+  if (complete && (Object(usage).total_tokens > 0 || (prompt > 0 && Object(usage).completion_tokens >= 0)))
     return reported;
   return {
     prompt_tokens: prompt || Math.ceil(sent / 4),

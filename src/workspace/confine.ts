@@ -5,7 +5,7 @@ import fs from "node:fs";
 import path from "node:path";
 import { codeOf, Failure } from "../lib/errors.ts";
 import { isDraft } from "../lib/fs/draft-name.ts";
-import { hold } from "../lib/fs/hold.ts";
+import { withHeld } from "../lib/fs/hold.ts";
 import type { OldFile } from "../lib/fs/in-place.ts";
 import { stampOf } from "../lib/fs/part-file.ts";
 import { oneLine } from "../lib/text.ts";
@@ -53,15 +53,12 @@ export interface OpenFile extends OldFile {
 export function openRegularFile(verdict: EffectVerdict, flags: "r" | "r+" = "r"): OpenFile {
   const { what } = verdict;
   if (isDraft(path.basename(what))) throw new Failure("not_a_file", `${oneLine(what)} is a draft of postern's own.`);
-  // `hold` pins the inode with O_PATH, which opens no device or pipe. `at` is its path under /proc/self/fd.
-  const { at, stat, release } = hold(what);
-  try {
+  // This pins the inode with O_PATH, which opens no device or pipe. `at` is its path under /proc/self/fd.
+  return withHeld(what, ({ at, stat }) => {
     if (stat.isFile()) return { fd: fs.openSync(at, flags), stat, verdict };
     const remedy = stat.isDirectory() ? "file_list shows what is in it." : "The file tools take regular files only.";
     throw new Failure("not_a_file", `${oneLine(what)} is a ${kindOf(stat)}, not a regular file. ${remedy}`);
-  } finally {
-    release();
-  }
+  });
 }
 
 export function openIfExists(verdict: EffectVerdict, flags: "r" | "r+"): OpenFile | undefined {
@@ -92,11 +89,8 @@ export async function withStat<T>(
   givenPath: string,
   work: (root: EffectVerdict, stat: fs.Stats) => Promise<T>,
 ): Promise<T> {
-  const { root, stat } = await withAllowedPath(call, "read", givenPath, (root) => {
-    const { stat, release } = hold(root.what);
-    release();
-    return { root, stat };
-  });
+  const withItsStat = (root: EffectVerdict) => withHeld(root.what, ({ stat }) => ({ root, stat }));
+  const { root, stat } = await withAllowedPath(call, "read", givenPath, withItsStat);
   return usingFile(root.what, undefined, () => work(root, stat));
 }
 

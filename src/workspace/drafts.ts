@@ -6,7 +6,7 @@ import * as z from "zod";
 import { readStored, storedText, writeStored } from "../home/stored.ts";
 import { codeOf, messageOf } from "../lib/errors.ts";
 import { makeFolder, namesIn } from "../lib/fs/files.ts";
-import { hold } from "../lib/fs/hold.ts";
+import { withHeld } from "../lib/fs/hold.ts";
 import { isAbandoned } from "../lib/fs/part-file.ts";
 import { log } from "../lib/log.ts";
 import { sha256 } from "../trust/keys.ts";
@@ -62,12 +62,7 @@ export class Drafts {
 
   remove(draft: string): void {
     try {
-      const { at, release } = hold(path.dirname(draft));
-      try {
-        fs.unlinkSync(path.join(at, path.basename(draft)));
-      } finally {
-        release();
-      }
+      withHeld(path.dirname(draft), ({ at }) => fs.unlinkSync(path.join(at, path.basename(draft))));
     } catch (error) {
       if (codeOf(error) !== "ENOENT") log("warn", `The draft ${draft} could not be removed: ${messageOf(error)}`);
     }

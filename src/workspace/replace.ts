@@ -1,7 +1,7 @@
 // Replaces a file whose path the gate has allowed. The content goes to a draft (a temporary file beside it), which is
 // renamed over it. Where a rename is impossible or would change who has access, the file is overwritten in place.
 import fs from "node:fs";
-import fsp, { type FileHandle } from "node:fs/promises";
+import fsp from "node:fs/promises";
 import path from "node:path";
 import { promisify } from "node:util";
 import { codeOf, Failure } from "../lib/errors.ts";
@@ -62,7 +62,8 @@ export async function replace(
     if (fs.lstatSync(draft).ino !== fs.fstatSync(fd).ino) throw moved(real);
     fs.renameSync(draft, target);
     // The file is replaced by now, so a folder that cannot be synced is not a failed write.
-    await using(fsp.open(folder.at, "r"), (file) => file.sync()).catch(() => {});
+    const syncing = fsp.open(folder.at, "r").then((file) => file.sync().finally(() => file.close()));
+    await syncing.catch(() => {});
     return true;
   };
   const byRename = async (): Promise<boolean> => {
@@ -95,23 +96,13 @@ export function holdOrCreateFolder(call: CallContext, real: string, modes: numbe
   return holdFolder(real, modes, (folder) => withinAny(call.callerState().scope.write, folder));
 }
 
-async function using<T>(opening: Promise<FileHandle>, use: (file: FileHandle) => Promise<T>): Promise<T> {
-  const file = await opening;
-  try {
-    return await use(file);
-  } finally {
-    await file.close();
-  }
-}
-
 /** Writes a new file and runs `use` on it. The file is removed afterwards, unless `use` renamed it. */
-function withDraft<T>(draft: string, mode: number, content: Content, use: (fd: number) => Promise<T>): Promise<T> {
-  return using(fsp.open(draft, "wx+", mode), async (file) => {
-    try {
-      await fsp.writeFile(file, content);
-      return await use(file.fd);
-    } finally {
-      await fsp.rm(draft, { force: true });
-    }
-  });
+async function withDraft<T>(file: string, mode: number, content: Content, use: (fd: number) => Promise<T>): Promise<T> {
+  const draft = await fsp.open(file, "wx+", mode);
+  try {
+    await fsp.writeFile(draft, content);
+    return await use(draft.fd);
+  } finally {
+    await fsp.rm(file, { force: true }).finally(() => draft.close());
+  }
 }

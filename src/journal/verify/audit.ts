@@ -35,9 +35,9 @@ class Faults {
     return fault;
   }
 
-  /** A fault somewhere from this record on. An exact one explains it better. */
-  approximate(seq: number, message: string): void {
-    this.#pending ??= { seq, message };
+  /** A fault somewhere in a range of records. An exact one explains it better. */
+  rewritten(from: number, to: number, why: string, scope = ""): void {
+    this.#pending ??= { seq: from, message: `${were(from, to)} rewritten${scope}: ${why}.` };
   }
 
   /** A fault that is reported whatever else was found. */
@@ -101,10 +101,7 @@ export class Audit {
     if (record.kind !== "checkpoint" && this.#marks.length < MAX_MARKS) this.#marks.push(markOf(line));
     // Once the hashes were recomputed, every later one differs too.
     if (this.heads.some(({ seq, hash }) => seq === record.seq && hash !== record.hash) && !(valid && this.faults.any)) {
-      this.faults.approximate(
-        from,
-        `${were(from, record.seq)} rewritten, or some before: the signed head does not match.`,
-      );
+      this.faults.rewritten(from, record.seq, "the signed head does not match", ", or some before");
     }
     if (record.kind === "checkpoint") this.faults.atCheckpoint();
     return record;
@@ -137,10 +134,7 @@ export class Audit {
   #checkpoint(record: JournalRecord & Checkpoint, previous: string): boolean {
     const [found, from] = [this.#marks.splice(0), Math.max(this.signed + 1, this.oldest)];
     if (!verifyCheckpoint(record)) {
-      this.faults.approximate(
-        from,
-        `${were(from, record.seq)} rewritten: the signature of their checkpoint does not hold.`,
-      );
+      this.faults.rewritten(from, record.seq, "the signature of their checkpoint does not hold");
       this.signed = record.seq;
       return false;
     }
@@ -151,12 +145,9 @@ export class Audit {
       const seq = from + changed.index;
       this.faults.exact(seq, `${were(seq)} ${changed.how}.`);
     } else if (after >= from) {
-      this.faults.approximate(from, `${were(from, after)} rewritten: their checkpoint is gone.`);
+      this.faults.rewritten(from, after, "their checkpoint is gone");
     } else if (record.upTo !== previous && !this.faults.any) {
-      this.faults.approximate(
-        from,
-        `${were(from, record.seq)} rewritten: their hashes are not those that were signed.`,
-      );
+      this.faults.rewritten(from, record.seq, "their hashes are not those that were signed");
     }
     this.signed = signedSeq(record);
     this.#first = Math.max(this.#first, record.first);
@@ -172,7 +163,7 @@ export class Audit {
     const end = this.newest + this.#unparsed;
     if (oldest === 0 && end > 0) faults.exact(1, `${were(1, end)} changed: no line is a record.`);
     if (this.#marks.length >= MAX_MARKS) {
-      faults.approximate(this.signed + 1, `${were(this.signed + 1, end)} rewritten: their checkpoints are gone.`);
+      faults.rewritten(this.signed + 1, end, "their checkpoints are gone");
     }
     const trusted = new Set([deviceKey]);
     let foreign: Fault | undefined;

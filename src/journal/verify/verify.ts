@@ -3,8 +3,7 @@
 import crypto, { type KeyObject } from "node:crypto";
 import fs from "node:fs";
 import { promisify } from "node:util";
-import type { PublicJwk } from "../../trust/keys.ts";
-import { jwkOf, publicKeyOf } from "../../trust/keys.ts";
+import { jwkOf, type PublicJwk, publicKeyOf } from "../../trust/keys.ts";
 import { type Head, verifyHead } from "../checkpoint.ts";
 import { blocksOf, filesOf, linesIn, numberOf, openIfExists } from "../lines.ts";
 import { EVENTS, type JournalRecord, parseRecord } from "../record.ts";
@@ -38,11 +37,13 @@ class Proofs {
   scrubbed = 0;
   /** By thumbprint, so a key cannot be recorded for anyone but its holder. */
   readonly #keys = new Map<string, KeyObject>();
+  /** The number of the first record whose signature is invalid. */
+  firstInvalid: number | undefined;
 
-  /** The numbers of the records whose signature is invalid. The thread pool checks them in parallel. */
-  async failing(records: JournalRecord[]): Promise<number[]> {
+  /** The thread pool checks the signatures in parallel. */
+  async check(records: JournalRecord[]): Promise<void> {
     const held = await Promise.all(records.map((record) => this.#isValid(record).catch(() => false)));
-    return records.flatMap(({ seq }, index) => (held[index] ? [] : seq));
+    this.firstInvalid ??= records[held.indexOf(false)]?.seq;
   }
 
   async #isValid(record: JournalRecord): Promise<boolean> {
@@ -110,7 +111,6 @@ export async function verifyJournal(
   const [audit, proofs] = [new Audit(validHeads), new Proofs()];
   const { faults } = audit;
   const notes: string[] = [];
-  const badSignatures: number[] = [];
   const files = snapshot(folder);
   try {
     for (const { fd, file, size } of files) {
@@ -124,8 +124,7 @@ export async function verifyJournal(
           if (fault) faults.add(fault);
           if (note && notes.push(note) > MAX_NOTES) notes.shift();
         }
-        const failing = await proofs.failing(records);
-        if (badSignatures.length === 0) badSignatures.push(...failing);
+        await proofs.check(records);
       }
     }
   } finally {
@@ -134,7 +133,7 @@ export async function verifyJournal(
 
   const trusted = audit.finish(key.x);
   const { oldest, newest, signed } = audit;
-  const [seq] = badSignatures;
+  const seq = proofs.firstInvalid;
   // A record that was changed or removed explains a signature that fails at it or after it.
   if (seq !== undefined && !faults.list().some((fault) => fault.seq <= seq)) {
     faults.add({ seq, message: `Record ${seq} has a caller's signature that does not hold.` });

@@ -55,8 +55,6 @@ export function folderModeToCopy(folder: string): number | undefined {
 export const newFileMode = ({ mode = 0o666, executable }: { mode?: number; executable?: boolean }): number =>
   modeWith(mode | 0o600, executable);
 
-export const newFolderMode = (mode = 0o777): number => mode | 0o700;
-
 /** Sets what a replaced file's mode becomes: that of `old` without its set-ID bits, and executable or not. */
 export function setReplacedMode(fd: number, old: fs.Stats, executable?: boolean): void {
   const mode = modeWith(old.mode, executable) & KEPT_BITS;

@@ -3,7 +3,6 @@ import fs from "node:fs";
 import path from "node:path";
 import { codeOf, Failure } from "../errors.ts";
 import { oneLine } from "../text.ts";
-import { newFolderMode } from "./access.ts";
 import { syncFolder } from "./files.ts";
 
 /** Linux: a descriptor that does not open the file, so it neither activates a device nor blocks on a pipe. */
@@ -45,6 +44,16 @@ export function hold(real: string): Held {
   return held;
 }
 
+/** Holds what is at a real path while `use` runs, which must be synchronous. */
+export function withHeld<T>(real: string, use: (held: Held) => T): T {
+  const held = hold(real);
+  try {
+    return use(held);
+  } finally {
+    held.release();
+  }
+}
+
 /** Holds a folder, and first makes it and those above it, as far as `mayMake` allows. The last of `modes` is its own. */
 export function holdFolder(real: string, modes: (number | undefined)[], mayMake = (_folder: string) => true): Held {
   try {
@@ -54,8 +63,9 @@ export function holdFolder(real: string, modes: (number | undefined)[], mayMake 
   }
   const parent = holdFolder(path.dirname(real), modes.slice(0, -1), mayMake);
   try {
+    const mode = (modes.at(-1) ?? 0o777) | 0o700;
     // Recursive only so that a folder which another call has just made is no error.
-    fs.mkdirSync(path.join(parent.at, path.basename(real)), { recursive: true, mode: newFolderMode(modes.at(-1)) });
+    fs.mkdirSync(path.join(parent.at, path.basename(real)), { recursive: true, mode });
     syncFolder(parent.at);
   } finally {
     parent.release();
@@ -65,11 +75,8 @@ export function holdFolder(real: string, modes: (number | undefined)[], mayMake 
 
 /** Opens the regular file at a real path. */
 export function openHeld(real: string, flags: "r" | "r+"): number {
-  const { at, stat, release } = hold(real);
-  try {
+  return withHeld(real, ({ at, stat }) => {
     if (!stat.isFile()) throw new Failure("not_a_file", `${oneLine(real)} is there, and is not a regular file.`);
     return fs.openSync(at, flags);
-  } finally {
-    release();
-  }
+  });
 }

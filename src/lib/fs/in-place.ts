@@ -3,7 +3,7 @@ import fs from "node:fs";
 import fsp from "node:fs/promises";
 import path from "node:path";
 import { promisify } from "node:util";
-import { Failure, messageOf } from "../errors.ts";
+import { attempt, Failure, messageOf } from "../errors.ts";
 import { oneLine } from "../text.ts";
 import { setReplacedMode } from "./access.ts";
 import { syncFolder } from "./files.ts";
@@ -42,11 +42,8 @@ export async function writeInPlace(old: OldFile, source: number, how: InPlace): 
     await overwrite(backup.fd, old.fd);
     syncFolder(path.dirname(how.backup));
     how.confirm();
-    try {
-      setReplacedMode(old.fd, old.stat, how.executable);
-    } catch {
-      // Only its owner can change a file's mode. For anyone else the write itself drops the set-ID bits.
-    }
+    // Only its owner can change a file's mode. For anyone else the write itself drops the set-ID bits.
+    attempt(() => setReplacedMode(old.fd, old.stat, how.executable));
     await overwrite(old.fd, source).catch(async (error) => {
       damaged = true;
       await overwrite(old.fd, backup.fd);

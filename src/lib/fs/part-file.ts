@@ -3,7 +3,7 @@ import { createHash, type Hash } from "node:crypto";
 import fs from "node:fs";
 import { promisify } from "node:util";
 import { bufferOf } from "../buffer-pool.ts";
-import { codeOf, Failure } from "../errors.ts";
+import { attempt, Failure } from "../errors.ts";
 import { oneLine } from "../text.ts";
 
 /** A part-file that nobody has added to for this long is removed. */
@@ -87,12 +87,8 @@ export class Part {
   makePrivate(): void {
     if ((fs.fstatSync(this.fd).mode & 0o077) === 0) return;
     const { disturbed } = this;
-    try {
-      fs.fchmodSync(this.fd, 0o600);
-    } catch (error) {
-      // FAT gives all its files one mode.
-      if (codeOf(error) !== "EPERM") throw error;
-    }
+    // FAT gives all its files one mode.
+    attempt(() => fs.fchmodSync(this.fd, 0o600), "EPERM");
     if (!disturbed) this.#stamp = stampOf(fs.fstatSync(this.fd));
   }
 

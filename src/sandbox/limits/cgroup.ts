@@ -4,7 +4,7 @@
 //   key-HASH/lease-ID/   the limits of one lease
 import fs from "node:fs";
 import path from "node:path";
-import { codeOf, messageOf } from "../../lib/errors.ts";
+import { attempt, messageOf } from "../../lib/errors.ts";
 import { MIB } from "../../lib/machine.ts";
 import { randomId, sha256 } from "../../trust/keys.ts";
 import type { SharedLimits } from "../../trust/shared-limits.ts";
@@ -53,11 +53,7 @@ export function takeCgroup(): Delegation {
   try {
     fs.mkdirSync(`${folder}/service`, { recursive: true });
     for (const pid of read(`${folder}/cgroup.procs`).match(/\d+/g) ?? []) {
-      try {
-        fs.writeFileSync(`${folder}/service/cgroup.procs`, pid);
-      } catch (error) {
-        if (codeOf(error) !== "ESRCH") throw error;
-      }
+      attempt(() => fs.writeFileSync(`${folder}/service/cgroup.procs`, pid), "ESRCH");
     }
     return { folder, controllers: enableControllers(folder) };
   } catch (error) {
@@ -101,13 +97,10 @@ export class Cgroup {
 
   /** Removing the key's cgroup fails while it has another lease, as intended. */
   remove(): void {
-    for (const folder of [this.#lease, this.#key]) {
-      try {
-        fs.rmdirSync(folder);
-      } catch {
-        return;
-      }
-    }
+    attempt(() => {
+      fs.rmdirSync(this.#lease);
+      fs.rmdirSync(this.#key);
+    });
   }
 }
 

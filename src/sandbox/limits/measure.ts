@@ -16,12 +16,10 @@ const SMALL_PROCESS_BYTES = 2048 * KIB;
 const QUICK_PROCESSES = 16;
 const DESCRIPTORS_PER_TURN = 256;
 
-/** A process can exit while it is being measured. */
-const ignoringErrors = <T>(read: () => T, fallback: T): T => attempt(read) ?? fallback;
-
 const sum = (numbers: Iterable<number>): number => [...numbers].reduce((a, b) => a + b, 0);
-const namesIn = (folder: string): string[] => ignoringErrors(() => fs.readdirSync(folder), []);
-const textOf = (file: string): string => ignoringErrors(() => fs.readFileSync(file, "latin1"), "");
+// A process can exit while it is being measured, so errors in reading /proc are ignored.
+const namesIn = (folder: string): string[] => attempt(() => fs.readdirSync(folder)) ?? [];
+const textOf = (file: string): string => attempt(() => fs.readFileSync(file, "latin1")) ?? "";
 
 /** Adds up lines such as `RssAnon:  120 kB`. */
 const bytesIn = (text: string, ...names: string[]): number =>
@@ -54,7 +52,7 @@ export function tasksOf(pid: number, enough: number): number {
   const others = processesOf(pid).slice(1);
   if (others.length > enough) return others.length;
   // A directory's link count is two plus its subdirectories, and task/ has one for each thread.
-  return sum(others.map((process) => ignoringErrors(() => fs.statSync(`${process}/task`).nlink - 2, 0)));
+  return sum(others.map((process) => attempt(() => fs.statSync(`${process}/task`).nlink - 2) ?? 0));
 }
 
 /** The memory of the largest among its newest processes. It is a quick lower bound for `memoryOf`. */
@@ -71,9 +69,9 @@ async function deletedOpenFiles(pid: number, paths: RegExp): Promise<Map<number,
     const { folder } = liveThread(process);
     for (const link of namesIn(`${folder}/fd`).map((fd) => `${folder}/fd/${fd}`)) {
       if (++seen % DESCRIPTORS_PER_TURN === 0) await setImmediate();
-      const target = ignoringErrors(() => fs.readlinkSync(link), "");
+      const target = attempt(() => fs.readlinkSync(link)) ?? "";
       if (!target.endsWith(" (deleted)") || !paths.test(target)) continue;
-      const file = ignoringErrors(() => fs.statSync(link), undefined);
+      const file = attempt(() => fs.statSync(link));
       if (file?.nlink === 0) sizes.set(file.ino, file.blocks * 512);
     }
   }
@@ -110,18 +108,17 @@ async function mappingsIn(file: string): Promise<Mapping[]> {
   return mappings;
 }
 
-const tmpfsUse = (folder: string): number =>
-  ignoringErrors(() => {
-    const { blocks, bfree, bsize, files, ffree } = fs.statfsSync(folder);
-    return (blocks - bfree) * bsize + (files - ffree) * MIN_TMPFS_FILE_BYTES;
-  }, 0);
+function tmpfsUse(folder: string): number {
+  const stat = attempt(() => fs.statfsSync(folder));
+  return stat ? (stat.blocks - stat.bfree) * stat.bsize + (stat.files - stat.ffree) * MIN_TMPFS_FILE_BYTES : 0;
+}
 
 /** What its /dev/shm holds. This costs one system call. */
 export const shmOf = (pid: number): number => tmpfsUse(`/proc/${pid}/root/dev/shm`);
 
 /** /dev/shm, and any tmpfs that a command has mounted in a namespace of its own, which bubblewrap before 0.8 allows. */
 function tmpfsOf(pid: number): number {
-  const namespaceOf = (process: string): string => ignoringErrors(() => fs.readlinkSync(`${process}/ns/mnt`), "");
+  const namespaceOf = (process: string): string => attempt(() => fs.readlinkSync(`${process}/ns/mnt`)) ?? "";
   const mountsOf = (process: string): [string, string][] =>
     [...textOf(`${process}/mountinfo`).matchAll(/^\d+ \d+ (\S+) \S+ (\S+) .* - tmpfs /gm)].map(([, device, at]) => [
       device ?? "",

@@ -110,10 +110,7 @@ export class Quotas {
       for (const { meters, limits } of active) {
         const meter = meters[resource];
         meter.growth += growth;
-        const room = Math.min(
-          limits[resource] - meter.used,
-          resource === "disk_mb" ? free / MIB : Number.POSITIVE_INFINITY,
-        );
+        const room = Math.min(limits[resource] - meter.used, resource === "disk_mb" ? free / MIB : Infinity);
         if (growth > Math.abs(room) * SPIKE_FRACTION) this.#fastUntil = performance.now() + FAST_FOR_MS;
       }
     }

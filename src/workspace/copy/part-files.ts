@@ -3,7 +3,7 @@ import fs from "node:fs";
 import path from "node:path";
 import { codeOf, Failure } from "../../lib/errors.ts";
 import { newFileMode } from "../../lib/fs/access.ts";
-import { hold, moved } from "../../lib/fs/hold.ts";
+import { moved, withHeld } from "../../lib/fs/hold.ts";
 import { Part, refuseIfNoRoom } from "../../lib/fs/part-file.ts";
 import { KeyedMutex } from "../../lib/mutex.ts";
 import type { Wanted } from "../../protocol/copy.ts";
@@ -28,29 +28,25 @@ export class PartFiles {
   async make(call: CallContext, draft: string, upload: Upload, wanted: Wanted): Promise<number> {
     const { uploads } = this.drafts;
     const part = await this.find(draft);
-    const resumeAt = part?.size;
     // A part-file that will replace a file stays private until it gets that file's permissions.
     const replaces = upload.old !== "absent";
     if (part && replaces) part.makePrivate();
-    if (resumeAt === undefined) await this.#evictFor(upload);
+    if (!part) await this.#evictFor(upload);
     const folder = holdOrCreateFolder(call, path.dirname(draft), wanted.folder_modes);
     try {
-      refuseIfNoRoom(folder.at, wanted.size - (resumeAt ?? 0), upload.target);
-      if (
-        resumeAt === undefined &&
-        (uploads.size >= MAX_IN_ALL || this.#uploadsOf(upload.root).length >= MAX_PER_KEY)
-      ) {
+      refuseIfNoRoom(folder.at, wanted.size - (part?.size ?? 0), upload.target);
+      if (!part && (uploads.size >= MAX_IN_ALL || this.#uploadsOf(upload.root).length >= MAX_PER_KEY)) {
         const most = `${MAX_PER_KEY} for a key, and ${MAX_IN_ALL} in all`;
         throw new Failure("too_many_uploads", `Too many uploads are unfinished: at most ${most}. Try again later.`);
       }
       this.drafts.track(draft, upload);
-      if (resumeAt !== undefined) return resumeAt;
+      if (part) return part.size;
       const at = path.join(folder.at, path.basename(draft));
       fs.rmSync(at, { force: true });
       fs.writeFileSync(at, "", { flag: "wx", mode: replaces ? 0o600 : newFileMode(wanted) });
       return 0;
     } catch (error) {
-      if (resumeAt === undefined) this.drafts.untrack(draft);
+      if (!part) this.drafts.untrack(draft);
       throw error;
     } finally {
       folder.release();
@@ -109,11 +105,8 @@ export class PartFiles {
 
 /** Refuses symlinks and hard links, which would send the chunks into another file. */
 function openPartFile(draft: string): number {
-  const { at, stat, release } = hold(draft);
-  try {
+  return withHeld(draft, ({ at, stat }) => {
     if (!stat.isFile() || stat.nlink > 1) throw moved(draft);
     return fs.openSync(at, "r+");
-  } finally {
-    release();
-  }
+  });
 }

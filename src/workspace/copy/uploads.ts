@@ -10,10 +10,8 @@ import { newFileMode } from "../../lib/fs/access.ts";
 import { draftName } from "../../lib/fs/draft-name.ts";
 import { type Part, stampOf } from "../../lib/fs/part-file.ts";
 import { oneLine } from "../../lib/text.ts";
-import type { Progress, Wanted } from "../../protocol/copy.ts";
-import { SMALL_FILE_BYTES } from "../../protocol/copy.ts";
-import type { CallContext } from "../../trust/effects.ts";
-import { MAX_PREVIEW_BYTES } from "../../trust/effects.ts";
+import { type Progress, SMALL_FILE_BYTES, type Wanted } from "../../protocol/copy.ts";
+import { type CallContext, MAX_PREVIEW_BYTES } from "../../trust/effects.ts";
 import { sha256 } from "../../trust/keys.ts";
 import { unifiedDiff } from "../change.ts";
 import { allowedPath, asFailure, versionStamp } from "../confine.ts";
@@ -80,9 +78,8 @@ export class Uploads {
     const step = async (): Promise<Progress> => {
       const upload = this.workspace.drafts.uploads.get(draft);
       if (upload?.key !== key) {
-        const made =
-          this.#completed.has(key) &&
-          this.#completed.get(key) === stampOf(fs.lstatSync(target, { throwIfNoEntry: false }));
+        const stamp = this.#completed.get(key);
+        const made = stamp && stamp === stampOf(fs.lstatSync(target, { throwIfNoEntry: false }));
         return made ? { state: "done", offset: wanted.size } : CLOSED;
       }
       const part = asks.every((ask) => upload.answered.includes(ask)) && (await this.#parts.find(draft));
@@ -165,8 +162,7 @@ export async function previewUpload(
     `${plural(wanted.size, "byte")}${wanted.executable ? ", executable" : ""}, SHA-256 ${wanted.sha256}`,
   ];
   if (!old && wanted.mode !== undefined) lines.push(`Its mode is at most ${newFileMode(wanted).toString(8)}.`);
-  const isText = bytes && isUtf8(bytes) && !bytes.includes(0);
-  if (isText) {
+  if (bytes && isUtf8(bytes) && !bytes.includes(0)) {
     const before = old && old.size <= SMALL_FILE_BYTES ? old.text : "";
     lines.push(await unifiedDiff(oneLine(real), before, bytes.toString(), 1, MAX_PREVIEW_BYTES));
   } else {

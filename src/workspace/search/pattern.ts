@@ -1,5 +1,5 @@
 // Compiles a caller's regular expression, and extracts the literal text that any match must contain.
-import { messageOf } from "../../lib/errors.ts";
+import { attempt, messageOf } from "../../lib/errors.ts";
 
 /** A shorter literal is in too many lines to save any work. */
 const MIN_LITERAL = 2;
@@ -11,13 +11,9 @@ export function compile(pattern: string, ignoreCase = false): RegExp {
   const source = pattern.replace(/^\(\?i\)/, "");
   const flags = ignoreCase || source !== pattern ? "is" : "s";
   try {
-    return new RegExp(source, `${flags}u`);
-  } catch {
-    try {
-      return new RegExp(source, flags);
-    } catch (error) {
-      throw new Error(`${messageOf(error)}. Put \\ before a character that is meant as itself.`);
-    }
+    return attempt(() => new RegExp(source, `${flags}u`)) ?? new RegExp(source, flags);
+  } catch (error) {
+    throw new Error(`${messageOf(error)}. Put \\ before a character that is meant as itself.`);
   }
 }
 

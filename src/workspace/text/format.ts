@@ -2,7 +2,7 @@
 import { TextDecoder as Decoder, getBOMEncoding, normalizeEncoding } from "@exodus/bytes/encoding.js";
 import { createMultibyteEncoder } from "@exodus/bytes/multi-byte.js";
 import { createSinglebyteEncoder } from "@exodus/bytes/single-byte.js";
-import { Failure } from "../../lib/errors.ts";
+import { attempt, Failure } from "../../lib/errors.ts";
 
 /** In these, a byte from the middle of a character can also be the start of another, or one by itself. */
 const MULTIBYTE = ["big5", "euc-kr", "euc-jp", "shift_jis", "gbk", "gb18030"];
@@ -68,12 +68,7 @@ export class Format {
   }
 
   decodes(bytes: Uint8Array): boolean {
-    try {
-      this.decoder(true).decode(bytes);
-      return true;
-    } catch {
-      return false;
-    }
+    return attempt(() => this.decoder(true).decode(bytes)) !== undefined;
   }
 
   /** The bytes as a string of one character per code unit, undecoded. An index times `width` is a byte offset. */
@@ -97,12 +92,9 @@ export class Format {
     if (this.encoding === "utf-8") return Buffer.from(text);
     if (this.encoding === "utf-16le") return Buffer.from(text, "utf16le");
     if (this.encoding === "utf-16be") return Buffer.from(text, "utf16le").swap16();
-    try {
-      const bytes = (this.multibyte ? createMultibyteEncoder : createSinglebyteEncoder)(this.encoding)(text);
-      return this.decode(bytes) === text ? Buffer.from(bytes) : undefined;
-    } catch {
-      return undefined;
-    }
+    const createEncoder = this.multibyte ? createMultibyteEncoder : createSinglebyteEncoder;
+    const bytes = attempt(() => createEncoder(this.encoding)(text));
+    return bytes && this.decode(bytes) === text ? Buffer.from(bytes) : undefined;
   }
 }
 
