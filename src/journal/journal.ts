@@ -45,7 +45,6 @@ export class Journal {
   /** Why the last write failed, until one succeeds. */
   fault: Failure | undefined;
   readonly #writer: Writer;
-  readonly #secrets: Secrets;
   readonly #listeners = new Set<(record: JournalRecord) => void>();
   readonly #queue: QueuedEntry[] = [];
   #writing: Promise<void> | undefined;
@@ -62,9 +61,8 @@ export class Journal {
   #lastCaller: string | undefined;
 
   /** Also advances the clock to the time of the last record. It opens even if the files are damaged. */
-  constructor(options: JournalOptions & { secrets: Secrets }) {
+  constructor(private readonly options: JournalOptions & { secrets: Secrets }) {
     this.#writer = new Writer(options);
-    this.#secrets = options.secrets;
     this.quota = new JournalQuota(options.home, options.clock, options.cap);
     this.reserve = new Reserve(options.home.state("reserve"));
   }
@@ -127,13 +125,11 @@ export class Journal {
     this.#writer.close();
   }
 
-  #enqueue(entry: Entry, done?: QueuedEntry["done"]): void {
-    if (this.#closed) done?.reject(new Failure("journal_failed", "The service is stopping, so nothing runs."));
-    else if (this.#queue.length >= MAX_QUEUED) this.#fail([{ entry, done }], "the disk does not keep up");
-    else this.#accept(scrubbed(entry, this.#secrets), done);
-  }
-
-  #accept(entry: Entry, done: QueuedEntry["done"]): void {
+  #enqueue(raw: Entry, done?: QueuedEntry["done"]): void {
+    if (this.#closed)
+      return void done?.reject(new Failure("journal_failed", "The service is stopping, so nothing runs."));
+    if (this.#queue.length >= MAX_QUEUED) return void this.#fail([{ entry: raw, done }], "the disk does not keep up");
+    const entry = scrubbed(raw, this.options.secrets);
     if (this.denials.count(entry)) return void done?.resolve();
     if ("caller" in entry) {
       this.#lastCaller = entry.caller;

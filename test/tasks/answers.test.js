@@ -2,7 +2,7 @@
 import { once } from "node:events";
 import fs from "node:fs";
 import { expect, test } from "vitest";
-import { overflow } from "../../src/lib/retention.ts";
+import { overflow } from "../../src/home/record-store.ts";
 import { connected } from "../connectors/connected.js";
 import { entry, packed } from "../packs/packed.js";
 import { Device, expectStopped, folder, relayTo, until } from "../rig/index.js";

@@ -70,12 +70,9 @@ export class Budget {
   /** Whether to measure it now, while its commands run. */
   isDue(resource: Resource, nearlyFull: boolean): boolean {
     const { growth, measuring, ended, duration } = this.meters[resource];
-    const waited = performance.now() - ended;
     if (measuring || growth === 0) return false;
-    return (
-      waited >
-      (this.mayExceed(resource, nearlyFull) ? PAUSE * duration : Math.max(RECHECK_MS, RECHECK_PAUSE * duration))
-    );
+    const routine = Math.max(RECHECK_MS, RECHECK_PAUSE * duration);
+    return performance.now() - ended > (this.mayExceed(resource, nearlyFull) ? PAUSE * duration : routine);
   }
 
   /** Measures a resource, and ends the leases that exceed it. Concurrent calls share one measurement. */

@@ -11,7 +11,7 @@ import { plural, withNotes } from "../reply.ts";
 import { LeftOut, walk } from "../walk.ts";
 import { Findings } from "./findings.ts";
 import { compile } from "./pattern.ts";
-import { type Outcome, WorkerPool } from "./worker-pool.ts";
+import { type Outcome, withWorker } from "./worker-pool.ts";
 
 const BATCH_SIZE = 64;
 /** Editors give up on a call that is silent for much longer. */
@@ -27,8 +27,6 @@ export interface Query {
 }
 
 type NamedFile = OpenFile & { name: string };
-
-const pool = new WorkerPool();
 
 /** Files are named so that `file_read` takes the name as it is. */
 export function search(
@@ -66,7 +64,7 @@ export function search(
     }
   }
 
-  return pool.withWorker(call, async (worker) => {
+  return withWorker(call.caller.root, async (worker) => {
     const deadline = performance.now() + MAX_SECONDS * 1000;
     const batch: NamedFile[] = [];
     let [outcome, current, searched, unread] = ["done" as Outcome, "", 0, false];

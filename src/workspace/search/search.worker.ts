@@ -23,12 +23,8 @@ function excerpt(whole: string, at = 0): string {
   return `${from > 0 ? "…" : ""}${part}${to < line.length ? "…" : ""}`;
 }
 
-async function around(
-  bytes: Bytes,
-  format: Format,
-  { start, end }: Match,
-  count: number,
-): Promise<[string[], string[]]> {
+/** Up to `count` lines above a match, and as many below it. */
+async function around(bytes: Bytes, format: Format, { start, end }: Match, count: number): Promise<string[][]> {
   if (count === 0) return [[], []];
   const from = Math.max(format.start, start - CONTEXT_BYTES);
   const above = format.decode(await bytes.read(from, start - from)).split(format.newline);
@@ -53,9 +49,8 @@ async function search({ files, pattern, encoding, context, offset, bytesLeft }: 
       }
       const show = async (match: Match): Promise<void> => {
         const line = match.line();
-        const [above, below] = (await around(bytes, format, match, context)).map((lines) =>
-          lines.map((text) => excerpt(text)),
-        ) as [string[], string[]];
+        const nearby = await around(bytes, format, match, context);
+        const [above = [], below = []] = nearby.map((lines) => lines.map((text) => excerpt(text)));
         const text = excerpt(match.text, match.text.search(pattern));
         left -= text.length + 4;
         report({ file, hit: { line, text, above, below } });

@@ -4,7 +4,6 @@ import source from "worker:./search.worker.ts";
 import { Worker } from "node:worker_threads";
 import { Failure } from "../../lib/errors.ts";
 import { KeyedMutex } from "../../lib/mutex.ts";
-import type { CallContext } from "../../trust/effects.ts";
 
 const MAX_WORKERS = 8;
 const IDLE_MS = 5 * 60_000;
@@ -92,33 +91,26 @@ class SearchWorker {
   }
 }
 
-export class WorkerPool {
-  readonly #mutex = new KeyedMutex();
-  #busy = 0;
-  #idle: SearchWorker | undefined;
-  readonly #idleTimer = setTimeout(() => void this.#takeIdle()?.end(), IDLE_MS).unref();
+const mutex = new KeyedMutex();
+let busy = 0;
+/** At most one worker is kept for the next search. */
+const idle: SearchWorker[] = [];
+const idleTimer = setTimeout(() => void idle.pop()?.end(), IDLE_MS).unref();
 
-  /** A pinned key runs two searches at once and queues the rest, so it cannot take every worker. */
-  withWorker<T>({ caller: { root } }: CallContext, use: (worker: SearchWorker) => Promise<T>): Promise<T> {
-    return this.#mutex.run(this.#mutex.busy(root) ? `${root} second` : root, async () => {
-      if (this.#busy === MAX_WORKERS) throw new Failure("busy", `${MAX_WORKERS} searches are running. Try again soon.`);
-      const worker = this.#takeIdle() ?? new SearchWorker();
-      worker.reset();
-      this.#busy++;
-      try {
-        return await use(worker);
-      } finally {
-        this.#busy--;
-        if (this.#idle || worker.ended) void worker.end();
-        else this.#idle = worker;
-        this.#idleTimer.refresh();
-      }
-    });
-  }
-
-  #takeIdle(): SearchWorker | undefined {
-    const idle = this.#idle;
-    this.#idle = undefined;
-    return idle;
-  }
+/** A pinned key runs two searches at once and queues the rest, so it cannot take every worker. */
+export function withWorker<T>(root: string, use: (worker: SearchWorker) => Promise<T>): Promise<T> {
+  return mutex.run(mutex.busy(root) ? `${root} second` : root, async () => {
+    if (busy === MAX_WORKERS) throw new Failure("busy", `${MAX_WORKERS} searches are running. Try again soon.`);
+    const worker = idle.pop() ?? new SearchWorker();
+    worker.reset();
+    busy++;
+    try {
+      return await use(worker);
+    } finally {
+      busy--;
+      if (idle.length > 0 || worker.ended) void worker.end();
+      else idle.push(worker);
+      idleTimer.refresh();
+    }
+  });
 }
