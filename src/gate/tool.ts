@@ -92,7 +92,7 @@ export interface Call extends CallContext, Pick<CallOptions, "emit" | "bytes" | 
   readonly notes: Record<string, number | string>;
 }
 
-/** What a tool may resolveApproval to say what a call would do. */
+/** What a tool may consult to say what a call would do. */
 export interface EffectsContext extends CallerState {
   caller: Caller;
   /** Lets a mechanism look up names and labels as this caller. Nothing is journaled or counts as read. */

@@ -45,14 +45,14 @@ function usualRisk({ connectors }: InventoryDeps, packs: PackSummary[], { name, 
 export const actions = {
   /** The riskiest tools come first. `faults` are about packs that cannot be read. */
   async inventory(deps: InventoryDeps, _: object) {
-    const { off, tools } = await rosters.roster(deps, {});
+    const { tools } = await rosters.roster(deps, {});
     const [packs, faults] = [packSummaries(deps), [...deps.packs.damaged.values()]];
     const listed = tools.flatMap((row): ListedTool[] => {
       const tool = deps.gate.registry.get(row.name);
       return tool ? [{ ...row, description: tool.description, risk: usualRisk(deps, packs, tool) }] : [];
     });
     listed.sort((a, b) => b.risk.localeCompare(a.risk) || a.name.localeCompare(b.name));
-    return { off, tools: listed, connectors: connectorSummaries(deps.connectors), packs, faults };
+    return { tools: listed, connectors: connectorSummaries(deps.connectors), packs, faults };
   },
 
   async callerList(deps: InventoryDeps, _: object): Promise<{ callers: ListedCaller[]; roles: string[] }> {
