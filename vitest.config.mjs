@@ -1,7 +1,7 @@
 import { defineConfig } from "vitest/config";
 
 /** `npm run test:quick` runs the tests in these folders, except those that are tagged `slow`. */
-const CORE = "test/{trust,home,journal,labels,workspace,models,gate,doors}/**/*.test.js";
+const CORE = "test/{trust,protocol,home,journal,labels,workspace,models,gate,doors}/**/*.test.js";
 const END_TO_END = "test/e2e/**/*.test.js";
 /** These download a model server or a kernel, so `npm test` leaves them out. */
 const OPTIONAL = "test/{llama,vm}/**/*.test.js";

@@ -1,7 +1,7 @@
 // A model goes to a device, runs there, and its result comes back, over a link that fails. Nothing but postern is used.
 import fs from "node:fs";
 import { expect, test } from "vitest";
-import { draftsIn, expectBytes, MB, noise } from "../peers/copy-rig.js";
+import { draftsIn, expectBytes, MB, noise } from "../client/copy/rig.js";
 import { cableTo } from "../rig/cable.js";
 import { Device, folder, until } from "../rig/index.js";
 

@@ -5,9 +5,9 @@ import { once } from "node:events";
 import fs from "node:fs";
 import path from "node:path";
 import { describe, expect, test } from "vitest";
-import { copyRig, draftsIn, expectBytes, MB, noise } from "../peers/copy-rig.js";
+import { copyRig, draftsIn, expectBytes, MB, noise } from "../client/copy/rig.js";
 import { atEnd, folder } from "../rig/index.js";
-import { desk } from "./desk.js";
+import { desk } from "./rig.js";
 
 process.umask(0o022);
 const { device, laptop, work, here, copies, midway } = await copyRig();

@@ -3,7 +3,7 @@ import path from "node:path";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { expectDenied, folder } from "../rig/index.js";
-import { desk } from "./desk.js";
+import { desk } from "./rig.js";
 
 const OUTSIDE = { "ab/x": "OUTSIDE", "out/x": "OUTSIDE", "out/sub/x": "OUTSIDE", x: "OUTSIDE" };
 const top = folder({ ...OUTSIDE, "a/x": "inside", "a/sub/x": "inside", "a/.env": "OUTSIDE" });

@@ -2,7 +2,7 @@ import fs from "node:fs";
 import { applyPatch } from "diff";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { desk, latin1, numbered, REPLY_BYTES, SAVED } from "./desk.js";
+import { desk, latin1, numbered, REPLY_BYTES, SAVED } from "./rig.js";
 
 const { caller, callerWith, device, work, put, get, fails } = await desk();
 

@@ -2,7 +2,7 @@
 import { execFileSync } from "node:child_process";
 import { gunzipSync, gzipSync, constants as zlib } from "node:zlib";
 import { expect, test } from "vitest";
-import { desk, numbered } from "./desk.js";
+import { desk, numbered } from "./rig.js";
 
 const { caller, callerWith, put, get, fails } = await desk();
 

@@ -1,7 +1,7 @@
 // What a large file costs, from the kernel's own counts for the service.
 import fs from "node:fs";
 import { expect, test } from "vitest";
-import { desk, numbered } from "./desk.js";
+import { desk, numbered } from "./rig.js";
 
 const MIB = 1024 * 1024;
 const { device, caller, work, put } = await desk({ options: { ownProcess: true } });

@@ -2,7 +2,7 @@
 import fs from "node:fs";
 import { expect, test } from "vitest";
 import { expectDenied } from "../rig/index.js";
-import { desk, REPLY_BYTES } from "./desk.js";
+import { desk, REPLY_BYTES } from "./rig.js";
 
 const { caller, callerWith, work, put } = await desk({
   files: {

@@ -3,7 +3,7 @@ import fs from "node:fs";
 import { gzipSync } from "node:zlib";
 import { describe, expect, test } from "vitest";
 import { expectDenied } from "../rig/index.js";
-import { desk, latin1, numbered, REPLY_BYTES, SAVED } from "./desk.js";
+import { desk, latin1, numbered, REPLY_BYTES, SAVED } from "./rig.js";
 
 const { caller, work, put, fails } = await desk();
 const read = (path, more, options) => caller.ok("file_read", { path, ...more }, options);

@@ -3,7 +3,7 @@ import { gzipSync } from "node:zlib";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { expectDenied, folder } from "../rig/index.js";
-import { desk, latin1, numbered, REPLY_BYTES, SAVED } from "./desk.js";
+import { desk, latin1, numbered, REPLY_BYTES, SAVED } from "./rig.js";
 
 const { caller, callerWith, work, put } = await desk();
 const search = (path, pattern, more) => caller.ok("file_search", { path, pattern, ...more });

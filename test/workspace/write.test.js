@@ -1,7 +1,7 @@
 import fs from "node:fs";
 import { describe, expect, test } from "vitest";
 import { folder } from "../rig/index.js";
-import { desk, latin1, SAVED } from "./desk.js";
+import { desk, latin1, SAVED } from "./rig.js";
 
 const { caller, work, put, get, fails } = await desk();
 const write = (path, content, more) => caller.ok("file_write", { path, content, ...more });

@@ -1,0 +1,50 @@
+import fs from "node:fs";
+import { beforeAll, expect, test } from "vitest";
+import { Device } from "../../rig/index.js";
+import { coderOn, git, repository } from "../commands.js";
+
+let device;
+beforeAll(async () => {
+  device = await Device.serving({ labels: [{ path: "/**/customers/**", level: "confidential" }] });
+});
+
+const MASKED = { ".env": "A=1", "conf [x]/*a b.key": "k", "customers/q3.csv": "row" };
+
+test("git add -A beside masked, untracked paths commits the rest, with an author", async () => {
+  const tree = repository({ "a.txt": "one" }, { ...MASKED, "conf [x]/plain": "" });
+  const { out, name } = await coderOn(device, tree);
+  expect(await out("echo two >a.txt && git add -A && git commit -qm second && git status --porcelain")).toBe("");
+  expect(git(tree, "show", "--name-status", "--format=%an")).toBe(`${name}\n\nM\ta.txt\nA\tconf [x]/plain\n`);
+});
+
+test("so does a repository that the same command makes, and a linked work tree", async () => {
+  const fresh = await coderOn(device, { ...MASKED, "a.txt": "" });
+  expect(await fresh.out("git init -q 2>/dev/null; git add -A && git ls-files")).toBe("a.txt");
+  const tree = repository({ "a.txt": "" });
+  git(tree, "worktree", "add", "linked");
+  fs.writeFileSync(`${tree}/linked/.env`, "A=1");
+  expect(await (await coderOn(device, tree)).out("cd linked; git add -A && git status --porcelain")).toBe("");
+});
+
+test("hooks, git config and editors' files are read-only to commands, and R3 for file tools", async () => {
+  const editors = { ".vscode/tasks.json": "{}", ".mcp.json": "{}" };
+  const tree = repository({ "a.txt": "" }, { ...editors, "node_modules/x/.vscode/tasks.json": "{}" });
+  const coder = await coderOn(device, tree, "--mode", "auto");
+  for (const path of [".git/hooks/pre-commit", ".git/config", ...Object.keys(editors)]) {
+    expect((await coder.sh(`echo x >>${path}`)).text, path).toMatch(/not git hooks.*Read-only/s);
+    expect((await coder.call("file_write", { path, content: "x" })).verdict).toMatchObject({
+      decision: "ask",
+      risk: "R3",
+    });
+  }
+  git(tree, "config", "saved.again", "yes");
+  expect((await coder.sh("git config core.pager x")).isError).toBe(true);
+  await coder.out("rm -r node_modules && git checkout -qb config && git commit -q --allow-empty -m more");
+  expect((await coder.call("file_write", { path: "src/config", content: "x" })).verdict.risk).toBe("R1");
+});
+
+test("a repository that a command has just made is its own to configure and remove", async () => {
+  const { out } = await coderOn(device, {}, "--mode", "auto");
+  await out("git init -q scratch");
+  expect(await out("git -C scratch remote add origin ../x && rm -rf scratch && ls")).toBe("");
+});
