@@ -49,7 +49,7 @@ export function createApp(
     connections,
   );
 
-  // Anyone may ask for the public card, so it is signed only when it changes.
+  // Anyone may ask for the public A2A agent card, so it is signed only when it changes.
   let signed: { of: string; card: object } | undefined;
   const card = (skills?: Skill[]): object => {
     config.refresh();
@@ -90,7 +90,7 @@ export function createApp(
     "/hub/link",
     admission.guard(async (admitted) => (await openHub()).link(admitted)),
   );
-  // Once any device has asked for a link, the hub handles these upgrades before they get here.
+  // A hub relays to devices that cannot listen. Once one has linked to it, it takes these upgrades before this does.
   app.get("/hub/to/:kid", () => problem(503, "hub_offline", HUB_OFFLINE));
 
   const notFound = (): Response =>
@@ -106,7 +106,7 @@ export function createApp(
   return async (request, env) => {
     const refusal = checkPerimeter(env.incoming, config.current.publicUrl);
     const response = refusal ? refuse(...refusal) : await app.fetch(request, env);
-    // A signed answer already has the epoch, under its signature.
+    // Clients need the epoch, a token against replay, to sign a request. A signed answer already has it.
     if (!response.headers.has("postern-epoch")) response.headers.set("postern-epoch", freshness.epoch);
     return response;
   };

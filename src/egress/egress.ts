@@ -91,7 +91,7 @@ export class Egress {
   async #open(connection: Connection, scheme: string): Promise<Opened> {
     const { call, effect } = connection;
     const denied = (address?: string): boolean => call.peek({ ...effect, address }).denial !== undefined;
-    // A lookup can carry data out, so the name comes first.
+    // A DNS lookup can carry data out, so the name is checked first. `judge` journals the denial, and throws it.
     if (denied()) await connection.judge();
     const proxy = proxyFor(new URL(`${scheme}//${effect.host}:${effect.port}`));
     const lookup = addressesOf(effect.host);

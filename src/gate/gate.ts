@@ -197,7 +197,7 @@ export class Gate implements GateApi {
     return decideCall(this.deps, this.scopeOf(prepared.caller), prepared);
   }
 
-  /** Adds what the pure decision leaves out: backpressure can deny a call, and an approval can allow one that asks. */
+  /** Adds what the pure decision leaves out: the journal's quota can deny a call, and an approval can allow one. */
   #admit(id: string, prepared: PreparedCall, decision: Decision, preview: Preview | undefined): ApprovalResult {
     const verdict = decision.objection?.decision;
     const denial = verdict === "deny" ? undefined : backpressureDenial(this.journal, prepared, decision);

@@ -14,8 +14,8 @@ import type { Caller } from "../trust/scope.ts";
 
 export type ToolResult = Pick<CallToolResult, "content" | "isError" | "structuredContent" | "_meta"> & {
   /**
-   * Only from a tool with `asks`: the input that it needs from the client first, or the MCP error that ends the
-   * exchange.
+   * Only from a tool with `asks`. `questions` is the input that it needs from the client first, and `fault` is the MCP
+   * error that ends the exchange.
    */
   questions?: Pick<InputRequiredResult, "inputRequests" | "requestState">;
   fault?: { code: number; data?: unknown };
@@ -73,7 +73,7 @@ export interface CallOptions {
 /** A tool's handle on its running call. */
 export interface Call extends CallContext, Pick<CallOptions, "emit" | "bytes" | "untilDone"> {
   readonly verdict: Verdict;
-  /** The effects that the verdict allowed. A tool takes a choice from here, so that it cannot come out differently. */
+  /** The effects that the verdict allowed. A tool acts on these, since working them out again could give others. */
   readonly facts: readonly Effect[];
   /** The label of all that it has read. */
   readonly label: Label;
@@ -129,7 +129,7 @@ export interface Tool<Input = unknown> {
   unavailable?(): string | undefined | Promise<string | undefined>;
   /** What this call would do. Paths may be relative, and are resolved by the gate. It must not act. */
   effects(args: Input, context: EffectsContext): Effect[] | Promise<Effect[]>;
-  /** Whether this call would stop running work of the caller's own. Such a call is exempt from backpressure. */
+  /** Whether this call would stop running work of the caller's own. It runs even over the caller's journal quota. */
   stopsWork?(args: Input, caller: Caller): boolean;
   /** What an approver is shown. It must not act. If `state` has changed by the time of the call, it asks again. */
   preview?(args: Input, call: CallContext): Promise<{ text: string; state?: string }>;

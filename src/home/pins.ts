@@ -13,11 +13,11 @@ const peerSchema = routeSchema.extend({
   key: z.object({ x: z.string().length(43) }).transform(({ x }) => jwkOf(x)),
   /** The ids of the keys that it had before, starting with the one that was first pinned. */
   former: z.array(z.string()).optional(),
-  /** The hash of the ticket that lets it reach this device through a hub. */
+  /** The hash of the ticket that lets it reach this device through a hub, which is a relay. */
   ticketHash: z.string().optional(),
   /** The sub-grant that admits this device to the peer, if the peer has not pinned its key. */
   subgrant: z.string().optional(),
-  /** This is the approver key of the peer of that name. */
+  /** This is a second key of the peer of that name, which only answers approvals. */
   approverOf: z.string().optional(),
   /** The peer has pinned this device's approver key. */
   answeredFor: z.literal(true).optional(),

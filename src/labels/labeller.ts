@@ -37,7 +37,7 @@ const MAX_MARKED = 200;
 const MAX_HASHED = 200;
 const MAX_NAMED_IN_A_DENIAL = 5;
 
-/** git would pass over an empty `.git`, and act on the repository around it. At this one it stops. */
+/** Shown in place of a hidden `.git`. git stops at this, but would skip an empty one for the repository around it. */
 const UNREADABLE_REPOSITORY: StandIn = Object.entries({
   "/HEAD": "ref: refs/heads/none\n",
   "/config": "[core]\nrepositoryformatversion = 1\n[extensions]\nlabelled-history = true\n",
@@ -59,19 +59,20 @@ export interface LabellerDeps {
 
 type Folders = () => Access;
 
-/** For a history, which all callers share: no link counts by which one of them could close it for the others. */
+/** For labelling a git history. All callers share that label, so a symlink that one of them made must not raise it. */
 const NOBODY: Folders = () => ({ read: [], write: [] });
 
+/** Labels a path by the rules, its content, its other names (`aliases`) and, in `.git`, all that was ever committed. */
 export class Labeller {
   readonly aliases: Aliases;
   readonly histories: Histories;
-  /** Told of each path at and below which labels may have changed, although no name there has. */
+  /** Called when labels at and below a path may have changed for a reason that no file watch would report. */
   onChange: (path: string) => void = () => {};
   #rules = new RuleSet([]);
   #compiledFrom: unknown;
   #bases: Labels["rules"] | undefined;
   #namesChanged = false;
-  /** By the repository that their `.git` leads to. */
+  /** The git work trees, by the repository that their `.git` leads to. */
   #workTrees = new Map<string, string[]>();
   readonly #marked = new WeakSet<Indexed>();
   readonly #indexes = new Map<string, FolderIndex>();
@@ -105,7 +106,6 @@ export class Labeller {
     this.refresh();
   }
 
-  /** The rules in force. */
   get rules(): RuleSet {
     const { labels } = this.deps.config.current;
     if (labels === this.#compiledFrom) return this.#rules;
@@ -133,13 +133,13 @@ export class Labeller {
     return this.#rules;
   }
 
-  /** Takes note of where the rules' links lead now. */
+  /** Records where the symlinks in the rules' paths lead now. */
   refresh(): void {
     if (this.rules.rules.length > 0) this.aliases.follow(this.#raisingBases());
     this.aliases.save();
   }
 
-  /** For the service to call now and then. */
+  /** Called periodically. It also stops watching idle folders. */
   review(): void {
     this.refresh();
     for (const [root, index] of this.#indexes) {
@@ -149,7 +149,7 @@ export class Labeller {
     }
   }
 
-  /** Catches up with the links and repositories in a grant's folders and in `more`. Labels are right only after this. */
+  /** Rescans the symlinks and git repositories in a grant's folders and in `more`. Labels are right only after this. */
   async prepare(
     root: string,
     more: readonly string[] = [],
@@ -167,7 +167,7 @@ export class Labeller {
     await this.histories.update(folders, withoutTimeout);
   }
 
-  /** The labels as a pinned key meets them, or as a program with the folders `more` does. With no key, every link counts. */
+  /** The labels for the key `root`, whose folders (with `more`) decide which symlinks count. With no key, all do. */
   for(root: string | undefined, more: readonly string[] = []): Labels {
     const access = (): Access => {
       const { read, write } = this.deps.foldersOf(root ?? "");
@@ -202,7 +202,7 @@ export class Labeller {
     return [...new Set(entries.map(({ path }) => path).filter(isWanted))];
   }
 
-  /** The tracked files of a closed history that only the built-in rules label. */
+  /** The files that give a git history its label, if they are still tracked and only the built-in rules label them. */
   relabellable(closure: Closure): string[] {
     const files = new Set(filesOf(closure));
     const tracked = closure.tracked.filter(({ path, file }) => files.has(path) && file === `${closure.tree}/${path}`);
@@ -279,7 +279,7 @@ export class Labeller {
     );
   }
 
-  /** Without `folders`, every link counts. Without `holds`, the content is that of the file at the path. */
+  /** Without `folders`, every symlink counts. `holds` tests for a credential, by default in the file at the path. */
   #labelling(path: string, folders?: Folders, holds?: (kind: ContentKind, name: string) => boolean): Labelling {
     const { rules } = this;
     const original = outsideCheckout(path);
@@ -297,7 +297,7 @@ export class Labeller {
     return own || others.length > 0 ? others.reduce(join, own ?? INTERNAL) : undefined;
   }
 
-  /** A path that does not exist reveals nothing, so an upload can add files to a history that has closed meanwhile. */
+  /** The labelled git histories around a path. None if it does not exist, so that an upload can still add to them. */
   #closuresAround(path: string): Closure[] {
     const closures = this.histories.around(path).filter(({ gitDir }) => !this.#rules.isNamed(outsideCheckout(gitDir)));
     return closures.length > 0 && statOf(path) ? closures : [];
@@ -311,7 +311,7 @@ export class Labeller {
     return closures.map(({ label }) => label ?? worst()).reduce(join, own ?? INTERNAL);
   }
 
-  /** The closed histories in these folders. */
+  /** The git histories in these folders that are "closed": they have held a labelled file, or cannot be checked. */
   closedIn(folders: readonly string[]): Closure[] {
     return this.histories
       .within(folders)
@@ -326,7 +326,7 @@ export class Labeller {
     return cause && fileAdvice(original, cause, this.aliases.namesOf(original, folders).includes(cause.name));
   }
 
-  /** git takes a masked file for changed or deleted. So one that an open repository tracks shows as git has it. */
+  /** What a sandbox shows for a hidden file: git's version, if the caller may read that, so that git sees no change. */
   #standIn(path: string, isOpen: (gitDir: string) => boolean): StandIn | undefined {
     if (isGitConfig(path) && this.#labelling(path).cause?.by === "content") {
       const config = headOf(path, 2 ** 20);

@@ -1,4 +1,4 @@
-// Turns what a caller may see into the mounts of its sandbox.
+// Turns what a caller may see (view.ts) into the mounts of its sandbox.
 import path from "node:path";
 import { realPath } from "../lib/fs/files.ts";
 import { outermost, withinAny } from "../lib/paths.ts";
@@ -19,7 +19,7 @@ export interface Layout {
   folders: string[];
   /** The same for the writable ones. */
   write: string[];
-  /** What commands may not open, of all that the scanner has found. */
+  /** Of the labelled files, sockets and pipes that a scan of the folders found, those that commands may not open. */
   masksOf(found: readonly Found[]): Found[];
 }
 

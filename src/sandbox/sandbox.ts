@@ -80,7 +80,7 @@ export class Sandbox {
     return pool.start(call, program);
   }
 
-  /** Gives a long-lived command the masks that a new one would get, if it can. Only for one started without `folder`. */
+  /** Hides from a long-lived command what a new one could not read. False if it cannot, or if it has a `folder`. */
   async masksHold(command: Command): Promise<boolean> {
     return this.#pools.get(keyOf(command.call))?.masksHold(command) ?? false;
   }

@@ -13,15 +13,15 @@ export interface Caller {
   id: string;
   /** The id of the pinned key's present successor, once that signs in its place. */
   rotatedTo?: string;
-  /** What narrows the pinned key's grant, outermost first. What a link leaves out, it inherits. */
+  /** The sub-grants that narrow the pinned key's grant, outermost first. What one leaves out, it inherits. */
   narrowed: readonly Partial<Permissions>[];
   /** Present if another device is handing the work on. */
   trace?: Trace;
-  /** What the sender says that its message covers. */
+  /** The label that the sender declares for the data in its message. */
   label?: Label;
   /** The signed text and the signature that admitted the request, and the signer's JWK `x`. Absent if nothing is signed. */
   proof?: { base: string; signature: string; key: string };
-  /** It covers a token. */
+  /** It came with a bearer token. */
   unsigned?: true;
 }
 

@@ -64,7 +64,7 @@ export class Admission {
     private readonly connections: Connections,
   ) {}
 
-  /** The route handler that puts a door behind admission. */
+  /** Puts a door behind admission. `takesBare` admits "bare" chunks of a file copy, whose bodies have no digest. */
   guard(door: Door, { takesBare = false } = {}): (c: Context) => Promise<Response> {
     return async (c: HttpContext) => {
       const sender = await this.#authenticate(c, takesBare);
@@ -137,7 +137,7 @@ async function enter(
   return fits ? reply : OVER_QUOTA;
 }
 
-/** Signs the reply, if the sender's credential can. The signature of a stream or a bare chunk covers only its head. */
+/** Signs the reply, unless the sender used a token. For a stream or a chunk of a file copy, only the head is signed. */
 async function respond(
   c: HttpContext,
   reply: Reply,

@@ -129,7 +129,7 @@ function unauthorized(error: unknown): Refusal {
 interface Signer {
   caller: Caller;
   key: KeyObject;
-  /** The key's `x`, for the journal. */
+  /** The public key itself (its JWK's `x`), for the journal. */
   x: string;
 }
 

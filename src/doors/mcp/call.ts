@@ -1,4 +1,4 @@
-// Translates an MCP request into a call of the gate, and its result into MCP's errors and `input_required`.
+// What the MCP methods share: a request's arguments for the gate, and its result as MCP's errors or `input_required`.
 import {
   CLIENT_CAPABILITIES_META_KEY,
   type InputRequiredResult,
@@ -28,7 +28,7 @@ export function argumentsOf(
   };
 }
 
-/** The questions in a result, if it has any. Throws the protocol error that a connector answered with. */
+/** The questions in a result, if it has any. Throws the protocol error that a proxied MCP server answered with. */
 export function questionsIn(result: ToolResult): InputRequiredResult | undefined {
   const { questions, fault, _meta } = result;
   if (fault) throw new ProtocolError(fault.code, textOf(result), { ...Object(fault.data), ..._meta });

@@ -5,7 +5,7 @@ import { ask, type DecisionInput, deny, type Finding } from "./input.ts";
 import type { Score } from "./risk.ts";
 
 /**
- * Applies `policy.deny` and `policy.allow`. A tool with `comesWith` is denied or allowed along with that other tool.
+ * Applies `policy.deny` and `policy.allow`. A tool is also denied or allowed along with the one that it `comesWith`.
  */
 export function policyRefusal(policy: Policy, named: ToolName): Finding | undefined {
   const [tool, names] = [named.name, namesOf(named)];

@@ -67,7 +67,7 @@ export const actions = {
     return { powers, warnings: [...aboutChange, ...aboutGrant, ...aboutAccess, ...aboutInvitation] };
   },
 
-  /** Returns the name of the peer's approver key, if that still holds a grant. */
+  /** Returns the name of the peer's second key, which answers approvals, if that still holds a grant. */
   async revoke(deps: GrantDeps, { name }: { name: string }): Promise<string | undefined> {
     setGrant(deps, name, undefined);
     await deps.changed("revoke", { name });

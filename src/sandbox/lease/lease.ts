@@ -31,7 +31,7 @@ const NPROC_IS_PER_SANDBOX = os.release().localeCompare("5.14", "en", { numeric:
 export interface LeasePlan {
   view: View;
   scanner: MaskScanner;
-  /** Catches up with links and histories. */
+  /** Brings the labels of files up to date. */
   prepareLabels(): Promise<void>;
   backend: Backend;
   broker: Broker;
@@ -53,13 +53,13 @@ export class Lease {
   readonly #shell: Shell;
   readonly #pipes: Pipes;
   readonly #network: Network | undefined;
-  /** What to do on an answer of the supervisor's, other than an exit code. */
+  /** What to do on each answer, other than an exit code, from the supervisor: the shell that starts the commands. */
   readonly #expected = new Map<string, () => void>();
   /** Commands that have exited, and whose use of resources is still being checked. */
   readonly #exiting = new Set<number>();
   #next = FIRST_ID;
   #pid = 0;
-  /** Its mounts at the start, without the masks. */
+  /** Its mounts at the start, without the masks (the mounts that hide labelled files). */
   #base = "";
 
   constructor(readonly plan: LeasePlan) {

@@ -1,4 +1,4 @@
-// A lease has only a loopback of its own. It gets out through listening sockets on that, which are passed to the
+// A sandbox has only a loopback of its own. It gets out through listening sockets on that, which are passed to the
 // service, so that the service accepts and judges each connection.
 import type net from "node:net";
 import type { CallContext } from "../../trust/effects.ts";
@@ -24,7 +24,7 @@ export interface Broker {
 /**
  * Runs inside, before any command. It passes each listening socket to the service over IPC, and exits.
  * The proxy's comes last, on any free port.
- * A sandbox does not die with a service that is killed just as it starts, so only the channel keeps this alive.
+ * Only the IPC channel keeps it alive, so it also exits if the service is killed while the sandbox starts.
  */
 const LISTEN = `
 process.once("message", () => process.exit());

@@ -34,7 +34,7 @@ export interface SandboxDeps {
   leaseFolder(): string;
 }
 
-/** Whether a lease can take another command, once it has the masks that are new. */
+/** Whether a lease can take another command. It first adds any missing masks: mounts that hide labelled files. */
 async function isReusable(lease: Lease): Promise<boolean> {
   try {
     return lease.intact && (await lease.masks.update());
@@ -44,7 +44,7 @@ async function isReusable(lease: Lease): Promise<boolean> {
   }
 }
 
-/** One caller's leases: the current one, and earlier ones in which commands still run. */
+/** One caller's leases (long-lived sandboxes): the current one, and earlier ones in which commands still run. */
 export class LeasePool {
   readonly #leases = new Set<Lease>();
   #current: { lease: Lease; key: string; intactAt?: Found[] } | undefined;
@@ -195,7 +195,7 @@ export class LeasePool {
   }
 
   async #leaseFor(view: View, scanner: MaskScanner, { folder }: Program): Promise<Lease> {
-    // Protected files are left out: a repository that a command has just made is its own to configure or remove.
+    // The key omits read-only files such as git hooks, so a caller can configure or remove a repository it just made.
     const key = JSON.stringify(view);
     const current =
       this.#current?.key === key && this.#current.lease.plan.scanner === scanner ? this.#current.lease : undefined;

@@ -12,7 +12,7 @@ const START_MS = 60_000;
 const MAX_LINE = 1000;
 const ANSWER_MS = 1000;
 
-/** The service's end of a sandbox that runs the supervisor: it sends orders, and reads the answers. */
+/** The service's end of a sandbox's first process, a bash called the supervisor: it sends orders, and reads answers. */
 export class Shell {
   /** Resolves when no process is left in it. */
   readonly gone: Promise<void>;

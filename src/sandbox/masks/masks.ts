@@ -1,5 +1,5 @@
-// A mask is a mount that covers a file or a folder which commands may not read. This adds the masks of one lease,
-// at its start and whenever a labelled file appears or is replaced while its processes run.
+// A mask is a mount that covers a file or a folder which commands may not read. This adds the masks of one lease
+// (a running sandbox), at its start and whenever a labelled file appears or is replaced while its processes run.
 import fs from "node:fs";
 import path from "node:path";
 import { Failure, messageOf } from "../../lib/errors.ts";
@@ -33,7 +33,7 @@ export interface MaskedLease {
   author: string;
   layout: Layout;
   scanner: MaskScanner;
-  /** Catches up with links and histories. */
+  /** Brings the labels of files up to date. */
   prepare(): Promise<void>;
   table(): string;
   /** Whether any command or background process is in it. */
@@ -49,7 +49,7 @@ const nameOf = (standIn: StandIn): string =>
   `stand-in-${sha256(standIn.map(({ name, content, executable }) => `${name} ${executable} ${sha256(content)}`).join())}`;
 
 export class Masks {
-  /** As of the last look. */
+  /** The masks as of the last scan. */
   current: readonly Found[] = [];
   readonly #mutex = new Mutex();
   /** Absent before the lease has started and after it has ended. */
@@ -94,7 +94,7 @@ export class Masks {
     if (this.#missed) this.#sweep(true);
   }
 
-  /** For what no watch reports: a remote file system, an overflow, a link outside the folders. */
+  /** Rescans for what inotify misses: a remote file system, an overflow of its queue, a link outside the folders. */
   async review(): Promise<void> {
     if (!this.lease.isActive()) return;
     await this.#sweep(false);
@@ -113,7 +113,7 @@ export class Masks {
   async #scan(): Promise<void> {
     this.#scanning = "yes";
     const started = performance.now();
-    // Reading a history can take long, and a new folder must not wait for that.
+    // Labelling a git history can take long, and the masks in a new folder must not wait for that.
     await Promise.all([this.#sweep(false), this.lease.prepare().catch(() => {})]);
     if (started >= this.#nextPoll) {
       await this.lease.scanner.look(true).catch(() => {});
@@ -147,7 +147,7 @@ export class Masks {
     return result;
   }
 
-  /** `live` is between commands' starts, when a repository that a running git is still writing is left alone. */
+  /** `live` is false just before a command starts. When true, a repository that git is still writing is left alone. */
   async #update(live: boolean, round = 1, error = ""): Promise<boolean> {
     const { scanner, layout } = this.lease;
     const { labels, hides } = scanner.sight;
