@@ -142,5 +142,8 @@ async function dial(connection: Connection, addresses: readonly string[]): Promi
   const winner = await Promise.any(attempts).catch(({ errors }: AggregateError) => Promise.reject(errors.at(-1)));
   for (const socket of sockets) if (socket !== winner.socket) socket.destroy();
   connection.effect = { ...connection.effect, address: winner.address };
+  // A review during the dial did not know the address.
+  connection.review();
+  connection.signal.throwIfAborted();
   return winner;
 }

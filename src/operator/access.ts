@@ -77,7 +77,7 @@ function nodeFinding(node: string): Finding {
 
 export function deviceFindings(grants: Permissions[]): Finding[] {
   return [...new Set(grants.flatMap(({ devices }) => devices))].flatMap((device) => {
-    const nodes = nodesOf(device).filter((node) => fs.existsSync(node));
+    const nodes = nodesOf(device);
     return nodes.length > 0 ? nodes.map(nodeFinding) : warning(`${device} is not there.`, "Plug it in.");
   });
 }

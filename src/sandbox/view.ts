@@ -1,10 +1,11 @@
 // What a caller's commands may see and reach, as it follows from its grant and from what it has read.
 import fs from "node:fs";
 import path from "node:path";
+import { attempt } from "../lib/errors.ts";
 import { namesIn, realPath } from "../lib/fs/files.ts";
-import { withinAny } from "../lib/paths.ts";
+import { within, withinAny } from "../lib/paths.ts";
 import type { CallerState } from "../trust/effects.ts";
-import { listed, nameCovers } from "../trust/grant.ts";
+import { listed, nameCovers, pathCovers } from "../trust/grant.ts";
 import { parseHostRule, reach, type Target } from "../trust/hosts.ts";
 import { covers, type Label, PUBLIC } from "../trust/labels/labels.ts";
 import { clearanceOf, type Scope } from "../trust/scope.ts";
@@ -15,6 +16,7 @@ export interface View {
   write: string[];
   toolFolders: string[];
   devices: string[];
+  commands: Scope["commands"];
   /** Why it has no writable folder, network or device. */
   shut: "taint" | "plan" | undefined;
   /** The granted ports of the device's own loopback. */
@@ -36,7 +38,8 @@ export function viewOf({ scope, seen, tainted }: CallerState): View {
     write: shut ? [] : present(scope.write),
     // As with a granted folder, one that has become a link counts for nothing.
     toolFolders: present(scope.toolFolders).filter((folder) => realPath(folder) === folder),
-    devices: shut ? [] : present(scope.devices.flatMap(nodesOf)),
+    devices: shut ? [] : scope.devices.flatMap(nodesOf),
+    commands: scope.commands,
     shut,
     loopback: shut ? [] : loopbackOf(scope.hosts),
     clearance: clearanceOf(scope),
@@ -47,13 +50,21 @@ export function viewOf({ scope, seen, tainted }: CallerState): View {
   };
 }
 
-/** A device's name may end in `*`, as in /dev/nvidia*. */
+/** A device node, or a folder of them such as /dev/snd. Anything else, such as /dev/shm, would be mounted unmasked. */
+export function isDevice(given: string): boolean {
+  const real = realPath(given);
+  const stat = real !== "/dev" && within("/dev", real) ? attempt(() => fs.statSync(real)) : undefined;
+  if (stat?.isDirectory()) return stat.dev === fs.statSync("/dev").dev;
+  return stat !== undefined && (stat.isCharacterDevice() || stat.isBlockDevice());
+}
+
+/** The devices that are present under a name, which may end in `*`, as in /dev/nvidia*. */
 export function nodesOf(device: string): string[] {
-  if (!device.endsWith("*")) return [device];
+  if (!device.endsWith("*")) return [device].filter(isDevice);
   const folder = path.dirname(device);
   return namesIn(folder)
     .map((name) => `${folder}/${name}`)
-    .filter((node) => nameCovers(device, node));
+    .filter((node) => nameCovers(device, node) && isDevice(node));
 }
 
 function loopbackOf(hosts: Scope["hosts"]): Target[] {
@@ -68,12 +79,14 @@ export function withdrawn(view: View, { scope, seen, tainted }: CallerState): st
   const taint = tainted ? seen : PUBLIC;
   if (!covers(view.taint, taint) || (tainted && view.shut !== "taint")) return "you read data that taints";
   if (!covers(taint, view.taint)) return "your posture was reset";
+  const { commands } = scope;
   const stands =
     (view.shut !== undefined || scope.mode !== "plan") &&
     view.read.every((folder) => withinAny(scope.read, folder)) &&
     view.write.every((folder) => withinAny(scope.write, folder)) &&
     view.toolFolders.every((folder) => withinAny([...scope.toolFolders, ...scope.read], folder)) &&
     view.devices.every((device) => listed(scope.devices, device)) &&
+    (!commands || view.commands?.every((program) => commands.some((pattern) => pathCovers(pattern, program)))) &&
     Object.keys(view.env).every((name) => name in scope.env) &&
     covers(clearanceOf(scope), view.clearance);
   return stands ? undefined : "your grant was narrowed";

@@ -2,7 +2,7 @@
 import fs from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Failure } from "../lib/errors.ts";
-import type { CallContext } from "../trust/effects.ts";
+import { allowed, type CallContext } from "../trust/effects.ts";
 import type { OpenFile } from "./confine.ts";
 import { MAX_CONTENT_BYTES, plural, withNotes } from "./reply.ts";
 import { HEAD_BYTES, isGzip } from "./text/bytes.ts";
@@ -72,6 +72,8 @@ export async function read(call: ReadCall, opened: OpenFile, options: ReadOption
     const outcome = await follow(call, opened, follow_s, hasNewLine);
     if (outcome === "rotated") return undefined;
     timedOut = outcome === "timeout";
+    // The file may have been labelled during the wait.
+    await call.saw(allowed(await call.judge({ kind: "read", path: opened.verdict.what })));
   }
   const page = await pageAt(file, start.byte, limit, following && !timedOut);
   const lines = page.lines.map((line, index) => (start.line ? `${start.line + index}\t${line}` : line));

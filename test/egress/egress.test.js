@@ -20,6 +20,20 @@ test("a shut port is out of reach whatever is granted, until it is released", as
   egress.stop();
 });
 
+test("an address that is withdrawn while it is dialled is not reached", async () => {
+  const { port } = await listening(net.createServer());
+  const denial = { code: "host_not_granted", reason: "Withdrawn." };
+  let withdrawn = false;
+  const peek = ({ address }) => (withdrawn && address ? { denial } : {});
+  const judge = async () => {
+    withdrawn = true;
+    return {};
+  };
+  const egress = new Egress();
+  const connection = egress.begin({ ...callOf("a"), peek, judge }, connect("localhost", port));
+  await expect(egress.open(connection, "https:")).rejects.toMatchObject({ denial });
+});
+
 test("one key's connections are bounded, and do not count against another's", () => {
   const egress = new Egress();
   const begin = (root) => egress.begin(callOf(root), connect("a.test", 80));

@@ -1,6 +1,6 @@
 // A caller never ends up with more than the operator gave or was shown.
 import fs from "node:fs";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
 import { Caller, Device, expectDenied, folder, homeOf, keyPair, subgrantHolder } from "../rig/index.js";
 import { coderOn } from "../sandbox/commands.js";
 
@@ -11,6 +11,17 @@ test("a sub-grant cannot climb out of a wildcard in its parent's devices", async
   const parent = await coderOn(device, {}, "--devices", "/dev/sh*");
   const child = await subgrantHolder(parent, "--devices", `/dev/shm/../..${outside}`);
   expect((await child.call("shell_exec", { command: `cat ${outside}/a.txt` })).text).toContain("No such file");
+});
+
+test("only device nodes are mounted as devices", async () => {
+  const caller = await coderOn(device, {}, "--devices", "/dev/sh*");
+  for (const name of ["/dev/shm", "/dev/", `/dev/..${outside}`]) {
+    const { code, stderr } = await device.run(["grant", caller.name, "--add", "--devices", name]);
+    expect([code, stderr], name).toEqual([2, expect.stringContaining("is not a device node")]);
+  }
+  const shared = fs.mkdtempSync("/dev/shm/postern-test-");
+  onTestFinished(() => fs.rmdirSync(shared));
+  expect((await caller.sh(`ls ${shared}`)).text).toContain("No such file");
 });
 
 test("a wildcard in a list of commands stays in its folder", async () => {

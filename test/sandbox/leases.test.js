@@ -45,6 +45,16 @@ test.each([
   expect((await coder.result(id)).text).toMatch(reason);
 });
 
+test("a shorter list of commands ends a background process, however many commands came after it", async () => {
+  const coder = await coderOn(device, {});
+  const { line, count } = sleeper();
+  await coder.out(`${line} &`);
+  for (let done = 0; done < 65; done++) await coder.out("ls");
+  expect(count()).toBe(1);
+  await regrant("--write", "WORK", "--commands", "ls")(coder);
+  expect(count()).toBe(0);
+});
+
 test("revoking, and denying the tool in the policy, end what runs in the background", async () => {
   const [revoked, denied] = [await coderOn(device, {}), await coderOn(device, {})];
   const { line, count } = sleeper();

@@ -5,7 +5,7 @@ import { describe, expect, test } from "vitest";
 import { expectDenied } from "../rig/index.js";
 import { desk, latin1, numbered, REPLY_BYTES, SAVED } from "./rig.js";
 
-const { caller, work, put, fails } = await desk();
+const { device, caller, work, put, fails } = await desk();
 const read = (path, more, options) => caller.ok("file_read", { path, ...more }, options);
 
 /** Reads a whole file by doing what each reply's note says. */
@@ -116,6 +116,15 @@ describe("following a log", () => {
     const rotate = () => fs.renameSync(`${work}/${put("next.log", "fresh\n")}`, log);
     expect(await follow({}, rotate)).toMatch(/replaced.*\n1\tfresh\n/);
     expect(await follow({ byte: 500 })).toMatch(/replaced.*\n1\tfresh\n/);
+  });
+
+  test("returns nothing of a file that is labelled during the wait", async () => {
+    const file = `${work}/${put("late.log", "")}`;
+    const onprogress = () =>
+      device.ok("label", "add", file, "--level", "secret").then(() => fs.appendFileSync(file, "LATE-VALUE\n"));
+    const { text } = await caller.call("file_read", { path: "late.log", follow_s: 50 }, { onprogress });
+    expect(text).toMatch(/secret/);
+    expect(text).not.toContain("LATE-VALUE");
   });
 
   test("judges the file that takes its place", async () => {

@@ -1,8 +1,11 @@
 // Turns a grant's flags into permissions.
+import fs from "node:fs";
 import type { ConfigFile } from "../../home/config/config.ts";
 import { type GrantFlags, parseFlags } from "../../home/config/grant-flags.ts";
 import type { Home } from "../../home/home.ts";
 import type { Clock } from "../../lib/clock.ts";
+import { usage } from "../../lib/errors.ts";
+import { isDevice } from "../../sandbox/view.ts";
 import { NO_PERMISSIONS, type Permissions } from "../../trust/grant.ts";
 import { resolveFolders } from "./folders.ts";
 
@@ -21,6 +24,8 @@ export function permissionsOf(
 ): Permissions {
   const given = parseFlags(flags, clock.now(), config.current.roles);
   resolveFolders(home, given);
+  const other = given.devices?.find((device) => fs.existsSync(device) && !isDevice(device));
+  if (other) throw usage(`${other} is not a device node. Name one, such as /dev/ttyUSB0. For a folder, use --write.`);
   // `--limits` changes only the limits that it names. An empty `--limits` drops them all.
   if (Object.keys(given.limits ?? {}).length > 0) given.limits = { ...defaults.limits, ...given.limits };
   if (!base) return { ...defaults, ...given };
