@@ -16,7 +16,7 @@ const project = (name, test) => ({
     isolate: false,
     restoreMocks: true,
     setupFiles: ["test/rig/setup.js"],
-    tags: [{ name: "slow", description: "Takes seconds, or needs more than bubblewrap, git and a base system" }],
+    tags: [{ name: "slow", description: "Takes a second or more, or needs a program beyond bubblewrap and git" }],
     ...test,
   },
 });

@@ -29,6 +29,7 @@ test("a rate limit counts one key's calls of its tools, at once, through sub-gra
 
 test.each(["all", "the caller", "the tools"])(
   "switching off %s ends running work, and holds across a restart",
+  { tags: "slow" },
   async (what) => {
     const caller = await coder();
     const targets = { all: ["all"], "the caller": [caller.name], "the tools": ["web_fetch", "shell_exec"] }[what];

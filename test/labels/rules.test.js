@@ -111,18 +111,22 @@ test.each([
   ["a/customers/q3.csv", "a", "b", "b/customers/q3.csv"],
   ["a/customers/q3.csv", "a/customers/q3.csv", "q3.txt", "q3.txt"],
   ["**/customers/**", "a/customers", "a/clients", "a/clients/q3.csv"],
-])("under the rule %s, %s stays labelled as %s, whether or not the service runs", async (rule, from, to, path) => {
-  for (const isStopped of [false, true]) {
-    const work = folder({ "a/customers/q3.csv": SECRET });
-    confidential(`${work}/${rule}`);
-    const coder = await coderOn(device, work);
-    await coder.out("true");
-    if (isStopped) await device.stop();
-    fs.renameSync(`${work}/${from}`, `${work}/${to}`);
-    if (isStopped) await device.serve();
-    await expectClosed(coder, path);
-  }
-});
+])(
+  "under the rule %s, %s stays labelled as %s, whether or not the service runs",
+  { tags: "slow" },
+  async (rule, from, to, path) => {
+    for (const isStopped of [false, true]) {
+      const work = folder({ "a/customers/q3.csv": SECRET });
+      confidential(`${work}/${rule}`);
+      const coder = await coderOn(device, work);
+      await coder.out("true");
+      if (isStopped) await device.stop();
+      fs.renameSync(`${work}/${from}`, `${work}/${to}`);
+      if (isStopped) await device.serve();
+      await expectClosed(coder, path);
+    }
+  },
+);
 
 test("editors' backups of a labelled file have its label", async () => {
   const names = [

@@ -100,7 +100,7 @@ test.each([300, 70_000, 300_000, -4])(
   },
 );
 
-test("a large gzip file is read and searched to its end", async () => {
+test("a large gzip file is read and searched to its end", { tags: "slow" }, async () => {
   const path = put("large.gz", gzipSync(numbered(600_000)));
   expect(await caller.ok("file_read", { path, offset: 600_000 })).toBe("600000\tline 600000");
   expect(await caller.ok("file_search", { path, pattern: "line 600000" })).toBe("large.gz\n600000:line 600000");

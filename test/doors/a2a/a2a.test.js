@@ -111,6 +111,7 @@ test("the same messageId is one task, at once and after a crash", async () => {
 
 test.each(["SIGKILL", "SIGTERM"])(
   "after %s, a task that ran has failed for good, and one that waited goes on when approved",
+  { tags: "slow" },
   async (signal) => {
     const { client, send } = await clientOf("1.0");
     const run = () =>
@@ -149,7 +150,7 @@ test("a waiting task that is denied is rejected, and one that is cancelled waits
   expect((await device.run(["approve", cancelled.metadata["postern/verdict"].id])).code).toBe(1);
 });
 
-test("ListTasks pages a caller's own tasks, newest first, within the bound", async () => {
+test("ListTasks pages a caller's own tasks, newest first, within the bound", { tags: "slow" }, async () => {
   const { client, send } = await clientOf("1.0");
   const ids = [];
   for (let count = 0; count < 203; count++)

@@ -79,6 +79,7 @@ test("a caller's text can neither steer the terminal, forge a line nor hide", as
 
 test.each(["on the device", "from a peer"])(
   "while someone watches %s, the call waits for the answer",
+  { tags: "slow" },
   async (where) => {
     const caller = await asker();
     const [desk, flags] =

@@ -28,7 +28,9 @@ test("--always on an ordinary file says that it covers any change", async () => 
   expect(await device.ok("approvals", "rules")).toMatch(/notes\.txt +any change to this file/);
 });
 
-test("a long preview is listed in part, and shown whole on the device and at an approver", async () => {
+test("a long preview is listed in part, and shown whole on the device and at an approver", {
+  tags: "slow",
+}, async () => {
   const phone = await device.paired("phone", "--role", "approver");
   const content = long(4000);
   const { id } = await write("long.txt", content);

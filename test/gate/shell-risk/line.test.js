@@ -148,9 +148,13 @@ describe("the score of a command line", () => {
     expect(scoreCommand(line)).toEqual({ risk: expect.stringMatching(/R[01]/), unjudged: true });
   });
 
-  test.each(["$(", "(", "env ", "eval ", "{ ", '"${a:-', "a=("])("%s nested 20,000 times is unjudged", (opening) => {
-    expect(scoreCommand(`${opening.repeat(20_000)}ls`)).toEqual({ risk: "R0", unjudged: true });
-  });
+  test.each(["$(", "(", "env ", "eval ", "{ ", '"${a:-', "a=("])(
+    "%s nested 20,000 times is unjudged",
+    { tags: "slow" },
+    (opening) => {
+      expect(scoreCommand(`${opening.repeat(20_000)}ls`)).toEqual({ risk: "R0", unjudged: true });
+    },
+  );
 });
 
 describe("properties", () => {
