@@ -1,7 +1,14 @@
+import fs from "node:fs";
 import { defineConfig } from "vitest/config";
 
+/** Vitest would run the set-up of such a file, skip its tests, and then skip its clean-up too. */
+const isAllSlow = (file) => fs.readFileSync(new URL(file, import.meta.url), "utf8").includes("@module-tag slow");
+
 /** `npm run test:quick` runs the tests in these folders, except those that are tagged `slow`. */
-const CORE = "test/{trust,protocol,home,journal,labels,workspace,models,gate,doors}/**/*.test.js";
+const CORE_FOLDERS = ["trust", "protocol", "home", "journal", "labels", "workspace", "models", "gate", "doors"];
+const CORE = CORE_FOLDERS.flatMap((name) =>
+  fs.readdirSync(new URL(`test/${name}`, import.meta.url), { recursive: true }).map((file) => `test/${name}/${file}`),
+).filter((file) => file.endsWith(".test.js") && !isAllSlow(file));
 const END_TO_END = "test/e2e/**/*.test.js";
 /** These download a model server or a kernel, so `npm test` leaves them out. */
 const OPTIONAL = "test/{llama,vm}/**/*.test.js";
@@ -25,10 +32,13 @@ export default defineConfig({
   test: {
     maxWorkers: 2,
     projects: [
-      project("core", { include: [CORE] }),
+      project("core", { include: CORE }),
       project("e2e", { include: [END_TO_END], provide: { realProcesses: true } }),
       project("optional", { include: [OPTIONAL], provide: { realProcesses: true } }),
-      project("rest", { include: ["test/**/*.test.js"], exclude: [CORE, END_TO_END, OPTIONAL, "**/node_modules/**"] }),
+      project("rest", {
+        include: ["test/**/*.test.js"],
+        exclude: [...CORE, END_TO_END, OPTIONAL, "**/node_modules/**"],
+      }),
     ],
   },
 });
