@@ -3,7 +3,9 @@ import path from "node:path";
 import { expect, test } from "vitest";
 import { Device, folder, keyPair } from "../rig/index.js";
 
-test("a long home with spaces has one service at a time, also after a crash, and a private control socket", async () => {
+test("a long home with spaces has one service at a time, also after a crash, and a private control socket", {
+  tags: "slow",
+}, async () => {
   const device = await (await Device.create(undefined, path.join(folder(), "a long name ".repeat(13).trim()))).serve(
     {},
     { ownProcess: true },

@@ -77,6 +77,7 @@ test("a folder removed under the service is made again, and the loss shows", asy
   expect(await running.journal()).toContainEqual(expect.objectContaining({ id: verdict.id }));
   expect(await eventsOf(running)).toContain("file disturbed");
   // Nothing asks for this checkpoint: it comes by itself.
+  await running.clock.advance(5000);
   await until(() => JSON.parse(fs.readFileSync(headOf(running))).seq > 3);
   expect((await verify(running)).faults).toMatchObject([
     { message: expect.stringMatching(/^Records 1 to \d+ were removed, and not/) },

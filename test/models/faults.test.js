@@ -146,7 +146,7 @@ test.each([true, false])("a caller that disconnects cancels the query upstream (
   await expect(closed).resolves.toEqual([]);
 });
 
-test("a fallback is used only if it is cleared too", async () => {
+test("a fallback is used only if it is cleared too", { tags: "slow" }, async () => {
   const own = await device.caller(...GRANT);
   expect(await own.ok("model_query", { prompt: "Hello.", model: "backed" })).toContain("the spare answers");
   const refused = await own.call("model_query", {

@@ -38,7 +38,7 @@ test("the tails of 200 MB and of 2 GB cost the same", async () => {
   expect(Math.abs(costs[0] - costs[1])).toBeLessThan(512);
 });
 
-test("line 1,500,000 of 200 MB is read, found and edited in bounded memory", async () => {
+test("line 1,500,000 of 200 MB is read, found and edited in bounded memory", { tags: "slow" }, async () => {
   for (const [tool, args, expected] of [
     ["file_read", { offset: 1_500_000, limit: 1 }, /^1500000\tthe one\./],
     ["file_search", { pattern: "the one" }, /^big.log\n1500000:the one\.+$/],

@@ -82,7 +82,7 @@ test.each(["(", "[[:digit:]]"])("the pattern %s is a bad argument", async (patte
   expectDenied(await caller.call("file_search", { pattern }), "scope", "arguments_invalid");
 });
 
-test("a runaway pattern is stopped, and stalls nobody meanwhile", async () => {
+test("a runaway pattern is stopped, and stalls nobody meanwhile", { tags: "slow" }, async () => {
   const other = await callerWith();
   put("trap", `aa\n${"a".repeat(60)}!\n`);
   const runaway = caller.call("file_search", { path: "trap", pattern: "^(a+)+$" });

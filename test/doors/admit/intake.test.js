@@ -74,7 +74,7 @@ test("a here-document of 90 KB still runs", async () => {
 /** Its quoted brackets hide the nesting from the count that comes before parsing. */
 const SLOW_TO_PARSE = "$(')' ".repeat(600);
 
-test("a line that is slow to parse is still scored, and runs", async () => {
+test("a line that is slow to parse is still scored, and runs", { tags: "slow" }, async () => {
   expect(await caller.ok("shell_exec", { command: `echo ran; exit\n${SLOW_TO_PARSE}` })).toContain("ran");
   const risky = await caller.call("shell_exec", { command: `rm -r gone\n${SLOW_TO_PARSE}` });
   expect(risky.verdict).toMatchObject({ decision: "ask", risk: "R2" });
