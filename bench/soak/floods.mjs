@@ -8,10 +8,10 @@ import { descriptorsOf, PROBED, vitalsOf } from "./vitals.mjs";
 
 /** More than the device keeps open, and more than it lets one key have under way. */
 const [CONNECTIONS, REQUESTS] = [1200, 300];
-const MOST_DESCRIPTORS = 1024 + 50;
-const MOST_GROWTH_MIB = 128;
+const MAX_DESCRIPTORS = 1024 + 50;
+const MAX_GROWTH_MIB = 128;
 /** For each flooding connection. */
-const MOST_REQUESTS = 10_000;
+const MAX_REQUESTS = 10_000;
 const MIB = Buffer.alloc(2 ** 20, " ");
 const READ = toolCall("file_read", { path: "notes.txt" });
 
@@ -33,7 +33,7 @@ function kindsOf(good, greedy) {
   const unsigned = { path: "/mcp", body: READ, headers: {} };
   const repeating = (next) => (socket) => {
     let sent = 0;
-    socket.on("data", () => sent++ < MOST_REQUESTS && socket.write(next())).write(next());
+    socket.on("data", () => sent++ < MAX_REQUESTS && socket.write(next())).write(next());
   };
   const sending = (head) => async (socket) => {
     socket.write(head());
@@ -114,7 +114,7 @@ export default async function floods(tally) {
     }
     const vitals = await vitalsOf(device);
     const growth = vitals["live MiB"] - calm["live MiB"];
-    tally.holds(growth <= MOST_GROWTH_MIB && vitals.descriptors <= MOST_DESCRIPTORS, `${kind} are bounded`, vitals);
+    tally.holds(growth <= MAX_GROWTH_MIB && vitals.descriptors <= MAX_DESCRIPTORS, `${kind} are bounded`, vitals);
     tally.note(
       `${count} × ${kind}`,
       `slowest good call ${Math.round(slowest)} ms, ${growth} MiB more, ${vitals.descriptors} descriptors`,

@@ -4,12 +4,12 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { Device, folder, until } from "./device.mjs";
 import { descendantsOf, isRunning, isUnstarted } from "./vitals.mjs";
 
-const MOST_STEPS = 2000;
+const MAX_STEPS = 2000;
 const SETTLE_MS = 2000;
 const contentOf = (name) => `${name}\n`.repeat(500);
 
 export default async function kills(tally) {
-  const work = folder({ "customers/q3.csv": "a customer\n" });
+  const work = folder({ "customers/q3.csv": "a customer\n", "sources/none": "" });
   const device = await new Device(undefined, {
     labels: [{ path: `${work}/customers`, level: "confidential" }],
   }).serve();
@@ -30,7 +30,12 @@ export default async function kills(tally) {
     tally.count(`acknowledged ${kind}s`);
   }
   const write = () => call(writer, "write", "file_write", (path) => ({ path, content: contentOf(path) }));
-  const command = () => call(runner, "command", "shell_exec", (name) => ({ command: `touch ${name}` }));
+  /** Of a command's arguments, the journal keeps only files that exist. So the command copies one. */
+  const command = () =>
+    call(runner, "command", "shell_exec", (name) => {
+      fs.writeFileSync(`${work}/sources/${name}`, "");
+      return { command: `cp sources/${name} .` };
+    });
   async function task(returnImmediately) {
     const path = `task-${++made}.txt`;
     const { id, status, error } = await sender.send(
@@ -65,7 +70,7 @@ export default async function kills(tally) {
     const [killAt, taintAt] = [answered + 1 + tally.below(60), answered + tally.below(50)];
     let killed = false;
     const repeat = async (step) => {
-      for (let steps = 0; steps < MOST_STEPS && !killed; steps++, answered++) await step();
+      for (let steps = 0; steps < MAX_STEPS && !killed; steps++, answered++) await step();
     };
     const steps = [write, write, write, command, () => task(false), () => task(true).then(() => sleep(20))];
     const loops = [...steps.map(repeat), until(() => killed || answered >= taintAt).then(() => repeat(taint))];

@@ -1,6 +1,6 @@
 import crypto from "node:crypto";
 
-const MOST_SHOWN = 20;
+const MAX_SHOWN = 20;
 
 /** What one part of the soak draws, counts and finds. */
 export class Tally {
@@ -43,7 +43,7 @@ export class Tally {
   lines() {
     return [
       ...[...this.#counts].map(([what, figure]) => `${what}: ${figure}`),
-      ...this.broken.slice(0, MOST_SHOWN).map((promise) => `BROKEN: ${promise}`),
+      ...this.broken.slice(0, MAX_SHOWN).map((promise) => `BROKEN: ${promise}`),
     ];
   }
 }

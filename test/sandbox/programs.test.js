@@ -2,16 +2,23 @@
 import { once } from "node:events";
 import { text } from "node:stream/consumers";
 import { expect, test } from "vitest";
+import { Labeller } from "../../src/labels/labeller.ts";
 import { Sandbox } from "../../src/sandbox/sandbox.ts";
 import { NO_PERMISSIONS } from "../../src/trust/grant.ts";
-import { compileLabels, PUBLIC } from "../../src/trust/labels/labels.ts";
+import { PUBLIC } from "../../src/trust/labels/labels.ts";
 import { scopeOf } from "../../src/trust/scope.ts";
 import { atEnd, folder } from "../rig/index.js";
 
 const same = (path) => path;
 const dir = folder({ "packs/one/hello.sh": "echo hello", "certs/device.key": "" });
-const labels = compileLabels([], same);
-const sandbox = new Sandbox({ dir, state: (name) => `${dir}/state/${name}` }, () => labels);
+const home = { dir, state: (name) => `${dir}/state/${name}`, config: (name) => `${dir}/config/${name}` };
+const labels = new Labeller({
+  home,
+  config: { current: { labels: [] } },
+  foldersOf: () => ({ read: [], write: [] }),
+  writable: () => [],
+});
+const sandbox = new Sandbox(home, labels, () => "confidential");
 atEnd(() => sandbox.close());
 
 const call = {
