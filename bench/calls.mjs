@@ -50,5 +50,5 @@ export async function start({ rounds }) {
     ours: () => timeToAnswer(postern, "file_read", file),
     theirs: () => timeToAnswer(bridge, "read_text_file", file),
   });
-  return [compared("Start to first answer", "ms", ours, theirs, { atMost: 0.5 })];
+  return [compared("Start to first answer", "ms", ours, theirs, { atMost: 0.35 })];
 }

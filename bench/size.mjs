@@ -21,10 +21,9 @@ export async function memory({ scale }) {
   const rows = [];
   for (const { how, postern, peak, idle } of devices) {
     const [after, theirs] = [await idle, [mebibytesOf(bare.pid)]];
-    const [atPeak, atRest] = postern.variables ? [{ atMost: 5 }, { atMost: 3 }] : [{}, {}];
     rows.push(
-      compared(`Peak memory under load, ${how}, beside bare Node`, "MiB", [peak], theirs, atPeak),
-      compared(`Memory 60 s after the last call, ${how}`, "MiB", [after], theirs, atRest),
+      compared(`Peak memory under load, ${how}, beside bare Node`, "MiB", [peak], theirs, { atMost: 3 }),
+      compared(`Memory 60 s after the last call, ${how}`, "MiB", [after], theirs, { atMost: 1.9 }),
     );
     await postern.stop();
   }
@@ -52,4 +51,4 @@ export async function hub({ scale }) {
   return [bounded(`A hub with ${open} idle links`, "MiB", used, 250)];
 }
 
-export const bundle = () => [bounded("The bundle", "MB", fs.statSync(BUNDLE).size / 1e6, 3)];
+export const bundle = () => [bounded("The bundle", "MB", fs.statSync(BUNDLE).size / 1e6, 2.5)];
