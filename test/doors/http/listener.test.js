@@ -5,7 +5,7 @@ import fs from "node:fs";
 import https from "node:https";
 import net from "node:net";
 import tls from "node:tls";
-import { expect, test, vi } from "vitest";
+import { expect, test } from "vitest";
 import {
   atEnd,
   Device,
@@ -18,9 +18,6 @@ import {
   server,
   until,
 } from "../../rig/index.js";
-
-// Each test starts several devices.
-vi.setConfig({ testTimeout: 180_000 });
 
 const work = folder({ "notes.txt": "a plain note\n" });
 const READER = ["--role", "reader", "--read", work];

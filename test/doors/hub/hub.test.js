@@ -2,7 +2,7 @@
 import crypto from "node:crypto";
 import { once } from "node:events";
 import fs from "node:fs";
-import { expect, test, vi } from "vitest";
+import { expect, test } from "vitest";
 import { WebSocket, WebSocketServer } from "ws";
 import {
   atEnd,
@@ -17,9 +17,6 @@ import {
   subgrantHolder,
   until,
 } from "../../rig/index.js";
-
-// Each test starts several devices, and restarts some.
-vi.setConfig({ testTimeout: 180_000 });
 
 const work = folder({ "notes.txt": "a plain note\n" });
 const CODER = ["--role", "coder", "--write", work];
