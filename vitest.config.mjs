@@ -13,7 +13,15 @@ const END_TO_END = "test/e2e/**/*.test.js";
 /** These download a model server or a kernel, so `npm test` leaves them out. */
 const OPTIONAL = "test/{llama,vm}/**/*.test.js";
 
+/** Loads the files that the bundler imports as text. A mock would stay in the shared process, for later files too. */
+const textFiles = {
+  name: "text-files",
+  load: (id) =>
+    /\.(jsonc|service)$/.test(id) ? `export default ${JSON.stringify(fs.readFileSync(id, "utf8"))}` : null,
+};
+
 const project = (name, test) => ({
+  plugins: [textFiles],
   test: {
     name,
     testTimeout: 180_000,

@@ -1,11 +1,10 @@
 // The official servers, and the templates, through a real sandbox.
 import fs from "node:fs";
-import { expect, test, vi } from "vitest";
+import { expect, test } from "vitest";
 import { Device, expectDenied, folder } from "../rig/index.js";
 import { beside } from "./connected.js";
 
 // Each start looks through all of node_modules for labelled files.
-vi.setConfig({ testTimeout: 180_000 });
 
 const device = await Device.serving();
 device.env.PATH = `${beside("../programs/node_modules/.bin")}:${device.env.PATH}`;

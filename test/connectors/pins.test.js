@@ -1,10 +1,9 @@
 import fs from "node:fs";
-import { expect, test, vi } from "vitest";
+import { expect, test } from "vitest";
 import { Device, expectDenied, folder, until } from "../rig/index.js";
 import { connected, scripted, tool } from "./connected.js";
 
 // Some of these run a dozen commands.
-vi.setConfig({ testTimeout: 180_000 });
 
 const device = await Device.serving();
 const caller = await device.caller("--tools", "*");

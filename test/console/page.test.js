@@ -1,5 +1,5 @@
 // The whole console in one browser, against one device. The screens' tests run in order, and fill it as they go.
-import { afterEach, describe, expect, test, vi } from "vitest";
+import { afterEach, describe, expect, test } from "vitest";
 import { Caller, Device, expectDenied, folder, page as otherServer, scriptedModel, until } from "../rig/index.js";
 import { follow, looksRight, openBrowser, press, sees, visit } from "./browser.js";
 import { activity } from "./screens/activity.js";
@@ -9,7 +9,6 @@ import { tools } from "./screens/tools.js";
 import { work } from "./screens/work.js";
 
 // A browser is slow on a small or busy machine.
-vi.setConfig({ testTimeout: 180_000 });
 
 const app = folder({
   "config.toml": '[mqtt]\nhost = "10.0.0.4"\nport = 1883\nretain = false\n\n[log]\nlevel = "info"\n',

@@ -5,11 +5,10 @@ import fs from "node:fs";
 import { fileURLToPath } from "node:url";
 import { Client } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
-import { expect, test, vi } from "vitest";
+import { expect, test } from "vitest";
 import { atEnd, Device, folder, fresh, handy, invitationOf, peerFile, until } from "../rig/index.js";
 
 // Each test starts several devices.
-vi.setConfig({ testTimeout: 180_000 });
 
 function start([program, ...args]) {
   const child = spawn(program, args, { stdio: ["pipe", "pipe", "inherit"] });

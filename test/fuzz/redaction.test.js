@@ -1,5 +1,5 @@
 import fc from "fast-check";
-import { expect, test, vi } from "vitest";
+import { expect, test } from "vitest";
 import { homeAt } from "../../src/home/home.ts";
 import { Secrets } from "../../src/home/secrets.ts";
 import { ChunkRedactor } from "../../src/models/chunks.ts";
@@ -7,7 +7,6 @@ import { folder } from "../rig/index.js";
 import { holds } from "./fuzz.js";
 
 // Only the bundler reads this as text.
-vi.mock("../../config/postern.jsonc", () => ({ default: "" }));
 
 /** One repeats itself, one starts as another does, and one has other spellings in JSON and in a URL. */
 const VALUES = { loop: "abababac", short: "key-012345", long: "key-0123456789", odd: 'p"q r/é\n12' };

@@ -1,10 +1,6 @@
-import fs from "node:fs";
-import { expect, test, vi } from "vitest";
+import { expect, test } from "vitest";
 import { launchIn, unitText } from "../../src/host/unit-file.ts";
 import { folder } from "../rig/index.js";
-
-// The bundler imports this file as text.
-vi.mock("../../config/postern.service", () => ({ default: fs.readFileSync("config/postern.service", "utf8") }));
 
 const launch = { node: "/opt/v 20/node", bundle: "/opt/--a $b/postern.mjs", home: '/srv/100% "mine"' };
 const readBack = (text) => launchIn(`${folder({ unit: text })}/unit`);

@@ -1,5 +1,5 @@
 import fs from "node:fs";
-import { describe, expect, test, vi } from "vitest";
+import { describe, expect, test } from "vitest";
 import { signSuccession } from "../../src/protocol/succession.ts";
 import { identityOf, newKeyPem } from "../../src/trust/keys.ts";
 import {
@@ -17,7 +17,6 @@ import {
 } from "../rig/index.js";
 
 // Each test starts several devices, and restarts some.
-vi.setConfig({ testTimeout: 180_000 });
 
 const work = folder({ "notes.txt": "a plain note\n", "customers/q3.csv": "names\n" });
 const labels = [{ path: `${work}/customers/**`, level: "confidential" }];

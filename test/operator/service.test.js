@@ -6,8 +6,6 @@ import { untilServing } from "../../src/operator/service/service.ts";
 import { Device, folder, Machine, until, withSystemd } from "../rig/index.js";
 
 // The bundler loads these as text, and Vitest cannot. No test here needs them in this process.
-vi.mock("../../config/postern.jsonc", () => ({ default: "" }));
-vi.mock("../../config/postern.service", () => ({ default: "" }));
 
 const ODD = `a b %h $HOME "q" \\n`;
 
