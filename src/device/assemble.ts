@@ -12,6 +12,7 @@ import { Usage } from "../gate/state/usage.ts";
 import { namesOf } from "../gate/tool.ts";
 import { ConfigFile } from "../home/config/config.ts";
 import type { GrantFlags } from "../home/config/grant-flags.ts";
+import { FleetStore } from "../home/fleet.ts";
 import { type Home, loadIdentity } from "../home/home.ts";
 import { Invitations } from "../home/invitations.ts";
 import { type Peer, Pins } from "../home/pins.ts";
@@ -81,6 +82,7 @@ function buildCore(home: Home, config: ConfigFile) {
   const pins = new Pins(home, identity);
   const tokens = new Tokens(home, identity);
   const invitations = new Invitations(home, clock);
+  const fleet = new FleetStore(home);
   const postures = new Postures(home);
   const former = ownKeys(home, identity.jwk)[1]?.x;
   const journal = new Journal({
@@ -114,7 +116,7 @@ function buildCore(home: Home, config: ConfigFile) {
     now: () => clock.now(),
   };
   const gate: Gate = new Gate(home, deps, journal);
-  return { home, identity, config, labels, clock, secrets, pins, tokens, invitations, postures, journal, gate };
+  return { home, identity, config, labels, clock, secrets, pins, tokens, invitations, fleet, postures, journal, gate };
 }
 
 /** What the tools act through. */

@@ -21,6 +21,22 @@ const peerSchema = routeSchema.extend({
   approverOf: z.string().optional(),
   /** The peer has pinned this device's approver key. */
   answeredFor: z.literal(true).optional(),
+  /** The fleet's log has made or taken over this pin. */
+  fleet: z
+    .object({
+      /** The key by which the log knows it. */
+      key: z.string(),
+      /** Present if it is one of the fleet's devices, and this home is a person's. */
+      tags: z.array(z.string()).optional(),
+      /** Hashes of the route and of the grant's entry that were last applied. The operator's own changes last until these do. */
+      route: z.string().optional(),
+      grant: z.string().optional(),
+      /** Why that grant could not be applied. */
+      fault: z.string().optional(),
+      /** It was pinned before the fleet named it, and stays when this home leaves the fleet. */
+      paired: z.literal(true).optional(),
+    })
+    .optional(),
   grant: grantSchema.optional(),
 });
 

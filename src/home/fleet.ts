@@ -1,0 +1,140 @@
+// The fleet that this home belongs to, if any: its place in it, and its copy of the membership log.
+import fs from "node:fs";
+import * as z from "zod";
+import { attempt, messageOf } from "../lib/errors.ts";
+import { readText, removeFile, writeAtomic } from "../lib/fs/files.ts";
+import { log } from "../lib/log.ts";
+import { type Records, recordsSchema } from "../protocol/fleet.ts";
+import { FleetDevices } from "../trust/fleet-devices.ts";
+import { MembershipLog } from "../trust/membership.ts";
+import type { Home } from "./home.ts";
+import { peerNames, readPeer } from "./pins.ts";
+import { readStored, writeStored } from "./stored.ts";
+
+const placeSchema = z.object({
+  /** The fleet's id. */
+  id: z.string(),
+  /** The log's head, so that a call need not read the log. */
+  head: z.array(z.string()),
+  /** Absent on a hub that is no member. `key` is the one that it joined with, and `secret` seeds its signer. */
+  member: z.object({ kind: z.enum(["device", "person"]), key: z.string(), secret: z.string() }).optional(),
+  /** The fleet's operators are this device's operators. */
+  obeys: z.boolean(),
+  /** On a hub that does not obey: the root of the peer whose grant of `hub_link` the fleet uses. */
+  sponsor: z.string().optional(),
+  /** The pins and grants may lag behind the log. */
+  unapplied: z.boolean().optional(),
+});
+
+export type Place = z.infer<typeof placeSchema>;
+
+const placeFile = (home: Home): string => home.state("fleet.json");
+
+export const readPlace = (home: Home): Place | undefined => readStored(placeFile(home), placeSchema);
+
+/** The fleet's devices that this home can call, each under the name of its pin. It reads no log. */
+export function fleetMembers(home: Home): { name: string; tags: string[] }[] {
+  return peerNames(home).flatMap((name) => {
+    const tags = attempt(() => readPeer(home, name))?.fleet?.tags;
+    return tags ? { name, tags } : [];
+  });
+}
+
+const isEmpty = ({ entries, enrolments }: Records): boolean => entries.length + enrolments.length === 0;
+
+/** Anyone may read it. Only the holder of the home's lock may change it. */
+export class FleetStore {
+  place: Place | undefined;
+  /** Why the last records are only in memory. */
+  fault: string | undefined;
+  readonly #file: string;
+  readonly #listeners = new Set<(accepted: Records) => unknown>();
+  #loaded: { log: MembershipLog; devices: FleetDevices } | undefined;
+
+  constructor(private readonly home: Home) {
+    this.#file = home.state("fleet.jsonl");
+    this.place = readPlace(home);
+  }
+
+  get log(): MembershipLog {
+    return this.#load().log;
+  }
+
+  get devices(): FleetDevices {
+    return this.#load().devices;
+  }
+
+  /** False while the log lacks entries that this home has had, as after damage to the file. */
+  get isWhole(): boolean {
+    return this.place !== undefined && this.log.has(this.place.head);
+  }
+
+  /** All that there is to offer to another holder of the log. */
+  records(): Records {
+    return { entries: this.log.after([]), enrolments: [...this.devices.enrolments.values()] };
+  }
+
+  /** Calls the listener with what each `offer` accepts, in order. Returns a function that ends that. */
+  onAccepted(listener: (accepted: Records) => unknown): () => void {
+    this.#listeners.add(listener);
+    return () => this.#listeners.delete(listener);
+  }
+
+  /**
+   * Takes what is new and valid, from any source, and resolves with it once every listener is done. It passes over
+   * the rest, such as an entry whose parents have not come yet: offer that again with them.
+   */
+  async offer({ entries = [], enrolments = [] }: Partial<Records>): Promise<Records> {
+    if (!this.place) return { entries: [], enrolments: [] };
+    const loaded = this.#load();
+    const accepted: Records = { entries: loaded.log.accept(entries), enrolments: [] };
+    if (accepted.entries.length > 0)
+      loaded.devices = new FleetDevices(loaded.log.state, loaded.devices.enrolments.values());
+    accepted.enrolments = loaded.devices.accept(enrolments);
+    if (isEmpty(accepted)) return accepted;
+    this.#save(accepted);
+    await Promise.all([...this.#listeners].map((listener) => listener(accepted)));
+    return accepted;
+  }
+
+  /** Joins a fleet, or changes this home's place in the one that it has. */
+  enter(place: Place): void {
+    if (!this.place) writeAtomic(this.#file, "");
+    writeStored(placeFile(this.home), place);
+    if (!this.place) this.#loaded = undefined;
+    this.place = place;
+  }
+
+  leave(): void {
+    removeFile(placeFile(this.home));
+    removeFile(this.#file);
+    [this.place, this.#loaded] = [undefined, undefined];
+  }
+
+  /** A full disk must not keep a removal from taking effect, so a failure is only reported. */
+  #save(accepted: Records): void {
+    const place = this.place as Place;
+    this.place = { ...place, head: this.isWhole ? this.log.head : place.head, unapplied: true };
+    try {
+      // A line starts with its line break, so that one that a power cut has torn does not spoil the next.
+      const line = `\n${JSON.stringify(this.fault ? this.records() : accepted)}`;
+      fs.appendFileSync(this.#file, line, { mode: 0o600, flush: true });
+      writeStored(placeFile(this.home), this.place);
+      this.fault = undefined;
+    } catch (error) {
+      this.fault = `The fleet's log cannot be saved: ${messageOf(error)}`;
+      log("warn", this.fault);
+    }
+  }
+
+  #load(): { log: MembershipLog; devices: FleetDevices } {
+    if (this.#loaded) return this.#loaded;
+    const lines = (readText(this.#file) ?? "").split("\n");
+    const saved = lines.flatMap((line) => attempt(() => recordsSchema.parse(JSON.parse(line))) ?? []);
+    const entries = saved.flatMap(({ entries }) => entries).sort((a, b) => a.seq - b.seq);
+    const log = new MembershipLog(this.place?.id ?? "", entries);
+    const enrolments = saved.flatMap(({ enrolments }) => enrolments);
+    this.#loaded = { log, devices: new FleetDevices(log.state, enrolments) };
+    return this.#loaded;
+  }
+}
