@@ -49,13 +49,13 @@ export function needPrograms(packages, { install = true } = {}) {
 }
 
 /** Takes one program out of a Debian package into `folder`/usr/bin, unless the machine has it. Nothing is installed. */
-export function unpackProgram(program, debianPackage, folder) {
+export function unpackProgram(program, debianPackage, folder, from = "usr/bin") {
   const there = () => has(program) || fs.existsSync(`${folder}/usr/bin/${program}`);
   if (there()) return;
   console.error(`Unpacking ${program}, from the Debian package ${debianPackage}, into ${folder}`);
-  fs.mkdirSync(folder, { recursive: true });
+  fs.mkdirSync(`${folder}/usr/bin`, { recursive: true });
   const download = `apt-get download -qq ${debianPackage}`;
-  const unpack = `dpkg-deb --fsys-tarfile *.deb | tar -x ./usr/bin/${program}; rm *.deb`;
+  const unpack = `dpkg-deb --fsys-tarfile *.deb | tar -x -C usr/bin --strip-components=3 ./${from}/${program}; rm *.deb`;
   spawnSync("sh", ["-c", `{ ${download} || { apt-get update -qq && ${download}; }; } && { ${unpack}; }`], {
     cwd: folder,
     stdio: "inherit",

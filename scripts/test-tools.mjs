@@ -32,8 +32,9 @@ if (process.argv.includes("--quick")) {
   }
 } else {
   needPrograms(PACKAGES);
-  // Installing this package would start a server on every interface.
+  // Installing these packages would start a server on every interface.
   unpackProgram("promtool", "prometheus", "test/programs/unpacked");
+  unpackProgram("nats-server", "nats-server", "test/programs/unpacked", "usr/sbin");
 
   // Programs from npm have a manifest of their own, so that building postern never fetches them.
   installLocked("test/programs");
