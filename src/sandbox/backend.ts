@@ -1,6 +1,8 @@
 // All that the rest of postern knows of the program which makes a sandbox. bubblewrap/ is the one implementation.
 import type { ChildProcess } from "node:child_process";
+import type dgram from "node:dgram";
 import { once } from "node:events";
+import type net from "node:net";
 import type { Readable } from "node:stream";
 import { text } from "node:stream/consumers";
 import type { Bind, Mount } from "./mounts.ts";
@@ -14,17 +16,25 @@ export interface SandboxSpec {
   mounts: readonly Mount[];
   /** Its first process. When that ends, all the others do. */
   argv: readonly string[];
-  /** Gives that process Node's IPC channel as descriptor 5. */
-  ipc?: boolean;
   /** Gives it a /dev/shm, of this size if the backend can bound it. */
   sharedMemoryBytes?: number;
   /** Lets it read its files whatever their modes. */
   ignoresModes?: boolean;
 }
 
+/** Opens sockets in a sandbox's network, on any port, for the service to use. */
+export interface SandboxNetwork {
+  listen(host: string, port: number): Promise<net.Server>;
+  bindUdp(host: string, port: number): Promise<dgram.Socket>;
+  connect(host: string, port: number): Promise<net.Socket>;
+  /** Accepts what is dialled on this port at any address but the sandbox's own. A socket's local address says which. */
+  intercept(port: number): Promise<net.Server>;
+}
+
 export interface RunningSandbox {
   /** The host's id of its first process. */
   pid: number;
+  network: SandboxNetwork;
   /**
    * Makes the mounts of the spec that lie inside other folders of the host, and covers `INSIDE.hidden`. Call it once the
    * first process runs, and before that starts another. It and `bind` resolve with the first error, or "".

@@ -2,7 +2,7 @@ import type { Readable, Writable } from "node:stream";
 import type { CallContext, Effect } from "../trust/effects.ts";
 import { randomId } from "../trust/keys.ts";
 import type { Label } from "../trust/labels/labels.ts";
-import type { Dialler } from "./lease/network.ts";
+import type { Dialler, Network } from "./lease/network.ts";
 import type { Allowance } from "./limits/quotas.ts";
 import type { Found } from "./masks/scanner.ts";
 import type { View } from "./view.ts";
@@ -43,6 +43,8 @@ export interface Setting {
   masks(): readonly Found[];
   /** Why a path is labelled, where that is not by a rule. */
   advice?(path: string): string | undefined;
+  /** Absent if it has no network. */
+  network?: Pick<Network, "names" | "fault">;
   /** The label of all that it can read. */
   label: Label;
   /** It is the first command in a new sandbox, and earlier processes are still in the old one. */

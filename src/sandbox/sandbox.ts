@@ -5,7 +5,7 @@ import type { LabelSource, Level } from "../trust/labels/labels.ts";
 import type { Caller } from "../trust/scope.ts";
 import { probe } from "./bubblewrap/bubblewrap.ts";
 import { type Command, type Program, SERVICE_STOPPED } from "./command.ts";
-import type { Broker } from "./lease/network.ts";
+import type { Broker, Network } from "./lease/network.ts";
 import { LeasePool, type SandboxDeps } from "./lease/pool.ts";
 import { Quotas } from "./limits/quotas.ts";
 import { Scratch } from "./scratch.ts";
@@ -16,7 +16,8 @@ const MAX_POOLS_PER_KEY = 16;
 /** After a failed probe, the operator may apply the remedy without a restart. */
 const REPROBE_MS = 5000;
 
-const keyOf = (call: CallContext, folder?: Program["folder"]): string => JSON.stringify([call.caller.id, folder]);
+const keyOf = ({ caller }: { caller: Caller }, folder?: Program["folder"]): string =>
+  JSON.stringify([caller.id, folder]);
 
 /** Runs programs for callers. A caller's commands share a lease: one sandbox that lasts from command to command. */
 export class Sandbox {
@@ -83,6 +84,18 @@ export class Sandbox {
   /** Hides from a long-lived command what a new one could not read. False if it cannot, or if it has a `folder`. */
   async masksHold(command: Command): Promise<boolean> {
     return this.#pools.get(keyOf(command.call))?.masksHold(command) ?? false;
+  }
+
+  /** The network in which a program listens on this port: that of the caller's own commands, or else of a sub-grant's. */
+  async serving({ id }: Caller, port: number): Promise<Network | undefined> {
+    // A pack's command has a folder, and may hold a secret.
+    const pools = [...this.#pools].flatMap(([key, pool]) => (key === keyOf(pool) ? [pool] : [])).reverse();
+    const own = pools.filter(({ caller }) => caller.id === id);
+    const below = pools.filter(({ caller }) => caller.id.startsWith(`${id}>`));
+    for (const network of [...own, ...below].flatMap(({ networks }) => networks)) {
+      if (await network.serves(port)) return network;
+    }
+    return undefined;
   }
 
   /** Resolves once the leases that are no longer allowed are gone. Idle ones end here too. */

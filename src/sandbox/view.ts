@@ -6,7 +6,7 @@ import { namesIn, realPath } from "../lib/fs/files.ts";
 import { within, withinAny } from "../lib/paths.ts";
 import type { CallerState } from "../trust/effects.ts";
 import { listed, nameCovers, pathCovers } from "../trust/grant.ts";
-import { parseHostRule, reach, type Target } from "../trust/hosts.ts";
+import { isLoopback, parseHostRule, reach, type Target } from "../trust/hosts.ts";
 import { covers, type Label, PUBLIC } from "../trust/labels/labels.ts";
 import { clearanceOf, type Scope } from "../trust/scope.ts";
 
@@ -68,9 +68,11 @@ export function nodesOf(device: string): string[] {
 }
 
 function loopbackOf(hosts: Scope["hosts"]): Target[] {
-  const ports = new Set(hosts.flat().flatMap((rule) => parseHostRule(rule)?.ports ?? []));
-  return [...ports]
-    .flatMap((port) => ["127.0.0.1", "[::1]"].map((host) => ({ host, port })))
+  const rules = hosts.flat().flatMap((rule) => parseHostRule(rule) ?? []);
+  const single = rules.flatMap(({ ranges }) => ranges.flatMap(([address, bits]) => (bits === 32 ? `${address}` : [])));
+  const addresses = [...new Set(["127.0.0.1", "[::1]", ...single.filter(isLoopback)])];
+  return [...new Set(rules.flatMap(({ ports }) => ports))]
+    .flatMap((port) => addresses.map((host) => ({ host, port })))
     .filter((target) => hosts.every((list) => reach(list, target) === "name"));
 }
 

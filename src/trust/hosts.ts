@@ -91,6 +91,20 @@ export function reach(list: readonly string[], target: Target): "name" | "*" | "
 export const listsHost = (list: readonly string[], host: string): boolean =>
   rulesOf(list).some((rule) => names(rule, bare(host)));
 
+/** The ports on which a list lets commands reach a machine other than this one. */
+export function remotePorts(list: readonly string[]): number[] {
+  const remote = rulesOf(list).filter(({ name, ranges }) =>
+    ranges.length > 0 ? ranges.some(([base]) => base.range() !== "loopback") : name !== "*",
+  );
+  return [...new Set(remote.flatMap(({ ports }) => ports))];
+}
+
+/** A socket's address as a URL's hostname would have it. */
+export function hostOf(address: string): string {
+  const parsed = addressOf(address);
+  return parsed?.kind() === "ipv6" ? `[${parsed}]` : `${parsed ?? address}`;
+}
+
 /** The rule that would grant a target. */
 export function ruleFor(host: string, port: number): string {
   const name = bare(host);

@@ -49,9 +49,3 @@ test("what a command left in the background still connects in its name", async (
   fs.writeFileSync(`${work}/go`, "");
   await until(() => site.seen.length === 1);
 });
-
-test("with a low port of the device granted, its address goes to the proxy and localhost stays inside", async () => {
-  const { out } = await coderOn(device, {}, "--hosts", "127.0.0.1:80");
-  await out(OWN_SERVER);
-  expect(await out("curl -sS localhost:$(cat /tmp/port); echo $no_proxy")).toBe("OWN localhost,0.0.0.0");
-});

@@ -46,13 +46,13 @@ class Bubblewrap implements Backend {
     return (await promisify(execFile)(this.program, ["--version"])).stdout.trim();
   }
 
-  launch({ mounts, argv, ipc, sharedMemoryBytes, ignoresModes }: SandboxSpec): Launched {
+  launch({ mounts, argv, sharedMemoryBytes, ignoresModes }: SandboxSpec): Launched {
     const child = spawn(this.program, ["--info-fd", "3", "--args", "4", "--", ...argv], {
       cwd: "/",
       env: {},
       // Out of the service's process group, so that Ctrl-C reaches the service alone and it records what it ends.
       detached: true,
-      stdio: ["pipe", "pipe", "pipe", "pipe", "pipe", ipc ? "ipc" : "ignore", "pipe"],
+      stdio: ["pipe", "pipe", "pipe", "pipe", "pipe", "pipe"],
     });
     // A sandbox that dies breaks its pipes, and its exit already reports that.
     for (const stream of child.stdio ?? []) stream?.on("error", () => {});
@@ -60,8 +60,8 @@ class Bubblewrap implements Backend {
     const size = this.isRecent ? ["--size", `${sharedMemoryBytes}`] : [];
     const words = [
       ...ISOLATION,
-      // The set-up waits here for the end of descriptor 6, while the Mounter opens its user namespace.
-      ...["--file", "6", "/run/postern/started", "--dir", INSIDE.hidden],
+      // The set-up waits here for the end of descriptor 5, while the Mounter opens its user namespace.
+      ...["--file", "5", "/run/postern/started", "--dir", INSIDE.hidden],
       ...(ignoresModes ? ["--cap-add", "CAP_DAC_READ_SEARCH"] : this.isRecent ? ["--disable-userns"] : []),
       ...(sharedMemoryBytes ? [...size, "--tmpfs", "/dev/shm"] : []),
       ...mountArguments(early),
@@ -70,7 +70,7 @@ class Bubblewrap implements Backend {
     const started = json(child.stdio?.[3] as Readable)
       .then((info) => new Mounter((info as { "child-pid": number })["child-pid"], late))
       .catch(() => undefined)
-      .finally(() => (child.stdio?.at(6) as Writable | undefined)?.end());
+      .finally(() => (child.stdio?.at(5) as Writable | undefined)?.end());
     child.on("exit", () => started.then((mounter) => mounter?.close()));
     return { child, started };
   }

@@ -3,7 +3,7 @@
 // bubblewrap creates a missing mount point, and before 0.12.0 it follows links onto the host as it does so
 // (CVE-2026-87766). So it is given no mount point in a folder that a caller could change. It mounts those things in a
 // staging folder instead, and `mount`, which creates nothing, binds them from there into their places.
-import { spawn } from "node:child_process";
+import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
 import fs from "node:fs";
 import { text } from "node:stream/consumers";
@@ -12,6 +12,7 @@ import { between, within } from "../../lib/paths.ts";
 import type { RunningSandbox } from "../backend.ts";
 import { type Bind, isBind, type Mount } from "../mounts.ts";
 import { INSIDE } from "../system.ts";
+import { Namespaces } from "./namespaces.ts";
 
 const TIMEOUT_MS = 60_000;
 
@@ -61,6 +62,7 @@ function makeMountPoint(folder: string, [name, ...rest]: string[], isFolder: boo
 }
 
 export class Mounter implements RunningSandbox {
+  readonly network: Namespaces;
   /** The user namespace that may mount, and then `INSIDE.hidden`, which this still reaches once it is covered. */
   #descriptors: number[];
 
@@ -70,6 +72,7 @@ export class Mounter implements RunningSandbox {
     private readonly late: Staged["late"],
   ) {
     this.#descriptors = [fs.openSync(`/proc/${pid}/ns/user`, "r")];
+    this.network = new Namespaces(pid, (words, ...more) => this.#spawn(words, more));
   }
 
   async finishMounts(): Promise<string> {
@@ -102,16 +105,24 @@ export class Mounter implements RunningSandbox {
   }
 
   close(): void {
+    this.network.close();
     for (const fd of this.#descriptors.splice(0)) fs.closeSync(fd);
+  }
+
+  #spawn(words: string[], more: (number | "ipc")[], timeout?: number): ChildProcess {
+    const [user] = this.#descriptors;
+    if (user === undefined) throw new Error("the sandbox has ended");
+    return spawn("nsenter", ["--user=/proc/self/fd/3", "--preserve-credentials", ...words], {
+      cwd: "/",
+      env: { PATH: "/usr/bin:/bin:/usr/sbin:/sbin" },
+      stdio: ["pipe", "pipe", "pipe", user, ...more],
+      timeout,
+    });
   }
 
   async #enter(words: string[], input: string): Promise<[output: string, errors: string]> {
     if (this.#descriptors.length === 0) return ["", ""];
-    const child = spawn("nsenter", ["--user=/proc/self/fd/3", "--preserve-credentials", ...words], {
-      env: { PATH: "/usr/bin:/bin:/usr/sbin:/sbin" },
-      stdio: ["pipe", "pipe", "pipe", ...this.#descriptors],
-      timeout: TIMEOUT_MS,
-    });
+    const child = this.#spawn(words, this.#descriptors.slice(1), TIMEOUT_MS);
     child.stdin?.on("error", () => {}).end(input);
     const [output, errors] = [child.stdout, child.stderr].map((stream) => (stream ? text(stream) : ""));
     return Promise.all([output ?? "", errors ?? "", once(child, "exit")]).then(

@@ -5,11 +5,11 @@ import { oneLine } from "../../lib/text.ts";
 import { covers, showLabel } from "../../trust/labels/labels.ts";
 import type { Command, Setting } from "../command.ts";
 import type { Found } from "../masks/scanner.ts";
+import { networkHints } from "../network-hints.ts";
 
 const MAX_MASKS_NAMED = 3;
 const MAX_PLACES = 8;
 const SIGXFSZ = 128 + 25;
-const CURL_UNREACHED = 7;
 
 const WHY: Partial<Record<Found["why"], string>> = {
   closed: "it cannot be checked for labelled files",
@@ -60,11 +60,8 @@ function aboutMask({ view, advice }: Setting, { path, label, why, isFolder }: Fo
 }
 
 /** `said` is the command line with some of its output. */
-export function hintsAbout(
-  { setting, call, refusals, allowance, notes }: Command,
-  said: string,
-  code: number | undefined,
-): string[] {
+export function hintsAbout(command: Command, said: string, code: number | undefined): string[] {
+  const { setting, allowance, notes } = command;
   const { view, onHost } = setting;
   if (onHost) return [];
   const overDisk = allowance?.fileBytes !== undefined;
@@ -85,12 +82,7 @@ export function hintsAbout(
       `Commands can write in ${where}, but not git hooks and config, editors' settings, masks or the names of folders above masks.`,
     );
   }
-  const port = Number(/(?:localhost|127\.0\.0\.1)(?::| port )(\d+)/.exec(said)?.[1]);
-  const unreached = code === CURL_UNREACHED || /connection refused|ECONNREFUSED|failed to connect/i.test(said);
-  if (port && unreached && !view.shut && refusals.size === 0 && !view.loopback.some((each) => each.port === port)) {
-    const grant = `postern grant ${call.caller.name} --add --hosts 127.0.0.1:${port}`;
-    hints.push(`localhost here is the sandbox's own. For the device's port ${port}, the operator can run: ${grant}`);
-  }
+  hints.push(...networkHints(command, said, code));
   if (!overDisk && (code === SIGXFSZ || (code !== 0 && /file size limit|file too large/i.test(said)))) {
     hints.push(`Your limit for one file is ${view.limits.file_mb} MB.`);
   }

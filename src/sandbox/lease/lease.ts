@@ -18,6 +18,7 @@ import { INSIDE, variablesOf } from "../system.ts";
 import type { View } from "../view.ts";
 import { type Broker, Network } from "./network.ts";
 import { Pipes } from "./pipes.ts";
+import { NAME_SERVER } from "./resolver.ts";
 import { Shell } from "./shell.ts";
 import { FIRST_ID, order } from "./supervisor.ts";
 
@@ -50,9 +51,10 @@ export class Lease {
   /** Why it is ending. */
   ending: string | undefined;
   readonly masks: Masks;
+  /** Absent if its commands may have no network. */
+  readonly network: Network | undefined;
   readonly #shell: Shell;
   readonly #pipes: Pipes;
-  readonly #network: Network | undefined;
   /** What to do on each answer, other than an exit code, from the supervisor: the shell that starts the commands. */
   readonly #expected = new Map<string, () => void>();
   /** Commands that have exited, and whose use of resources is still being checked. */
@@ -66,10 +68,11 @@ export class Lease {
     const { folder, view, layout } = plan;
     makeFolder(folder);
     fs.writeFileSync(`${folder}/hosts`, `127.0.0.1 localhost ${os.hostname()}\n::1 localhost\n`);
+    fs.writeFileSync(`${folder}/resolv.conf`, `nameserver ${NAME_SERVER}\nsearch .\n`);
     const mounts: Mount[] = [
       { kind: "read", at: INSIDE.lease, from: folder },
       { kind: "read", at: INSIDE.null, from: "/dev/null" },
-      ...["hosts", "gitconfig"].map(
+      ...["hosts", "resolv.conf", "gitconfig"].map(
         (name): Mount => ({ kind: "link", at: `/etc/${name}`, to: `${INSIDE.lease}/${name}` }),
       ),
       ...layout.mounts,
@@ -83,17 +86,13 @@ export class Lease {
       note: (text) => this.commands.forEach((command) => void (command.running && command.notes.add(text))),
       end: (why) => void this.end(why),
     });
-    const all = (): Command[] => [...this.commands.values()];
-    const byToken = (token: string | undefined) => all().find((command) => command.token === token);
-    const latest = () => all().findLast(({ running }) => running) ?? all().at(-1);
     this.#pipes = new Pipes(folder);
-    this.#network = view.shut ? undefined : new Network(plan.broker, byToken, latest);
+    this.network = view.shut ? undefined : new Network(plan.broker, this.commands, view.loopback);
     this.#shell = new Shell(
       plan.backend,
       { mounts, sharedMemoryBytes },
       view,
-      this.#network,
-      (sandbox) => this.#finishMounts(sandbox),
+      async (sandbox) => void (await Promise.all([this.network?.start(sandbox), this.#finishMounts(sandbox)])),
       (id, status) => {
         if (/^\d+$/.test(status)) return void this.#exited(id, { code: Number(status) });
         this.#expected.get(`${id} ${status}`)?.();
@@ -161,8 +160,8 @@ export class Lease {
   }
 
   /** Does all the waiting that `run` would need, and says whether the lease stayed intact meanwhile. */
-  async prepare({ piped }: Program): Promise<boolean> {
-    const waited = await this.plan.quota.prepare();
+  async prepare({ piped }: Program, hosts: string[]): Promise<boolean> {
+    const waited = (await Promise.all([this.plan.quota.prepare(), this.network?.intercept(hosts)])).includes(true);
     if (this.#pipes.free >= (piped ? 3 : 1)) return !waited || this.intact;
     await this.#pipes.makeMore().catch((error) => this.ending ?? Promise.reject(error));
     return this.intact;
@@ -176,14 +175,14 @@ export class Lease {
     const streams = { output: output.stream, errors: errors?.stream, input: input && new PassThrough() };
     // A named pipe forgets what was written if it is closed before the other end is open.
     if (input) this.#expected.set(`${id} open`, () => streams.input?.pipe(input.stream));
-    const command = new Command(call, effect, setting, streams, {
+    const command = new Command(call, effect, { ...setting, network: this.network }, streams, {
       terminate: () => this.#shell.send(order("signal", id, "TERM")),
       kill: () => this.#kill(id),
     });
     const oldest = [...this.commands].find(([, { running }]) => !running);
     if (oldest && this.commands.size >= MAX_REMEMBERED) this.commands.delete(oldest[0]);
     this.commands.set(id, command);
-    const proxy = this.#network?.variables(command.token, view.loopback);
+    const proxy = this.network?.variables(command.token);
     // If the gate allowed the line by its programs' names, those must not resolve to the caller's own programs.
     const own = effect.unjudged === true && !call.callerState().scope.commands;
     const variables = Object.entries({ ...variablesOf(view.toolFolders, own), ...proxy, ...view.env, ...env });
@@ -208,7 +207,7 @@ export class Lease {
   /** Resolves when every process in it is gone. */
   async end(why: string): Promise<void> {
     this.ending ??= why;
-    this.#network?.close();
+    this.network?.close();
     await this.#shell.kill();
     await this.gone;
   }
@@ -234,7 +233,7 @@ export class Lease {
     this.plan.quota.close();
     this.masks.close();
     this.ending ??= "its sandbox ended";
-    this.#network?.close();
+    this.network?.close();
     await caughtUp();
     for (const command of this.commands.values())
       command.exited({ stopped: this.ending, interrupted: this.ending === SERVICE_STOPPED });

@@ -1,12 +1,19 @@
-// A sandbox has only a loopback of its own. It gets out through listening sockets on that, which are passed to the
-// service, so that the service accepts and judges each connection.
+// No packet leaves a sandbox. Its programs reach listening sockets that the service holds: a proxy, a name server, and
+// one for each granted port. So the service accepts, judges and dials each connection itself.
 import type net from "node:net";
-import type { CallContext } from "../../trust/effects.ts";
-import type { Target } from "../../trust/hosts.ts";
+import { codeOf, Failure, messageOf } from "../../lib/errors.ts";
+import { unbracketed } from "../../lib/http.ts";
+import { log } from "../../lib/log.ts";
+import { type CallContext, type Effect, explain } from "../../trust/effects.ts";
+import { hostOf, listsHost, remotePorts, type Target } from "../../trust/hosts.ts";
+import type { RunningSandbox } from "../backend.ts";
+import { portFor } from "../network-hints.ts";
+import { NAME_SERVER, Resolver } from "./resolver.ts";
+import { commandBehind, isListening } from "./socket-table.ts";
 
 const MAX_CONNECTIONS = 256;
-/** Binding a port below this needs a capability. */
-const FIRST_FREE_PORT = 1024;
+const DNS_PORT = 53;
+const DIRECT = "localhost,127.0.0.1,::1,0.0.0.0";
 
 /** The command behind a connection. */
 export interface Dialler {
@@ -21,72 +28,161 @@ export interface Broker {
   forward(socket: net.Socket, target: Target, command: Dialler): void;
 }
 
-/**
- * Runs inside, before any command. It passes each listening socket to the service over IPC, and exits.
- * The proxy's comes last, on any free port.
- * Only the IPC channel keeps it alive, so it also exits if the service is killed while the sandbox starts.
- */
-const LISTEN = `
-process.once("message", () => process.exit());
-(async () => {
-  for (const target of [...JSON.parse(process.argv[1]), undefined]) {
-    const server = net.createServer().unref();
-    server.listen(target?.port ?? 0, target?.host.replace(/[[\\]]/g, "") ?? "127.0.0.1");
-    await new Promise((next) => server.on("error", next).on("listening", () => process.send({ target }, server, next)));
-  }
-})()`;
-
-const bindable = ({ port }: Target): boolean => port >= FIRST_FREE_PORT;
-
-export const listenCommand = (loopback: readonly Target[]): string[] => [
-  process.execPath,
-  "-e",
-  LISTEN,
-  JSON.stringify(loopback.filter(bindable)),
-];
+type Command = Dialler & { token: string; running: boolean; effect: Effect };
 
 export class Network {
-  /** The proxy's port, once it listens. */
-  port: number | undefined;
-  readonly #servers: net.Server[] = [];
+  /** Why only the proxy leads to other machines, if that is so. */
+  fault: string | undefined;
+  readonly #resolver = new Resolver((name, port) => this.#admits(name, port));
+  /** The names that its programs have looked up, by the address that each was given. */
+  readonly names: ReadonlyMap<string, string> = this.#resolver.names;
+  #sandbox: RunningSandbox | undefined;
+  #proxyPort: number | undefined;
+  #closed = false;
+  readonly #listeners: { close(): void }[] = [];
   readonly #sockets = new Set<net.Socket>();
+  readonly #intercepted = new Map<number, Promise<void>>();
 
   constructor(
-    readonly broker: Broker,
-    readonly commandFor: (token: string | undefined) => Dialler | undefined,
-    /** A direct connection carries no token, so it counts as this command's. */
-    readonly latest: () => Dialler | undefined,
+    private readonly broker: Broker,
+    /** The commands of the sandbox, by id and oldest first. */
+    private readonly commands: ReadonlyMap<number, Command>,
+    /** The granted ports of the device's loopback, which have stand-ins on the sandbox's. */
+    private readonly loopback: readonly Target[],
   ) {}
 
-  /** Takes over a listener: the proxy, or one that stands in for a granted port of the device's loopback. */
-  adopt(server: net.Server, target: Target | undefined): void {
-    this.#servers.push(server);
-    if (!target) this.port = (server.address() as net.AddressInfo).port;
-    server.maxConnections = MAX_CONNECTIONS;
-    server.on("error", () => {});
-    server.on("connection", (socket) => {
-      this.#sockets.add(socket);
-      socket.allowHalfOpen = true;
-      socket.on("error", () => {}).on("close", () => this.#sockets.delete(socket));
-      const command = this.latest();
-      if (!command) socket.destroy();
-      else if (target) this.broker.forward(socket, target, command);
-      else this.broker.accept(socket, this.commandFor);
+  async start(sandbox: RunningSandbox): Promise<void> {
+    this.#sandbox = sandbox;
+    const { network } = sandbox;
+    const standIns = this.loopback.map((target) =>
+      network.listen(unbracketed(target.host), target.port).then(
+        (server) => this.#serve(server, (socket) => this.#join(socket, target)),
+        // The kernel may have no IPv6.
+        (error) => target.host.startsWith("[") || Promise.reject(error),
+      ),
+    );
+    const names = network.bindUdp(NAME_SERVER, DNS_PORT).then((socket) => this.#resolver.serve(this.#keep(socket)));
+    // Last, so that its port is none of the granted ones.
+    const proxy = network.listen("127.0.0.1", 0).then((server) => {
+      this.#proxyPort = (server.address() as net.AddressInfo).port;
+      const byToken = (token: string | undefined) => [...this.commands.values()].find((each) => each.token === token);
+      this.#serve(server, (socket) => this.broker.accept(socket, byToken));
+    });
+    await Promise.all([...standIns, names, proxy]).catch((error) => {
+      throw new Failure("sandbox_failed", `The sandbox's network did not start: ${messageOf(error)}.`);
     });
   }
 
-  /** The variables that lead a command's programs to the proxy. Its own servers are reached directly. */
-  variables(token: string, loopback: readonly Target[]): Record<string, string> {
-    if (this.port === undefined) return {};
-    const proxy = `http://${token}:x@127.0.0.1:${this.port}`;
-    // A port below 1024 cannot be bound inside, so 127.0.0.1 then goes to the proxy, and only `localhost` stays inside.
-    const direct = loopback.every(bindable) ? "localhost,127.0.0.1,::1,0.0.0.0" : "localhost,0.0.0.0";
-    const lower = { http_proxy: proxy, https_proxy: proxy, no_proxy: direct };
-    return { ...lower, HTTP_PROXY: proxy, HTTPS_PROXY: proxy, NO_PROXY: direct };
+  /** Accepts connections to other machines on the ports of these rules too. Returns whether it had to wait for that. */
+  async intercept(hosts: readonly string[]): Promise<boolean> {
+    const network = this.#sandbox?.network;
+    const missing = remotePorts(hosts).filter((port) => !this.#intercepted.has(port));
+    if (!network || this.#closed) return false;
+    const take = (socket: net.Socket): Promise<void> => {
+      const host = hostOf(socket.localAddress ?? "");
+      return this.#join(socket, { host: this.names.get(host) ?? host, port: socket.localPort ?? 0 });
+    };
+    for (const port of missing) {
+      const listening = network.intercept(port).then((server) => this.#serve(server, take));
+      this.#intercepted.set(
+        port,
+        listening.catch((error) => this.#failed(error)),
+      );
+    }
+    await Promise.all(this.#intercepted.values());
+    return missing.length > 0;
+  }
+
+  /** The variables that lead a command's programs to the proxy. Loopback is reached directly. */
+  variables(token: string): Record<string, string> {
+    const proxy = `http://${token}:x@127.0.0.1:${this.#proxyPort}`;
+    const lower = { http_proxy: proxy, https_proxy: proxy, no_proxy: DIRECT };
+    return { ...lower, HTTP_PROXY: proxy, HTTPS_PROXY: proxy, NO_PROXY: DIRECT };
+  }
+
+  /** Whether a program of the sandbox listens on a port. */
+  async serves(port: number): Promise<boolean> {
+    if (this.#closed || port === this.#proxyPort || this.loopback.some((each) => each.port === port)) return false;
+    return this.#sandbox !== undefined && isListening(this.#sandbox.pid, port);
+  }
+
+  /** Connects to such a program. One that listens on `localhost` may have taken either address. */
+  connect(port: number): Promise<net.Socket> {
+    const { network } = this.#sandbox as RunningSandbox;
+    return network
+      .connect("127.0.0.1", port)
+      .catch((error) =>
+        codeOf(error) === "ECONNREFUSED"
+          ? network.connect("::1", port).catch(() => Promise.reject(error))
+          : Promise.reject(error),
+      );
   }
 
   close(): void {
-    for (const server of this.#servers) server.close();
+    this.#closed = true;
+    for (const listener of this.#listeners.splice(0)) listener.close();
     for (const socket of this.#sockets) socket.destroy();
+  }
+
+  #keep<Listener extends { close(): void }>(listener: Listener): Listener {
+    if (this.#closed) listener.close();
+    else this.#listeners.push(listener);
+    return listener;
+  }
+
+  #serve(server: net.Server, take: (socket: net.Socket) => void): void {
+    this.#keep(server).on("error", () => {});
+    server.on("connection", (socket) => {
+      if (this.#sockets.size >= MAX_CONNECTIONS) {
+        this.#latest()?.refused(`A connection was refused, because your sandbox has ${MAX_CONNECTIONS} open.`);
+        return void socket.resetAndDestroy();
+      }
+      this.#sockets.add(socket);
+      socket.allowHalfOpen = true;
+      socket.on("error", () => {}).on("close", () => this.#sockets.delete(socket));
+      take(socket.setNoDelay());
+    });
+  }
+
+  async #join(socket: net.Socket, target: Target): Promise<void> {
+    const command = (await this.#behind("tcp", socket.remotePort, target.port)) ?? this.#latest();
+    if (command && !socket.destroyed) this.broker.forward(socket, target, command);
+    else socket.destroy();
+  }
+
+  /** Only a request to the proxy names its command. For the rest, the kernel knows who holds the socket. */
+  async #behind(protocol: "tcp" | "udp", from = 0, to: number): Promise<Command | undefined> {
+    if (this.commands.size <= 1 || !this.#sandbox) return this.#latest();
+    return this.commands.get((await commandBehind(this.#sandbox.pid, protocol, from, to)) ?? 0);
+  }
+
+  #latest(): Command | undefined {
+    const all = [...this.commands.values()];
+    return all.findLast(({ running }) => running) ?? all.at(-1);
+  }
+
+  /** A name resolves if it is granted on any port. Otherwise the denial goes to the journal and to the command. */
+  async #admits(host: string, from: number): Promise<boolean> {
+    if (
+      this.#latest()
+        ?.call.callerState()
+        .scope.hosts.every((list) => listsHost(list, host))
+    )
+      return true;
+    const command = (await this.#behind("udp", from, DNS_PORT)) ?? this.#latest();
+    if (!command) return false;
+    const port = portFor(host, command.effect.kind === "run" ? command.effect.command : "") ?? 443;
+    const { denial } = await command.call.judge({ kind: "connect", via: "command", host, port });
+    const ports = port === 443 ? " For a port other than 80 and 443, the rule needs :PORT." : "";
+    if (denial) command.refused(explain({ ...denial, reason: denial.reason + ports }));
+    return false;
+  }
+
+  #failed(error: unknown): void {
+    if (this.#closed || this.fault) return;
+    this.fault =
+      `Only programs that use $HTTPS_PROXY can reach other machines here (${messageOf(error)}). ` +
+      "The others need iproute2 and the kernel's veth module, which the operator can load with: sudo modprobe veth";
+    log("warn", this.fault);
   }
 }

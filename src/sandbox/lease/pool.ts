@@ -14,7 +14,7 @@ import type { Mount } from "../mounts.ts";
 import { isInSystem } from "../system.ts";
 import { type View, viewOf, withdrawn } from "../view.ts";
 import { Lease } from "./lease.ts";
-import type { Broker } from "./network.ts";
+import type { Broker, Network } from "./network.ts";
 
 const MAX_RUNNING = 16;
 /** A start is given up when folders or the caller's grant or posture keep changing under it. */
@@ -70,6 +70,11 @@ export class LeasePool {
     return this.#call.caller;
   }
 
+  /** The networks of its leases, newest first. */
+  get networks(): Network[] {
+    return [...this.#leases].flatMap(({ network }) => network ?? []).reverse();
+  }
+
   get busy(): boolean {
     return this.#waiting > 0 || [...this.#leases].some(({ running }) => running > 0);
   }
@@ -114,7 +119,7 @@ export class LeasePool {
     // itself read nothing above its own clearance.
     const label = join(scanner.visible, cappedAt(view.clearance, callerState.seen));
     const setting: Setting = { view, label, masks: () => lease.masks.current, advice: scanner.sight.labels.advice };
-    const intact = await lease.prepare(program);
+    const intact = await lease.prepare(program, callerState.scope.hosts[0] ?? []);
     // Nothing awaits from here on, so a taint either fails these checks, or finds the command running and ends it.
     allowed(call.peek(program.effect));
     call.signal.throwIfAborted();
@@ -245,7 +250,11 @@ export class LeasePool {
       const denials = [...lease.commands.values()].map(({ call, effect }) => call.peek(effect).denial);
       const denied = denials.find((denial) => denial)?.reason.replace(/\.$/, "");
       const why = lease.ending ?? denied ?? withdrawn(lease.plan.view, this.#call.callerState());
-      return why ? lease.end(why) : lease.masks.review();
+      if (why) return lease.end(why);
+      return Promise.all([
+        lease.masks.review(),
+        lease.network?.intercept(this.#call.callerState().scope.hosts[0] ?? []),
+      ]);
     });
     await Promise.all(reviews);
   }

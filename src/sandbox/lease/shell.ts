@@ -1,11 +1,8 @@
 import type { ChildProcess } from "node:child_process";
-import type net from "node:net";
 import type { Readable } from "node:stream";
 import { attempt, Failure } from "../../lib/errors.ts";
-import type { Target } from "../../trust/hosts.ts";
 import type { Backend, Launched, RunningSandbox, SandboxSpec } from "../backend.ts";
 import type { View } from "../view.ts";
-import { listenCommand, type Network } from "./network.ts";
 import { preamble } from "./supervisor.ts";
 
 const START_MS = 60_000;
@@ -27,22 +24,17 @@ export class Shell {
     backend: Backend,
     spec: Omit<SandboxSpec, "argv">,
     view: View,
-    network: Network | undefined,
-    /** Finishes the file system. Until it resolves, nothing in the sandbox starts another program. */
+    /** Finishes the file system and the network. Until it resolves, nothing in the sandbox starts another program. */
     prepare: (sandbox: RunningSandbox) => Promise<void>,
     answered: (id: number, status: string) => void,
   ) {
-    const { child, started } = backend.launch({ ...spec, argv: ["bash", "--norc", "-s"], ipc: network !== undefined });
+    const { child, started } = backend.launch({ ...spec, argv: ["bash", "--norc", "-s"] });
     this.#child = child;
     child.on("exit", () => this.#takeSegments(0));
     let [said, isUp] = ["", false];
     this.gone = new Promise((resolve) => child.on("exit", () => resolve()).on("error", () => child.pid ?? resolve()));
     this.#started = started;
     child.stderr?.on("data", (chunk) => (said = `${said}${chunk}`.slice(0, MAX_LINE)));
-    child.on("message", ({ target }: { target?: Target }, server) => {
-      network?.adopt(server as net.Server, target);
-      if (!target) child.send("done");
-    });
     const timer = setTimeout(() => this.kill(), START_MS);
     this.ready = new Promise<number>((resolve, reject) => {
       eachLine(child.stdout, (line) => {
@@ -54,11 +46,9 @@ export class Shell {
             .then((sandbox) =>
               sandbox ? prepare(sandbox) : Promise.reject(new Failure("sandbox_failed", "The sandbox did not start.")),
             )
-            .then(() => this.send(preamble(view.limits, network && listenCommand(view.loopback))), reject);
+            .then(() => this.send(preamble(view.limits)), reject);
         }
         if (status !== "ready") return answered(Number(id), status);
-        // The channel closes before the first command, so the service never parses what a command sends.
-        if (child.connected) child.disconnect();
         void started.then((sandbox) => sandbox && resolve(sandbox.pid));
       });
       child.stderr?.on("close", () =>

@@ -61,14 +61,12 @@ export const FIRST_ID = 1_000_000;
 
 export const order = (...words: (string | number)[]): string => `${words.map((word) => quoted(`${word}`)).join(" ")}\n`;
 
-/** `listen` is a program to run first, which alone may use descriptor 5. The answer is `0 ready`. */
-export function preamble({ file_mb }: View["limits"], listen: string[] | undefined): string {
+/** The answer is `0 ready`. */
+export function preamble({ file_mb }: View["limits"]): string {
   return [
-    listen ? order(...listen) : "",
     "exec 2>/dev/null",
     // All of them, since the service may itself have inherited some.
     'cd /proc/1/fd && for fd in *; do [ "$fd" -gt 2 ] && eval "exec $fd>&-"; done',
-    "unset NODE_CHANNEL_FD NODE_CHANNEL_SERIALIZATION_MODE",
     // When the device runs out of memory, commands go before the services that it is there for.
     "echo 1000 >/proc/self/oom_score_adj",
     `ulimit -c 0; ulimit -f ${Math.ceil(file_mb * 1024)}`,

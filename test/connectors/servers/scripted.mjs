@@ -45,7 +45,8 @@ const TOOLS = {
     return text("announced");
   },
   daemon: ({ mark }) => text(spawn("setsid", ["sleep", mark], { stdio: "ignore" }).pid),
-  get({ url }) {
+  get({ url, direct }) {
+    if (direct) return fetch(url).then(async (page) => text(await page.text()), text);
     const proxy = new URL(process.env.HTTP_PROXY);
     const headers = { "proxy-authorization": `Basic ${btoa(`${proxy.username}:x`)}` };
     return new Promise((resolve) =>

@@ -1,0 +1,61 @@
+// What the kernel says of the sockets in a sandbox. `pid` is the host's id of the sandbox's first process.
+import fs from "node:fs/promises";
+
+/** Its tables give the state as a number. */
+const LISTEN = "0A";
+
+interface Row {
+  localPort: number;
+  remotePort: number;
+  state: string;
+  /** 0 once no process holds it. */
+  inode: string;
+}
+
+const textOf = (file: string): Promise<string> => fs.readFile(file, "latin1").catch(() => "");
+const namesIn = (folder: string): Promise<string[]> => fs.readdir(folder).catch(() => []);
+const portOf = (endpoint = ""): number => Number.parseInt(endpoint.slice(-4), 16);
+
+async function rowsOf(pid: number, protocol: "tcp" | "udp"): Promise<Row[]> {
+  const tables = await Promise.all(["", "6"].map((version) => textOf(`/proc/${pid}/net/${protocol}${version}`)));
+  return tables
+    .flatMap((table) => table.split("\n").slice(1, -1))
+    .map((line) => line.trim().split(/ +/))
+    .map(([, local, remote, state = "", , , , , , inode = ""]) => ({
+      localPort: portOf(local),
+      remotePort: portOf(remote),
+      state,
+      inode,
+    }));
+}
+
+export const isListening = async (pid: number, port: number): Promise<boolean> =>
+  (await rowsOf(pid, "tcp")).some(({ localPort, state }) => localPort === port && state === LISTEN);
+
+/**
+ * The id of the command whose process holds the socket between two ports, unless that cannot be told.
+ * A command's processes carry its id as their limit on file locks (see supervisor.ts).
+ */
+export async function commandBehind(
+  pid: number,
+  protocol: "tcp" | "udp",
+  from: number,
+  to: number,
+): Promise<number | undefined> {
+  const rows = (await rowsOf(pid, protocol)).filter(
+    ({ localPort, remotePort }) => localPort === from && remotePort === to,
+  );
+  if (rows.length !== 1 || rows[0]?.inode === "0") return undefined;
+  const proc = `/proc/${pid}/root/proc`;
+  // It is usually one of the newest.
+  for (const process of (await namesIn(proc))
+    .map(Number)
+    .filter(Boolean)
+    .sort((a, b) => b - a)) {
+    const folder = `${proc}/${process}/fd`;
+    const held = await Promise.all((await namesIn(folder)).map((fd) => fs.readlink(`${folder}/${fd}`).catch(() => "")));
+    if (!held.includes(`socket:[${rows[0]?.inode}]`)) continue;
+    return Number(/^Max file locks +\S+ +(\d+)/m.exec(await textOf(`${proc}/${process}/limits`))?.[1]) || undefined;
+  }
+  return undefined;
+}
