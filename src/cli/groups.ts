@@ -4,6 +4,7 @@ import { askCommand } from "./client/ask.ts";
 import { callCommands, subgrantCommand } from "./client/call.ts";
 import { connectCommand } from "./client/connect.ts";
 import { cpCommand } from "./client/cp.ts";
+import { forwardCommand } from "./client/forward.ts";
 import { sendCommand } from "./client/send.ts";
 import { connectorCommands } from "./connectors.ts";
 import { engagementCommands } from "./engagements.ts";
@@ -31,6 +32,7 @@ export const GROUPS = [
   keyCommands,
   callCommands,
   cpCommand,
+  forwardCommand,
   sendCommand,
   askCommand,
   subgrantCommand,

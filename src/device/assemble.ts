@@ -3,6 +3,7 @@ import { existsSync } from "node:fs";
 import { Connectors } from "../connectors/connectors.ts";
 import { Broker } from "../egress/broker.ts";
 import { Egress } from "../egress/egress.ts";
+import { Forwards } from "../egress/forwards.ts";
 import type { GateDeps } from "../gate/decide/facts.ts";
 import { Gate } from "../gate/gate.ts";
 import { Postures } from "../gate/state/postures.ts";
@@ -123,7 +124,8 @@ function buildCore(home: Home, config: ConfigFile) {
 function buildMechanisms({ home, identity, config, labels, clock, secrets, pins, gate }: Core) {
   const now = (): number => clock.now();
   const workspace = new Workspace(home.state());
-  const egress = new Egress();
+  const egress: Egress = new Egress((caller, port) => sandbox.serving(caller, port));
+  const forwards = new Forwards(egress);
   const sandbox = new Sandbox(home, labels, () => config.current.policy.taintAt, new Broker(egress));
   labels.onChange = (path) => sandbox.relabelled(path);
   const jobs = new Jobs(home, sandbox, now);
@@ -143,7 +145,7 @@ function buildMechanisms({ home, identity, config, labels, clock, secrets, pins,
   );
   const packDeps: PackDeps = { home, gate, jobs, packs, secrets, awaitJob };
   const runs = new Runs(packDeps);
-  return { workspace, egress, sandbox, jobs, peer, models, tasks, engagements, packs, packDeps, runs };
+  return { workspace, egress, forwards, sandbox, jobs, peer, models, tasks, engagements, packs, packDeps, runs };
 }
 
 export function assemble(home: Home, config = new ConfigFile(home)): Device {

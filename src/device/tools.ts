@@ -30,6 +30,7 @@ import { modelChat } from "../tools/models/chat.ts";
 import { modelQuery } from "../tools/models/query.ts";
 import { queryEffects } from "../tools/models/relay.ts";
 import { peerSend } from "../tools/peer-send.ts";
+import { portForward } from "../tools/port-forward.ts";
 import { webFetch } from "../tools/web-fetch.ts";
 import { whoami } from "../tools/whoami.ts";
 import type { Core, Mechanisms } from "./assemble.ts";
@@ -60,6 +61,7 @@ export function builtInTools(core: Core, mechanisms: Mechanisms, widen: Paramete
     shellExec(jobs),
     jobRead(jobs),
     jobCancel(jobs),
+    portForward(egress, mechanisms.forwards),
     hostRead(core),
     hostRestart(core),
     modelQuery(relay),

@@ -7,7 +7,8 @@ import type { Secrets } from "../home/secrets.ts";
 import { codeOf, Failure } from "../lib/errors.ts";
 import { portOf } from "../lib/http.ts";
 import { type CallContext, Denied, type EffectVerdict } from "../trust/effects.ts";
-import { reach, ruleFor } from "../trust/hosts.ts";
+import { grantsByName, isLoopback, reach, ruleFor } from "../trust/hosts.ts";
+import type { Caller, Scope } from "../trust/scope.ts";
 import type { Connect } from "./connection.ts";
 import type { Egress } from "./egress.ts";
 import { requestOver } from "./request.ts";
@@ -56,6 +57,13 @@ export const fetchEffect = (url: URL): Connect => ({
   url: url.href,
 });
 
+/** As `fetchEffect`, but a loopback port on which the caller's own command listens means that server. */
+export async function localFetchEffect({ egress }: Web, caller: Caller, scope: Scope, url: URL): Promise<Connect> {
+  const effect = fetchEffect(url);
+  const isLocal = (isLoopback(effect.host) || effect.host === "0.0.0.0") && !grantsByName(scope.hosts, effect);
+  return isLocal && (await egress.sandboxServing(caller, effect.port)) ? { ...effect, inSandbox: true } : effect;
+}
+
 /** The URL to request, or what is wrong with it. */
 export function webUrl(text: string, base?: URL): URL | string {
   const url = URL.parse(text, base?.href);
@@ -69,8 +77,11 @@ export function webUrl(text: string, base?: URL): URL | string {
 export async function download(web: Web, call: CallContext, first: URL, signal: AbortSignal): Promise<Download> {
   const hops: Hop[] = [];
   for (let url = first; hops.length <= MAX_REDIRECTS; ) {
+    // No other host may redirect into the sandbox.
+    const isLocal = hops.every(({ effect }) => effect.inSandbox);
+    const effect = isLocal ? await localFetchEffect(web, call.caller, call.callerState().scope, url) : fetchEffect(url);
     signal.throwIfAborted();
-    const connection = web.egress.begin(call, fetchEffect(url));
+    const connection = web.egress.begin(call, effect);
     const stop = (): void => connection.close(signal.reason);
     signal.addEventListener("abort", stop);
     try {

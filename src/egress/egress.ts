@@ -8,7 +8,9 @@ import { unbracketed } from "../lib/http.ts";
 import { Quota } from "../lib/quota.ts";
 import { type CallContext, Denied, type EffectVerdict } from "../trust/effects.ts";
 import { isLoopback, isOwn, ruleFor } from "../trust/hosts.ts";
+import type { Label } from "../trust/labels/labels.ts";
 import { proxyFor } from "../trust/proxy.ts";
+import type { Caller } from "../trust/scope.ts";
 import { type Connect, Connection } from "./connection.ts";
 import { dialProxy, tunnel } from "./operator-proxy.ts";
 import { unreachable } from "./unreachable.ts";
@@ -37,11 +39,20 @@ async function addressesOf(host: string): Promise<string[]> {
 const ownAddresses = (): string[] =>
   Object.values(networkInterfaces()).flatMap((entries = []) => entries.map(({ address }) => address));
 
-/** Opens every outbound connection of `web_fetch` and of commands. */
+/** A running sandbox, and the label of all that its programs can read. */
+interface ServingSandbox {
+  label: Label;
+  connect(port: number): Promise<net.Socket>;
+}
+
+/** Opens every connection of `web_fetch`, of commands and of forwards. */
 export class Egress {
   readonly #connections = new Set<Connection>();
   readonly #quota = new Quota(MAX_CONNECTIONS);
   readonly #blockedPorts = new Set<number>();
+
+  /** `sandboxServing` finds the caller's sandbox in which a program listens on a port. */
+  constructor(readonly sandboxServing: (caller: Caller, port: number) => Promise<ServingSandbox | undefined>) {}
 
   /** Puts a port of this machine out of every grant's reach, until the function that it returns is called. */
   blockPort(port: number): () => void {
@@ -90,13 +101,14 @@ export class Egress {
 
   async #open(connection: Connection, scheme: string): Promise<Opened> {
     const { call, effect } = connection;
+    if (effect.inSandbox) return this.#openInSandbox(connection);
     const denied = (address?: string): boolean => call.peek({ ...effect, address }).denial !== undefined;
     // A DNS lookup can carry data out, so the name is checked first. `judge` journals the denial, and throws it.
     if (denied()) await connection.judge();
     const proxy = proxyFor(new URL(`${scheme}//${effect.host}:${effect.port}`));
     const lookup = addressesOf(effect.host);
     const addresses = await (proxy ? Promise.race([lookup.catch(() => []), sleep(PROXIED_LOOKUP_MS, [])]) : lookup);
-    this.#refuseBlockedPort(effect, addresses);
+    this.refuseBlockedPort(effect, addresses);
     if (!proxy || addresses.some(isLoopback)) {
       const granted = addresses.filter((address) => !denied(address));
       // With none granted, dialling judges the first and throws its denial.
@@ -111,7 +123,22 @@ export class Egress {
     return { socket, verdict };
   }
 
-  #refuseBlockedPort({ host, port }: Connect, addresses: readonly string[]): void {
+  async #openInSandbox(connection: Connection): Promise<Opened> {
+    const { call, effect } = connection;
+    const verdict = await connection.judge();
+    const sandbox = await this.sandboxServing(call.caller, effect.port);
+    if (!sandbox) {
+      const grant = `postern grant ${call.caller.name} --add --hosts localhost:${effect.port}`;
+      const next = `Start the server with shell_exec. For the device's own port, the operator can run: ${grant}`;
+      throw new Failure("host_unreachable", `Nothing listens on port ${effect.port} in your sandbox. ${next}`);
+    }
+    const socket = await sandbox.connect(effect.port);
+    // It is connected already. This ties it to the connection.
+    connection.ready(socket.setNoDelay(), "connect").catch(() => {});
+    return { socket, verdict: { ...verdict, label: sandbox.label } };
+  }
+
+  refuseBlockedPort({ host, port }: Connect, addresses: readonly string[]): void {
     if (!this.#blockedPorts.has(port)) return;
     // A name that only the proxy can resolve might lead back here.
     if (addresses.length > 0 && !addresses.some((address) => isOwn(ownAddresses(), address))) return;

@@ -6,7 +6,7 @@ import { namesIn, realPath } from "../lib/fs/files.ts";
 import { within, withinAny } from "../lib/paths.ts";
 import type { CallerState } from "../trust/effects.ts";
 import { listed, nameCovers, pathCovers } from "../trust/grant.ts";
-import { isLoopback, parseHostRule, reach, type Target } from "../trust/hosts.ts";
+import { grantsByName, isLoopback, parseHostRule, type Target } from "../trust/hosts.ts";
 import { covers, type Label, PUBLIC } from "../trust/labels/labels.ts";
 import { clearanceOf, type Scope } from "../trust/scope.ts";
 
@@ -73,7 +73,7 @@ function loopbackOf(hosts: Scope["hosts"]): Target[] {
   const addresses = [...new Set(["127.0.0.1", "[::1]", ...single.filter(isLoopback)])];
   return [...new Set(rules.flatMap(({ ports }) => ports))]
     .flatMap((port) => addresses.map((host) => ({ host, port })))
-    .filter((target) => hosts.every((list) => reach(list, target) === "name"));
+    .filter((target) => grantsByName(hosts, target));
 }
 
 /** Why a sandbox with this view must end, if it must. Whatever only widens leaves it running. */

@@ -1,6 +1,6 @@
 import { STATUS_CODES } from "node:http";
 import * as z from "zod";
-import { fetchEffect, MAX_BYTES, type Web, webUrl } from "../egress/download.ts";
+import { localFetchEffect, MAX_BYTES, type Web, webUrl } from "../egress/download.ts";
 import { Fetcher } from "../egress/fetcher.ts";
 import { type Document, Documents } from "../egress/pages.ts";
 import { defineTool, failed, type Tool, type ToolResult, text } from "../gate/tool.ts";
@@ -36,10 +36,10 @@ export function webFetch(web: Web): Tool {
     description: "GET a URL on one of your hosts, and read it as Markdown or text. A long document comes in pages.",
     input,
     readOnly: true,
-    effects(args, context) {
+    async effects(args, context) {
       const { url } = target(args);
       if (cached(args, context.caller, context)) return [{ kind: "see", what: url.origin, label: PUBLIC }];
-      return [fetchEffect(url)];
+      return [await localFetchEffect(web, context.caller, context.scope, url)];
     },
     async run(args, call) {
       const { url, key } = target(args);

@@ -87,6 +87,10 @@ export function reach(list: readonly string[], target: Target): "name" | "*" | "
   return named ? "name" : "*";
 }
 
+/** Whether each list of a chain of grants reaches a target other than through `*`. */
+export const grantsByName = (lists: readonly string[][], target: Target): boolean =>
+  lists.every((list) => reach(list, target) === "name");
+
 /** Whether a list names a host, on any port and other than by `*`. */
 export const listsHost = (list: readonly string[], host: string): boolean =>
   rulesOf(list).some((rule) => names(rule, bare(host)));

@@ -5,6 +5,7 @@ import http from "node:http";
 import https from "node:https";
 import path from "node:path";
 import { getRequestListener, type HttpBindings } from "@hono/node-server";
+import type { Forwards } from "../../egress/forwards.ts";
 import type { Config } from "../../home/config/schema.ts";
 import type { Home } from "../../home/home.ts";
 import { messageOf, usage } from "../../lib/errors.ts";
@@ -34,7 +35,7 @@ export class Servers {
   #hub: Promise<Hub> | undefined;
   #onUpgrade: Hub["upgrade"] | undefined;
 
-  constructor(private readonly deps: AppDeps & HubDeps) {
+  constructor(private readonly deps: AppDeps & HubDeps & { forwards: Forwards }) {
     const app = createApp(deps, this.connections, () => this.#openHub());
     const answer = getRequestListener((request, env) => app(request, env as HttpBindings));
     this.#answer = (request, response) => this.connections.serve(request, response, () => answer(request, response));
@@ -74,6 +75,12 @@ export class Servers {
   #start<Server extends http.Server>(server: Server): Server {
     // Node starts to enforce the timeouts at this event.
     server.emit("listening");
+    server.on("connect", ({ headers, socket }, _, head) => {
+      socket.on("error", () => {});
+      const token = headers.authorization?.replace(/^Bearer /, "") ?? "";
+      if (this.deps.forwards.accept(token, socket, head)) this.connections.forget(socket);
+      else socket.end("HTTP/1.1 403 Forbidden\r\n\r\n", () => socket.destroy());
+    });
     return this.#onUpgrade ? server.on("upgrade", this.#onUpgrade) : server;
   }
 

@@ -146,6 +146,7 @@ export function effectVerdictOf(
   const label = fact.label ?? PUBLIC;
   const untrusted =
     fact.kind === "connect" &&
+    !fact.inSandbox &&
     (listsHost(policy.untrustedHosts, fact.host) ||
       (policy.untrustedHosts.includes("*") && scope.hosts.some((list) => reach(list, fact) === "*")));
   return {

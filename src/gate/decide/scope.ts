@@ -1,8 +1,9 @@
 import { dirname } from "node:path";
 import { within, withinAny } from "../../lib/paths.ts";
 import { distance, quoted } from "../../lib/text.ts";
+import { FORWARD_TOOL } from "../../protocol/forward.ts";
 import { listed, pathCovers } from "../../trust/grant.ts";
-import { reach, ruleFor } from "../../trust/hosts.ts";
+import { isLoopback, reach, ruleFor } from "../../trust/hosts.ts";
 import { covers, INTERNAL, type Label, rank, showLabel } from "../../trust/labels/labels.ts";
 import { clearanceOf, type Scope } from "../../trust/scope.ts";
 import { namesOf, type ToolName } from "../tool.ts";
@@ -87,13 +88,20 @@ function checkClearance(
 }
 
 function checkHost({ scope, caller }: DecisionInput, fact: Extract<Fact, { kind: "connect" }>): Finding | undefined {
+  if (fact.inSandbox) return undefined;
+  if (fact.via === "forward" && scope.commands && !listed(scope.tools, FORWARD_TOOL)) {
+    const reason = "a forward lets any program use the device's port, and your grant lists its commands.";
+    return deny("command_not_granted", reason, widen(caller, `--tools ${FORWARD_TOOL}`));
+  }
   const matches = scope.hosts.map((list) => reach(list, fact));
   const rule = ruleFor(fact.host, fact.port);
   if (matches.includes("unlisted") || (fact.via === "command" && matches.includes("*"))) {
     const star = matches.includes("unlisted") ? "" : " (* counts for web_fetch only)";
+    const mayBeOwn = fact.via === "fetch" && isLoopback(fact.host) && listed(scope.tools, "shell_exec");
+    const own = mayBeOwn ? " A server that your own command runs needs no grant: fetch it once it listens." : "";
     return deny(
       "host_not_granted",
-      `${rule} is not one of your hosts${star}.`,
+      `${rule} is not one of your hosts${star}.${own}`,
       widen(caller, `--hosts ${quoted(rule)}`),
     );
   }

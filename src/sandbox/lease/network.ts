@@ -6,6 +6,7 @@ import { unbracketed } from "../../lib/http.ts";
 import { log } from "../../lib/log.ts";
 import { type CallContext, type Effect, explain } from "../../trust/effects.ts";
 import { hostOf, listsHost, remotePorts, type Target } from "../../trust/hosts.ts";
+import { join, type Label, PUBLIC } from "../../trust/labels/labels.ts";
 import type { RunningSandbox } from "../backend.ts";
 import { portFor } from "../network-hints.ts";
 import { NAME_SERVER, Resolver } from "./resolver.ts";
@@ -28,7 +29,7 @@ export interface Broker {
   forward(socket: net.Socket, target: Target, command: Dialler): void;
 }
 
-type Command = Dialler & { token: string; running: boolean; effect: Effect };
+type Command = Dialler & { token: string; running: boolean; effect: Effect; setting: { label: Label } };
 
 export class Network {
   /** Why only the proxy leads to other machines, if that is so. */
@@ -98,6 +99,11 @@ export class Network {
     const proxy = `http://${token}:x@127.0.0.1:${this.#proxyPort}`;
     const lower = { http_proxy: proxy, https_proxy: proxy, no_proxy: DIRECT };
     return { ...lower, HTTP_PROXY: proxy, HTTPS_PROXY: proxy, NO_PROXY: DIRECT };
+  }
+
+  /** The label of all that its programs can read. */
+  get label(): Label {
+    return [...this.commands.values()].reduce((all, { setting }) => join(all, setting.label), PUBLIC);
   }
 
   /** Whether a program of the sandbox listens on a port. */
