@@ -12,6 +12,7 @@ import { taskHelp, taskRead } from "../tasks/task-tools.ts";
 import { approvalAnswer, approvalList } from "../tools/approvals.ts";
 import { jobCancel } from "../tools/commands/job-cancel.ts";
 import { jobRead } from "../tools/commands/job-read.ts";
+import { jobWrite } from "../tools/commands/job-write.ts";
 import { shellExec } from "../tools/commands/shell-exec.ts";
 import { toolCall, toolSearch } from "../tools/dispatcher.ts";
 import { fileEdit } from "../tools/files/edit.ts";
@@ -60,6 +61,7 @@ export function builtInTools(core: Core, mechanisms: Mechanisms, widen: Paramete
     webFetch({ egress, secrets, hostSecrets: () => config.current.hostSecrets }),
     shellExec(jobs),
     jobRead(jobs),
+    jobWrite(jobs),
     jobCancel(jobs),
     portForward(egress, mechanisms.forwards),
     hostRead(core),

@@ -3,6 +3,7 @@ import { textOf } from "../gate/tool.ts";
 import type { Secrets } from "../home/secrets.ts";
 import type { Clock } from "../lib/clock.ts";
 import { Failure } from "../lib/errors.ts";
+import { asDisplayed } from "../lib/terminal-text.ts";
 import { clip } from "../lib/text.ts";
 import type { Models } from "../models/models.ts";
 import type { Job } from "../sandbox/jobs/job.ts";
@@ -34,6 +35,8 @@ export interface WorkItem {
   caller: string;
   /** The command line, the goal or the tool. */
   title: string;
+  /** Of a lasting process. */
+  name?: string;
   state: string;
   /** It has not ended. */
   open: boolean;
@@ -44,14 +47,15 @@ export interface WorkItem {
 
 export type ModelUse = ReturnType<typeof modelUse>[number];
 
-function jobItem({ secrets }: WorkDeps, { record, running, seconds }: Job): WorkItem {
-  const { id, caller, command, state, code, started } = record;
+function jobItem({ secrets }: WorkDeps, { record, running, seconds, terminal }: Job): WorkItem {
+  const { id, caller, command, name, state, code, started } = record;
   return {
     id,
     kind: "job",
     caller,
     title: clip(secrets.redact(command), MAX_TITLE_LENGTH),
-    state: state === "exited" ? `exit ${code}` : state,
+    name: name && secrets.redact(name),
+    state: state === "exited" ? `exit ${code}` : terminal?.waiting ? "waiting for input" : state,
     open: running,
     failed: state === "exited" && code !== 0,
     started: new Date(started).toISOString(),
@@ -87,7 +91,8 @@ function findWork(deps: WorkDeps, id: string): { item: WorkItem; job?: Job } {
 
 function jobOutput(job: Job): string {
   const from = Math.max(0, job.bytes - MAX_OUTPUT_BYTES);
-  const tail = String(job.read(from, job.bytes));
+  const raw = String(job.read(from, job.bytes));
+  const tail = job.record.tty ? asDisplayed(raw) : raw;
   const text = from > 0 ? `[Earlier output is in ${job.logFile}]\n${tail.slice(tail.indexOf("\n") + 1)}` : tail;
   const notes = [...job.notes, ...(job.record.reason ? [`Stopped: ${job.record.reason}.`] : [])];
   return [text.replace(/\r?\n$/, ""), ...notes.map((note) => `[${note}]`)].filter(Boolean).join("\n");

@@ -137,7 +137,7 @@ export class Runs {
       const { label } = await hostInputs(this.deps, call, pathsOf(entry, values));
       check();
       const order = { argv: argvOf(entry, { ...values, pack: folder }), folder, effect, label };
-      return jobs.follow(call, startOnHost(this.deps, call, order, plan.added.secrets), line, timeout_s);
+      return jobs.follow(call, startOnHost(this.deps, call, order, plan.added.secrets), line, { timeout_s });
     }
     check();
     // The system's folders come first in PATH, so that a granted folder cannot shadow a system program.
@@ -145,7 +145,7 @@ export class Runs {
     const env = { PATH: [...SYSTEM_PATH, ...programs].join(":") };
     const argv = argvOf(entry, { ...values, pack: INSIDE });
     const command = await jobs.sandbox.start(inside, { argv, effect, env, folder: { from: folder, at: INSIDE } });
-    return jobs.follow(call, command, line, timeout_s);
+    return jobs.follow(call, command, line, { timeout_s });
   }
 
   /** Removes, once, the copies that a crash left behind. */

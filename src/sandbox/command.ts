@@ -25,6 +25,10 @@ export interface Program {
   folder?: { from: string; at: string };
   /** Gives it a stdin, and keeps stderr apart from stdout. */
   piped?: boolean;
+  /** It relays a terminal, so it gets a stdin. */
+  terminal?: boolean;
+  /** It runs until the last of its processes has ended, and not only the first. */
+  lasting?: boolean;
 }
 
 export interface Ending {
@@ -74,7 +78,7 @@ export class Command implements Dialler {
     readonly effect: Effect,
     readonly setting: Setting,
     readonly streams: { output: Readable; errors?: Readable; input?: Writable },
-    readonly tree: { terminate(): void; kill(): Promise<void> },
+    readonly tree: { terminate(): void; kill(): Promise<void>; readsTerminal?(): Promise<boolean | undefined> },
   ) {
     this.ended = new Promise((resolve) => {
       this.#finish = (ending) => {

@@ -36,7 +36,8 @@ const isRemote = (word: string): boolean =>
 /** Why a command could not connect, if no refusal has said so. `said` is its line with some of its output. */
 export function networkHints({ setting, call, refusals }: Command, said: string, code: number | undefined): string[] {
   const { view, network } = setting;
-  if (!network || refusals.size > 0 || (code !== CURL_UNREACHED && !UNREACHED.test(said))) return [];
+  const isUnreached = (code === CURL_UNREACHED && /\bcurl\b/.test(said)) || UNREACHED.test(said);
+  if (!network || refusals.size > 0 || !isUnreached) return [];
   const words = new Set(said.match(ADDRESS_OR_NAME));
   const named = [...network.names].flatMap(([address, name]) =>
     [address, name].filter((word) => words.has(word)).map((word) => ({ word, host: name })),

@@ -87,8 +87,8 @@ function diagnosisLines(found: Diagnosis[]): string[] {
   return [...table(rows), "", `Found ${count("fault")} and ${count("warning")}.`];
 }
 
-const workRow = ({ id, kind, caller, state, started, title }: WorkItem): string[] =>
-  [id, kind, caller, state, started, clip(title, 80)].map(oneLine);
+const workRow = ({ id, kind, caller, state, started, name, title }: WorkItem): string[] =>
+  [id, kind, caller, state, started, clip(name ? `${name}: ${title}` : title, 80)].map(oneLine);
 
 function workLines({ pieces, models }: OutputOf<"work">): string[] {
   const spent = models.map(({ caller, queries, tokens, limit }) => [caller, queries, tokens, limit ?? ""].map(String));

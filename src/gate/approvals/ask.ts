@@ -142,7 +142,8 @@ export function resolveApproval(
     const reason = `this call needs approval, and its preview is over ${MAX_PREVIEW_BYTES / 2 ** 20} MiB, more than can be shown.`;
     return refuse("preview_too_long", reason, "Make the change in smaller steps, or copy the file with postern cp.");
   }
-  if (known) draft.reasons.push(`the file has changed since ${idOf(known)} was previewed.`);
+  const changed = prepared.facts.some(({ kind }) => kind === "run") ? "job" : "file";
+  if (known) draft.reasons.push(`the ${changed} has changed since ${idOf(known)} was previewed.`);
   return { waiting: approvals.save(draft) };
 }
 

@@ -44,7 +44,8 @@ function rateLimited({ overLimit }: DecisionInput): Finding | undefined {
 /** The second layer: the operator's limits, which hold whatever a grant says. */
 export function policyLayer(input: DecisionInput, { risk, unjudged }: Score): Finding | undefined {
   const { policy, facts } = input;
-  const tool = input.tool.name;
+  // What is typed into a command falls under the setting for commands.
+  const tool = input.tool.comesWith === "shell_exec" ? "shell_exec" : input.tool.name;
   const refusal = switchedOff(input) ?? policyRefusal(policy, input.tool) ?? rateLimited(input) ?? input.hookDenial;
   if (refusal) return refusal;
   const treatment = unjudged ? whenUnjudged(policy, tool) : "R1";

@@ -18,14 +18,27 @@ const MAX_JOBS = 500;
 const MAX_BYTES = 512 * 1024 * 1024;
 
 const MAX_COMMAND_KEPT = 2000;
+/** For one pinned key, with its sub-grants. Each holds its latest output in memory. */
+const MAX_NAMED = 8;
 
 const NEW_SANDBOX_NOTE =
   "Your grant or a masked or protected file changed, so this ran in a new sandbox. " +
-  "Earlier jobs go on in the old one, with a localhost of their own. Other background processes end with it.";
+  "Earlier jobs go on in the old one, and their TCP ports are still on localhost. Other background processes end with it.";
+
+const endOf = ({ started, seconds = 0 }: JobRecord): number => started + seconds * 1000;
+
+interface JobOptions {
+  timeout_s?: number;
+  /** Makes it a lasting process. */
+  name?: string;
+  tty?: boolean;
+}
 
 /** Commands with their output. One that outlasts its call, or prints more than a reply holds, is kept in state/jobs. */
 export class Jobs {
   readonly #store: RecordStore<JobRecord, Job>;
+  /** Named jobs that are about to run. */
+  readonly #starting = new Set<Pick<JobRecord, "owner" | "caller" | "name">>();
 
   constructor(
     readonly home: Home,
@@ -42,22 +55,50 @@ export class Jobs {
     });
   }
 
-  async start(call: CallContext, program: Program, line: string, timeout_s?: number): Promise<Job> {
-    return this.follow(call, await this.sandbox.start(call, program), line, timeout_s);
+  async start(call: CallContext, program: Program, line: string, options: JobOptions = {}): Promise<Job> {
+    const { name } = options;
+    const claim = { owner: call.caller.id, caller: call.caller.name, name };
+    if (name !== undefined) {
+      this.checkName(call.caller, name);
+      this.#starting.add(claim);
+    }
+    try {
+      const command = await this.sandbox.start(call, { ...program, lasting: name !== undefined });
+      return this.follow(call, command, line, { ...options, tty: program.terminal });
+    } finally {
+      this.#starting.delete(claim);
+    }
+  }
+
+  /** Throws if the caller cannot start a job of this name now. */
+  checkName(caller: Caller, name: string): void {
+    const running = this.all().flatMap(({ running, record }) => (running && record.name ? [record] : []));
+    const named = [...running, ...this.#starting].filter((each) => each.caller === caller.name);
+    if (named.some((each) => each.owner === caller.id && each.name === name)) {
+      const next = `Choose another name, or end it first with job_cancel {"id":"${name}"}.`;
+      throw new Failure("job_name_taken", `your job ${name} is still running. ${next}`);
+    }
+    if (named.length >= MAX_NAMED)
+      throw new Failure("commands_too_many", `you have ${MAX_NAMED} named jobs running. End one with job_cancel.`);
   }
 
   /** Makes a job of a command that has just started. It takes its call's id, under which the journal records it. */
-  follow(call: CallContext, command: Command, line: string, timeout_s = Number.POSITIVE_INFINITY): Job {
+  follow(call: CallContext, command: Command, line: string, options: JobOptions = {}): Job {
+    const { timeout_s = Number.POSITIVE_INFINITY, name, tty } = options;
     const { id, caller } = call;
     const jobs = this.#store.index;
     const notes = [...(command.setting.isInNewLease ? [NEW_SANDBOX_NOTE] : []), ...(command.allowance?.notes ?? [])];
     const record: JobRecord = {
       ...{ id, owner: caller.id, caller: caller.name, command: clip(line, MAX_COMMAND_KEPT), started: this.now() },
-      ...{ label: command.setting.label, state: "running", notes },
+      ...{ label: command.setting.label, state: "running", notes, tty },
+      ...(name !== undefined && { name, told: false }),
     };
     const job = new Job(record, this.#store);
     const { limits, granted } = call.callerState().scope;
-    const { time_s, output_mb } = limits;
+    const { output_mb } = limits;
+    // The default limit is for commands that hang. One that the operator or a sub-grant has set binds every job.
+    const isSet = [granted, ...caller.narrowed.map((link) => link.limits)].some((set) => set?.time_s !== undefined);
+    const time_s = name === undefined || isSet ? limits.time_s : Number.POSITIVE_INFINITY;
     const share = Math.max(granted.disk_mb ?? 0, defaultLimits(machineSize(this.home.dir)).disk_mb);
     const reason = timeout_s < time_s ? `its timeout of ${timeout_s} s passed` : `it reached your limit of ${time_s} s`;
     job.follow(command, { time_s: Math.min(time_s, timeout_s), output_mb }, reason, (bytes) =>
@@ -77,10 +118,16 @@ export class Jobs {
     return this.all().filter(({ record }) => record.owner === caller.id);
   }
 
+  /** One of a caller's jobs, by its id or its name. A name stands for the latest job that had it. */
+  lookUp(id: string, caller: Caller): Job | undefined {
+    const own = this.of(caller);
+    return own.find(({ record }) => record.id === id) ?? own.findLast(({ record }) => record.name === id);
+  }
+
   /** Another caller's job is answered like one that does not exist. Without a caller, it is the operator who asks. */
   find(id: string, caller?: Caller): Job {
-    const job = this.#store.index.get(id);
-    if (job && (!caller || job.record.owner === caller.id)) return job;
+    const job = caller ? this.lookUp(id, caller) : this.#store.index.get(id);
+    if (job) return job;
     const next = "job_read without an id lists those that are kept.";
     throw new Failure("job_unknown", `You have no job ${oneLine(clip(id, 40))}. ${next}`);
   }
@@ -95,7 +142,10 @@ export class Jobs {
   }
 
   #prune(justEnded: Job): void {
-    const ended = this.all().filter(({ running, persisted }) => persisted && !running);
+    // A lasting job is older than most when it ends, and must not be the next to go.
+    const ended = this.all()
+      .filter(({ running, persisted }) => persisted && !running)
+      .sort((a, b) => endOf(a.record) - endOf(b.record));
     // Counted by name, since one pinned key can make any number of sub-grants.
     const items = ended.reverse().map(({ record, bytes }) => ({ id: record.id, owner: record.caller, bytes }));
     const maxBytes = Math.min(MAX_BYTES, diskOf(this.home.dir).size / 8);

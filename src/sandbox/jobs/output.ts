@@ -3,6 +3,7 @@ import { once } from "node:events";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Worker } from "node:worker_threads";
 import { Failure } from "../../lib/errors.ts";
+import { asDisplayed } from "../../lib/terminal-text.ts";
 import { withTimeout } from "../../lib/timeout.ts";
 import { type Job, MAX_BUFFERED_BYTES } from "./job.ts";
 
@@ -17,8 +18,12 @@ const MAX_SEARCHES = 4;
 
 const isContinuation = (byte = 0): boolean => (byte & 0xc0) === 0x80;
 
+const displayed = ({ record }: Job, text: string): string => (record.tty ? asDisplayed(text) : text);
+
 /** The output from a byte on, or its head and tail if that is too much. Cuts fall between lines where they can. */
-export function headAndTail(job: Job, from: number): string {
+export const headAndTail = (job: Job, from: number): string => displayed(job, shortened(job, from));
+
+function shortened(job: Job, from: number): string {
   if (job.bytes - from <= MAX_BUFFERED_BYTES) return String(job.read(from, job.bytes));
   const head = job.read(from, from + HEAD_BYTES + 1);
   const tail = job.read(job.bytes - TAIL_BYTES, job.bytes);
@@ -44,10 +49,10 @@ async function* linesOf(job: Job): AsyncGenerator<string[]> {
       .split("\n")
       .flatMap((line) => (line.length > LINE_CHARACTERS ? (line.match(pieces) ?? []) : line));
     rest = lines.pop() ?? "";
-    yield lines;
+    yield lines.map((line) => displayed(job, line));
     await nextTurn();
   }
-  if (rest) yield [rest];
+  if (rest) yield [displayed(job, rest)];
 }
 
 /** A slow pattern must not stall other callers, so it runs in a thread that can be ended. */

@@ -1,6 +1,7 @@
 import fs from "node:fs";
 import os from "node:os";
 import { PassThrough } from "node:stream";
+import { setTimeout as sleep } from "node:timers/promises";
 import { attempt, Failure } from "../../lib/errors.ts";
 import { makeFolder } from "../../lib/fs/files.ts";
 import { caughtUp } from "../../lib/fs/watch.ts";
@@ -18,6 +19,7 @@ import { INSIDE, variablesOf } from "../system.ts";
 import type { View } from "../view.ts";
 import { type Broker, Network } from "./network.ts";
 import { Pipes } from "./pipes.ts";
+import { processesOf, readsTerminal } from "./processes.ts";
 import { NAME_SERVER } from "./resolver.ts";
 import { Shell } from "./shell.ts";
 import { FIRST_ID, order } from "./supervisor.ts";
@@ -26,6 +28,8 @@ import { FIRST_ID, order } from "./supervisor.ts";
 const MAX_REMEMBERED = 64;
 /** If a command's processes are not gone by then, the whole lease goes. */
 const KILL_MS = 10_000;
+/** How often a lasting command that has gone into the background is looked for. */
+const DAEMON_POLL_MS = 500;
 /** Before Linux 5.14, RLIMIT_NPROC counts all of a user's processes, and not those of one sandbox. */
 const NPROC_IS_PER_SANDBOX = os.release().localeCompare("5.14", "en", { numeric: true }) >= 0;
 
@@ -59,6 +63,8 @@ export class Lease {
   readonly #expected = new Map<string, () => void>();
   /** Commands that have exited, and whose use of resources is still being checked. */
   readonly #exiting = new Set<number>();
+  /** Commands that run until the last of their processes has ended. */
+  readonly #lasting = new Set<number>();
   #next = FIRST_ID;
   #pid = 0;
   /** Its mounts at the start, without the masks (the mounts that hide labelled files). */
@@ -160,24 +166,33 @@ export class Lease {
   }
 
   /** Does all the waiting that `run` would need, and says whether the lease stayed intact meanwhile. */
-  async prepare({ piped }: Program, hosts: string[]): Promise<boolean> {
+  async prepare({ piped, terminal }: Program, hosts: string[]): Promise<boolean> {
     const waited = (await Promise.all([this.plan.quota.prepare(), this.network?.intercept(hosts)])).includes(true);
-    if (this.#pipes.free >= (piped ? 3 : 1)) return !waited || this.intact;
+    if (this.#pipes.free >= (piped || terminal ? 3 : 1)) return !waited || this.intact;
     await this.#pipes.makeMore().catch((error) => this.ending ?? Promise.reject(error));
     return this.intact;
   }
 
-  run(call: CallContext, { argv, effect, env, piped }: Program, setting: Setting): Command {
+  run(call: CallContext, { argv, effect, env, piped, terminal, lasting }: Program, setting: Setting): Command {
     const id = this.#next++;
     const { view } = this.plan;
     const output = this.#pipes.open("out");
-    const [input, errors] = piped ? [this.#pipes.open("in"), this.#pipes.open("out")] : [];
+    const input = piped || terminal ? this.#pipes.open("in") : undefined;
+    const errors = piped ? this.#pipes.open("out") : undefined;
     const streams = { output: output.stream, errors: errors?.stream, input: input && new PassThrough() };
-    // A named pipe forgets what was written if it is closed before the other end is open.
-    if (input) this.#expected.set(`${id} open`, () => streams.input?.pipe(input.stream));
+    if (input) {
+      // A named pipe forgets what was written if it is closed before the other end is open.
+      this.#expected.set(`${id} open`, () => {
+        input.unlink();
+        streams.input?.pipe(input.stream);
+      });
+      output.stream.on("close", () => terminal && input.stream.destroy());
+    }
+    if (lasting) this.#lasting.add(id);
     const command = new Command(call, effect, { ...setting, network: this.network }, streams, {
       terminate: () => this.#shell.send(order("signal", id, "TERM")),
       kill: () => this.#kill(id),
+      readsTerminal: () => readsTerminal(this.#pid, id),
     });
     const oldest = [...this.commands].find(([, { running }]) => !running);
     if (oldest && this.commands.size >= MAX_REMEMBERED) this.commands.delete(oldest[0]);
@@ -217,6 +232,9 @@ export class Lease {
     await caughtUp();
     if (!this.commands.get(id)?.running || this.#exiting.has(id)) return;
     this.#exiting.add(id);
+    while (this.#lasting.has(id) && !this.ending && !(await processesOf(this.#pid, id).next()).done)
+      await sleep(DAEMON_POLL_MS, undefined, { ref: false });
+    this.#lasting.delete(id);
     await this.plan.quota.settle();
     this.#exiting.delete(id);
     if (!this.ending) this.commands.get(id)?.exited(ending);

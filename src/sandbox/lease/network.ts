@@ -9,10 +9,12 @@ import { hostOf, listsHost, remotePorts, type Target } from "../../trust/hosts.t
 import { join, type Label, PUBLIC } from "../../trust/labels/labels.ts";
 import type { RunningSandbox } from "../backend.ts";
 import { portFor } from "../network-hints.ts";
+import { Relays } from "./relays.ts";
 import { NAME_SERVER, Resolver } from "./resolver.ts";
-import { commandBehind, isListening } from "./socket-table.ts";
+import { commandBehind, listeningPorts } from "./socket-table.ts";
 
 const MAX_CONNECTIONS = 256;
+const MAX_RELAYED_PORTS = 32;
 const DNS_PORT = 53;
 const DIRECT = "localhost,127.0.0.1,::1,0.0.0.0";
 
@@ -43,6 +45,13 @@ export class Network {
   readonly #listeners: { close(): void }[] = [];
   readonly #sockets = new Set<net.Socket>();
   readonly #intercepted = new Map<number, Promise<void>>();
+  readonly #relays = new Relays(async (port, take) => {
+    // One of this sandbox's own programs may have the port, and the kernel may have no IPv6.
+    const tries = ["127.0.0.1", "::1"].map((host) => this.#sandbox?.network.listen(host, port).catch(() => undefined));
+    const servers = (await Promise.all(tries)).filter((server) => server !== undefined);
+    for (const server of servers) this.#serve(server, take);
+    return servers;
+  });
 
   constructor(
     private readonly broker: Broker,
@@ -108,8 +117,20 @@ export class Network {
 
   /** Whether a program of the sandbox listens on a port. */
   async serves(port: number): Promise<boolean> {
-    if (this.#closed || port === this.#proxyPort || this.loopback.some((each) => each.port === port)) return false;
-    return this.#sandbox !== undefined && isListening(this.#sandbox.pid, port);
+    return (await this.#ports()).includes(port);
+  }
+
+  /** Leads the ports on which programs of earlier sandboxes listen to those. */
+  async relay(earlier: readonly Network[]): Promise<void> {
+    const lists = earlier.map(async (other) => (await other.#ports()).map((port) => [port, other] as const));
+    const wanted = new Map((await Promise.all(lists)).flat().slice(0, MAX_RELAYED_PORTS));
+    await this.#relays.keep(wanted);
+  }
+
+  async #ports(): Promise<number[]> {
+    if (this.#closed || !this.#sandbox) return [];
+    const taken = [this.#proxyPort, ...this.loopback.map(({ port }) => port)];
+    return (await listeningPorts(this.#sandbox.pid)).filter((port) => !taken.includes(port) && !this.#relays.has(port));
   }
 
   /** Connects to such a program. One that listens on `localhost` may have taken either address. */

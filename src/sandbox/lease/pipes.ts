@@ -2,7 +2,7 @@ import { execFile } from "node:child_process";
 import fs from "node:fs";
 import net from "node:net";
 import { promisify } from "node:util";
-import { Failure } from "../../lib/errors.ts";
+import { attempt, Failure } from "../../lib/errors.ts";
 import { INSIDE } from "../system.ts";
 
 const BATCH = 4;
@@ -12,6 +12,8 @@ export interface Pipe {
   /** Its path in the sandbox. */
   inside: string;
   stream: net.Socket;
+  /** Removes the name of an input once its command has opened it, so that no other command writes there. */
+  unlink(): void;
 }
 
 /** Named pipes in a folder that the sandbox sees read-only, so that it can use them but put nothing in their place. */
@@ -29,7 +31,7 @@ export class Pipes {
 
   /** Node cannot make a named pipe, so they come in batches. */
   async makeMore(): Promise<void> {
-    if (this.#made >= MAX_PIPES) {
+    if (this.#open.size >= MAX_PIPES) {
       const next = "End some with kill, and redirect the output of those that should stay.";
       throw new Failure("commands_too_many", `Too many of your commands have left processes running. ${next}`);
     }
@@ -52,7 +54,8 @@ export class Pipes {
       // Only the end of the output shows that no process holds the pipe any more.
       if (name && stream.readableEnded && direction === "out") this.#free.push(name);
     });
-    return { inside: `${INSIDE.lease}/${name}`, stream };
+    const unlink = (): void => void attempt(() => fs.unlinkSync(`${this.folder}/${name}`));
+    return { inside: `${INSIDE.lease}/${name}`, stream, unlink };
   }
 
   close(): void {

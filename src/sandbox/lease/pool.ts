@@ -119,7 +119,10 @@ export class LeasePool {
     // itself read nothing above its own clearance.
     const label = join(scanner.visible, cappedAt(view.clearance, callerState.seen));
     const setting: Setting = { view, label, masks: () => lease.masks.current, advice: scanner.sight.labels.advice };
-    const intact = await lease.prepare(program, callerState.scope.hosts[0] ?? []);
+    const earlier = this.networks.filter((network) => network !== lease.network);
+    await lease.network?.relay(earlier);
+    const prepared = await lease.prepare(program, callerState.scope.hosts[0] ?? []);
+    const intact = prepared && (earlier.length === 0 || lease.intact);
     // Nothing awaits from here on, so a taint either fails these checks, or finds the command running and ends it.
     allowed(call.peek(program.effect));
     call.signal.throwIfAborted();

@@ -1,5 +1,6 @@
 // What the kernel says of the sockets in a sandbox. `pid` is the host's id of the sandbox's first process.
 import fs from "node:fs/promises";
+import { commandOf, namesIn, textOf } from "./processes.ts";
 
 /** Its tables give the state as a number. */
 const LISTEN = "0A";
@@ -12,8 +13,6 @@ interface Row {
   inode: string;
 }
 
-const textOf = (file: string): Promise<string> => fs.readFile(file, "latin1").catch(() => "");
-const namesIn = (folder: string): Promise<string[]> => fs.readdir(folder).catch(() => []);
 const portOf = (endpoint = ""): number => Number.parseInt(endpoint.slice(-4), 16);
 
 async function rowsOf(pid: number, protocol: "tcp" | "udp"): Promise<Row[]> {
@@ -29,8 +28,8 @@ async function rowsOf(pid: number, protocol: "tcp" | "udp"): Promise<Row[]> {
     }));
 }
 
-export const isListening = async (pid: number, port: number): Promise<boolean> =>
-  (await rowsOf(pid, "tcp")).some(({ localPort, state }) => localPort === port && state === LISTEN);
+export const listeningPorts = async (pid: number): Promise<number[]> =>
+  (await rowsOf(pid, "tcp")).filter(({ state }) => state === LISTEN).map(({ localPort }) => localPort);
 
 /**
  * The id of the command whose process holds the socket between two ports, unless that cannot be told.
@@ -55,7 +54,7 @@ export async function commandBehind(
     const folder = `${proc}/${process}/fd`;
     const held = await Promise.all((await namesIn(folder)).map((fd) => fs.readlink(`${folder}/${fd}`).catch(() => "")));
     if (!held.includes(`socket:[${rows[0]?.inode}]`)) continue;
-    return Number(/^Max file locks +\S+ +(\d+)/m.exec(await textOf(`${proc}/${process}/limits`))?.[1]) || undefined;
+    return commandOf(`${proc}/${process}`);
   }
   return undefined;
 }

@@ -11,11 +11,12 @@ export const jobCancel = (jobs: Jobs): Tool =>
     input: z.strictObject({ id: z.string() }),
     // Ending one's own work never waits for approval.
     effects: () => [],
-    stopsWork: ({ id }, caller) => jobs.of(caller).some(({ record, running }) => running && record.id === id),
+    stopsWork: ({ id }, caller) => jobs.lookUp(id, caller)?.running === true,
     async run({ id }, call) {
       const job = jobs.find(id, call.caller);
       if (!job.running) return text(`Job ${id} had already ended. job_read gives its result.`);
       await job.stop("it was cancelled");
+      job.markTold();
       return text(statusOf(job));
     },
   });

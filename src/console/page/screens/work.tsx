@@ -28,7 +28,8 @@ const rowsOf = (items: WorkItem[]) =>
           <Code text={item.title} />
         </a>
         <p class="quiet">
-          {capitalize(item.kind)} · {item.caller} · {formatTime(item.started)}
+          {capitalize(item.kind)}
+          {item.name && ` ${item.name}`} · {item.caller} · {formatTime(item.started)}
           {item.seconds !== undefined && ` · ${formatDuration(item.seconds)}`}
         </p>
       </div>
@@ -52,6 +53,7 @@ function Output({ id }: { id: string }) {
             <Facts
               of={{
                 What: <Code text={item.title} />,
+                Name: item.name,
                 State: <State {...item} />,
                 Caller: item.caller,
                 Started: formatTime(item.started),
