@@ -6,6 +6,7 @@ import { messageOf, usage } from "../lib/errors.ts";
 import { decodeText, readText } from "../lib/fs/files.ts";
 import { typedPath } from "../lib/fs/user-path.ts";
 import { parseJson } from "../protocol/json.ts";
+import { onceForAll } from "./context.ts";
 
 const moment = z.iso.datetime({ local: true, offset: true });
 
@@ -33,7 +34,8 @@ export function argumentsOf(json = "{}"): Record<string, unknown> {
   throw usage(form);
 }
 
-export const readStdin = async (): Promise<string> => decodeText(await buffer(process.stdin));
+export const readStdin = (): Promise<string> =>
+  onceForAll("stdin", async () => decodeText(await buffer(process.stdin)));
 
 /** `-` is stdin. Returns undefined if there is no such file. */
 export const readInput = async (file: string): Promise<string | undefined> =>

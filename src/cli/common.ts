@@ -1,25 +1,35 @@
 // What the command groups share.
 import type { Command } from "commander";
 import type { operate as operateOn } from "../device/operate.ts";
-import { type Home, homeAt } from "../home/home.ts";
-import { usage } from "../lib/errors.ts";
+import type { Home } from "../home/home.ts";
+import { codeOf, Failure, messageOf, usage } from "../lib/errors.ts";
+import { typedPath } from "../lib/fs/user-path.ts";
 import { oneLine, table, visible } from "../lib/text.ts";
 import type { ActionName, InputOf, OutputOf } from "../operator/actions.ts";
+import { adviceOn } from "../protocol/operator.ts";
+import { globalFlags, ownHome, remoteRun } from "./context.ts";
 
-let homeFlag: string | undefined;
+/** The home that the command acts on. A command that needs it cannot run with --on, which names another device. */
+export function home(): Home {
+  if (remoteRun()) throw usage("This command works only on the machine where it is typed. Leave out --on.");
+  return ownHome();
+}
 
-export const setHome = (flag: string | undefined): void => {
-  homeFlag = flag;
-};
+/** A path on the device that the command acts on. With --on, that device expands a leading `~`. */
+export function devicePath(typed: string): string {
+  if (globalFlags.on === undefined) return typedPath(typed);
+  if (/^(\/|~(\/|$))/.test(typed)) return typed;
+  throw usage(`With --on, "${typed}" is a path on that device. Give it in full, or in quotes from '~/' on.`);
+}
 
-export const home = (): Home => homeAt(homeFlag);
-
-/** Performs an operator's action on the home. */
+/** Performs an operator's action: on the home, or on the device that --on names. */
 export async function operate<Name extends ActionName>(
   action: Name,
   input: InputOf<Name>,
   emit?: Parameters<typeof operateOn>[3],
 ): Promise<OutputOf<Name>> {
+  const remote = remoteRun();
+  if (remote) return (await remote.operate(action, input, { emit })) as OutputOf<Name>;
   return (await import("../device/operate.ts")).operate(home(), action, input, emit);
 }
 
@@ -54,14 +64,47 @@ export function removeCommand(
   });
 }
 
+/** All output goes through this, so that the answers of several devices can be grouped. Returns as a stream does. */
+export function write(stream: "stdout" | "stderr", text: string): boolean {
+  const collect = remoteRun()?.write;
+  collect?.(stream, text);
+  return collect !== undefined || process[stream].write(text);
+}
+
+/** Sets the exit code of this run of the command. */
+export function exitWith(code: number): void {
+  (remoteRun() ?? process).exitCode = code;
+}
+
+/** Whether someone is at the terminal, and the command may ask them a question. */
+export const isAttended = (): boolean => process.stdin.isTTY && process.stdout.isTTY && !remoteRun()?.write;
+
+/** With --on, a command in advice gets that flag too. Several devices share a placeholder, so that their answers group. */
+function advice(text: string): string {
+  const remote = remoteRun();
+  return adviceOn(text, remote && (remote.write ? "DEVICE" : remote.name));
+}
+
 /** Prints lines, with control characters and line breaks escaped. */
-export const print = (...lines: string[]): void => printLines(lines);
+export const print = (...lines: string[]): void => printLines(lines.map(advice));
 
-/** As `print`, for more lines than a function takes arguments. */
+/** As `print`, for a caller's own words, in which no command is rewritten, or for very many lines. */
 export const printLines = (lines: string[]): void =>
-  void process.stdout.write(lines.map((line) => `${oneLine(line)}\n`).join(""));
+  void write("stdout", lines.map((line) => `${oneLine(line)}\n`).join(""));
 
-export const warn = (message: string): void => void process.stderr.write(`${visible(message)}\n`);
+export const warn = (message: string): void => void write("stderr", `${visible(advice(message))}\n`);
+
+/** The next step after a fault of the disk, which any command can meet. */
+const NEXT: Record<string, string> = {
+  ENOSPC: ". Free some space, and run this again.",
+  EROFS: ". Mount it writable, and run this again. A home must lie where postern can write its journal.",
+};
+
+/** Reports the error that ended a command. */
+export function failed(error: unknown): void {
+  warn(`postern: ${messageOf(error)}${NEXT[codeOf(error) ?? ""] ?? ""}`);
+  exitWith(error instanceof Failure ? error.exit : 1);
+}
 
 export function warnAll(warnings: readonly string[]): void {
   for (const warning of warnings) warn(`Warning: ${warning}`);
@@ -69,11 +112,14 @@ export function warnAll(warnings: readonly string[]): void {
 
 /** Writes untrusted content: unchanged to a pipe, and with control characters escaped to a terminal. */
 export const printContent = (text: string): void =>
-  void process.stdout.write(process.stdout.isTTY ? visible(text.replaceAll("\r\n", "\n")) : text);
+  void write("stdout", process.stdout.isTTY ? visible(text.replaceAll("\r\n", "\n")) : text);
+
+const withAdvice = (key: string, value: unknown): unknown =>
+  typeof value === "string" && (key === "remedy" || key === "next") ? advice(value) : value;
 
 /** JSON in which every hidden character is escaped, so that it is as safe to look at as to parse. */
-export const jsonText = (value: unknown, indent?: number): string =>
-  JSON.stringify(value ?? null, null, indent).replace(/[^\n -~]/gu, (character) =>
+export const jsonText = (value: unknown, indent?: number, replacer?: typeof withAdvice): string =>
+  JSON.stringify(value ?? null, replacer, indent).replace(/[^\n -~]/gu, (character) =>
     oneLine(character) === character
       ? character
       : character.replace(/[\s\S]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`),
@@ -81,8 +127,8 @@ export const jsonText = (value: unknown, indent?: number): string =>
 
 /** Prints a value as JSON if that was asked for, and else as lines. */
 export function show<T>(options: { json?: boolean }, value: T, lines: (value: T) => string[]): void {
-  if (options.json) process.stdout.write(`${jsonText(value, 2)}\n`);
-  else printLines(lines(value));
+  if (options.json) write("stdout", `${jsonText(value, 2, withAdvice)}\n`);
+  else printLines(lines(value).map(advice));
 }
 
 /** A table with a row for each item, and the rows' keys as headings. With no items, it is the line `none`. */

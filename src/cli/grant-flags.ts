@@ -1,10 +1,10 @@
 import type { Command } from "commander";
 import { flagsSchema, type GrantFlags } from "../home/config/grant-flags.ts";
 import { usage } from "../lib/errors.ts";
-import { typedPath } from "../lib/fs/user-path.ts";
 import { table } from "../lib/text.ts";
 import { LIMIT_NAMES, MODES, type Permissions } from "../trust/grant.ts";
 import { LEVELS } from "../trust/labels/labels.ts";
+import { devicePath } from "./common.ts";
 
 /** For a flag that may be given more than once. */
 export const repeated = (value: string, before: string[] = []): string[] => [...before, value];
@@ -17,7 +17,7 @@ export const commaList = (value: string, before: string[] = []): string[] => [
     .filter(Boolean),
 ];
 
-export const pathList = (value: string, before?: string[]): string[] => commaList(value, before).map(typedPath);
+export const pathList = (value: string, before?: string[]): string[] => commaList(value, before).map(devicePath);
 
 function pair(text: string): [string, string] {
   const at = text.indexOf("=");
@@ -61,7 +61,7 @@ export const withNarrowingFlags = (command: Command, folder: (typed: string) => 
     .option("--expires <time>", "how long it lasts, such as 8h");
 
 /** The flags of a grant on this device. */
-export const withGrantFlags = (command: Command, folder = typedPath): Command =>
+export const withGrantFlags = (command: Command, folder = devicePath): Command =>
   withNarrowingFlags(command, folder)
     .option("--tool-folders <list>", "read-only folders of programs, for commands", pathList)
     .option("--env <name=value>", "a variable for commands (repeatable)", variable);

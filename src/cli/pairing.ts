@@ -12,12 +12,20 @@ import { addressesOf, type Route, routeOf } from "../protocol/route.ts";
 import { listed, type Permissions } from "../trust/grant.ts";
 import { isLoopback } from "../trust/hosts.ts";
 import { readStdin } from "./arguments.ts";
-import { command, home, JSON_FLAG, operate, print, show, warn, warnAll } from "./common.ts";
+import { command, home, isAttended, JSON_FLAG, operate, print, show, warn, warnAll } from "./common.ts";
+import { remoteRun } from "./context.ts";
 import { grantFlagsOf, permissionLines, withGrantFlags } from "./grant-flags.ts";
 import { offerHistories } from "./labels.ts";
 import { approverKeyToEnrol, promptLine } from "./prompt.ts";
 
-type Options = GrantFlags & { listen?: string; valid: string; approver?: true; json?: boolean; home?: string };
+type Options = GrantFlags & {
+  listen?: string;
+  valid: string;
+  approver?: true;
+  operator?: true;
+  json?: boolean;
+  home?: string;
+};
 
 export function pairingCommands(program: Command): void {
   withGrantFlags(
@@ -29,13 +37,21 @@ export function pairingCommands(program: Command): void {
     ).option("--listen <address>", "open this device there with TLS, such as 0.0.0.0 or 0.0.0.0:7717"),
   )
     .option("--approver", "also enrol a second key of that device, under a passphrase, to approve calls with")
+    .option("--operator", "as --approver, and that key may also run the operator's commands here, with --on")
     .option("--valid <time>", "how long the invitation can be used", "1h")
     .option(...JSON_FLAG)
     .action(async (name: string, options: Options) => {
-      initHome(home());
-      const { listen, valid, approver } = options;
-      const invited = await operate("invite", { name, listen, valid, approver, flags: grantFlagsOf(options) });
-      const attended = !options.json && process.stdin.isTTY && process.stdout.isTTY;
+      if (!remoteRun()) initHome(home());
+      const { listen, valid, approver, operator } = options;
+      const invited = await operate("invite", {
+        name,
+        listen,
+        valid,
+        approver,
+        operator,
+        flags: grantFlagsOf(options),
+      });
+      const attended = !options.json && isAttended();
       const serving = invited.serving || (attended && (await offerService()));
       show(options, { invitation: invited.invitation, fingerprint: invited.kid }, () =>
         invitationLines(name, options, invited),
@@ -67,13 +83,20 @@ export function pairingCommands(program: Command): void {
         hub,
       });
       const self = loadIdentity(home());
-      const { approver } = invitation;
+      const { approver, operator } = invitation;
       const second = approver && (await approverKeyToEnrol());
       const { join } = await import("../peers/pairing.ts");
       const { device, welcome } = await join(self, invitation, second).catch((error) => {
         throw withTunnelAdvice(error, invitation);
       });
-      const serving = await operate("joined", { name, key: device.key, route: routeOf(device), hub, approver });
+      const serving = await operate("joined", {
+        name,
+        key: device.key,
+        route: routeOf(device),
+        hub,
+        approver,
+        operator,
+      });
 
       const { powers } = welcome;
       const next = hub ? "postern invite laptop --role coder --write DIR" : `postern connect EDITOR --peer ${name}`;
@@ -82,6 +105,7 @@ export function pairingCommands(program: Command): void {
         `Fingerprint of ${name}: ${device.key.kid}`,
         `Fingerprint of ${welcome.name}: ${self.jwk.kid}`,
         ...(approver ? [`Answer its waiting calls with: postern approvals --watch`] : []),
+        ...(operator ? [`Operate it from here, as in: postern --on ${name} status`] : []),
         ...(powers
           ? ["There it holds:", ...permissionLines(powers as Partial<Permissions>), `Next: ${next}`]
           : [`It holds nothing there until the operator runs: postern grant ${welcome.name} FLAGS`]),
@@ -97,7 +121,7 @@ export function pairingCommands(program: Command): void {
 
 function invitationLines(
   name: string,
-  { valid, approver }: Options,
+  { valid, approver, operator }: Options,
   { invitation, device, kid, route, powers, offline }: Invited,
 ): string[] {
   return [
@@ -108,6 +132,7 @@ function invitationLines(
     "It works once, for whoever has it, so send it privately.",
     ...(powers ? [`${name} will hold:`, ...permissionLines({ ...powers, expires: undefined })] : []),
     ...(approver ? [`Its second key, ${approverName(name)}, will answer the calls that wait for approval here.`] : []),
+    ...(operator ? [`Its second key, ${approverName(name)}, will be an operator here until it is revoked.`] : []),
     `Addresses: ${addressesOf(route).join(", ")}`,
     `Fingerprint of ${device}: ${kid}`,
     ...loopbackAdvice(route, offline),

@@ -1,26 +1,24 @@
-import { Command, CommanderError } from "commander";
+import { CommanderError } from "commander";
 import { refuseNewer } from "../home/home.ts";
-import { codeOf, Failure, messageOf } from "../lib/errors.ts";
+import { codeOf } from "../lib/errors.ts";
 import { VERSION } from "../protocol/version.ts";
-import { home, setHome, warn } from "./common.ts";
+import { failed } from "./common.ts";
+import { globalFlags, ownHome, resetContext } from "./context.ts";
+import { TargetedCommand } from "./on.ts";
 import { serveCommand } from "./service/serve.ts";
-
-/** The next step after a fault of the disk, which any command can meet. */
-const NEXT: Record<string, string> = {
-  ENOSPC: ". Free some space, and run this again.",
-  EROFS: ". Mount it writable, and run this again. A home must lie where postern can write its journal.",
-};
 
 /** Runs one command line, given without the program's name, and sets the exit code. */
 export async function run(args: string[]): Promise<void> {
   /** The command has nothing to finish once nobody reads its output, and may otherwise never end. */
   let onlyPrints = false;
-  setHome(undefined);
-  const program = new Command("postern")
+  resetContext();
+  const program = new TargetedCommand("postern")
     .description("A small guarded door into a device, for editors, coding agents and other devices.")
     .version(VERSION)
     .option("--home <dir>", "the device's folder (default: $POSTERN_HOME, else ~/.postern)")
-    .on("option:home", setHome)
+    .option("--on <target>", "run an operator's command on those devices: a peer, @TAG, @all, or a list")
+    .on("option:home", (home) => Object.assign(globalFlags, { home }))
+    .on("option:on", (on) => Object.assign(globalFlags, { on: globalFlags.on ? `${globalFlags.on},${on}` : on }))
     .configureHelp({ showGlobalOptions: true })
     .addHelpText("after", "\nExample:\n  postern status")
     .showHelpAfterError("(--help shows the usage, with an example)")
@@ -28,7 +26,7 @@ export async function run(args: string[]): Promise<void> {
     .hook("preAction", (_, action) => {
       onlyPrints = action.name() === "mcp" || action.name() === "journal" || action.opts().watch === true;
       try {
-        refuseNewer(home());
+        refuseNewer(ownHome());
       } catch (error) {
         // Any other fault is left to the commands that need the home.
         if (codeOf(error) === "file_newer") throw error;
@@ -57,7 +55,6 @@ export async function run(args: string[]): Promise<void> {
       process.exitCode = error.exitCode === 0 ? 0 : 2;
       return;
     }
-    warn(`postern: ${messageOf(error)}${NEXT[codeOf(error) ?? ""] ?? ""}`);
-    process.exitCode = error instanceof Failure ? error.exit : 1;
+    failed(error);
   }
 }

@@ -1,6 +1,7 @@
 // Builds a device's parts around one gate. The caller holds the home's lock.
 import { existsSync } from "node:fs";
 import { Connectors } from "../connectors/connectors.ts";
+import type { OperatorDoorDeps } from "../doors/operator.ts";
 import { Broker } from "../egress/broker.ts";
 import { Egress } from "../egress/egress.ts";
 import { Forwards } from "../egress/forwards.ts";
@@ -21,12 +22,13 @@ import { Secrets } from "../home/secrets.ts";
 import { ownKeys } from "../home/successions.ts";
 import { Tokens } from "../home/tokens.ts";
 import { Journal } from "../journal/journal.ts";
+import type { Signer } from "../journal/record.ts";
 import { Labeller } from "../labels/labeller.ts";
 import { Clock } from "../lib/clock.ts";
 import { realPath } from "../lib/fs/files.ts";
 import { Budget } from "../models/budget.ts";
 import { Models } from "../models/models.ts";
-import type { Changed, Network } from "../operator/action.ts";
+import type { Network } from "../operator/action.ts";
 import type { ConsoleDoor } from "../operator/console.ts";
 import { grantOf as storedGrantOf } from "../operator/grants/callers.ts";
 import { actions as grants } from "../operator/grants/grants.ts";
@@ -45,6 +47,7 @@ import { NO_PERMISSIONS, type Permissions } from "../trust/grant.ts";
 import { OPERATOR } from "../trust/scope.ts";
 import { Workspace } from "../workspace/workspace.ts";
 import { hooksOf } from "./hooks.ts";
+import { remotePerformer } from "./remote.ts";
 import { builtInTools, packTools } from "./tools.ts";
 
 /** `postern ask` on the device may attach any file outside the home. The model's clearance still filters. */
@@ -63,7 +66,9 @@ export type Mechanisms = ReturnType<typeof buildMechanisms>;
 /** An assembled device. Only the service sets the optional fields: a command that runs without one opens no port. */
 export interface Device extends Core, Mechanisms {
   connectors: Connectors;
-  changed: Changed;
+  /** As `Changed`, with the remote operator who asked. */
+  changed(action: string, detail: Record<string, unknown>, signer?: Signer): Promise<void>;
+  performFor: OperatorDoorDeps["performFor"];
   /** Ends all that runs, and closes the journal. */
   close(): Promise<void>;
   /** Where the service listens. */
@@ -164,10 +169,11 @@ export function assemble(home: Home, config = new ConfigFile(home)): Device {
     ...core,
     ...mechanisms,
     connectors,
-    async changed(action, detail) {
+    performFor: (...action) => performRemote(...action),
+    async changed(action, detail, signer) {
       await Promise.all([gate.review(), device.network?.update()]);
       // The journal logs its own failure. A full disk must not keep the operator from shutting someone out.
-      await journal.append({ kind: "operator", action, detail }).catch(() => {});
+      await journal.append({ kind: "operator", action, detail, ...signer }).catch(() => {});
     },
     async close() {
       await tasks.stop();
@@ -181,5 +187,6 @@ export function assemble(home: Home, config = new ConfigFile(home)): Device {
       await journal.close();
     },
   };
+  const performRemote = remotePerformer(device);
   return device;
 }

@@ -7,10 +7,12 @@ import { codeOf } from "../lib/errors.ts";
 import { log } from "../lib/log.ts";
 import { stackOf } from "../lib/stack.ts";
 import { BYTES_ROUTE } from "../protocol/copy.ts";
+import { OPERATOR_ROUTE } from "../protocol/operator.ts";
 import { HOW_TO_GET_IN, type Skill, signedCard } from "./a2a/card.ts";
 import type { A2aDeps } from "./a2a/handler.ts";
 import { Admission, type Door } from "./admit/admit.ts";
 import { Freshness } from "./admit/freshness.ts";
+import { operatorSigners } from "./admit/operator.ts";
 import { SignatureAuthenticator, type SignatureDeps } from "./admit/signature.ts";
 import { type TokenDeps, tokenAuthenticator } from "./admit/token.ts";
 import { bytesDoor } from "./bytes.ts";
@@ -19,10 +21,11 @@ import { checkPerimeter } from "./http/perimeter.ts";
 import { HUB_OFFLINE, problem, TOO_LARGE } from "./http/problem.ts";
 import type { Hub } from "./hub/hub.ts";
 import type { McpDeps } from "./mcp/mcp.ts";
+import { type OperatorDoorDeps, operatorDoor } from "./operator.ts";
 import { type PairingDeps, pairingRoutes } from "./pairing.ts";
 import { chatDoor, modelsDoor, type RelayDeps } from "./relay/openai.ts";
 
-type DoorDeps = McpDeps & A2aDeps & RelayDeps & PairingDeps;
+type DoorDeps = McpDeps & A2aDeps & RelayDeps & PairingDeps & OperatorDoorDeps;
 /** `url` is where the device listens. */
 export type AppDeps = SignatureDeps & TokenDeps & DoorDeps & { journal: Journal; url?: string };
 
@@ -84,6 +87,13 @@ export function createApp(
   app.post(BYTES_ROUTE, admission.guard(bytesDoor(deps.gate), { takesBare: true }));
   app.post("/v1/chat/completions", admission.guard(chatDoor(deps)));
   app.get("/v1/models", admission.guard(modelsDoor(deps)));
+
+  // No token is taken here, and an operator's key needs no grant.
+  const operators = new SignatureAuthenticator(deps, freshness, operatorSigners(deps));
+  app.post(
+    `${OPERATOR_ROUTE}/:action`,
+    new Admission([operators], deps.journal, connections).guard(operatorDoor(deps)),
+  );
 
   app.route("/", pairingRoutes(deps));
   app.post(

@@ -3,19 +3,19 @@
 import { Hono } from "hono";
 import { bodyLimit } from "hono/body-limit";
 import type * as z from "zod";
-import type { Home } from "../home/home.ts";
 import { ownSuccessions } from "../home/successions.ts";
 import { Failure } from "../lib/errors.ts";
 import type { SigningDeps } from "../operator/grants/callers.ts";
 import { type FollowDeps, followPeer } from "../operator/pairing/key.ts";
 import { welcome } from "../operator/pairing/welcome.ts";
+import type { OperatorDeps } from "../operator/remote/operators.ts";
 import { joinSchema, PAIRING_ROUTE } from "../protocol/invitation.ts";
 import { parseJson } from "../protocol/json.ts";
 import { LIMITS } from "../protocol/limits.ts";
 import { SUCCESSION_ROUTE, successionsSchema } from "../protocol/succession.ts";
 import { problem } from "./http/problem.ts";
 
-export type PairingDeps = SigningDeps & FollowDeps & { home: Home };
+export type PairingDeps = SigningDeps & FollowDeps & OperatorDeps;
 
 const limitBody = bodyLimit({
   maxSize: LIMITS.pairingBytes,

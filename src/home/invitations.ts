@@ -21,6 +21,10 @@ const issuedSchema = z.object({
   lastsMs: z.number().optional(),
   /** The joiner also enrols an approver key. */
   approver: z.literal(true).optional(),
+  /** That key becomes an operator. */
+  operator: z.literal(true).optional(),
+  /** The root of the remote operator who made it. It works only while that key is an operator. */
+  madeBy: z.string().optional(),
   /** Device time. */
   expires: z.number(),
   /** The id of the key that joined. */

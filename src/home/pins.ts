@@ -17,8 +17,10 @@ const peerSchema = routeSchema.extend({
   ticketHash: z.string().optional(),
   /** The sub-grant that admits this device to the peer, if the peer has not pinned its key. */
   subgrant: z.string().optional(),
-  /** This is a second key of the peer of that name, which only answers approvals. */
+  /** This is a second key of the peer of that name, which answers approvals. */
   approverOf: z.string().optional(),
+  /** This device's signature, which makes that second key an operator here. */
+  operator: z.string().optional(),
   /** The peer has pinned this device's approver key. */
   answeredFor: z.literal(true).optional(),
   /** The fleet's log has made or taken over this pin. */
@@ -37,6 +39,8 @@ const peerSchema = routeSchema.extend({
       paired: z.literal(true).optional(),
     })
     .optional(),
+  /** That key is also an operator there. */
+  operated: z.literal(true).optional(),
   grant: grantSchema.optional(),
 });
 

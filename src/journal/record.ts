@@ -15,6 +15,12 @@ export interface Proof {
   key?: string;
 }
 
+/** The remote operator who asked for an action: its name, and the id of its key. */
+export interface Signer {
+  by: string;
+  keys: string;
+}
+
 /** What happened. An entry never holds content or a credential. */
 export type Entry =
   /** The gate's verdict on a call, written before the tool runs. Each of the gate's layers may add an objection. */
@@ -60,8 +66,8 @@ export type Entry =
   | { kind: "denials"; caller: string; counts: { tool?: string; layer: Layer; code: string; count: number }[] }
   /** One approver's answer. */
   | { kind: "approval"; id: string; caller: string; allow: boolean; by: string }
-  /** A change that the operator made. */
-  | { kind: "operator"; action: string; detail: Record<string, unknown> }
+  /** A change that the operator made. A remote operator's `request` comes before it, with the signature. */
+  | ({ kind: "operator"; action: string; detail: Record<string, unknown>; proof?: Proof } & Partial<Signer>)
   | { kind: "service"; event: string; detail?: Record<string, unknown> }
   /** The requests that admission refused in one period: all of them by code, and the signed ones by caller too. */
   | { kind: "refusals"; codes: Counts; callers: Record<string, Counts> }

@@ -88,7 +88,7 @@ export function scrubbed(entry: Entry, secrets: Secrets): Entry {
     return copy;
   };
   const copy = scrubMembers(entry, true);
-  if (entry.kind === "call" && entry.proof) copy.proof = scrubbedProof(entry.proof, secrets);
+  if ("proof" in entry && entry.proof) copy.proof = scrubbedProof(entry.proof, secrets);
   if (omitted > 0) copy.omitted = omitted;
   return copy as Entry;
 }

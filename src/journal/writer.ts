@@ -147,7 +147,7 @@ export class Writer {
 
   /** A caller's key is written once in each file rather than in each record. */
   #withKey(entry: Entry): Entry[] {
-    if (entry.kind !== "call" || !entry.proof?.key) return [entry];
+    if (!("proof" in entry) || !entry.proof?.key) return [entry];
     const { key, ...proof } = entry.proof;
     const keyEntries: Entry[] = this.#keys.has(key) ? [] : [{ kind: "key", key }];
     this.#keys.add(key);

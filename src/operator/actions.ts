@@ -57,10 +57,13 @@ export type InputOf<Name extends ActionName> = Parameters<(typeof ACTIONS)[Name]
 export type OutputOf<Name extends ActionName> = Awaited<ReturnType<(typeof ACTIONS)[Name]>>;
 
 /** The intersection of what all modules of actions depend on. */
-type AllDeps = (typeof ACTIONS)[ActionName] extends (deps: infer Deps, ...rest: never[]) => unknown ? Deps : never;
+export type AllDeps = (typeof ACTIONS)[ActionName] extends (deps: infer Deps, ...rest: never[]) => unknown
+  ? Deps
+  : never;
 
 export async function perform(deps: AllDeps, name: string, input: unknown, channel: Channel): Promise<unknown> {
-  if (!Object.hasOwn(ACTIONS, name)) throw usage("The running service is older than this command. Restart it.");
+  if (!Object.hasOwn(ACTIONS, name))
+    throw usage("The running service is older than this command. Upgrade or restart it.");
   deps.config.refresh();
   return ACTIONS[name as ActionName](deps, input as never, channel);
 }

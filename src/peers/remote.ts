@@ -57,7 +57,7 @@ export function remoteNamed(home: Home, name: string, only: Partial<Permissions>
 export function remoteAsApprover(home: Home, name: string, approver: Identity): Remote {
   const recover: Recover = async (code, _, used) => {
     if (code === "key_unknown") {
-      const next = "There, run `postern invite NAME --approver` with this device's name, and join here.";
+      const next = "Have it make an invitation for this machine with --approver or --operator, and join here.";
       throw new Failure("approver_unknown", `${name} does not know this approver key. ${next}`, 3);
     }
     const peer = await rotatedPeer(home, name, used);

@@ -17,6 +17,8 @@ const invitationSchema = routeSchema.omit({ ticket: true }).extend({
   secret: z.string().min(22),
   /** The joiner is to enrol an approver key too. */
   approver: z.literal(true).optional(),
+  /** That key becomes an operator. */
+  operator: z.literal(true).optional(),
 });
 
 export type Invitation = z.infer<typeof invitationSchema>;

@@ -1,4 +1,5 @@
 // Admission: establishes who is calling, bounds what the request may hold, and has the answer signed.
+import type { Socket } from "node:net";
 import type { HttpBindings } from "@hono/node-server";
 import type { Context } from "hono";
 import type { Journal } from "../../journal/journal.ts";
@@ -18,6 +19,7 @@ import { RequestQuota, type Reservation } from "./request-quota.ts";
 export interface Admitted {
   caller: Caller;
   request: Request;
+  socket: Socket;
   headers: Fields;
   body: Uint8Array;
   /**
@@ -133,7 +135,8 @@ async function enter(
     reservation.add(bytes);
     return parseScanned(scanned);
   };
-  const reply = await door({ caller, request: req.raw, headers: env.incoming.headers as Fields, body, json });
+  const { socket, headers } = env.incoming;
+  const reply = await door({ caller, request: req.raw, socket, headers: headers as Fields, body, json });
   return fits ? reply : OVER_QUOTA;
 }
 

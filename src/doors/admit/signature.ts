@@ -33,14 +33,26 @@ export interface SignatureDeps {
   gate: Gate;
 }
 
+/** Whose signatures a route takes. */
+export interface SignerSource {
+  /** Fails with `key_unknown`. */
+  of(keyid: string, subgrant: string | undefined): Signer;
+  /** Replaces the check that the signer holds a grant. */
+  refusal?(caller: Caller): Refusal | undefined;
+}
+
+export const pinnedSigners = (deps: SignatureDeps): SignerSource =>
+  new Signers(deps.pins, () => ownKeys(deps.home, deps.identity.jwk));
+
 export class SignatureAuthenticator implements Authenticator {
-  readonly #signers: Signers;
+  readonly #signers: SignerSource;
 
   constructor(
     private readonly deps: SignatureDeps,
     private readonly freshness: Freshness,
+    signers = pinnedSigners(deps),
   ) {
-    this.#signers = new Signers(deps.pins, () => ownKeys(deps.home, deps.identity.jwk));
+    this.#signers = signers;
   }
 
   recognizes({ headers }: RequestHead): boolean {
@@ -70,6 +82,8 @@ export class SignatureAuthenticator implements Authenticator {
       trace: traceOf(head.headers["postern-trace"]),
       label: markingOf(head.headers["postern-label"])?.label,
     };
+    // The answer is signed by the key that was addressed, even if the device rotates it meanwhile.
+    const identity = { ...this.deps.identity };
     return {
       caller,
       verifyBody(body) {
@@ -84,7 +98,7 @@ export class SignatureAuthenticator implements Authenticator {
         this.#checkAudience(head) ?? this.#checkNonce(head, caller, claim, dryRun) ?? this.#checkGrant(caller),
       sign: (status, headers, body) => {
         const response = { status, request: head, headers: { ...headers, "postern-epoch": this.freshness.epoch } };
-        signResponse(this.deps.identity, response, body);
+        signResponse(identity, response, body);
         return response.headers;
       },
     };
@@ -113,6 +127,7 @@ export class SignatureAuthenticator implements Authenticator {
   }
 
   #checkGrant(caller: Caller): Refusal | undefined {
+    if (this.#signers.refusal) return this.#signers.refusal(caller);
     if (this.deps.gate.scopeOf(caller)) return undefined;
     if (this.deps.gate.scopeOf({ ...caller, narrowed: [] }))
       return [403, "grant_missing", "Your sub-grant has expired. Whoever signed it can sign another."];
@@ -126,7 +141,7 @@ function unauthorized(error: unknown): Refusal {
   return [401, error.code, error.code === "signature_invalid" ? error.message : `${error.message} ${HOW_TO_GET_IN}`];
 }
 
-interface Signer {
+export interface Signer {
   caller: Caller;
   key: KeyObject;
   /** The public key itself (its JWK's `x`), for the journal. */

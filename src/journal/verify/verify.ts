@@ -52,7 +52,7 @@ class Proofs {
       const jwk = jwkOf(record.key);
       this.#keys.set(jwk.kid, publicKeyOf(jwk));
     }
-    if (record.kind !== "call" || !record.proof) return true;
+    if (!("proof" in record) || !record.proof) return true;
     const { base, signature = "", scrubbed } = record.proof;
     if (scrubbed) {
       this.scrubbed++;
@@ -61,7 +61,7 @@ class Proofs {
     this.checked++;
     const kid = /;keyid="([\w-]{43})"/.exec(base.slice(base.lastIndexOf("\n")))?.[1] ?? "";
     const key = this.#keys.get(kid);
-    if (!key || !record.keys.endsWith(kid)) return false;
+    if (!key || !record.keys?.endsWith(kid)) return false;
     return verify(null, Buffer.from(base, "latin1"), key, Buffer.from(signature, "base64"));
   }
 }

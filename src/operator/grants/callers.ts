@@ -49,11 +49,11 @@ export function callerNamed(deps: CallerStores, name: string): Caller {
   throw usage(`No peer or token is named "${name}". ${didYouMean(name, names)}`);
 }
 
-/** Also withdraws an open invitation whose own grant would replace this one. Returns whether there was one. */
+/** A key that loses its grant is no operator any more. Also withdraws an open invitation whose own grant would replace this one. Returns whether there was one. */
 export function setGrant({ pins, tokens, invitations }: SigningDeps, name: string, grant: Grant | undefined): boolean {
   const token = tokens.find(name);
   if (token) tokens.save({ ...token, grant });
-  else pins.save({ ...pins.named(name), grant });
+  else pins.save({ ...pins.named(name), grant, ...(!grant && { operator: undefined }) });
   return invitations.openFor(name)?.powers !== undefined && invitations.withdraw(name);
 }
 

@@ -35,7 +35,7 @@ function words(record: JournalRecord): (string | undefined)[] {
       return [record.id, record.caller, "read", record.what];
     case "operator": {
       const { name, ...rest } = record.detail;
-      return ["operator", record.action, name?.toString(), pairs(rest)];
+      return ["operator", record.action, name?.toString(), pairs(rest), record.by && `by ${record.by}`];
     }
     case "service":
       return ["service", record.event, pairs(record.detail)];

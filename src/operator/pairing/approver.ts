@@ -1,10 +1,11 @@
-// The second key that `invite --approver` pins beside a peer's own, since nobody answers their own call.
+// The second key that `invite --approver` or `--operator` pins beside a peer's own, since nobody answers their own call.
 import { checkedName } from "../../home/home.ts";
 import { type Peer, rootOf } from "../../home/pins.ts";
 import { usage } from "../../lib/errors.ts";
 import { NO_PERMISSIONS, type Permissions, ROLES, signGrant } from "../../trust/grant.ts";
 import type { PublicJwk } from "../../trust/keys.ts";
 import { type CallerStores, refuseTakenName, type SigningDeps } from "../grants/callers.ts";
+import { signOperator } from "../remote/operators.ts";
 
 export const approverName = (name: string): string => `${name}-approver`;
 
@@ -22,16 +23,24 @@ export function checkApprover(deps: CallerStores, owner: string, key?: PublicJwk
   );
 }
 
-/** It gets the clearance and expiry of `like`, its peer's grant, so that it may see previews of that peer's calls. */
+/**
+ * It gets the clearance and expiry of `like`, its peer's grant, so that it may see previews of that peer's calls.
+ * A key that is an operator already stays one. A key that replaces it does not become one unless `operator` is set.
+ */
 export function pinApprover(
   deps: SigningDeps,
   owner: string,
   key: PublicJwk,
   like: Permissions = NO_PERMISSIONS,
+  operator = false,
 ): Permissions {
   const { clearance, compartments, expires } = like;
   const powers = { ...NO_PERMISSIONS, ...ROLES.approver, clearance, compartments, expires };
   const peer = { name: approverName(owner), key, approverOf: owner };
-  deps.pins.save({ ...peer, grant: signGrant(deps.identity, rootOf(peer), powers, deps.clock.now()) });
+  deps.pins.save({
+    ...peer,
+    operator: operator ? signOperator(deps.identity, peer) : deps.pins.withKid(key.kid)?.operator,
+    grant: signGrant(deps.identity, rootOf(peer), powers, deps.clock.now()),
+  });
   return powers;
 }

@@ -7,6 +7,7 @@ import { usage } from "../../lib/errors.ts";
 import { encodeInvitation, invitationKey, invitationTicket } from "../../protocol/invitation.ts";
 import { randomToken, sha256 } from "../../trust/keys.ts";
 import { accessWarnings } from "../access.ts";
+import type { RemoteOperator } from "../action.ts";
 import type { GrantDeps } from "../grants/grants.ts";
 import { permissionsOf } from "../grants/permissions.ts";
 import { droppedRestrictions, refuseWiping, warningsAbout } from "../grants/warnings.ts";
@@ -14,7 +15,7 @@ import { type AddressDeps, isOffline, listenAt, ownRoute } from "./addresses.ts"
 import { checkApprover } from "./approver.ts";
 import { checkName } from "./peers.ts";
 
-type InviteDeps = GrantDeps & AddressDeps;
+type InviteDeps = GrantDeps & AddressDeps & { remote?: RemoteOperator };
 
 export type Invited = Awaited<ReturnType<typeof actions.invite>>;
 
@@ -22,9 +23,9 @@ export const actions = {
   /** A new invitation for a name withdraws the last one. */
   async invite(
     deps: InviteDeps,
-    input: { name: string; listen?: string; valid: string; flags: GrantFlags; approver?: true },
+    input: { name: string; listen?: string; valid: string; flags: GrantFlags; approver?: true; operator?: true },
   ) {
-    const { name, listen, valid, flags, approver } = input;
+    const { name, listen, valid, flags, operator, approver = operator } = input;
     const { identity, invitations, clock, config, pins, network } = deps;
     checkName(deps, name);
     if (approver) checkApprover(deps, name);
@@ -50,8 +51,18 @@ export const actions = {
     const lastsMs = given?.expires === undefined ? undefined : given.expires - clock.now();
     if (invitations.withdraw(name)) warnings.push(`The last invitation for ${name} is withdrawn.`);
     const powers = given && { ...given, expires: undefined };
-    invitations.save({ key, ticket, name, expires, powers, lastsMs, approver });
-    await deps.changed("invite", { name, invitation: key.kid, expires, approver });
+    invitations.save({
+      key,
+      ticket,
+      name,
+      expires,
+      powers,
+      lastsMs,
+      approver,
+      operator,
+      madeBy: deps.remote?.caller.root,
+    });
+    await deps.changed("invite", { name, invitation: key.kid, expires, approver, operator });
 
     if (pins.find(name)) warnings.push(`${name} is already pinned, so only that same key can use this invitation.`);
     else if (!given && !approver)
@@ -60,7 +71,7 @@ export const actions = {
       if (fault) warnings.push(`The link to the hub ${hub} is down. ${fault}`);
     }
     const device = config.current.name ?? os.hostname();
-    const invitation = encodeInvitation({ name: device, key: identity.jwk.x, secret, approver, ...route });
+    const invitation = encodeInvitation({ name: device, key: identity.jwk.x, secret, approver, operator, ...route });
     return {
       invitation,
       /** For `invitationState`. */

@@ -8,11 +8,12 @@ import { signGrant } from "../../trust/grant.ts";
 import { checkedJwk, jwkOf, type PublicJwk } from "../../trust/keys.ts";
 import { signDocument } from "../../trust/signed.ts";
 import type { SigningDeps } from "../grants/callers.ts";
+import { isOperator, type OperatorDeps } from "../remote/operators.ts";
 import { approverName, checkApprover, pinApprover } from "./approver.ts";
 import { checkPin } from "./peers.ts";
 
 /** Answers a join: pins its key, with the invitation's grant. The key that has joined may ask again. */
-export async function welcome(deps: SigningDeps, join: Join): Promise<object> {
+export async function welcome(deps: SigningDeps & OperatorDeps, join: Join): Promise<object> {
   const { identity, invitations, pins } = deps;
   const issued = invitations.find(join.invitation);
   const refuse = (code: string, why: string): Failure =>
@@ -29,6 +30,8 @@ export async function welcome(deps: SigningDeps, join: Join): Promise<object> {
   } else {
     if (issued.withdrawn) throw refuse("withdrawn", "The invitation was withdrawn, or replaced by a newer one.");
     if (!invitations.isOpen(issued)) throw refuse("expired", "The invitation has expired.");
+    if (issued.madeBy && !isOperator(deps, issued.madeBy))
+      throw refuse("withdrawn", "Whoever made the invitation is no longer an operator.");
     const offered = issued.approver && join.approver?.key;
     if (issued.approver && (!offered || offered === key.x)) {
       throw new Failure(
@@ -60,7 +63,7 @@ async function admit(
   const peer = { ...pins.find(name), name, key, ticketHash };
   const powers = issued.powers && { ...issued.powers, expires: lastsMs && clock.now() + lastsMs };
   pins.save(powers ? { ...peer, grant: signGrant(identity, rootOf(peer), powers, clock.now()) } : peer);
-  const approving = approver && pinApprover(deps, name, approver, pins.powers(key.kid));
+  const approving = approver && pinApprover(deps, name, approver, pins.powers(key.kid), issued.operator);
   invitations.save({ ...issued, usedBy: key.kid });
   log("info", `${name} has joined. Its fingerprint is ${key.kid}.`);
   const granted = powers && { ...powers, env: Object.keys(powers.env) };
@@ -71,6 +74,7 @@ async function admit(
     name: approverName(name),
     key: approver.x,
     invitation,
+    operator: issued.operator,
     powers: { ...approving, env: [] },
   });
 }

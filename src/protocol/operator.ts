@@ -1,0 +1,33 @@
+// What a remote operator and a device say to each other: `POST /operator/ACTION`, signed by the operator's key.
+import * as z from "zod";
+
+export const OPERATOR_ROUTE = "/operator";
+
+export const operatorRequestSchema = z.object({
+  input: z.record(z.string(), z.unknown()),
+  /** Random. The journal keeps the body's digest, which must not help anyone to guess a secret in the input. */
+  salt: z.string(),
+  /** The keys (JWK `x`) of the hubs through which the operator knows this device. */
+  hubs: z.array(z.string()).default([]),
+  via: z.literal("console").optional(),
+});
+
+export type OperatorRequest = z.input<typeof operatorRequestSchema>;
+
+/** A whole answer is an output or a failure. A stream has any number of events before that. */
+export type OperatorMessage =
+  { event: unknown } | { output?: unknown } | { failure: { code?: string; message: string; exit?: 1 | 2 | 3 } };
+
+/** The commands that advice names, and that act on the device which gave the advice. */
+const DEVICE_COMMANDS =
+  "approvals|approve|changes|check|clock|config|connector|console|deny|doctor|engagement|grant|invite|journal|key|" +
+  "label|pack (?!sign)|peer|posture|revoke|roster|secret|service (?:status|logs)|status|switch|token|undo|why|work";
+
+const ADVICE = new RegExp(
+  `(?<=^\\s*|[:,\`(&|] ?|\\b(?:[Rr]un|with|[Ss]ee|or) )postern (?=(?:${DEVICE_COMMANDS})\\b)`,
+  "gm",
+);
+
+/** Rewrites the commands in a device's advice for a reader at another machine, which calls that device `on`. */
+export const adviceOn = (text: string, on: string | undefined): string =>
+  on === undefined || !text.includes("postern ") ? text : text.replace(ADVICE, () => `postern --on ${on} `);
