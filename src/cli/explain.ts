@@ -6,7 +6,8 @@ import { describeRecord } from "../operator/journal/describe.ts";
 import type { Explanation } from "../operator/journal/explain.ts";
 import { showLabel } from "../trust/labels/labels.ts";
 import { argumentsOf } from "./arguments.ts";
-import { command, home, JSON_FLAG, operate, show, shows, warn } from "./common.ts";
+import { command, exitWith, home, JSON_FLAG, operate, show, shows, warn } from "./common.ts";
+import { remoteRun } from "./context.ts";
 
 function explanationLines({
   caller,
@@ -77,6 +78,7 @@ function byKind(entries: string[]): string[] {
 
 /** The service keeps its last good config, so a rule that was just saved with a mistake was not checked. */
 async function warnOfBrokenConfig(): Promise<void> {
+  if (remoteRun()) return;
   const { ConfigFile } = await import("../home/config/config.ts");
   try {
     new ConfigFile(home());
@@ -101,7 +103,7 @@ export function explainCommands(program: Command): void {
       const explanation = await operate("check", { name, tool, args: argumentsOf(json) });
       show(options, explanation, explanationLines);
       await warnOfBrokenConfig();
-      process.exitCode = explanation.decision === "allow" ? 0 : 1;
+      if (explanation.decision !== "allow") exitWith(1);
     });
 
   const roster = command(

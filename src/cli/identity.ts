@@ -3,6 +3,7 @@ import type { Command } from "commander";
 import { approverFile } from "../home/approver.ts";
 import { initHome, loadIdentity } from "../home/home.ts";
 import { command, home, JSON_FLAG, operate, print, show, warnAll } from "./common.ts";
+import { remoteRun } from "./context.ts";
 
 export function identityCommands(program: Command): void {
   command(program, "init", "Make the key and the config. Never replaces either.", "--name gateway")
@@ -37,7 +38,9 @@ export function keyCommands(program: Command): void {
             : `${name} has pinned the new key.`,
         ),
         "Peers that call this device follow at their next call.",
-        ...(fs.existsSync(approverFile(home())) ? ["The approver key is a key of its own, and works as before."] : []),
+        ...(!remoteRun() && fs.existsSync(approverFile(home()))
+          ? ["The approver key is a key of its own, and works as before."]
+          : []),
       ]);
       warnAll(rotated.warnings);
     });

@@ -1,10 +1,23 @@
 // `--on TARGET`: runs a command's handler once for each device, with `operate` sent to that device.
 import { Command } from "commander";
-import { readPeer } from "../home/pins.ts";
+import { attempt, codeOf, messageOf } from "../lib/errors.ts";
+import {
+  allSucceeded,
+  fanOut,
+  grouped,
+  headingOf,
+  type Outcome,
+  type Status,
+  statusOfError,
+  summaryOf,
+} from "../peers/fan-out.ts";
 import type { Operate } from "../peers/operator.ts";
+import { namesMany, resolveTarget } from "../peers/targets.ts";
+import { failed, jsonText, warn, write } from "./common.ts";
 import { globalFlags, ownHome, type RemoteRun, withRemoteRun } from "./context.ts";
 
 type Handler = Parameters<Command["action"]>[0];
+type Flags = { json?: boolean; follow?: boolean };
 
 /** Every command is of this class, so none can ignore --on. */
 export class TargetedCommand extends Command {
@@ -15,27 +28,98 @@ export class TargetedCommand extends Command {
   override action(handler: Handler): this {
     return super.action(async (...args) => {
       const run = async (): Promise<void> => handler.apply(this, args);
-      return globalFlags.on === undefined ? run() : runOn(globalFlags.on, run);
+      const { on } = globalFlags;
+      if (on === undefined || selfTargeting.has(this)) return run();
+      const devices = resolveTarget(ownHome(), on);
+      return namesMany(on) ? runOnMany(devices, run, this.optsWithGlobals()) : runOnOne(devices[0] as string, run);
     });
   }
 }
 
+const selfTargeting = new WeakSet<Command>();
+
+/** Marks a command that runs once, and reads `globalFlags.on` itself. */
+export function readsTarget(command: Command): Command {
+  selfTargeting.add(command);
+  return command;
+}
+
 /** Performs actions on a device with this machine's passphrase key. The first action of a command asks for that. */
 export function operatorAt(name: string): Operate {
-  readPeer(ownHome(), name);
   let operate: Operate | undefined;
   return async (...action) => {
-    const [{ operateOn }, { openApproverKey }] = await Promise.all([
-      import("../peers/operator.ts"),
-      import("./prompt.ts"),
-    ]);
-    operate ??= operateOn(ownHome(), name, await openApproverKey());
+    const key = await (await import("./prompt.ts")).openApproverKey();
+    operate ??= (await import("../peers/operator.ts")).operateOn(ownHome(), name, key);
     return operate(...action);
   };
 }
 
-async function runOn(name: string, command: () => Promise<void>): Promise<void> {
+async function runOnOne(name: string, command: () => Promise<void>): Promise<void> {
   const run: RemoteRun = { name, operate: operatorAt(name), exitCode: 0 };
-  await withRemoteRun(run, command);
+  await withRemoteRun(run, () => command().catch(failed));
   process.exitCode ||= run.exitCode;
+}
+
+interface Printed {
+  status: Status;
+  stdout: string;
+  stderr: string;
+  error?: Outcome<never>["error"];
+}
+
+/** Output that never ends cannot be grouped, so each of its lines names the device. */
+function writeLive(device: string, stream: "stdout" | "stderr", text: string, json = false): void {
+  const named = (line: string): string =>
+    json && stream === "stdout" ? jsonText({ device, ...JSON.parse(line) }) : `${device}: ${line}`;
+  for (const line of text.split("\n")) if (line) process[stream].write(`${named(line)}\n`);
+}
+
+/** A command prints one JSON value, or one in each line. */
+const jsonIn = (stdout: string): unknown =>
+  attempt(() => JSON.parse(stdout)) ?? attempt(() => JSON.parse(`[${stdout.trim().replaceAll("\n", ",")}]`)) ?? stdout;
+
+function jsonOf({ device, status, value }: Outcome<Printed>): object {
+  const { stdout, stderr, error } = value as Printed;
+  return {
+    device,
+    status,
+    result: stdout ? jsonIn(stdout) : undefined,
+    error,
+    stderr: (!error && stderr) || undefined,
+  };
+}
+
+async function runOnMany(devices: string[], command: () => Promise<void>, { json, follow }: Flags): Promise<void> {
+  async function runOn(name: string): Promise<Printed> {
+    const printed: Printed = { status: "ok", stdout: "", stderr: "" };
+    const run: RemoteRun = {
+      name,
+      operate: operatorAt(name),
+      exitCode: 0,
+      write(stream, text) {
+        if (follow) writeLive(name, stream, text, json);
+        else printed[stream] += text;
+      },
+    };
+    await withRemoteRun(run, () =>
+      command().catch((error) => {
+        printed.status = statusOfError(error);
+        printed.error = { code: codeOf(error) ?? "failed", message: messageOf(error) };
+        failed(error);
+      }),
+    );
+    return run.exitCode !== 0 && printed.status === "ok" ? { ...printed, status: "failed" } : printed;
+  }
+
+  const parallel = follow ? devices.length : undefined;
+  const outcomes = await fanOut(devices, runOn, { statusOf: ({ status }) => status, parallel });
+  if (json && !follow) write("stdout", `${jsonText(outcomes.map(jsonOf), 2)}\n`);
+  for (const group of json || follow ? [] : grouped(outcomes)) {
+    const { stdout, stderr } = group.value as Printed;
+    write("stdout", `${headingOf(group)}\n${stdout}`);
+    write("stderr", stderr);
+  }
+  if (allSucceeded(outcomes)) return;
+  warn(summaryOf(outcomes));
+  process.exitCode = 1;
 }

@@ -26,7 +26,11 @@ test("the passphrase is not taken from a pipe", async () => {
 
 test("a command for this machine refuses --on, and so does a relative path", async () => {
   for (const args of [["init"], ["serve"], ["call", "gateway", "whoami"], ["grant", "laptop", "--read", "src"]])
-    expect(await on(laptop, "gateway", ...args)).toMatchObject({ code: 2, asked: 0, stderr: /--on/ });
+    expect(await on(laptop, "gateway", ...args)).toMatchObject({
+      code: 2,
+      asked: 0,
+      stderr: expect.stringContaining("--on"),
+    });
 });
 
 test("a path from ~ is in the home folder of the device's user", async () => {
@@ -35,6 +39,23 @@ test("a path from ~ is in the home folder of the device's user", async () => {
 });
 
 test("the device's key can be rotated, and the operator stays one", async () => {
-  await okOn(laptop, "gateway", "key", "rotate").catch((error) => expect(error.message).toContain("fingerprint"));
+  await okOn(laptop, "gateway", "key", "rotate");
   expect(await okOn(laptop, "gateway", "peer", "list")).toContain("laptop-approver");
+});
+
+test("a list runs on each device with one passphrase, groups equal answers and names what failed", async () => {
+  const [pi, off] = await Promise.all([Device.serving(), Device.serving()]);
+  for (const [name, device] of Object.entries({ pi, off })) await enrol(device, { laptop, name });
+  await off.stop();
+  expect(await on(laptop, "gateway,pi", "switch", "on", "all")).toMatchObject({
+    ...{ code: 0, asked: 1 },
+    stdout: "== gateway,pi ==\nall is on.\n",
+  });
+  const check = await on(laptop, "@all", "check", "laptop", "whoami", "--json");
+  expect(JSON.parse(check.stdout)).toMatchObject([
+    { device: "gateway", status: "ok", result: { decision: "allow" } },
+    { device: "off", status: "offline", error: { code: "peer_unreachable" } },
+    { device: "pi", status: "failed", result: { decision: "deny" } },
+  ]);
+  expect([check.code, check.stderr]).toEqual([1, expect.stringContaining("Failed: pi Offline: off")]);
 });
