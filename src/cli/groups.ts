@@ -6,7 +6,9 @@ import { connectCommand } from "./client/connect.ts";
 import { cpCommand } from "./client/cp.ts";
 import { forwardCommand } from "./client/forward.ts";
 import { sendCommand } from "./client/send.ts";
+import { clusterCommands } from "./cluster.ts";
 import { connectorCommands } from "./connectors.ts";
+import { discoverCommand } from "./discover.ts";
 import { engagementCommands } from "./engagements.ts";
 import { explainCommands } from "./explain.ts";
 import { identityCommands, keyCommands } from "./identity.ts";
@@ -25,6 +27,8 @@ export const GROUPS = [
   serveCommand,
   serviceCommands,
   pairingCommands,
+  discoverCommand,
+  clusterCommands,
   statusCommands,
   peerCommands,
   connectCommand,

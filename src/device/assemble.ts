@@ -29,6 +29,7 @@ import { realPath } from "../lib/fs/files.ts";
 import { Budget } from "../models/budget.ts";
 import { Models } from "../models/models.ts";
 import type { Network } from "../operator/action.ts";
+import type { ClusterControl } from "../operator/cluster.ts";
 import type { ConsoleDoor } from "../operator/console.ts";
 import { grantOf as storedGrantOf } from "../operator/grants/callers.ts";
 import { actions as grants } from "../operator/grants/grants.ts";
@@ -73,6 +74,7 @@ export interface Device extends Core, Mechanisms {
   close(): Promise<void>;
   /** Where the service listens. */
   url?: string;
+  cluster?: ClusterControl;
   /** Aborted when the service begins to stop, which ends open streams. */
   stopping?: AbortSignal;
   /** `update` applies the config, and tells the hubs which callers to let through. */

@@ -4,6 +4,7 @@ import { usage } from "../lib/errors.ts";
 import type { Channel } from "./action.ts";
 import * as approvals from "./approvals.ts";
 import * as ask from "./ask.ts";
+import * as cluster from "./cluster.ts";
 import * as connectors from "./connectors/connectors.ts";
 import * as consoles from "./console.ts";
 import * as doctor from "./doctor/doctor.ts";
@@ -33,6 +34,7 @@ const ACTIONS = {
   ...inventory.actions,
   ...work.actions,
   ...approvals.actions,
+  ...cluster.actions,
   ...connectors.actions,
   ...packs.actions,
   ...engagements.actions,

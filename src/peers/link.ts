@@ -1,17 +1,22 @@
 // A device's persistent connection to one hub. Over it the hub asks the device to open one more for each caller.
+// If that hub is in a cluster, the link moves to another of its hubs when it ends.
 import { once } from "node:events";
 import type { Duplex } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { WebSocket } from "ws";
 import * as z from "zod";
-import type { Home } from "../home/home.ts";
+import { type Home, loadIdentity } from "../home/home.ts";
 import { readPeer } from "../home/pins.ts";
-import { messageOf } from "../lib/errors.ts";
+import { hubsBeside } from "../home/route-cache.ts";
+import { attempt, messageOf } from "../lib/errors.ts";
 import { log } from "../lib/log.ts";
 import { clip } from "../lib/text.ts";
 import { withTimeout } from "../lib/timeout.ts";
+import { type ClusterHub, linkProof } from "../protocol/cluster.ts";
 import { LIMITS } from "../protocol/limits.ts";
-import { connect, originOf, withNewestKey } from "./reach.ts";
+import { type HubRoute, routeOf } from "../protocol/route.ts";
+import type { PublicJwk } from "../trust/keys.ts";
+import { learnHubs, openAtHub } from "./reach.ts";
 import { remoteNamed } from "./remote.ts";
 
 const MIN_BACKOFF_MS = 500;
@@ -22,6 +27,8 @@ const LOG_INTERVAL_MS = 60_000;
 export interface LinkState {
   hub: string;
   state: "connecting" | "up" | "down";
+  /** The other hub of that one's cluster at which it is up. */
+  via?: string;
   /** Why it is down. It keeps trying. */
   fault?: string;
   /** Callers' connections that it carries now. */
@@ -38,6 +45,7 @@ interface LinkDeps {
 }
 
 const tokenSchema = z.object({ token: z.string().regex(/^[\w-]+$/) });
+const hubsSchema = z.object({ hubs: z.string() });
 
 export class Link {
   readonly status: LinkState;
@@ -81,38 +89,76 @@ export class Link {
     const { signal } = this.#stopped;
     for (let backoff = MIN_BACKOFF_MS; !signal.aborted; backoff = Math.min(2 * backoff, MAX_BACKOFF_MS)) {
       const started = performance.now();
-      const fault = await this.#run().catch(messageOf);
-      if (signal.aborted) return;
-      if (fault !== this.status.fault) log("warn", `The link to the hub ${this.status.hub} is down. ${fault}`);
-      Object.assign(this.status, { state: "down", fault });
+      await this.#tryHubs();
       if (performance.now() - started > MAX_BACKOFF_MS) backoff = MIN_BACKOFF_MS;
       // Jitter, so that a hub that restarts does not get all of its devices at once.
       await sleep(backoff * (0.5 + Math.random()), 0, { signal }).catch(() => {});
     }
   }
 
-  /** Opens the link, and resolves with the reason once it has ended. */
-  async #run(): Promise<string> {
+  /** Its own hub first, and then each other one of the cluster. It stays at each for as long as that works. */
+  async #tryHubs(): Promise<void> {
+    const { home } = this.deps;
     const { signal } = this.#stopped;
+    this.#down(await this.#run(undefined).catch(messageOf));
+    for (const via of attempt(() => hubsBeside(home, this.#hub(), loadIdentity(home).jwk.kid)) ?? []) {
+      await sleep(MIN_BACKOFF_MS * Math.random(), 0, { signal }).catch(() => {});
+      if (signal.aborted) return;
+      // Its own hub's refusal says more than these do, so only the end of a link replaces it.
+      await this.#run(via).then(
+        (reason) => this.#down(reason),
+        () => {},
+      );
+    }
+  }
+
+  #down(fault: string): void {
+    if (this.#stopped.signal.aborted) return;
+    if (fault !== this.status.fault) log("warn", `The link to the hub ${this.status.hub} is down. ${fault}`);
+    Object.assign(this.status, { state: "down", via: undefined, fault });
+  }
+
+  #hub(): HubRoute {
+    const hub = readPeer(this.deps.home, this.status.hub);
+    return { ...routeOf(hub), key: hub.key.x };
+  }
+
+  /** Its own hub has pinned this device, and takes a signed request. */
+  async #openOwn(): Promise<WebSocket> {
     const hub = remoteNamed(this.deps.home, this.status.hub);
-    const { token } = await withTimeout(MAX_BACKOFF_MS, signal, async (signal) =>
+    const { token } = await withTimeout(MAX_BACKOFF_MS, this.#stopped.signal, async (signal) =>
       tokenSchema.parse(await (await hub.fetch(hub.url("/hub/link"), { method: "POST", signal })).json()),
     );
-    const ws = await this.#open(token);
+    return this.#open(undefined, "/hub/socket", () => token);
+  }
+
+  /** The other hubs have its key from that one. */
+  #openOther(via: ClusterHub): Promise<WebSocket> {
+    const self = loadIdentity(this.deps.home);
+    return this.#open(via, `/hub/link/${self.jwk.kid}`, (key) => linkProof(self, key));
+  }
+
+  /** Opens the link, and resolves with the reason once it has ended. */
+  async #run(via: ClusterHub | undefined): Promise<string> {
+    const { signal } = this.#stopped;
+    const ws = await (via ? this.#openOther(via) : this.#openOwn());
     let reason = "The hub closed it.";
     const silence = setTimeout(() => {
       reason = "The hub went silent.";
       ws.terminate();
     }, 2.5 * LIMITS.hubPingMs);
     const closed = new Promise((resolve) => ws.once("close", resolve));
-    ws.on("ping", () => silence.refresh()).on("message", (data) => this.#acceptCaller(String(data)));
+    ws.on("ping", () => silence.refresh()).on("message", (data) => this.#receive(via, String(data)));
+    ws.once("error", ({ message }) => {
+      reason = message;
+    });
     ws.resume();
     [this.#ws, this.#sent] = [ws, undefined];
     if (signal.aborted) ws.terminate();
     await this.syncTickets();
     if (ws.readyState === ws.OPEN) {
-      Object.assign(this.status, { state: "up", fault: undefined });
-      log("info", `The link to the hub ${this.status.hub} is up.`);
+      Object.assign(this.status, { state: "up", via: via?.name, fault: undefined });
+      log("info", `The link to the hub ${this.status.hub} is up${via ? `, at ${via.name} of its cluster` : ""}.`);
     }
     await closed;
     clearTimeout(silence);
@@ -120,21 +166,28 @@ export class Link {
     return reason;
   }
 
-  async #open(token: string): Promise<WebSocket> {
-    const { upgrade } = await import("./websocket.ts");
-    const hub = readPeer(this.deps.home, this.status.hub);
-    return withTimeout(2 * LIMITS.connectMs, this.#stopped.signal, async (signal) => {
-      const socket = await withNewestKey(hub, (newest) => connect(newest, signal));
-      return upgrade(socket, new URL("/hub/socket", originOf(hub)), token, signal);
-    });
+  async #open(via: HubRoute | undefined, route: string, token: (key: PublicJwk) => string): Promise<WebSocket> {
+    const [{ home }, hub] = [this.deps, this.#hub()];
+    const { ws } = await withTimeout(2 * LIMITS.connectMs, this.#stopped.signal, (signal) =>
+      openAtHub({ home, hub, via: via ?? hub }, route, token, signal),
+    );
+    return ws;
+  }
+
+  #receive(via: HubRoute | undefined, text: string): void {
+    const message: unknown = attempt(() => JSON.parse(text));
+    const { hubs } = hubsSchema.safeParse(message).data ?? {};
+    if (hubs === undefined) void this.#acceptCaller(via, message);
+    else attempt(() => learnHubs(this.deps.home, this.#hub(), via ?? this.#hub(), hubs));
   }
 
   /** The device keeps its own count, since it does not rely on the hub to. */
-  async #acceptCaller(message: string): Promise<void> {
+  async #acceptCaller(via: HubRoute | undefined, message: unknown): Promise<void> {
     if (this.status.connections >= LIMITS.hubConnections) return;
     this.status.connections++;
     try {
-      const ws = await this.#open(tokenSchema.parse(JSON.parse(message)).token);
+      const { token } = tokenSchema.parse(message);
+      const ws = await this.#open(via, "/hub/socket", () => token);
       const stream = (await import("./websocket.ts")).streamOf(ws);
       const closed = new Promise((resolve) => stream.once("close", resolve));
       this.deps.accept(stream);

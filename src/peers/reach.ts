@@ -3,24 +3,34 @@ import http from "node:http";
 import type { Socket } from "node:net";
 import type { Duplex } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
+import type { WebSocket } from "ws";
+import type { Home } from "../home/home.ts";
+import { hubsBeside, learn, learnedOf } from "../home/route-cache.ts";
 import { codeOf, Failure, messageOf } from "../lib/errors.ts";
 import { exchange } from "../lib/http.ts";
 import { withTimeout } from "../lib/timeout.ts";
+import { decodeHubs } from "../protocol/cluster.ts";
 import { LIMITS } from "../protocol/limits.ts";
-import { type Route, routeOf, urlsOf } from "../protocol/route.ts";
+import { type HubRoute, type Route, routeOf, urlsOf } from "../protocol/route.ts";
 import { keysAfter, SUCCESSION_ROUTE, type Succession, successionsSchema } from "../protocol/succession.ts";
+import { isLoopback } from "../trust/hosts.ts";
 import { jwkOf, type PublicJwk } from "../trust/keys.ts";
 import { dial, secure } from "./dial.ts";
 import { readBody } from "./http.ts";
 
 /** How long one attempt runs before the next starts in parallel (RFC 8305). */
 const STAGGER_MS = 250;
+/** The same for an attempt through a hub, which takes three handshakes. */
+const HUB_STAGGER_MS = 1000;
+/** How long mDNS has to find a device, and how many of the addresses that it gives are tried. */
+const LOOKUP_MS = 2000;
+const MAX_FOUND_ADDRESSES = 16;
 /** Under the 65 s after which a device closes an idle connection. */
 const IDLE_MS = 50_000;
 const MAX_AGENTS = 64;
 
-/** A peer, a hub, or a device that has sent an invitation. */
-export type Target = Route & { name: string; key: PublicJwk };
+/** A peer, a hub, or a device that has sent an invitation. `home` keeps the ways to it that are learned later. */
+export type Target = Route & { name: string; key: PublicJwk; home?: Home };
 
 /** There was no connection, so nothing was sent. */
 export class NotConnected extends Failure {}
@@ -29,41 +39,129 @@ export class NotConnected extends Failure {}
 interface Candidate {
   label: string;
   timeoutMs: number;
+  staggerMs: number;
   open(key: string | undefined, signal: AbortSignal): Promise<Duplex>;
 }
 
 /** What requests are addressed to. A device that is only behind a hub has no name of its own. */
 export const originOf = ({ url }: Route): string => url ?? "https://postern.invalid";
 
-const candidatesFor = (target: Target): Candidate[] => [
-  ...urlsOf(target).map(
+/** Its addresses, then its hubs, and last mDNS. */
+function candidatesFor(target: Target): Candidate[] {
+  const { home, hubs = [] } = target;
+  const urls = urlsOf(target);
+  const { movedTo } = urls.length > 0 ? learnedOf(home, target.key.x) : {};
+  const direct = [...new Set([movedTo ?? [], urls].flat())].map(
     (url): Candidate => ({
       label: `at ${url}`,
       timeoutMs: LIMITS.connectMs,
-      open: (key, signal) => dial(new URL(url), key, target.tls === "pinned", signal),
+      staggerMs: STAGGER_MS,
+      open: (key, signal) => dialDevice(target, url, key, signal),
     }),
-  ),
-  ...(target.hubs ?? []).map(
-    (hub): Candidate => ({
-      label: `through the hub ${hub.url}`,
-      timeoutMs: 3 * LIMITS.connectMs,
-      open: (key, signal) => throughHub({ ...hub, name: "the hub", key: jwkOf(hub.key) }, target, key, signal),
-    }),
-  ),
-];
+  );
+  const known = hubs.map((hub) => ({ hub, via: hub }));
+  const learned = hubs.flatMap((hub) => hubsBeside(home, hub, target.key.kid).map((via) => ({ hub, via })));
+  const carried = [...known, ...learned]
+    .filter(
+      ({ via }, index, all) => index === all.findIndex((one) => one.via.key === via.key && one.via.url === via.url),
+    )
+    .map(
+      ({ hub, via }): Candidate => ({
+        label: `through the hub ${via.url}`,
+        timeoutMs: 3 * LIMITS.connectMs,
+        staggerMs: HUB_STAGGER_MS,
+        open: (key, signal) => throughHub(hub, via, target, key, signal),
+      }),
+    );
+  const found: Candidate = {
+    label: "by mDNS",
+    timeoutMs: LOOKUP_MS + LIMITS.connectMs,
+    staggerMs: 0,
+    open: (key, signal) => lookUp(target, key, signal),
+  };
+  const isOnNetwork = urls.some((url) => url.startsWith("https:") && !isLoopback(new URL(url).hostname));
+  return [...direct, ...carried, ...(isOnNetwork ? [found] : [])];
+}
 
-async function throughHub(hub: Target, target: Target, key: string | undefined, signal: AbortSignal): Promise<Duplex> {
-  const { streamOf, upgrade } = await import("./websocket.ts");
-  const outer = await withNewestKey(hub, (newest) => connect(newest, signal)).catch((error) => {
+/** At an address that pairing did not give, only the key itself counts. That address is then tried first next time. */
+async function dialDevice(target: Target, url: string, key: string | undefined, signal: AbortSignal): Promise<Duplex> {
+  const hasMoved = !urlsOf(target).includes(url);
+  const socket = await dial(new URL(url), key, hasMoved || target.tls === "pinned", signal);
+  if (key) learn(target.home, key, "movedTo", hasMoved ? url : undefined);
+  return socket;
+}
+
+/** Tries each new address that mDNS gives for the key, since the first may come from an impostor. */
+async function lookUp(target: Target, key: string | undefined, signal: AbortSignal): Promise<Duplex> {
+  const { discover } = await import("./discover.ts");
+  const attempts: Promise<Duplex>[] = [];
+  const done = new AbortController();
+  signal.addEventListener("abort", () => done.abort());
+  if (signal.aborted) done.abort();
+  return new Promise((resolve, reject) => {
+    const tryAddress = ({ url }: { url: string }): void => {
+      if (urlsOf(target).includes(url) || attempts.length >= MAX_FOUND_ADDRESSES) return;
+      const attempt = dialDevice(target, url, key, done.signal);
+      attempts.push(attempt);
+      attempt.then(
+        (socket) => {
+          if (done.signal.aborted) socket.destroy();
+          else resolve(socket);
+          done.abort();
+        },
+        () => {},
+      );
+    };
+    withTimeout(LOOKUP_MS, done.signal, (signal) => discover(signal, tryAddress, target.key.kid))
+      .catch(() => {})
+      .then(() => Promise.any(attempts))
+      .catch(({ errors }: AggregateError) => errors[0])
+      .then((error) => reject(error instanceof Error ? error : new Failure("not_found", "no new address", 3)));
+  });
+}
+
+/** Keeps what `via`, which is `hub` or another of its cluster, says of that cluster. */
+export function learnHubs(home: Home | undefined, hub: HubRoute, via: HubRoute, said: string | undefined): void {
+  const hubs = said === undefined ? [] : decodeHubs(said, via);
+  if (hubs.length > 0) learn(home, hub.key, "hubs", hubs);
+  else if (said === undefined && via.key === hub.key) learn(home, hub.key, "hubs", undefined);
+}
+
+/** Opens a WebSocket at `via`, which is `hub` or another of its cluster. `token` is given the key that it has now. */
+export async function openAtHub(
+  { home, hub, via }: { home?: Home; hub: HubRoute; via: HubRoute },
+  route: string,
+  token: (key: PublicJwk) => string,
+  signal: AbortSignal,
+): Promise<{ ws: WebSocket; socket: Socket }> {
+  const { upgrade } = await import("./websocket.ts");
+  const target = { ...routeOf(via), name: "the hub", key: jwkOf(via.key), home };
+  return withNewestKey(target, async (newest) => {
+    const socket = (await connect(newest, signal)) as Socket;
+    const onHubs = (said: string | undefined): void => learnHubs(home, hub, via, said);
+    return { socket, ws: await upgrade(socket, new URL(route, originOf(via)), token(newest.key), signal, onHubs) };
+  });
+}
+
+async function throughHub(
+  hub: HubRoute,
+  via: HubRoute,
+  { home, key: { kid }, ticket = "" }: Target,
+  key: string | undefined,
+  signal: AbortSignal,
+): Promise<Duplex> {
+  const { streamOf } = await import("./websocket.ts");
+  const { ws, socket } = await openAtHub({ home, hub, via }, `/hub/to/${kid}`, () => ticket, signal).catch((error) => {
     // The hub's key is not the device's: a change of it must not be taken for one.
     const changed = "the hub does not have the key that your invitation gave for it: ask for a new invitation";
-    const why = codeOf(error) === "key_changed" ? changed : messageOf(error).replace(/\.(\n.*)?$/s, "");
-    throw new Failure("hub_unreachable", why, 3);
+    if (codeOf(error) === "key_changed") throw new Failure("hub_unreachable", changed, 3);
+    if (error instanceof NotConnected)
+      throw new Failure("hub_unreachable", error.message.replace(/\.(\n.*)?$/s, ""), 3);
+    throw error;
   });
-  const url = new URL(`/hub/to/${target.key.kid}`, originOf(hub));
-  const inner = await secure(streamOf(await upgrade(outer, url, target.ticket ?? "", signal)), { key }, signal);
+  const inner = await secure(streamOf(ws), { key }, signal);
   // An idle connection must not keep a command from ending, and only the outer socket can say so.
-  return Object.assign(inner, { ref: () => (outer as Socket).ref(), unref: () => (outer as Socket).unref() });
+  return Object.assign(inner, { ref: () => socket.ref(), unref: () => socket.unref() });
 }
 
 /** A connection to the holder of the target's key. If this fails, nothing was sent. */
@@ -85,7 +183,7 @@ export async function connect(target: Target, signal?: AbortSignal): Promise<Dup
       abandon();
       return socket;
     });
-    turn = started.then(() => Promise.race([attempt, sleep(STAGGER_MS, 0, { ref: false })]).catch(() => {}));
+    turn = started.then(() => Promise.race([attempt, sleep(candidate.staggerMs, 0, { ref: false })]).catch(() => {}));
     return attempt;
   });
   try {
@@ -101,7 +199,7 @@ const agents = new Map<string, http.Agent>();
 
 /** Keeps connections to a target for reuse. A request gets one only after its key was checked. */
 export function agentFor(target: Target): http.Agent {
-  const id = JSON.stringify([target.name, target.key.x, routeOf(target)]);
+  const id = JSON.stringify([target.home?.dir, target.name, target.key.x, routeOf(target)]);
   const agent =
     agents.get(id) ??
     Object.assign(new http.Agent({ keepAlive: true, timeout: IDLE_MS }), {

@@ -25,11 +25,11 @@ export interface Remote {
   send: Send;
 }
 
-function remoteOf(self: Identity, peer: Peer, recover: Recover): Remote {
+function remoteOf(home: Home, self: Identity, peer: Peer, recover: Recover): Remote {
   const { name } = peer;
   if (!hasAddress(peer))
     throw usage(`${name} has no address. Give it one with: postern peer add ${name} --key FILE --url URL`);
-  const send = signingSend(self, peer, recover);
+  const send = signingSend(self, peer, recover, home);
   const fetch: Remote["fetch"] = async (input, init) => {
     const { incoming, body } = await send(await outgoingOf(input, init));
     return responseOf(incoming, body);
@@ -50,7 +50,7 @@ export function remoteNamed(home: Home, name: string, only: Partial<Permissions>
     const now = ends({ ...readPeer(home, name), key: used.key });
     return (await remindPeer(home, used)) || now[0].jwk.kid !== self.jwk.kid ? now : undefined;
   };
-  return remoteOf(...ends(), recover);
+  return remoteOf(home, ...ends(), recover);
 }
 
 /** Calls a peer with the approver key. That key never rotates, but the peer's may. */
@@ -63,13 +63,13 @@ export function remoteAsApprover(home: Home, name: string, approver: Identity): 
     const peer = await rotatedPeer(home, name, used);
     return peer && [approver, peer];
   };
-  return remoteOf(approver, readPeer(home, name), recover);
+  return remoteOf(home, approver, readPeer(home, name), recover);
 }
 
 /** The peer, if it has a newer key than the one that a request `used`. Another process may have pinned that already. */
 async function rotatedPeer(home: Home, name: string, used: Peer): Promise<Peer | undefined> {
   let peer = readPeer(home, name);
-  const successions = (await successionsOf(peer)) ?? [];
+  const successions = (await successionsOf({ ...peer, home })) ?? [];
   const key = keysAfter(peer.key, successions).at(-1);
   if (key) {
     // The call does not wait, because its own process may hold the lock. If this fails, the next call tries again.
@@ -94,7 +94,7 @@ async function repin(home: Home, successions: Succession[]): Promise<void> {
 async function remindPeer(home: Home, peer: Peer): Promise<boolean> {
   const successions = ownSuccessions(home, loadIdentity(home).jwk);
   if (successions.length === 0) return false;
-  return announce(peer, successions).then(
+  return announce({ ...peer, home }, successions).then(
     () => true,
     () => false,
   );

@@ -1,4 +1,5 @@
 import type { IncomingMessage } from "node:http";
+import type { Home } from "../home/home.ts";
 import type { Peer } from "../home/pins.ts";
 import { codeOf, Failure, messageOf } from "../lib/errors.ts";
 import { exchange } from "../lib/http.ts";
@@ -19,8 +20,8 @@ type Answer = { incoming: IncomingMessage; body?: Buffer };
 export type Send = (message: Outgoing) => Promise<Answer>;
 
 /** Signs each request to one peer, and accepts only responses that the pinned key has signed. */
-export function signingSend(self: Identity, peer: Peer, recover: Recover): Send {
-  let [key, agent] = [publicKeyOf(peer.key), agentFor(peer)];
+export function signingSend(self: Identity, peer: Peer, recover: Recover, home?: Home): Send {
+  let [key, agent] = [publicKeyOf(peer.key), agentFor({ ...peer, home })];
   let epoch = "none";
 
   async function attempt(message: Outgoing, nonce: string): Promise<Answer & { problem?: Problem }> {
@@ -73,7 +74,7 @@ export function signingSend(self: Identity, peer: Peer, recover: Recover): Send 
           const now = await recover(code, self, used);
           if (!now) throw error;
           [self, peer] = now;
-          [key, agent] = [publicKeyOf(peer.key), agentFor(peer)];
+          [key, agent] = [publicKeyOf(peer.key), agentFor({ ...peer, home })];
         }
         if (performance.now() - sent > LIMITS.resignMs) throw error;
       }

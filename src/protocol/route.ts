@@ -12,12 +12,14 @@ const directSchema = z.object({
   tls: z.literal("pinned").optional(),
 });
 
+/** A hub's addresses, with the `x` of its key. */
+export const hubRouteSchema = directSchema.extend({ key: z.string().length(43) });
+
+export type HubRoute = z.infer<typeof hubRouteSchema>;
+
 export const routeSchema = directSchema.extend({
-  /** The hubs that it dials out to, each with the `x` of its key. */
-  hubs: z
-    .array(directSchema.extend({ key: z.string().length(43) }))
-    .max(MAX_HUBS)
-    .optional(),
+  /** The hubs that it dials out to. */
+  hubs: z.array(hubRouteSchema).max(MAX_HUBS).optional(),
   /** What the caller shows to those hubs. */
   ticket: z.string().optional(),
 });

@@ -1,52 +1,15 @@
 // The three commands, between machines that are network namespaces.
-import { execFileSync, spawn } from "node:child_process";
-import { once } from "node:events";
 import fs from "node:fs";
 import { fileURLToPath } from "node:url";
 import { Client } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
 import { expect, test } from "vitest";
-import { atEnd, Device, folder, fresh, handy, invitationOf, peerFile, until } from "../rig/index.js";
+import { atEnd, folder, fresh, handy, invitationOf, peerFile, until } from "../rig/index.js";
+import { namespaces, runIn, start } from "../rig/namespaces.js";
 
 // Each test starts several devices.
 
-function start([program, ...args]) {
-  const child = spawn(program, args, { stdio: ["pipe", "pipe", "inherit"] });
-  atEnd(() => child.kill("SIGKILL"));
-  return child;
-}
-
-async function namespace(...under) {
-  const holder = start([...under, "--net", "sh", "-c", "ip link set lo up && echo && exec cat"]);
-  await once(holder.stdout, "data");
-  return {
-    pid: holder.pid,
-    inside: ["nsenter", `--target=${holder.pid}`, "--user", "--net", "--preserve-credentials"],
-  };
-}
-
-const world = await namespace("unshare", "--map-root-user");
-const runIn = ({ inside: [program, ...args] }, script) =>
-  execFileSync(program, [...args, "sh", "-ec", script], { encoding: "utf8" });
-
-/** A machine with no home, and no network until it is wired. */
-async function machine() {
-  const { pid, inside } = await namespace(...world.inside, "unshare");
-  return Object.assign(fresh(), {
-    pid,
-    inside,
-    spawn(args, options) {
-      return Device.prototype.spawn.call(this, args, { ...options, wrapper: inside });
-    },
-  });
-}
-
-/** A cable, with the addresses 10.NET.0.1 and 10.NET.0.2. */
-function wire(net, ...ends) {
-  runIn(world, `ip link add eth${net} netns ${ends[0].pid} type veth peer name eth${net} netns ${ends[1].pid}`);
-  for (const [index, end] of ends.entries())
-    runIn(end, `ip addr add 10.${net}.0.${index + 1}/24 dev eth${net}; ip link set eth${net} up`);
-}
+const { machine, wire } = await namespaces();
 
 const serve = (device) => Object.assign(device, { url: "http://127.0.0.1:7717" }).serve();
 

@@ -45,7 +45,7 @@ function statusLines(status: Status, unit: string | undefined): string[] {
     ["", service && service.version !== VERSION && `This command is version ${VERSION}. Restart the service to match.`],
     ["Unit", unit],
     ["Peers", list(status.peers)],
-    ["Hubs", list(status.hubs.map(({ hub, state }) => `${hub} (${state})`))],
+    ["Hubs", list(status.hubs.map(({ hub, state, via }) => `${hub} (${via ? `${state} at ${via}` : state})`))],
     ["Models", list(status.models)],
     [
       "Connectors",

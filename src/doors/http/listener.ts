@@ -43,6 +43,8 @@ interface ListenerDeps {
 export class Listener {
   /** What is open now, with the actual port if 0 was asked for. */
   current: Listen | undefined;
+  /** The address that is open now, with any name resolved. */
+  bound: { address: string; port: number } | undefined;
   #port: net.Server | undefined;
   #secure: Server | undefined;
 
@@ -87,6 +89,7 @@ export class Listener {
     const address = bound.family === "IPv6" ? `[${bound.address}]` : bound.address;
     const name = ["0.0.0.0", "[::]"].includes(address) ? os.hostname() : address;
     this.deps.url = `${tls ? "https" : "http"}://${name}:${bound.port}`;
+    this.bound = { address: bound.address, port: bound.port };
     [this.#port, this.current] = [server, { host, port: bound.port, tls }];
   }
 

@@ -36,7 +36,7 @@ export class Servers {
   #onUpgrade: Hub["upgrade"] | undefined;
 
   constructor(private readonly deps: AppDeps & HubDeps & { forwards: Forwards }) {
-    const app = createApp(deps, this.connections, () => this.#openHub());
+    const app = createApp(deps, this.connections, () => this.openHub());
     const answer = getRequestListener((request, env) => app(request, env as HttpBindings));
     this.#answer = (request, response) => this.connections.serve(request, response, () => answer(request, response));
     this.plain = this.#start(http.createServer(TIMEOUTS, this.#answer));
@@ -85,7 +85,7 @@ export class Servers {
   }
 
   /** Only a hub takes upgrades. Elsewhere a request that offers one, as Java's clients do, is answered as it is. */
-  #openHub(): Promise<Hub> {
+  openHub(): Promise<Hub> {
     this.#hub ??= import("../hub/hub.ts").then(({ Hub }) => {
       const hub = new Hub(this.deps);
       this.#onUpgrade = (request, socket, head) => {

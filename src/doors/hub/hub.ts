@@ -1,14 +1,20 @@
 // The hub relays connections to devices that cannot be dialled. Each device keeps a WebSocket open to it, its link.
 // When a caller connects, the device is told to dial a second WebSocket, and the two are piped together. They carry
 // TLS between the caller and the device, which the hub cannot read.
+//
+// In a cluster, a hub also takes the links of devices that another has pinned, and hands on callers whose device is
+// linked elsewhere.
 import { type IncomingMessage, STATUS_CODES } from "node:http";
 import { type Duplex, pipeline } from "node:stream";
 import { type WebSocket, WebSocketServer } from "ws";
 import * as z from "zod";
+import { policyRefusal } from "../../gate/decide/policy.ts";
 import type { Gate } from "../../gate/gate.ts";
 import { textOf } from "../../gate/tool.ts";
-import { type Pins, rootOf } from "../../home/pins.ts";
+import { rootOf } from "../../home/pins.ts";
+import type { Journal } from "../../journal/journal.ts";
 import { answerPings, SOCKET_OPTIONS, streamOf } from "../../peers/websocket.ts";
+import { encodeHubs, HEARTBEAT, HUBS_HEADER, isLinkProof } from "../../protocol/cluster.ts";
 import { LIMITS } from "../../protocol/limits.ts";
 import { hubLink } from "../../tools/hub-link.ts";
 import { listed } from "../../trust/grant.ts";
@@ -16,15 +22,26 @@ import { randomToken, sha256 } from "../../trust/keys.ts";
 import type { Caller } from "../../trust/scope.ts";
 import type { Admitted } from "../admit/admit.ts";
 import { HUB_OFFLINE, problem } from "../http/problem.ts";
+import type { Cluster, ClusterDeps } from "./cluster.ts";
+import { FORWARDED_HEADER, forward } from "./forward.ts";
 
 /** For all devices together, since each connection may buffer a few messages. */
 const MAX_CONNECTIONS = 2048;
+/** Those that are handed on to other hubs. Their tickets are not checked here, so they have a count of their own. */
+const MAX_FORWARDED = 2048;
+
+const FULL = "the hub carries all the connections that it can: try again soon";
 
 const ticketsSchema = z.object({ tickets: z.array(z.string().length(43)).max(LIMITS.hubTickets) });
 
-/** A pinned device that has asked for a link. */
+type Accept = (use: (ws: WebSocket) => void) => void;
+
+/** A device that has asked for a link. */
 interface Device {
-  caller: Caller;
+  /** The id of its first key. */
+  id: string;
+  /** Whether it may still have one. */
+  isAllowed(): boolean;
   /** The token that opens its link, until that is used. */
   token?: string;
   link?: WebSocket;
@@ -36,24 +53,43 @@ interface Device {
   connections: Map<Duplex, string>;
 }
 
-export interface HubDeps {
-  gate: Gate;
-  pins: Pins;
-}
+export type HubDeps = ClusterDeps & { gate: Gate; journal: Journal };
 
 export class Hub {
   readonly #server = new WebSocketServer({ ...SOCKET_OPTIONS, noServer: true });
-  /** By pinned key, so the number of pins bounds its size. */
+  /** By id, so the number of pins, here and at the cluster's other hubs, bounds its size. */
   readonly #devices = new Map<string, Device>();
   /** One-time tokens, each with the handler for the WebSocket that presents it. */
   readonly #expected = new Map<string, (ws: WebSocket) => void>();
   readonly #pingTimer = setInterval(() => this.#ping(), LIMITS.hubPingMs).unref();
+  readonly #forwarded = new Set<Duplex>();
   #connections = 0;
+  #cluster: Cluster | undefined;
+  #heartbeatTimer: NodeJS.Timeout | undefined;
+  /** The cluster's hubs, as devices and callers are told them. */
+  #hubs: string | undefined;
 
   constructor(private readonly deps: HubDeps) {
-    deps.gate.onReview(() => {
-      for (const device of this.#devices.values()) if (!this.#allowed(device.caller)) this.#drop(device);
-    });
+    deps.gate.onReview(() => this.#review());
+    this.#server.on("headers", (headers) => this.#hubs && headers.push(`${HUBS_HEADER}: ${this.#hubs}`));
+  }
+
+  /** Joins a cluster, or with none leaves the last. */
+  setCluster(cluster: Cluster | undefined): void {
+    this.#cluster = cluster;
+    clearInterval(this.#heartbeatTimer);
+    if (cluster) {
+      cluster.onChange = () => {
+        this.#tellHubs();
+        this.#review();
+      };
+      for (const { id, link } of this.#devices.values()) if (link) cluster.setLinked(id, true);
+      this.#heartbeatTimer = setInterval(() => {
+        for (const ws of this.#server.clients) ws.ping(HEARTBEAT.payload);
+      }, HEARTBEAT.everyMs).unref();
+    }
+    this.#tellHubs();
+    this.#review();
   }
 
   /** The door at which a device asks for a link. It gets a token to open it with. */
@@ -63,8 +99,7 @@ export class Hub {
     }
     const { result } = await this.deps.gate.call(caller, hubLink.name, {});
     if (result.isError) return problem(403, "hub_refused", textOf(result));
-    const device: Device = this.#devices.get(caller.root) ?? { caller, answered: true, connections: new Map() };
-    this.#devices.set(caller.root, device);
+    const device = this.#admit(caller.root, () => this.#allowed(caller));
     this.#expected.delete(device.token ?? "");
     device.token = randomToken();
     this.#expected.set(device.token, (ws) => this.#linked(device, ws));
@@ -73,12 +108,16 @@ export class Hub {
 
   upgrade(request: IncomingMessage, socket: Duplex, head: Buffer): void {
     const token = request.headers.authorization?.replace(/^Bearer /, "") ?? "";
-    const accept = (use: (ws: WebSocket) => void): void =>
-      this.#server.handleUpgrade(request, socket, head, (ws) => use(answerPings(ws)));
+    const accept: Accept = (use) =>
+      this.#server.handleUpgrade(request, socket, head, (ws) => {
+        if (this.#cluster) ws.ping(HEARTBEAT.payload);
+        use(answerPings(ws));
+      });
     socket.on("error", () => {});
-    const [, kid] = /^\/hub\/to\/([\w-]+)$/.exec(request.url ?? "") ?? [];
+    const [, route, kid = ""] = /^\/hub\/(to|link)\/([\w-]+)$/.exec(request.url ?? "") ?? [];
     const expected = this.#expected.get(token);
-    if (kid) this.#connect(kid, token, socket, accept);
+    if (route === "to") this.#connect(request, kid, token, socket, accept);
+    else if (route === "link") this.#linkForCluster(kid, token, socket, accept);
     else if (request.url === "/hub/socket" && expected) {
       this.#expected.delete(token);
       accept(expected);
@@ -87,11 +126,38 @@ export class Hub {
 
   close(): void {
     clearInterval(this.#pingTimer);
+    clearInterval(this.#heartbeatTimer);
+    for (const socket of this.#forwarded) socket.destroy();
     for (const device of this.#devices.values()) this.#drop(device);
+  }
+
+  #admit(id: string, isAllowed: () => boolean): Device {
+    const device: Device = this.#devices.get(id) ?? { id, isAllowed, answered: true, connections: new Map() };
+    this.#devices.set(id, Object.assign(device, { isAllowed }));
+    return device;
+  }
+
+  /** A device that another hub has pinned gets a link here, and nothing else. */
+  #linkForCluster(kid: string, proof: string, socket: Duplex, accept: Accept): void {
+    const { identity, journal } = this.deps;
+    const carried = this.#cluster?.carried(kid);
+    const isAllowed = (): boolean => {
+      const now = this.#cluster?.carried(kid);
+      return now !== undefined && this.#isOn(now.name);
+    };
+    if (!carried || !isAllowed() || !isLinkProof(carried.key, identity.jwk, proof)) {
+      journal.refusals.count("hub_refused");
+      return void refuse(socket, 403, "hub_refused", "this hub does not carry for that key");
+    }
+    accept((ws) => {
+      journal.note({ kind: "service", event: "cluster link", detail: { name: carried.name, key: carried.key } });
+      this.#linked(this.#admit(carried.id, isAllowed), ws);
+    });
   }
 
   #linked(device: Device, ws: WebSocket): void {
     device.link?.terminate();
+    this.#cluster?.setLinked(device.id, true);
     Object.assign(device, { link: ws, answered: true, tickets: undefined });
     ws.on("pong", () => {
       device.answered = true;
@@ -104,14 +170,17 @@ export class Hub {
       }
     });
     ws.once("close", () => {
-      if (device.link === ws) Object.assign(device, { link: undefined, tickets: undefined });
+      if (device.link !== ws) return;
+      Object.assign(device, { link: undefined, tickets: undefined });
+      if (!this.#devices.get(device.id)?.link) this.#cluster?.setLinked(device.id, false);
     });
   }
 
-  #connect(kid: string, ticket: string, socket: Duplex, accept: (use: (ws: WebSocket) => void) => void): void {
+  #connect(request: IncomingMessage, kid: string, ticket: string, socket: Duplex, accept: Accept): void {
     const peer = this.deps.pins.withId(kid);
-    const device = peer && this.#devices.get(rootOf(peer));
-    if (!device?.link || !device.tickets) return void refuse(socket, 503, "hub_offline", HUB_OFFLINE);
+    const id = this.#cluster?.carried(kid)?.id ?? (peer ? rootOf(peer) : kid);
+    const device = this.#devices.get(id) ?? (peer && this.#devices.get(rootOf(peer)));
+    if (!device?.link || !device.tickets) return void this.#forward(request, id, socket);
     const holder = sha256(ticket);
     if (!device.tickets.includes(holder)) {
       const why = "the device does not know your ticket: it has removed your key, or the invitation expired long ago";
@@ -120,7 +189,7 @@ export class Hub {
     // A ticket gets no more connections than remain free, so that its holder cannot shut the others out.
     const held = [...device.connections.values()].filter((each) => each === holder).length;
     if (held >= LIMITS.hubConnections - device.connections.size || this.#connections >= MAX_CONNECTIONS) {
-      return void refuse(socket, 503, "hub_refused", "the hub carries all the connections that it can: try again soon");
+      return void refuse(socket, 503, "hub_refused", FULL);
     }
     const token = randomToken();
     const timeout = setTimeout(() => refuse(socket, 504, "hub_offline", HUB_OFFLINE), LIMITS.connectMs);
@@ -145,10 +214,39 @@ export class Hub {
     device.link.send(JSON.stringify({ token }));
   }
 
+  async #forward(request: IncomingMessage, id: string, socket: Duplex): Promise<void> {
+    const hubs = request.headers[FORWARDED_HEADER] ? [] : (this.#cluster?.locate(id) ?? []);
+    if (hubs.length > 0 && this.#forwarded.size >= MAX_FORWARDED) return refuse(socket, 503, "hub_refused", FULL);
+    this.#forwarded.add(socket.once("close", () => this.#forwarded.delete(socket)));
+    if (!(await forward(request, socket, hubs))) refuse(socket, 503, "hub_offline", HUB_OFFLINE);
+  }
+
+  #review(): void {
+    this.#cluster?.publish(
+      this.deps.pins.all().filter((peer) => {
+        const root = rootOf(peer);
+        return this.#allowed({ name: peer.name, root, id: root, narrowed: [] });
+      }),
+    );
+    for (const device of this.#devices.values()) if (!device.isAllowed()) this.#drop(device);
+  }
+
+  #tellHubs(): void {
+    const before = this.#hubs;
+    this.#hubs = this.#cluster && encodeHubs(this.#cluster.hubs);
+    if (this.#hubs === undefined || this.#hubs === before) return;
+    for (const { link } of this.#devices.values()) link?.send(JSON.stringify({ hubs: this.#hubs }));
+  }
+
   #allowed(caller: Caller): boolean {
     const { gate } = this.deps;
     const tools = gate.scopeOf(caller)?.tools ?? [];
-    return listed(tools, hubLink.name) && !gate.deps.switches.ofCall(caller.name, hubLink);
+    return listed(tools, hubLink.name) && this.#isOn(caller.name);
+  }
+
+  #isOn(name: string): boolean {
+    const { gate, config } = this.deps;
+    return !gate.deps.switches.ofCall(name, hubLink) && !policyRefusal(config.current.policy, hubLink);
   }
 
   /** Pings keep sockets open in NATs and proxies. Only a link must answer: the others may be under backpressure. */
@@ -164,7 +262,7 @@ export class Hub {
     device.link?.terminate();
     for (const socket of device.connections.keys()) socket.destroy();
     this.#expected.delete(device.token ?? "");
-    this.#devices.delete(device.caller.root);
+    this.#devices.delete(device.id);
   }
 }
 

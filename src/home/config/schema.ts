@@ -90,12 +90,28 @@ const hostSecret = z.strictObject({
     .optional(),
 });
 
+const cluster = z.strictObject({
+  nats: z
+    .array(
+      z
+        .string()
+        .regex(
+          /^(nats|tls):\/\/[^/?#@\s]+$/,
+          'expected an address such as nats://10.0.0.5:4222 or tls://nats.example.com:4222. Credentials go in "secret"',
+        ),
+    )
+    .min(1),
+  secret: z.string().optional(),
+});
+
 export const configSchema = z.strictObject({
   $schema: z.string().optional(),
   name: z.string().min(1).optional(),
   listen: listen.prefault({}),
   publicUrl: httpUrl.optional(),
+  announce: z.boolean().default(true),
   hubs: z.array(z.string()).max(MAX_HUBS).default([]),
+  cluster: cluster.optional(),
   policy: policy.prefault({}),
   journal: z.strictObject({ maxMiB: z.number().min(1).default(256) }).prefault({}),
   log: z.enum(["text", "json"]).default("text"),

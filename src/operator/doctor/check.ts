@@ -9,6 +9,7 @@ import type { Engagements } from "../../packs/security/engagements.ts";
 import type { Sandbox } from "../../sandbox/sandbox.ts";
 import type { Permissions } from "../../trust/grant.ts";
 import type { Network } from "../action.ts";
+import type { ClusterControl } from "../cluster.ts";
 import type { ToolSourceDeps } from "../connectors/settings.ts";
 import type { Finding } from "../findings.ts";
 import type { LabelDeps } from "../labels/labels.ts";
@@ -22,6 +23,7 @@ export interface DoctorDeps extends LabelDeps, ToolSourceDeps {
   sandbox: Sandbox;
   engagements: Engagements;
   network?: Network;
+  cluster?: ClusterControl;
   /** Where the service listens. Absent if none is running. */
   url?: string;
 }

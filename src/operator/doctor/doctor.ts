@@ -27,6 +27,7 @@ const CHECKS: Record<string, Check> = {
   unit: ({ grants }) => unitFindings(grants),
   peer: network.peers,
   hub: network.hubs,
+  cluster: network.cluster,
   model: network.models,
   connector: policy.connectors,
   pack: policy.packs,

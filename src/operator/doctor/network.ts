@@ -8,6 +8,7 @@ import { clip, oneLine } from "../../lib/text.ts";
 import { providerFetch } from "../../peers/http.ts";
 import { remoteNamed } from "../../peers/remote.ts";
 import { hasAddress } from "../../protocol/route.ts";
+import { actions as clusters } from "../cluster.ts";
 import { checkEach, type Finding, fault, ok, warning } from "../findings.ts";
 import { CHECK_TIMEOUT_MS, type Check } from "./check.ts";
 
@@ -55,11 +56,23 @@ export const peers: Check = ({ home, pins, deps }) =>
   });
 
 export const hubs: Check = ({ deps }) =>
-  (deps?.network?.links() ?? []).map(({ hub, state, fault: why }) => {
-    if (state === "up") return ok(`the link to ${hub} is up`);
+  (deps?.network?.links() ?? []).map(({ hub, state, via, fault: why }) => {
+    if (state === "up") return ok(`the link to ${hub} is up${via ? `, at ${via} of its cluster` : ""}`);
     if (state === "connecting") return warning(`The link to ${hub} is not up yet.`, "Try again in a moment.");
     return fault(`The link to ${hub} is down. ${why}`, "It keeps trying. Run postern doctor on the hub.");
   });
+
+export const cluster: Check = async ({ config, deps }) => {
+  if (!config?.cluster || !deps?.network) return [];
+  const status = await clusters.clusterStatus(deps, {});
+  const remedy = 'It keeps trying. Check "cluster" in the config, and that NATS runs with JetStream.';
+  return [
+    status.fault ? fault(status.fault, remedy) : ok("this hub is in its cluster"),
+    ...status.hubs.flatMap(({ name, unreachable }) =>
+      unreachable ? fault(unreachable, `Start it, or if it is gone for good: postern cluster remove ${name}`) : [],
+    ),
+  ];
+};
 
 /** Lists the server's models, which tests the address and the key and costs no tokens. */
 async function checkModel(

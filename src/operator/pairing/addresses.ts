@@ -3,13 +3,18 @@ import net from "node:net";
 import os from "node:os";
 import type { ConfigFile } from "../../home/config/config.ts";
 import type { Config } from "../../home/config/schema.ts";
+import type { Home } from "../../home/home.ts";
 import type { Pins } from "../../home/pins.ts";
+import { hubsBeside } from "../../home/route-cache.ts";
 import { usage } from "../../lib/errors.ts";
-import { MAX_ADDRESSES, type Route } from "../../protocol/route.ts";
+import { MAX_ADDRESSES, MAX_HUBS, type Route } from "../../protocol/route.ts";
 import { isLoopback } from "../../trust/hosts.ts";
+import type { Identity } from "../../trust/keys.ts";
 import type { Network } from "../action.ts";
 
 export interface AddressDeps {
+  home: Home;
+  identity: Identity;
   config: ConfigFile;
   pins: Pins;
   network?: Network;
@@ -79,11 +84,16 @@ export function isOffline(deps: AddressDeps): boolean {
 export function ownRoute(deps: AddressDeps): Route {
   const { publicUrl, hubs: hubNames } = deps.config.current;
   const listen = listeningOf(deps);
-  const hubs = hubNames.map((name) => {
+  const own = hubNames.map((name) => {
     const { url, otherUrls, tls, key } = deps.pins.named(name);
     if (!url) throw usage(`The hub ${name} has no address of its own. Remove it from "hubs" in the config.`);
     return { url, otherUrls, tls, key: key.x };
   });
+  // The other hubs of their clusters, so that an invitation still works when one hub is down.
+  const others = own.flatMap((hub) => hubsBeside(deps.home, hub, deps.identity.jwk.kid));
+  const hubs = [...own, ...others.map(({ name: _, ...hub }) => hub)]
+    .filter(({ key }, index, all) => index === all.findIndex((hub) => hub.key === key))
+    .slice(0, MAX_HUBS);
   if (listen.port === 0) throw usage('"listen.port" is 0, so the port is not known yet. Start the service first.');
   const hidden = isLoopback(listen.host) && (publicUrl !== undefined || hubs.length > 0);
   // An operator's certificate is for the name in publicUrl, and seldom for an address.

@@ -1,0 +1,37 @@
+// Ways to a key that were learned after pairing: where mDNS found it, and the other hubs of its cluster.
+// Any process may write these, without the home's lock. They are only hints, since each connection checks the key.
+import path from "node:path";
+import { isDeepStrictEqual } from "node:util";
+import * as z from "zod";
+import { attempt } from "../lib/errors.ts";
+import { type ClusterHub, clusterHubsSchema, inOrderFor } from "../protocol/cluster.ts";
+import type { HubRoute } from "../protocol/route.ts";
+import { jwkOf } from "../trust/keys.ts";
+import type { Home } from "./home.ts";
+import { readStored, writeStored } from "./stored.ts";
+
+const learnedSchema = z.object({ movedTo: z.url().optional(), hubs: clusterHubsSchema.optional() });
+
+type Learned = z.infer<typeof learnedSchema>;
+
+const fileOf = (home: Home, key: string): string => path.join(home.dir, "cache", `route-${jwkOf(key).kid}.json`);
+
+/** `key` is the `x` of a device's or a hub's key. */
+export const learnedOf = (home: Home | undefined, key: string): Learned =>
+  (home && attempt(() => readStored(fileOf(home, key), learnedSchema))) ?? {};
+
+/** Writes only what has changed. A read-only or full disk fails no connection. */
+export function learn<Name extends keyof Learned>(
+  home: Home | undefined,
+  key: string,
+  name: Name,
+  value: Learned[Name],
+): void {
+  const before = learnedOf(home, key);
+  if (!home || isDeepStrictEqual(before[name], value)) return;
+  attempt(() => writeStored(fileOf(home, key), { ...before, [name]: value }));
+}
+
+/** The further hubs of a hub's cluster, in the order in which the device `kid` and its callers try them. */
+export const hubsBeside = (home: Home | undefined, hub: HubRoute, kid: string): ClusterHub[] =>
+  inOrderFor(kid, learnedOf(home, hub.key).hubs ?? []).filter(({ key, url }) => key !== hub.key || url !== hub.url);
