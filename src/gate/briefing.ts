@@ -58,8 +58,8 @@ export async function fullBriefing(gate: Gate, caller: Caller): Promise<string[]
   ];
   const lines = [
     `Tools: ${list(tools)}`,
-    ...(["models", "peers", "units", "devices"] as const).map(
-      (key) => scope[key].length > 0 && `Granted ${key}: ${list(scope[key])}`,
+    ...(["models", "peers", "units", "devices", "sockets"] as const).map(
+      (key) => !!scope[key]?.length && `Granted ${key}: ${list(scope[key])}`,
     ),
     tools.includes("shell_exec") &&
       `Commands: ${scope.commands ? list(scope.commands) : "any program"}, in a sandbox. One that cannot be scored ${unjudged}.\n` +

@@ -40,6 +40,7 @@ export function layoutOf(view: View, found: readonly Found[], own: readonly Moun
   const checked: Mount[] = [
     ...write.map((from, index): Mount => ({ kind: "read", at: `${INSIDE.hidden}/views/${index}`, from })),
     ...folders.filter((folder) => !write.includes(folder)).map((at): Mount => ({ kind: "read", at })),
+    ...view.sockets.filter(({ id }) => id).map(({ path }): Mount => ({ kind: "read", at: path })),
     ...write.map((at): Mount => ({ kind: "write", at })),
     ...kept.map(({ path }): Mount => ({ kind: "read", at: path })),
     ...(withinAny(folders, hidden) ? [{ kind: "empty", at: hidden } as const] : []),
@@ -48,6 +49,8 @@ export function layoutOf(view: View, found: readonly Found[], own: readonly Moun
     ...own,
     ...system,
     ...covered.map((at): Mount => ({ kind: "empty", at, fixed: true })),
+    // Many programs know a socket in /run by its older path.
+    ...(view.sockets.length > 0 ? [{ kind: "link", at: "/var/run", to: "/run" } as const] : []),
     // Drivers find their devices through /sys.
     ...(view.devices.length > 0 ? [{ kind: "read", at: "/sys" } as const] : []),
     ...view.devices.map((at): Mount => ({ kind: "device", at, from: realPath(at) })),
@@ -56,6 +59,7 @@ export function layoutOf(view: View, found: readonly Found[], own: readonly Moun
   // A named pipe carries data out of a read-only folder, as a socket does out of any.
   const isMask = ({ path, why }: Found): boolean =>
     why !== "protected" &&
+    (why !== "socket" || !view.sockets.some((socket) => socket.path === path)) &&
     (why !== "pipe" || !withinAny(write, path)) &&
     (withinAny(folders, path) || !withinAny(covered, path));
   return { mounts, checked, folders, write, masksOf: (all) => all.filter(isMask) };

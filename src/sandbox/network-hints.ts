@@ -1,14 +1,19 @@
 // The kernel refuses a connection to a port that is not granted, and a lookup names no port. So the service does not
 // see where such a program was going, and these read it from the command line and the output.
+import { basename } from "node:path";
 import ipaddr from "ipaddr.js";
+import { withinAny } from "../lib/paths.ts";
+import { quoted } from "../lib/text.ts";
 import { explain } from "../trust/effects.ts";
 import { isLoopback } from "../trust/hosts.ts";
 import type { Command } from "./command.ts";
+import { INSIDE } from "./system.ts";
 
 const CURL_UNREACHED = 7;
 const UNREACHED =
   /connection refused|network is unreachable|ECONNREFUSED|ENETUNREACH|failed to connect|ConnectException/i;
 const ADDRESS_OR_NAME = /[\da-f]{0,4}(?::[\da-f]{0,4}){2,7}|[\w-]+(?:\.[\w-]+)*/g;
+const SOCKET_PATH = /^\/[\w./@-]+(?:[._]sock|[._]socket|\.s\.PGSQL\.\d+)$/;
 const MAX_HOSTS_TRIED = 8;
 
 const USUAL_PORTS: [RegExp, number][] = [
@@ -33,8 +38,29 @@ const isRemote = (word: string): boolean =>
   (ipaddr.IPv4.isValidFourPartDecimal(word) || ipaddr.IPv6.isValid(word)) &&
   !["loopback", "unspecified", "reserved"].includes(ipaddr.process(word).range());
 
+/** For a Unix socket that a failed command named. Whether the device has one there is not the caller's to know. */
+function socketHints({ setting, call }: Command, said: string, code: number | undefined): string[] {
+  const { view, masks } = setting;
+  if (code === 0 || view.shut) return [];
+  const words = said.split(/[\s'"`:;,=<>|&()]+/).map((word) => word.replace(/^\/+/, "/").replace(/\.$/, ""));
+  const isOwn = (path: string): boolean => withinAny([...view.read, "/tmp", INSIDE.home], path);
+  const socket =
+    masks().find(({ why, path }) => why === "socket" && words.some((word) => `/${word}`.endsWith(`/${basename(path)}`)))?.path ??
+    words.find((word) => SOCKET_PATH.test(word) && !isOwn(word));
+  if (!socket) return [];
+  const { scope, untrusted } = call.callerState();
+  if (!scope.sockets?.includes(socket.replace(/^\/var\/run\//, "/run/"))) {
+    const grant = `postern grant ${call.caller.name} --add --sockets ${quoted(socket)}`;
+    return [`Commands reach only granted sockets. The operator can add this one with: ${grant}`];
+  }
+  return untrusted ? ["You have read untrusted content, so your sockets are closed. whoami says more."] : [];
+}
+
 /** Why a command could not connect, if no refusal has said so. `said` is its line with some of its output. */
-export function networkHints({ setting, call, refusals }: Command, said: string, code: number | undefined): string[] {
+export function networkHints(command: Command, said: string, code: number | undefined): string[] {
+  const { setting, call, refusals } = command;
+  const aboutSocket = socketHints(command, said, code);
+  if (aboutSocket.length > 0) return aboutSocket;
   const { view, network } = setting;
   const isUnreached = (code === CURL_UNREACHED && /\bcurl\b/.test(said)) || UNREACHED.test(said);
   if (!network || refusals.size > 0 || !isUnreached) return [];

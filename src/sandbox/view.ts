@@ -21,6 +21,8 @@ export interface View {
   shut: "taint" | "plan" | undefined;
   /** The granted ports of the device's own loopback. */
   loopback: Target[];
+  /** The granted Unix sockets. `id` changes when a server binds one anew, and is absent if it needs no mount. */
+  sockets: { path: string; id?: string }[];
   clearance: Label;
   /** The label that has tainted the caller. */
   taint: Label;
@@ -31,7 +33,7 @@ export interface View {
 
 const present = (folders: readonly string[]): string[] => folders.filter((folder) => fs.existsSync(folder));
 
-export function viewOf({ scope, seen, tainted }: CallerState): View {
+export function viewOf({ scope, seen, tainted, untrusted }: CallerState): View {
   const shut = tainted ? "taint" : scope.mode === "plan" ? "plan" : undefined;
   return {
     read: present(scope.read),
@@ -42,6 +44,7 @@ export function viewOf({ scope, seen, tainted }: CallerState): View {
     commands: scope.commands,
     shut,
     loopback: shut ? [] : loopbackOf(scope.hosts),
+    sockets: shut || untrusted ? [] : (scope.sockets ?? []).map((socket) => socketAt(socket, scope)),
     clearance: clearanceOf(scope),
     taint: tainted ? seen : PUBLIC,
     env: scope.env,
@@ -67,6 +70,13 @@ export function nodesOf(device: string): string[] {
     .filter((node) => nameCovers(device, node) && isDevice(node));
 }
 
+/** One in a granted folder is there already. One that is missing or has become a link counts for nothing. */
+function socketAt(path: string, { read, toolFolders }: Scope): View["sockets"][number] {
+  const needsMount = !withinAny([...read, ...toolFolders], path);
+  const stat = needsMount ? attempt(() => (realPath(path) === path ? fs.lstatSync(path) : undefined)) : undefined;
+  return { path, id: stat?.isSocket() ? `${stat.ino} ${stat.birthtimeMs}` : undefined };
+}
+
 function loopbackOf(hosts: Scope["hosts"]): Target[] {
   const rules = hosts.flat().flatMap((rule) => parseHostRule(rule) ?? []);
   const single = rules.flatMap(({ ranges }) => ranges.flatMap(([address, bits]) => (bits === 32 ? `${address}` : [])));
@@ -77,16 +87,18 @@ function loopbackOf(hosts: Scope["hosts"]): Target[] {
 }
 
 /** Why a sandbox with this view must end, if it must. Whatever only widens leaves it running. */
-export function withdrawn(view: View, { scope, seen, tainted }: CallerState): string | undefined {
+export function withdrawn(view: View, { scope, seen, tainted, untrusted }: CallerState): string | undefined {
   const taint = tainted ? seen : PUBLIC;
   if (!covers(view.taint, taint) || (tainted && view.shut !== "taint")) return "you read data that taints";
   if (!covers(taint, view.taint)) return "your posture was reset";
+  if (untrusted && view.sockets.length > 0) return "you read untrusted content, which closes your sockets";
   const { commands } = scope;
   const stands =
     (view.shut !== undefined || scope.mode !== "plan") &&
     view.read.every((folder) => withinAny(scope.read, folder)) &&
     view.write.every((folder) => withinAny(scope.write, folder)) &&
     view.toolFolders.every((folder) => withinAny([...scope.toolFolders, ...scope.read], folder)) &&
+    view.sockets.every(({ path }) => scope.sockets?.includes(path)) &&
     view.devices.every((device) => listed(scope.devices, device)) &&
     (!commands || view.commands?.every((program) => commands.some((pattern) => pathCovers(pattern, program)))) &&
     Object.keys(view.env).every((name) => name in scope.env) &&

@@ -33,6 +33,8 @@ export const permissionsSchema = z.strictObject({
   peers: list,
   /** Absent: any program. */
   commands: list.optional(),
+  /** Unix sockets that commands may connect to, by their real paths. */
+  sockets: list.optional(),
   units: list,
   devices: list,
   /** Read-only folders of programs, which commands see and file tools do not. */

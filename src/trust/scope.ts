@@ -90,6 +90,7 @@ function narrow(outer: Scope, link: Partial<Permissions>, real: (path: string) =
     read: intersect(outer.read, read, within),
     write: intersect(outer.write, write, within),
     hosts: link.hosts ? [...outer.hosts, link.hosts] : outer.hosts,
+    sockets: outer.sockets && intersect(outer.sockets, link.sockets?.map(real), (a, b) => a === b),
     models: intersect(outer.models, link.models),
     peers: intersect(outer.peers, link.peers),
     commands: outer.commands ? intersect(outer.commands, link.commands, pathCovers) : link.commands,

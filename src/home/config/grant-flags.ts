@@ -31,6 +31,7 @@ export const flagsSchema = z
     read: paths,
     write: paths,
     hosts: z.array(hostRule),
+    sockets: paths,
     models: names,
     peers: names,
     commands: names,
@@ -71,4 +72,4 @@ export function parseFlags(
 
 /** A sub-grant's folders are on the peer, where a relative path starts at the grant's first folder. */
 export const parseNarrowing = (flags: GrantFlags): Partial<Permissions> =>
-  parseFlags(flags, Date.now(), {}, flagsSchema.extend({ read: names.optional(), write: names.optional() }));
+  parseFlags(flags, Date.now(), {}, flagsSchema.extend({ read: names.optional(), write: names.optional(), sockets: names.optional() }));

@@ -8,6 +8,7 @@ import { usage } from "../../lib/errors.ts";
 import { isDevice } from "../../sandbox/view.ts";
 import { NO_PERMISSIONS, type Permissions } from "../../trust/grant.ts";
 import { resolveFolders } from "./folders.ts";
+import { grantableSocket } from "./sockets.ts";
 
 export interface PermissionDeps {
   home: Home;
@@ -24,6 +25,7 @@ export function permissionsOf(
 ): Permissions {
   const given = parseFlags(flags, clock.now(), config.current.roles);
   resolveFolders(home, given);
+  if (given.sockets) given.sockets = [...new Set(given.sockets.map((socket) => grantableSocket(home, socket)))];
   const other = given.devices?.find((device) => fs.existsSync(device) && !isDevice(device));
   if (other) throw usage(`${other} is not a device node. Name one, such as /dev/ttyUSB0. For a folder, use --write.`);
   // `--limits` changes only the limits that it names. An empty `--limits` drops them all.

@@ -11,6 +11,7 @@ import type { Sandbox } from "../../sandbox/sandbox.ts";
 import { listed, MODES, nameCovers, type Permissions } from "../../trust/grant.ts";
 import { canonical } from "../../trust/signed.ts";
 import { type LabelDeps, labelWarnings } from "../labels/labels.ts";
+import { socketWarnings } from "./sockets.ts";
 
 export interface WarningDeps extends LabelDeps {
   gate: Gate;
@@ -24,6 +25,7 @@ export interface WarningDeps extends LabelDeps {
 const USED_BY = {
   write: ["file_write", "file_edit", "file_put", "shell_exec", "coding_submit"],
   hosts: ["web_fetch", "shell_exec", "security_run"],
+  sockets: ["shell_exec"],
   models: ["model_query", "coding_submit"],
   peers: ["peer_send"],
   commands: ["shell_exec"],
@@ -124,6 +126,7 @@ export async function warningsAbout(deps: WarningDeps, flags: GrantFlags, permis
     ...unknownTools.map(
       (name) => `No tool is named ${name}. ${didYouMean(name, tools, "See them with: postern roster")}`,
     ),
+    ...socketWarnings(permissions.sockets ?? []),
     ...unknownModels.map((name) => `The config has no model named ${name}.`),
     ...(permissions.tools.length === 0
       ? ["It holds no tool but whoami. Add --role or --tools."]

@@ -136,7 +136,7 @@ export function securityRun(
       if (asksForList(args)) return text(listing());
       const plan = planOf(args);
       const hosts = onlyTarget(plan.engagement.rules.targets, plan.target, await lookup(String(plan.values.host)));
-      return runs.run({ ...plan, permissions: { hosts, devices: [] } }, call);
+      return runs.run({ ...plan, permissions: { hosts, devices: [], sockets: [] } }, call);
     },
   });
 }

@@ -26,7 +26,7 @@ const LIMITS: Record<(typeof LIMIT_NAMES)[number], [string, string]> = {
 };
 
 const FOLDERS = ["read", "write"] as const;
-const LISTS = ["tools", "hosts", "models", "peers", "commands", "units", "devices", "compartments"] as const;
+const LISTS = ["tools", "hosts", "models", "peers", "commands", "units", "devices", "sockets", "compartments"] as const;
 
 const valuesOf = (grant?: Permissions): Values =>
   Object.fromEntries([
@@ -87,6 +87,7 @@ export function GrantFields({ grant, roles }: { grant?: Permissions; roles: stri
         <Field {...field("clearance", "Clearance")} options={[...byRole, ...LEVELS]} />
         <Field {...field("compartments", "Compartments")} />
         <Field {...field("devices", "Device nodes")} />
+        <Field {...field("sockets", "Unix sockets", "Each is a way out. Docker's amounts to root.")} />
       </More>
       <More title="Limits">
         {Object.entries(LIMITS).map(([name, [label, hint]]) => (
