@@ -19,6 +19,7 @@ const PACKAGES = {
   script: "bsdutils",
   socat: "socat",
   make: "make",
+  javac: "default-jdk-headless",
   python3: "python3",
   "systemd-analyze": "systemd",
   "dbus-daemon": "dbus",

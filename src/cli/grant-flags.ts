@@ -49,7 +49,10 @@ export const withNarrowingFlags = (command: Command, folder: (typed: string) => 
     .option("--read <dir>", "a readable folder (repeatable)", folders(folder))
     .option("--write <dir>", "a writable folder (repeatable)", folders(folder))
     .option("--hosts <list>", "names, *.names, *, addresses or ranges, each with an optional :port", commaList)
-    .option("--sockets <list>", "Unix sockets that commands may connect to", (list, before: string[] = []) => [...before, ...commaList(list).map(folder)])
+    .option("--sockets <list>", "Unix sockets that commands may connect to", (list, before: string[] = []) => [
+      ...before,
+      ...commaList(list).map(folder),
+    ])
     .option("--models <list>", "models from the config", commaList)
     .option("--peers <list>", "peers that it may hand work to", commaList)
     .option("--commands <list>", "the only programs that commands may start", commaList)

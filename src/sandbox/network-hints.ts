@@ -45,8 +45,8 @@ function socketHints({ setting, call }: Command, said: string, code: number | un
   const words = said.split(/[\s'"`:;,=<>|&()]+/).map((word) => word.replace(/^\/+/, "/").replace(/\.$/, ""));
   const isOwn = (path: string): boolean => withinAny([...view.read, "/tmp", INSIDE.home], path);
   const socket =
-    masks().find(({ why, path }) => why === "socket" && words.some((word) => `/${word}`.endsWith(`/${basename(path)}`)))?.path ??
-    words.find((word) => SOCKET_PATH.test(word) && !isOwn(word));
+    masks().find(({ why, path }) => why === "socket" && words.some((word) => `/${word}`.endsWith(`/${basename(path)}`)))
+      ?.path ?? words.find((word) => SOCKET_PATH.test(word) && !isOwn(word));
   if (!socket) return [];
   const { scope, untrusted } = call.callerState();
   if (!scope.sockets?.includes(socket.replace(/^\/var\/run\//, "/run/"))) {

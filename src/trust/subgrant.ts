@@ -15,7 +15,7 @@ const linkSchema = z.strictObject({
   powers: permissionsSchema
     .omit({ env: true, toolFolders: true })
     .partial()
-    .refine(({ read = [], write = [] }) => read.length + write.length <= MAX_FOLDERS),
+    .refine(({ read = [], write = [], sockets = [] }) => read.length + write.length + sockets.length <= MAX_FOLDERS),
   signature: z.string(),
 });
 

@@ -72,4 +72,9 @@ export function parseFlags(
 
 /** A sub-grant's folders are on the peer, where a relative path starts at the grant's first folder. */
 export const parseNarrowing = (flags: GrantFlags): Partial<Permissions> =>
-  parseFlags(flags, Date.now(), {}, flagsSchema.extend({ read: names.optional(), write: names.optional(), sockets: names.optional() }));
+  parseFlags(
+    flags,
+    Date.now(),
+    {},
+    flagsSchema.extend({ read: names.optional(), write: names.optional(), sockets: names.optional() }),
+  );

@@ -23,7 +23,9 @@ export function grantableSocket(home: Home, given: string): string {
     throw usage(`${given} cannot be granted: a sandbox has its own files there. Have the server listen elsewhere.`);
   if (socket.includes("*")) throw usage(`${given} is a pattern. Name each socket.`);
   if (statOf(socket)?.isSocket() === false)
-    throw usage(`${given} is not a socket. Name one, such as /run/postgresql/.s.PGSQL.5432. For a folder, use --write.`);
+    throw usage(
+      `${given} is not a socket. Name one, such as /run/postgresql/.s.PGSQL.5432. For a folder, use --write.`,
+    );
   return socket;
 }
 
