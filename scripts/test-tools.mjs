@@ -26,6 +26,11 @@ const PACKAGES = {
   pkaction: "polkitd",
   setfacl: "acl",
   chromium: "chromium",
+  ssh: "openssh-client",
+  pip3: "python3-pip",
+  wget: "wget",
+  // It brings libwrap, which the unpacked sshd needs.
+  socat: "socat",
 };
 
 if (process.argv.includes("--quick")) {
@@ -39,6 +44,7 @@ if (process.argv.includes("--quick")) {
   // Installing these packages would start a server on every interface.
   unpackProgram("promtool", "prometheus", "test/programs/unpacked");
   unpackProgram("nats-server", "nats-server", "test/programs/unpacked", "usr/sbin");
+  unpackProgram("sshd", "openssh-server", "test/programs/unpacked", "usr/sbin");
 
   // Programs from npm have a manifest of their own, so that building postern never fetches them.
   installLocked("test/programs");

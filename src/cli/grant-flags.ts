@@ -58,6 +58,7 @@ export const withNarrowingFlags = (command: Command, folder: (typed: string) => 
     .option("--commands <list>", "the only programs that commands may start", commaList)
     .option("--units <list>", "systemd units that it may read or restart", commaList)
     .option("--devices <list>", "device nodes that commands may open", commaList)
+    .option("--secret-files <list>", "labelled files, such as .env, that commands may read", commaList)
     .option("--limits <list>", `NAME=NUMBER, of ${LIMIT_NAMES.join(", ")}`, limits)
     .option("--clearance <level>", LEVELS.join(", "))
     .option("--compartments <list>", "compartments that it is cleared for", commaList)

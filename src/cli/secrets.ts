@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { MIN_REDACTED_LENGTH } from "../home/secrets.ts";
+import { MIN_REDACTED_LENGTH } from "../lib/redactor.ts";
 import { readStdin } from "./arguments.ts";
 import { command, operate, print, removeCommand, shows, warn } from "./common.ts";
 import { promptHidden } from "./prompt.ts";

@@ -3,6 +3,7 @@ import { existsSync } from "node:fs";
 import { Connectors } from "../connectors/connectors.ts";
 import type { OperatorDoorDeps } from "../doors/operator.ts";
 import { Broker } from "../egress/broker.ts";
+import { Credentials } from "../egress/credentials/credentials.ts";
 import { Egress } from "../egress/egress.ts";
 import { Forwards } from "../egress/forwards.ts";
 import type { GateDeps } from "../gate/decide/facts.ts";
@@ -18,6 +19,7 @@ import { FleetStore } from "../home/fleet.ts";
 import { type Home, loadIdentity } from "../home/home.ts";
 import { Invitations } from "../home/invitations.ts";
 import { type Peer, Pins } from "../home/pins.ts";
+import { SecretFiles } from "../home/secret-files.ts";
 import { Secrets } from "../home/secrets.ts";
 import { ownKeys } from "../home/successions.ts";
 import { Tokens } from "../home/tokens.ts";
@@ -115,25 +117,44 @@ function buildCore(home: Home, config: ConfigFile) {
         (grant) => grant?.powers.write ?? [],
       ),
   });
+  const secretFiles = new SecretFiles((root) => grantOf(root)?.secretFiles);
   const deps: GateDeps = {
     ...{ home: home.dir, config, labels, postures, switches, rates, usage, grantOf },
     hooks: hooksOf(config, secrets, (name) => namesOf(gate.registry.get(name) ?? { name })),
     redact: (text) => secrets.redact(text),
+    redactorOf: (root) => secretFiles.redactorOf(root),
     resolve: realPath,
     exists: existsSync,
     now: () => clock.now(),
   };
   const gate: Gate = new Gate(home, deps, journal);
-  return { home, identity, config, labels, clock, secrets, pins, tokens, invitations, fleet, postures, journal, gate };
+  return {
+    home,
+    identity,
+    config,
+    labels,
+    clock,
+    secrets,
+    secretFiles,
+    pins,
+    tokens,
+    invitations,
+    fleet,
+    postures,
+    journal,
+    gate,
+  };
 }
 
 /** What the tools act through. */
-function buildMechanisms({ home, identity, config, labels, clock, secrets, pins, gate }: Core) {
+function buildMechanisms({ home, identity, config, labels, clock, secrets, secretFiles, pins, gate }: Core) {
   const now = (): number => clock.now();
   const workspace = new Workspace(home.state());
   const egress: Egress = new Egress((caller, port) => sandbox.serving(caller, port));
   const forwards = new Forwards(egress);
-  const sandbox = new Sandbox(home, labels, () => config.current.policy.taintAt, new Broker(egress));
+  const credentials = new Credentials(() => config.current.hostSecrets, secrets, home.state("ssh"));
+  const broker = new Broker(egress, credentials);
+  const sandbox = new Sandbox(home, labels, () => config.current.policy.taintAt, broker, secretFiles);
   labels.onChange = (path) => sandbox.relabelled(path);
   const jobs = new Jobs(home, sandbox, now);
   // A remote caches its peer's epoch, so it is reused until the pin changes.
@@ -152,7 +173,7 @@ function buildMechanisms({ home, identity, config, labels, clock, secrets, pins,
   );
   const packDeps: PackDeps = { home, gate, jobs, packs, secrets, awaitJob };
   const runs = new Runs(packDeps);
-  return { workspace, egress, forwards, sandbox, jobs, peer, models, tasks, engagements, packs, packDeps, runs };
+  return { workspace, egress, credentials, forwards, sandbox, jobs, peer, models, tasks, engagements, packs, packDeps, runs };
 }
 
 export function assemble(home: Home, config = new ConfigFile(home)): Device {

@@ -10,6 +10,7 @@ import { type CodingDeps, codingRun } from "../tasks/coding-run.ts";
 import { codingTools } from "../tasks/coding-tools.ts";
 import { taskHelp, taskRead } from "../tasks/task-tools.ts";
 import { approvalAnswer, approvalList } from "../tools/approvals.ts";
+import { Destinations } from "../tools/commands/destinations.ts";
 import { jobCancel } from "../tools/commands/job-cancel.ts";
 import { jobRead } from "../tools/commands/job-read.ts";
 import { jobWrite } from "../tools/commands/job-write.ts";
@@ -59,7 +60,7 @@ export function builtInTools(core: Core, mechanisms: Mechanisms, widen: Paramete
     ...fileGetTools(workspace, gate),
     ...filePutTools(workspace, gate),
     webFetch({ egress, secrets, hostSecrets: () => config.current.hostSecrets }),
-    shellExec(jobs),
+    shellExec(jobs, new Destinations(mechanisms.credentials, jobs.sandbox, gate)),
     jobRead(jobs),
     jobWrite(jobs),
     jobCancel(jobs),

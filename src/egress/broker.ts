@@ -1,11 +1,14 @@
-// The proxy through which commands reach the network.
+// The proxy through which commands reach the network. To a host with a stored credential, it makes the requests itself.
 import http from "node:http";
 import type net from "node:net";
 import { pipeline } from "node:stream/promises";
-import { portOf } from "../lib/http.ts";
-import { type CallContext, Denied } from "../trust/effects.ts";
+import { Denied } from "../trust/effects.ts";
 import type { Target } from "../trust/hosts.ts";
 import type { Connection } from "./connection.ts";
+import type { Command, Credentials } from "./credentials/credentials.ts";
+import { isAt, targetOf } from "./credentials/entries.ts";
+import { gitRequestOf } from "./credentials/git-ssh.ts";
+import { useOf } from "./credentials/http.ts";
 import type { Egress } from "./egress.ts";
 import { requestOver } from "./request.ts";
 import { unreachable } from "./unreachable.ts";
@@ -16,12 +19,7 @@ const IDLE_MS = 30_000;
 /** RFC 9110 section 7.6.1. Transfer-Encoding stays, so that Node frames a body as it was framed. */
 const HOP_BY_HOP = /^(connection|keep-alive|proxy-.*|te|upgrade|expect)$/i;
 
-/** The command behind a request. */
-interface Command {
-  call: CallContext;
-  /** Puts a denial into the command's result, since few programs show a proxy's answer. */
-  refused(text: string): void;
-}
+const ESTABLISHED = "HTTP/1.1 200 Connection established\r\n\r\n";
 
 /** `token` is the user name of the proxy's Basic credentials. */
 type CommandFor = (token: string | undefined) => Command | undefined;
@@ -29,53 +27,134 @@ type CommandFor = (token: string | undefined) => Command | undefined;
 /** Relays a request's traffic, and resolves when that is over. It calls `answering` before it writes to the client. */
 type Carry = (connection: Connection, answering: () => void) => Promise<void>;
 
+/** A connection that a program made to a host, and that the broker answers in that host's place. */
+interface TakenOver {
+  command: Command;
+  target: Target;
+  protocol: string;
+  /** The connection as it came from the sandbox, below any TLS. */
+  raw: net.Socket;
+}
+
 export class Broker {
-  readonly #clients = new Map<net.Socket, CommandFor>();
-  /** Never listens: it only parses what `accept` hands it. */
+  readonly #clients = new Map<net.Socket, CommandFor | TakenOver>();
+  /** Never listens: it only parses what it is handed. */
   readonly #server = http.createServer({ requireHostHeader: false });
 
-  constructor(private readonly egress: Egress) {
+  constructor(
+    private readonly egress: Egress,
+    private readonly credentials?: Credentials,
+  ) {
     this.#server.timeout = IDLE_MS;
     this.#server.on("request", (request, response) => {
+      const client = this.#clients.get(request.socket);
+      if (typeof client === "object") return this.#serveTakenOver(client, request, response);
       const url = URL.parse(request.url ?? "");
-      this.#serve(request, url?.protocol === "http:" ? url : null, (url) => this.#relay(url, request, response));
+      this.#serveProxy(request, url?.protocol === "http:" ? url : null, (url, command) =>
+        this.#answer(request.socket, targetOf(url), command, this.#relay(url, request, response, command)),
+      );
     });
     this.#server.on("connect", (request, _, head) => {
+      const { socket, headers } = request;
       const url = /^[^/\\@?#]+:\d+$/.test(request.url ?? "") ? URL.parse(`https://${request.url}`) : null;
-      this.#serve(request, url, () =>
-        this.#tunnel(request.socket, "HTTP/1.1 200 Connection established\r\n\r\n", head),
-      );
+      this.#serveProxy(request, url, (url, command) => {
+        const target = targetOf(url);
+        socket.unshift(head);
+        if (headers["git-command"] !== undefined) this.#serveGit(socket, target, command, headers);
+        else if (!this.#takeOver(socket, target, command, ESTABLISHED))
+          this.#answer(socket, target, command, this.#tunnel(socket, ESTABLISHED));
+      });
     });
   }
 
   /** Serves HTTP and CONNECT on one socket from a sandbox. */
   accept(socket: net.Socket, commandFor: CommandFor): void {
+    this.#parse(socket, commandFor);
+  }
+
+  /** Joins a socket to a target, for a program that knows of no proxy. */
+  forward(socket: net.Socket, target: Target, command: Command): void {
+    if (this.#takeOver(socket, target, command, "")) return;
+    this.#carry(socket, target, command, this.#tunnel(socket, "")).catch(() => socket.destroy());
+  }
+
+  #parse(socket: net.Socket, client: CommandFor | TakenOver): void {
     socket.on("error", () => {});
     if (socket.destroyed || this.#clients.size >= MAX_CLIENTS) {
       socket.destroy();
       return;
     }
-    this.#clients.set(socket, commandFor);
+    this.#clients.set(socket, client);
     socket.once("close", () => this.#clients.delete(socket));
     this.#server.emit("connection", socket.setNoDelay());
     socket.resume();
   }
 
-  /** Tunnels a socket to a target, for a program that cannot use a proxy. */
-  forward(socket: net.Socket, target: Target, command: Command): void {
-    const carry = this.#tunnel(socket, "", Buffer.alloc(0));
-    this.#carry(socket, target, command, carry).catch(() => socket.destroy());
-  }
-
-  #serve({ socket, headers }: http.IncomingMessage, url: URL | null, carry: (url: URL) => Carry): void {
-    const command = this.#clients.get(socket)?.(tokenOf(headers["proxy-authorization"]));
-    if (!command) refuse(socket, 407, "Use the proxy URL in $HTTPS_PROXY as it is, with its user name.");
-    else if (!url) refuse(socket, 400, "This proxy takes a whole http:// URL, or CONNECT host:port.");
+  /** Answers a connection in its target's place, if the command may use a credential there. Says whether it does. */
+  #takeOver(raw: net.Socket, target: Target, command: Command, greeting: string): boolean {
+    const { credentials } = this;
+    const protocol = credentials?.protocolAt(command.call, target);
+    if (!credentials || !protocol) return false;
+    this.#clients.delete(raw);
+    raw.write(greeting);
+    const client = { command, target, protocol, raw };
+    if (protocol === "http:") this.#parse(raw, client);
     else {
-      this.#carry(socket, { host: url.hostname, port: portOf(url) }, command, carry(url)).catch((fault: Error) =>
-        refuse(socket, fault instanceof Denied ? 403 : 502, fault.message),
+      credentials.secure(raw, target).then(
+        (socket) => this.#parse(socket, client),
+        () => raw.destroy(),
       );
     }
+    return true;
+  }
+
+  #serveTakenOver(client: TakenOver, request: http.IncomingMessage, response: http.ServerResponse): void {
+    const { command, target, protocol, raw } = client;
+    const { socket, headers, url: path = "" } = request;
+    const isWellFormed = /^[^/\\@?#]+$/.test(headers.host ?? "") && path.startsWith("/");
+    const url = isWellFormed ? URL.parse(`${protocol}//${headers.host}${path}`) : null;
+    if (url && isAt(url, target))
+      this.#answer(socket, target, command, this.#relay(url, request, response, command, raw));
+    else refuse(socket, 421, `A request on this connection needs a path, and the Host ${target.host}:${target.port}.`);
+  }
+
+  /** The sandbox's stand-in for ssh asks for a git session. On a 404 it runs the real ssh, which has no stored key. */
+  #serveGit(socket: net.Socket, target: Target, command: Command, headers: http.IncomingHttpHeaders): void {
+    const { credentials, egress } = this;
+    const request = gitRequestOf(target, headers);
+    const entry = request && credentials?.entryFor(command.call, request.url);
+    if (!credentials || !request || !entry) {
+      refuse(socket, 404, "No stored key is for that.");
+      return;
+    }
+    socket.allowHalfOpen = true;
+    this.#answer(socket, target, command, async (connection, answering) => {
+      await credentials.authorize(connection, entry, request, command, socket);
+      const opened = await egress.open(connection, "https:");
+      await connection.saw(opened.verdict);
+      const complaint = await credentials.ssh.run(connection, opened.socket, entry, request, socket, () => {
+        answering();
+        socket.write(ESTABLISHED);
+      });
+      if (complaint) command.refused(complaint);
+      socket.destroySoon();
+    });
+  }
+
+  #serveProxy(request: http.IncomingMessage, url: URL | null, serve: (url: URL, command: Command) => void): void {
+    const { socket, headers } = request;
+    const client = this.#clients.get(socket);
+    const command = typeof client === "function" && client(tokenOf(headers["proxy-authorization"]));
+    if (!command) refuse(socket, 407, "Use the proxy URL in $HTTPS_PROXY as it is, with its user name.");
+    else if (!url) refuse(socket, 400, "This proxy takes a whole http:// URL, or CONNECT host:port.");
+    else serve(url, command);
+  }
+
+  /** Carries a request, or tells its client why not. */
+  #answer(client: net.Socket, target: Target, command: Command, carry: Carry): void {
+    this.#carry(client, target, command, carry).catch((fault: Error) =>
+      refuse(client, fault instanceof Denied ? 403 : 502, fault.message),
+    );
   }
 
   /** Rejects only while the client has had no answer. */
@@ -104,26 +183,43 @@ export class Broker {
     }
   }
 
-  #relay(url: URL, request: http.IncomingMessage, response: http.ServerResponse): Carry {
+  #relay(
+    url: URL,
+    request: http.IncomingMessage,
+    response: http.ServerResponse,
+    command: Command,
+    raw = request.socket,
+  ): Carry {
     return async (connection, answering) => {
-      const opened = await this.egress.open(connection, "http:");
-      const sent = { url, method: request.method, headers: endToEnd(request), body: request };
-      const answer = await requestOver(connection, opened, sent);
+      const { credentials } = this;
+      const entry = credentials?.entryFor(command.call, url);
+      const secret = entry && credentials?.httpSecret(entry, request.headers);
+      if (entry) await credentials?.authorize(connection, entry, useOf(url, request), command, raw);
+      const opened = await this.egress.open(connection, url.protocol === "https:" ? "https:" : "http:");
+      const headers = { ...endToEnd(request.headers), ...secret?.headers };
+      const trusted = url.protocol === "https:" ? credentials?.trusted : undefined;
+      const answer = await requestOver(connection, opened, {
+        url,
+        method: request.method,
+        headers,
+        body: request,
+        trusted,
+      });
       await connection.saw(opened.verdict);
-      response.writeHead(answer.statusCode ?? 502, endToEnd(answer)).flushHeaders();
+      const passed = secret?.clean(answer, request.method, command) ?? { headers: answer.headers, body: answer };
+      response.writeHead(answer.statusCode ?? 502, endToEnd(passed.headers)).flushHeaders();
       answering();
-      await pipeline(answer, response, { signal: connection.signal });
+      await pipeline(passed.body, response, { signal: connection.signal });
     };
   }
 
-  #tunnel(client: net.Socket, greeting: string, head: Buffer): Carry {
+  #tunnel(client: net.Socket, greeting: string): Carry {
     client.allowHalfOpen = true;
     return async (connection, answering) => {
       const { socket, verdict } = await this.egress.open(connection, "https:");
       await connection.saw(verdict);
       answering();
       client.write(greeting);
-      socket.write(head);
       client.once("end", () => socket.setTimeout(IDLE_MS, () => connection.close())).pipe(socket);
       await pipeline(socket, client, { signal: connection.signal });
       client.destroySoon();
@@ -136,7 +232,7 @@ function tokenOf(header = ""): string | undefined {
   return credentials && Buffer.from(credentials, "base64").toString().split(":")[0];
 }
 
-function endToEnd({ headers }: http.IncomingMessage): http.OutgoingHttpHeaders {
+function endToEnd(headers: http.IncomingHttpHeaders): http.OutgoingHttpHeaders {
   return Object.fromEntries(Object.entries(headers).filter(([name]) => !HOP_BY_HOP.test(name)));
 }
 

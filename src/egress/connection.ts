@@ -14,7 +14,8 @@ export class Connection {
   #mayFinish = false;
 
   constructor(
-    readonly call: CallContext,
+    /** Is replaced if a later approval is what lets the connection go ahead. */
+    public call: CallContext,
     /** Gains its address once one is dialled. */
     public effect: Connect,
   ) {}
@@ -50,12 +51,12 @@ export class Connection {
     });
   }
 
-  /** Starts TLS on a socket, and checks the certificate against `host`. */
-  secure(socket: net.Socket, host: string): Promise<net.Socket> {
+  /** Starts TLS on a socket, and checks the certificate against `host`. `secureContext` replaces Node's authorities. */
+  secure(socket: net.Socket, host: string, secureContext?: tls.SecureContext): Promise<net.Socket> {
     const name = unbracketed(host).replace(/\.$/, "");
     // RFC 6066 section 3: an address is never sent as the server's name.
     const servername = net.isIP(name) ? undefined : name;
-    return this.ready(tls.connect({ socket, host: name, servername }), "secureConnect");
+    return this.ready(tls.connect({ socket, host: name, servername, secureContext }), "secureConnect");
   }
 
   /** Closes it if it is no longer allowed. */

@@ -2,7 +2,7 @@
 import type { IncomingMessage } from "node:http";
 import { pipeline, type Readable } from "node:stream";
 import zlib from "node:zlib";
-import type { Config } from "../home/config/schema.ts";
+import type { HostSecret } from "../home/config/schema.ts";
 import type { Secrets } from "../home/secrets.ts";
 import { codeOf, Failure } from "../lib/errors.ts";
 import { portOf } from "../lib/http.ts";
@@ -10,6 +10,7 @@ import { type CallContext, Denied, type EffectVerdict } from "../trust/effects.t
 import { grantsByName, isLoopback, reach, ruleFor } from "../trust/hosts.ts";
 import type { Caller, Scope } from "../trust/scope.ts";
 import type { Connect } from "./connection.ts";
+import { entryFor, headerOf } from "./credentials/entries.ts";
 import type { Egress } from "./egress.ts";
 import { requestOver } from "./request.ts";
 import { unreachable } from "./unreachable.ts";
@@ -29,7 +30,7 @@ const HEADERS = {
 export interface Web {
   egress: Egress;
   secrets: Secrets;
-  hostSecrets(): Config["hostSecrets"];
+  hostSecrets(): readonly HostSecret[];
 }
 
 /** A request that was answered. */
@@ -111,18 +112,14 @@ export async function download(web: Web, call: CallContext, first: URL, signal: 
 }
 
 /**
- * The header with the operator's secret for this origin. It is chosen for each request, so no redirect carries it.
+ * The header with the operator's secret for this URL. It is chosen for each request, so no redirect carries it.
  * `*` in a grant does not unlock it.
  */
 function boundSecret({ secrets, hostSecrets }: Web, call: CallContext, url: URL): Record<string, string> {
-  const bound = hostSecrets().find((entry) => new URL(entry.url).origin === url.origin);
+  const bound = entryFor(hostSecrets(), url);
   if (!bound || call.callerState().scope.hosts.some((list) => reach(list, fetchEffect(url)) !== "name")) return {};
-  const value = secrets.get(bound.secret);
-  if (/[^ -~]/.test(value)) {
-    const next = `The operator can store it again with: postern secret set ${bound.secret}`;
-    throw new Failure("secret_invalid", `The secret ${bound.secret} is not one line of ASCII, as a header is. ${next}`);
-  }
-  return bound.header ? { [bound.header.toLowerCase()]: value } : { authorization: `Bearer ${value}` };
+  if (bound.user !== undefined) secrets.redactAsBasic(bound.secret, bound.user);
+  return headerOf(bound, secrets.get(bound.secret));
 }
 
 function redirected({ secrets }: Web, from: URL, header: string): URL {
@@ -152,7 +149,7 @@ async function bodyOf(response: IncomingMessage): Promise<Pick<Download, "body" 
   return { body: Buffer.concat(chunks, Math.min(size, MAX_BYTES)), cut: size > MAX_BYTES };
 }
 
-function decompressed(response: IncomingMessage): Readable {
+export function decompressed(response: IncomingMessage): Readable {
   const coding = response.headers["content-encoding"]?.toLowerCase() ?? "";
   if (response.headers["content-length"] === "0") return response;
   if (/^(zstd|compress|x-compress)$|,/.test(coding)) {

@@ -1,5 +1,6 @@
 import type http from "node:http";
 import type { Readable } from "node:stream";
+import type { SecureContext } from "node:tls";
 import { exchange } from "../lib/http.ts";
 import type { Connection } from "./connection.ts";
 import type { Opened } from "./egress.ts";
@@ -10,15 +11,17 @@ interface Request {
   method?: string;
   headers: http.OutgoingHttpHeaders;
   body?: Readable;
+  /** The authorities to trust, if not Node's own. */
+  trusted?: SecureContext;
 }
 
 /** Makes one HTTP request over an opened connection. */
 export async function requestOver(
   connection: Connection,
   { socket, forwarder }: Opened,
-  { url, method, headers, body }: Request,
+  { url, method, headers, body, trusted }: Request,
 ): Promise<http.IncomingMessage> {
-  const stream = url.protocol === "https:" ? await connection.secure(socket, url.hostname) : socket;
+  const stream = url.protocol === "https:" ? await connection.secure(socket, url.hostname, trusted) : socket;
   const options = {
     method,
     path: `${forwarder ? url.origin : ""}${url.pathname}${url.search}`,

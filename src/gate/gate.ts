@@ -21,7 +21,7 @@ import { decisionInputOf, type GateDeps, liveScope } from "./decide/facts.ts";
 import { deny } from "./decide/input.ts";
 import { policyRefusal } from "./decide/policy.ts";
 import { holdsTool } from "./decide/scope.ts";
-import { refused } from "./outcome.ts";
+import { redacted, refused } from "./outcome.ts";
 import { decideCall, type PreparedCall, prepare } from "./prepare.ts";
 import { type GateApi, RunningCall } from "./running-call.ts";
 import { Scrubber } from "./scrubber.ts";
@@ -177,6 +177,7 @@ export class Gate implements GateApi {
       if (call) options.allowed?.(call.verdict);
       const advice = waiting && { next: howToApprove(deps, waiting) };
       const outcome = call ? await call.run(args) : refused(id, risk, { ...(objection as Objection), ...advice });
+      outcome.result = redacted(outcome.result, deps.redactorOf?.(caller.root), options.bytes);
       if (waiting) outcome.approval = idOf(waiting);
       deps.hooks.after(event, outcome);
       return outcome;

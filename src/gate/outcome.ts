@@ -1,6 +1,7 @@
+import type { Redactor } from "../lib/redactor.ts";
 import { Denied, explain, type Objection } from "../trust/effects.ts";
 import { type Label, PUBLIC } from "../trust/labels/labels.ts";
-import { failed, type Outcome, type Pending, type ToolResult, type Verdict } from "./tool.ts";
+import { type CallOptions, failed, type Outcome, type Pending, type ToolResult, type Verdict } from "./tool.ts";
 
 /** Both `_meta` keys are always overwritten, so that a connector can forge neither. */
 export const outcomeOf = (verdict: Verdict, result: ToolResult, label: Label, pending?: Pending): Outcome => ({
@@ -12,6 +13,22 @@ export const outcomeOf = (verdict: Verdict, result: ToolResult, label: Label, pe
 export function refused(id: string, risk: Verdict["risk"], objection: Objection): Outcome {
   const { decision, layer, code } = objection;
   return outcomeOf({ id, decision, layer, code, risk }, failed(explain(objection)), PUBLIC);
+}
+
+/** A result without the credentials of its caller's secret files. A copy must be exact, so one that holds any fails. */
+export function redacted(result: ToolResult, redactor: Redactor | undefined, bytes: CallOptions["bytes"]): ToolResult {
+  if (!redactor) return result;
+  const raw = Buffer.from(bytes?.reply ?? []).toString("latin1");
+  if (bytes && redactor.redact(raw) !== raw) {
+    bytes.reply = undefined;
+    const refusal =
+      "That holds a credential from one of your secret files, so it is not copied. file_read shows the rest.";
+    return { ...failed(refusal), _meta: result._meta };
+  }
+  const { content, structuredContent } = result;
+  const structure =
+    structuredContent === undefined ? {} : { structuredContent: redactor.redactJson(structuredContent) };
+  return { ...result, content: redactor.redactJson(content), ...structure };
 }
 
 /** For a tool to throw when a call is beyond the caller's grant in a way that no effect shows. */

@@ -46,7 +46,7 @@ function scrubbedProof(proof: Proof, secrets: Secrets): Proof {
 /** A password or a key may stand in a URL's user name, path or query. */
 function originOf(text: string): string {
   const url = URL.parse(text);
-  return url?.href === `${url?.origin}/` ? text : url ? `${url.origin}/…` : "…";
+  return url?.href === `${url?.origin}/` ? text : url?.host ? `${url.protocol}//${url.host}/…` : "…";
 }
 
 /** JSON takes six bytes for a control character. */

@@ -1,8 +1,11 @@
+import type net from "node:net";
 import type { Readable, Writable } from "node:stream";
+import { type Redactor, StreamRedactor } from "../lib/redactor.ts";
 import type { CallContext, Effect } from "../trust/effects.ts";
 import { randomId } from "../trust/keys.ts";
 import type { Label } from "../trust/labels/labels.ts";
 import type { Dialler, Network } from "./lease/network.ts";
+import { isHeldBelow } from "./lease/socket-table.ts";
 import type { Allowance } from "./limits/quotas.ts";
 import type { Found } from "./masks/scanner.ts";
 import type { View } from "./view.ts";
@@ -21,6 +24,8 @@ export interface Program {
   effect: Effect;
   /** Added to the grant's variables. They appear in no process's arguments. */
   env?: Record<string, string>;
+  /** Read-only files for it, by their names in the lease's own folder. A name always has the same content. */
+  files?: Record<string, string>;
   /** One more read-only folder, which may lie in postern's home. Choose `at` under /run. */
   folder?: { from: string; at: string };
   /** Gives it a stdin, and keeps stderr apart from stdout. */
@@ -49,6 +54,8 @@ export interface Setting {
   advice?(path: string): string | undefined;
   /** Absent if it has no network. */
   network?: Pick<Network, "names" | "fault">;
+  /** Knows the credentials in the secret files that it can read. */
+  redactor?: Redactor;
   /** The label of all that it can read. */
   label: Label;
   /** It is the first command in a new sandbox, and earlier processes are still in the old one. */
@@ -69,6 +76,8 @@ export class Command implements Dialler {
   /** Resolves when its first process has exited. What that left in the background goes on. */
   readonly ended: Promise<Ending>;
   running = true;
+  /** The host's id of its sandbox, and the sandbox's id of the process from which its own descend. */
+  ancestor: { sandbox: number; pid: number } | undefined;
   #finish: (ending: Ending) => void = () => {};
   #stopped: string | undefined;
   #exited: () => void = () => {};
@@ -91,6 +100,19 @@ export class Command implements Dialler {
   readonly refused = (text: string): void => {
     if (this.refusals.size < MAX_REFUSALS) this.refusals.add(text);
   };
+
+  /** Passes on its output, without the credentials of secret files. The last of it comes as the command ends. */
+  onOutput(take: (chunk: Buffer) => void): void {
+    const redactor = this.setting.redactor && new StreamRedactor(this.setting.redactor);
+    const pass = (chunk: Buffer): void => void (chunk.length > 0 && take(chunk));
+    this.streams.output.on("data", (chunk: Buffer) => pass(redactor?.push(chunk) ?? chunk));
+    if (redactor) void this.ended.then(() => pass(redactor.end()));
+  }
+
+  async holds({ remotePort = 0, localPort = 0 }: net.Socket): Promise<boolean> {
+    const { ancestor } = this;
+    return !!ancestor && (await isHeldBelow(ancestor.sandbox, ancestor.pid, remotePort, localPort)) && this.running;
+  }
 
   /** Called by the lease when the process exits. */
   exited(ending: Ending): void {

@@ -1,4 +1,5 @@
 import type { Home } from "../home/home.ts";
+import type { SecretFiles } from "../home/secret-files.ts";
 import { Failure } from "../lib/errors.ts";
 import type { CallContext } from "../trust/effects.ts";
 import type { LabelSource, Level } from "../trust/labels/labels.ts";
@@ -29,7 +30,7 @@ export class Sandbox {
   #probed: ReturnType<typeof probe> | undefined;
   #closed = false;
 
-  constructor(home: Home, labels: LabelSource, taintAt: () => Level, broker: Broker) {
+  constructor(home: Home, labels: LabelSource, taintAt: () => Level, broker: Broker, secretFiles?: SecretFiles) {
     this.#home = home;
     const callers = () => [...this.#pools.values()].map(({ caller }) => caller);
     this.quotas = new Quotas(home.dir, () => this.#scratch);
@@ -37,6 +38,7 @@ export class Sandbox {
       quotas: this.quotas,
       hidden: home.dir,
       broker,
+      secretFiles,
       labels,
       taintAt,
       ownMounts: (caller) => this.#scratch.mountsFor(caller, callers()),
@@ -117,6 +119,11 @@ export class Sandbox {
     for (const [key] of theirs) this.#pools.delete(key);
     await Promise.all(theirs.map(([, pool]) => pool.end("its call is over")));
     this.#scratch.forget(caller);
+  }
+
+  /** Where a caller's home and temp folder are on the host. */
+  foldersOf({ root, id }: Caller): [string, string] {
+    return this.#scratch.foldersOf(root, id);
   }
 
   /** The labels at and below a path may have changed. */

@@ -16,6 +16,8 @@ export interface View {
   write: string[];
   toolFolders: string[];
   devices: string[];
+  /** Labelled files that its commands may read all the same. */
+  secretFiles: string[];
   commands: Scope["commands"];
   /** Why it has no writable folder, network or device. */
   shut: "taint" | "plan" | undefined;
@@ -41,6 +43,7 @@ export function viewOf({ scope, seen, tainted, untrusted }: CallerState): View {
     // As with a granted folder, one that has become a link counts for nothing.
     toolFolders: present(scope.toolFolders).filter((folder) => realPath(folder) === folder),
     devices: shut ? [] : scope.devices.flatMap(nodesOf),
+    secretFiles: scope.secretFiles ?? [],
     commands: scope.commands,
     shut,
     loopback: shut ? [] : loopbackOf(scope.hosts),
@@ -101,6 +104,7 @@ export function withdrawn(view: View, { scope, seen, tainted, untrusted }: Calle
     view.sockets.every(({ path }) => scope.sockets?.includes(path)) &&
     view.devices.every((device) => listed(scope.devices, device)) &&
     (!commands || view.commands?.every((program) => commands.some((pattern) => pathCovers(pattern, program)))) &&
+    view.secretFiles.every((file) => scope.secretFiles?.includes(file)) &&
     Object.keys(view.env).every((name) => name in scope.env) &&
     covers(clearanceOf(scope), view.clearance);
   return stands ? undefined : "your grant was narrowed";

@@ -12,8 +12,18 @@ export const higherRisk = (a: Risk, b: Risk): Risk => (a > b ? a : b);
 /** One thing that a call would do. The journal records `what` in full, so it must never hold a caller's text. */
 export type Effect = (
   | { kind: "read" | "write"; path: string }
-  /** With `inSandbox`, the port is one of the caller's own sandbox, and not of the device. */
-  | ({ kind: "connect"; via: "fetch" | "command" | "forward"; url?: string; inSandbox?: true } & Target)
+  /**
+   * With `inSandbox`, the port is one of the caller's own sandbox, and not of the device. `method` is what a command does
+   * at `url`, such as `POST` or `git push`, and `secret` names the stored credential that is added.
+   */
+  | ({
+      kind: "connect";
+      via: "fetch" | "command" | "forward";
+      url?: string;
+      method?: string;
+      secret?: string;
+      inSandbox?: true;
+    } & Target)
   /** `programs` are those that the command line starts; absent where that cannot be told. */
   | { kind: "run"; command: string; programs?: string[] }
   /** A query to a model, or work for a peer. `label` covers what is sent in addition to the caller's own text. */

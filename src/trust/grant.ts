@@ -39,6 +39,8 @@ export const permissionsSchema = z.strictObject({
   devices: list,
   /** Read-only folders of programs, which commands see and file tools do not. */
   toolFolders: list,
+  /** Files that commands may read whatever their labels. The credentials in them are redacted from results. */
+  secretFiles: list.optional(),
   env: z.record(z.string(), z.string()),
   limits: z.partialRecord(z.enum(LIMIT_NAMES), z.number().positive()),
   clearance: z.enum(LEVELS),

@@ -96,6 +96,7 @@ function narrow(outer: Scope, link: Partial<Permissions>, real: (path: string) =
     commands: outer.commands ? intersect(outer.commands, link.commands, pathCovers) : link.commands,
     units: intersect(outer.units, link.units),
     devices: intersect(outer.devices, link.devices, pathCovers),
+    secretFiles: outer.secretFiles && intersect(outer.secretFiles, link.secretFiles, (a, b) => a === b),
     limits: Object.fromEntries(limits),
     clearance: lower(LEVELS, outer.clearance, link.clearance),
     compartments: intersect(outer.compartments, link.compartments),

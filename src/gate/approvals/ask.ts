@@ -25,10 +25,16 @@ export interface Preview {
 /** At most one is set: the approval or rule that lets the call run, its denial, or the approval that it waits for. */
 export type ApprovalResult = { approval?: string; denial?: Objection; waiting?: Approval };
 
-/** For a tool with no preview of its own: the command line, or else the arguments. */
+/** For a tool with no preview of its own: the command line and where it sends to, or else the arguments. */
 function plainPreview({ facts, args }: PreparedCall): string {
   const commands = facts.flatMap((fact) => (fact.kind === "run" ? [`$ ${fact.command}`] : []));
-  return commands.length > 0 && facts.length === commands.length ? commands.join("\n") : JSON.stringify(args, null, 2);
+  const sends = facts.flatMap((fact) =>
+    fact.kind === "connect" && fact.method
+      ? [`It may send: ${subjectOf(fact)}${fact.secret ? `, with the stored secret ${fact.secret}` : ""}`]
+      : [],
+  );
+  const lines = [...commands, ...sends];
+  return commands.length > 0 && facts.length === lines.length ? lines.join("\n") : JSON.stringify(args, null, 2);
 }
 
 /**
@@ -96,7 +102,7 @@ function draftOf(
     risk,
     reasons: objections.map(({ reason }) => reason),
     subjects: [...new Set(subjects.map(deps.redact))],
-    preview: deps.redact(preview.text),
+    preview: deps.redact(deps.redactorOf?.(caller.root)?.redact(preview.text) ?? preview.text),
     label: preview.label,
     key,
     state: preview.state,

@@ -4,6 +4,7 @@ import { dirname, isAbsolute } from "node:path";
 import type { ConfigFile } from "../../home/config/config.ts";
 import { attempt } from "../../lib/errors.ts";
 import { within } from "../../lib/paths.ts";
+import type { Redactor } from "../../lib/redactor.ts";
 import type { CallerState, Effect, EffectVerdict, Objection } from "../../trust/effects.ts";
 import { NO_PERMISSIONS, type Permissions } from "../../trust/grant.ts";
 import { listsHost, reach } from "../../trust/hosts.ts";
@@ -45,6 +46,8 @@ export interface GateDeps {
   hooks: Hooks;
   /** Replaces the stored secrets in a text. */
   redact(text: string): string;
+  /** Knows the credentials in a pinned key's secret files, if it has any. */
+  redactorOf?(root: string): Redactor | undefined;
   /** The present grant of a pinned key. `root` identifies that key, which is the root of any chain of sub-grants. */
   grantOf(root: string): Permissions | undefined;
   /** Follows the links in an absolute path. */
@@ -133,6 +136,7 @@ export function decisionInputOf(
 /** The path, host, command or name that an effect is about. */
 export function subjectOf(effect: Effect): string {
   if ("path" in effect) return effect.path;
+  if (effect.kind === "connect" && effect.method && effect.url) return `${effect.method} ${effect.url}`;
   if (effect.kind === "connect") return effect.url ?? `${effect.host}:${effect.port}`;
   if (effect.kind === "act" && effect.args) return `${effect.what} ${effect.args}`;
   return effect.kind === "run" ? effect.command : "name" in effect ? effect.name : effect.what;

@@ -38,6 +38,7 @@ export const flagsSchema = z
     units: z.array(unitSchema),
     devices: z.array(z.string().startsWith("/dev/")),
     toolFolders: paths,
+    secretFiles: names,
     env: z.record(z.string().regex(/^[A-Za-z_]\w*$/), z.string()),
     limits: z.partialRecord(z.enum(LIMIT_NAMES), z.number().positive()),
     clearance: z.enum(LEVELS),

@@ -78,17 +78,37 @@ const model = z
   .refine(({ url, peer }) => (url === undefined) !== (peer === undefined), 'expected either "url" or "peer"')
   .refine(({ peer, secret }) => !(peer && secret), 'a model behind a peer takes no "secret": the peer holds it');
 
-const hostSecret = z.strictObject({
-  url: httpUrl.regex(
-    /^\w+:\/\/[^/?#@*]+\/?$/,
-    "expected only a scheme, a host and a port, as in https://api.example.com",
-  ),
-  secret: z.string(),
-  header: z
-    .string()
-    .regex(/^[\w-]+$/, "expected a header's name, such as X-Api-Key")
-    .optional(),
-});
+const isSsh = ({ url }: { url: string }): boolean => url.startsWith("ssh:");
+
+const hostSecret = z
+  .strictObject({
+    url: z
+      .url({ protocol: /^(https?|ssh)$/, error: "expected a URL that starts with https://, http:// or ssh://" })
+      .regex(
+        /^(https?:\/\/|ssh:\/\/\w[\w.-]*@)[^/?#@*]+(\/[^?#*]*)?$/,
+        "expected a host with an optional port and path, as in https://git.example.com/team or ssh://git@git.example.com",
+      ),
+    secret: z.string(),
+    header: z
+      .string()
+      .regex(/^[\w-]+$/, "expected a header's name, such as X-Api-Key")
+      .optional(),
+    user: z
+      .string()
+      .regex(/^[^:]*$/, "expected a user name, which cannot hold a colon")
+      .optional(),
+    commands: z.boolean().default(false),
+    hostKey: z
+      .string()
+      .regex(/^(ssh|ecdsa)-[\w-]+ [A-Za-z0-9+/]+=*( .*)?$/, "expected a public key, as in ssh-ed25519 AAAA…")
+      .optional(),
+  })
+  .refine(({ header, user }) => header === undefined || user === undefined, 'expected "header" or "user", not both')
+  .refine((entry) => isSsh(entry) || !entry.hostKey, '"hostKey" is for an ssh:// URL')
+  .refine(
+    (entry) => !isSsh(entry) || (entry.commands && entry.header === undefined && entry.user === undefined),
+    'an ssh:// URL needs "commands": true, and takes no "header" or "user"',
+  );
 
 const cluster = z.strictObject({
   nats: z
@@ -126,5 +146,6 @@ export const configSchema = z.strictObject({
 export type Config = z.infer<typeof configSchema>;
 export type Policy = Config["policy"];
 export type RateLimit = z.infer<typeof rateLimit>;
+export type HostSecret = z.infer<typeof hostSecret>;
 export type HookConfig = z.infer<typeof hook>;
 export type ModelConfig = z.infer<typeof model>;

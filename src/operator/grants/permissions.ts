@@ -8,6 +8,7 @@ import { usage } from "../../lib/errors.ts";
 import { isDevice } from "../../sandbox/view.ts";
 import { NO_PERMISSIONS, type Permissions } from "../../trust/grant.ts";
 import { resolveFolders } from "./folders.ts";
+import { withRealSecretFiles } from "./secret-files.ts";
 import { grantableSocket } from "./sockets.ts";
 
 export interface PermissionDeps {
@@ -30,12 +31,12 @@ export function permissionsOf(
   if (other) throw usage(`${other} is not a device node. Name one, such as /dev/ttyUSB0. For a folder, use --write.`);
   // `--limits` changes only the limits that it names. An empty `--limits` drops them all.
   if (Object.keys(given.limits ?? {}).length > 0) given.limits = { ...defaults.limits, ...given.limits };
-  if (!base) return { ...defaults, ...given };
+  if (!base) return withRealSecretFiles({ ...defaults, ...given }, given.secretFiles);
   const merged: Record<string, unknown> = { ...base };
   for (const [key, value] of Object.entries(given)) {
     const before = merged[key];
     if (Array.isArray(value)) merged[key] = [...new Set([...((before as string[] | undefined) ?? []), ...value])];
     else merged[key] = typeof value === "object" ? { ...(before as object), ...value } : value;
   }
-  return merged as Permissions;
+  return withRealSecretFiles(merged as Permissions, given.secretFiles);
 }

@@ -11,6 +11,7 @@ import type { Sandbox } from "../../sandbox/sandbox.ts";
 import { listed, MODES, nameCovers, type Permissions } from "../../trust/grant.ts";
 import { canonical } from "../../trust/signed.ts";
 import { type LabelDeps, labelWarnings } from "../labels/labels.ts";
+import { secretFileWarnings } from "./secret-files.ts";
 import { socketWarnings } from "./sockets.ts";
 
 export interface WarningDeps extends LabelDeps {
@@ -32,6 +33,7 @@ const USED_BY = {
   units: ["host_read", "host_restart"],
   devices: ["shell_exec"],
   toolFolders: ["shell_exec", "security_run"],
+  secretFiles: ["shell_exec"],
   env: ["shell_exec", "security_run"],
 } satisfies Partial<Record<keyof GrantFlags, string[]>>;
 
@@ -134,6 +136,7 @@ export async function warningsAbout(deps: WarningDeps, flags: GrantFlags, permis
     ...(folderless ? ["It holds no folder, so the file tools reach nothing. Add --read DIR or --write DIR."] : []),
     ...((permissions.expires ?? Infinity) <= clock.now() ? ["It has expired. Add --expires to renew it."] : []),
     ...(await commandWarnings(deps, permissions)),
+    ...(flags.secretFiles || flags.hosts || flags.role ? secretFileWarnings(permissions) : []),
     ...(await labelWarnings(deps, permissions)),
   ];
 }

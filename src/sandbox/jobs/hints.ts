@@ -4,6 +4,7 @@ import { within } from "../../lib/paths.ts";
 import { oneLine } from "../../lib/text.ts";
 import { covers, showLabel } from "../../trust/labels/labels.ts";
 import type { Command, Setting } from "../command.ts";
+import { credentialHints } from "../credential-hints.ts";
 import type { Found } from "../masks/scanner.ts";
 import { networkHints } from "../network-hints.ts";
 
@@ -48,6 +49,7 @@ function masksMeant({ view, masks }: Setting, said: string, code: number | undef
 
 function aboutMask({ view, advice }: Setting, { path, label, why, isFolder }: Found): string[] {
   if (!label) return [`${path} is masked for commands: ${WHY[why]}.`];
+  if (view.secretFiles.includes(path)) return [];
   const masked = `${path} is masked for commands: it is labelled ${showLabel(label)}.`;
   if (covers(view.clearance, label))
     return [`${masked} You are cleared for that: file_read opens it to your commands, and taints you.`];
@@ -82,7 +84,7 @@ export function hintsAbout(command: Command, said: string, code: number | undefi
       `Commands can write in ${where}, but not git hooks and config, editors' settings, masks or the names of folders above masks.`,
     );
   }
-  hints.push(...networkHints(command, said, code));
+  hints.push(...networkHints(command, said, code), ...credentialHints(command, said, code));
   if (!overDisk && (code === SIGXFSZ || (code !== 0 && /file size limit|file too large/i.test(said)))) {
     hints.push(`Your limit for one file is ${view.limits.file_mb} MB.`);
   }

@@ -115,7 +115,7 @@ export class Job extends EventEmitter {
       : undefined;
     let maxBytes = Math.ceil(limits.output_mb * 1024 * 1024);
     // Output of background processes is still read after the command ends, or they would block, but it is dropped.
-    command.streams.output.on("data", (chunk: Buffer) => {
+    command.onOutput((chunk) => {
       if (!this.running) return;
       if (this.record.name) return this.#appendRecent(chunk, Math.min(RECENT_BYTES, Math.ceil(maxBytes / 2)));
       if (this.bytes + chunk.length > maxBytes)

@@ -101,6 +101,9 @@ export class Lease {
       async (sandbox) => void (await Promise.all([this.network?.start(sandbox), this.#finishMounts(sandbox)])),
       (id, status) => {
         if (/^\d+$/.test(status)) return void this.#exited(id, { code: Number(status) });
+        const command = this.commands.get(id);
+        if (command && status.startsWith("pid="))
+          command.ancestor ??= { sandbox: this.#pid, pid: Number(status.slice(4)) };
         this.#expected.get(`${id} ${status}`)?.();
         this.#expected.delete(`${id} ${status}`);
       },
@@ -217,6 +220,13 @@ export class Lease {
     // The exit code normally comes before the pipe closes. If not, the command killed the shell that reports it.
     output.stream.on("end", () => caughtUp().then(() => this.#exited(id, { code: 137 })));
     return command;
+  }
+
+  /** Adds read-only files for its commands. One that is there already stays, since a process may be reading it. */
+  addFiles(files: Program["files"] = {}): void {
+    for (const [name, content] of Object.entries(files)) {
+      if (!fs.existsSync(`${this.plan.folder}/${name}`)) fs.writeFileSync(`${this.plan.folder}/${name}`, content);
+    }
   }
 
   /** Resolves when every process in it is gone. */

@@ -22,6 +22,8 @@ const DIRECT = "localhost,127.0.0.1,::1,0.0.0.0";
 export interface Dialler {
   call: CallContext;
   refused(text: string): void;
+  /** Whether it still runs, and one of its own processes holds the other end of this connection. */
+  holds(socket: net.Socket): Promise<boolean>;
 }
 
 export interface Broker {

@@ -1,3 +1,4 @@
+import type { SecretFiles } from "../../home/secret-files.ts";
 import { codeOf, Failure, messageOf } from "../../lib/errors.ts";
 import { caughtUp } from "../../lib/fs/watch.ts";
 import { Mutex } from "../../lib/mutex.ts";
@@ -28,6 +29,7 @@ export interface SandboxDeps {
   hidden: string;
   broker: Broker;
   quotas: Quotas;
+  secretFiles?: SecretFiles;
   labels: LabelSource;
   taintAt(): Level;
   ownMounts(caller: Caller): Mount[];
@@ -132,7 +134,9 @@ export class LeasePool {
         "Your folders or your grant changed while the sandbox was starting. Try again.",
       );
     }
-    const command = lease.run(call, program, { ...setting, isInNewLease: this.#leftProcesses });
+    lease.addFiles(program.files);
+    const redactor = this.deps.secretFiles?.redactorOf(call.caller.root);
+    const command = lease.run(call, program, { ...setting, redactor, isInNewLease: this.#leftProcesses });
     this.#leftProcesses = false;
     this.#used = performance.now();
     void command.ended.then(() => {
@@ -182,15 +186,15 @@ export class LeasePool {
     return this.deps.labels.prepare(this.caller.root, read, { poll });
   }
 
-  #scannerFor({ read, toolFolders, clearance, taint }: View): MaskScanner {
+  #scannerFor({ read, toolFolders, clearance, taint, secretFiles }: View): MaskScanner {
     const labels = this.deps.labels.for(this.caller.root, read);
     // The system folders are too large to search, except where one of the operator's rules points into them.
     const ruled = labels.rules.map(({ base }) => base).filter(isInSystem);
-    const key = JSON.stringify([read, toolFolders, clearance, taint, ruled, this.deps.taintAt()]);
+    const key = JSON.stringify([read, toolFolders, clearance, taint, secretFiles, ruled, this.deps.taintAt()]);
     if (this.#scanner?.key === key) return this.#scanner.scanner;
     const before = this.#scanner?.scanner;
     const scanner = new MaskScanner(outermost([...read, ...toolFolders, ...ruled]), {
-      labels,
+      labels: this.deps.secretFiles?.opened(labels, this.caller.root, secretFiles) ?? labels,
       hides: (label) => {
         const { denial, taints } = this.#call.peek({ kind: "see", what: "a file", label });
         if (denial && denial.code !== "not_cleared") throw new Denied(denial);

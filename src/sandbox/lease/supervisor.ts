@@ -7,6 +7,7 @@ import type { View } from "../view.ts";
  * limit, and unlike a process group, a session or the environment, it stays with a daemon that detaches itself.
  *
  * run ID INPUT OUTPUT ERRORS FOLDER OTHER-FOLDER PROCESSES FILE-KIB NAME=VALUE… -- PROGRAM…; signal ID NAME; end ID.
+ * `run` first answers `pid=N`, with the process from which the command's own descend.
  * `segments` answers with the bytes in System V shared memory, which can be seen only from inside.
  * `set -m` gives each command a process group, and keeps bash from having background work ignore SIGINT.
  */
@@ -15,6 +16,7 @@ set -m
 cd /proc
 run() {
   (
+    echo "$1 pid=$BASHPID"
     exec 7<"$2" 8>"$3" 9>"$4"
     [ "$2" = /dev/null ] || echo "$1 open"
     set -m

@@ -1,17 +1,19 @@
 import * as z from "zod";
 import { runEffect } from "../../gate/shell-risk/effect.ts";
-import { defineTool, type Tool } from "../../gate/tool.ts";
+import { defineTool, type Tool, text } from "../../gate/tool.ts";
 import { WAIT_S } from "../../gate/waiting.ts";
+import type { Program } from "../../sandbox/command.ts";
 import type { Jobs } from "../../sandbox/jobs/jobs.ts";
 import { inTerminal } from "../../sandbox/jobs/terminal.ts";
 import type { Effect } from "../../trust/effects.ts";
+import type { Destinations } from "./destinations.ts";
 import { awaitJob, waitSchema, withEndings } from "./job-report.ts";
 import { refuseUnderList } from "./job-write.ts";
 
 /** Linux takes 128 KiB in one argument. */
 const MAX_COMMAND_BYTES = 100_000;
 
-export const shellExec = (jobs: Jobs): Tool =>
+export const shellExec = (jobs: Jobs, destinations: Destinations): Tool =>
   defineTool({
     name: "shell_exec",
     description:
@@ -33,15 +35,21 @@ export const shellExec = (jobs: Jobs): Tool =>
         .describe("Keep it running, such as a server. The name also works as its job's id."),
     }),
     unavailable: () => jobs.sandbox.unavailable(),
-    async effects({ command, tty, name }, { caller, scope }) {
+    async effects(args, context) {
+      const { command, tty, name } = args;
+      const { caller, scope } = context;
       if (tty) refuseUnderList(scope, caller);
-      if (name) jobs.checkName(caller, name);
-      return [await runEffect(command, caller.root)];
+      if (name && !destinations.isAsking(args, caller)) jobs.checkName(caller, name);
+      return [await runEffect(command, caller.root), ...(await destinations.effects(args, context))];
     },
-    async run({ command, timeout_s, wait_s, tty, name }, call) {
+    async run(args, call) {
+      const { command, timeout_s, wait_s, tty, name } = args;
       const since = performance.now();
-      const how = tty ? inTerminal(command) : { argv: ["bash", "--norc", "-c", "--", command] };
-      const job = await jobs.start(call, { ...how, effect: call.facts[0] as Effect }, command, { timeout_s, name });
+      const provided = await destinations.provide(args, call);
+      if (!provided) return text("Approved.");
+      const how: Omit<Program, "effect"> = tty ? inTerminal(command) : { argv: ["bash", "--norc", "-c", "--", command] };
+      const program = { ...how, ...provided, env: { ...provided.env, ...how.env }, effect: call.facts[0] as Effect };
+      const job = await jobs.start(call, program, command, { timeout_s, name });
       return withEndings(jobs, call, await awaitJob(job, call, { wait_s, since }), job);
     },
   });

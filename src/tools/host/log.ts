@@ -1,6 +1,7 @@
 // What host_read and host_restart share about a unit's log.
 import type { ConfigFile } from "../../home/config/config.ts";
-import { MIN_REDACTED_LENGTH, type Secrets } from "../../home/secrets.ts";
+import type { Secrets } from "../../home/secrets.ts";
+import { MIN_REDACTED_LENGTH } from "../../lib/redactor.ts";
 import type { Effect } from "../../trust/effects.ts";
 import { INTERNAL, join, type Label } from "../../trust/labels/labels.ts";
 
