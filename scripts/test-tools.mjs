@@ -29,8 +29,6 @@ const PACKAGES = {
   ssh: "openssh-client",
   pip3: "python3-pip",
   wget: "wget",
-  // It brings libwrap, which the unpacked sshd needs.
-  socat: "socat",
 };
 
 if (process.argv.includes("--quick")) {
@@ -44,6 +42,7 @@ if (process.argv.includes("--quick")) {
   // Installing these packages would start a server on every interface.
   unpackProgram("promtool", "prometheus", "test/programs/unpacked");
   unpackProgram("nats-server", "nats-server", "test/programs/unpacked", "usr/sbin");
+  // sshd needs libwrap, which socat has brought.
   unpackProgram("sshd", "openssh-server", "test/programs/unpacked", "usr/sbin");
 
   // Programs from npm have a manifest of their own, so that building postern never fetches them.

@@ -173,7 +173,21 @@ function buildMechanisms({ home, identity, config, labels, clock, secrets, secre
   );
   const packDeps: PackDeps = { home, gate, jobs, packs, secrets, awaitJob };
   const runs = new Runs(packDeps);
-  return { workspace, egress, credentials, forwards, sandbox, jobs, peer, models, tasks, engagements, packs, packDeps, runs };
+  return {
+    workspace,
+    egress,
+    credentials,
+    forwards,
+    sandbox,
+    jobs,
+    peer,
+    models,
+    tasks,
+    engagements,
+    packs,
+    packDeps,
+    runs,
+  };
 }
 
 export function assemble(home: Home, config = new ConfigFile(home)): Device {

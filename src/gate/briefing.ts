@@ -61,6 +61,7 @@ export async function fullBriefing(gate: Gate, caller: Caller): Promise<string[]
     ...(["models", "peers", "units", "devices", "sockets"] as const).map(
       (key) => !!scope[key]?.length && `Granted ${key}: ${list(scope[key])}`,
     ),
+    !!scope.secretFiles?.length && `Secret files that commands may read: ${list(scope.secretFiles)}`,
     tools.includes("shell_exec") &&
       `Commands: ${scope.commands ? list(scope.commands) : "any program"}, in a sandbox. One that cannot be scored ${unjudged}.\n` +
         `Limits for each command: ${time_s} s, ${output_mb} MB of output, files up to ${file_mb} MB\n` +

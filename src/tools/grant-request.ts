@@ -7,7 +7,14 @@ import { withinAny } from "../lib/paths.ts";
 import { quoted } from "../lib/text.ts";
 import { listed } from "../trust/grant.ts";
 
-const wanted = flagsSchema.omit({ sockets: true, secretFiles: true, env: true, toolFolders: true, limits: true, expires: true });
+const wanted = flagsSchema.omit({
+  sockets: true,
+  secretFiles: true,
+  env: true,
+  toolFolders: true,
+  limits: true,
+  expires: true,
+});
 const MAX_FOLDERS = 32;
 
 const asFlags = (flags: GrantFlags): string =>

@@ -7,6 +7,7 @@ import { type Finding, fault } from "../findings.ts";
 import { allGrants } from "../grants/callers.ts";
 import { labelFindings } from "../labels/labels.ts";
 import type { Check, CheckInput, DoctorDeps } from "./check.ts";
+import { hostSecrets } from "./host-secrets.ts";
 import * as machine from "./machine.ts";
 import * as network from "./network.ts";
 import * as policy from "./policy.ts";
@@ -29,6 +30,7 @@ const CHECKS: Record<string, Check> = {
   hub: network.hubs,
   cluster: network.cluster,
   model: network.models,
+  credential: hostSecrets,
   connector: policy.connectors,
   pack: policy.packs,
   hook: policy.hooks,

@@ -47,7 +47,9 @@ export const shellExec = (jobs: Jobs, destinations: Destinations): Tool =>
       const since = performance.now();
       const provided = await destinations.provide(args, call);
       if (!provided) return text("Approved.");
-      const how: Omit<Program, "effect"> = tty ? inTerminal(command) : { argv: ["bash", "--norc", "-c", "--", command] };
+      const how: Omit<Program, "effect"> = tty
+        ? inTerminal(command)
+        : { argv: ["bash", "--norc", "-c", "--", command] };
       const program = { ...how, ...provided, env: { ...provided.env, ...how.env }, effect: call.facts[0] as Effect };
       const job = await jobs.start(call, program, command, { timeout_s, name });
       return withEndings(jobs, call, await awaitJob(job, call, { wait_s, since }), job);

@@ -87,9 +87,9 @@ export function privateSite(root) {
   return Object.assign(listener, { seen });
 }
 
-export function sshKey() {
+export function sshKey(type = "ed25519") {
   const file = `${folder()}/key`;
-  execFileSync("ssh-keygen", ["-q", "-t", "ed25519", "-N", "", "-f", file]);
+  execFileSync("ssh-keygen", ["-q", "-t", type, "-N", "", "-f", file]);
   return { file, secret: fs.readFileSync(file, "utf8"), public: fs.readFileSync(`${file}.pub`, "utf8").trim() };
 }
 

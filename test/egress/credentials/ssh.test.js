@@ -74,14 +74,17 @@ test("the server's own complaint, a refused key and a secret that is no key are 
   expect((await run("git -C app fetch")).text).toContain("did not accept the stored key deploy-key");
   await store(key.public);
   expect((await run("git -C app fetch")).text).toContain("is not a private key");
+  expect((await device.run(["doctor"])).stdout).toContain("the secret deploy-key is none");
   await store(key.secret);
 });
 
 test("the host's key is pinned on first use, by the operator's known_hosts, or by hostKey", async () => {
   const first = server.hostKey;
   const refused = async () => expect((await run("git -C app fetch")).text).toContain("is not the pinned one");
-  server.hostKey = sshKey();
-  await refused();
+  for (const type of ["ed25519", "ecdsa"]) {
+    server.hostKey = sshKey(type);
+    await refused();
+  }
   configure({ hostKey: server.hostKey.public });
   await ok("git -C app fetch");
   server.hostKey = first;

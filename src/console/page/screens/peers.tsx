@@ -14,6 +14,7 @@ function grantFacts(grant: Permissions) {
   const capped = Object.entries(limits).map((limit) => limit.join("="));
   return {
     ...Object.fromEntries(HELD.map((key) => [capitalize(key), !!grant[key]?.length && <Chips items={grant[key]} />])),
+    "Secret files": !!grant.secretFiles?.length && <Chips items={grant.secretFiles} />,
     Mode: mode,
     Clearance: [clearance, ...compartments].join(", "),
     Limits: capped.length > 0 && <Chips items={capped} />,
