@@ -45,6 +45,7 @@ import { inspect } from "../sandbox/inspect.ts";
 import { Jobs } from "../sandbox/jobs/jobs.ts";
 import { Sandbox } from "../sandbox/sandbox.ts";
 import { Tasks } from "../tasks/tasks.ts";
+import { askerOf } from "../tools/commands/held.ts";
 import { awaitJob } from "../tools/commands/job-report.ts";
 import { NO_PERMISSIONS, type Permissions } from "../trust/grant.ts";
 import { OPERATOR } from "../trust/scope.ts";
@@ -155,6 +156,8 @@ function buildMechanisms({ home, identity, config, labels, clock, secrets, secre
   const credentials = new Credentials(() => config.current.hostSecrets, secrets, home.state("ssh"));
   const broker = new Broker(egress, credentials);
   const sandbox = new Sandbox(home, labels, () => config.current.policy.taintAt, broker, secretFiles);
+  sandbox.guard.ask = askerOf(gate);
+  workspace.onWrite = (real, content) => sandbox.guard.allow(real, content);
   labels.onChange = (path) => sandbox.relabelled(path);
   const jobs = new Jobs(home, sandbox, now);
   // A remote caches its peer's epoch, so it is reused until the pin changes.

@@ -11,6 +11,7 @@ import { codingTools } from "../tasks/coding-tools.ts";
 import { taskHelp, taskRead } from "../tasks/task-tools.ts";
 import { approvalAnswer, approvalList } from "../tools/approvals.ts";
 import { Destinations } from "../tools/commands/destinations.ts";
+import { fileHeld } from "../tools/commands/held.ts";
 import { jobCancel } from "../tools/commands/job-cancel.ts";
 import { jobRead } from "../tools/commands/job-read.ts";
 import { jobWrite } from "../tools/commands/job-write.ts";
@@ -65,6 +66,7 @@ export function builtInTools(core: Core, mechanisms: Mechanisms, widen: Paramete
     jobWrite(jobs),
     jobCancel(jobs),
     portForward(egress, mechanisms.forwards),
+    fileHeld(jobs.sandbox.guard, workspace),
     hostRead(core),
     hostRestart(core),
     modelQuery(relay),

@@ -57,6 +57,7 @@ export class RunningCall implements Call {
   readonly bytes: Call["bytes"];
   readonly untilDone: Call["untilDone"];
   pending: Call["pending"];
+  connected = false;
   /** The combined label of everything that it has read. */
   label: Label = PUBLIC;
   /** Why the gate stopped it, if it did. */
@@ -207,6 +208,7 @@ export class RunningCall implements Call {
       return verdict;
     }
     if (effect.kind === "connect" || effect.kind === "model") this.began();
+    this.connected ||= effect.kind === "connect";
     // Connections are journaled before they are made. So is a model that the verdict did not name, such as a fallback.
     const newModel = effect.kind === "model" && !this.#journaledModels.includes(effect.name);
     if (effect.kind !== "connect" && !newModel) return verdict;

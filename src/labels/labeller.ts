@@ -182,10 +182,11 @@ export class Labeller {
       ofAllIn: (folder) => this.#withHistory(slashed(folder), this.#ruled(slashed(folder), folders)),
       advice: (path) => this.#advice(slashed(path), folders),
       standIn: (path, hides) => this.#standIn(path, (gitDir) => isOpen(gitDir, hides)),
+      hasAcceptedUnder: (folder) => this.histories.mayHoldAccepted(folder),
       isAccepted: (path, hides) =>
         this.histories
-          .trackedUnder(path)
-          .some(([gitDir, file]) => file.file === path && isOpen(gitDir, hides) && this.histories.holdsAccepted(file)),
+          .acceptedUnder(path)
+          .some(([gitDir, tree]) => isOpen(gitDir, hides) && this.histories.holdsAccepted(tree, path)),
       isUnsettled: (path) => this.histories.isUnsettled(path),
       get rules() {
         return rules();

@@ -78,6 +78,8 @@ export class Command implements Dialler {
   running = true;
   /** The host's id of its sandbox, and the sandbox's id of the process from which its own descend. */
   ancestor: { sandbox: number; pid: number } | undefined;
+  /** A change that it made was put back, so it has not succeeded, whatever its own exit code. */
+  isOverruled = false;
   #finish: (ending: Ending) => void = () => {};
   #stopped: string | undefined;
   #exited: () => void = () => {};
@@ -117,7 +119,7 @@ export class Command implements Dialler {
   /** Called by the lease when the process exits. */
   exited(ending: Ending): void {
     if (this.#stopped) this.#exited();
-    else this.#finish(ending);
+    else this.#finish(this.isOverruled && ending.code === 0 ? { code: 1 } : ending);
   }
 
   /** Ends it and every process that it started. Resolves when they are gone. */

@@ -14,6 +14,8 @@ export type Mount =
 export interface Bind {
   from: string;
   at: string;
+  /** `from` is a symbolic link, and is mounted as one. Nothing can be mounted over it later. */
+  isLink?: boolean;
 }
 
 export const isBind = (mount: Mount): mount is Extract<Mount, { from?: string }> =>

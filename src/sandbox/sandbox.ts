@@ -6,6 +6,7 @@ import type { LabelSource, Level } from "../trust/labels/labels.ts";
 import type { Caller } from "../trust/scope.ts";
 import { probe } from "./bubblewrap/bubblewrap.ts";
 import { type Command, type Program, SERVICE_STOPPED } from "./command.ts";
+import { Guard } from "./guard/guard.ts";
 import type { Broker, Network } from "./lease/network.ts";
 import { LeasePool, type SandboxDeps } from "./lease/pool.ts";
 import { Quotas } from "./limits/quotas.ts";
@@ -23,6 +24,7 @@ const keyOf = ({ caller }: { caller: Caller }, folder?: Program["folder"]): stri
 /** Runs programs for callers. A caller's commands share a lease: one sandbox that lasts from command to command. */
 export class Sandbox {
   readonly quotas: Quotas;
+  readonly guard: Guard;
   readonly #pools = new Map<string, LeasePool>();
   readonly #deps: SandboxDeps;
   readonly #home: Home;
@@ -34,7 +36,10 @@ export class Sandbox {
     this.#home = home;
     const callers = () => [...this.#pools.values()].map(({ caller }) => caller);
     this.quotas = new Quotas(home.dir, () => this.#scratch);
+    this.guard = new Guard(home);
     this.#deps = {
+      guard: this.guard,
+      copiesFolder: (caller) => this.#scratch.copiesFor(caller),
       quotas: this.quotas,
       hidden: home.dir,
       broker,

@@ -11,6 +11,7 @@ import { INSIDE } from "./system.ts";
 
 /** For one pinned key, which can make any number of sub-grants. */
 const MAX_HOMES = 32;
+const COPIES = "-git";
 
 const nameOf = (id: string): string => createHash("sha256").update(id).digest("hex").slice(0, 24);
 
@@ -43,13 +44,19 @@ export class Scratch {
     ];
   }
 
+  /** The folder for a caller's private copies of git configs. It lasts as its temp folder does. */
+  copiesFor({ root, id }: Caller): string {
+    return this.foldersOf(root, id)[1] + COPIES;
+  }
+
   /** Empties the homes and temp folders of a pinned key and its sub-grants. */
   empty(root: string, unused: Promise<unknown>): Promise<void> {
     return Promise.all([unused, ...this.foldersOf(root).map((folder) => this.#discard(folder, unused))]).then(() => {});
   }
 
-  forget({ root, id }: Caller): void {
-    for (const folder of this.foldersOf(root, id)) void this.#discard(folder);
+  forget(caller: Caller): void {
+    for (const folder of [...this.foldersOf(caller.root, caller.id), this.copiesFor(caller)])
+      void this.#discard(folder);
   }
 
   /** The home and the temp folder of the caller `id`, or without one, the folders that hold all those of its key. */
@@ -65,6 +72,7 @@ export class Scratch {
     const others = namesIn(homes).filter((name) => !kept.includes(name));
     for (const name of others.sort((a, b) => age(b) - age(a)).slice(MAX_HOMES - 1)) {
       for (const folder of [homes, temps]) void this.#discard(`${folder}/${name}`);
+      void this.#discard(`${temps}/${name}${COPIES}`);
     }
   }
 

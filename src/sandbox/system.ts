@@ -81,6 +81,8 @@ export function variablesOf(toolFolders: readonly string[], own: boolean): Recor
     TERM: "dumb",
     GIT_CONFIG_SYSTEM: `${INSIDE.lease}/gitconfig`,
     GIT_TERMINAL_PROMPT: "0",
+    // git then keeps the message that it proposes, as in `git rebase --continue`.
+    EDITOR: "true",
     // npm's update check would show in results as a refused connection.
     NPM_CONFIG_UPDATE_NOTIFIER: "false",
     // Python buffers what it prints into a pipe, so a job would seem silent.

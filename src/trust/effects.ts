@@ -109,6 +109,8 @@ export interface CallContext {
   readonly caller: Caller;
   /** Aborts when the caller cancels or is no longer allowed, but only until the call returns. */
   readonly signal: AbortSignal;
+  /** Whether `judge` has allowed it a connection. */
+  readonly connected?: boolean;
   callerState(): CallerState;
   /**
    * Decides an effect that was not known at the start, such as a redirect. It resolves symbolic links, journals

@@ -40,6 +40,8 @@ export class Workspace {
   /** The folder for a file's old content, while the file is overwritten in place. */
   readonly backups: string;
   readonly drafts: Drafts;
+  /** Hears of a file's new content before it is written. */
+  onWrite: (real: string, content: Replacement["content"]) => Promise<void> = async () => {};
 
   /** `state` is the path of the home's state/ folder. */
   constructor(state: string) {
@@ -126,6 +128,7 @@ export class Workspace {
       });
       return usingFile(real, old, async () => {
         const planned = await plan(call, real, old);
+        await this.onWrite(real, planned.content);
         const inPlace = await replace(call, real, old, planned, this);
         return { ...planned, splitLinks: !inPlace && (old?.stat.nlink ?? 0) > 1 };
       });

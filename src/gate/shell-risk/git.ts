@@ -1,4 +1,5 @@
-import { has, operands, type Rule, rule, table } from "./words.ts";
+import { isPreference } from "../../trust/git-settings.ts";
+import { has, hidesFlag, operands, type Rule, rule, table } from "./words.ts";
 
 /** A subcommand that only lists, if it has no operand or has `--list`. Otherwise `changing` scores it. */
 const listsOr =
@@ -24,6 +25,11 @@ const discards: Rule = (args, scorer) => {
   rule("R1", { R2: "-f --force --discard-changes" })(args, scorer);
   const onlyIndex = has(args, "-S --staged") && !has(args, "-W --worktree");
   if (!onlyIndex && args.some(({ value }) => /(^|\/)\.{0,2}$|\*/.test(value))) scorer.raise("R2");
+};
+
+const runsOthers: Rule = (args, scorer) => {
+  if (args.some(({ value, known }) => !known || /^(foreach|run|-x|--extcmd)/.test(value))) scorer.opaque();
+  else scorer.unjudged();
 };
 
 const SUBCOMMANDS = table({
@@ -55,15 +61,24 @@ const SUBCOMMANDS = table({
   remote: byAction(/^(|get-url)$/),
   reflog: byAction(/^(|show)$/, /^(expire|delete|drop)$/),
   config(args, scorer) {
-    const [first] = args;
+    const [first] = args.filter(({ value }) => !/^(--local|--add|--unset|set|unset)$/.test(value));
     // Many settings name a program for git to run later.
-    if (/^user\.\w+$/.test(first?.value ?? "")) scorer.raise("R1");
+    if (first?.known && (/^user\.\w+$/.test(first.value) || isPreference(first.value.toLowerCase())))
+      scorer.raise("R1");
     else if (!/^(--get|--list|-l|get|list)$/.test(first?.value ?? "")) scorer.unjudged();
   },
-  "submodule bisect difftool mergetool"(args, scorer) {
-    if (args.some(({ value, known }) => !known || /^(foreach|run|-x|--extcmd)/.test(value))) scorer.opaque();
-    else scorer.unjudged();
+  submodule(args, scorer) {
+    const action = operands(args)[0]?.value ?? "status";
+    if (!/^(status|summary|init|update|sync|add|set-url|set-branch)$/.test(action) || hidesFlag(args))
+      runsOthers(args, scorer);
+    else if (args.some(({ known }) => !known)) scorer.opaque();
+    else rule(/^(status|summary)$/.test(action) ? "R0" : "R1", { R2: "-f --force" })(args, scorer);
   },
+  worktree(args, scorer) {
+    byAction(/^list$/)(args, scorer);
+    if (has(args, "-f --force")) scorer.raise("R2");
+  },
+  "bisect difftool mergetool": runsOthers,
 });
 
 export const git: Rule = (args, scorer) => {

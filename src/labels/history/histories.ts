@@ -1,8 +1,10 @@
 // A repository's history has the highest label of any file that it has held, less the versions that the operator
 // accepted. One with such a label is "closed" to callers that are not cleared for it.
+import fs from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import * as z from "zod";
 import { readStored, writeStored } from "../../home/stored.ts";
+import { attempt } from "../../lib/errors.ts";
 import { statOf } from "../../lib/fs/files.ts";
 import { parentOf } from "../../lib/fs/watched-tree.ts";
 import { KeyedMutex } from "../../lib/mutex.ts";
@@ -85,6 +87,8 @@ export class Histories {
   readonly #reading = new KeyedMutex();
   /** A version is the same wherever it lies, so accepting it holds for a clone too. */
   #acceptedLabels = new Map<string, Label>();
+  /** The paths of those versions and the folders above them, each with its repository's kind of hash. */
+  #acceptedPaths = new Map<string, string>();
 
   constructor(
     private readonly file: string,
@@ -99,6 +103,9 @@ export class Histories {
     this.accepted = readStored(this.file, acceptedSchema)?.accepted ?? [];
     const versions = this.accepted.flatMap(({ versions }) => versions);
     this.#acceptedLabels = new Map(versions.map(({ path, blob, label }) => [`${blob} ${path}`, label]));
+    this.#acceptedPaths = new Map();
+    for (const { path, blob } of versions)
+      for (let at = path; at !== ""; at = parentOf(at)) this.#acceptedPaths.set(at, hashOf(blob));
     for (const state of this.#states.values()) state.dirty = true;
   }
 
@@ -226,9 +233,29 @@ export class Histories {
     );
   }
 
-  /** Whether a tracked file now holds a version that the operator has accepted. */
-  holdsAccepted({ file, path, blob }: Tracked): boolean {
-    return this.#acceptedLabels.has(`${hashed(file, hashOf(blob))?.blob} ${path}`);
+  /** Whether a folder is named like one in which a version was accepted. It may be in a clone that is not yet known. */
+  mayHoldAccepted(folder: string): boolean {
+    return folder.split("/").some((_, index, names) => this.#acceptedPaths.has(names.slice(index).join("/")));
+  }
+
+  /** The repositories whose work tree has a path at or below which a version was accepted. */
+  acceptedUnder(path: string): [gitDir: string, tree: string][] {
+    if (this.#acceptedPaths.size === 0) return [];
+    return [...this.#states].flatMap(([gitDir, { repository }]) =>
+      repository.trees
+        .filter((tree) => within(tree, path) && this.#acceptedPaths.has(path.slice(tree.length + 1)))
+        .map((tree): [string, string] => [gitDir, tree]),
+    );
+  }
+
+  /** Whether a file holds an accepted version, or a folder nothing else. A file that git has just created is empty. */
+  holdsAccepted(tree: string, file: string): boolean {
+    const [path, stat] = [file.slice(tree.length + 1), statOf(file)];
+    const hash = this.#acceptedPaths.get(path);
+    if (!hash || !stat) return hash !== undefined;
+    if (stat.isDirectory())
+      return attempt(() => fs.readdirSync(file))?.every((name) => this.holdsAccepted(tree, `${file}/${name}`)) ?? false;
+    return stat.isFile() && (stat.size === 0 || this.#acceptedLabels.has(`${hashed(file, hash)?.blob} ${path}`));
   }
 
   /** Whether a repository's work tree lies in that of another. */
@@ -254,5 +281,6 @@ export class Histories {
     if (versions.length > 0) accepted.push({ repository, versions });
     writeStored(this.file, { accepted });
     this.reload();
+    this.changed("/");
   }
 }

@@ -5,8 +5,10 @@ import type { Gate } from "../../gate/gate.ts";
 import type { GrantFlags } from "../../home/config/grant-flags.ts";
 import type { Clock } from "../../lib/clock.ts";
 import { usage } from "../../lib/errors.ts";
+import { gitFolderAt } from "../../lib/fs/files.ts";
 import { withinAny } from "../../lib/paths.ts";
-import { didYouMean, quoted } from "../../lib/text.ts";
+import { didYouMean, oneLine, quoted } from "../../lib/text.ts";
+import { commonFolderOf } from "../../sandbox/guard/provenance.ts";
 import type { Sandbox } from "../../sandbox/sandbox.ts";
 import { listed, MODES, nameCovers, type Permissions } from "../../trust/grant.ts";
 import { canonical } from "../../trust/signed.ts";
@@ -111,7 +113,22 @@ async function commandWarnings({ sandbox }: WarningDeps, permissions: Permission
     return process.getuid?.() === 0 && stat && stat.uid !== 0 && (stat.mode & 0o002) === 0;
   });
   const remedy = "Run postern as its owner.";
-  return others.map((folder) => `Commands have none of root's privileges, so they cannot write ${folder}. ${remedy}`);
+  return [
+    ...others.map((folder) => `Commands have none of root's privileges, so they cannot write ${folder}. ${remedy}`),
+    ...repositoriesOutside(permissions),
+  ];
+}
+
+/** A linked work tree or a submodule keeps its repository in another folder, which git needs too. */
+function repositoriesOutside({ read, write }: Permissions): string[] {
+  return [...new Set([...write, ...read])].flatMap((folder) => {
+    const gitDir = commonFolderOf(gitFolderAt(`${folder}/.git`));
+    const [flag, granted] = write.includes(folder) ? ["--write", write] : ["--read", [...read, ...write]];
+    // A caller can write the `.git` file, and must not steer this advice to just any folder.
+    if (withinAny(granted, gitDir) || !fs.existsSync(`${gitDir}/objects`)) return [];
+    const warning = `git will not work in ${folder}, whose repository is elsewhere. To grant that, with all its history, add:`;
+    return oneLine(`${warning} ${flag} ${quoted(gitDir)}`);
+  });
 }
 
 const unmatched = (patterns: string[], names: string[]): string[] =>

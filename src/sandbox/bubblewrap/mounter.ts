@@ -7,7 +7,7 @@ import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
 import fs from "node:fs";
 import { text } from "node:stream/consumers";
-import { messageOf } from "../../lib/errors.ts";
+import { attempt, messageOf } from "../../lib/errors.ts";
 import { between, within } from "../../lib/paths.ts";
 import type { RunningSandbox } from "../backend.ts";
 import { type Bind, isBind, type Mount } from "../mounts.ts";
@@ -15,6 +15,8 @@ import { INSIDE } from "../system.ts";
 import { Namespaces } from "./namespaces.ts";
 
 const TIMEOUT_MS = 60_000;
+/** O_PATH, with which a link itself can be opened. */
+const O_LINK = 0o10000000 | fs.constants.O_NOFOLLOW;
 
 const BIND_EACH = `while IFS= read -rd '' from && IFS= read -rd '' at; do mount -n -c --rbind "$from" "$at"; done`;
 
@@ -87,12 +89,19 @@ export class Mounter implements RunningSandbox {
   }
 
   async bind(binds: readonly Bind[]): Promise<string> {
-    const outside = (path: string): string =>
-      path.startsWith(`${INSIDE.hidden}/`) ? `/proc/self/fd/4${path.slice(INSIDE.hidden.length)}` : `.${path}`;
+    // `mount` follows a link that it is given by name, but not one that it is given as a descriptor.
+    const links = [...new Set(binds.flatMap(({ from, isLink }) => (isLink ? [from] : [])))];
+    const outside = (path: string): string => {
+      if (links.includes(path)) return `/proc/self/fd/${5 + links.indexOf(path)}`;
+      return path.startsWith(`${INSIDE.hidden}/`) ? `/proc/self/fd/4${path.slice(INSIDE.hidden.length)}` : `.${path}`;
+    };
     // The programs are the host's, so a misdirected mount cannot replace one that runs with the right to mount.
     const where = [`--mount=/proc/${this.pid}/ns/mnt`, "--root=/", `--wd=/proc/${this.pid}/root`];
     const input = binds.map(({ from, at }) => `${outside(from)}\0${outside(at)}\0`).join("");
-    const [, errors] = await this.#enter([...where, "bash", "--norc", "-c", BIND_EACH], input);
+    const held = links.flatMap((link) => attempt(() => fs.openSync(`/proc/${this.pid}/root${link}`, O_LINK)) ?? []);
+    const [, errors] = await this.#enter([...where, "bash", "--norc", "-c", BIND_EACH], input, held).finally(() => {
+      for (const fd of held) fs.closeSync(fd);
+    });
     return /^(mount|nsenter|bash|spawn)\b.*/m.exec(errors)?.[0] ?? "";
   }
 
@@ -120,9 +129,9 @@ export class Mounter implements RunningSandbox {
     });
   }
 
-  async #enter(words: string[], input: string): Promise<[output: string, errors: string]> {
+  async #enter(words: string[], input: string, more: number[] = []): Promise<[output: string, errors: string]> {
     if (this.#descriptors.length === 0) return ["", ""];
-    const child = this.#spawn(words, this.#descriptors.slice(1), TIMEOUT_MS);
+    const child = this.#spawn(words, [...this.#descriptors.slice(1), ...more], TIMEOUT_MS);
     child.stdin?.on("error", () => {}).end(input);
     const [output, errors] = [child.stdout, child.stderr].map((stream) => (stream ? text(stream) : ""));
     return Promise.all([output ?? "", errors ?? "", once(child, "exit")]).then(

@@ -1,7 +1,7 @@
 // A program reports a mask or a limit as a plain failure. These lines give the cause.
 import path from "node:path";
-import { within } from "../../lib/paths.ts";
-import { oneLine } from "../../lib/text.ts";
+import { within, withinAny } from "../../lib/paths.ts";
+import { oneLine, quoted } from "../../lib/text.ts";
 import { covers, showLabel } from "../../trust/labels/labels.ts";
 import type { Command, Setting } from "../command.ts";
 import { credentialHints } from "../credential-hints.ts";
@@ -9,6 +9,7 @@ import type { Found } from "../masks/scanner.ts";
 import { networkHints } from "../network-hints.ts";
 
 const MAX_MASKS_NAMED = 3;
+const MAX_NOTES = 10;
 const MAX_PLACES = 8;
 const SIGXFSZ = 128 + 25;
 
@@ -68,21 +69,24 @@ export function hintsAbout(command: Command, said: string, code: number | undefi
   if (onHost) return [];
   const overDisk = allowance?.fileBytes !== undefined;
   const hints = [
-    ...[...notes].slice(0, MAX_MASKS_NAMED),
+    ...[...notes].slice(0, MAX_NOTES),
     ...masksMeant(setting, said, code).flatMap((mask) => aboutMask(setting, mask)),
   ].map(oneLine);
   const readOnly = /read-only file system|resource busy/i.test(said);
-  if (/unable to unlink old .*busy/.test(said))
+  if (/unable to unlink .*(busy|Read-only)/.test(said))
     hints.push(
-      "git could not replace a masked or protected file, so that file is still the old one. Do not commit it.",
+      "git could not replace a masked file, so that is still as it was. It holds changes that only the operator can commit or drop.",
     );
   else if (view.shut && (readOnly || /resolve|connect|unreachable/i.test(said)) && code !== 0)
     hints.push(SHUT[view.shut]);
   else if ((readOnly && code !== 0) || /could not write config file/.test(said)) {
     const where = [...view.write, "$HOME", "/tmp"].join(", ");
-    hints.push(
-      `Commands can write in ${where}, but not git hooks and config, editors' settings, masks or the names of folders above masks.`,
-    );
+    hints.push(`Commands can write in ${where}, but not git hooks, masks or the names of folders above masks.`);
+  }
+  const outside = /not a git repository: (\/.*?)\/(worktrees|modules)\//.exec(said)?.[1];
+  if (outside && !withinAny(view.read, outside)) {
+    const grant = `postern grant ${command.call.caller.name} --add --write ${quoted(outside)}`;
+    hints.push(oneLine(`This work tree's repository is outside your folders. The operator can run: ${grant}`));
   }
   hints.push(...networkHints(command, said, code), ...credentialHints(command, said, code));
   if (!overDisk && (code === SIGXFSZ || (code !== 0 && /file size limit|file too large/i.test(said)))) {

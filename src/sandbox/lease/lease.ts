@@ -8,11 +8,15 @@ import { caughtUp } from "../../lib/fs/watch.ts";
 import { MIB } from "../../lib/machine.ts";
 import { within } from "../../lib/paths.ts";
 import type { CallContext } from "../../trust/effects.ts";
+import type { Caller } from "../../trust/scope.ts";
 import type { Backend, RunningSandbox } from "../backend.ts";
 import { Command, type Ending, type Program, SERVICE_STOPPED, type Setting } from "../command.ts";
+import type { Guard } from "../guard/guard.ts";
+import { RM } from "../guard/removals.ts";
+import { LeaseWatch } from "../guard/watch.ts";
 import type { Layout } from "../layout.ts";
 import type { LeaseQuota } from "../limits/quotas.ts";
-import { Masks, masksIn } from "../masks/masks.ts";
+import { linkedIn, Masks, masksIn } from "../masks/masks.ts";
 import type { MaskScanner } from "../masks/scanner.ts";
 import { type Mount, misplaced, mountTable, rowsOf } from "../mounts.ts";
 import { INSIDE, variablesOf } from "../system.ts";
@@ -43,7 +47,10 @@ export interface LeasePlan {
   layout: Layout;
   /** A folder that does not exist yet, for the lease's own files. */
   folder: string;
-  author: string;
+  caller: Caller;
+  guard: Guard;
+  /** The part of git's system-wide config that does not change. */
+  gitConfig: string;
   quota: LeaseQuota;
 }
 
@@ -65,6 +72,8 @@ export class Lease {
   readonly #exiting = new Set<number>();
   /** Commands that run until the last of their processes has ended. */
   readonly #lasting = new Set<number>();
+  /** Absent until it has started, and if it can write no granted folder. */
+  #watch: LeaseWatch | undefined;
   #next = FIRST_ID;
   #pid = 0;
   /** Its mounts at the start, without the masks (the mounts that hide labelled files). */
@@ -75,17 +84,19 @@ export class Lease {
     makeFolder(folder);
     fs.writeFileSync(`${folder}/hosts`, `127.0.0.1 localhost ${os.hostname()}\n::1 localhost\n`);
     fs.writeFileSync(`${folder}/resolv.conf`, `nameserver ${NAME_SERVER}\nsearch .\n`);
+    fs.writeFileSync(`${folder}/rm`, RM, { mode: 0o755 });
     const mounts: Mount[] = [
       { kind: "read", at: INSIDE.lease, from: folder },
       { kind: "read", at: INSIDE.null, from: "/dev/null" },
       ...["hosts", "resolv.conf", "gitconfig"].map(
         (name): Mount => ({ kind: "link", at: `/etc/${name}`, to: `${INSIDE.lease}/${name}` }),
       ),
+      { kind: "link", at: `${INSIDE.bin}/rm`, to: `${INSIDE.lease}/rm` },
       ...layout.mounts,
     ];
     const sharedMemoryBytes = Math.ceil(Math.min(plan.quota.limits.memory_mb * MIB, os.totalmem()));
     this.masks = new Masks({
-      ...{ folder, layout, author: plan.author, scanner: plan.scanner, prepare: plan.prepareLabels },
+      ...{ folder, layout, gitConfig: plan.gitConfig, scanner: plan.scanner, prepare: plan.prepareLabels },
       table: () => this.#mountsNow(),
       isActive: () => this.#base !== "" && !this.ending && (this.running > 0 || this.hasProcesses),
       signal: (name, pids) => this.#shell.send(order("kill", `-${name}`, ...pids)),
@@ -115,6 +126,13 @@ export class Lease {
   async start(): Promise<void> {
     await this.#shell.ready;
     await this.plan.quota.start(this, this.#pid);
+    const { guard, caller, layout, scanner } = this.plan;
+    if (layout.write.length === 0 || this.ending) return;
+    this.#watch = new LeaseWatch(guard, {
+      ...{ caller, layout, scanner, masks: this.masks, pid: this.#pid },
+      table: () => this.#mountsNow(),
+      commands: () => [...this.commands.values()],
+    });
   }
 
   /** Completes the file system, checks it against the plan, and adds the masks. */
@@ -146,8 +164,8 @@ export class Lease {
 
   #baseNow(): string {
     const rows = rowsOf(this.#mountsNow());
-    const masks = masksIn(rows);
-    return JSON.stringify(rows.filter(({ at }) => !masks.has(at) && !within(INSIDE.hidden, at)));
+    const added = new Set([...masksIn(rows).keys(), ...linkedIn(rows)]);
+    return JSON.stringify(rows.filter(({ at }) => !added.has(at) && !within(INSIDE.hidden, at)));
   }
 
   #mountsNow(): string {
@@ -170,6 +188,7 @@ export class Lease {
 
   /** Does all the waiting that `run` would need, and says whether the lease stayed intact meanwhile. */
   async prepare({ piped, terminal }: Program, hosts: string[]): Promise<boolean> {
+    await this.#watch?.settle();
     const waited = (await Promise.all([this.plan.quota.prepare(), this.network?.intercept(hosts)])).includes(true);
     if (this.#pipes.free >= (piped || terminal ? 3 : 1)) return !waited || this.intact;
     await this.#pipes.makeMore().catch((error) => this.ending ?? Promise.reject(error));
@@ -217,6 +236,7 @@ export class Lease {
     ];
     this.#shell.send(order("run", id, ...words, "--", ...argv));
     this.masks.started();
+    this.#watch?.started(command);
     // The exit code normally comes before the pipe closes. If not, the command killed the shell that reports it.
     output.stream.on("end", () => caughtUp().then(() => this.#exited(id, { code: 137 })));
     return command;
@@ -245,7 +265,7 @@ export class Lease {
     while (this.#lasting.has(id) && !this.ending && !(await processesOf(this.#pid, id).next()).done)
       await sleep(DAEMON_POLL_MS, undefined, { ref: false });
     this.#lasting.delete(id);
-    await this.plan.quota.settle();
+    await Promise.all([this.plan.quota.settle(), this.#watch?.settle(this.commands.get(id))]);
     this.#exiting.delete(id);
     if (!this.ending) this.commands.get(id)?.exited(ending);
   }
@@ -255,6 +275,7 @@ export class Lease {
     this.#shell.send(order("end", id));
     await Promise.race([this.gone, new Promise<void>((resolve) => this.#expected.set(`${id} gone`, resolve))]);
     clearTimeout(timer);
+    await this.#watch?.settle(this.commands.get(id));
   }
 
   async #release(): Promise<void> {
@@ -262,7 +283,7 @@ export class Lease {
     this.masks.close();
     this.ending ??= "its sandbox ended";
     this.network?.close();
-    await caughtUp();
+    await Promise.all([caughtUp(), this.#watch?.close()]);
     for (const command of this.commands.values())
       command.exited({ stopped: this.ending, interrupted: this.ending === SERVICE_STOPPED });
     this.#pipes.close();

@@ -8,8 +8,11 @@ import { cappedAt, join, type LabelSource, type Level } from "../../trust/labels
 import type { Caller } from "../../trust/scope.ts";
 import type { Backend } from "../backend.ts";
 import type { Command, Program, Setting } from "../command.ts";
+import { ConfigCopy } from "../guard/config-copy.ts";
+import type { Guard } from "../guard/guard.ts";
 import { layoutOf } from "../layout.ts";
 import { LeaseQuota, type Quotas } from "../limits/quotas.ts";
+import { gitConfigFor } from "../masks/git.ts";
 import { type Found, MaskScanner } from "../masks/scanner.ts";
 import type { Mount } from "../mounts.ts";
 import { isInSystem } from "../system.ts";
@@ -30,10 +33,12 @@ export interface SandboxDeps {
   broker: Broker;
   quotas: Quotas;
   secretFiles?: SecretFiles;
+  guard: Guard;
   labels: LabelSource;
   taintAt(): Level;
   ownMounts(caller: Caller): Mount[];
   leaseFolder(): string;
+  copiesFolder(caller: Caller): string;
 }
 
 /** Whether a lease can take another command. It first adds any missing masks: mounts that hide labelled files. */
@@ -218,8 +223,10 @@ export class LeasePool {
     const { deps, backend, caller } = this;
     const own = deps.ownMounts(caller);
     if (folder) own.push({ kind: "read", ...folder });
-    const layout = layoutOf(view, await scanner.look(), own, deps.hidden);
-    const { broker } = deps;
+    const [found, gitConfig] = await Promise.all([scanner.look(), gitConfigFor(caller.name, view.start ?? "/")]);
+    const copyOf = (gitDir: string) => new ConfigCopy(gitDir, deps.copiesFolder(caller), scanner.sight);
+    const layout = layoutOf(view, found, own, deps.hidden, copyOf);
+    const { broker, guard } = deps;
     const lease = new Lease({
       view,
       scanner,
@@ -228,7 +235,9 @@ export class LeasePool {
       broker,
       layout,
       folder: deps.leaseFolder(),
-      author: caller.name,
+      caller,
+      guard,
+      gitConfig,
       quota: new LeaseQuota(deps.quotas, backend, this.#call),
     });
     this.#leases.add(lease);
@@ -267,7 +276,7 @@ export class LeasePool {
   }
 
   async end(why: string): Promise<void> {
-    void this.#mutex.run(() => this.#scanner?.scanner.close());
     await Promise.all([...this.#leases].map((lease) => lease.end(why)));
+    void this.#mutex.run(() => this.#scanner?.scanner.close());
   }
 }

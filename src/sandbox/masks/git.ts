@@ -1,6 +1,8 @@
 import os from "node:os";
 import { gitFolderAt } from "../../lib/fs/files.ts";
 import { between, within } from "../../lib/paths.ts";
+import { isPreference } from "../../trust/git-settings.ts";
+import { globalSettings } from "../guard/git-config.ts";
 import { INSIDE } from "../system.ts";
 import type { Found } from "./scanner.ts";
 
@@ -20,15 +22,30 @@ const literal = (name: string): string => name.replace(/[\\*?[ ]/g, "\\$&").repl
 
 const inQuotes = (value: string): string => `"${value.replace(/["\\]/g, "\\$&").replace(/\n/g, " ")}"`;
 
-/** The files of the sandbox's system-wide git config: an author, and for each repository its masks as excludes. */
-export function gitSettings(author: string, folders: readonly string[], masks: readonly Found[]): [string, string][] {
-  const files: [string, string][] = [];
-  const config = [
-    `[user]\nname = ${inQuotes(author)}\nemail = ${inQuotes(`${author}@${os.hostname()}`)}`,
-    // Inside the sandbox, other users' files all seem to belong to nobody.
-    "[safe]\ndirectory = *",
-    "[http]\nproxyAuthMethod = basic",
+/** The address under which a caller commits. */
+export const emailOf = (caller: string): string => `${caller}@${os.hostname()}`;
+
+/** The operator's own identity and preferences in `folder`, with the caller as the committer. */
+export async function gitConfigFor(caller: string, folder: string): Promise<string> {
+  const own = [...(await globalSettings(folder))].filter(([key]) => isPreference(key));
+  const settings = [
+    ...Object.entries({ "user.name": [caller], "user.email": [emailOf(caller)] }),
+    ...own,
+    ...Object.entries({
+      "committer.name": [caller],
+      "committer.email": [emailOf(caller)],
+      // Inside the sandbox, other users' files all seem to belong to nobody.
+      "safe.directory": ["*"],
+      "http.proxyAuthMethod": ["basic"],
+    }),
   ];
+  return settings.map(([key, values]) => `[${key.replace(".", "]\n")} = ${inQuotes(values.at(-1) ?? "")}`).join("\n");
+}
+
+/** The files of the sandbox's system-wide git config: `fixed`, and for each repository its masks as excludes. */
+export function gitSettings(fixed: string, folders: readonly string[], masks: readonly Found[]): [string, string][] {
+  const files: [string, string][] = [];
+  const config = [fixed];
   for (const [tree, under] of byFolderAbove(folders, masks)) {
     const name = `git-${config.length}`;
     config.push(

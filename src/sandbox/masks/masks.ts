@@ -3,12 +3,14 @@
 import fs from "node:fs";
 import path from "node:path";
 import { Failure, messageOf } from "../../lib/errors.ts";
+import { statOf } from "../../lib/fs/files.ts";
 import type { WatchEvent } from "../../lib/fs/watch.ts";
 import { Mutex } from "../../lib/mutex.ts";
 import { between, within, withinAny } from "../../lib/paths.ts";
 import { sha256 } from "../../trust/keys.ts";
 import type { StandIn } from "../../trust/labels/labels.ts";
 import type { RunningSandbox } from "../backend.ts";
+import { COPY_FOLDER, COPY_LINK } from "../guard/config-copy.ts";
 import type { Layout } from "../layout.ts";
 import { type Bind, type Row, rowsOf } from "../mounts.ts";
 import { INSIDE } from "../system.ts";
@@ -26,11 +28,17 @@ const REST_FACTOR = 4;
 /** Folders that cannot be watched are polled at most this often. */
 const POLL_MS = 2000;
 
+/** A file's mask is a link to a device node that cannot be opened. Unlike that node, `cp -r` can copy it. */
+const MASK_LINK = `${INSIDE.lease}/mask`;
+/** What covers a git config that has a private copy. */
+const CONFIG_LINK = `${INSIDE.lease}/config-link`;
+
 /** What the masks need of their lease. */
 export interface MaskedLease {
   /** Its own folder on the host. */
   folder: string;
-  author: string;
+  /** The part of git's system-wide config that does not change. */
+  gitConfig: string;
   layout: Layout;
   scanner: MaskScanner;
   /** Brings the labels of files up to date. */
@@ -65,12 +73,16 @@ export class Masks {
   readonly #ownSockets = new Set<string>();
   readonly #anchored = new Set<string>();
   readonly #standIns = new Set<string>();
+  /** The git configs that no link could be mounted on. The guard then treats them as those of a new clone. */
+  readonly #unlinkable = new Set<string>();
 
   constructor(private readonly lease: MaskedLease) {}
 
   /** From now on, a labelled file is masked as soon as its watch reports it. */
   attach(sandbox: RunningSandbox): void {
     this.#sandbox = sandbox;
+    fs.symlinkSync(INSIDE.null, `${this.lease.folder}/${path.basename(MASK_LINK)}`);
+    fs.symlinkSync(COPY_LINK, `${this.lease.folder}/${path.basename(CONFIG_LINK)}`);
     this.lease.scanner.listeners.add(this.#changed);
   }
 
@@ -92,6 +104,12 @@ export class Masks {
   started(): void {
     if (this.#stops > 0) this.lease.signal("STOP", [-1]);
     if (this.#missed) this.#sweep(true);
+  }
+
+  /** A git config with a private copy has changed. If it was saved by rename, that has taken its link off. */
+  restore(): void {
+    if (!this.lease.isActive()) this.#missed = true;
+    else if (this.#unlinked(rowsOf(this.lease.table())).length > 0) this.#sweep(true);
   }
 
   /** Rescans for what inotify misses: a remote file system, an overflow of its queue, a link outside the folders. */
@@ -154,32 +172,45 @@ export class Masks {
     let [found, own]: [Found[], Set<Found>] = [[], new Set()];
     // A mask is never unmounted, so none may rest on a label that was lifted during the scan.
     for (let scans = 0; scans === 0 || (scanner.isOutdated && scans < MAX_ROUNDS); scans++) {
-      found = layout.masksOf(await scanner.look(!live));
+      found = outermostOf(layout.masksOf(await scanner.look(!live)));
       if (found.length > MAX_MASKS) throw tooMany(found);
       own = await this.#ownSocketsAmong(found);
     }
     const sandbox = this.#sandbox;
     if (!sandbox) return false;
-    const masks = found.filter(
-      (mask) => !own.has(mask) && !(mask.why === "label" && labels.isAccepted(mask.path, hides)),
-    );
     const rows = rowsOf(this.lease.table());
-    const mounted = masksIn(rows);
+    const [mounted, linked] = [masksIn(rows), linkedIn(rows)];
+    const masks = found.filter(
+      (mask) =>
+        !own.has(mask) && !linked.has(mask.path) && !(mask.why === "label" && labels.isAccepted(mask.path, hides)),
+    );
     const isBusy = ({ path }: Found): boolean => !mounted.has(path) && labels.isUnsettled(path);
     // A new command gets a lease of its own, so that a running one does not lose the repository that it is writing.
     if (!live && this.lease.isActive() && masks.some(isBusy)) return false;
     const wanted = live ? masks.filter((mask) => !isBusy(mask)) : masks;
     const isCovered = ({ path }: Found): boolean => between("/", path).some((folder) => mounted.has(folder));
-    const missing = wanted
+    const differing = wanted
       .filter((mask) => !isCovered(mask))
       .map((mask): Bind => ({ from: this.#sourceOf(mask), at: mask.path }))
-      .filter(({ from, at }) => mounted.get(at) !== from);
+      .filter(({ from, at }) => (mounted.get(at) === MASK_LINK ? INSIDE.null : mounted.get(at)) !== from);
+    // The second try does without the link, which an old kernel may refuse.
+    const missing = differing
+      .filter(({ at }) => mounted.get(at) !== MASK_LINK)
+      .map((bind) => (bind.from === INSIDE.null && round === 1 ? { ...bind, from: MASK_LINK, isLink: true } : bind));
     const anchors = this.#anchorsOf(wanted);
     const points = new Set(rows.map(({ at }) => at));
     const binds = [...anchors.filter((at) => !points.has(at)).map((at) => ({ from: at, at })), ...missing];
     this.#adopt(wanted);
+    // These come last, so a config that holds a credential has first been taken from whoever had it open.
+    const unlinked = binds.length === 0 ? this.#unlinked(rows).filter((at) => mounted.get(at) !== MASK_LINK) : [];
+    if (unlinked.length > 0) {
+      await sandbox.bind(unlinked.map((at) => ({ from: CONFIG_LINK, at, isLink: true })));
+      for (const at of round > 2 ? this.#unlinked(rowsOf(this.lease.table())) : []) this.#unlinkable.add(at);
+      return this.#update(live, round + 1, error);
+    }
     if (binds.length === 0) {
       return (
+        differing.length === 0 &&
         mounted.size === wanted.length &&
         !wanted.some(isCovered) &&
         [...this.#anchored].every((at) => anchors.includes(at) || !points.has(at))
@@ -198,6 +229,14 @@ export class Masks {
       }
       return this.#update(live, round + 1, said);
     });
+  }
+
+  #unlinked(rows: readonly Row[]): string[] {
+    const linked = linkedIn(rows);
+    const hasCopy = (gitDir: string): boolean => rows.some(({ at }) => at === `${gitDir}/${COPY_FOLDER}`);
+    return this.lease.layout.copies
+      .filter(({ gitDir, real }) => !linked.has(real) && !this.#unlinkable.has(real) && hasCopy(gitDir))
+      .flatMap(({ real }) => (statOf(real)?.isFile() ? [real] : []));
   }
 
   /** A server in the lease must keep its own socket, and be able to remove it later. */
@@ -220,7 +259,7 @@ export class Masks {
     return own;
   }
 
-  /** A file's mask is a device node on a mount without devices: it cannot be opened, and a search for files passes it by. */
+  /** `INSIDE.null` is a device node on a mount without devices: it cannot be opened, and a search for files passes it by. */
   #sourceOf(mask: Found): string {
     const { labels, hides } = this.lease.scanner.sight;
     const standIn = mask.why === "label" ? labels.standIn(mask.path, hides) : undefined;
@@ -252,19 +291,25 @@ export class Masks {
   }
 
   #adopt(masks: readonly Found[]): void {
-    const { folder, author, layout } = this.lease;
+    const { folder, gitConfig, layout } = this.lease;
     const known = new Set(this.current.map(({ path }) => path));
     for (const { path, why } of this.lease.isActive() ? masks : []) {
-      if (why === "label" && !known.has(path))
+      if (why === "label" && !known.has(path) && !layout.copies.some(({ real }) => real === path))
         this.lease.note(`${path} is labelled, so it was masked when it appeared, and git leaves it out.`);
     }
     this.current = masks;
     const key = JSON.stringify(masks.map(({ path }) => path));
     if (key === this.#gitSettingsFor) return;
-    for (const [name, content] of gitSettings(author, layout.folders, masks))
+    for (const [name, content] of gitSettings(gitConfig, layout.folders, masks))
       fs.writeFileSync(`${folder}/${name}`, content);
     this.#gitSettingsFor = key;
   }
+}
+
+/** The scanner also reports the folders inside a labelled one that git tracks. */
+function outermostOf(found: readonly Found[]): Found[] {
+  const folders = new Set(found.flatMap(({ path, isFolder }) => (isFolder ? [path] : [])));
+  return found.filter(({ path, isFolder }) => !isFolder || !between("/", path).some((above) => folders.has(above)));
 }
 
 function tooMany(masks: readonly Found[]): Failure {
@@ -273,7 +318,14 @@ function tooMany(masks: readonly Found[]): Failure {
 }
 
 /** The masks in a mount table: each one's path, and the source that it shows. */
-export function masksIn(rows: readonly Row[]): Map<string, string> {
+export const masksIn = (rows: readonly Row[]): Map<string, string> =>
+  new Map([...sourcesIn(rows)].filter(([, source]) => source !== CONFIG_LINK));
+
+/** The git configs in a mount table that lead to private copies. */
+export const linkedIn = (rows: readonly Row[]): Set<string> =>
+  new Set([...sourcesIn(rows)].flatMap(([at, source]) => (source === CONFIG_LINK ? [at] : [])));
+
+function sourcesIn(rows: readonly Row[]): Map<string, string> {
   const sources = [INSIDE.null, INSIDE.empty, INSIDE.lease].flatMap(
     (place) => rows.find(({ at }) => at === place) ?? [],
   );

@@ -1,20 +1,20 @@
 import fs from "node:fs";
-import { codeOf, Failure } from "../../lib/errors.ts";
+import { attempt, codeOf, Failure } from "../../lib/errors.ts";
 import type { WatchEvent } from "../../lib/fs/watch.ts";
 import { MAX_FOLDERS, parentOf, WatchedTree } from "../../lib/fs/watched-tree.ts";
 import { Mutex } from "../../lib/mutex.ts";
 import { within } from "../../lib/paths.ts";
 import { join, type Label, type Labels, PUBLIC } from "../../trust/labels/labels.ts";
-import { isProtected } from "../../trust/labels/protected.ts";
+import { editorFilesIn, isProtected } from "../../trust/labels/protected.ts";
 
 /** Deeper than this, a mask's path could be too long to mount. */
 const MAX_PATH_BYTES = 3000;
 
-/** Something that needs a mount of its own. A `closed` folder cannot be searched, so it may hold anything. */
+/** Something to mask or to guard. A `closed` folder cannot be searched, so it may hold anything. */
 export interface Found {
   path: string;
   isFolder: boolean;
-  why: "label" | "closed" | "socket" | "pipe" | "protected";
+  why: "label" | "closed" | "socket" | "pipe" | "protected" | "repository";
   label?: Label;
 }
 
@@ -27,13 +27,25 @@ export interface Sight {
 /** `file` is a labelled file that has changed. Without it, a change may have brought one further down. */
 export type ScannerListener = (file: string | undefined, event?: WatchEvent) => void;
 
-/** Keeps track of the files under some roots that commands may not read (masked) or may not write (protected). */
+/** Whether a folder with these entries is one that git would take for a repository, under whatever name. */
+export function isRepository(entries: readonly fs.Dirent[]): boolean {
+  const has = (wanted: string): boolean => entries.some(({ name }) => name === wanted);
+  return has("HEAD") && (has("commondir") || (has("objects") && has("refs")));
+}
+
+/** Whether the operator's git or editor acts on what is at this path, which is no folder. */
+export const isGuarded = (path: string, entry: { isSymbolicLink(): boolean }): boolean =>
+  isProtected(path) || path.endsWith("/.git") || (entry.isSymbolicLink() && editorFilesIn(path).length > 0);
+
+/** Keeps track of the files under some roots that commands may not read (masked) or may not change (protected). */
 export class MaskScanner {
   /** The highest label among the files that it leaves unmasked. */
   visible: Label = PUBLIC;
   /** Labels have changed since the last scan began, so its result may hold masks that are no longer wanted. */
   isOutdated = false;
   readonly listeners = new Set<ScannerListener>();
+  /** They hear of every change. */
+  readonly watchers = new Set<(path: string) => void>();
   readonly #tree: WatchedTree<Found>;
   readonly #hidden = new Map<string, boolean>();
   readonly #mutex = new Mutex();
@@ -84,6 +96,7 @@ export class MaskScanner {
   }
 
   #changed(path: string, event: WatchEvent): void {
+    for (const watcher of this.watchers) watcher(path);
     if (event === "rename" && this.listeners.size === 0) return;
     const tell = (file?: string): void => this.listeners.forEach((listener) => void listener(file, event));
     // A save by rename takes the mask off, so this does not even wait to look at the file.
@@ -107,8 +120,12 @@ export class MaskScanner {
 
   *#read(folder: string, inner: string[]): Generator<Found | undefined> {
     const listed = this.#list(folder);
-    if (!Array.isArray(listed)) return yield listed;
-    if (isProtected(folder) && !isProtected(parentOf(folder))) yield { path: folder, isFolder: true, why: "protected" };
+    if (!Array.isArray(listed)) {
+      // A labelled folder is shown while it holds only accepted versions, so changes all through it must be seen.
+      if (listed?.isFolder && this.sight.labels.hasAcceptedUnder(folder)) inner.push(...foldersIn(folder));
+      return yield listed;
+    }
+    if (isRepository(listed)) yield { path: folder, isFolder: true, why: "repository" };
     for (const entry of listed) {
       const path = `${folder}/${entry.name}`;
       if (entry.isDirectory()) inner.push(path);
@@ -140,12 +157,14 @@ export class MaskScanner {
 
   #file(path: string, entry: fs.Stats | fs.Dirent<string | Buffer>): Found | undefined {
     // A link has the label of what it leads to, which is masked where it lies.
-    if (entry.isSymbolicLink()) return undefined;
+    const guarded = (): Found | undefined =>
+      isGuarded(path, entry) ? { path, isFolder: false, why: "protected" } : undefined;
+    if (entry.isSymbolicLink()) return guarded();
     if (entry.isSocket()) return { path, isFolder: false, why: "socket" };
     const label = this.sight.labels.of(path);
     if (this.#hides(label)) return { path, isFolder: false, why: "label", label };
     if (entry.isFIFO()) return { path, isFolder: false, why: "pipe" };
-    return isProtected(path) ? { path, isFolder: false, why: "protected" } : undefined;
+    return guarded();
   }
 
   #hidesUnder(folder: Buffer): boolean {
@@ -166,6 +185,11 @@ export class MaskScanner {
     return hides;
   }
 }
+
+const foldersIn = (folder: string): string[] =>
+  (attempt(() => fs.readdirSync(folder, { withFileTypes: true })) ?? []).flatMap((entry) =>
+    entry.isDirectory() ? [`${folder}/${entry.name}`] : [],
+  );
 
 /** In a sandbox root has no capabilities, so a folder's mode holds for it as for anyone. */
 function canEnter(folder: string, { uid, gid, mode }: fs.Stats): boolean {

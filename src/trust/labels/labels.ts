@@ -56,7 +56,9 @@ export interface Labels {
   advice(path: string): string | undefined;
   /** What keeps git working where a path is masked. It holds nothing that `hides` would keep from the caller. */
   standIn(path: string, hides: (label: Label) => boolean): StandIn | undefined;
-  /** Whether an open repository tracks this file, and it holds an accepted version, which git would print anyway. */
+  /** Whether the operator has accepted a version of a file in this folder. */
+  hasAcceptedUnder(folder: string): boolean;
+  /** Whether all that a file or folder holds is accepted versions from an open repository, which git would print anyway. */
   isAccepted(path: string, hides: (label: Label) => boolean): boolean;
   /** The operator's rules, once for each real path to which the part before the first wildcard leads. */
   rules: (LabelRule & { base: string })[];

@@ -1,9 +1,9 @@
-// Files that the operator's own git or editor acts on unasked. This guards against accidents, and is no boundary.
+// Files that the operator's own git or editor acts on unasked.
 
 import { fileBehind } from "../../lib/fs/draft-name.ts";
 import { foldName, slashed } from "../../lib/paths.ts";
 
-const GIT = /\/\.git\/((modules|worktrees)\/.+\/)?(hooks(\/.*)?|config|config\.worktree)$/s;
+const GIT = /\/\.git\/((modules|worktrees)\/.+\/)?(hooks(\/.*)?|config|config\.worktree|commondir)$/s;
 
 const EDITOR_FILES = [
   ".mcp.json",
@@ -33,6 +33,13 @@ const BRANCH = /\/\.git\/.*\/refs\//s;
 export function isProtected(real: string): boolean {
   // The file system may ignore case.
   return [slashed(real), foldName(slashed(real))].some((path) => isListed(fileBehind(path) ?? path));
+}
+
+/** The protected files that a folder such as `.vscode` may hold. A link in its place could lead to them. */
+export function editorFilesIn(folder: string): string[] {
+  const start = `${folder.slice(folder.lastIndexOf("/"))}/`;
+  const names = EDITOR_FILES.filter((name) => name.startsWith(start)).map((name) => name.slice(start.length));
+  return names.length > 0 && !DEPENDENCY.test(folder) ? names : [];
 }
 
 function isListed(path: string): boolean {

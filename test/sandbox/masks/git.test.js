@@ -26,23 +26,6 @@ test("so does a repository that the same command makes, and a linked work tree",
   expect(await (await coderOn(device, tree)).out("cd linked; git add -A && git status --porcelain")).toBe("");
 });
 
-test("hooks, git config and editors' files are read-only to commands, and R3 for file tools", async () => {
-  const editors = { ".vscode/tasks.json": "{}", ".mcp.json": "{}" };
-  const tree = repository({ "a.txt": "" }, { ...editors, "node_modules/x/.vscode/tasks.json": "{}" });
-  const coder = await coderOn(device, tree, "--mode", "auto");
-  for (const path of [".git/hooks/pre-commit", ".git/config", ...Object.keys(editors)]) {
-    expect((await coder.sh(`echo x >>${path}`)).text, path).toMatch(/not git hooks.*Read-only/s);
-    expect((await coder.call("file_write", { path, content: "x" })).verdict).toMatchObject({
-      decision: "ask",
-      risk: "R3",
-    });
-  }
-  git(tree, "config", "saved.again", "yes");
-  expect((await coder.sh("git config core.pager x")).isError).toBe(true);
-  await coder.out("rm -r node_modules && git checkout -qb config && git commit -q --allow-empty -m more");
-  expect((await coder.call("file_write", { path: "src/config", content: "x" })).verdict.risk).toBe("R1");
-});
-
 test("a repository that a command has just made is its own to configure and remove", async () => {
   const { out } = await coderOn(device, {}, "--mode", "auto");
   await out("git init -q scratch");

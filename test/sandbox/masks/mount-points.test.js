@@ -31,12 +31,16 @@ test("bubblewrap is given no mount point in a folder that a caller can write", a
   expect(fs.existsSync(`${top}/app/deep/work/made`)).toBe(true);
 });
 
+const REPOSITORY = Object.fromEntries(
+  ["HEAD", "config", "hooks/x", "objects/x", "refs/x"].map((name) => [`app/.git/${name}`, ""]),
+);
+
 test.each([
   ["above a mask", "conf"],
-  ["above a protected file", "editor"],
+  ["above a repository", "app"],
 ])("a folder %s that turns into a link as the sandbox starts makes nothing on the host", async (_, name) => {
   const outside = folder();
-  const { sh, work } = await coderOn(device, { "conf/deep/.env": "SECRET-VALUE", "editor/.vscode/tasks.json": "" });
+  const { sh, work } = await coderOn(device, { "conf/deep/.env": "SECRET-VALUE", ...REPOSITORY });
   fs.writeFileSync(`${spy}/meanwhile`, `cd ${work}; mv ${name} moved; ln -s /oldroot${outside} ${name}`);
   expect((await sh("grep -rs SECRET .; echo ran")).text).toMatch(/^Exit code 0[^\n]*\nran/);
   expect([fs.existsSync(`${spy}/meanwhile`), fs.readdirSync(outside)]).toEqual([false, []]);

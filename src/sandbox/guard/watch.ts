@@ -1,0 +1,260 @@
+// The guard's part of one lease (a running sandbox): it has the guard look before and after each command, and whenever
+// a guarded file changes in between. The kernel does not say who changed a file, so this also tells whether the lease's
+// processes can have.
+import fs from "node:fs";
+import path from "node:path";
+import { attempt, messageOf } from "../../lib/errors.ts";
+import { isDraft } from "../../lib/fs/draft-name.ts";
+import { namesIn, statOf } from "../../lib/fs/files.ts";
+import { caughtUp } from "../../lib/fs/watch.ts";
+import { log } from "../../lib/log.ts";
+import { Mutex } from "../../lib/mutex.ts";
+import { withinAny } from "../../lib/paths.ts";
+import { editorFilesIn, isProtected } from "../../trust/labels/protected.ts";
+import type { Caller } from "../../trust/scope.ts";
+import type { Command } from "../command.ts";
+import type { Layout } from "../layout.ts";
+import { emailOf } from "../masks/git.ts";
+import { linkedIn, type Masks } from "../masks/masks.ts";
+import { type Found, isGuarded, isRepository, type MaskScanner } from "../masks/scanner.ts";
+import { rowsOf } from "../mounts.ts";
+import { COPY_FOLDER } from "./config-copy.ts";
+import type { Guard, Kind, Writer } from "./guard.ts";
+import { isRequest, Removals } from "./removals.ts";
+
+/** How long a program gets to finish writing a file. While processes run, the checks then slow down to `POLL_MS`. */
+const SETTLE_MS = 100;
+const POLL_MS = 1000;
+/** A lease with more threads always counts as having run. */
+const MAX_THREADS = 200;
+/** The repositories whose refs are followed. In the others, no new commit vouches for a file. */
+const MAX_OBSERVED = 200;
+/** Of a folder that the scanner does not enter, because it has just become labelled. */
+const MAX_SEARCHED = 5000;
+const MAX_NOTES = 10;
+
+export interface WatchedLease {
+  caller: Caller;
+  layout: Layout;
+  scanner: MaskScanner;
+  masks: Masks;
+  /** The host's id of its first process. */
+  pid: number;
+  table(): string;
+  commands(): Command[];
+}
+
+/** A text that changes whenever a process of a sandbox's commands runs. Undefined if that cannot be told. */
+function activityOf(pid: number): string | undefined {
+  const proc = `/proc/${pid}/root/proc`;
+  const read = (name: string): string => fs.readFileSync(`${proc}/${name}`, "latin1");
+  const ids = (attempt(() => fs.readdirSync(proc)) ?? []).filter((name) => Number(name) > 1);
+  if (ids.length > MAX_THREADS) return undefined;
+  return attempt(() => {
+    // A command's processes have a limit on file locks, and those of the supervisor have none (lease/supervisor.ts).
+    const theirs = ids.filter((id) => /locks +\d/.test(attempt(() => read(`${id}/limits`)) ?? ""));
+    const threads = theirs.flatMap((id) => fs.readdirSync(`${proc}/${id}/task`).map((task) => `${id}/task/${task}`));
+    if (threads.length > MAX_THREADS) return undefined;
+    const states = threads.map((thread) => read(`${thread}/status`));
+    const isAsleep = states.every((state) => /^State:\s[STZ]/m.test(state) && state.includes("ctxt_switches"));
+    // A process that forked and ended during the reading would otherwise hide its child.
+    const isWhole = (attempt(() => fs.readdirSync(proc)) ?? []).every((id) => !(Number(id) > 1) || ids.includes(id));
+    return isAsleep && isWhole
+      ? [...threads, ...states.flatMap((state) => state.match(/_switches:.*/g))].join()
+      : undefined;
+  });
+}
+
+/** What the scanner would have found to guard in folders that it reports only as a whole. */
+function* guardedIn(folders: string[]): Generator<Found> {
+  for (const folder of folders) {
+    const entries = attempt(() => fs.readdirSync(folder, { withFileTypes: true })) ?? [];
+    const isGit = isRepository(entries);
+    if (isGit) yield { path: folder, isFolder: true, why: "repository" };
+    for (const entry of entries) {
+      const path = `${folder}/${entry.name}`;
+      if (!entry.isDirectory() && isGuarded(path, entry)) yield { path, isFolder: false, why: "protected" };
+      if (entry.isDirectory() && !(isGit && entry.name === "objects") && folders.length < MAX_SEARCHED)
+        folders.push(path);
+    }
+  }
+}
+
+export class LeaseWatch implements Writer {
+  readonly caller: Caller;
+  readonly folders: readonly string[];
+  readonly #removals: Removals;
+  readonly #mutex = new Mutex();
+  #started = 0;
+  /** The commands whose first process has not been reported as ended. */
+  readonly #open = new Set<Command>();
+  /** As of the start of the last complete check: its activity, and the files that mounts kept from it. */
+  #checked = { activity: "0 " as string | undefined, masked: [] as string[], linked: new Set<string>() };
+  /** The scan for which the refs were last read. */
+  #observed: readonly Found[] | undefined;
+  #timer: { handle: NodeJS.Timeout; due: number } | undefined;
+  #delay = SETTLE_MS;
+  #closed = false;
+  /** For the next command, if none was running. */
+  #untold: string[] = [];
+
+  constructor(
+    private readonly guard: Guard,
+    private readonly lease: WatchedLease,
+  ) {
+    this.caller = lease.caller;
+    this.folders = lease.layout.folders;
+    this.#removals = new Removals(guard, this, lease.layout);
+    guard.provenance.addCommitter(emailOf(lease.caller.name));
+    this.#checked.masked = lease.masks.current.map(({ path }) => path);
+    guard.writers.add(this);
+    lease.scanner.watchers.add(this.#changed);
+  }
+
+  /** A command has just been started. */
+  started(command: Command): void {
+    this.#started++;
+    this.#open.add(command);
+    for (const note of this.#untold.splice(0)) command.notes.add(`Since your last command: ${note}`);
+    this.#delay = SETTLE_MS;
+    this.#schedule(SETTLE_MS);
+  }
+
+  /** Resolves once all that its processes have changed so far is accepted or put back. */
+  async settle(ended?: Command): Promise<void> {
+    if (ended) this.#open.delete(ended);
+    await this.#mutex.run(() => this.#closed || this.#check(true));
+  }
+
+  /** Call it once its processes are gone. */
+  async close(): Promise<void> {
+    this.#closed = true;
+    clearTimeout(this.#timer?.handle);
+    this.lease.scanner.watchers.delete(this.#changed);
+    await this.#mutex.run(() => this.#hasRun() && this.#check(true));
+    this.guard.remove(this);
+  }
+
+  mayHaveWritten(file: string): boolean {
+    const { write, hooks } = this.lease.layout;
+    if (!withinAny(write, file) || withinAny(this.#checked.masked, file) || !this.#hasRun()) return false;
+    // A mount moves with the folder above it, which frees its path. A save by rename takes only the config's link off.
+    const mount = this.#checked.linked.has(file)
+      ? `${path.dirname(file)}/${COPY_FOLDER}`
+      : hooks.find((folder) => folder === path.dirname(file));
+    return !mount || !rowsOf(this.lease.table()).some(({ at }) => at === mount);
+  }
+
+  isRunning(): boolean {
+    return this.#running().length > 0;
+  }
+
+  isConnected(): boolean {
+    return [...this.#running(), ...this.lease.commands().slice(-1)].some(({ call }) => call.connected);
+  }
+
+  refuse(note: string): void {
+    for (const command of this.#running()) command.isOverruled = true;
+    this.#tell(note);
+  }
+
+  #tell(note: string): void {
+    for (const command of this.#running()) command.notes.add(note);
+    if (!this.isRunning() && this.#untold.length < MAX_NOTES) this.#untold.push(note);
+  }
+
+  #running(): Command[] {
+    return this.lease.commands().filter(({ running }) => running);
+  }
+
+  #activity(): string | undefined {
+    const activity = this.#started > 0 ? activityOf(this.lease.pid) : "";
+    // An open command may be just about to begin.
+    return activity === undefined || (activity === "" && this.#open.size > 0)
+      ? undefined
+      : `${this.#started} ${activity}`;
+  }
+
+  #hasRun(): boolean {
+    return this.#checked.activity === undefined || this.#checked.activity !== this.#activity();
+  }
+
+  readonly #changed = (file: string): void => {
+    if (/\/refs\/|HEAD$|packed-refs$/.test(file)) this.#observed = undefined;
+    if (this.lease.layout.copies.some(({ real }) => real === file)) this.lease.masks.restore();
+    if (isRequest(file) && statOf(file))
+      void this.#mutex.run(() => this.#closed || this.#check(false)).then(() => this.#removals.answer(file));
+    else if (this.guard.knows(file) || isProtected(file) || editorFilesIn(file).length > 0)
+      this.#schedule(this.isRunning() || this.#hasRun() ? SETTLE_MS : 0);
+  };
+
+  /** An earlier check that is planned stays. */
+  #schedule(ms: number): void {
+    const due = performance.now() + ms;
+    if (this.#closed || (this.#timer && this.#timer.due <= due)) return;
+    clearTimeout(this.#timer?.handle);
+    this.#timer = { due, handle: setTimeout(() => this.#tick(), ms).unref() };
+  }
+
+  async #tick(): Promise<void> {
+    this.#timer = undefined;
+    await this.#mutex.run(() => this.#closed || this.#check(!this.isRunning(), false));
+    this.#delay = Math.min(POLL_MS, 2 * this.#delay);
+    if (this.#checked.activity !== `${this.#started} `) this.#schedule(this.#delay);
+  }
+
+  async #check(final: boolean, poll = true): Promise<true> {
+    const { guard, lease } = this;
+    const masked = lease.masks.current.map(({ path }) => path);
+    const state = { activity: this.#activity(), masked, linked: linkedIn(rowsOf(lease.table())) };
+    let isComplete = true;
+    const failed = (error: unknown): void => {
+      isComplete = false;
+      if (this.#hasRun()) log("warn", `A guarded file could not be checked: ${messageOf(error)}`);
+    };
+    await caughtUp();
+    const scanned = (await lease.scanner.look(poll).catch(failed)) ?? [];
+    const unsearched = scanned.filter(
+      ({ path, why, isFolder }) => isFolder && why !== "repository" && this.mayHaveWritten(path),
+    );
+    const found = unsearched.length > 0 ? [...scanned, ...guardedIn(unsearched.map(({ path }) => path))] : scanned;
+    const repositories = found.flatMap(({ path, why }) => (why === "repository" ? [path] : []));
+    if (found !== this.#observed) for (const gitDir of repositories.slice(0, MAX_OBSERVED)) guard.observe(gitDir);
+    this.#observed = found;
+    this.#removals.note(scanned);
+    const files = this.#filesAmong(found, repositories);
+    for (const [file, kind] of files) {
+      if (!(await guard.check(file, kind, final).catch(failed))) isComplete = false;
+      for (const behind of guard.filesBehind(file))
+        if (!files.has(behind) && withinAny(lease.layout.write, behind)) files.set(behind, "other");
+    }
+    for (const file of guard.knownIn(lease.layout.write))
+      if (!files.has(file) && !statOf(file)) await guard.check(file, "other", final).catch(failed);
+    for (const copy of lease.layout.copies) {
+      const note = await guard.sync(copy).catch(failed);
+      if (note) this.#tell(note);
+    }
+    guard.provenance.save();
+    if (isComplete) this.#checked = state;
+    return true;
+  }
+
+  /** The guarded files that it can write. Those of a repository are named whether or not they exist. */
+  #filesAmong(found: readonly Found[], repositories: readonly string[]): Map<string, Kind> {
+    const files = new Map<string, Kind>();
+    const add = (file: string, kind: Kind): void => {
+      const isIdle = file.endsWith(".sample") || isDraft(path.basename(file));
+      if (!isIdle && withinAny(this.lease.layout.write, file)) files.set(file, kind);
+    };
+    for (const { path: file, why, isFolder } of found)
+      if (!isFolder && (why === "protected" || (why === "label" && isProtected(file))))
+        add(file, /\/config(\.worktree)?$/.test(file) ? "config" : "other");
+    for (const gitDir of repositories) {
+      const hooks = (statOf(`${gitDir}/hooks`)?.isDirectory() && attempt(() => namesIn(`${gitDir}/hooks`))) || [];
+      for (const name of ["config", "config.worktree"]) add(`${gitDir}/${name}`, "config");
+      for (const name of ["commondir", ...hooks.map((hook) => `hooks/${hook}`)]) add(`${gitDir}/${name}`, "other");
+      if (statOf(`${gitDir}/hooks`)?.isSymbolicLink()) add(`${gitDir}/hooks`, "other");
+    }
+    return files;
+  }
+}
