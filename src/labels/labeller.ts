@@ -184,6 +184,7 @@ export class Labeller {
       standIn: (path, hides) => this.#standIn(path, (gitDir) => isOpen(gitDir, hides)),
       hasAcceptedUnder: (folder) => this.histories.mayHoldAccepted(folder),
       isAccepted: (path, hides) =>
+        (statOf(path)?.isDirectory() || this.histories.trackedUnder(path).length > 0) &&
         this.histories
           .acceptedUnder(path)
           .some(([gitDir, tree]) => isOpen(gitDir, hides) && this.histories.holdsAccepted(tree, path)),

@@ -17,6 +17,9 @@ const MAX_KEYS_NAMED = 5;
 
 const EMPTY = Buffer.alloc(0);
 
+/** Hears of the repository's new config before it is written. */
+type Wrote = (old: Buffer, content: Buffer) => void;
+
 export class ConfigCopy {
   /** The repository's own config. */
   readonly real: string;
@@ -24,6 +27,8 @@ export class ConfigCopy {
   readonly folder: string;
   /** Of both files, when they were last brought in step. */
   #stamp = "";
+  /** The private settings that the caller was last told of. */
+  #told = "";
 
   /** `copies` is the caller's folder for all its copies. */
   constructor(
@@ -50,9 +55,9 @@ export class ConfigCopy {
 
   /**
    * Carries the caller's harmless changes over to the repository, and the operator's changes into the copy. Returns
-   * what the caller should be told. `wrote` hears of the repository's new config before it is written.
+   * what the caller should be told.
    */
-  async sync(git: GitConfig, wrote: (content: Buffer) => void): Promise<string | undefined> {
+  async sync(git: GitConfig, wrote: Wrote): Promise<string | undefined> {
     const stamp = this.#stampNow();
     if (stamp === this.#stamp) return undefined;
     const shown = this.#shown();
@@ -101,7 +106,7 @@ export class ConfigCopy {
   }
 
   /** Moves to `kept` whatever turns out not to be harmless in this repository. */
-  async #carry(git: GitConfig, harmless: Settings, kept: Settings, wrote: (content: Buffer) => void): Promise<void> {
+  async #carry(git: GitConfig, harmless: Settings, kept: Settings, wrote: Wrote): Promise<void> {
     if (harmless.size === 0) return;
     const old = readVersion(this.real)?.content ?? EMPTY;
     const settings = await git.parse(old);
@@ -119,7 +124,7 @@ export class ConfigCopy {
       else changes.set(key, namesRemote(key) ? values.map((url) => withCredential.get(url) ?? url) : values);
     }
     const content = await git.edit(old, changes);
-    wrote(content);
+    wrote(old, content);
     if (!this.#overwrite(old, content)) await this.#carry(git, harmless, kept, wrote);
   }
 
@@ -145,8 +150,6 @@ export class ConfigCopy {
       }
     });
   }
-
-  #told = "";
 
   #aboutKept(kept: Settings): string | undefined {
     const [before, now] = [this.#told, JSON.stringify([...kept])];

@@ -8,6 +8,7 @@ import type { Home } from "../../home/home.ts";
 import { attempt } from "../../lib/errors.ts";
 import { gitFolderAt, namesIn, realPath, statOf, writeAtomic } from "../../lib/fs/files.ts";
 import { stampOf } from "../../lib/fs/part-file.ts";
+import { caughtUp } from "../../lib/fs/watch.ts";
 import { log } from "../../lib/log.ts";
 import { KeyedMutex } from "../../lib/mutex.ts";
 import { within, withinAny } from "../../lib/paths.ts";
@@ -133,7 +134,8 @@ export class Guard {
     if (!this.#mutex.busy(file) && stampOf(statOf(file)) === (this.#known.get(file)?.stamp ?? "absent")) return true;
     return this.#mutex.run(file, async () => {
       const [old, now] = [this.#known.get(file), readVersion(file)];
-      // Asked after the reading, since a process may start at any moment.
+      // Asked after the reading and its events, since a process may start at any moment.
+      await caughtUp();
       const writers = [...this.writers].filter((writer) => writer.mayHaveWritten(file));
       const writer = writers.find((each) => each.isRunning()) ?? writers[0];
       if (!now) {
@@ -150,7 +152,10 @@ export class Guard {
 
   /** Brings a private copy and its repository's config in step. Resolves with what to tell the copy's owner. */
   sync(copy: ConfigCopy): Promise<string | undefined> {
-    return this.#mutex.run(copy.real, () => copy.sync(this.#git, (content) => this.#trust(copy.real, content)));
+    const wrote = (old: Buffer, content: Buffer): void => {
+      if (this.#known.get(copy.real)?.content?.equals(old)) this.#trust(copy.real, content);
+    };
+    return this.#mutex.run(copy.real, () => copy.sync(this.#git, wrote));
   }
 
   /** The content of a version that was held, if it is still kept. */

@@ -6,7 +6,7 @@ import path from "node:path";
 import { attempt, messageOf } from "../../lib/errors.ts";
 import { isDraft } from "../../lib/fs/draft-name.ts";
 import { namesIn, statOf } from "../../lib/fs/files.ts";
-import { caughtUp } from "../../lib/fs/watch.ts";
+import { caughtUp, type WatchEvent } from "../../lib/fs/watch.ts";
 import { log } from "../../lib/log.ts";
 import { Mutex } from "../../lib/mutex.ts";
 import { withinAny } from "../../lib/paths.ts";
@@ -90,6 +90,8 @@ export class LeaseWatch implements Writer {
   readonly #open = new Set<Command>();
   /** As of the start of the last complete check: its activity, and the files that mounts kept from it. */
   #checked = { activity: "0 " as string | undefined, masked: [] as string[], linked: new Set<string>() };
+  /** For each config with a private copy, the number of events since it was saved by rename, with that one. */
+  readonly #events = new Map<string, number>();
   /** The scan for which the refs were last read. */
   #observed: readonly Found[] | undefined;
   #timer: { handle: NodeJS.Timeout; due: number } | undefined;
@@ -138,10 +140,11 @@ export class LeaseWatch implements Writer {
   mayHaveWritten(file: string): boolean {
     const { write, hooks } = this.lease.layout;
     if (!withinAny(write, file) || withinAny(this.#checked.masked, file) || !this.#hasRun()) return false;
-    // A mount moves with the folder above it, which frees its path. A save by rename takes only the config's link off.
-    const mount = this.#checked.linked.has(file)
-      ? `${path.dirname(file)}/${COPY_FOLDER}`
-      : hooks.find((folder) => folder === path.dirname(file));
+    // A mount moves with the folder above it, which frees its path. A config loses its link when the operator saves it by
+    // rename, so whatever happens to it next can be a command's doing.
+    const folder = path.dirname(file);
+    const linked = [file, `${folder}/${COPY_FOLDER}`][this.#events.get(file) ?? 0];
+    const mount = this.#checked.linked.has(file) ? linked : hooks.find((each) => each === folder);
     return !mount || !rowsOf(this.lease.table()).some(({ at }) => at === mount);
   }
 
@@ -179,9 +182,12 @@ export class LeaseWatch implements Writer {
     return this.#checked.activity === undefined || this.#checked.activity !== this.#activity();
   }
 
-  readonly #changed = (file: string): void => {
+  readonly #changed = (file: string, event: WatchEvent): void => {
     if (/\/refs\/|HEAD$|packed-refs$/.test(file)) this.#observed = undefined;
-    if (this.lease.layout.copies.some(({ real }) => real === file)) this.lease.masks.restore();
+    if (this.lease.layout.copies.some(({ real }) => real === file)) {
+      if (event === "rename" || this.#events.has(file)) this.#events.set(file, (this.#events.get(file) ?? 0) + 1);
+      this.lease.masks.restore();
+    }
     if (isRequest(file) && statOf(file))
       void this.#mutex.run(() => this.#closed || this.#check(false)).then(() => this.#removals.answer(file));
     else if (this.guard.knows(file) || isProtected(file) || editorFilesIn(file).length > 0)
@@ -207,6 +213,7 @@ export class LeaseWatch implements Writer {
     const { guard, lease } = this;
     const masked = lease.masks.current.map(({ path }) => path);
     const state = { activity: this.#activity(), masked, linked: linkedIn(rowsOf(lease.table())) };
+    const events = new Map(this.#events);
     let isComplete = true;
     const failed = (error: unknown): void => {
       isComplete = false;
@@ -235,7 +242,9 @@ export class LeaseWatch implements Writer {
       if (note) this.#tell(note);
     }
     guard.provenance.save();
-    if (isComplete) this.#checked = state;
+    if (!isComplete) return true;
+    this.#checked = state;
+    for (const file of state.linked) if (this.#events.get(file) === events.get(file)) this.#events.delete(file);
     return true;
   }
 

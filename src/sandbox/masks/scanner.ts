@@ -45,7 +45,7 @@ export class MaskScanner {
   isOutdated = false;
   readonly listeners = new Set<ScannerListener>();
   /** They hear of every change. */
-  readonly watchers = new Set<(path: string) => void>();
+  readonly watchers = new Set<(path: string, event: WatchEvent) => void>();
   readonly #tree: WatchedTree<Found>;
   readonly #hidden = new Map<string, boolean>();
   readonly #mutex = new Mutex();
@@ -96,7 +96,7 @@ export class MaskScanner {
   }
 
   #changed(path: string, event: WatchEvent): void {
-    for (const watcher of this.watchers) watcher(path);
+    for (const watcher of this.watchers) watcher(path, event);
     if (event === "rename" && this.listeners.size === 0) return;
     const tell = (file?: string): void => this.listeners.forEach((listener) => void listener(file, event));
     // A save by rename takes the mask off, so this does not even wait to look at the file.

@@ -76,16 +76,29 @@ test("a setting that runs a program holds for the caller alone, and never reache
 test("the operator's changes to the config reach a running job, and stay", async () => {
   const tree = repository({ "a.txt": "" });
   const coder = await coderOn(device, tree, "--mode", "auto");
+  await coder.out("git config core.pager mine");
   const id = await coder.job(
-    `git config core.pager mine; touch began; until git config core.editor; do sleep 0.02; done
-     git config core.pager; git config core.sshCommand x; git remote add up ../up`,
+    `touch began; until [ -L .git/config ] && git config core.editor; do sleep 0.02; done
+     git config core.pager; git remote add up ../up`,
   );
   await until(() => fs.existsSync(`${tree}/began`));
   git(tree, "config", "core.editor", "nano");
-  expect((await coder.result(id)).text).toMatch(/^Exit code 0/);
-  expect(await coder.out(`until [ -L .git/config ]; do sleep 0.02; done; git config core.pager`)).toBe("mine");
-  expect(configOf(tree)).toMatch(/core.editor=nano.*remote.up.url/s);
-  expect(configOf(tree)).not.toMatch(/pager|sshcommand/);
+  expect((await coder.result(id)).text).toMatch(/^Exit code 0.*nano\nmine/s);
+  expect(configOf(tree)).toMatch(/^(?!.*pager).*core.editor=nano.*remote.up.url/s);
+});
+
+test("a command gains nothing from the moment after the operator saves the config", async () => {
+  const tree = repository({ "a.txt": "" });
+  const coder = await coderOn(device, tree, "--mode", "auto");
+  await coder.out("true");
+  const id = await coder.job(
+    "touch began; until [ -e stop ]; do [ -L .git/config ] || printf '[core]\\npager=x\\n' >>.git/config; done",
+  );
+  await until(() => fs.existsSync(`${tree}/began`));
+  git(tree, "config", "pull.rebase", "true");
+  fs.writeFileSync(`${tree}/stop`, "");
+  await coder.result(id);
+  expect(configOf(tree)).toMatch(/^(?!.*pager).*pull.rebase=true/s);
 });
 
 test("beside a token in a remote's URL, settings are saved and the token is kept, unseen", async () => {

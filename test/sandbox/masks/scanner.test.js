@@ -8,7 +8,11 @@ import { folder } from "../../rig/index.js";
 test("a burst of changes is read once, also by two large surveys, which then rest", async () => {
   const names = Array.from({ length: 2100 }, (_, index) => `${index}`);
   const root = folder(Object.fromEntries(names.map((name) => [`${name}/a`, ""])));
-  const labels = { of: (path) => new RuleSet([]).labelling(path, [], () => false).label, ofAllIn: () => undefined };
+  const labels = {
+    of: (path) => new RuleSet([]).labelling(path, [], () => false).label,
+    hasAcceptedUnder: () => false,
+    ofAllIn: () => undefined,
+  };
   const sight = { labels, hides: ({ level }) => level === "secret" };
   const scanners = [new MaskScanner([root], sight), new MaskScanner([root], sight)];
   const looks = async () => {
