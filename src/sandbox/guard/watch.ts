@@ -157,7 +157,8 @@ export class LeaseWatch implements Writer {
   }
 
   refuse(note: string): void {
-    for (const command of this.#running()) command.isOverruled = true;
+    const latest = this.#running().at(-1);
+    if (latest) latest.isOverruled = true;
     this.#tell(note);
   }
 

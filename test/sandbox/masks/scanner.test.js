@@ -36,7 +36,7 @@ test("a folder that was queued while the one above it was masked is read again o
   let level = "internal";
   const ofAllIn = (path) => (path === root ? undefined : { level, compartments: [] });
   const scanner = new MaskScanner([root], {
-    labels: { of: ofAllIn, ofAllIn },
+    labels: { of: ofAllIn, ofAllIn, hasAcceptedUnder: () => false },
     hides: (label) => label.level === "secret",
   });
   await scanner.look();
