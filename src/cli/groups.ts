@@ -20,6 +20,7 @@ import { secretCommands } from "./secrets.ts";
 import { serveCommand } from "./service/serve.ts";
 import { serviceCommands } from "./service/service.ts";
 import { statusCommands, workCommands } from "./service/status.ts";
+import { undoCommands } from "./undo.ts";
 
 /** Every command, in the order of the help. */
 export const GROUPS = [
@@ -44,6 +45,7 @@ export const GROUPS = [
   journalCommands,
   explainCommands,
   workCommands,
+  undoCommands,
   switchCommand,
   labelCommands,
   postureCommands,

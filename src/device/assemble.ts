@@ -49,6 +49,8 @@ import { askerOf } from "../tools/commands/held.ts";
 import { awaitJob } from "../tools/commands/job-report.ts";
 import { NO_PERMISSIONS, type Permissions } from "../trust/grant.ts";
 import { OPERATOR } from "../trust/scope.ts";
+import { Undo } from "../undo/undo.ts";
+import { unifiedDiff } from "../workspace/change.ts";
 import { Workspace } from "../workspace/workspace.ts";
 import { hooksOf } from "./hooks.ts";
 import { remotePerformer } from "./remote.ts";
@@ -107,16 +109,14 @@ function buildCore(home: Home, config: ConfigFile) {
   const grantOf = (root: string): Permissions | undefined =>
     root === OPERATOR.root ? OPERATOR_PERMISSIONS : storedGrantOf({ pins, tokens }, root);
   const [switches, rates, usage] = [new Switches(home), new Rates(home), new Usage(home)];
+  const writable = (): string[] => [...pins.all(), ...tokens.all()].flatMap(({ grant }) => grant?.powers.write ?? []);
   const labels = new Labeller({
     ...{ home, config, writes: true, run: inspect },
     foldersOf(root) {
       const { read = [], write = [] } = (root !== OPERATOR.root && grantOf(root)) || {};
       return { read: [...read, ...write], write };
     },
-    writable: () =>
-      [...pins.all().map(({ grant }) => grant), ...tokens.all().map(({ grant }) => grant)].flatMap(
-        (grant) => grant?.powers.write ?? [],
-      ),
+    writable,
   });
   const secretFiles = new SecretFiles((root) => grantOf(root)?.secretFiles);
   const deps: GateDeps = {
@@ -144,18 +144,27 @@ function buildCore(home: Home, config: ConfigFile) {
     postures,
     journal,
     gate,
+    writable,
   };
 }
 
 /** What the tools act through. */
-function buildMechanisms({ home, identity, config, labels, clock, secrets, secretFiles, pins, gate }: Core) {
+function buildMechanisms({ home, identity, config, labels, clock, secrets, secretFiles, pins, gate, journal, writable }: Core) {
   const now = (): number => clock.now();
-  const workspace = new Workspace(home.state());
+  const undo: Undo = new Undo({
+    ...{ home, config, journal, now, writable, run: inspect, diff: unifiedDiff, files: () => workspace },
+    prepareLabels: (folders) => labels.prepare(OPERATOR.root, folders),
+    labelOf: (path) => labels.for(undefined).of(path),
+    highestLabelAt: (path) => labels.highestAt(path),
+    callOf: (id) =>
+      tasks.all().find((task) => task.id === id || (task.tool === "coding_run" && task.messageId === id))?.verdict?.id,
+  });
+  const workspace: Workspace = new Workspace(home.state(), undo);
   const egress: Egress = new Egress((caller, port) => sandbox.serving(caller, port));
   const forwards = new Forwards(egress);
   const credentials = new Credentials(() => config.current.hostSecrets, secrets, home.state("ssh"));
   const broker = new Broker(egress, credentials);
-  const sandbox = new Sandbox(home, labels, () => config.current.policy.taintAt, broker, secretFiles);
+  const sandbox = new Sandbox(home, labels, () => config.current.policy.taintAt, broker, undo, secretFiles);
   sandbox.guard.ask = askerOf(gate);
   workspace.onWrite = (real, content) => sandbox.guard.allow(real, content);
   labels.onChange = (path) => sandbox.relabelled(path);
@@ -177,6 +186,7 @@ function buildMechanisms({ home, identity, config, labels, clock, secrets, secre
   const packDeps: PackDeps = { home, gate, jobs, packs, secrets, awaitJob };
   const runs = new Runs(packDeps);
   return {
+    undo,
     workspace,
     egress,
     credentials,
@@ -197,13 +207,13 @@ export function assemble(home: Home, config = new ConfigFile(home)): Device {
   const core = buildCore(home, config);
   const mechanisms = buildMechanisms(core);
   const { gate, journal, labels, secrets, clock } = core;
-  const { egress, sandbox, models, tasks, packs, runs } = mechanisms;
+  const { undo, egress, sandbox, models, tasks, packs, runs } = mechanisms;
   const widen = (name: string, flags: GrantFlags): Promise<unknown> => grants.grant(device, { name, add: true, flags });
   // The first tool to register a name keeps it, so the built-in ones come before connectors and packs.
   gate.registry.set("built-in", builtInTools(core, mechanisms, widen));
   const connectors = new Connectors({ home, gate, secrets, sandbox, fetch: providerFetch });
   packs.load();
-  for (const part of [egress, labels, sandbox, connectors, runs]) gate.onReview(() => part.review());
+  for (const part of [egress, labels, sandbox, connectors, runs, undo]) gate.onReview(() => part.review());
 
   const device: Device = {
     ...core,
@@ -221,6 +231,7 @@ export function assemble(home: Home, config = new ConfigFile(home)): Device {
       await Promise.all([connectors.stop(), runs.stop()]);
       egress.stop();
       await sandbox.close();
+      await undo.close();
       labels.close();
       gate.deps.rates.flush(clock.now());
       gate.deps.usage.flush();

@@ -55,6 +55,7 @@ export async function startService(home: Home, flags: { host?: string; port?: nu
     void device.sandbox.unavailable().then((fault) => fault && log("warn", `There is no shell_exec. ${fault}`));
     device.journal.reserve.refill();
     if (process.platform === "linux") device.sandbox.quotas.spare.adjust();
+    device.undo.resume();
     device.tasks.resume();
     const watching = watch(device, monitor);
     return {

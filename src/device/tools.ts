@@ -24,6 +24,7 @@ import { filePutTools } from "../tools/files/put.ts";
 import { fileRead } from "../tools/files/read.ts";
 import { fileResource, fileResources } from "../tools/files/resources.ts";
 import { fileSearch } from "../tools/files/search.ts";
+import { undoTools } from "../tools/files/undo.ts";
 import { fileWrite } from "../tools/files/write.ts";
 import { grantRequest } from "../tools/grant-request.ts";
 import { hostRead } from "../tools/host/read.ts";
@@ -46,6 +47,12 @@ const lookup = async (host: string): Promise<string[]> =>
 export function builtInTools(core: Core, mechanisms: Mechanisms, widen: Parameters<typeof grantRequest>[0]): Tool[] {
   const { gate, config, secrets } = core;
   const { workspace, egress, jobs, models, peer, tasks, packDeps, runs, engagements } = mechanisms;
+  const writers = (): string[] => [
+    ...["file_write", "file_edit", "file_put", "shell_exec", "coding_submit"],
+    ...gate.registry
+      .all()
+      .flatMap(({ name, source, readOnly }) => (source?.startsWith("pack:") && !readOnly ? name : [])),
+  ];
   const relay = { config, workspace, models };
   const coding: CodingDeps = { gate, jobs, queryEffects: (model, context) => queryEffects(relay, model, context) };
   return [
@@ -58,6 +65,7 @@ export function builtInTools(core: Core, mechanisms: Mechanisms, widen: Paramete
     ...[fileRead, fileWrite, fileEdit, fileList, fileSearch, fileResource, fileResources].map((tool) =>
       tool(workspace),
     ),
+    ...undoTools(mechanisms.undo, writers),
     ...fileGetTools(workspace, gate),
     ...filePutTools(workspace, gate),
     webFetch({ egress, secrets, hostSecrets: () => config.current.hostSecrets }),

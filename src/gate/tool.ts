@@ -10,7 +10,7 @@ import type * as z from "zod";
 import type { CallContext, CallerState, Effect, Layer, Objection, Risk } from "../trust/effects.ts";
 import type { Permissions } from "../trust/grant.ts";
 import type { Label } from "../trust/labels/labels.ts";
-import type { Caller } from "../trust/scope.ts";
+import type { Caller, Scope } from "../trust/scope.ts";
 
 export type ToolResult = Pick<CallToolResult, "content" | "isError" | "structuredContent" | "_meta"> & {
   /**
@@ -107,6 +107,8 @@ export interface Tool<Input = unknown> {
   unlisted?: boolean;
   /** Granted along with that other tool, or with `*` to every caller. */
   comesWith?: string;
+  /** Granted to every caller whose scope passes this. */
+  heldBy?(scope: Scope): boolean;
   /** Where it comes from, if it is not built in: `connector:NAME` or `pack:NAME`. */
   source?: string;
   /** It never needs approval itself, because it only starts, continues or answers other calls. */
@@ -138,7 +140,7 @@ export interface Tool<Input = unknown> {
 }
 
 /** The part of a tool that the decision needs. */
-export type ToolName = Pick<Tool, "name" | "comesWith" | "source" | "neverAsks">;
+export type ToolName = Pick<Tool, "name" | "comesWith" | "heldBy" | "source" | "neverAsks">;
 
 /** The names under which a grant or a policy can refer to a tool. */
 export const namesOf = ({ name, comesWith }: ToolName): string[] =>

@@ -60,6 +60,8 @@ export type Entry =
       /** Counts that the tool reported, such as an exit code or tokens. */
       notes?: Record<string, number | string>;
     }
+  /** How many paths a call, or a caller's background processes, changed. Undo kept no copy of the `uncovered` ones. */
+  | { kind: "changes"; id: string; caller: string; made: number; changed: number; removed: number; uncovered: number }
   /** The caller read `what`, whose label now restricts where it may send data. */
   | { kind: "posture"; id: string; caller: string; what: string; label: Label; untrusted?: boolean }
   /** A caller's denials in one period that got no record of their own. */

@@ -195,6 +195,11 @@ export class Labeller {
     };
   }
 
+  /** The label that a path would have if its content held a credential. */
+  highestAt(path: string): Label {
+    return this.#labelling(slashed(path), undefined, () => true).label;
+  }
+
   /** What the last `prepare` found of one kind in these folders. */
   indexed(kind: Indexed["kind"], folders: readonly string[] = ["/"]): string[] {
     const entries = [...this.#indexes.values()].flatMap(({ entries }) =>

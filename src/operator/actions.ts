@@ -25,6 +25,7 @@ import * as posture from "./posture.ts";
 import * as secrets from "./secrets.ts";
 import * as status from "./service/status.ts";
 import * as switches from "./switches.ts";
+import * as undo from "./undo.ts";
 import * as work from "./work.ts";
 
 const ACTIONS = {
@@ -33,6 +34,7 @@ const ACTIONS = {
   ...consoles.actions,
   ...inventory.actions,
   ...work.actions,
+  ...undo.actions,
   ...approvals.actions,
   ...cluster.actions,
   ...connectors.actions,

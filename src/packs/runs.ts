@@ -135,9 +135,12 @@ export class Runs {
     };
     if (!inside) {
       const { label } = await hostInputs(this.deps, call, pathsOf(entry, values));
-      check();
       const order = { argv: argvOf(entry, { ...values, pack: folder }), folder, effect, label };
-      return jobs.follow(call, startOnHost(this.deps, call, order, plan.added.secrets), line, { timeout_s });
+      const command = await jobs.sandbox.changes.command(call, effect, async () => {
+        check();
+        return startOnHost(this.deps, call, order, plan.added.secrets);
+      });
+      return jobs.follow(call, command, line, { timeout_s });
     }
     check();
     // The system's folders come first in PATH, so that a granted folder cannot shadow a system program.

@@ -34,6 +34,8 @@ export interface Program {
   terminal?: boolean;
   /** It runs until the last of its processes has ended, and not only the first. */
   lasting?: boolean;
+  /** It is a connector's server, which outlasts the calls that it answers. */
+  isServer?: boolean;
 }
 
 export interface Ending {
@@ -74,7 +76,11 @@ export class Command implements Dialler {
   /** Its limits. Absent for a command that runs on the host. */
   allowance: Allowance | undefined;
   /** Resolves when its first process has exited. What that left in the background goes on. */
-  readonly ended: Promise<Ending>;
+  ended: Promise<Ending>;
+  /** Whether its caller's sandboxes still hold a process that a command started. */
+  lingers = (): boolean => false;
+  /** What it changed in the granted folders, once it has ended. */
+  changes: string | undefined;
   running = true;
   /** The host's id of its sandbox, and the sandbox's id of the process from which its own descend. */
   ancestor: { sandbox: number; pid: number } | undefined;

@@ -1,9 +1,9 @@
 import type { Home } from "../home/home.ts";
 import type { SecretFiles } from "../home/secret-files.ts";
 import { Failure } from "../lib/errors.ts";
-import type { CallContext } from "../trust/effects.ts";
+import type { CallContext, Effect, Targets, TargetVerdict } from "../trust/effects.ts";
 import type { LabelSource, Level } from "../trust/labels/labels.ts";
-import type { Caller } from "../trust/scope.ts";
+import type { Caller, Scope } from "../trust/scope.ts";
 import { probe } from "./bubblewrap/bubblewrap.ts";
 import { type Command, type Program, SERVICE_STOPPED } from "./command.ts";
 import { Guard } from "./guard/guard.ts";
@@ -21,6 +21,12 @@ const REPROBE_MS = 5000;
 const keyOf = ({ caller }: { caller: Caller }, folder?: Program["folder"]): string =>
   JSON.stringify([caller.id, folder]);
 
+/** Keeps what commands replace, so that it can be put back. */
+export interface ChangeTracker {
+  command(call: CallContext, effect: Effect, start: () => Promise<Command>): Promise<Command>;
+  assess(targets: Targets, scope: Scope): Promise<TargetVerdict>;
+}
+
 /** Runs programs for callers. A caller's commands share a lease: one sandbox that lasts from command to command. */
 export class Sandbox {
   readonly quotas: Quotas;
@@ -32,7 +38,14 @@ export class Sandbox {
   #probed: ReturnType<typeof probe> | undefined;
   #closed = false;
 
-  constructor(home: Home, labels: LabelSource, taintAt: () => Level, broker: Broker, secretFiles?: SecretFiles) {
+  constructor(
+    home: Home,
+    labels: LabelSource,
+    taintAt: () => Level,
+    broker: Broker,
+    readonly changes: ChangeTracker,
+    secretFiles?: SecretFiles,
+  ) {
     this.#home = home;
     const callers = () => [...this.#pools.values()].map(({ caller }) => caller);
     this.quotas = new Quotas(home.dir, () => this.#scratch);
@@ -70,7 +83,12 @@ export class Sandbox {
   }
 
   /** Starts a program with the folders, hosts and variables of `call.callerState()`, in the lease of `call.caller.id`. */
-  async start(call: CallContext, program: Program): Promise<Command> {
+  start(call: CallContext, program: Program): Promise<Command> {
+    if (program.isServer) return this.#start(call, program);
+    return this.changes.command(call, program.effect, () => this.#start(call, program));
+  }
+
+  async #start(call: CallContext, program: Program): Promise<Command> {
     const probed = await this.#probe();
     if (probed.fault !== undefined) throw new Failure("sandbox_unavailable", probed.fault);
     if (this.#closed) throw new Failure("sandbox_unavailable", "The service is stopping. Try again once it is back.");

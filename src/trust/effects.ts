@@ -9,9 +9,12 @@ export type Risk = (typeof RISKS)[number];
 
 export const higherRisk = (a: Risk, b: Risk): Risk => (a > b ? a : b);
 
-/** One thing that a call would do. The journal records `what` in full, so it must never hold a caller's text. */
+/**
+ * One thing that a call would do. The journal records `what` in full, so it must never hold a caller's text. An `exact`
+ * path is not resolved: a link there is itself what is written.
+ */
 export type Effect = (
-  | { kind: "read" | "write"; path: string }
+  | { kind: "read" | "write"; path: string; exact?: true }
   /**
    * With `inSandbox`, the port is one of the caller's own sandbox, and not of the device. `method` is what a command does
    * at `url`, such as `POST` or `git push`, and `secret` names the stored credential that is added.
@@ -41,9 +44,25 @@ export type Effect = (
   risk?: Risk;
   /** Part of it has an unknown risk, such as a program that is in no table. */
   unjudged?: boolean;
+  /** It replaces or removes a file that undo cannot keep, which makes it R2. */
+  uncovered?: true;
   /** It needs approval in every mode: from the operator alone, or from several approvers. */
   demands?: "operator" | "quorum";
 };
+
+/** The paths and globs that a command line names, as it spells them. */
+export interface Targets {
+  /** The folders that it changes to, in order. */
+  folders: string[];
+  written: string[];
+  /** `into` is replaced, or `name` in it if it is a folder. */
+  copies: { into: string; name: string }[];
+  /** Absent if it also removes something that it does not name. */
+  removed?: string[];
+}
+
+/** Whether a target is `uncovered` by undo, and whether all that is removed is `harmless` to lose. */
+export type TargetVerdict = { uncovered: boolean; harmless: boolean };
 
 /** The most that an approver is shown. A call with a longer preview is refused, so nothing is approved unseen. */
 export const MAX_PREVIEW_BYTES = 2 * 1024 * 1024;

@@ -2,10 +2,11 @@ import { createHash } from "node:crypto";
 import fs from "node:fs";
 import path from "node:path";
 import { Failure } from "../lib/errors.ts";
+import { statOf } from "../lib/fs/files.ts";
 import { moved } from "../lib/fs/hold.ts";
 import { KeyedMutex } from "../lib/mutex.ts";
 import { oneLine } from "../lib/text.ts";
-import { type CallContext, type EffectVerdict, MAX_PREVIEW_BYTES } from "../trust/effects.ts";
+import { type CallContext, type Effect, type EffectVerdict, MAX_PREVIEW_BYTES } from "../trust/effects.ts";
 import type { Plan } from "./change.ts";
 import {
   allowedPath,
@@ -24,11 +25,18 @@ import { type ReadCall, type ReadOptions, type ReadResult, read } from "./read.t
 import { holdOrCreateFolder, type Replacement, replace } from "./replace.ts";
 import { withNotes } from "./reply.ts";
 import type { Query } from "./search/search.ts";
+import { SeenVersions } from "./seen.ts";
 import { chunks } from "./text/bytes.ts";
 import { textFile } from "./text/text-file.ts";
 import { type Entry, LeftOut, walk } from "./walk.ts";
 
 const EDIT_DIFF_BYTES = 4000;
+
+/** Keeps what a write replaces, so that it can be put back. `loss` says what it could not keep. */
+export interface WriteTracker {
+  write<T>(call: CallContext, real: string, work: () => Promise<T>): Promise<{ result: T; loss?: string }>;
+  isTooLarge(real: string): boolean;
+}
 
 /**
  * The entry point of the file tools. Each method takes the path as the caller gave it, and asks the gate about it
@@ -36,6 +44,7 @@ const EDIT_DIFF_BYTES = 4000;
  */
 export class Workspace {
   readonly #mutex = new KeyedMutex();
+  readonly #seen = new SeenVersions();
 
   /** The folder for a file's old content, while the file is overwritten in place. */
   readonly backups: string;
@@ -44,7 +53,10 @@ export class Workspace {
   onWrite: (real: string, content: Replacement["content"]) => Promise<void> = async () => {};
 
   /** `state` is the path of the home's state/ folder. */
-  constructor(state: string) {
+  constructor(
+    state: string,
+    private readonly tracker: WriteTracker,
+  ) {
     this.backups = path.join(state, "backups");
     this.drafts = new Drafts(path.join(state, "drafts"));
   }
@@ -62,6 +74,26 @@ export class Workspace {
       await call.saw(file.verdict);
       return use(file);
     });
+  }
+
+  /** The effect of replacing a file whole. */
+  async replacing(call: CallContext, givenPath: string): Promise<Effect> {
+    const { what, denial } = await call.judge({ kind: "write", path: givenPath });
+    return { kind: "write", path: givenPath, ...(!denial && this.tracker.isTooLarge(what) && { uncovered: true }) };
+  }
+
+  /** Notes that a caller has been shown a file as it is now. */
+  shown(call: CallContext, file: OpenFile): OpenFile {
+    this.#seen.read(call.caller, file.verdict.what, file.stat);
+    return file;
+  }
+
+  /** A plan that fails if the file has changed since the caller was shown it. */
+  unlessStale(plan: Plan): Plan {
+    return (call, real, old) => {
+      this.#seen.refuseStale(call.caller, real, old?.stat);
+      return plan(call, real, old);
+    };
   }
 
   /** The first `maxBytes` bytes of a file, as text. */
@@ -83,11 +115,11 @@ export class Workspace {
   /** For file_read. If a followed log is rotated, this reads the new file from its start. */
   async read(call: ReadCall, givenPath: string, options: ReadOptions): Promise<ReadResult> {
     const started = performance.now();
-    const result = await this.open(call, givenPath, (file) => read(call, file, options));
+    const result = await this.open(call, givenPath, (file) => read(call, this.shown(call, file), options));
     if (result) return result;
     const follow_s = Math.max(0, Math.round((options.follow_s ?? 0) - (performance.now() - started) / 1000));
     const fromStart = { byte: 0, follow_s, limit: options.limit, encoding: options.encoding };
-    const reopened = await this.open(call, givenPath, (file) => read(call, file, fromStart));
+    const reopened = await this.open(call, givenPath, (file) => read(call, this.shown(call, file), fromStart));
     if (!reopened) throw moved(givenPath);
     return "text" in reopened
       ? { text: `[The file was replaced or emptied. This is its new start.]\n${reopened.text}` }
@@ -118,7 +150,7 @@ export class Workspace {
     call: CallContext,
     givenPath: string,
     plan: (call: CallContext, real: string, old: OpenFile | undefined) => Promise<T>,
-  ): Promise<T & { splitLinks: boolean }> {
+  ): Promise<T & { splitLinks: boolean; loss?: string }> {
     refuseFolderName(givenPath);
     const real = await allowedPath(call, "write", givenPath);
     return this.#mutex.run(real, async () => {
@@ -129,8 +161,12 @@ export class Workspace {
       return usingFile(real, old, async () => {
         const planned = await plan(call, real, old);
         await this.onWrite(real, planned.content);
-        const inPlace = await replace(call, real, old, planned, this);
-        return { ...planned, splitLinks: !inPlace && (old?.stat.nlink ?? 0) > 1 };
+        const { result: inPlace, loss } = await this.tracker.write(call, real, async () => {
+          const inPlace = await replace(call, real, old, planned, this);
+          this.#seen.wrote(call.caller, real, old?.stat, statOf(real));
+          return inPlace;
+        });
+        return { ...planned, loss, splitLinks: !inPlace && (old?.stat.nlink ?? 0) > 1 };
       });
     });
   }
@@ -144,8 +180,13 @@ export class Workspace {
   }
 
   /** Creates a folder and its parents, and returns its real path. */
-  makeFolder(call: CallContext, givenPath: string, modes?: number[]): Promise<string> {
-    return withAllowedPath(call, "write", givenPath, ({ what }) => {
+  async makeFolder(call: CallContext, givenPath: string, modes?: number[]): Promise<string> {
+    const real = await allowedPath(call, "write", givenPath);
+    return (await this.tracker.write(call, real, () => this.#makeFolder(call, real, modes))).result;
+  }
+
+  #makeFolder(call: CallContext, real: string, modes?: number[]): Promise<string> {
+    return withAllowedPath(call, "write", real, ({ what }) => {
       const { stat, release } = holdOrCreateFolder(call, what, modes);
       release();
       if (!stat.isDirectory())
@@ -156,12 +197,12 @@ export class Workspace {
 
   /** Applies a write or an edit, and returns the reply that describes it. */
   async change(call: CallContext, givenPath: string, plan: Plan, { diff }: { diff: boolean }): Promise<string> {
-    const { lines, splitLinks } = await this.replace(call, givenPath, async (_, real, old) => {
+    const { lines, splitLinks, loss } = await this.replace(call, givenPath, async (_, real, old) => {
       const change = await plan(call, real, old);
       const lines = diff ? [change.summary, await change.diff(EDIT_DIFF_BYTES)] : [change.summary];
       return { content: change.content, lines };
     });
-    return withNotes(lines, [splitLinks && "It had other hard links, which keep the old content."]);
+    return withNotes(lines, [splitLinks && "It had other hard links, which keep the old content.", loss]);
   }
 
   /** The diff of a change, without applying it. `state` is a hash of the file, to detect that it changed meanwhile. */

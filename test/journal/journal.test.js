@@ -25,6 +25,7 @@ test("each call has its verdict and then its outcome, with no content and no sec
       decision: "allow",
       effects: [{ kind: "write", path: `${work}/new.txt` }],
     },
+    { kind: "changes", made: 1 },
     { kind: "outcome", status: "ok" },
   ]);
   expect(records.filter(({ id }) => id === denied.verdict.id)).toMatchObject([{ decision: "deny" }]);

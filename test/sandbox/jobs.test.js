@@ -68,7 +68,7 @@ test("a job outlives its connection, and job_read waits for more", async () => {
   expect(await more).toMatch(/^Still running.*\nearly\n$/);
   expect(await coder.ok("job_read", { id, wait_s: 0 })).not.toMatch(/early/);
   touch("two");
-  expect((await coder.result(id)).text).toMatch(/^Exit code 0.*\nearly\npassed\n$/);
+  expect((await coder.result(id)).text).toMatch(/^Exit code 0.*\n.*It made.*\nearly\npassed\n$/);
 });
 
 test("job_cancel ends the whole tree, for its own caller only", async () => {

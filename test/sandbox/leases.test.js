@@ -17,8 +17,8 @@ test("a job goes on when the grant is widened, and the next command has the wide
   const id = await coder.job(`${left.line} & ${waitFor("go")}; echo finished`);
   const more = folder({ "more.txt": "more" });
   await device.ok("grant", coder.name, "--add", "--write", more, "--clearance", "secret", "--hosts", "127.0.0.1:9");
-  expect((await coder.sh(`cat ${more}/more.txt; touch go`)).text).toMatch(/new sandbox.*\nmore$/);
-  expect((await coder.result(id)).text).toMatch(/^Exit code 0.*\nfinished/);
+  expect((await coder.sh(`cat ${more}/more.txt; touch go`)).text).toMatch(/new sandbox.*\n.*It made go.*\nmore$/);
+  expect((await coder.result(id)).text).toMatch(/^Exit code 0.*\n(\[postern.*\n)?finished/);
   await until(() => left.count() === 0);
 });
 

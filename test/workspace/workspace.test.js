@@ -8,7 +8,7 @@ import { LeftOut } from "../../src/workspace/walk.ts";
 import { Workspace } from "../../src/workspace/workspace.ts";
 import { folder } from "../rig/index.js";
 
-const workspace = new Workspace(folder());
+const workspace = new Workspace(folder(), { write: async (_call, _real, work) => ({ result: await work() }) });
 const DENIAL = { decision: "deny", layer: "scope", code: "path_outside", reason: "outside.", next: "" };
 
 /** Allows what lies in `work`, except `.env`. `afterJudging` runs between a judgement and its use. */
@@ -21,6 +21,7 @@ function acting(work, afterJudging = () => {}) {
   return {
     seen,
     peek,
+    caller: { root: "key", id: "key" },
     signal: new AbortController().signal,
     callerState: () => ({ scope: { write: [work], limits: { file_mb: 1 } } }),
     saw: async ({ what }) => void seen.push(what),

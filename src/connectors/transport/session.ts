@@ -107,7 +107,13 @@ export class Session {
     const { command: argv = [], url } = settings;
     if (url) return httpTransport(url, this.values, this.deps.fetch);
     const effect = { kind: "run", command: argv.join(" ") } as const;
-    this.command = await this.deps.sandbox.start(this.context, { argv, effect, env: this.values, piped: true });
+    this.command = await this.deps.sandbox.start(this.context, {
+      argv,
+      effect,
+      env: this.values,
+      piped: true,
+      isServer: true,
+    });
     const streams = this.command.streams as Required<Command["streams"]>;
     output.follow(streams.errors);
     void this.command.ended.then(({ code, stopped }) => {

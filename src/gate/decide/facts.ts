@@ -81,7 +81,7 @@ export function callerStateOf(deps: GateDeps, caller: Caller, scope: Scope | und
 
 /** The effect with its path made absolute and real. `..` is left to the file system, which knows about links. */
 export function withRealPath(deps: GateDeps, effect: Effect, scope: Scope | undefined): Effect {
-  if (effect.kind !== "read" && effect.kind !== "write") return effect;
+  if ((effect.kind !== "read" && effect.kind !== "write") || effect.exact) return effect;
   return {
     ...effect,
     path: deps.resolve(isAbsolute(effect.path) ? effect.path : `${scope?.start ?? ""}/${effect.path}`),

@@ -13,7 +13,8 @@ export function modeLayer({ scope: { mode }, caller, facts }: DecisionInput, { r
   }
   if (risk <= RUNS_UP_TO[mode]) return undefined;
   const next = widen(caller, `--mode ${MODES.find((wider) => risk <= RUNS_UP_TO[wider])}`);
-  const call = `this call is ${risk} (${MEANING[risk]})`;
+  const isLoss = risk === "R2" && facts.some(({ uncovered }) => uncovered);
+  const call = `this call is ${risk} (${isLoss ? "it changes a file that undo cannot keep" : MEANING[risk]})`;
   return mode === "plan"
     ? deny("plan_only", `${call}, and plan mode only reads.`, next)
     : ask("approval_required", `${call}, which needs approval in ${mode} mode.`, next);

@@ -23,7 +23,7 @@ function riskOf(fact: Fact): Risk {
   if (fact.kind === "write" && isProtected(fact.path)) return "R3";
   const risk = higherRisk(
     fact.risk ?? DEFAULT_RISK[fact.kind] ?? "R0",
-    fact.unjudged || fact.kind === "write" ? "R1" : "R0",
+    fact.uncovered ? "R2" : fact.unjudged || fact.kind === "write" ? "R1" : "R0",
   );
   const changesConfidential = fact.kind === "write" && fact.label && rank(fact.label.level) >= rank("confidential");
   return changesConfidential ? (RISKS[RISKS.indexOf(risk) + 1] ?? "R3") : risk;

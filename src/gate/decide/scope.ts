@@ -10,7 +10,7 @@ import { namesOf, type ToolName } from "../tool.ts";
 import { type DecisionInput, deny, type Fact, type Finding, firstFinding, widen } from "./input.ts";
 
 export const holdsTool = (scope: Scope, tool: ToolName): boolean =>
-  tool.comesWith === "*" || namesOf(tool).some((name) => listed(scope.tools, name));
+  tool.comesWith === "*" || tool.heldBy?.(scope) || namesOf(tool).some((name) => listed(scope.tools, name));
 
 export const toolNotGranted = (tool: string): Finding =>
   deny("tool_not_granted", `you hold no tool named ${tool}.`, "whoami lists your tools.");

@@ -2,7 +2,7 @@
 import { Failure } from "../../lib/errors.ts";
 import { paced } from "../../lib/pacing.ts";
 import { withTimeLimit } from "../../lib/time-limit.ts";
-import type { Effect } from "../../trust/effects.ts";
+import type { Effect, Targets, TargetVerdict } from "../../trust/effects.ts";
 
 /** The parser's time grows faster than the line with nested substitutions, and with here-documents on one line. */
 const MAX_NESTING = 256;
@@ -23,8 +23,15 @@ function isTooComplex(command: string): boolean {
 const tooComplex = (): Failure =>
   new Failure("command_too_complex", "the command line is too complex to check. Write it to a file, and run that.");
 
-/** What running a command line would do. `root` is the caller's pinned key. The parser loads on first use. */
-export async function runEffect(command: string, root: string): Promise<Effect> {
+/**
+ * What running a command line would do. `root` is the caller's pinned key, and `assess` looks at the paths that the line
+ * names. The parser loads on first use.
+ */
+export async function runEffect(
+  command: string,
+  root: string,
+  assess?: (targets: Targets) => Promise<TargetVerdict>,
+): Promise<Effect> {
   if (isTooComplex(command)) throw tooComplex();
   const { scoreCommand } = await import("./line.ts");
   await paced(root);
@@ -32,5 +39,8 @@ export async function runEffect(command: string, root: string): Promise<Effect> 
     withTimeLimit(MAX_BLOCKING_MS, () => scoreCommand(command)) ??
     (await (await import("./thread.ts")).scoreInThread(command, root));
   if (!score) throw tooComplex();
-  return { kind: "run", command, ...score };
+  const { named, ...plain } = score;
+  const verdict = named && (await assess?.(named.targets));
+  if (verdict?.uncovered) return { kind: "run", command, ...plain, uncovered: true };
+  return { kind: "run", command, ...plain, ...(verdict?.harmless && { risk: named?.lesser }) };
 }

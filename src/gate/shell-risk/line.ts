@@ -1,8 +1,9 @@
 // Reads a command line with bash's grammar, and scores each thing that it would do. Loaded on first use.
 import { type Command, forEachChild, parse, type Redirect, type SyntaxNode } from "unbash";
-import { higherRisk, type Risk } from "../../trust/effects.ts";
+import { higherRisk, type Risk, type Targets } from "../../trust/effects.ts";
 import { assigns, BUILTINS, WRAPPERS } from "./builtins.ts";
 import { PROGRAMS } from "./programs.ts";
+import { TargetCollector } from "./targets.ts";
 import { type Arg, argOf, rule, type Scorer } from "./words.ts";
 
 /** How deeply commands may start commands, as in `sudo env sh -c …`. */
@@ -17,25 +18,33 @@ export interface CommandScore {
   unjudged: boolean;
   /** Every program that the line names to start. Absent if it could start another. */
   programs?: string[];
+  /** The paths that it names, and its risk if what it removes turns out to be harmless to lose. */
+  named?: { targets: Targets; lesser: Risk };
 }
 
 export function scoreCommand(line: string): CommandScore {
   const scorer = new LineScorer();
   scorer.script({ value: line, known: true });
-  const { risk, judged, complete, programs } = scorer;
-  return { risk, unjudged: !judged, ...(complete && { programs: [...programs] }) };
+  const { risk, judged, complete, programs, lesser } = scorer;
+  const { targets } = scorer.collector;
+  const named = targets && { named: { targets, lesser: complete ? lesser : risk } };
+  return { risk, unjudged: !judged, ...(complete && { programs: [...programs] }), ...named };
 }
 
 class LineScorer implements Scorer {
   risk: Risk = "R0";
+  lesser: Risk = "R0";
   judged = true;
   complete = true;
   readonly programs = new Set<string>();
+  readonly collector = new TargetCollector();
+  #isRemoving = false;
   #depth = 0;
   #characters = 0;
 
   raise(risk: Risk): void {
     this.risk = higherRisk(this.risk, risk);
+    this.lesser = higherRisk(this.lesser, this.#isRemoving ? "R1" : risk);
   }
 
   unjudged(): void {
@@ -69,10 +78,12 @@ class LineScorer implements Scorer {
     // `./ls` may be any program, but `./rm -r` is still scored as `rm -r`.
     if (base !== name.value && !SYSTEM_PROGRAM.test(name.value)) this.unjudged();
     this.#depth++;
+    this.#isRemoving = this.collector.command(base, args);
     try {
       (builtin ?? WRAPPERS.get(base) ?? PROGRAMS.get(base) ?? rule("unjudged"))(args, this, input);
     } finally {
       this.#depth--;
+      this.#isRemoving = false;
     }
   }
 
@@ -111,7 +122,10 @@ class LineScorer implements Scorer {
       if (!/^(\d+-?|-)$/.test(value)) this.opaque();
     } else if (known && /^\/dev\/(null|stdout|stderr)$/.test(value)) return;
     else if (/^\/dev\/(tcp|udp)\//.test(value) || (operator !== "<" && value.startsWith("/dev/"))) this.unjudged();
-    else if (operator !== "<") this.raise("R1");
+    else if (operator !== "<") {
+      this.raise("R1");
+      if (target) this.collector.written([argOf(target)]);
+    }
   }
 }
 

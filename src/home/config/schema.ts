@@ -134,6 +134,7 @@ export const configSchema = z.strictObject({
   cluster: cluster.optional(),
   policy: policy.prefault({}),
   journal: z.strictObject({ maxMiB: z.number().min(1).default(256) }).prefault({}),
+  undo: z.strictObject({ maxMiB: z.number().min(1).default(512), keep: duration.default("7d") }).prefault({}),
   log: z.enum(["text", "json"]).default("text"),
   metrics: z.strictObject({ port: z.int().min(0).max(65535) }).optional(),
   labels: z.array(labelRule).default([]),

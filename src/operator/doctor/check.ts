@@ -13,11 +13,12 @@ import type { ClusterControl } from "../cluster.ts";
 import type { ToolSourceDeps } from "../connectors/settings.ts";
 import type { Finding } from "../findings.ts";
 import type { LabelDeps } from "../labels/labels.ts";
+import type { CoverageDeps } from "../undo.ts";
 
 /** How long another machine has to answer a check. */
 export const CHECK_TIMEOUT_MS = 10_000;
 
-export interface DoctorDeps extends LabelDeps, ToolSourceDeps {
+export interface DoctorDeps extends LabelDeps, ToolSourceDeps, CoverageDeps {
   clock: Clock;
   journal: Journal;
   sandbox: Sandbox;

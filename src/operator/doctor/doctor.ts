@@ -6,6 +6,7 @@ import { deviceFindings, folderFindings, unitFindings } from "../access.ts";
 import { type Finding, fault } from "../findings.ts";
 import { allGrants } from "../grants/callers.ts";
 import { labelFindings } from "../labels/labels.ts";
+import { undoFindings } from "../undo.ts";
 import type { Check, CheckInput, DoctorDeps } from "./check.ts";
 import { hostSecrets } from "./host-secrets.ts";
 import * as machine from "./machine.ts";
@@ -24,6 +25,7 @@ const CHECKS: Record<string, Check> = {
   sandbox: machine.sandbox,
   folder: ({ grants }) => folderFindings(grants),
   label: ({ deps }) => (deps ? labelFindings(deps) : []),
+  undo: ({ deps }) => (deps ? undoFindings(deps, deps.writable()) : []),
   device: ({ grants }) => deviceFindings(grants),
   unit: ({ grants }) => unitFindings(grants),
   peer: network.peers,

@@ -12,11 +12,13 @@ import { commonFolderOf } from "../../sandbox/guard/provenance.ts";
 import type { Sandbox } from "../../sandbox/sandbox.ts";
 import { listed, MODES, nameCovers, type Permissions } from "../../trust/grant.ts";
 import { canonical } from "../../trust/signed.ts";
+import { asWarnings } from "../findings.ts";
 import { type LabelDeps, labelWarnings } from "../labels/labels.ts";
+import { type CoverageDeps, undoFindings } from "../undo.ts";
 import { secretFileWarnings } from "./secret-files.ts";
 import { socketWarnings } from "./sockets.ts";
 
-export interface WarningDeps extends LabelDeps {
+export interface WarningDeps extends LabelDeps, CoverageDeps {
   gate: Gate;
   clock: Clock;
   sandbox: Sandbox;
@@ -154,6 +156,7 @@ export async function warningsAbout(deps: WarningDeps, flags: GrantFlags, permis
     ...((permissions.expires ?? Infinity) <= clock.now() ? ["It has expired. Add --expires to renew it."] : []),
     ...(await commandWarnings(deps, permissions)),
     ...(flags.secretFiles || flags.hosts || flags.role ? secretFileWarnings(permissions) : []),
+    ...asWarnings(await undoFindings(deps, permissions.write)),
     ...(await labelWarnings(deps, permissions)),
   ];
 }

@@ -69,6 +69,7 @@ export function hintsAbout(command: Command, said: string, code: number | undefi
   if (onHost) return [];
   const overDisk = allowance?.fileBytes !== undefined;
   const hints = [
+    ...(command.changes ? [command.changes] : []),
     ...[...notes].slice(0, MAX_NOTES),
     ...masksMeant(setting, said, code).flatMap((mask) => aboutMask(setting, mask)),
   ].map(oneLine);

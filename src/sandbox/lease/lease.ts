@@ -182,6 +182,14 @@ export class Lease {
     return attempt(() => fs.readdirSync(`/proc/${this.#pid}/root/proc`).filter(Number).length > 1) ?? false;
   }
 
+  /** As `hasProcesses`, without the supervisor's own children. Only a command's processes have a limit on locks. */
+  get hasCommandProcesses(): boolean {
+    const proc = `/proc/${this.#pid}/root/proc`;
+    const isCommand = (pid: string) =>
+      attempt(() => /locks +\d/.test(fs.readFileSync(`${proc}/${pid}/limits`, "utf8")));
+    return attempt(() => fs.readdirSync(proc).some((pid) => Number(pid) > 1 && isCommand(pid))) ?? false;
+  }
+
   get running(): number {
     return [...this.commands.values()].filter(({ running }) => running).length;
   }

@@ -142,6 +142,7 @@ export class LeasePool {
     lease.addFiles(program.files);
     const redactor = this.deps.secretFiles?.redactorOf(call.caller.root);
     const command = lease.run(call, program, { ...setting, redactor, isInNewLease: this.#leftProcesses });
+    command.lingers = () => [...this.#leases].some(({ hasCommandProcesses }) => hasCommandProcesses);
     this.#leftProcesses = false;
     this.#used = performance.now();
     void command.ended.then(() => {

@@ -40,7 +40,8 @@ export const shellExec = (jobs: Jobs, destinations: Destinations): Tool =>
       const { caller, scope } = context;
       if (tty) refuseUnderList(scope, caller);
       if (name && !destinations.isAsking(args, caller)) jobs.checkName(caller, name);
-      return [await runEffect(command, caller.root), ...(await destinations.effects(args, context))];
+      const effect = await runEffect(command, caller.root, (targets) => jobs.sandbox.changes.assess(targets, scope));
+      return [effect, ...(await destinations.effects(args, context))];
     },
     async run(args, call) {
       const { command, timeout_s, wait_s, tty, name } = args;

@@ -41,7 +41,10 @@ export function filePutTools(workspace: Workspace, gate: Gate): Tool[] {
     unlisted: true,
     description: "Copy a file to the device: whole if `data` is given, else in chunks with file_put_part.",
     input: wantedSchema,
-    effects: writing,
+    async effects({ path, size }, context) {
+      refuseTooLarge(size, context);
+      return [await workspace.replacing(context.dryRun(), path)];
+    },
     preview: ({ data, ...wanted }, call) => previewUpload(workspace, call, wanted, decoded(data)),
     async run({ data, ...wanted }, call) {
       const bytes = decoded(wanted.size === 0 ? (data ?? "") : data);

@@ -56,6 +56,7 @@ export const fileResource = (workspace: Workspace): Tool =>
     effects: ({ path }) => [{ kind: "read", path }],
     run: ({ path }, call) =>
       workspace.open(call, path, async (file) => {
+        workspace.shown(call, file);
         const { name, bytes, format } = textFile(call, file);
         const { size } = file.stat;
         if (size > MAX_WHOLE_BYTES) {

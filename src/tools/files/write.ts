@@ -16,11 +16,12 @@ export const fileWrite = (workspace: Workspace): Tool =>
       content: z.string(),
       encoding: encoding.describe("Write in this encoding, such as latin1"),
     }),
-    effects({ path, content }, context) {
+    async effects({ path, content }, context) {
       refuseTooLarge(Buffer.byteLength(content), context);
-      return [{ kind: "write", path }];
+      return [await workspace.replacing(context.dryRun(), path)];
     },
-    preview: ({ path, content, encoding }, call) => workspace.preview(call, path, writing(content, encoding)),
+    preview: ({ path, content, encoding }, call) =>
+      workspace.preview(call, path, workspace.unlessStale(writing(content, encoding))),
     run: async ({ path, content, encoding }, call) =>
-      text(await workspace.change(call, path, writing(content, encoding), { diff: false })),
+      text(await workspace.change(call, path, workspace.unlessStale(writing(content, encoding)), { diff: false })),
   });

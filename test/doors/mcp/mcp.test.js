@@ -40,7 +40,9 @@ describe.each(
     const call = async (tool, args) => handy(await client.callTool({ name: tool, arguments: args }));
     expect(client.getInstructions()).toContain(work);
     expect((await client.listTools()).tools.map((tool) => tool.name).sort()).toEqual([
+      "file_changes",
       "file_read",
+      "file_undo",
       "file_write",
       "whoami",
     ]);

@@ -14,7 +14,7 @@ test("ordinary coding asks nothing, and destroying or pushing asks", async () =>
   const caller = await coder();
   const ordinary = ["git init -q", "ls src 2>/dev/null", "grep -rn old src > /tmp/x", "sed -i s/old/new/ src/a.js"];
   ordinary.push("npm test --no-update-notifier", "make", "mkdir b && cp src/a.js b/c && mv b/c b/d", "rm b/d");
-  ordinary.push("git status && git diff", "git add -A && git commit -qm one");
+  ordinary.push("git status && git diff", "git add -A && git commit -qm one", "touch src/uncommitted.js");
   for (const command of ordinary) await caller.ok("shell_exec", { command });
   for (const command of ["rm -r src", "git push", "make && sh -c 'rm -r src'"]) {
     expect((await caller.call("shell_exec", { command })).verdict).toMatchObject({ decision: "ask", risk: "R2" });

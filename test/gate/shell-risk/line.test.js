@@ -141,7 +141,8 @@ describe("the score of a command line", () => {
   test.each(DESTROYS_UNJUDGED)("R2 and unjudged: %s", scored("R2", true));
 
   test.each(Object.entries(UNJUDGED))("unjudged: %s", (line, programs) => {
-    expect(scoreCommand(line)).toEqual({ risk: expect.stringMatching(/R[01]/), unjudged: true, programs });
+    const { named, ...score } = scoreCommand(line);
+    expect(score).toEqual({ risk: expect.stringMatching(/R[01]/), unjudged: true, programs });
   });
 
   test.each(OPAQUE)("no list of programs: %s", (line) => {

@@ -1,0 +1,336 @@
+// The entry point of undo. Whatever changes a granted folder tells it before and after: `write` for one path, and
+// `command` for a sandbox. Nothing is read from disk until it is first needed.
+import fs from "node:fs";
+import path from "node:path";
+import type { ConfigFile } from "../home/config/config.ts";
+import type { Home } from "../home/home.ts";
+import { milliseconds } from "../lib/duration.ts";
+import { attempt, Failure, messageOf } from "../lib/errors.ts";
+import { statOf, writeAtomic } from "../lib/fs/files.ts";
+import { log } from "../lib/log.ts";
+import { Mutex } from "../lib/mutex.ts";
+import { between, withinAny } from "../lib/paths.ts";
+import type { CallContext, Effect, Targets, TargetVerdict } from "../trust/effects.ts";
+import { randomId } from "../trust/keys.ts";
+import { type Label, RUNS_FOLDER } from "../trust/labels/labels.ts";
+import { type Caller, clearanceOf, type Scope } from "../trust/scope.ts";
+import { drop, type Limits, limitsOf, makeRoom } from "./budget.ts";
+import { assess, type Survey, survey } from "./coverage.ts";
+import { type Author, isUncovered, type Row, same } from "./entry.ts";
+import { Git, type RunSandboxed } from "./git.ts";
+import { type Left, type Plan, planUndo, type Step } from "./plan.ts";
+import { type Diff, diffOf, itemsOf, labelOf, lossOf, summaryOf } from "./report.ts";
+import { type RestoreDeps, restore } from "./restore.ts";
+import { type Change, rowsOf, Store } from "./store.ts";
+import { Tracker, type TrackerDeps } from "./tracker.ts";
+
+/** An unused store is opened after this long, to remove what has expired. */
+const MAX_UNOPENED_MS = 60 * 60_000;
+/** A larger step of the clock is a correction, and ages nothing. */
+const CLOCK_JUMP_MS = 60_000;
+
+export interface UndoDeps extends Pick<TrackerDeps, "journal" | "writable" | "prepareLabels" | "now"> {
+  home: Home;
+  config: ConfigFile;
+  run: RunSandboxed;
+  diff: Diff;
+  files(): Omit<RestoreDeps, "blobs">;
+  /** The call that ran as this task, or as the task that this call submitted. */
+  callOf(id: string): string | undefined;
+  labelOf(path: string): Label;
+  highestLabelAt(path: string): Label;
+}
+
+/** What undo needs of a command. `lingers` says whether any process is left that could write what it could. */
+interface Tracked {
+  ended: Promise<unknown>;
+  changes: string | undefined;
+  lingers: () => boolean;
+}
+
+/** Resolves to the line for the command's result. */
+type CommandEnd = (lingers: () => boolean) => Promise<string | undefined>;
+
+/** A coding run's checkout is a copy, and what the run keeps of it is a branch. */
+const isCheckout = (file: string): boolean => file.includes(`/${RUNS_FOLDER}/`);
+
+/** A caller's own changes include those of its coding runs and of the sub-grants that it signed. */
+export const isOwn = (change: Change, caller: Caller): boolean => `${change.owner}>`.startsWith(`${caller.id}>`);
+
+/** The rows whose names a caller may see, without being tainted by them. */
+export const visibleTo = (call: CallContext, rows: readonly Row[]): Row[] =>
+  rows.filter((row) => {
+    const effects: Effect[] = [
+      { kind: "read", path: row.path },
+      { kind: "see", what: row.path, label: labelOf(row) },
+    ];
+    return effects.every((effect) => {
+      const { denial, taints } = call.peek(effect);
+      return !denial && !taints;
+    });
+  });
+
+export class Undo {
+  readonly #store: Store;
+  readonly #tracker: Tracker;
+  readonly #parts: TrackerDeps;
+  /** Exists while the store is open, so one that is found at a start tells of a kill. */
+  readonly #openFlag: string;
+  readonly #undoing = new Mutex();
+  #opened: Promise<void> | undefined;
+  #reviewing: Promise<void> | undefined;
+  #writable = "";
+  readonly #started = performance.now();
+  /** How far the device's clock is ahead of the time that has really passed, and that for each change. */
+  #clockOffset: number;
+  readonly #jumped = new WeakMap<Change, number>();
+
+  constructor(private readonly deps: UndoDeps) {
+    this.#store = new Store(deps.home.state("undo"));
+    this.#openFlag = deps.home.state("undo", "open");
+    const git = new Git(deps.run, deps.writable);
+    const maxMiB = (): number => deps.config.current.undo.maxMiB;
+    this.#parts = { ...deps, home: deps.home.dir, store: this.#store, git, maxMiB, limits: () => this.limits };
+    this.#tracker = new Tracker(this.#parts);
+    this.#clockOffset = deps.now() - performance.now();
+  }
+
+  get limits(): Limits {
+    return limitsOf(this.deps.home.dir, this.deps.config.current.undo.maxMiB);
+  }
+
+  /** The disk space of the content that it holds. */
+  get keptBytes(): number {
+    return this.#store.blobs.bytes;
+  }
+
+  /** After a kill, records what the interrupted calls had changed, before anyone else changes more. */
+  resume(): void {
+    if (fs.existsSync(this.#openFlag)) this.#open().catch((error) => log("warn", messageOf(error)));
+  }
+
+  /** Runs work that changes one path, and any missing folders above it. `loss` says what could not be kept. */
+  async write<T>(call: CallContext, real: string, work: () => Promise<T>): Promise<{ result: T; loss?: string }> {
+    if (isCheckout(real)) return { result: await work() };
+    await this.#open();
+    const { scope } = call.callerState();
+    // Which build folders are left out is settled before a caller can change what git ignores.
+    if (/\/(\.gitignore|info\/exclude)$/.test(real)) await this.#tracker.sync(scope.write);
+    const paths = [...between("/", real).filter((folder) => !statOf(folder)), real];
+    await this.#tracker.notice(paths);
+    const active = this.#tracker.begin({ ...this.#author(call, "write", scope.write), paths });
+    const result = await work().catch(async (error) => {
+      await this.#tracker.end(active);
+      throw error;
+    });
+    const change = await this.#tracker.end(active);
+    return { result, loss: change && lossOf(itemsOf(rowsOf(change))) };
+  }
+
+  /** Starts a command once all that it could change is on disk. What it changed is in `changes` when it has ended. */
+  async command<T extends Tracked>(call: CallContext, effect: Effect, start: () => Promise<T>): Promise<T> {
+    const end = await this.#beginCommand(call, effect);
+    let command: T;
+    try {
+      command = await start();
+    } catch (error) {
+      await end?.(() => false);
+      throw error;
+    }
+    command.ended = command.ended.then(async (ending) => {
+      command.changes = await end?.(command.lingers);
+      return ending;
+    });
+    return command;
+  }
+
+  async #beginCommand(call: CallContext, effect: Effect): Promise<CommandEnd | undefined> {
+    const tracker = this.#tracker;
+    const foldersNow = (): string[] => call.callerState().scope.write.filter((folder) => !isCheckout(folder));
+    const reads = effect.kind === "run" && effect.risk === "R0" && !effect.unjudged;
+    if (foldersNow().length === 0 || call.callerState().scope.mode === "plan") return undefined;
+    await this.#open();
+    // Reading does not wait for the first cover. git is no plain reader, since its settings can name programs.
+    if (reads && effect.programs?.every((name) => !name.endsWith("git")) && !tracker.isCovered(foldersNow())) {
+      tracker.sync(foldersNow()).catch((error) => log("warn", `Undo cannot cover a folder: ${messageOf(error)}`));
+      return undefined;
+    }
+    let folders: string[];
+    do {
+      folders = foldersNow();
+      await tracker.sync(folders);
+    } while (folders.join() !== foldersNow().join());
+    const { scope } = call.callerState();
+    const clearance = clearanceOf(scope);
+    const active = tracker.begin(this.#author(call, "command", folders), { reads, clearance });
+    return async (isAlive) => {
+      const lingers = isAlive();
+      const background = { ...this.#author(call, "background", folders), id: randomId() };
+      const earlier = tracker.backgroundOf(call.caller.id);
+      const next = (): void => void (lingers && tracker.begin(background, { clearance, isAlive }));
+      const change = await tracker.end(active, next);
+      if (earlier && (lingers || !earlier.isAlive?.())) await tracker.end(earlier);
+      if (!change) return undefined;
+      const all = itemsOf(rowsOf(change));
+      const items = itemsOf(visibleTo(call, rowsOf(change)));
+      const summary = summaryOf(items, scope.start, all.length - items.length);
+      const loss = lossOf(items, scope.start);
+      return [`It ${summary}.`, loss, `To take that back: file_undo {"id":"${call.id}"}`].filter(Boolean).join(" ");
+    };
+  }
+
+  /** Whether replacing this file would destroy content that undo cannot keep. */
+  isTooLarge(real: string): boolean {
+    const stat = statOf(real);
+    return stat?.isFile() === true && stat.size > this.limits.file;
+  }
+
+  /** Judges the paths that a command line names. */
+  async assess(targets: Targets, scope: Scope): Promise<TargetVerdict> {
+    if (scope.mode === "plan") return { uncovered: false, harmless: false };
+    await this.#open();
+    await this.#tracker.sync(scope.write);
+    return assess(targets, scope, { baseline: this.#store.baseline, git: this.#parts.git });
+  }
+
+  survey(folder: string): Promise<Survey> {
+    return survey(folder, this.#parts, this.limits);
+  }
+
+  /** Every kept change, oldest first, with all that running work has done so far. */
+  async changes(): Promise<Change[]> {
+    await this.#open();
+    await this.#tracker.settle();
+    await this.#expire();
+    return [...this.#store.changes.values()].filter(({ rows, caller }) => rows.size > 0 && caller !== "");
+  }
+
+  /** The changes of one call, with those of the calls that it made, as a coding run does. */
+  async changesOf(given: string): Promise<Change[]> {
+    const id = this.deps.callOf(given) ?? given;
+    return (await this.changes()).filter((change) => change.id === id || change.owner.split(">").indexOf(id) > 0);
+  }
+
+  isRunning(id: string): boolean {
+    return this.#tracker.isOpen(id);
+  }
+
+  diff(row: Pick<Row, "path" | "before" | "after">, name: string, maxBytes: number): Promise<string> {
+    return diffOf(this.#store.blobs, this.deps.diff, row, name, maxBytes);
+  }
+
+  async plan(changes: Change[], { since = 0, force = false } = {}): Promise<Plan> {
+    const running = changes.find(({ id }) => this.isRunning(id));
+    if (running) {
+      const next = "Wait for it, or end it with job_cancel or postern work cancel.";
+      throw new Failure("call_running", `Call ${running.id} is still running, so nothing was undone. ${next}`);
+    }
+    const folders = changes.flatMap((change) => change.folders);
+    const granted = folders.filter((folder) => withinAny(this.deps.writable(), folder));
+    // Another program may have removed git objects that the old state needs.
+    await this.#tracker.sync(granted.filter((folder) => this.#store.baseline.namesIn(folder).length > 0));
+    await this.deps.prepareLabels(granted);
+    return planUndo({ ...this.deps, ...this.#parts }, changes, since, force);
+  }
+
+  /** Carries out a plan as a change of its own. Returns the steps that were done, and all that was left. */
+  apply(
+    plan: Plan,
+    by: { id: string; caller: Caller; force?: boolean },
+    confirm: (step: Step) => void = () => {},
+  ): Promise<{ steps: Step[]; left: Left[] }> {
+    return this.#undoing.run(async () => {
+      const named = plan.steps.flatMap(({ path, movedTo }) => (movedTo ? [path, movedTo] : path));
+      const missing = [...new Set(named.map((file) => path.dirname(file)))].flatMap((folder) =>
+        between("/", `${folder}/x`).filter((each) => !statOf(each)),
+      );
+      const paths = [...new Set([...missing, ...named])];
+      await this.#tracker.notice(paths);
+      const check = (step: Step): void => {
+        confirm(step);
+        const held = this.#store.baseline.get(step.path);
+        if (!same(held, step.from) && step.from?.kind === "file") throw new Failure("path_moved", "");
+        const isReplaced = !(step.to?.kind === "file" && held?.kind === "file" && step.to.stamp === held.stamp);
+        if (held?.kind === "file" && isUncovered(held) && isReplaced && !by.force)
+          throw new Failure("undo_full", "there is no room to keep its present content. Raise undo.maxMiB");
+      };
+      const active = this.#tracker.begin({ ...this.#author(by, "undo", plan.folders), paths });
+      const { drafts, backups } = this.deps.files();
+      const deps = { drafts, backups, blobs: this.#store.blobs };
+      const failed = await restore(deps, plan, check).finally(() => this.#tracker.end(active));
+      const notDone = new Set(failed.map(({ path }) => path));
+      return { steps: plan.steps.filter(({ path }) => !notDone.has(path)), left: [...plan.left, ...failed] };
+    });
+  }
+
+  /** Called periodically. It does not wait for its work. */
+  review(): void {
+    const waited = performance.now() - this.#started > Math.min(MAX_UNOPENED_MS, this.#keepMs);
+    if (!this.#opened && !(waited && fs.existsSync(this.deps.home.state("undo")))) return;
+    this.#reviewing ??= this.#review()
+      .catch((error) => log("warn", `Undo: ${messageOf(error)}`))
+      .finally(() => (this.#reviewing = undefined));
+  }
+
+  async close(): Promise<void> {
+    if (!(await this.#opened?.then(() => true).catch(() => false))) return;
+    await Promise.all([this.#reviewing, this.#undoing.run(() => {})]);
+    await this.#tracker.close();
+    this.#store.close();
+    attempt(() => fs.rmSync(this.#openFlag));
+  }
+
+  get #keepMs(): number {
+    return milliseconds(this.deps.config.current.undo.keep);
+  }
+
+  async #review(): Promise<void> {
+    await this.#open();
+    await this.#expire();
+    const writable = JSON.stringify(this.deps.writable());
+    if (writable !== this.#writable) await this.#tracker.forgetRevoked();
+    this.#writable = writable;
+    await this.#tracker.review();
+  }
+
+  async #expire(): Promise<void> {
+    const store = this.#store;
+    const now = this.deps.now();
+    const jump = now - performance.now() - this.#clockOffset;
+    this.#clockOffset += jump;
+    const changes = [...store.changes.values()];
+    for (const change of jump > CLOCK_JUMP_MS ? changes : [])
+      this.#jumped.set(change, (this.#jumped.get(change) ?? 0) + jump);
+    const expired = changes.filter(
+      (change) =>
+        now - change.time - (this.#jumped.get(change) ?? 0) > this.#keepMs && !this.#tracker.isWriting(change.id),
+    );
+    if (expired.length === 0 && store.bytes <= this.limits.total) return;
+    await this.#tracker.recorder.commit(() => {
+      for (const change of expired) drop(store, change);
+      makeRoom(store, this.limits, 0);
+    });
+  }
+
+  #author({ id, caller }: { id: string; caller: Caller }, kind: Author["kind"], folders: string[]): Author {
+    return { id, caller: caller.name, owner: caller.id, kind, folders, time: this.deps.now() };
+  }
+
+  #open(): Promise<void> {
+    this.#opened ??= (async () => {
+      await this.#store.load();
+      const unknown: Author = {
+        id: randomId(),
+        caller: "(unknown)",
+        owner: "",
+        kind: "other",
+        folders: this.deps.writable(),
+        time: this.deps.now(),
+      };
+      if (fs.existsSync(this.#openFlag)) await this.#tracker.recover(unknown);
+      else attempt(() => writeAtomic(this.#openFlag, ""));
+      await this.#tracker.recorder.commit(() => {});
+    })();
+    return this.#opened;
+  }
+}
