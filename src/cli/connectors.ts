@@ -12,10 +12,22 @@ import type { OutputOf } from "../operator/actions.ts";
 import { type Reviewed, type Summary, secretsFor } from "../operator/connectors/connectors.ts";
 import { type ConnectorFlags, nameLike } from "../operator/connectors/settings.ts";
 import { LEVELS } from "../trust/labels/labels.ts";
-import { command, JSON_FLAG, operate, print, removeCommand, show, shows, tableOr } from "./common.ts";
+import {
+  command,
+  devicePath,
+  exitWith,
+  JSON_FLAG,
+  operate,
+  print,
+  removeCommand,
+  show,
+  shows,
+  tableOr,
+} from "./common.ts";
+import { remoteRun } from "./context.ts";
 import { commaList, folders, limits, pathList, variable } from "./grant-flags.ts";
 
-const folder = folders(typedPath);
+const folder = folders(devicePath);
 
 const risks = (list: string, before: object = {}): object =>
   commaList(list).reduce((all, one) => variable(one.includes("=") ? one : `*=${one}`, all), before);
@@ -46,11 +58,15 @@ const withConnectorFlags = (command: Command): Command =>
 type ConnectorOptions = ConnectorFlags & { secret?: Record<string, string>; dryRun?: boolean; json?: boolean };
 
 function inputOf(name: string, words: string[], { secret, dryRun: _, json: __, ...flags }: ConnectorOptions) {
+  // With --on this refuses a relative path, which the device would resolve against its root.
+  for (const word of words) if (/^\.\.?\//.test(word)) devicePath(word);
   const command = words.length > 0 ? words : undefined;
   return { name, flags: { ...flags, secrets: secret, command }, prompt: thisPrompt() };
 }
 
-const thisPrompt = (): Prompt => ({ cwd: process.cwd(), path: process.env.PATH ?? "" });
+/** With --on, programs are looked up in the PATH of that device's service. */
+const thisPrompt = (): Prompt | undefined =>
+  remoteRun() ? undefined : { cwd: process.cwd(), path: process.env.PATH ?? "" };
 
 const healthText = ({ state, fault }: Health): string => (fault ? `${state}. ${fault}` : state);
 
@@ -129,7 +145,7 @@ export function connectorCommands(program: Command): void {
     .action(async (name: string, options: { tools?: string[]; digest?: string; json?: boolean }) => {
       const answer = await operate("connectorApprove", { name, tools: options.tools, digest: options.digest });
       show(options, answer, () => approvalLines(name, answer));
-      if (answer.waiting) process.exitCode = 1;
+      if (answer.waiting) exitWith(1);
     });
 
   shows(command(connector, "list", "List the connectors, with their health."), "connectorList", listLines);
@@ -140,7 +156,7 @@ export function connectorCommands(program: Command): void {
     .action(async (name: string, options: { check?: boolean; json?: boolean }) => {
       const report = await operate("connectorShow", { name, check: options.check });
       show(options, report, reportLines);
-      if (options.check && report.health.fault) process.exitCode = 1;
+      if (options.check && report.health.fault) exitWith(1);
     });
 
   removeCommand(
@@ -265,6 +281,6 @@ async function importOne(theirs: string, entry: unknown, { hosts, dryRun }: Impo
         ? [`  Add what it lacks to: ${addCommand(name, server, hosts)}`]
         : [];
     print(`${theirs}: left out. ${first}`, ...rest, ...again);
-    process.exitCode = 1;
+    exitWith(1);
   }
 }

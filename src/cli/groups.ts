@@ -7,6 +7,7 @@ import { cpCommand } from "./client/cp.ts";
 import { forwardCommand } from "./client/forward.ts";
 import { sendCommand } from "./client/send.ts";
 import { clusterCommands } from "./cluster.ts";
+import { configCommands } from "./config.ts";
 import { connectorCommands } from "./connectors.ts";
 import { discoverCommand } from "./discover.ts";
 import { engagementCommands } from "./engagements.ts";
@@ -47,6 +48,7 @@ export const GROUPS = [
   workCommands,
   undoCommands,
   switchCommand,
+  configCommands,
   labelCommands,
   postureCommands,
   secretCommands,

@@ -2,8 +2,13 @@ import fs from "node:fs";
 import type { Command } from "commander";
 import { approverFile } from "../home/approver.ts";
 import { initHome, loadIdentity } from "../home/home.ts";
+import type { PublicJwk } from "../trust/keys.ts";
 import { command, home, JSON_FLAG, operate, print, show, warnAll } from "./common.ts";
 import { remoteRun } from "./context.ts";
+
+/** The public key of the device that the command acts on. */
+export const deviceKey = async (): Promise<PublicJwk> =>
+  remoteRun() ? operate("keyShow", {}) : loadIdentity(home()).jwk;
 
 export function identityCommands(program: Command): void {
   command(program, "init", "Make the key and the config. Never replaces either.", "--name gateway")
@@ -20,7 +25,7 @@ export function identityCommands(program: Command): void {
 
   command(program, "id", "Print the public key as a JWK.", "> laptop.jwk")
     .option(...JSON_FLAG)
-    .action(() => print(JSON.stringify(loadIdentity(home()).jwk)));
+    .action(async () => print(JSON.stringify(await deviceKey())));
 }
 
 export function keyCommands(program: Command): void {

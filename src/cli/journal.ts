@@ -3,24 +3,40 @@ import fs from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Command } from "commander";
 import { loadIdentity } from "../home/home.ts";
-import { type Head, headFile, headText, readHead } from "../journal/checkpoint.ts";
-import { filesOf, type Position } from "../journal/lines.ts";
-import { type Filter, parseCursor, positionSince, queryJournal, recordsFrom } from "../journal/read.ts";
+import { type Head, headText, readHead } from "../journal/checkpoint.ts";
+import { filesOf } from "../journal/lines.ts";
+import type { Filter } from "../journal/read.ts";
 import type { JournalRecord } from "../journal/record.ts";
 import type { Report } from "../journal/verify/verify.ts";
 import { duration, milliseconds } from "../lib/duration.ts";
-import { Failure, usage } from "../lib/errors.ts";
+import { Failure, messageOf, usage } from "../lib/errors.ts";
 import { typedPath } from "../lib/fs/user-path.ts";
-import { didYouMean, oneLine } from "../lib/text.ts";
+import { oneLine } from "../lib/text.ts";
 import { describeRecord } from "../operator/journal/describe.ts";
+import { verifyOwnJournal } from "../operator/journal/journal.ts";
+import { type ListPage, type ListQuery, listPage } from "../operator/journal/list.ts";
+import { isConnectionLost } from "../peers/operator.ts";
 import { checkedJwk, type PublicJwk } from "../trust/keys.ts";
 import { readKeyFile, typedTime } from "./arguments.ts";
-import { command, home, JSON_FLAG, jsonText, operate, print, refuseParentFlags, show, shows, warn } from "./common.ts";
+import {
+  command,
+  home,
+  JSON_FLAG,
+  jsonText,
+  operate,
+  print,
+  refuseParentFlags,
+  show,
+  shows,
+  warn,
+  write,
+} from "./common.ts";
+import { remoteRun } from "./context.ts";
 
 /** Polling survives rotation, a restart and a removed folder, which a file watcher does not. */
 const POLL_MS = 200;
 const LAST_BEFORE_FOLLOWING = 10;
-const RECORDS_FOR_NAMES = 1000;
+const REMOTE_POLL_MS = 1000;
 const NOTICEABLE_SKEW_MS = 60_000;
 
 interface VerifyOptions {
@@ -36,6 +52,7 @@ function folderOf({ dir }: { dir?: string }): string {
     loadIdentity(home());
     return home().state("journal");
   }
+  if (remoteRun()) throw usage("--dir is a copy on this machine. Leave out either it or --on.");
   const folder = typedPath(dir);
   if (fs.statSync(folder, { throwIfNoEntry: false })?.isDirectory() && filesOf(folder).length > 0) return folder;
   throw usage(`${folder} is not a folder with journal files. Give a copy of the device's state/journal.`);
@@ -50,25 +67,23 @@ async function keyIn(file: string): Promise<PublicJwk> {
   }
 }
 
+function keptHead(typed: string): [string, Head] {
+  const file = typedPath(typed);
+  const head = readHead(file);
+  if (!head) throw usage(`${file} holds no head. Save one with: postern journal head > FILE`);
+  return [file, head];
+}
+
 async function verify(options: VerifyOptions): Promise<Report> {
-  const folder = folderOf(options);
-  if (options.dir !== undefined && options.key === undefined) {
+  const copy = options.dir === undefined ? undefined : folderOf(options);
+  const key = options.key === undefined ? undefined : await keyIn(options.key);
+  if (copy && !key)
     throw usage("--dir needs --key FILE, with what `postern id` prints on the device that wrote the journal.");
-  }
-  const key = options.key === undefined ? loadIdentity(home()).jwk : await keyIn(options.key);
-  const heads = new Map<string, Head | undefined>();
-  if (options.dir === undefined) {
-    // A new home has no head until just before its first record.
-    const [hasRecords, head] = [filesOf(folder).length > 0, readHead(headFile(home()))];
-    if (hasRecords || head) heads.set(headFile(home()), head);
-  }
-  if (options.head !== undefined) {
-    const file = typedPath(options.head);
-    const head = readHead(file);
-    if (!head) throw usage(`${file} holds no head. Save one on the device with: postern journal head > FILE`);
-    heads.set(file, head);
-  }
-  return (await import("../journal/verify/verify.ts")).verifyJournal(folder, key, heads);
+  const heads = options.head === undefined ? [] : [keptHead(options.head)];
+  if (copy && key) return (await import("../journal/verify/verify.ts")).verifyJournal(copy, key, new Map(heads));
+  if (remoteRun()) return operate("journalVerify", { key, heads });
+  const { jwk } = loadIdentity(home());
+  return verifyOwnJournal(home(), key ?? jwk, heads);
 }
 
 const summary = ({ oldest, newest, signatures }: Report): string[] => [
@@ -102,7 +117,7 @@ function proofCommands(journal: Command): void {
 
   command(journal, "head", "Sign the journal's end, and print that to keep on another machine.", "> head.json")
     .hook("preAction", refuseParentFlags("json"))
-    .action(async () => void process.stdout.write(headText(await operate("journalHead", {}))));
+    .action(async () => void write("stdout", headText(await operate("journalHead", {}))));
 }
 
 interface ListOptions extends Omit<Filter, "since"> {
@@ -113,53 +128,41 @@ interface ListOptions extends Omit<Filter, "since"> {
   json?: boolean;
 }
 
-/** A length of time counts back from device time, which is never behind the newest record. */
-async function sinceOf(folder: string, text: string): Promise<number> {
-  if (!duration.safeParse(text).success) return typedTime(text, "30m, 8h, 7d, ");
-  const [newest] = (await queryJournal(folder, { all: true, limit: 1 })).records;
-  return Math.max(Date.now(), Date.parse(newest?.time ?? "") || 0) - milliseconds(text);
-}
-
-async function startOf(folder: string, filter: Filter, { last, follow }: ListOptions): Promise<Position | undefined> {
+function queryOf({ caller, tool, denied, all, since, last, follow }: ListOptions): ListQuery {
   if (last !== undefined && !/^[1-9]\d*$/.test(last)) throw usage(`--last takes a count such as 20, not "${last}".`);
-  let left = Number(last ?? (follow && filter.since === undefined ? LAST_BEFORE_FOLLOWING : 0));
-  let cursor: string | undefined;
-  while (left > 0) {
-    const page = await queryJournal(folder, { ...filter, limit: left, cursor });
-    cursor = page.cursor;
-    left = cursor ? left - page.records.length : 0;
-  }
-  if (cursor) return parseCursor(cursor);
-  return filter.since === undefined ? undefined : positionSince(folder, filter.since);
+  const within = since !== undefined && duration.safeParse(since).success ? milliseconds(since) : undefined;
+  const time = since === undefined || within !== undefined ? undefined : typedTime(since, "30m, 8h, 7d, ");
+  const count = Number(last ?? (follow && since === undefined ? LAST_BEFORE_FOLLOWING : 0));
+  return { filter: { caller, tool, denied, all, since: time }, within, last: count };
 }
 
-/** Tells a mistyped name from a quiet one. The names come from the journal, since a copy of it has no home. */
-async function warnOfUnknown(folder: string, key: "caller" | "tool", name: string | undefined): Promise<void> {
-  if (name === undefined || (await queryJournal(folder, { [key]: name, limit: 1 })).records.length > 0) return;
-  const { records } = await queryJournal(folder, { limit: RECORDS_FOR_NAMES });
-  const names = new Set(records.flatMap((record) => (record.kind === "call" ? record[key] : [])));
-  warn(oneLine(`The journal has no record of a ${key} named "${name}". ${didYouMean(name, [...names], "")}`.trim()));
+/** While it follows, it waits for a device that has gone away, and then goes on at the same place. */
+async function remotePage(query: ListQuery, follow = false): Promise<ListPage> {
+  for (let warned = false; ; warned = true) {
+    try {
+      return await operate("journalList", query);
+    } catch (error) {
+      if (!follow || !isConnectionLost(error)) throw error;
+      if (!warned) warn(`Still trying. ${messageOf(error).split("\n")[0]}`);
+      await sleep(REMOTE_POLL_MS);
+    }
+  }
 }
 
 async function list(options: ListOptions): Promise<void> {
-  const folder = folderOf(options);
-  const { caller, tool, denied, all } = options;
-  const since = options.since === undefined ? undefined : await sinceOf(folder, options.since);
-  const filter = { caller, tool, denied, all, since };
+  const folder = remoteRun() && options.dir === undefined ? undefined : folderOf(options);
   const lineOf = (record: JournalRecord): string =>
     options.json ? jsonText(record) : `${oneLine(record.time)} #${record.seq} ${describeRecord(record)}`;
-  await warnOfUnknown(folder, "caller", caller);
-  await warnOfUnknown(folder, "tool", tool);
-  let place = await startOf(folder, filter, options);
-  for (let warned = false; ; await sleep(POLL_MS)) {
-    for (const { records, damaged, next } of recordsFrom(folder, place, filter)) {
-      place = next;
-      if (damaged > 0 && !warned) warn("Some lines are not records, and are left out. Run: postern journal verify");
-      warned ||= damaged > 0;
-      const text = records.map((record) => `${lineOf(record)}\n`).join("");
-      if (text && !process.stdout.write(text)) await once(process.stdout, "drain");
-    }
-    if (!options.follow) return;
+  for (let [query, warned] = [queryOf(options), false]; ; ) {
+    const page = await (folder ? listPage(folder, query) : remotePage(query, options.follow));
+    query = page.next;
+    page.warnings.forEach(warn);
+    if (page.damaged && !warned) warn("Some lines are not records, and are left out. Run: postern journal verify");
+    warned ||= page.damaged;
+    const text = page.records.map((record) => `${lineOf(record)}\n`).join("");
+    if (text && !write("stdout", text)) await once(process.stdout, "drain");
+    if (page.done && !options.follow) return;
+    if (page.done) await sleep(folder ? POLL_MS : REMOTE_POLL_MS);
   }
 }
 

@@ -1,5 +1,4 @@
 import type { Command } from "commander";
-import { typedPath } from "../lib/fs/user-path.ts";
 import { slashed } from "../lib/paths.ts";
 import { quoted } from "../lib/text.ts";
 import type { OutputOf } from "../operator/actions.ts";
@@ -7,15 +6,19 @@ import type { RuleSummary } from "../operator/labels/labels.ts";
 import type { Permissions } from "../trust/grant.ts";
 import { LEVELS, type Level, showLabel } from "../trust/labels/labels.ts";
 import { literalRule } from "../trust/labels/rules.ts";
-import { command, JSON_FLAG, operate, print, show, shows } from "./common.ts";
+import { command, devicePath, isAttended, JSON_FLAG, operate, print, show, shows } from "./common.ts";
+import { remoteRun } from "./context.ts";
 import { commaList } from "./grant-flags.ts";
 import { promptLine } from "./prompt.ts";
+
+/** With --on there is none, so a relative path is refused. */
+const workingFolder = (typed: string): string => (remoteRun() ? devicePath(typed) : process.cwd());
 
 /** A relative path is resolved against the working directory, whose own name is escaped so that it is no pattern. */
 const rulePath = (typed: string): string =>
   /^(\/|~\/|\*\*\/|[A-Za-z]:)/.test(typed)
     ? typed
-    : `${literalRule(slashed(process.cwd()))}/${typed.replace(/^\.(\/|$)/, "")}`;
+    : `${literalRule(slashed(workingFolder(typed)))}/${typed.replace(/^\.(\/|$)/, "")}`;
 
 function ruleLines({
   path,
@@ -100,7 +103,7 @@ export function labelCommands(program: Command): void {
   )
     .option(...JSON_FLAG)
     .action(async (typed: string, options) =>
-      show(options, await operate("labelAccept", { repository: typedPath(typed) }), (histories) =>
+      show(options, await operate("labelAccept", { repository: devicePath(typed) }), (histories) =>
         histories.length === 0
           ? [`The history of ${typed} holds no labelled file that is not accepted already.`]
           : histories.flatMap(({ repository, files, present }) => [
@@ -114,7 +117,7 @@ export function labelCommands(program: Command): void {
 
 /** At a terminal, asks about each history that is closed to a new grant. */
 export async function offerHistories(powers: Permissions | undefined, { json }: { json?: boolean }): Promise<void> {
-  if (!powers || json || !process.stdin.isTTY || !process.stdout.isTTY) return;
+  if (!powers || json || !isAttended()) return;
   for (const { repository, files, present, relabel, fault, digest } of await operate("labelClosed", { powers })) {
     if (fault) continue;
     print("", `Labelled files in the history of ${repository}:`, ...fileLines(files, present));

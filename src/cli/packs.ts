@@ -5,8 +5,22 @@ import { usage } from "../lib/errors.ts";
 import { typedPath } from "../lib/fs/user-path.ts";
 import { quoted, table } from "../lib/text.ts";
 import type { PackSummary } from "../operator/packs/packs.ts";
+import type { PackSource } from "../operator/packs/sent.ts";
 import { readKeyFile } from "./arguments.ts";
-import { command, home, JSON_FLAG, operate, print, removeCommand, show, shows, warn, warnAll } from "./common.ts";
+import {
+  command,
+  devicePath,
+  home,
+  JSON_FLAG,
+  operate,
+  print,
+  removeCommand,
+  show,
+  shows,
+  warn,
+  warnAll,
+} from "./common.ts";
+import { onceForAll, remoteRun } from "./context.ts";
 import { commaList, repeated } from "./grant-flags.ts";
 
 const runOf = (run: (string | string[])[] = []): string =>
@@ -43,6 +57,12 @@ function secretsOf(pairs: readonly string[] = []): Record<string, string> {
   return Object.fromEntries(split);
 }
 
+/** With --on, a folder of this machine is sent along. If there is none, the path is one on that device. */
+async function sourceOf(typed: string): Promise<PackSource> {
+  if (!remoteRun() || !fs.existsSync(typedPath(typed))) return { folder: devicePath(typed) };
+  return onceForAll("pack", async () => (await import("../operator/packs/sent.ts")).packToSend(typedPath(typed)));
+}
+
 export function packCommands(program: Command): void {
   const pack = command(program, "pack", "Sign and add packs of named commands and skills.", "list");
 
@@ -59,7 +79,7 @@ export function packCommands(program: Command): void {
     .option(...JSON_FLAG)
     .action(async (given: string, options) => {
       const isName = /^[a-z\d]+$/.test(given) && !fs.existsSync(given);
-      const summary = await operate("packVerify", isName ? { name: given } : { folder: typedPath(given) });
+      const summary = await operate("packVerify", isName ? { name: given } : await sourceOf(given));
       const what = isName ? "The device's copy" : typedPath(given);
       show(options, summary, () => [...packLines(summary), `${what} is as it was signed.`]);
     });
@@ -69,7 +89,7 @@ export function packCommands(program: Command): void {
     .option("--secret <variable=name>", "give its host commands a stored secret", repeated)
     .option(...JSON_FLAG)
     .action(async (folder: string, options: { host?: string[]; secret?: string[]; json?: boolean }) => {
-      const input = { folder: typedPath(folder), host: options.host, secrets: secretsOf(options.secret) };
+      const input = { ...(await sourceOf(folder)), host: options.host, secrets: secretsOf(options.secret) };
       const { warnings, ...added } = await operate("packAdd", input);
       const done = added.replaces ? `Added, in place of ${added.replaces}.` : "Added.";
       show(options, added, () => [...packLines(added), done, ...nextAfter(added)]);

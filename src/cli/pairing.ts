@@ -15,6 +15,7 @@ import { readStdin } from "./arguments.ts";
 import { command, home, isAttended, JSON_FLAG, operate, print, show, warn, warnAll } from "./common.ts";
 import { remoteRun } from "./context.ts";
 import { grantFlagsOf, permissionLines, withGrantFlags } from "./grant-flags.ts";
+import { deviceKey } from "./identity.ts";
 import { offerHistories } from "./labels.ts";
 import { approverKeyToEnrol, promptLine } from "./prompt.ts";
 
@@ -75,18 +76,17 @@ export function pairingCommands(program: Command): void {
       const invitation = decodeInvitation(words[0] === "-" ? await readStdin() : words.join(""));
       const { hub } = options;
       if (hub && !invitation.url) throw usage("That device is itself only behind a hub, so it cannot be one.");
-      initHome(home());
+      if (!remoteRun()) initHome(home());
+      else if (invitation.approver) throw usage("That invitation enrols a passphrase key, so join without --on.");
       const name = await operate("joinName", {
         name: options.name,
         offered: invitation.name,
         key: invitation.key,
         hub,
       });
-      const self = loadIdentity(home());
+      const self = await deviceKey();
       const { approver, operator } = invitation;
-      const second = approver && (await approverKeyToEnrol());
-      const { join } = await import("../peers/pairing.ts");
-      const { device, welcome } = await join(self, invitation, second).catch((error) => {
+      const { device, welcome } = await sendJoin(invitation).catch((error) => {
         throw withTunnelAdvice(error, invitation);
       });
       const serving = await operate("joined", {
@@ -103,7 +103,7 @@ export function pairingCommands(program: Command): void {
       show(options, { name, fingerprint: device.key.kid, knownAs: welcome.name, powers }, () => [
         `Paired with ${name}, which knows this device as ${welcome.name}.`,
         `Fingerprint of ${name}: ${device.key.kid}`,
-        `Fingerprint of ${welcome.name}: ${self.jwk.kid}`,
+        `Fingerprint of ${welcome.name}: ${self.kid}`,
         ...(approver ? [`Answer its waiting calls with: postern approvals --watch`] : []),
         ...(operator ? [`Operate it from here, as in: postern --on ${name} status`] : []),
         ...(powers
@@ -117,6 +117,12 @@ export function pairingCommands(program: Command): void {
       if (!hub || serving) return;
       if (options.json || !process.stdin.isTTY || !(await offerService())) warn(howToServe(program));
     });
+}
+
+async function sendJoin(invitation: Invitation) {
+  if (remoteRun()) return operate("joinSend", { invitation });
+  const second = invitation.approver && (await approverKeyToEnrol());
+  return (await import("../peers/pairing.ts")).join(loadIdentity(home()), invitation, second);
 }
 
 function invitationLines(

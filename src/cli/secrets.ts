@@ -2,6 +2,7 @@ import type { Command } from "commander";
 import { MIN_REDACTED_LENGTH } from "../lib/redactor.ts";
 import { readStdin } from "./arguments.ts";
 import { command, operate, print, removeCommand, shows, warn } from "./common.ts";
+import { onceForAll } from "./context.ts";
 import { promptHidden } from "./prompt.ts";
 
 export function secretCommands(program: Command): void {
@@ -13,7 +14,9 @@ export function secretCommands(program: Command): void {
     "Store a secret read from stdin, less one final line break.",
     "cloud-key < key.txt",
   ).action(async (name: string) => {
-    const typed = process.stdin.isTTY ? await promptHidden(`Value of ${name}: `) : await readStdin();
+    const typed = await (process.stdin.isTTY
+      ? onceForAll("secret", () => promptHidden(`Value of ${name}: `))
+      : readStdin());
     const value = typed.replace(/(\r\n|\n|\r)$/, "");
     await operate("secretSet", { name, value });
     print(`Stored ${name}.`);

@@ -56,7 +56,7 @@ export function consoleApp(deps: ActionDeps, links: ExpiringSecrets, onUse: () =
   app.post("/session", (c) => {
     if (!links.spend(secretOf(c))) return problem(401, "link_spent", `This link was used or has expired. ${AGAIN}`);
     onUse();
-    deps.journal.note({ kind: "operator", action: "console sign in", detail: {} });
+    void deps.record("console sign in", {});
     return c.json(sessions.issue(SESSION_MS));
   });
 

@@ -1,15 +1,15 @@
 // Tells the page when to reload its data. It carries no data, so a busy device or a slow reader queues nothing.
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Perform } from "../doors/control.ts";
-import type { Journal } from "../journal/journal.ts";
 
 const MIN_INTERVAL_MS = 200;
 /** Output, health and expiry change without a journal record, so the page also reloads at each "beat". */
 const HEARTBEAT_MS = 2000;
 
 export interface ActionDeps {
-  journal: Journal;
   perform: Perform;
+  /** Journals an action of the operator's. */
+  record(action: string, detail: Record<string, unknown>): Promise<void>;
 }
 
 export type Topic = "journal" | "approvals" | "beat";
@@ -18,10 +18,9 @@ export type Topic = "journal" | "approvals" | "beat";
 export async function* changes(deps: ActionDeps, isOpen: () => boolean): AsyncGenerator<Buffer> {
   const due = new Set<Topic>(["beat"]);
   const ended = new AbortController();
-  const unsubscribe = deps.journal.subscribe(() => due.add("journal"));
   const beat = setInterval(() => due.add("beat"), HEARTBEAT_MS);
-  const watching = deps.perform("approvalsWatch", {}, { emit: () => due.add("approvals"), signal: ended.signal });
-  watching.catch(() => ended.abort());
+  const end = (): void => ended.abort();
+  deps.perform("changesWatch", {}, { emit: (topic) => due.add(topic as Topic), signal: ended.signal }).then(end, end);
   try {
     for (; isOpen() && !ended.signal.aborted; await sleep(MIN_INTERVAL_MS)) {
       const lines = [...due].map((topic) => `${topic}\n`).join("");
@@ -30,7 +29,6 @@ export async function* changes(deps: ActionDeps, isOpen: () => boolean): AsyncGe
     }
   } finally {
     ended.abort();
-    unsubscribe();
     clearInterval(beat);
   }
 }

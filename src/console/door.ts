@@ -9,9 +9,8 @@ import type { ActionDeps } from "./changes.ts";
 import { ExpiringSecrets } from "./expiring-secrets.ts";
 
 interface ConsoleDeps extends ActionDeps {
-  egress: Egress;
-  /** Journals an action of the operator's. */
-  record(action: string, detail: Record<string, unknown>): Promise<void>;
+  /** Keeps callers from the port. Absent on a remote operator's machine, where this process serves none. */
+  egress?: Egress;
   /** Aborted when the service begins to stop. */
   stopping?: AbortSignal;
 }

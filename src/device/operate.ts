@@ -1,6 +1,7 @@
 import { spawn } from "node:child_process";
 import net from "node:net";
 import { answerControl } from "../doors/control.ts";
+import { ConfigFile } from "../home/config/config.ts";
 import { type Home, loadIdentity } from "../home/home.ts";
 import { askService, connectToService, lockOrConnect } from "../home/lock.ts";
 import { becomeOwner, isGuest } from "../lib/fs/owner.ts";
@@ -21,7 +22,7 @@ export async function operate<Name extends ActionName>(
     : await lockOrConnect(home);
   if ("service" in holder) return (await askService(holder.service, action, input, emit)) as OutputOf<Name>;
   try {
-    const device = assemble(home);
+    const device = assemble(home, new ConfigFile(home, { forRepair: action.startsWith("config") }));
     const channel = { emit, signal: new AbortController().signal };
     return (await perform(device, action, input, channel).finally(() => device.close())) as OutputOf<Name>;
   } finally {

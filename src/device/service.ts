@@ -10,6 +10,7 @@ import { Mutex } from "../lib/mutex.ts";
 import type { Changed } from "../operator/action.ts";
 import { perform } from "../operator/actions.ts";
 import type { ConsoleDoor } from "../operator/console.ts";
+import { operators } from "../operator/remote/operators.ts";
 import { VERSION } from "../protocol/version.ts";
 import { assemble, type Device } from "./assemble.ts";
 import { openNetwork } from "./network.ts";
@@ -38,11 +39,16 @@ export async function startService(home: Home, flags: { host?: string; port?: nu
     }
   };
   try {
-    const config = new ConfigFile(home);
+    const config = new ConfigFile(home, { forRepair: true });
     setLogFormat(config.current.log);
     for (const folder of ["", "approvals", "drafts", "jobs", "posture", "tasks"]) removeDrafts(home.state(folder));
     const device = assemble(home, config);
     assembled = device;
+    if (config.suspended) {
+      const restore = "The last good one comes back with: postern config restore";
+      if (operators(device).length === 0) throw new Failure("config_invalid", `${config.fault}\n${restore}`, 2);
+      log("error", `Only remote operators are served, until the config is repaired. ${config.fault}\n${restore}`);
+    }
     const stopping = new AbortController();
     device.stopping = stopping.signal;
     const closeNetwork = await openNetwork(device, { ...flags });
@@ -56,8 +62,18 @@ export async function startService(home: Home, flags: { host?: string; port?: nu
     device.journal.reserve.refill();
     if (process.platform === "linux") device.sandbox.quotas.spare.adjust();
     device.undo.resume();
-    device.tasks.resume();
-    const watching = watch(device, monitor);
+    let resumed = false;
+    const applyConfig = (): void => {
+      if (config.suspended) return;
+      config.keepGood();
+      if (!resumed) device.tasks.resume();
+      resumed = true;
+    };
+    applyConfig();
+    const watching = watch(device, () => {
+      applyConfig();
+      void monitor();
+    });
     return {
       device,
       /** Takes no new request, gives those under way a moment to finish, and ends the rest. */
@@ -80,18 +96,18 @@ async function loadConsole(device: Device): Promise<ConsoleDoor> {
   const changed: Changed = (action, detail) => device.changed(action, { ...detail, via });
   return (await import("../console/door.ts")).consoleDoor({
     egress: device.egress,
-    journal: device.journal,
     stopping: device.stopping,
     perform: (...action) => perform({ ...device, via, changed }, ...action),
     record: device.changed,
   });
 }
 
-function watch({ config, gate, journal, network }: Device, monitor: () => Promise<void>): NodeJS.Timeout {
+function watch({ config, gate, journal, network }: Device, onConfig: () => void): NodeJS.Timeout {
   const review = (): void => void gate.review().catch((error) => log("error", messageOf(error)));
   config.onChange = () => {
-    void monitor();
-    if (config.fault) log("warn", `The last good config stays in force. ${config.fault}`);
+    onConfig();
+    if (config.suspended) log("error", `Callers are still refused. ${config.fault}`);
+    else if (config.fault) log("warn", `The last good config stays in force. ${config.fault}`);
     else log("info", "Reloaded the config.");
     journal.note({ kind: "service", event: config.fault ? "config refused" : "config reloaded" });
     void network?.update();

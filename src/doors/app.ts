@@ -8,9 +8,11 @@ import { log } from "../lib/log.ts";
 import { stackOf } from "../lib/stack.ts";
 import { BYTES_ROUTE } from "../protocol/copy.ts";
 import { OPERATOR_ROUTE } from "../protocol/operator.ts";
+import { SUCCESSION_ROUTE } from "../protocol/succession.ts";
 import { HOW_TO_GET_IN, type Skill, signedCard } from "./a2a/card.ts";
 import type { A2aDeps } from "./a2a/handler.ts";
 import { Admission, type Door } from "./admit/admit.ts";
+import type { Refusal } from "./admit/authenticator.ts";
 import { Freshness } from "./admit/freshness.ts";
 import { operatorSigners } from "./admit/operator.ts";
 import { SignatureAuthenticator, type SignatureDeps } from "./admit/signature.ts";
@@ -28,6 +30,18 @@ import { chatDoor, modelsDoor, type RelayDeps } from "./relay/openai.ts";
 type DoorDeps = McpDeps & A2aDeps & RelayDeps & PairingDeps & OperatorDoorDeps;
 /** `url` is where the device listens. */
 export type AppDeps = SignatureDeps & TokenDeps & DoorDeps & { journal: Journal; url?: string };
+
+const SUSPENDED: Refusal = [
+  503,
+  "config_invalid",
+  "This device's config is missing or broken, so it serves only its operator, who can see why with `--on DEVICE doctor`.",
+];
+
+/** What a remote operator needs. It may have to follow a rotation of the device's key first. */
+const isForRepair = ({ method, url }: Request): boolean => {
+  const { pathname } = new URL(url);
+  return method === "GET" ? pathname === SUCCESSION_ROUTE : pathname.startsWith(`${OPERATOR_ROUTE}/`);
+};
 
 /** A door whose SDK is loaded by the first request, so that a device pays only for those that it uses. */
 function onFirstUse(open: () => Promise<Door>): Door {
@@ -114,7 +128,9 @@ export function createApp(
   });
 
   return async (request, env) => {
-    const refusal = checkPerimeter(env.incoming, config.current.publicUrl);
+    if (config.suspended) config.refresh();
+    const suspended = config.suspended && !isForRepair(request) ? SUSPENDED : undefined;
+    const refusal = checkPerimeter(env.incoming, config.current.publicUrl) ?? suspended;
     const response = refusal ? refuse(...refusal) : await app.fetch(request, env);
     // Clients need the epoch, a token against replay, to sign a request. A signed answer already has it.
     if (!response.headers.has("postern-epoch")) response.headers.set("postern-epoch", freshness.epoch);

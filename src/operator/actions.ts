@@ -5,6 +5,7 @@ import type { Channel } from "./action.ts";
 import * as approvals from "./approvals.ts";
 import * as ask from "./ask.ts";
 import * as cluster from "./cluster.ts";
+import * as config from "./config.ts";
 import * as connectors from "./connectors/connectors.ts";
 import * as consoles from "./console.ts";
 import * as doctor from "./doctor/doctor.ts";
@@ -24,6 +25,7 @@ import * as peers from "./pairing/peers.ts";
 import * as posture from "./posture.ts";
 import * as secrets from "./secrets.ts";
 import * as status from "./service/status.ts";
+import * as unit from "./service/unit.ts";
 import * as switches from "./switches.ts";
 import * as undo from "./undo.ts";
 import * as work from "./work.ts";
@@ -31,7 +33,9 @@ import * as work from "./work.ts";
 const ACTIONS = {
   ...ask.actions,
   ...activity.actions,
+  ...config.actions,
   ...consoles.actions,
+  ...unit.actions,
   ...inventory.actions,
   ...work.actions,
   ...undo.actions,

@@ -1,6 +1,7 @@
 import type { Waiting } from "../gate/approvals/approval.ts";
 import type { Rule } from "../gate/approvals/rules.ts";
 import type { Gate } from "../gate/gate.ts";
+import type { Journal } from "../journal/journal.ts";
 import { usage } from "../lib/errors.ts";
 import { answerText } from "../tools/approvals.ts";
 import { OPERATOR } from "../trust/scope.ts";
@@ -8,12 +9,15 @@ import type { Changed, Channel } from "./action.ts";
 
 interface ApprovalDeps {
   gate: Gate;
+  journal: Journal;
   changed: Changed;
   /** Where the service listens. Absent if none is running. */
   url?: string;
   /** Set if the action came from the console. */
   via?: "console";
 }
+
+const JOURNAL_EVENT_MS = 100;
 
 const waiting = ({ gate: { approvals } }: ApprovalDeps): Waiting[] =>
   approvals.waiting().map((one) => approvals.view(one));
@@ -31,6 +35,21 @@ export const actions = {
       emit(waiting(deps));
       await deps.gate.approvals.watch(signal);
     }
+  },
+
+  /** For the console: emits "journal" or "approvals" when that has changed. It counts as watching for approvals. */
+  async changesWatch(deps: ApprovalDeps, _: object, { emit, signal }: Channel): Promise<void> {
+    let timer: NodeJS.Timeout | undefined;
+    const onTimer = (): void => {
+      timer = undefined;
+      emit("journal");
+    };
+    const unsubscribe = deps.journal.subscribe(() => {
+      timer ??= setTimeout(onTimer, JOURNAL_EVENT_MS);
+    });
+    for (; !signal.aborted; await deps.gate.approvals.watch(signal)) emit("approvals");
+    unsubscribe();
+    clearTimeout(timer);
   },
 
   /** Returns what to tell the operator. */

@@ -4,8 +4,9 @@ import { didYouMean } from "../lib/text.ts";
 import type { Packs } from "../packs/packs.ts";
 import type { Changed } from "./action.ts";
 import { allCallers, type CallerStores } from "./grants/callers.ts";
+import { keepAnOperator, type LockoutDeps } from "./remote/lockout.ts";
 
-interface SwitchDeps extends CallerStores {
+interface SwitchDeps extends CallerStores, LockoutDeps {
   gate: Gate;
   packs: Packs;
   changed: Changed;
@@ -36,6 +37,7 @@ export const actions = {
   async switch(deps: SwitchDeps, input: { target: string; on: boolean }): Promise<{ target: string; off: string[] }> {
     const { switches } = deps.gate.deps;
     const target = switchNamed(deps, input.target);
+    if (!input.on && target.startsWith("caller:")) keepAnOperator(deps, target.slice("caller:".length));
     try {
       switches.set(target, input.on);
     } finally {

@@ -17,7 +17,7 @@ import { type Signers, signAs } from "./signers.ts";
 import { frontMatterOf, SKILL_FILE } from "./skill-file.ts";
 
 export const SOURCE_FILE = "pack.jsonc";
-const SIGNED_FILE = "pack.signed.json";
+export const SIGNED_FILE = "pack.signed.json";
 
 const command = manifest.runnable.extend({
   license: manifest.licence.optional(),
@@ -35,7 +35,7 @@ export const sourceSchema = z.strictObject({
 });
 
 /** Normalises a listed path, and refuses one that leaves the pack. */
-function inside(listed: string): string {
+export function inside(listed: string): string {
   const name = path.posix.normalize(listed.replaceAll("\\", "/")).replace(/\/$/, "");
   if (/^(\/|\.\.?(\/|$))/.test(name)) throw usage(`"${listed}" must name a file or a folder within the pack's folder.`);
   return name;

@@ -21,6 +21,10 @@ export interface OperateOptions {
 
 export type Operate = (action: string, input: unknown, options?: OperateOptions) => Promise<unknown>;
 
+/** Whether trying again later may help. */
+export const isConnectionLost = (error: unknown): boolean =>
+  ["peer_unreachable", "outcome_unknown", "service_gone"].includes(codeOf(error) ?? "");
+
 function outputOf(message: OperatorMessage): unknown {
   if (!("failure" in message)) return "output" in message ? message.output : undefined;
   const { code = "failed", message: text, exit } = message.failure;

@@ -1,6 +1,5 @@
 import type { Command } from "commander";
 import { Failure } from "../../lib/errors.ts";
-import { typedPath } from "../../lib/fs/user-path.ts";
 import { type Ending, whyUnfinished } from "../../models/ending.ts";
 import { eventsOf } from "../../peers/events.ts";
 import { remoteNamed } from "../../peers/remote.ts";
@@ -8,7 +7,7 @@ import { parseScanned, scanJson } from "../../protocol/json.ts";
 import { LIMITS } from "../../protocol/limits.ts";
 import type { Attachment, Withheld } from "../../tools/models/attachments.ts";
 import { showLabel } from "../../trust/labels/labels.ts";
-import { command, home, operate, print, printContent, warn } from "../common.ts";
+import { command, devicePath, home, operate, print, printContent, warn } from "../common.ts";
 import { repeated } from "../grant-flags.ts";
 
 interface Chunk {
@@ -94,7 +93,7 @@ export function askCommand(program: Command): void {
       const streamed = new Answer();
       const answer = peer
         ? await askPeer(peer, { ...request, attachments: attach }, streamed.print)
-        : await operate("ask", { ...request, attachments: attach?.map(typedPath) }, streamed.print);
+        : await operate("ask", { ...request, attachments: attach?.map(devicePath) }, streamed.print);
       if (dryRun) printDryRun(answer as Chunk);
       else streamed.end();
     });

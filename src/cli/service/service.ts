@@ -3,11 +3,11 @@ import { once } from "node:events";
 import fs from "node:fs";
 import { type Command, InvalidArgumentError } from "commander";
 import { type Home, homeAt } from "../../home/home.ts";
-import { usage } from "../../lib/errors.ts";
 import { isRoot } from "../../lib/fs/owner.ts";
 import { quoted } from "../../lib/text.ts";
 import type { InstallOptions } from "../../operator/service/service.ts";
-import { command, home, JSON_FLAG, print, show, warnAll } from "../common.ts";
+import { command, exitWith, home, JSON_FLAG, operate, print, printContent, show, warn, warnAll } from "../common.ts";
+import { remoteRun } from "../context.ts";
 
 const load = () => import("../../operator/service/service.ts");
 
@@ -55,20 +55,22 @@ export function serviceCommands(program: Command): void {
     .option(...JSON_FLAG)
     .action(async (options) => {
       const { describeUnit, unitStatus } = await load();
-      const status = await unitStatus(await served());
+      const status = await (remoteRun() ? operate("unitStatus", {}) : unitStatus(await served()));
       show(options, status ?? null, () => [describeUnit(status), ...(status ? [status.file] : [])]);
-      if (status?.state?.active !== "active") process.exitCode = 1;
+      if (status?.state?.active !== "active") exitWith(1);
     });
 
   command(service, "logs", "Show the service's own log. Calls are in the journal.", "--follow")
     .option("-n, --lines <count>", "how many of the last lines", count, 100)
     .option("-f, --follow", "keep showing new lines")
     .action(async ({ lines, follow }: { lines: number; follow?: boolean }) => {
-      const target = await served();
-      const unit = (await load()).installedUnit(target);
-      if (!unit) throw usage(`No unit serves ${target.dir}. Install one with: postern service install`);
-      const [journalctl = "", ...args] = (await import("../../host/systemd.ts")).logCommand(unit, lines);
-      const child = spawn(journalctl, [...args, ...(follow ? ["--follow"] : [])], { stdio: "inherit" });
+      if (remoteRun()) {
+        const said = await operate("unitLogs", { lines, follow }, (text) => printContent(String(text)));
+        return said ? warn(said) : undefined;
+      }
+      const { serviceLogCommand } = await import("../../operator/service/unit.ts");
+      const [journalctl = "", ...args] = serviceLogCommand(await served(), { lines, follow });
+      const child = spawn(journalctl, args, { stdio: "inherit" });
       process.on("SIGTERM", () => child.kill());
       process.exitCode = (await once(child, "exit"))[0] ? 1 : 0;
     });

@@ -8,7 +8,8 @@ import type { OutputOf } from "../../operator/actions.ts";
 import type { Diagnosis } from "../../operator/doctor/doctor.ts";
 import type { WorkItem } from "../../operator/work.ts";
 import { VERSION } from "../../protocol/version.ts";
-import { command, home, JSON_FLAG, operate, print, printContent, show, shows, tableOr } from "../common.ts";
+import { command, exitWith, home, JSON_FLAG, operate, print, printContent, show, shows, tableOr } from "../common.ts";
+import { remoteRun } from "../context.ts";
 import { portNumber } from "./serve.ts";
 
 /** With the other lines, this fits a terminal of 24 rows. */
@@ -61,6 +62,7 @@ function statusLines(status: Status, unit: string | undefined): string[] {
 }
 
 async function diagnose(): Promise<Diagnosis[]> {
+  if (remoteRun()) return [...(await operate("unitDoctor", {})), ...(await operate("doctor", {}))];
   const { examineBroken, runCheck } = await import("../../operator/doctor/doctor.ts");
   const { serviceFindings } = await import("../../operator/doctor/unit.ts");
   const examined = home();
@@ -124,7 +126,9 @@ function linkLines(url: string, validMs: number): string[] {
     url,
     "",
     `The link works once, within ${within}. Whoever opens it is the operator.`,
-    `From another machine, first run there: ssh -N -L ${port}:127.0.0.1:${port} USER@THIS-DEVICE`,
+    remoteRun()
+      ? "It is served from this machine, until you shut it or press Ctrl-C."
+      : `From another machine, use --on there, or first run: ssh -N -L ${port}:127.0.0.1:${port} USER@THIS-DEVICE`,
   ];
 }
 
@@ -133,9 +137,10 @@ export function statusCommands(program: Command): void {
     .option(...JSON_FLAG)
     .action(async (options) => {
       const { describeUnit, otherHomes, unitStatus } = await import("../../operator/service/service.ts");
-      const elsewhere = fs.existsSync(home().dir) ? undefined : otherHomes(home());
+      const elsewhere = remoteRun() || fs.existsSync(home().dir) ? undefined : otherHomes(home());
       if (elsewhere) throw usage(`There is no device in ${home().dir}. ${elsewhere}`);
-      const [status, unit] = await Promise.all([operate("status", {}), unitStatus(home())]);
+      const status = await operate("status", {});
+      const unit = await (remoteRun() ? operate("unitStatus", {}) : unitStatus(home()));
       show(options, { ...status, unit: unit ?? null }, () => statusLines(status, unit && describeUnit(unit)));
     });
 
@@ -149,8 +154,13 @@ export function statusCommands(program: Command): void {
         const closed = await operate("consoleClose", {});
         return show(options, { closed }, () => [closed ? "The console is shut." : "The console was not open."]);
       }
-      const { url, validMs } = await operate("consoleOpen", { port: options.port, idle: options.idle });
-      show(options, { url }, () => linkLines(url, validMs));
+      const [remote, input] = [remoteRun(), { port: options.port, idle: options.idle }];
+      if (remote?.write) throw usage("A console shows one device. Give --on a single name.");
+      const opened = remote
+        ? await (await import("./remote-console.ts")).openRemoteConsole(remote.operate, input)
+        : await operate("consoleOpen", input);
+      show(options, { url: opened.url }, () => linkLines(opened.url, opened.validMs));
+      if ("closed" in opened) await opened.closed;
     });
 
   command(program, "doctor", "Test what this device needs, and print the remedy for each fault.")
@@ -158,6 +168,6 @@ export function statusCommands(program: Command): void {
     .action(async (options) => {
       const found = await diagnose();
       show(options, found, diagnosisLines);
-      if (found.some(({ status }) => status === "fault")) process.exitCode = 1;
+      if (found.some(({ status }) => status === "fault")) exitWith(1);
     });
 }

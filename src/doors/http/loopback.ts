@@ -17,19 +17,19 @@ export interface Loopback {
   close(): void;
 }
 
-export async function openLoopback(egress: Egress, wanted: number, app: Hono): Promise<Loopback> {
+export async function openLoopback(egress: Egress | undefined, wanted: number, app: Hono): Promise<Loopback> {
   const server = http.createServer(TIMEOUTS, getRequestListener(app.fetch));
   server.maxConnections = MAX_CONNECTIONS;
   const { port } = await listenOn(server, wanted, "127.0.0.1").catch((error) => {
     throw listenFailure("127.0.0.1", wanted, error);
   });
-  const release = egress.blockPort(port);
+  const release = egress?.blockPort(port);
   return {
     port,
     url: `http://127.0.0.1:${port}`,
     close() {
       server.close().closeAllConnections();
-      release();
+      release?.();
     },
   };
 }

@@ -30,7 +30,10 @@ export const key: Check = ({ home }) => [ok(loadIdentity(home).jwk.kid)];
 
 export const config: Check = ({ home, deps }) => {
   const { file, fault: why } = deps?.config ?? new ConfigFile(home);
-  return [why ? fault(why, "The last good config stays in force. Mend the file before the next start.") : ok(file)];
+  const state = deps?.config.suspended
+    ? "No caller is served."
+    : "The last good config stays in force until a restart.";
+  return [why ? fault(why, `${state} Mend the file, or run: postern config restore`) : ok(file)];
 };
 
 function entriesOf(file: string, uid: number, depth: number): { file: string; stat: fs.Stats }[] {

@@ -4,11 +4,12 @@ import { quoted } from "../../lib/text.ts";
 import { listed, type Permissions, signGrant } from "../../trust/grant.ts";
 import { accessWarnings } from "../access.ts";
 import { approverOf } from "../pairing/approver.ts";
+import { keepAnOperator, type LockoutDeps } from "../remote/lockout.ts";
 import { callerNamed, grantOf, type SigningDeps, setGrant } from "./callers.ts";
 import { type PermissionDeps, permissionsOf } from "./permissions.ts";
 import { droppedRestrictions, notNarrowed, refuseWiping, type WarningDeps, warningsAbout } from "./warnings.ts";
 
-export type GrantDeps = SigningDeps & PermissionDeps & WarningDeps;
+export type GrantDeps = SigningDeps & PermissionDeps & WarningDeps & LockoutDeps;
 
 const DEFAULT_TOKEN_LIFETIME_MS = 30 * 86_400_000;
 
@@ -69,6 +70,7 @@ export const actions = {
 
   /** Returns the name of the peer's second key, which answers approvals, if that still holds a grant. */
   async revoke(deps: GrantDeps, { name }: { name: string }): Promise<string | undefined> {
+    keepAnOperator(deps, name);
     setGrant(deps, name, undefined);
     await deps.changed("revoke", { name });
     const approver = approverOf(deps, name);

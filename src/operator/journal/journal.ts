@@ -1,11 +1,17 @@
+import type { Home } from "../../home/home.ts";
 import type { Pins } from "../../home/pins.ts";
-import type { Head } from "../../journal/checkpoint.ts";
+import { type Head, headFile, readHead } from "../../journal/checkpoint.ts";
 import type { Journal } from "../../journal/journal.ts";
+import { filesOf } from "../../journal/lines.ts";
 import type { Clock } from "../../lib/clock.ts";
 import { usage } from "../../lib/errors.ts";
+import type { Identity, PublicJwk } from "../../trust/keys.ts";
 import type { Changed } from "../action.ts";
+import { type ListQuery, listPage } from "./list.ts";
 
 interface JournalActionDeps {
+  home: Home;
+  identity: Identity;
   journal: Journal;
   clock: Clock;
   pins: Pins;
@@ -17,7 +23,24 @@ const SLACK_MS = 60_000;
 
 const iso = (time: number): string => new Date(time).toISOString();
 
+/** Heads that were kept elsewhere, each with the name of its file. */
+type KeptHeads = [string, Head][];
+
+/** Verifies a home's own journal. It needs no lock. */
+export async function verifyOwnJournal(home: Home, key: PublicJwk, kept: KeptHeads) {
+  const folder = home.state("journal");
+  // A new home has no head until just before its first record.
+  const [hasRecords, head] = [filesOf(folder).length > 0, readHead(headFile(home))];
+  const heads = new Map<string, Head | undefined>(hasRecords || head ? [[headFile(home), head], ...kept] : kept);
+  return (await import("../../journal/verify/verify.ts")).verifyJournal(folder, key, heads);
+}
+
 export const actions = {
+  journalList: ({ home }: JournalActionDeps, query: ListQuery) => listPage(home.state("journal"), query),
+
+  journalVerify: ({ home, identity }: JournalActionDeps, { key, heads }: { key?: PublicJwk; heads: KeptHeads }) =>
+    verifyOwnJournal(home, key ?? identity.jwk, heads),
+
   journalHead: ({ journal }: JournalActionDeps, _: object): Promise<Head> => journal.checkpoint(),
 
   clockShow: ({ clock }: JournalActionDeps, _: object): { device: string; system: string } => ({

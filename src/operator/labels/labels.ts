@@ -237,7 +237,7 @@ export const actions = {
     { repository, digest }: { repository: string; digest?: string },
   ): Promise<ClosedHistory[]> {
     const { histories } = deps.labels;
-    const folder = resolved(repository);
+    const folder = resolved(expanded(repository));
     const granted = grantedFolders(deps).filter((each) => within(each, folder));
     const all = await closedIn(deps, [folder, ...granted]);
     const gitDirs = histories.at(folder).map(({ gitDir }) => gitDir);

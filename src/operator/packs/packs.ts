@@ -1,6 +1,6 @@
 import path from "node:path";
 import { stateOf } from "../../connectors/pins.ts";
-import { checkedName } from "../../home/home.ts";
+import { checkedName, type Home } from "../../home/home.ts";
 import { Failure, usage } from "../../lib/errors.ts";
 import { didYouMean } from "../../lib/text.ts";
 import { checkFiles } from "../../packs/files.ts";
@@ -22,8 +22,10 @@ import { nameCovers } from "../../trust/grant.ts";
 import { checkedJwk, type Identity, jwkOf } from "../../trust/keys.ts";
 import type { Changed, Channel } from "../action.ts";
 import { RESERVED, type ToolSourceDeps } from "../connectors/settings.ts";
+import { type PackSource, withPack } from "./sent.ts";
 
 export interface PackActionDeps extends ToolSourceDeps {
+  home: Home;
   identity: Identity;
   changed: Changed;
 }
@@ -110,35 +112,44 @@ function warningsAbout(
   });
 }
 
+type AddInput = PackSource & { host?: string[]; secrets?: Record<string, string> };
+
+/** `folder` is where the pack is on this device. */
+async function add(
+  deps: PackActionDeps,
+  input: AddInput,
+  folder: string,
+): Promise<PackSummary & { replaces?: string; warnings: string[] }> {
+  const { packs } = deps;
+  const signed = await verifyPack(folder, packs.signers);
+  checkName(deps, signed.pack.name, signed.signer);
+  const host = hostCommands(signed, input.host ?? []);
+  const added: Added = { signed, from: input.folder, host, secrets: input.secrets ?? {} };
+  for (const secret of Object.values(added.secrets)) {
+    if (host.length === 0) throw usage("--secret is for host commands. Name one with --host.");
+    deps.secrets.get(secret);
+  }
+  const before = packs.find(signed.pack.name);
+  added.lacking = droppedSecrets(before, added);
+  await packs.add(folder, added);
+  const summary = shown(deps, added);
+  const { name, version, hash } = summary;
+  await deps.changed("pack add", { name, version, hash, key: signed.signer, host });
+  const lacking = describeProblem(missingSecrets(added));
+  const warnings = [...(lacking ? [lacking] : []), ...warningsAbout(deps, added, before)];
+  return { ...summary, replaces: before?.signed.pack.version, warnings };
+}
+
 export const actions = {
-  async packAdd(
-    deps: PackActionDeps,
-    input: { folder: string; host?: string[]; secrets?: Record<string, string> },
-  ): Promise<PackSummary & { replaces?: string; warnings: string[] }> {
-    const { packs } = deps;
-    const signed = await verifyPack(input.folder, packs.signers);
-    checkName(deps, signed.pack.name, signed.signer);
-    const host = hostCommands(signed, input.host ?? []);
-    const added: Added = { signed, from: input.folder, host, secrets: input.secrets ?? {} };
-    for (const secret of Object.values(added.secrets)) {
-      if (host.length === 0) throw usage("--secret is for host commands. Name one with --host.");
-      deps.secrets.get(secret);
-    }
-    const before = packs.find(signed.pack.name);
-    added.lacking = droppedSecrets(before, added);
-    await packs.add(input.folder, added);
-    const summary = shown(deps, added);
-    const { name, version, hash } = summary;
-    await deps.changed("pack add", { name, version, hash, key: signed.signer, host });
-    const lacking = describeProblem(missingSecrets(added));
-    const warnings = [...(lacking ? [lacking] : []), ...warningsAbout(deps, added, before)];
-    return { ...summary, replaces: before?.signed.pack.version, warnings };
-  },
+  packAdd: (deps: PackActionDeps, input: AddInput) => withPack(deps.home, input, (folder) => add(deps, input, folder)),
 
   /** Checks a folder, or the home's copy of a pack that was added. */
-  async packVerify(deps: PackActionDeps, input: { folder: string } | { name: string }): Promise<PackSummary> {
+  async packVerify(deps: PackActionDeps, input: PackSource | { name: string }): Promise<PackSummary> {
     const { packs } = deps;
-    if ("folder" in input) return shown(deps, { signed: await verifyPack(input.folder, packs.signers), host: [] });
+    if ("folder" in input) {
+      const signed = await withPack(deps.home, input, (folder) => verifyPack(folder, packs.signers));
+      return shown(deps, { signed, host: [] });
+    }
     const added = packs.named(input.name);
     await packs
       .verify(added, (folder) => checkFiles(folder, filesOf(added.signed.pack)))

@@ -11,6 +11,7 @@ import { MAX_ADDRESSES, MAX_HUBS, type Route } from "../../protocol/route.ts";
 import { isLoopback } from "../../trust/hosts.ts";
 import type { Identity } from "../../trust/keys.ts";
 import type { Network } from "../action.ts";
+import { keepAWayIn, type LockoutDeps } from "../remote/lockout.ts";
 
 export interface AddressDeps {
   home: Home;
@@ -41,12 +42,13 @@ function parseAddress(typed: string): { host: string; port?: number } {
 }
 
 /** Opens the device at an address with TLS, now if it is serving, and at each start. */
-export async function listenAt(deps: AddressDeps, typed: string): Promise<void> {
+export async function listenAt(deps: AddressDeps & LockoutDeps, typed: string): Promise<void> {
   const { config, network } = deps;
   if (config.fault) throw usage(`Mend the config first. ${config.fault}`);
   const before = listeningOf(deps);
   const { host, port = before.port } = parseAddress(typed);
   const listen = { host, port, tls: before.tls ?? "pinned" };
+  keepAWayIn(deps, { listen });
   if (network) await network.listen(listen);
   else if (net.isIP(host) && !isLoopback(host) && ![...WILDCARDS, ...ownAddresses("::")].includes(host)) {
     throw usage(`${host} is not one of this machine's addresses. Pick another, or 0.0.0.0 for all.`);

@@ -7,15 +7,15 @@ import { usage } from "../../lib/errors.ts";
 import { encodeInvitation, invitationKey, invitationTicket } from "../../protocol/invitation.ts";
 import { randomToken, sha256 } from "../../trust/keys.ts";
 import { accessWarnings } from "../access.ts";
-import type { RemoteOperator } from "../action.ts";
 import type { GrantDeps } from "../grants/grants.ts";
 import { permissionsOf } from "../grants/permissions.ts";
 import { droppedRestrictions, refuseWiping, warningsAbout } from "../grants/warnings.ts";
+import { keepAnOperator } from "../remote/lockout.ts";
 import { type AddressDeps, isOffline, listenAt, ownRoute } from "./addresses.ts";
-import { checkApprover } from "./approver.ts";
+import { approverName, checkApprover } from "./approver.ts";
 import { checkName } from "./peers.ts";
 
-type InviteDeps = GrantDeps & AddressDeps & { remote?: RemoteOperator };
+type InviteDeps = GrantDeps & AddressDeps;
 
 export type Invited = Awaited<ReturnType<typeof actions.invite>>;
 
@@ -29,6 +29,8 @@ export const actions = {
     const { identity, invitations, clock, config, pins, network } = deps;
     checkName(deps, name);
     if (approver) checkApprover(deps, name);
+    // The joiner may bring a new second key, which would replace an operator's without becoming one.
+    if (approver && !operator) keepAnOperator(deps, approverName(name));
     if (milliseconds(valid) === 0)
       throw usage("With --valid 0, nobody could use the invitation. Give a time such as 1h.");
     const expires = clock.now() + milliseconds(valid);

@@ -36,6 +36,8 @@ const MAX_ROTATIONS_A_MINUTE = 10;
 let rotating = false;
 
 export const actions = {
+  keyShow: ({ identity }: KeyDeps, _: object) => identity.jwk,
+
   async keyRotate(deps: KeyDeps, _: object) {
     if (rotating) throw usage("The key is being rotated already. Wait for that to end.");
     rotating = true;

@@ -8,14 +8,17 @@ import { httpUrl } from "../../home/config/schema.ts";
 import { checkedName } from "../../home/home.ts";
 import { type Peer, rootOf } from "../../home/pins.ts";
 import { messageOf, usage } from "../../lib/errors.ts";
+import { join } from "../../peers/pairing.ts";
+import type { Invitation } from "../../protocol/invitation.ts";
 import { addressesOf, hasAddress, MAX_HUBS, type Route, routeOf, routeSchema } from "../../protocol/route.ts";
 import { checkedJwk, type Identity, jwkOf, type PublicJwk } from "../../trust/keys.ts";
 import { decodeChain } from "../../trust/subgrant.ts";
 import type { Changed, Network } from "../action.ts";
 import { type CallerStores, forgetApprovals, refuseTakenName, type SigningDeps } from "../grants/callers.ts";
+import { keepAnOperator, keepAWayWithout, type LockoutDeps } from "../remote/lockout.ts";
 import { approverOf } from "./approver.ts";
 
-export interface PeerDeps extends SigningDeps {
+export interface PeerDeps extends SigningDeps, LockoutDeps {
   gate: Gate;
   postures: Postures;
 }
@@ -65,6 +68,7 @@ export const actions = {
       throw usage(`"${url}" is not an address. Give one like http://127.0.0.1:7717.`);
     }
     const before = deps.pins.find(name);
+    keepAWayWithout(deps, name);
     const known = routeOf(hasAddress(route) ? route : (before ?? {}));
     // A typed address takes the place of all direct ones. The hubs stay.
     const typed = input.url && { url: new URL(input.url).origin, otherUrls: undefined, tls: undefined };
@@ -83,6 +87,8 @@ export const actions = {
   /** Also removes its invitation and approver key. Its posture stays, so that pinning it again does not clear that. */
   async peerRemove(deps: PeerDeps, { name }: { name: string }): Promise<void> {
     const { pins, postures, invitations } = deps;
+    keepAnOperator(deps, name, approverOf(deps, name)?.name);
+    keepAWayWithout(deps, name);
     if (!invitations.withdraw(name) || pins.find(name)) {
       const peer = pins.named(name);
       const posture = postures.of(rootOf(peer));
@@ -112,6 +118,9 @@ export const actions = {
     }
     return name;
   },
+
+  /** Sends a join request for a remote operator. At the device, the command line sends it without the lock. */
+  joinSend: ({ identity }: JoinDeps, { invitation }: { invitation: Invitation }) => join(identity, invitation),
 
   /** Pins the inviting device. Returns whether a service is running here. */
   async joined(

@@ -1,8 +1,11 @@
 // @module-tag slow
 import fs from "node:fs";
 import { expect, test } from "vitest";
-import { Device, folder } from "../../rig/index.js";
-import { enrol, okOn, on, PASSPHRASE } from "../../rig/operator.js";
+import { bearer, isShut, send } from "../../console/session.js";
+import { entry, source } from "../../packs/packed.js";
+import { Device, folder, invitationOf, until } from "../../rig/index.js";
+import { enrol, okOn, on, PASSPHRASE, withPassphrase } from "../../rig/operator.js";
+import { UNDER_PTY } from "../../rig/terminal.js";
 
 const work = folder();
 const gateway = await Device.serving();
@@ -36,6 +39,85 @@ test("a command for this machine refuses --on, and so does a relative path", asy
 test("a path from ~ is in the home folder of the device's user", async () => {
   fs.mkdirSync(`${gateway.env.HOME}/logs`);
   expect(await okOn(laptop, "gateway", "grant", "laptop", "--add", "--read", "~/logs")).toContain(gateway.env.HOME);
+});
+
+test("what a command shows is the device's, and its advice works from the laptop", async () => {
+  expect(JSON.parse(await okOn(laptop, "gateway", "id"))).toEqual(gateway.jwk);
+  expect(JSON.parse(await okOn(laptop, "gateway", "status", "--json")).home).toBe(gateway.home);
+  expect((await on(laptop, "gateway", "doctor")).stdout).toContain(`${gateway.home}/config/postern.jsonc`);
+  expect(await okOn(laptop, "gateway", "label", "add", `${work}/hr`, "--level", "secret")).toContain(`${work}/hr`);
+  expect(await gateway.ok("label", "list")).toContain(`${work}/hr`);
+  expect(await okOn(laptop, "gateway", "token", "list")).toContain("with: postern --on gateway token create");
+});
+
+test("the journal is listed, verified against a head that the laptop keeps, and followed across a restart", async () => {
+  const head = `${folder({ head: await okOn(laptop, "gateway", "journal", "head") })}/head`;
+  expect(await okOn(laptop, "gateway", "journal", "verify", "--head", head)).toContain("The journal is whole");
+  const following = withPassphrase(laptop, "--on", "gateway", "journal", "--follow");
+  await following.shows("action=journalVerify by laptop-approver");
+  await gateway.stop();
+  await gateway.ok("secret", "list");
+  await following.shows("Still trying");
+  await gateway.serve();
+  await gateway.ok("switch", "on", "laptop");
+  await following.shows("switch on caller:laptop");
+  await following.child.end();
+  const numbers = following.stdout.match(/ #\d+ /g);
+  expect(new Set(numbers).size).toBe(numbers.length);
+});
+
+test("a secret comes from a file while the passphrase is typed, and is in no record", async () => {
+  const file = `${folder({ key: "hunter2-hunter2\n" })}/key`;
+  const wrapper = [...UNDER_PTY, "sh", "-c", `"$@" < ${file}`, "sh"];
+  const child = laptop.spawn(["--on", "gateway", "secret", "set", "cloud"], { wrapper });
+  let screen = "";
+  child.stdout.on("data", (text) => {
+    screen += text;
+  });
+  await until(() => screen.includes("Passphrase of"));
+  child.stdin.write(`${PASSPHRASE}\r`);
+  await until(() => child.exitCode !== null);
+  expect([child.exitCode, screen]).toEqual([0, expect.not.stringContaining(PASSPHRASE)]);
+  expect(fs.readFileSync(`${gateway.home}/certs/secrets/cloud`, "utf8")).toBe("hunter2-hunter2");
+  expect(await gateway.ok("journal", "--json")).not.toContain("hunter2");
+});
+
+test("a pack that is signed on the laptop is sent along", async () => {
+  const pack = source({ name: "lab", commands: { hi: entry(["{pack}/bin/hi.sh"]) } }, { "bin/hi.sh": "#!/bin/sh\n" });
+  await laptop.ok("pack", "sign", pack);
+  await okOn(laptop, "gateway", "pack", "trust", "me", "--key", `${folder({ key: await laptop.ok("id") })}/key`);
+  expect(await okOn(laptop, "gateway", "pack", "add", pack)).toContain("lab_hi");
+  await gateway.ok("pack", "verify", "lab");
+  fs.writeFileSync(`${pack}/bin/hi.sh`, "changed");
+  expect((await on(laptop, "gateway", "pack", "verify", pack)).stderr).toContain(`run: postern pack sign ${pack}`);
+  expect(fs.readdirSync(`${gateway.home}/state`).join()).not.toContain("sent-pack");
+});
+
+test("the console is served by the laptop, and acts with the operator's key", async () => {
+  const serving = withPassphrase(laptop, "--on", "gateway", "console");
+  await serving.shows("served from this machine");
+  const { origin, hash } = new URL(serving.stdout.split("\n")[0]);
+  const session = bearer(JSON.parse((await send(`${origin}/session`, bearer(hash.slice(1)), "")).text));
+  const act = (action, input) => send(`${origin}/do/${action}`, session, JSON.stringify(input));
+  const changes = (await fetch(`${origin}/changes`, { headers: session })).body.getReader();
+  const shows = async (topic) => {
+    while (!Buffer.from((await changes.read()).value).includes(topic));
+  };
+  await shows("approvals");
+  expect((await act("switch", { target: "all", on: false })).status).toBe(200);
+  await shows("journal");
+  expect((await gateway.journal()).at(-1)).toMatchObject({ by: "laptop-approver", detail: { via: "console" } });
+  expect((await act("switch", { target: "all", on: true })).status).toBe(200);
+  expect((await act("secretList", {})).status).toBe(404);
+  await act("consoleClose", {}).catch(() => {});
+  expect((await serving.ended).code).toBe(0);
+  expect(await isShut(origin)).toBe(true);
+});
+
+test("it is the device that joins another", async () => {
+  const other = await Device.serving();
+  await okOn(laptop, "gateway", "join", await invitationOf(other, "gw", "--role", "reader"), "--name", "other");
+  await gateway.ok("call", "other", "whoami");
 });
 
 test("the device's key can be rotated, and the operator stays one", async () => {
