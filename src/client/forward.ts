@@ -10,8 +10,9 @@ import { codeOf, Failure, messageOf } from "../lib/errors.ts";
 import { withTimeout } from "../lib/timeout.ts";
 import { reset, Tunnel } from "../lib/tunnel.ts";
 import { RECONNECT_MS } from "../peers/a2a-client.ts";
+import { clientRemote } from "../peers/carrying.ts";
 import { connect, withNewestKey } from "../peers/reach.ts";
-import { type Remote, remoteNamed } from "../peers/remote.ts";
+import type { Remote } from "../peers/remote.ts";
 import { FORWARD_AUTHORITY, FORWARD_TOOL, forwardSchema } from "../protocol/forward.ts";
 import { callOnce } from "./mcp-client.ts";
 
@@ -34,7 +35,7 @@ export class Forward {
     private readonly port: number,
     private readonly warn: (message: string) => void,
   ) {
-    this.#remote = remoteNamed(home, peer);
+    this.#remote = clientRemote(home, peer);
   }
 
   /** Makes the call, and opens the connection that it allows. */

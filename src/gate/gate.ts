@@ -219,18 +219,22 @@ export class Gate implements GateApi {
 
   /** Records that a caller has read `source`. Resolves once all that its new posture forbids has been closed. */
   async raisePosture(call: RunningCall, source: Source): Promise<void> {
-    const { postures, config } = this.deps;
-    const { root, name } = call.caller;
     // A call whose verdict is "ask" is only building a preview, which goes to the approver and not to the caller.
-    if (root === OPERATOR.root || call.verdict.decision === "ask") return;
+    if (call.caller.root !== OPERATOR.root && call.verdict.decision !== "ask")
+      await this.raise(call.caller, source, call.id);
+  }
+
+  /** The same outside a call too: `from` names the other devices on which the caller says that it has read this. */
+  async raise({ root, name }: Caller, source: Source & { from?: string }, id: string): Promise<void> {
+    const { postures, config } = this.deps;
     if (postures.wouldRaise(root, source)) {
       const reading = { what: source.what, label: source.label, untrusted: source.untrusted || undefined };
       try {
-        postures.raise(root, { ...reading, call: call.id });
+        postures.raise(root, source.from ? { ...reading, from: source.from } : { ...reading, call: id });
       } finally {
         // The posture has risen in memory even if it could not be saved, so connections must close either way.
         if (source.untrusted || taints(source.label, config.current.policy.taintAt)) {
-          this.journal.note({ kind: "posture", id: call.id, caller: name, ...reading });
+          this.journal.note({ kind: "posture", id, caller: name, ...reading });
           this.#startPostureReview(root);
         }
       }

@@ -5,6 +5,7 @@ import { gather } from "../lib/buffer-pool.ts";
 import { Failure } from "../lib/errors.ts";
 import { exchange } from "../lib/http.ts";
 import { clip, oneLine } from "../lib/text.ts";
+import type { Need } from "../protocol/compatibility.ts";
 import { parseJson } from "../protocol/json.ts";
 import { LIMITS } from "../protocol/limits.ts";
 import { proxyFor } from "../trust/proxy.ts";
@@ -20,6 +21,12 @@ export interface Outgoing {
   /** A chunk of a copy, which with its answer goes without a digest. */
   bare?: boolean;
   signal?: AbortSignal;
+  /** It is not sent to a device that is too old for this. */
+  needs?: Need;
+  /** It is sent whatever the device's version, as an upgrade must be. */
+  anyVersion?: boolean;
+  /** Called with the headers of each answer that the peer has signed, and the code of a refusal. */
+  onAnswer?(headers: Fields, refused: string | undefined): void;
 }
 
 export const fieldsOf = ({ headers }: http.IncomingMessage): Fields =>

@@ -3,6 +3,7 @@ import type { Home } from "../home/home.ts";
 import type { Peer } from "../home/pins.ts";
 import { codeOf, Failure, messageOf } from "../lib/errors.ts";
 import { exchange } from "../lib/http.ts";
+import { refuseIncompatible, type Speaks, speaksOf } from "../protocol/compatibility.ts";
 import { isBare } from "../protocol/copy.ts";
 import { LIMITS } from "../protocol/limits.ts";
 import { addressesOf } from "../protocol/route.ts";
@@ -23,8 +24,21 @@ export type Send = (message: Outgoing) => Promise<Answer>;
 export function signingSend(self: Identity, peer: Peer, recover: Recover, home?: Home): Send {
   let [key, agent] = [publicKeyOf(peer.key), agentFor({ ...peer, home })];
   let epoch = "none";
+  /** Learnt with the first epoch, before which no request can run. */
+  let speaks: Speaks | undefined;
+
+  function checkVersion({ needs }: Outgoing): void {
+    try {
+      if (speaks) refuseIncompatible(peer.name, speaks, needs);
+    } catch (error) {
+      // The next request asks again, and so finds an upgrade.
+      [speaks, epoch] = [undefined, "none"];
+      throw error;
+    }
+  }
 
   async function attempt(message: Outgoing, nonce: string): Promise<Answer & { problem?: Problem }> {
+    if (!message.anyVersion) checkVersion(message);
     const headers = {
       ...message.headers,
       ...(peer.subgrant && { "postern-grant": peer.subgrant }),
@@ -54,6 +68,13 @@ export function signingSend(self: Identity, peer: Peer, recover: Recover, home?:
       throw notAuthenticated(peer, problem, error);
     }
     epoch = head.headers["postern-epoch"] ?? epoch;
+    if (problem?.code === "epoch_stale") speaks = speaksOf(head.headers);
+    try {
+      message.onAnswer?.(head.headers, problem?.code);
+    } catch (error) {
+      incoming.destroy();
+      throw error;
+    }
     return { incoming, body, problem };
   }
 

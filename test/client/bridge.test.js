@@ -45,6 +45,16 @@ async function setUp(tools = "file_read") {
   return { work, device, laptop: await device.paired("laptop", "--tools", tools, "--write", work) };
 }
 
+const resultWith = (value) => (id) =>
+  `{"jsonrpc":"2.0","id":${id},\ndata: "result":{"resultType":"complete","content":[],"structuredContent":{"v":${value}}}}`;
+/** The stand-in's tools that answer with a stream. */
+const STREAMED = {
+  fine: resultWith("12"),
+  inexact: resultWith("1234567890123456789"),
+  deep: resultWith(`${"[".repeat(100)}${"]".repeat(100)}`),
+  wide: resultWith(`[${"{},".repeat(600_000)}{}]`),
+};
+
 /** A laptop whose gateway is a stand-in with a prompt, and a tool whose answer no editor could take. */
 async function laptopOfOddPeer() {
   const { jwk, privateKey } = keyPair();
@@ -66,16 +76,18 @@ async function laptopOfOddPeer() {
     if (seen.headers["mcp-method"] === "subscriptions/listen") return response.writeHead(404).end();
     const request = { ...seen, url: peer.url + seen.url };
     const answer = await mcp.fetch(new Request(request.url, request));
-    const body = (await answer.text()).replace('"BIG"', "1234567890123456789");
+    const json = (await answer.text()).replace('"BIG"', "1234567890123456789");
+    const streamed = STREAMED[seen.headers["mcp-name"]]?.(JSON.parse(seen.body).id);
+    const body = streamed ? `: a comment\n\ndata: ${streamed}\n\n` : json;
     const headers = {
-      "content-type": answer.headers.get("content-type"),
-      "content-digest": digestOf(body),
+      "content-type": streamed ? "text/event-stream" : answer.headers.get("content-type"),
+      ...(!streamed && { "content-digest": digestOf(body) }),
       "postern-epoch": "1",
     };
     const signing = {
       key: createSigner(privateKey, "ed25519", jwk.kid),
       name: "postern",
-      fields: ["@status", "signature-input;req", "postern-epoch", "content-digest"],
+      fields: ["@status", "signature-input;req", "postern-epoch", ...(streamed ? [] : ["content-digest"])],
       params: ["created", "keyid", "tag"],
       paramValues: { tag: "postern-1" },
     };
@@ -89,6 +101,19 @@ async function laptopOfOddPeer() {
 
 const recordsOf = async (device, kind) => (await device.journal()).filter((record) => record.kind === kind);
 const FOLLOW = { path: "notes.txt", offset: 2, follow_s: 20 };
+
+test("a peer's streamed JSON is checked as a whole answer is, by the bridge and by call", async () => {
+  const laptop = await laptopOfOddPeer();
+  const { call } = await editorOn(laptop);
+  expect((await call("fine")).structuredContent).toEqual({ v: 12 });
+  for (const [tool, why] of Object.entries({ inexact: "would be rounded", deep: "nested past", wide: "over 500000" })) {
+    expect(await call(tool)).toMatchObject({ isError: true, text: expect.stringContaining(why) });
+    expect(await laptop.run(["call", "gateway", tool])).toMatchObject({
+      code: 1,
+      stderr: expect.stringContaining(why),
+    });
+  }
+});
 
 describe.each(Object.keys(ERAS))("an editor on the %s protocol", (era) => {
   test("starts while the device is down, and is told of each change", async () => {

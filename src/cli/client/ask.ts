@@ -1,8 +1,8 @@
 import type { Command } from "commander";
 import { Failure } from "../../lib/errors.ts";
 import { type Ending, whyUnfinished } from "../../models/ending.ts";
+import { clientRemote } from "../../peers/carrying.ts";
 import { eventsOf } from "../../peers/events.ts";
-import { remoteNamed } from "../../peers/remote.ts";
 import { parseScanned, scanJson } from "../../protocol/json.ts";
 import { LIMITS } from "../../protocol/limits.ts";
 import type { Attachment, Withheld } from "../../tools/models/attachments.ts";
@@ -51,7 +51,7 @@ function printDryRun({ model, postern: { sent = [], withheld = [] } = {} }: Chun
 
 /** Prints a stream as it comes, and returns any other answer. */
 async function askPeer(peer: string, request: object, print: Answer["print"]): Promise<unknown> {
-  const remote = remoteNamed(home(), peer);
+  const remote = clientRemote(home(), peer);
   const response = await remote.fetch(remote.url("/v1/chat/completions"), {
     method: "POST",
     headers: { "content-type": "application/json" },

@@ -2,14 +2,18 @@
 import { constants } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Command } from "commander";
-import { type Pending, type ToolResult, textOf, type Verdict } from "../../gate/tool.ts";
+import { groupedResults, statusOf } from "../../client/answers.ts";
+import { failed, type Pending, type ToolResult, textOf, type Verdict } from "../../gate/tool.ts";
 import { type GrantFlags, parseNarrowing } from "../../home/config/grant-flags.ts";
 import { loadIdentity } from "../../home/home.ts";
 import { readPeer } from "../../home/pins.ts";
 import { Failure, messageOf } from "../../lib/errors.ts";
 import { RECONNECT_MS } from "../../peers/a2a-client.ts";
+import { clientRemote } from "../../peers/carrying.ts";
+import { allSucceeded, fanOut, headingOf, summaryOf } from "../../peers/fan-out.ts";
 import { subgrantAt } from "../../peers/narrow.ts";
-import { type Remote, remoteNamed } from "../../peers/remote.ts";
+import type { Remote } from "../../peers/remote.ts";
+import { devicesOf, namesMany, resolveTarget } from "../../peers/targets.ts";
 import { routeOf } from "../../protocol/route.ts";
 import { checkedJwk } from "../../trust/keys.ts";
 import { argumentsOf, readKeyFile } from "../arguments.ts";
@@ -67,52 +71,109 @@ function printResult(result: ToolResult): void {
   for (const { type } of others) warn(`The result also has a part of the type ${type}. --json prints it.`);
 }
 
-async function callToTheEnd(remote: Remote, name: string, args: Record<string, unknown>): Promise<ToolResult> {
-  const first = await callOnce(remote, name, args);
-  const pending = pendingOf(first);
-  if (!pending || first.isError || pending.wait_s === 0) return first;
-  const { cancel } = pending;
-  // The first call has returned, so a dropped connection no longer ends the command: Ctrl-C has to cancel it.
-  for (const signal of ["SIGINT", "SIGTERM"] as const) {
-    if (!cancel) break;
-    process.once(signal, async () => {
-      const ended = await callOnce(remote, cancel.tool, cancel.arguments).catch(() => undefined);
-      if (!ended || ended.isError) warn(`It could not be cancelled, so it may go on at ${remote.name}.`);
-      process.exit(128 + constants.signals[signal]);
-    });
+/** Once a first call has returned, a dropped connection no longer ends its command: Ctrl-C has to cancel it. */
+class Followed {
+  readonly #cancels = new Map<string, () => Promise<ToolResult>>();
+  readonly #interrupt = new AbortController();
+  readonly signal = this.#interrupt.signal;
+  #listening = false;
+
+  async follow(remote: Remote, first: ToolResult, pending: Pending): Promise<ToolResult> {
+    const { cancel } = pending;
+    if (cancel) {
+      this.#cancels.set(remote.name, () => callOnce(remote, cancel.tool, cancel.arguments));
+      this.#listen();
+    }
+    const result = await follow(remote, first, pending).finally(() => this.#cancels.delete(remote.name));
+    // The handler of the signal ends the process.
+    return this.signal.aborted ? new Promise(() => {}) : result;
   }
-  warn(`Still running. Following it with ${pending.tool} ${JSON.stringify(pending.arguments)}.`);
-  return follow(remote, first, pending);
+
+  #listen(): void {
+    if (this.#listening) return;
+    this.#listening = true;
+    for (const signal of ["SIGINT", "SIGTERM"] as const) {
+      process.once(signal, async () => {
+        this.#interrupt.abort();
+        const going: string[] = [];
+        // More may begin to be followed while these are cancelled.
+        while (this.#cancels.size > 0) {
+          const cancels = new Map(this.#cancels);
+          this.#cancels.clear();
+          const ended = await fanOut([...cancels.keys()], async (name) => cancels.get(name)?.());
+          going.push(...ended.flatMap(({ device, value }) => (value && !value.isError ? [] : device)));
+        }
+        if (going.length > 0) warn(`It could not be cancelled, so it may go on at ${going.join(",")}.`);
+        process.exit(128 + constants.signals[signal]);
+      });
+    }
+  }
+}
+
+async function call(target: string, tool: string, json: string | undefined, options: { json?: boolean }) {
+  const [devices, args, followed] = [resolveTarget(home(), target), argumentsOf(json), new Followed()];
+  const many = namesMany(target);
+  async function callToTheEnd(device: string): Promise<ToolResult> {
+    const remote = clientRemote(home(), device);
+    const first = await callOnce(remote, tool, args);
+    const pending = pendingOf(first);
+    if (!pending || first.isError || pending.wait_s === 0) return first;
+    warn(
+      `Still running${many ? ` on ${device}` : ""}. Following it with ${pending.tool} ${JSON.stringify(pending.arguments)}.`,
+    );
+    return followed.follow(remote, first, pending);
+  }
+
+  if (!many) {
+    const result = await callToTheEnd(target);
+    if (options.json) show(options, result, () => []);
+    else printResult(result);
+    process.exitCode = result.isError ? 1 : 0;
+    return;
+  }
+  const outcomes = await fanOut(devices, callToTheEnd, { statusOf, signal: followed.signal });
+  if (options.json)
+    show(
+      options,
+      outcomes.map(({ device, status, value, error }) => ({ device, status, result: value, error })),
+      () => [],
+    );
+  for (const group of options.json ? [] : groupedResults(outcomes)) {
+    print(headingOf(group));
+    printResult(group.value ?? failed(group.error?.message ?? ""));
+  }
+  warn(summaryOf(outcomes));
+  process.exitCode = allSucceeded(outcomes) ? 0 : 1;
 }
 
 export function callCommands(program: Command): void {
   command(
     program,
-    "call <peer> <tool> [json]",
-    "Call a tool on a peer and print the result. Follows a command to its end, unless you give wait_s.",
-    `gateway file_read '{"path":"notes.txt"}'`,
+    "call <target> <tool> [json]",
+    "Call a tool on a peer, a list of them, @TAG or @all. Follows a command to its end, unless you give wait_s.",
+    `gateway file_read '{"path":"notes.txt"}'\n@lab shell_exec '{"command":"uname -r"}'`,
   )
     .option(...JSON_FLAG)
-    .action(async (peer: string, name: string, json: string | undefined, options: { json?: boolean }) => {
-      const [remote, args] = [remoteNamed(home(), peer), argumentsOf(json)];
-      const result = await callToTheEnd(remote, name, args);
-      if (options.json) show(options, result, () => []);
-      else printResult(result);
-      process.exitCode = result.isError ? 1 : 0;
-    });
+    .action(call);
 
   withNarrowingFlags(
     command(
       program,
-      "mcp <peer>",
-      "Speak MCP on stdio to an editor, and sign each message to the peer. Flags narrow this editor's grant.",
-      "gateway --tools file_read,file_search --read src",
+      "mcp <target>",
+      "Speak MCP on stdio to an editor, and sign each message to the peer or peers. Flags narrow this editor's grant.",
+      "gateway --tools file_read,file_search --read src\n@lab",
     ).option("--local <dir>", "add upload and download tools, confined to this folder of this machine"),
-  ).action(async (peer: string, options: GrantFlags & { local?: string }) => {
-    const remote = remoteNamed(home(), peer, parseNarrowing(grantFlagsOf(options)));
-    const own =
-      options.local === undefined ? [] : (await import("./local-folder.ts")).toolsOverFolder(remote, options.local);
-    (await import("../../client/bridge/bridge.ts")).serveBridge(remote, own);
+  ).action(async (target: string, options: GrantFlags & { local?: string }) => {
+    const [laptop, only, many] = [home(), parseNarrowing(grantFlagsOf(options)), namesMany(target)];
+    const local =
+      options.local === undefined ? undefined : (await import("./local-folder.ts")).toolsOverFolder(options.local);
+    const toolsAt = (name: string) => {
+      const remote = clientRemote(laptop, name, { only, amongOthers: many });
+      return { remote, own: local?.(remote, many ? "the device" : name) ?? [] };
+    };
+    const { serveOne, serveMany } = await import("../../client/bridge/bridge.ts");
+    if (many) serveMany(() => devicesOf(laptop, target), toolsAt);
+    else serveOne(toolsAt(target));
   });
 }
 

@@ -11,6 +11,7 @@ import { typedPath } from "../../lib/fs/user-path.ts";
 import { didYouMean, oneLine, quoted } from "../../lib/text.ts";
 import { grantableFolder } from "../../operator/grants/folders.ts";
 import { remoteNamed } from "../../peers/remote.ts";
+import { resolveTarget } from "../../peers/targets.ts";
 import { hasAddress } from "../../protocol/route.ts";
 import { command, home, operate, print, warn, warnAll } from "../common.ts";
 import { grantFlagsOf, permissionLines, withGrantFlags } from "../grant-flags.ts";
@@ -28,6 +29,8 @@ interface Options extends GrantFlags {
 /** The name by which an editor on the device knows the device. */
 const THIS_DEVICE = "device";
 
+const MAX_LIST_NAME = 24;
+
 const OWN_SHELL_WARNING =
   "Warning: an editor that has a shell of its own runs as your user, so it is the operator: it can read the device's " +
   "key and change its own grant. The grant binds it only if the service runs as another user. Pair the two users " +
@@ -43,9 +46,15 @@ function fileOf(editor: Editor, { file, project }: Options): string {
 
 const unaccented = (text: string): string => text.normalize("NFD").replace(/\p{M}/gu, "");
 
+/** A list's name is cut, since editors refuse a tool whose name is long with its prefix. */
+const plainName = (target: string): string =>
+  unaccented(target.replaceAll("@", ""))
+    .replace(/[^a-z\d]/gi, "-")
+    .slice(0, target.includes(",") ? MAX_LIST_NAME : undefined);
+
 /** Editors prefix each tool's name with it, and some refuse dots or underscores there. */
 function entryName({ name, peer }: Options): string {
-  if (name === undefined) return peer ? `postern-${unaccented(peer).replace(/[^a-z\d]/gi, "-")}` : "postern";
+  if (name === undefined) return peer ? `postern-${plainName(peer)}` : "postern";
   if (/^[a-z\d][a-z\d-]{0,63}$/i.test(name)) return name;
   throw usage(`"${name}" cannot name an entry in every editor. Use ASCII letters, digits and "-".`);
 }
@@ -136,7 +145,7 @@ async function connect(id: string, options: Options): Promise<void> {
   };
   if (options.remove) return remove(id, open(), name, options);
 
-  if (peer) remoteNamed(home(), peer);
+  if (peer) for (const device of resolveTarget(home(), peer)) remoteNamed(home(), device);
   else if (Object.keys(flags).length === 0) refuseMissingPeer(id);
   const args = peer
     ? [peer, "--home", home().dir, ...narrowingArguments(peer, flags)]
@@ -169,8 +178,8 @@ export function connectCommand(program: Command): void {
   withGrantFlags(
     command(program, "connect <editor>", description, example)
       .option(
-        "--peer <name>",
-        "the device that it will use, where the flags below narrow your grant (default: this one)",
+        "--peer <target>",
+        "the device that it will use, or a list, @TAG or @all, where the flags below narrow your grant (default: this one)",
       )
       .option("--name <name>", "the entry's name (default: postern-PEER, or postern)")
       .option("--local <dir>", "add upload and download tools, confined to this folder of this machine")

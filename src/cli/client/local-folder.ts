@@ -1,6 +1,6 @@
 import fs from "node:fs";
 import path from "node:path";
-import type { OwnTool } from "../../client/bridge/bridge.ts";
+import type { OwnTool } from "../../client/bridge/device-tools.ts";
 import { localTools } from "../../client/bridge/local-tools.ts";
 import { ConfigFile } from "../../home/config/config.ts";
 import { type Home, homeAt } from "../../home/home.ts";
@@ -19,7 +19,7 @@ function machineHome(): Home {
 }
 
 /** For `mcp --local`. A folder that no peer could be granted is not given to an editor either. */
-export function toolsOverFolder(remote: Remote, typed: string): OwnTool[] {
+export function toolsOverFolder(typed: string): (remote: Remote, device: string) => OwnTool[] {
   const machine = machineHome();
   const config = new ConfigFile(machine);
   const folder = grantableFolder(machine, typedPath(typed), true);
@@ -32,10 +32,11 @@ export function toolsOverFolder(remote: Remote, typed: string): OwnTool[] {
     writable: () => [],
   };
   const labels = new Labeller(deps);
-  return localTools(remote, folder, async () => {
+  const current = async () => {
     config.refresh();
     labels.histories.reload();
     await labels.prepare("", [], { poll: true, withoutTimeout: true });
     return labels.for(undefined);
-  });
+  };
+  return (remote, device) => localTools(remote, device, folder, current);
 }

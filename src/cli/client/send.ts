@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { usage } from "../../lib/errors.ts";
 import { partsOf, type Status, succeeded, TaskClient } from "../../peers/a2a-client.ts";
-import { remoteNamed } from "../../peers/remote.ts";
+import { clientRemote } from "../../peers/carrying.ts";
 import { stringifyExact } from "../../protocol/json.ts";
 import { argumentsOf } from "../arguments.ts";
 import { command, home, JSON_FLAG, printContent, show, warn } from "../common.ts";
@@ -30,7 +30,7 @@ export function sendCommand(program: Command): void {
       if (earlier && (text || tool))
         throw usage("--task follows an earlier task, and sends nothing. Leave out the rest.");
       const work = earlier ?? (tool ? { data: { tool, arguments: argumentsOf(text) } } : { text });
-      const client = new TaskClient(remoteNamed(home(), peer), work);
+      const client = new TaskClient(clientRemote(home(), peer), work);
       process.once("SIGINT", () =>
         client
           .cancel()

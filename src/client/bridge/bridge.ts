@@ -1,32 +1,14 @@
-// Speaks MCP to an editor on stdio, in either protocol era, and forwards each request to a peer with a signature.
+// Speaks MCP to an editor on stdio, in either protocol era, and forwards each request to one peer or several, signed.
 import type { RequestOptions } from "@modelcontextprotocol/client";
-import {
-  type CallToolResult,
-  CLIENT_CAPABILITIES_META_KEY,
-  Server,
-  type ServerContext,
-  type Tool,
-} from "@modelcontextprotocol/server";
+import { CLIENT_CAPABILITIES_META_KEY, Server, type ServerContext } from "@modelcontextprotocol/server";
 import { serveStdio } from "@modelcontextprotocol/server/stdio";
 import { messageOf } from "../../lib/errors.ts";
-import type { Remote } from "../../peers/remote.ts";
+import type { Devices } from "../../peers/targets.ts";
 import { VERSION } from "../../protocol/version.ts";
+import { DeviceTools, type Reach, type Tools } from "./device-tools.ts";
+import { ManyDevices } from "./many.ts";
 import { boundedStdio } from "./stdio.ts";
-import { Upstream } from "./upstream.ts";
-
-/** A tool that the bridge serves itself. */
-export interface OwnTool {
-  definition: Tool;
-  run(args: unknown, options: RequestOptions): Promise<CallToolResult>;
-}
-
-/** Replaces the tools of a device that cannot be used, so that the model can find out why. */
-const placeholderTool = ({ name }: Remote): Tool => ({
-  name: "whoami",
-  description: `The device ${name} cannot be used now, so its tools are missing. Call this to try again and learn why.`,
-  inputSchema: { type: "object", properties: {} },
-  annotations: { readOnlyHint: true },
-});
+import type { Upstream } from "./upstream.ts";
 
 /** Progress is asked for only if the editor asked: it turns the answer into a stream, whose body is not signed. */
 function optionsOf({ mcpReq: { signal, notify, _meta } }: ServerContext): RequestOptions {
@@ -47,22 +29,15 @@ function inputExchangeOf(server: Server, { mcpReq }: ServerContext): object {
   return { inputResponses, requestState: requestState(), _meta: { [key]: { elicitation, sampling, roots } } };
 }
 
-function serveTools(server: Server, upstream: Upstream, own: OwnTool[]): void {
+function serveTools(server: Server, tools: Tools): void {
   server.setRequestHandler("tools/list", async () => {
-    await upstream.refresh();
-    if (!upstream.tools) return { tools: [placeholderTool(upstream.remote)] };
-    return { tools: [...upstream.tools, ...own.map(({ definition }) => definition)] };
+    await tools.refresh();
+    return { tools: tools.list() };
   });
   server.setRequestHandler("tools/call", async ({ params }, context) => {
-    const options = optionsOf(context);
-    const tool = own.find(({ definition }) => definition.name === params.name);
+    const [options, exchange] = [optionsOf(context), inputExchangeOf(server, context)];
     try {
-      if (tool) return await tool.run(params.arguments, options);
-      const call = { name: params.name, arguments: params.arguments, ...inputExchangeOf(server, context) };
-      return await upstream.send((client, how) => client.request({ method: "tools/call", params: call }, how), {
-        ...options,
-        allowInputRequired: true,
-      });
+      return await tools.call({ name: params.name, arguments: params.arguments, options, exchange });
     } catch (error) {
       return { isError: true, content: [{ type: "text", text: messageOf(error) }] };
     }
@@ -87,23 +62,28 @@ function serveResourcesAndPrompts(server: Server, upstream: Upstream): void {
   }
 }
 
-export function serveBridge(remote: Remote, own: OwnTool[] = []): void {
-  const upstream = new Upstream(remote);
+export const serveOne = (reach: Reach): void => serve(new DeviceTools(reach, true));
+
+export const serveMany = (resolve: () => Devices, reach: (name: string) => Reach): void =>
+  serve(new ManyDevices(resolve, reach));
+
+function serve(tools: Tools): void {
+  const { upstream } = tools;
   const changing = { listChanged: true };
   const transport = boundedStdio();
   serveStdio(
     async () => {
-      await upstream.refresh();
+      await tools.refresh();
       const server = new Server(
-        { name: `postern-${remote.name}`, version: VERSION },
+        { name: `postern-${tools.name}`, version: VERSION },
         {
-          capabilities: { tools: changing, resources: changing, prompts: changing },
-          instructions: upstream.instructions,
+          capabilities: { tools: changing, ...(upstream && { resources: changing, prompts: changing }) },
+          instructions: tools.instructions,
         },
       );
-      serveTools(server, upstream, own);
-      serveResourcesAndPrompts(server, upstream);
-      upstream.onChange = (what) =>
+      serveTools(server, tools);
+      if (upstream) serveResourcesAndPrompts(server, upstream);
+      tools.onChange = (what) =>
         void server.notification({ method: `notifications/${what}/list_changed` }).catch(() => {});
       return server;
     },

@@ -4,6 +4,7 @@ import type { Tool } from "@modelcontextprotocol/server";
 import * as z from "zod";
 import { Failure, messageOf, usage } from "../../lib/errors.ts";
 import { clip, oneLine } from "../../lib/text.ts";
+import { NotConnected } from "../../peers/reach.ts";
 import type { Remote } from "../../peers/remote.ts";
 import { formatIssues } from "../../protocol/json.ts";
 import type { Labels } from "../../trust/labels/labels.ts";
@@ -11,7 +12,7 @@ import { Copy } from "../copy/copy.ts";
 import type { MaySave } from "../copy/download.ts";
 import { contentsOf } from "../copy/paths.ts";
 import { CopySession } from "../copy/session.ts";
-import type { OwnTool } from "./bridge.ts";
+import type { OwnTool } from "./device-tools.ts";
 import { confinedTo } from "./local-guard.ts";
 
 const WAIT_MS = 60_000;
@@ -31,11 +32,11 @@ const askingDevice =
     await session.retry(() => session.call("file_get_save", args, z.object({})));
   };
 
-/** `folder` is a real path. */
-export function localTools(remote: Remote, folder: string, labels: () => Promise<Labels>): OwnTool[] {
+/** `folder` is a real path, and `device` is what the descriptions call the peer. */
+export function localTools(remote: Remote, device: string, folder: string, labels: () => Promise<Labels>): OwnTool[] {
   const places = z.strictObject({
     local: z.string().min(1).describe(`In ${folder}, on the user's machine; absolute, or relative to it`),
-    remote: z.string().min(1).describe(`On ${remote.name}; absolute, or relative to your first folder`),
+    remote: z.string().min(1).describe(`On ${device}; absolute, or relative to your first folder`),
   });
   const overwrite = z.boolean().optional().describe("Replace local files that differ. It may wait for approval");
   const inputs = { upload: places, download: places.extend({ overwrite }) };
@@ -49,6 +50,7 @@ export function localTools(remote: Remote, folder: string, labels: () => Promise
 
   const tool = (name: "upload" | "download", what: string): OwnTool => ({
     definition: { name, description: `${what} ${rules}`, inputSchema: schemaOf(inputs[name]) },
+    oneDevice: name === "download",
     async run(given, { signal = new AbortController().signal, onprogress }) {
       const { data: args, error } = inputs[name].safeParse(given);
       if (error) throw usage(`The arguments do not fit ${name}: ${formatIssues(error)}`);
@@ -70,7 +72,14 @@ export function localTools(remote: Remote, folder: string, labels: () => Promise
       const maySave = askingDevice(session, "overwrite" in args && !!args.overwrite);
       const copy = new Copy(session, confinedTo(folder, await labels()), maySave);
       const work = name === "upload" ? copy.up(args.local, args.remote) : copy.down(args.remote, args.local);
-      const failure = await work.then(() => undefined, messageOf);
+      const failure = await work.then(
+        () => undefined,
+        (error) => {
+          // A device that was never reached is offline, and has not failed.
+          if (error instanceof NotConnected && !session.reached) throw error;
+          return messageOf(error);
+        },
+      );
       const failed = failure !== undefined || copy.faults > 0;
       const isError = failed || copy.withheld;
       const source = name === "upload" ? args.local : args.remote;
@@ -85,7 +94,7 @@ export function localTools(remote: Remote, folder: string, labels: () => Promise
     },
   });
   return [
-    tool("upload", `Copy a file or folder from the user's machine to ${remote.name}.`),
-    tool("download", `Copy a file or folder from ${remote.name} to the user's machine.`),
+    tool("upload", `Copy a file or folder from the user's machine to ${device}.`),
+    tool("download", `Copy a file or folder from ${device} to the user's machine.`),
   ];
 }

@@ -13,11 +13,11 @@ const RETRY_MS = { min: 250, max: 5000 };
 const HEARTBEAT_MS = 30_000;
 const TIMEOUT_MS = 30_000;
 /** How long an editor waits for the tools of a device that does not answer. */
-const LIST_TIMEOUT_MS = 4000;
+export const LIST_TIMEOUT_MS = 4000;
 
 const CHANGES = ["tools", "resources", "prompts"] as const;
 /** After these the device offers nothing. After any other fault it may soon be back, so its last list stands. */
-const ACCESS_LOST = ["grant_missing", "key_unknown", "key_changed"];
+const ACCESS_LOST = ["grant_missing", "key_unknown", "key_changed", "peer_older", "peer_newer"];
 
 export class Upstream {
   /** Undefined while the device is not known to offer anything. */
@@ -33,9 +33,28 @@ export class Upstream {
   #link = new AbortController();
   readonly #events = new EventEmitter();
 
-  constructor(readonly remote: Remote) {
+  #closed = false;
+
+  /** Without `watch` it keeps no stream open, and learns of a change only when it is asked to list, or reconnects. */
+  constructor(
+    readonly remote: Remote,
+    private readonly watch = true,
+  ) {
     this.fault = `${remote.name} has not answered yet.`;
-    void this.#watch();
+    if (watch) void this.#watch();
+  }
+
+  /** Ends its stream and all its requests. */
+  close(): void {
+    this.#closed = true;
+    this.#link.abort();
+    this.#events.emit("recheck");
+  }
+
+  /** Resolves once the device is up and has listed its tools. */
+  async connected(): Promise<void> {
+    await this.#connect().catch(notSent);
+    if (!(await this.list())) notSent(new Error(this.fault));
   }
 
   get instructions(): string | undefined {
@@ -44,7 +63,7 @@ export class Upstream {
 
   /** Brings `tools` and `fault` up to date, unless the device is too slow. */
   async refresh(): Promise<void> {
-    await Promise.race([this.#list(), delay(LIST_TIMEOUT_MS)]);
+    await Promise.race([this.list(), delay(LIST_TIMEOUT_MS)]);
   }
 
   offers(what: "resources" | "prompts"): boolean {
@@ -55,7 +74,10 @@ export class Upstream {
   async send<T>(request: (client: Client, options: RequestOptions) => Promise<T>, options: RequestOptions): Promise<T> {
     // A device that is not known to be up is probed first: if the probe fails, the request was certainly not sent.
     const client = await this.#connect().catch(notSent);
+    if (!this.watch && this.fault) void this.list();
     const signal = AbortSignal.any([this.#link.signal, ...(options.signal ? [options.signal] : [])]);
+    // Without a stream, only this finds a link that dies in silence.
+    const heartbeat = this.watch ? undefined : setInterval(() => this.list(), HEARTBEAT_MS);
     try {
       return await request(client, { ...NO_TIMEOUT, ...options, signal });
     } catch (error) {
@@ -63,6 +85,8 @@ export class Upstream {
       this.#up = false;
       this.#events.emit("recheck");
       throw unansweredFailure(this.remote, error);
+    } finally {
+      clearInterval(heartbeat);
     }
   }
 
@@ -71,7 +95,7 @@ export class Upstream {
       const client = await connectMcp(this.remote, { timeout: TIMEOUT_MS });
       for (const what of CHANGES) {
         client.setNotificationHandler(`notifications/${what}/list_changed`, () =>
-          what === "tools" ? void this.#list() : this.onChange(what),
+          what === "tools" ? void this.list() : this.onChange(what),
         );
       }
       this.#client ??= client;
@@ -82,7 +106,7 @@ export class Upstream {
   }
 
   /** Asks for the tools, and tells the editor if they have changed. Resolves to whether the device answered. */
-  async #list(): Promise<boolean> {
+  async list(): Promise<boolean> {
     const answer = await this.#connect()
       .then((client) => client.request({ method: "tools/list" }, { timeout: TIMEOUT_MS }))
       .catch((error: Error) => ({ error }));
@@ -106,10 +130,10 @@ export class Upstream {
   }
 
   /** Subscribes to list changes. If the device refuses the subscription, the heartbeat finds them. */
-  async #watch(): Promise<never> {
+  async #watch(): Promise<void> {
     const filter = { toolsListChanged: true, resourcesListChanged: true, promptsListChanged: true };
     let stream: Awaited<ReturnType<Client["listen"]>> | undefined;
-    for (let retryMs = RETRY_MS.min; ; ) {
+    for (let retryMs = RETRY_MS.min; !this.#closed; ) {
       // The stream comes first, so that no change falls between it and the list.
       const client = await this.#connect().catch(() => undefined);
       if (!stream && client) {
@@ -121,11 +145,12 @@ export class Upstream {
           setTimeout(() => this.#events.emit("recheck"), RETRY_MS.min);
         });
       }
-      const answered = await this.#list();
+      const answered = await this.list();
       if (!answered) await stream?.close().catch(() => {});
       const signal = AbortSignal.timeout(answered && this.#up ? HEARTBEAT_MS : retryMs + randomInt(RETRY_MS.min));
       await once(this.#events, "recheck", { signal }).catch(() => {});
       retryMs = answered ? RETRY_MS.min : Math.min(2 * retryMs, RETRY_MS.max);
     }
+    await stream?.close().catch(() => {});
   }
 }

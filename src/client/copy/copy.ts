@@ -1,4 +1,4 @@
-// Copies a file or a folder to or from a peer, by scp's rules.
+// Copies a file or a folder to a peer, from one, or between two, by scp's rules.
 import fs from "node:fs";
 import path from "node:path";
 import * as z from "zod";
@@ -8,7 +8,8 @@ import { isDraft } from "../../lib/fs/draft-name.ts";
 import { linkFreePath } from "../../lib/fs/files.ts";
 import { holdFolder } from "../../lib/fs/hold.ts";
 import { oneLine } from "../../lib/text.ts";
-import { type Found, foundSchema, MAX_COPY_DEPTH, placeSchema } from "../../protocol/copy.ts";
+import { type Found, foundSchema, MAX_COPY_DEPTH, placeSchema, type RemoteFolder } from "../../protocol/copy.ts";
+import { relayFile } from "./between.ts";
 import { downloadFile, type MaySave } from "./download.ts";
 import { explaining, isInside, isPlainName, nameOf, TakenNames } from "./paths.ts";
 import type { CopySession } from "./session.ts";
@@ -29,6 +30,8 @@ export type Admit = (file: string, use: "read" | "locate" | "write", source?: Fo
 
 /** A source folder above the current entry. */
 type Ancestor = { path: string; mode?: number };
+
+const modesOf = (folders: Ancestor[]): number[] => folders.flatMap(({ mode }) => mode ?? []);
 
 /** The copy of one source. Its counters stay valid after a failure. */
 export class Copy {
@@ -52,13 +55,18 @@ export class Copy {
   async up(source: string, typed: string, into = false): Promise<void> {
     await explaining(source, async () => {
       this.isFolder = fs.statSync(this.admit(source, "read")).isDirectory();
-      const place = await this.#place(typed);
-      if (into && !place.folder && !typed.endsWith("/")) throw notAFolder(typed);
-      // A missing folder that is written with a slash is made, as file_write makes it.
-      const inside = place.folder || into || (typed.endsWith("/") && !this.isFolder);
-      this.target = path.posix.join(place.path, inside ? nameOf(source, path) : "");
-      await this.#up(source, this.target, []);
+      await this.#up(source, await this.#aim(typed, nameOf(source, path), into), []);
     });
+  }
+
+  /** As `up`, with a source on the peer of `from`. */
+  async across(from: CopySession, source: string, typed: string, into = false): Promise<void> {
+    const found = await this.#find(source, from);
+    this.isFolder = found.kind === "folder";
+    const target = await this.#aim(typed, nameOf(source, path.posix), into);
+    if (from.remote.name === this.session.remote.name && isInside(found.path, target, path.posix))
+      throw new Failure("usage", `${oneLine(found.path)} cannot be copied onto or into itself.`, 2);
+    await this.#across(from, found, target, []);
   }
 
   async down(source: string, typed: string, into = false): Promise<void> {
@@ -76,6 +84,16 @@ export class Copy {
     });
   }
 
+  /** Sets the target of an upload whose source has this `name`. */
+  async #aim(typed: string, name: string, into: boolean): Promise<string> {
+    const place = await this.#place(typed);
+    if (into && !place.folder && !typed.endsWith("/")) throw notAFolder(typed);
+    // A missing folder that is written with a slash is made, as file_write makes it.
+    const inside = place.folder || into || (typed.endsWith("/") && !this.isFolder);
+    this.target = path.posix.join(place.path, inside ? name : "");
+    return this.target;
+  }
+
   /** Resolves an upload's target. One outside the grant is passed on, since the write's denial gives better advice. */
   #place(typed: string): Promise<z.infer<typeof placeSchema>> {
     return this.session
@@ -83,28 +101,54 @@ export class Copy {
       .catch((error) => (codeOf(error) === "path_outside" ? { path: typed, folder: false } : Promise.reject(error)));
   }
 
-  #find(source: string): Promise<Found & { bytes: Uint8Array }> {
-    return this.session.retry(() => this.session.call("file_get", { path: source }, foundSchema));
+  #find(source: string, session = this.session): Promise<Found & { bytes: Uint8Array }> {
+    return session.retry(() => session.call("file_get", { path: source }, foundSchema));
   }
 
   async #up(source: string, target: string, above: Ancestor[]): Promise<void> {
     const real = this.admit(source, "read");
     const stat = fs.statSync(real);
-    const modes = (folders: Ancestor[]): number[] => folders.flatMap(({ mode }) => mode ?? []);
     if (stat.isFile()) {
-      return this.#count(await uploadFile(this.session, real, target, above.length > 0 ? modes(above) : undefined));
+      return this.#count(await uploadFile(this.session, real, target, above.length > 0 ? modesOf(above) : undefined));
     }
     if (!stat.isDirectory()) throw new Failure("not_a_file", `${oneLine(source)} is not a regular file or a folder.`);
     const entered = enter(source, { path: real, mode: folderModeToCopy(real) }, above);
     const names = fs.readdirSync(real).filter((name) => !isDraft(name));
-    // Files make the folders above them, so that only an empty one needs a call, or an approval, of its own.
-    if (names.length === 0 && !(await this.#place(target)).folder) {
-      const args = { path: target, folder_modes: modes(entered) };
-      await this.session.retry(() => this.session.call("file_put_folder", args, z.object({})));
-    }
+    if (names.length === 0) await this.#makeFolder(target, entered);
     for (const name of names.sort()) {
       const inner = path.join(source, name);
       await this.#skipping(inner, () => this.#up(inner, path.posix.join(target, name), entered));
+    }
+  }
+
+  async #across(from: CopySession, found: Found & { bytes: Uint8Array }, target: string, above: Ancestor[]) {
+    if (found.kind === "file") {
+      await relayFile(from, found, this.session, target, above.length > 0 ? modesOf(above) : undefined);
+      return this.#count(found.size);
+    }
+    const entered = enter(found.path, found, above);
+    if (found.names.length === 0) await this.#makeFolder(target, entered);
+    this.#noteLeftOut(found);
+    for (const name of found.names) {
+      const inner = `${found.path}/${name}`;
+      await this.#skipping(inner, async () => {
+        if (!isPlainName(name, false)) throw new Failure("name_refused", `"${oneLine(name)}" cannot name a file.`);
+        await this.#across(from, await this.#find(inner, from), path.posix.join(target, name), entered);
+      });
+    }
+  }
+
+  /** Files make the folders above them, so that only an empty one needs a call, or an approval, of its own. */
+  async #makeFolder(target: string, folders: Ancestor[]): Promise<void> {
+    if ((await this.#place(target)).folder) return;
+    const args = { path: target, folder_modes: modesOf(folders) };
+    await this.session.retry(() => this.session.call("file_put_folder", args, z.object({})));
+  }
+
+  #noteLeftOut({ path, leftOut }: RemoteFolder): void {
+    for (const note of leftOut) {
+      this.withheld = true;
+      this.session.options.note(`${oneLine(path)}: ${note.split("\n").map(oneLine).join("\n  ")}`);
     }
   }
 
@@ -124,10 +168,7 @@ export class Copy {
         holdFolder(target, [...modes, found.mode]).release();
       }
     }
-    for (const note of found.leftOut) {
-      this.withheld = true;
-      this.session.options.note(`${oneLine(found.path)}: ${note.split("\n").map(oneLine).join("\n  ")}`);
-    }
+    this.#noteLeftOut(found);
     const taken = new TakenNames();
     for (const name of found.names) {
       await this.#skipping(path.join(target, name), async () => {

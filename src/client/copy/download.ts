@@ -121,7 +121,7 @@ function openPart(draft: string, mode: number): number {
 const isOwn = (stat: fs.Stats): boolean => stat.isFile() && stat.uid === (process.getuid?.() ?? stat.uid);
 
 /** A range of the file, or without one its SHA-256. */
-async function pieceOf(
+export async function pieceOf(
   session: CopySession,
   { path, version }: RemoteFile,
   target: string,

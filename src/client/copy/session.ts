@@ -43,7 +43,7 @@ export type CallOptions = { bytes?: Uint8Array; signal?: AbortSignal; noTimeout?
 
 export class CopySession {
   /** A peer that has never answered is not retried. */
-  #reached = false;
+  reached = false;
   #lostAt: number | undefined;
   #takesBare = false;
 
@@ -70,7 +70,7 @@ export class CopySession {
       if (signal.aborted || error instanceof Failure) throw error;
       throw new Failure("peer_unreachable", `${remote.name} did not answer in time.`, 3);
     });
-    this.#reached = true;
+    this.reached = true;
     const answer = unframe(fieldsOf(incoming), body);
     const { isError, content, structuredContent, _meta, ...device } = resultSchema.parse(answer.head);
     this.#takesBare ||= device.bare === true;
@@ -90,7 +90,7 @@ export class CopySession {
         this.#lostAt = undefined;
         return result;
       } catch (error) {
-        if (!isLost(error) || !this.#reached) throw error;
+        if (!isLost(error) || !this.reached) throw error;
         if (this.#lostAt === undefined) note(`The connection to ${this.remote.name} is lost. Trying again.`);
         this.#lostAt ??= performance.now();
         const lostMs = performance.now() - this.#lostAt;

@@ -42,44 +42,57 @@ export async function uploadFile(
     const mode = modeToCopy(fd);
     const executable = mode === undefined ? undefined : (mode & 0o100) !== 0;
     const wanted: Wanted = { path, size, sha256: hash.digest("hex"), executable, mode, folder_modes };
-    const part = (more: object, how = {}): Promise<Progress> =>
-      session.call("file_put_part", { ...wanted, ...more }, progressSchema, how);
-
-    const sendFrom = async (from: number): Promise<Progress> => {
-      const move = async (offset: number, length: number, signal: AbortSignal): Promise<Progress> => {
-        const bytes = await readAt(fd, offset, length).finally(check);
-        const answer = await part({ offset }, { bytes, signal });
-        reuse(bytes);
-        return answer;
-      };
-      let last: Progress = { state: "open", offset: from };
-      progress(source, from, size, "copying");
-      for await (const { answer, end } of session.chunks(from, size, move)) {
-        last = answer;
-        if (answer.state !== "open" || answer.offset < end) break;
-        progress(source, answer.offset, size, "copying");
-      }
-      return last;
-    };
-
-    const data = whole?.toString("base64");
-    const attempt = async (again: boolean): Promise<void> => {
-      let now: Progress = whole && !again && !folder_modes ? { state: "closed", offset: 0 } : await part({});
-      for (let starts = 0; now.state !== "done"; starts++) {
-        if (starts === MAX_RESTARTS) {
-          throw new Failure("target_busy", `Something else keeps changing ${oneLine(path)}. Copy again when it stops.`);
-        }
-        if (now.state === "closed") now = await session.call("file_put", { ...wanted, data }, progressSchema);
-        if (now.state === "open") now = await sendFrom(now.offset);
-      }
-    };
-    await session.retry(attempt).catch(async (error) => {
-      if (codeOf(error) === "source_changed") await part({ cancel: true }).catch(() => {});
-      throw error;
-    });
-    progress(source, size, size, "copying");
+    const read = (offset: number, length: number) => readAt(fd, offset, length).finally(check);
+    await sendFile(session, wanted, { name: source, whole, read });
     return size;
   } finally {
     fs.closeSync(fd);
   }
+}
+
+/** Where an upload's bytes come from: `whole` if they are few, and else `read`. */
+interface Content {
+  name: string;
+  whole?: Uint8Array;
+  read(offset: number, length: number, signal: AbortSignal): Promise<Uint8Array>;
+}
+
+export async function sendFile(session: CopySession, wanted: Wanted, { name, whole, read }: Content): Promise<void> {
+  const [{ progress }, { path, size, folder_modes }] = [session.options, wanted];
+  const part = (more: object, how = {}): Promise<Progress> =>
+    session.call("file_put_part", { ...wanted, ...more }, progressSchema, how);
+
+  const sendFrom = async (from: number): Promise<Progress> => {
+    const move = async (offset: number, length: number, signal: AbortSignal): Promise<Progress> => {
+      const bytes = await read(offset, length, signal);
+      const answer = await part({ offset }, { bytes, signal });
+      reuse(bytes);
+      return answer;
+    };
+    let last: Progress = { state: "open", offset: from };
+    progress(name, from, size, "copying");
+    for await (const { answer, end } of session.chunks(from, size, move)) {
+      last = answer;
+      if (answer.state !== "open" || answer.offset < end) break;
+      progress(name, answer.offset, size, "copying");
+    }
+    return last;
+  };
+
+  const data = whole && Buffer.from(whole).toString("base64");
+  const attempt = async (again: boolean): Promise<void> => {
+    let now: Progress = whole && !again && !folder_modes ? { state: "closed", offset: 0 } : await part({});
+    for (let starts = 0; now.state !== "done"; starts++) {
+      if (starts === MAX_RESTARTS) {
+        throw new Failure("target_busy", `Something else keeps changing ${oneLine(path)}. Copy again when it stops.`);
+      }
+      if (now.state === "closed") now = await session.call("file_put", { ...wanted, data }, progressSchema);
+      if (now.state === "open") now = await sendFrom(now.offset);
+    }
+  };
+  await session.retry(attempt).catch(async (error) => {
+    if (codeOf(error) === "source_changed") await part({ cancel: true }).catch(() => {});
+    throw error;
+  });
+  progress(name, size, size, "copying");
 }

@@ -104,7 +104,7 @@ export class Admission {
     const { bytes, digest } = await readBody(c.req.raw, c.env.incoming, reservation);
     const forged = sender.verifyBody?.(bytes ?? digest);
     if (forged) return this.#refuse(forged);
-    const refusal = sender.accept?.({ dryRun: false });
+    const refusal = sender.accept?.({ dryRun: false }) ?? (sender.apply && (await sender.apply()));
     const reply = refusal ?? (bytes && reservation ? await enter(c, door, caller, bytes, reservation) : OVER_QUOTA);
     return respond(c, Array.isArray(reply) ? this.#refuse(reply, caller) : reply, sender, reservation);
   }
@@ -144,7 +144,7 @@ async function enter(
 async function respond(
   c: HttpContext,
   reply: Reply,
-  { sign }: Authenticated,
+  { sign, streamFilter }: Authenticated,
   reservation?: Reservation,
 ): Promise<Response> {
   if (!("status" in reply)) {
@@ -156,8 +156,10 @@ async function respond(
   }
   if (!sign) return reply;
   const [status, headers] = [reply.status, Object.fromEntries(reply.headers)];
-  if (headers["content-type"]?.startsWith("text/event-stream"))
-    return new Response(reply.body, { status, headers: sign(status, headers, undefined) });
+  if (headers["content-type"]?.startsWith("text/event-stream")) {
+    const stream = streamFilter ? reply.body?.pipeThrough(streamFilter()) : reply.body;
+    return new Response(stream, { status, headers: sign(status, headers, undefined) });
+  }
   const body = new Uint8Array(await reply.arrayBuffer());
   reservation?.add(body.length);
   return new Response(body.length > 0 ? body : null, { status, headers: sign(status, headers, body) });

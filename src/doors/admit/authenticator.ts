@@ -29,6 +29,10 @@ export interface Authenticated {
   verifyBody?(body: Uint8Array | string): Refusal | undefined;
   /** The last checks, which use the credential up unless `dryRun` is set. */
   accept?(options: { dryRun: boolean }): Refusal | undefined;
+  /** Applies what the request says about its sender, once it is accepted and before its door has it. */
+  apply?(): Promise<Refusal | undefined>;
+  /** What an answer that is a stream passes through. */
+  streamFilter?(): TransformStream<Uint8Array, Uint8Array>;
   /** Returns the answer's headers with a signature added. Without `body`, that covers only the head. */
   sign?: (status: number, headers: Fields, body: Uint8Array | undefined) => Fields;
 }

@@ -6,6 +6,8 @@ import type { Home } from "../../home/home.ts";
 import { type Pins, rootOf } from "../../home/pins.ts";
 import { ownKeys } from "../../home/successions.ts";
 import { Failure } from "../../lib/errors.ts";
+import { POSTURE_HEADER, parseCarried } from "../../protocol/carried.ts";
+import { VERSION_FIELD } from "../../protocol/compatibility.ts";
 import { isBare } from "../../protocol/copy.ts";
 import { markingOf, traceOf } from "../../protocol/propagation.ts";
 import { type Identity, type PublicJwk, publicKeyOf } from "../../trust/keys.ts";
@@ -22,6 +24,7 @@ import {
 import { type Chain, decodeChain, verifyChain } from "../../trust/subgrant.ts";
 import { HOW_TO_GET_IN } from "../a2a/card.ts";
 import type { Attempt, Authenticated, Authenticator, Refusal } from "./authenticator.ts";
+import { reportField, reporting, takeOn } from "./carried.ts";
 import type { Freshness } from "./freshness.ts";
 
 const MAX_CACHED_CHAINS = 256;
@@ -76,6 +79,8 @@ export class SignatureAuthenticator implements Authenticator {
     // The thread pool frees the event loop for other requests. With none running, it would only add latency.
     if (busy) await verifyClaimAsync(claim, signer.key);
     else verifyClaim(claim, signer.key);
+    const { gate } = this.deps;
+    const carried = POSTURE_HEADER in head.headers ? parseCarried(head.headers[POSTURE_HEADER] ?? "") : undefined;
     const caller: Caller = {
       ...signer.caller,
       proof: { base: claim.base, signature: claim.signature.toString("base64"), key: signer.x },
@@ -86,6 +91,8 @@ export class SignatureAuthenticator implements Authenticator {
     const identity = { ...this.deps.identity };
     return {
       caller,
+      apply: carried && (() => takeOn(gate, caller, carried)),
+      streamFilter: () => reporting(gate, caller),
       verifyBody(body) {
         try {
           if (!bare) verifyDigest(head.headers, body);
@@ -97,7 +104,8 @@ export class SignatureAuthenticator implements Authenticator {
       accept: ({ dryRun }) =>
         this.#checkAudience(head) ?? this.#checkNonce(head, caller, claim, dryRun) ?? this.#checkGrant(caller),
       sign: (status, headers, body) => {
-        const response = { status, request: head, headers: { ...headers, "postern-epoch": this.freshness.epoch } };
+        const own = { ...reportField(gate, caller), "postern-epoch": this.freshness.epoch };
+        const response = { status, request: head, headers: { ...headers, ...own } };
         signResponse(identity, response, body);
         return response.headers;
       },
@@ -115,7 +123,7 @@ export class SignatureAuthenticator implements Authenticator {
       case "fresh":
         return undefined;
       case "epoch_stale":
-        return [401, "epoch_stale", "Sign again with the same nonce and this answer's Postern-Epoch."];
+        return [401, "epoch_stale", "Sign again with the same nonce and this answer's Postern-Epoch.", VERSION_FIELD];
       case "replayed":
         return [401, "replayed", "This nonce was used before. Each message needs a new one."];
       case "full": {

@@ -14,13 +14,21 @@ function because(reading: Reading | undefined): string {
   return `because you read ${reading.what} (${why})${reading.call ? ` in call ${reading.call}` : ""}`;
 }
 
+/** A taint that came from other devices would come back, unless it is reset there first. */
+function resetCommand({ caller, posture }: DecisionInput): string {
+  const sources = new Set(posture.readings.flatMap(({ from }) => from?.split(",") ?? []));
+  const there = sources.size > 0 ? `postern --on ${[...sources].join(",")} posture reset ${caller} && ` : "";
+  return `${there}postern posture reset ${caller}`;
+}
+
 /**
  * The fourth layer: limits that follow from what the caller has read. Confidential data taints it, and must then not
  * reach the network or anything with a lower label. Untrusted content closes the network, and makes risky calls ask.
  */
 export function postureLayer(input: DecisionInput, { risk }: Score): Finding | undefined {
-  const { posture, policy, caller, facts } = input;
-  const reopen = `The operator can reopen it with: postern posture reset ${caller}`;
+  const { posture, policy, facts } = input;
+  if (!posture.untrusted && !taints(posture.label, policy.taintAt)) return undefined;
+  const reopen = `The operator can reopen it with: ${resetCommand(input)}`;
   const closed =
     taints(posture.label, policy.taintAt) && firstFinding(facts, (fact) => checkTainted(input, fact, reopen));
   if (closed) return closed;
@@ -34,7 +42,7 @@ export function postureLayer(input: DecisionInput, { risk }: Score): Finding | u
     );
   }
   if (risk < "R2") return undefined;
-  const next = `The operator can end that with: postern posture reset ${caller}`;
+  const next = `The operator can end that with: ${resetCommand(input)}`;
   return ask("untrusted_content", `R2 and above needs approval ${cause}.`, next);
 }
 

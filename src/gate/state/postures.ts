@@ -4,6 +4,7 @@ import { readStored, writeStored } from "../../home/stored.ts";
 import { Failure, messageOf } from "../../lib/errors.ts";
 import { removeFile } from "../../lib/fs/files.ts";
 import { log } from "../../lib/log.ts";
+import { type Carried, joinMarkings } from "../../protocol/carried.ts";
 import type { Source } from "../../trust/effects.ts";
 import { covers, join, type Label, labelSchema, PUBLIC } from "../../trust/labels/labels.ts";
 
@@ -12,8 +13,15 @@ const readingSchema = z.object({
   label: labelSchema,
   untrusted: z.boolean().optional(),
   call: z.string().optional(),
+  /** The other devices on which it was read, by the caller's word and under its names for them. */
+  from: z.string().optional(),
 });
-const postureSchema = z.object({ label: labelSchema, untrusted: z.boolean(), readings: z.array(readingSchema) });
+const markingSchema = z.object({ label: labelSchema, untrusted: z.boolean() });
+const postureSchema = markingSchema.extend({
+  readings: z.array(readingSchema),
+  /** The part that was read on this device. Absent while that is all of it. */
+  own: markingSchema.extend({ call: z.string().optional() }).optional(),
+});
 
 export type Reading = z.infer<typeof readingSchema>;
 
@@ -44,20 +52,30 @@ export class Postures {
     return posture;
   }
 
-  /** Whether this reading would change the posture, or has yet to reach the disk. */
-  wouldRaise(root: string, { label, untrusted }: Source): boolean {
-    const now = this.of(root);
+  /** What the caller has read on this device, with the call that last raised that. */
+  own(root: string): Carried {
+    const { own, label, untrusted, readings } = this.of(root);
+    return own ?? { label, untrusted, call: readings.at(-1)?.call };
+  }
+
+  /** Whether this reading would change the posture or its own part, or has yet to reach the disk. */
+  wouldRaise(root: string, { label, untrusted, from }: Source & Pick<Reading, "from">): boolean {
+    const now = from ? this.of(root) : (this.of(root).own ?? this.of(root));
     return !covers(now.label, label) || (untrusted === true && !now.untrusted) || this.#unsaved.has(root);
   }
 
   /** Takes effect in memory at once, and is on disk when this returns. */
   raise(root: string, reading: Reading): void {
-    const { label, untrusted, readings } = this.of(root);
-    this.set(root, {
+    const before = this.of(root);
+    const raised = ({ label, untrusted }: Pick<Posture, "label" | "untrusted">) => ({
       label: join(label, reading.label),
       untrusted: untrusted || reading.untrusted === true,
-      readings: [...readings.slice(0, 99), reading],
     });
+    const readings = [...before.readings.slice(0, 99), reading];
+    // A caller chooses the compartments that it brings, so their number is bounded.
+    if (reading.from) this.set(root, { ...joinMarkings(before, reading), readings, own: this.own(root) });
+    else
+      this.set(root, { ...raised(before), readings, own: before.own && { ...raised(before.own), call: reading.call } });
   }
 
   set(root: string, posture: Posture): void {

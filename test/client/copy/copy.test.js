@@ -123,7 +123,7 @@ test("only a plain name is taken from a peer, and a drive letter is no peer on W
 
 test.each([
   [2, ["a", "b"], "Neither side names a peer"],
-  [2, ["gateway:a", "gateway:b"], "one peer"],
+  [2, ["a", "gateway:a", "gateway:b"], "one peer"],
   [2, ["gateway:a"], "a source and a target"],
   [2, ["nobody:a", "."], 'No peer is named "nobody"'],
   [2, ["gateway:~/a", "."], "A peer has no ~"],
