@@ -1,11 +1,11 @@
-// The kernel refuses a connection to a port that is not granted, and a lookup names no port. So the service does not
-// see where such a program was going, and these read it from the command line and the output.
+// The kernel refuses a connection to a port or a Unix socket that is not granted, and a lookup names no port. So the
+// service does not see where such a program was going, and these read it from the command line and the output.
 import { basename } from "node:path";
 import ipaddr from "ipaddr.js";
 import { withinAny } from "../lib/paths.ts";
 import { quoted } from "../lib/text.ts";
 import { explain } from "../trust/effects.ts";
-import { isLoopback } from "../trust/hosts.ts";
+import { isLoopback, isOwn } from "../trust/hosts.ts";
 import type { Command } from "./command.ts";
 import { INSIDE } from "./system.ts";
 
@@ -34,19 +34,21 @@ export function portFor(host: string, said: string): number | undefined {
   return port > 0 && port < 65536 ? port : undefined;
 }
 
+/** Those in 240.0.0.0/8 are the sandbox's own, or stand for names. */
 const isRemote = (word: string): boolean =>
   (ipaddr.IPv4.isValidFourPartDecimal(word) || ipaddr.IPv6.isValid(word)) &&
-  !["loopback", "unspecified", "reserved"].includes(ipaddr.process(word).range());
+  !word.startsWith("240.") &&
+  !isOwn([], word);
 
 /** For a Unix socket that a failed command named. Whether the device has one there is not the caller's to know. */
 function socketHints({ setting, call }: Command, said: string, code: number | undefined): string[] {
   const { view, masks } = setting;
   if (code === 0 || view.shut) return [];
   const words = said.split(/[\s'"`:;,=<>|&()]+/).map((word) => word.replace(/^\/+/, "/").replace(/\.$/, ""));
-  const isOwn = (path: string): boolean => withinAny([...view.read, "/tmp", INSIDE.home], path);
-  const socket =
-    masks().find(({ why, path }) => why === "socket" && words.some((word) => `/${word}`.endsWith(`/${basename(path)}`)))
-      ?.path ?? words.find((word) => SOCKET_PATH.test(word) && !isOwn(word));
+  const isShown = (path: string): boolean => withinAny([...view.read, "/tmp", INSIDE.home], path);
+  const names = new Set(words.map((word) => basename(word)));
+  const masked = masks().find(({ why, path }) => why === "socket" && names.has(basename(path)));
+  const socket = masked?.path ?? words.find((word) => SOCKET_PATH.test(word) && !isShown(word));
   if (!socket) return [];
   const { scope, untrusted } = call.callerState();
   if (!scope.sockets?.includes(socket.replace(/^\/var\/run\//, "/run/"))) {

@@ -8,7 +8,19 @@ import { buffer, text } from "node:stream/consumers";
 import { beforeAll, expect, test } from "vitest";
 import { WebSocket, WebSocketServer } from "ws";
 import { cableTo } from "../rig/cable.js";
-import { Device, expectDenied, folder, joined, linkTo, page, peerFile, server, until } from "../rig/index.js";
+import {
+  Device,
+  expectDenied,
+  folder,
+  homeOf,
+  joined,
+  linkTo,
+  page,
+  peerFile,
+  server,
+  subgrantHolder,
+  until,
+} from "../rig/index.js";
 import { coderOn, waitFor } from "../sandbox/commands.js";
 
 /** 3000 speaks HTTP, on ::1 alone. 3001 greets, and answers the end of its input with a digest. 3002 never stops. */
@@ -73,6 +85,18 @@ test("a sandbox's port is served on loopback, says when nothing listens, and is 
   const call = records.find(({ tool }) => tool === "port_forward");
   expect(call).toMatchObject({ decision: "allow", risk: "R1", effects: [{ via: "forward", inSandbox: true }] });
   expect(records.filter(({ id, kind }) => id === call.id && kind === "effect").length).toBeGreaterThan(1);
+});
+
+test("a key reaches its sub-grant's server, and a sub-grant does not reach its parent's", async () => {
+  const parent = await coderOn(device, FILES);
+  const [editor, other] = [await subgrantHolder(parent), await subgrantHolder(parent)];
+  await editor.ok("shell_exec", { command: START });
+  expect(await (await forwarded(await homeOf(parent), 3000)).get()).toBe("APP");
+  fs.rmSync(`${parent.work}/up`);
+  await parent.out(START);
+  const forward = await forwarded(await homeOf(other), 3000);
+  await expect(forward.get()).rejects.toThrow();
+  await until(() => forward.said.includes("Nothing listens"));
 });
 
 test("a greeting, a large upload and a half-close pass, and a stalled reader holds back only its own server", async () => {

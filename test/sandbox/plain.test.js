@@ -1,14 +1,19 @@
 // @module-tag slow
 // Programs that know of no proxy.
 import fs from "node:fs";
+import net from "node:net";
 import { beforeAll, expect, test } from "vitest";
 import { connected } from "../connectors/connected.js";
-import { resolver } from "../egress/network.js";
+import { listening, resolver } from "../egress/network.js";
 import { Device, folder, page, until } from "../rig/index.js";
 import { coderOn, waitFor } from "./commands.js";
 import { deviceInTheField } from "./field.js";
 
-const names = resolver({ "plc.lan": ["192.168.77.20"], "a.plant.test": ["192.168.77.21"] });
+const names = resolver({
+  "plc.lan": ["192.168.77.20"],
+  "plc.local": ["192.168.77.20"],
+  "a.plant.test": ["192.168.77.21"],
+});
 let device;
 beforeAll(async () => {
   device = await deviceInTheField([502, 1502, 1503], names.env);
@@ -36,6 +41,7 @@ test.each([
   ["127.0.0.1:502", "127.0.0.1 502", "127.0.0.1 502"],
   ["127.0.0.2:502", "127.0.0.2 502", "127.0.0.2 502"],
   ["plc.lan:1502,192.168.77.20:1502", "PLC.lan 1502", "192.168.77.20 1502"],
+  ["plc.local:1502,192.168.77.20:1502", "plc.local 1502", "192.168.77.20 1502"],
   ["*.plant.test:502,192.168.77.21:502", "a.plant.test 502", "192.168.77.21 502"],
 ])("with --hosts %s, a plain socket reaches %s, and the journal has it", async (hosts, target, reached) => {
   const result = await (await coder(hosts)).sh(`python3 dial.py ${target}`);
@@ -113,6 +119,16 @@ test("a connection belongs to the command whose process made it, whichever runs"
 });
 
 const HOLD = "exec 3<>/dev/tcp/192.168.77.20/1502; head -n 1 <&3 >held; cat <&3; echo cut";
+
+test("what a program sends just before it exits arrives", async () => {
+  let received = "";
+  const { port } = await listening(net.createServer((socket) => socket.on("data", (chunk) => (received += chunk))));
+  const { out } = await coderOn(await Device.serving({}), {}, "--hosts", `127.0.0.1:${port}`);
+  for (const word of ["one", "two"]) {
+    await out(`printf ${word} >/dev/tcp/127.0.0.1/${port}`);
+    await until(() => received.endsWith(word));
+  }
+});
 
 test("a taint cuts an open connection, and leaves no way to a new one", async () => {
   const caller = await coder("192.168.77.20:1502", "--clearance", "secret");

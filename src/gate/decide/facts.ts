@@ -137,7 +137,8 @@ export function decisionInputOf(
 export function subjectOf(effect: Effect): string {
   if ("path" in effect) return effect.path;
   if (effect.kind === "connect" && effect.method && effect.url) return `${effect.method} ${effect.url}`;
-  if (effect.kind === "connect") return effect.url ?? `${effect.host}:${effect.port}`;
+  if (effect.kind === "connect")
+    return effect.url ?? `${effect.host}:${effect.port}${effect.inSandbox ? " in its sandbox" : ""}`;
   if (effect.kind === "act" && effect.args) return `${effect.what} ${effect.args}`;
   return effect.kind === "run" ? effect.command : "name" in effect ? effect.name : effect.what;
 }

@@ -192,12 +192,8 @@ export class Network {
 
   /** A name resolves if it is granted on any port. Otherwise the denial goes to the journal and to the command. */
   async #admits(host: string, from: number): Promise<boolean> {
-    if (
-      this.#latest()
-        ?.call.callerState()
-        .scope.hosts.every((list) => listsHost(list, host))
-    )
-      return true;
+    const scope = this.#latest()?.call.callerState().scope;
+    if (scope?.hosts.every((list) => listsHost(list, host))) return true;
     const command = (await this.#behind("udp", from, DNS_PORT)) ?? this.#latest();
     if (!command) return false;
     const port = portFor(host, command.effect.kind === "run" ? command.effect.command : "") ?? 443;
