@@ -1,7 +1,8 @@
 // The proxy through which commands reach the network. To a host with a stored credential, it makes the requests itself.
 import http from "node:http";
 import type net from "node:net";
-import { pipeline } from "node:stream/promises";
+import { finished, pipeline } from "node:stream/promises";
+import { reset } from "../lib/tunnel.ts";
 import { Denied } from "../trust/effects.ts";
 import type { Target } from "../trust/hosts.ts";
 import type { Connection } from "./connection.ts";
@@ -75,7 +76,7 @@ export class Broker {
   /** Joins a socket to a target, for a program that knows of no proxy. */
   forward(socket: net.Socket, target: Target, command: Command): void {
     if (this.#takeOver(socket, target, command, "")) return;
-    this.#carry(socket, target, command, this.#tunnel(socket, "")).catch(() => socket.destroy());
+    this.#carry(socket, target, command, this.#tunnel(socket, "")).catch(() => reset(socket));
   }
 
   #parse(socket: net.Socket, client: CommandFor | TakenOver): void {
@@ -221,7 +222,15 @@ export class Broker {
       answering();
       client.write(greeting);
       client.once("end", () => socket.setTimeout(IDLE_MS, () => connection.close())).pipe(socket);
-      await pipeline(socket, client, { signal: connection.signal });
+      const { signal } = connection;
+      // Not `pipeline`, which would close the client as if a transfer that was cut had ended.
+      await Promise.all([
+        finished(socket, { signal, writable: false }),
+        finished(socket.pipe(client), { signal, readable: false }),
+      ]).catch((error) => {
+        reset(client);
+        throw error;
+      });
       client.destroySoon();
     };
   }

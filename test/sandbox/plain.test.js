@@ -120,6 +120,11 @@ test("a connection belongs to the command whose process made it, whichever runs"
 
 const HOLD = "exec 3<>/dev/tcp/192.168.77.20/1502; head -n 1 <&3 >held; cat <&3; echo cut";
 
+test("a granted host that is down fails the program, and the hint says why", async () => {
+  const { text } = await (await coder("192.168.77.20:1600")).sh("python3 dial.py 192.168.77.20 1600");
+  expect(text).toMatch(/^Exit code 1.*Cannot reach 192.168.77.20:1600: nothing listens.*ConnectionResetError/s);
+});
+
 test("what a program sends just before it exits arrives", async () => {
   let received = "";
   const { port } = await listening(net.createServer((socket) => socket.on("data", (chunk) => (received += chunk))));
@@ -146,7 +151,7 @@ test("losing the host cuts its connection, and the command goes on", async () =>
   const id = await caller.job(HOLD);
   await until(() => fs.existsSync(`${caller.work}/held`) && fs.statSync(`${caller.work}/held`).size > 0);
   await device.ok("grant", caller.name, "--edit", "--hosts", "plc.lan");
-  expect((await caller.result(id)).text).toMatch(/not one of your hosts.*cut/s);
+  expect((await caller.result(id)).text).toMatch(/not one of your hosts.*reset by peer.*cut/s);
 });
 
 test("where the kernel has no veth, the proxy and the device's own ports work, and a hint says why the rest does not", async () => {
