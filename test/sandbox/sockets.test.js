@@ -69,11 +69,11 @@ test.each([
   const background = sleeper();
   await caller.out(`${background.line} &`);
   await until(() => background.count() === 1);
+  const list = `ls -lL ${apps.map(({ path }) => path).join(" ")}`;
+  const socketsSeen = async () => (await caller.sh(list)).text.match(/^Exit code|^s.*\.sock$/gm).length - 1;
+  expect(await socketsSeen()).toBe(2);
   await close(caller);
-  expect(background.count()).toBe(0);
-  const { text } = await caller.sh(`ls -l ${apps.map(({ path }) => path).join(" ")}`);
-  expect(text).toMatch(/^c.*in\.sock$/m);
-  expect(text).toMatch(/out\.sock.*No such file/);
+  expect([background.count(), await socketsSeen()]).toEqual([0, 0]);
 });
 
 test("a granted path that has become a link to another socket gives nothing", async () => {
