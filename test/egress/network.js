@@ -38,13 +38,19 @@ export async function listening(listener) {
   return { port: listener.address().port, sockets };
 }
 
-/** An HTTPS server with a certificate of its own for `name`, in the file `ca`. */
-export async function secureServer(name, answer) {
+/** A key, and a self-signed certificate for `name`, which is also in the file `ca`. */
+export function certificateFor(name) {
   const dir = folder();
   const flags = `req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out ca -subj /CN=${name}`;
   execFileSync("openssl", [...flags.split(" "), "-addext", `subjectAltName=DNS:${name}`], { cwd: dir, stdio: "pipe" });
   const [key, cert] = ["key", "ca"].map((file) => fs.readFileSync(`${dir}/${file}`));
-  return { ca: `${dir}/ca`, cert, ...(await listening(https.createServer({ key, cert }, answer))) };
+  return { key, cert, ca: `${dir}/ca` };
+}
+
+/** An HTTPS server with a certificate of its own for `name`, in the file `ca`. */
+export async function secureServer(name, answer) {
+  const { key, cert, ca } = certificateFor(name);
+  return { ca, cert, ...(await listening(https.createServer({ key, cert }, answer))) };
 }
 
 /** Answers plain requests itself, and leads every tunnel to one loopback port. */

@@ -92,9 +92,9 @@ test("grant says what it trusts and what it cannot redact, and refuses a file th
   const { stderr } = await add("--hosts", "example.com");
   expect(stderr).toContain(`This trusts the caller and its hosts with ${who.work}/.env`);
   expect(stderr).toMatch(/example\.com.*covers DB_PASSWORD\. Too short to redact: PIN\./);
+  expect((await add("--secret-files", "later.env")).stderr).toContain("does not exist yet");
   fs.writeFileSync(`${who.work}/large.env`, "#".repeat(70_000));
   for (const [file, why] of [
-    ["missing.env", "does not exist"],
     [".", "not a file"],
     ["large.env", "at most 64 KiB"],
     [`${folder({ ".env": "" })}/.env`, "outside the grant's folders"],

@@ -1,4 +1,5 @@
 // Checks the files of `--secret-files`, and says what granting them means.
+import fs from "node:fs";
 import path from "node:path";
 import { valuesOf } from "../../home/secret-files.ts";
 import { attempt, codeOf, messageOf, usage } from "../../lib/errors.ts";
@@ -21,8 +22,8 @@ export function withRealSecretFiles(permissions: Permissions, given: readonly st
     try {
       valuesOf(file);
     } catch (error) {
-      const missing = "it does not exist. A relative path starts at the grant's first folder";
-      throw refuse(codeOf(error) === "ENOENT" ? missing : messageOf(error));
+      // It may come with a checkout that has not been made yet.
+      if (codeOf(error) !== "ENOENT") throw refuse(messageOf(error));
     }
     return file;
   };
@@ -39,9 +40,12 @@ export function secretFileWarnings({ secretFiles = [], hosts }: Permissions): st
       new Set(values.flatMap(([value, name]) => (value.length >= MIN_REDACTED_LENGTH === isLong ? [name] : [])));
     const redacted = namesOf(true);
     const short = [...namesOf(false)].filter((name) => !redacted.has(name));
+    const covered = fs.existsSync(file)
+      ? `It covers ${[...redacted].join(", ") || "no value in this file"}.`
+      : "The file does not exist yet: check the path.";
     return [
       `This trusts the caller and its hosts with ${file}: its commands can read it, and send it to ${where}.`,
-      `Redaction only guards against accidents. It covers ${[...redacted].join(", ") || "no value in this file"}.`,
+      `Redaction only guards against accidents. ${covered}`,
       ...(short.length > 0 ? [`Too short to redact: ${short.join(", ")}.`] : []),
     ].join(" ");
   });
