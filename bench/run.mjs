@@ -14,6 +14,7 @@ const PARTS = {
   ...(await import("./growth.mjs")),
   ...(await import("./copy.mjs")),
   ...(await import("./labels.mjs")),
+  ...(await import("./undo.mjs")),
 };
 
 const { values, positionals } = parseArgs({ options: { quick: { type: "boolean" } }, allowPositionals: true });

@@ -5,7 +5,7 @@ import { needPrograms } from "../../scripts/programs.mjs";
 import { cleanUp, inOwnMounts } from "./device.mjs";
 import { Tally } from "./tally.mjs";
 
-const PARTS = ["kills", "disk", "damage", "clock", "drops", "floods", "endurance"];
+const PARTS = ["kills", "undo", "disk", "damage", "clock", "drops", "floods", "endurance"];
 /** After its minutes, for the checks that end a part. */
 const GRACE_MS = 10 * 60_000;
 

@@ -67,17 +67,20 @@ export async function forward(
   }
   let result: ToolResult;
   try {
-    result = await connector.use((session) => {
-      // Starting it may have shown that this very definition has changed.
-      const pin = connector.saved.pins.find(({ name }) => name === pinned.name);
-      const off = whyOff(connector, pin);
-      if (off) throw outOfScope("tool_unavailable", `${pinned.name} does not work on this device.`, off);
-      signal.throwIfAborted();
-      used = session;
-      call.began();
-      session.context.id = call.id;
-      return send(session.client, options);
-    }, signal);
+    const { write } = connector.saved.settings;
+    ({ result } = await deps.sandbox.changes.during(call, write, () =>
+      connector.use((session) => {
+        // Starting it may have shown that this very definition has changed.
+        const pin = connector.saved.pins.find(({ name }) => name === pinned.name);
+        const off = whyOff(connector, pin);
+        if (off) throw outOfScope("tool_unavailable", `${pinned.name} does not work on this device.`, off);
+        signal.throwIfAborted();
+        used = session;
+        call.began();
+        session.context.id = call.id;
+        return send(session.client, options);
+      }, signal),
+    ));
   } catch (error) {
     if (!(error instanceof Failure)) throw error;
     const more = connector.health.fault

@@ -149,7 +149,19 @@ function buildCore(home: Home, config: ConfigFile) {
 }
 
 /** What the tools act through. */
-function buildMechanisms({ home, identity, config, labels, clock, secrets, secretFiles, pins, gate, journal, writable }: Core) {
+function buildMechanisms({
+  home,
+  identity,
+  config,
+  labels,
+  clock,
+  secrets,
+  secretFiles,
+  pins,
+  gate,
+  journal,
+  writable,
+}: Core) {
   const now = (): number => clock.now();
   const undo: Undo = new Undo({
     ...{ home, config, journal, now, writable, run: inspect, diff: unifiedDiff, files: () => workspace },

@@ -58,7 +58,7 @@ export const codingRun = (coding: CodingDeps): Tool =>
 
       const subject = clip(options.goal.split("\n", 1)[0] ?? "", 72);
       const message = `${subject}\n\n${clip(agent.summary, 2000)}`.replaceAll("\0", "");
-      let where = `It worked in place in ${root}, which is not a git repository. Changes by commands are not shown.`;
+      let where = `It worked in place in ${root}, which is not a git repository. For all that it changed: file_changes {"id":"${call.id}"}`;
       let diff = checkout ? "" : clip(agent.edits.join("\n"), 8000);
       let unpublished = false;
       if (checkout) {

@@ -12,7 +12,7 @@ import type { Baseline } from "./baseline.ts";
 import { hasBuildName, isPlainlyBuild } from "./build-folders.ts";
 import { inFolder, isEscaped, isUnchanged, namesOf, stampOf, statIn } from "./disk.ts";
 import type { FolderState } from "./entry.ts";
-import { type Git, gitFolderOf, isGitLock, isObject } from "./git.ts";
+import { type Git, gitFolderOf, isObject, isTransient } from "./git.ts";
 
 /** Under one granted folder. A folder that would pass it is closed. */
 export const MAX_PATHS = 100_000;
@@ -135,7 +135,7 @@ export class Cover {
       const stats = attempt(() => inFolder(folder, look) ?? []);
       for (const [index, name] of stats ? some.entries() : []) {
         const file = path.join(folder, name);
-        if (isDraft(name) || file === this.deps.home || isGitLock(file)) continue;
+        if (isDraft(name) || file === this.deps.home || isTransient(file)) continue;
         if (stats?.[index] && !this.deps.baseline.get(file) && !this.#hasRoom(scan)) {
           if (scan.suspects.at(-1)?.path !== folder) scan.suspects.push({ path: folder, state: "closed" });
           continue;

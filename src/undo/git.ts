@@ -41,7 +41,14 @@ export const isIndex = (file: string): boolean =>
 export const isGitNote = (file: string): boolean =>
   /\/(FETCH_HEAD|ORIG_HEAD|COMMIT_EDITMSG|AUTO_MERGE|info\/refs)$/.test(file);
 
-export const isGitLock = (file: string): boolean => file.endsWith(".lock") && gitFolderOf(file) !== undefined;
+/** The empty folder on which a sandbox mounts its private copy of a repository's config. */
+export const MOUNT_POINT = "postern";
+
+/** git's lock files and that mount point come and go, and are no part of a repository's state. */
+export const isTransient = (file: string): boolean =>
+  gitFolderOf(file) !== undefined &&
+  (file.endsWith(".lock") ||
+    (file.endsWith(`/${MOUNT_POINT}`) && fs.existsSync(`${path.dirname(file)}/HEAD`) && !file.includes("/refs/")));
 
 /** The top of the work tree that holds a path. */
 export function workTreeOf(file: string): string | undefined {

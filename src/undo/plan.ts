@@ -8,7 +8,7 @@ import { covers, type Label, showLabel } from "../trust/labels/labels.ts";
 import { digest } from "./blobs.ts";
 import { inFolder, namesOf } from "./disk.ts";
 import { type Entry, hashOf, isBuildFolder, isUncovered, type Row, same, sameContent } from "./entry.ts";
-import { type Git, gitFolderOf, isGitNote, isIndex, isObject, removesObject } from "./git.ts";
+import { type Git, gitFolderOf, isGitNote, isIndex, isObject, MOUNT_POINT, removesObject } from "./git.ts";
 import { observe } from "./observe.ts";
 import { type Change, rowsOf, type Store } from "./store.ts";
 
@@ -65,7 +65,7 @@ export async function planUndo(deps: PlanDeps, changes: Change[], since: number,
     let to = from;
     for (const { before, after } of chain) {
       if (isSame(before, after)) continue;
-      if (force || isSame(to, after)) to = before;
+      if (force || isSame(to, after) || isHalfRestored(to, before)) to = before;
       else if (!isSame(to, before)) {
         if (!isObject(file) && !(gitFolderOf(file) && isGitNote(file))) plan.left.push({ path: file, ...CHANGED });
         break;
@@ -89,6 +89,10 @@ function present({ store, limits }: PlanDeps, file: string): Promise<Entry | und
     size <= limits().file ? { hash: await digest(fd, size) } : undefined;
   return observe({ path: file }, store.baseline.get(file), hash);
 }
+
+/** An undo keeps a folder open to its owner until it has filled it, and a kill can leave it so. */
+const isHalfRestored: Same = (now, wanted) =>
+  now?.kind === "folder" && wanted?.kind === "folder" && now.mode === (wanted.mode | 0o700);
 
 /** Deleting a branch leaves a packed-refs with only its header, which is shorter than any line that names a ref. */
 const withRefs = (entry: Entry | undefined) => (entry?.kind === "file" && entry.size < 48 ? undefined : entry);
@@ -170,6 +174,8 @@ async function keepConsistent(
   const isInside = ({ path }: { path: string }): boolean => within(gitFolder, path);
   const inside = plan.steps.filter(isInside);
   const removesAll = inside.some(({ path, to }) => path === gitFolder && !to);
+  const mountPoint = removesAll && (await present(deps, `${gitFolder}/${MOUNT_POINT}`));
+  if (mountPoint) inside.push({ path: `${gitFolder}/${MOUNT_POINT}`, from: mountPoint, to: undefined });
   const steps = removesAll ? inside : inside.filter(({ path, from }) => !isObject(path) || !from);
   const needsObjects = !removesAll && steps.some(({ path }) => !isObject(path));
   const planned = new Set(steps.map(({ path }) => path));

@@ -26,6 +26,8 @@ export interface RestoreDeps {
   drafts: { track(draft: string): void; untrack(draft: string): void };
   /** The folder for a file's old content, while the file is overwritten in place. */
   backups: string;
+  /** Hears of a file's content before it is written, so that the guard on protected files lets it stand. */
+  onWrite(real: string, content: () => AsyncIterable<Uint8Array>): Promise<void>;
 }
 
 const isHead = ({ path }: Step): boolean => path.endsWith("/HEAD");
@@ -73,7 +75,10 @@ export async function restore(deps: RestoreDeps, plan: Plan, confirm: (step: Ste
   await each([...removed.filter(isInTheWay), ...replaced.toReversed()], remove);
   await each(
     folders.filter(({ from }) => from?.kind !== "folder"),
-    (_, at, name) => fs.mkdirSync(nameIn(at, name), 0o700),
+    (step, at, name) => {
+      fs.mkdirSync(nameIn(at, name), ((step.to?.kind === "folder" && step.to.mode) || 0) | 0o700);
+      setMode(step, 0o700);
+    },
   );
   // Hard links to one file come back together, with the first of them.
   const rewritten = new Set<string>();
@@ -181,6 +186,7 @@ async function putFile(
     const [source, fd] = [opened(deps.blobs.pathOf(to.hash as string), "r"), opened(draft, "wx+")];
     if ((await digest(source, to.size, fd)) !== to.hash)
       throw new Failure("file_damaged", "its kept content is damaged");
+    await deps.onWrite(file, () => fs.createReadStream(deps.blobs.pathOf(to.hash as string)));
     // A rename would cut other hard links off, or drop an owner or an ACL that only the old file can have.
     const keepsAccess = !old?.stat.isFile() || attempt(() => copyAccess(opened(old.at, "r"), fd)) !== false;
     const needsInPlace = old && (old.stat.nlink > 1 ? to.stamp.startsWith(`${old.stat.ino},`) : !keepsAccess);

@@ -9,7 +9,7 @@ import { attempt, Failure, messageOf } from "../lib/errors.ts";
 import { statOf, writeAtomic } from "../lib/fs/files.ts";
 import { log } from "../lib/log.ts";
 import { Mutex } from "../lib/mutex.ts";
-import { between, withinAny } from "../lib/paths.ts";
+import { between, outermost, withinAny } from "../lib/paths.ts";
 import type { CallContext, Effect, Targets, TargetVerdict } from "../trust/effects.ts";
 import { randomId } from "../trust/keys.ts";
 import { type Label, RUNS_FOLDER } from "../trust/labels/labels.ts";
@@ -129,7 +129,11 @@ export class Undo {
 
   /** Starts a command once all that it could change is on disk. What it changed is in `changes` when it has ended. */
   async command<T extends Tracked>(call: CallContext, effect: Effect, start: () => Promise<T>): Promise<T> {
-    const end = await this.#beginCommand(call, effect);
+    const writable = (): string[] => {
+      const { mode, write } = call.callerState().scope;
+      return mode === "plan" ? [] : write;
+    };
+    const end = await this.#begin(call, writable, effect);
     let command: T;
     try {
       command = await start();
@@ -144,11 +148,33 @@ export class Undo {
     return command;
   }
 
-  async #beginCommand(call: CallContext, effect: Effect): Promise<CommandEnd | undefined> {
+  /** For a call that works through a program which is running already. Only the granted part of `folders` is covered. */
+  async during<T>(
+    call: CallContext,
+    folders: string[],
+    work: () => Promise<T>,
+  ): Promise<{ result: T; changes?: string }> {
+    const granted = (): string[] => {
+      const writable = this.deps.writable();
+      return outermost([
+        ...folders.filter((one) => withinAny(writable, one)),
+        ...writable.filter((one) => withinAny(folders, one)),
+      ]);
+    };
+    const end = folders.length > 0 ? await this.#begin(call, granted) : undefined;
+    const result = await work().catch(async (error) => {
+      await end?.(() => false);
+      throw error;
+    });
+    return { result, changes: await end?.(() => false) };
+  }
+
+  /** `effect` is that of a command of the caller's own. */
+  async #begin(call: CallContext, foldersOf: () => string[], effect?: Effect): Promise<CommandEnd | undefined> {
     const tracker = this.#tracker;
-    const foldersNow = (): string[] => call.callerState().scope.write.filter((folder) => !isCheckout(folder));
-    const reads = effect.kind === "run" && effect.risk === "R0" && !effect.unjudged;
-    if (foldersNow().length === 0 || call.callerState().scope.mode === "plan") return undefined;
+    const foldersNow = (): string[] => foldersOf().filter((folder) => !isCheckout(folder));
+    const reads = effect?.kind === "run" && effect.risk === "R0" && !effect.unjudged;
+    if (foldersNow().length === 0) return undefined;
     await this.#open();
     // Reading does not wait for the first cover. git is no plain reader, since its settings can name programs.
     if (reads && effect.programs?.every((name) => !name.endsWith("git")) && !tracker.isCovered(foldersNow())) {
@@ -161,7 +187,7 @@ export class Undo {
       await tracker.sync(folders);
     } while (folders.join() !== foldersNow().join());
     const { scope } = call.callerState();
-    const clearance = clearanceOf(scope);
+    const clearance = effect && clearanceOf(scope);
     const active = tracker.begin(this.#author(call, "command", folders), { reads, clearance });
     return async (isAlive) => {
       const lingers = isAlive();
@@ -255,8 +281,8 @@ export class Undo {
           throw new Failure("undo_full", "there is no room to keep its present content. Raise undo.maxMiB");
       };
       const active = this.#tracker.begin({ ...this.#author(by, "undo", plan.folders), paths });
-      const { drafts, backups } = this.deps.files();
-      const deps = { drafts, backups, blobs: this.#store.blobs };
+      const { drafts, backups, onWrite } = this.deps.files();
+      const deps = { drafts, backups, onWrite, blobs: this.#store.blobs };
       const failed = await restore(deps, plan, check).finally(() => this.#tracker.end(active));
       const notDone = new Set(failed.map(({ path }) => path));
       return { steps: plan.steps.filter(({ path }) => !notDone.has(path)), left: [...plan.left, ...failed] };

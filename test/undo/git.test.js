@@ -67,7 +67,9 @@ test("a repository that a command made goes whole, unless someone has worked in 
   const coder = await coderOn(device, {});
   const make = async () =>
     idOf(await coder.sh("git init -q r && cd r && echo a > a && git add a && git commit -qm one"));
-  await device.ok("undo", await make());
+  const first = await make();
+  await coder.out("git -C r log");
+  await device.ok("undo", first);
   expect(treeOf(coder.work)).toEqual({});
 
   const id = await make();

@@ -66,10 +66,11 @@ function aboutMask({ view, advice }: Setting, { path, label, why, isFolder }: Fo
 export function hintsAbout(command: Command, said: string, code: number | undefined): string[] {
   const { setting, allowance, notes } = command;
   const { view, onHost } = setting;
-  if (onHost) return [];
+  const changes = command.changes ? [command.changes] : [];
+  if (onHost) return changes;
   const overDisk = allowance?.fileBytes !== undefined;
   const hints = [
-    ...(command.changes ? [command.changes] : []),
+    ...changes,
     ...[...notes].slice(0, MAX_NOTES),
     ...masksMeant(setting, said, code).flatMap((mask) => aboutMask(setting, mask)),
   ].map(oneLine);

@@ -10,7 +10,7 @@ import type { Job } from "../../sandbox/jobs/job.ts";
 import type { Jobs } from "../../sandbox/jobs/jobs.ts";
 import { headAndTail } from "../../sandbox/jobs/output.ts";
 import type { Terminal } from "../../sandbox/jobs/terminal.ts";
-import { allowed, Denied } from "../../trust/effects.ts";
+import { allowed, Denied, type Targets } from "../../trust/effects.ts";
 import { cappedAt } from "../../trust/labels/labels.ts";
 import { type Caller, clearanceOf, type Scope } from "../../trust/scope.ts";
 import { report, seeEffect, statusOf, waitSchema, waitUntil, withEndings } from "./job-report.ts";
@@ -70,7 +70,12 @@ export const jobWrite = (jobs: Jobs): Tool =>
         throw new Error(`a terminal takes lines of up to ${MAX_LINE_BYTES} bytes. Break it up, or write it to a file.`);
       }
       // What reads it may be no shell, and `yes` may answer any question, so no input counts as only reading.
-      return [{ ...(await runEffect(lines, caller.root)), unjudged: true }, seeEffect(job)];
+      // The folder that it is in is not known either, so no removal counts as harmless.
+      const assess = async (targets: Targets) => ({
+        ...(await jobs.sandbox.changes.assess(targets, scope)),
+        harmless: false,
+      });
+      return [{ ...(await runEffect(lines, caller.root, assess)), unjudged: true }, seeEffect(job)];
     },
     async preview({ id, input = "", close }, { caller }) {
       const job = jobs.find(id, caller);
@@ -85,22 +90,24 @@ export const jobWrite = (jobs: Jobs): Tool =>
     async run({ id, input = "", close = false, wait_s }, call) {
       const job = jobs.find(id, call.caller);
       await call.saw(allowed(call.peek(seeEffect(job))));
-      const scored = [linesOf(job, input), seeEffect(job).what];
-      if (!isDeepStrictEqual(call.facts.map(subjectOf), scored)) {
-        throw new Failure(
-          "job_changed",
-          "Nothing was typed, because another call got to that job first. Read it, and try again.",
-        );
-      }
-      const state = call.callerState();
-      // The terminal echoes the input, which may hold anything that the caller has read since the job began.
-      job.raiseLabel(cappedAt(clearanceOf(state.scope), state.seen));
-      terminalOf(job).write(input, close);
-      call.began();
-      await waitUntil(job, call, performance.now() + waitMs(call, wait_s ?? (job.record.name ? WAIT_S : undefined)));
+      const { changes } = await jobs.sandbox.changes.during(call, call.callerState().scope.write, async () => {
+        const scored = [linesOf(job, input), seeEffect(job).what];
+        if (!isDeepStrictEqual(call.facts.map(subjectOf), scored)) {
+          throw new Failure(
+            "job_changed",
+            "Nothing was typed, because another call got to that job first. Read it, and try again.",
+          );
+        }
+        const state = call.callerState();
+        // The terminal echoes the input, which may hold anything that the caller has read since the job began.
+        job.raiseLabel(cappedAt(clearanceOf(state.scope), state.seen));
+        terminalOf(job).write(input, close);
+        call.began();
+        await waitUntil(job, call, performance.now() + waitMs(call, wait_s ?? (job.record.name ? WAIT_S : undefined)));
+      });
       if (job.busy) leavePending(call, wait_s, { tool: "job_read", arguments: { id: job.record.id } });
       const output = headAndTail(job, job.shown);
       if (!call.signal.aborted) job.shown = job.bytes;
-      return withEndings(jobs, call, report(job, output), job);
+      return withEndings(jobs, call, report(job, changes ? `[postern] ${changes}\n${output}` : output), job);
     },
   });
