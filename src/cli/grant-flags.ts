@@ -68,7 +68,10 @@ export const withNarrowingFlags = (command: Command, folder: (typed: string) => 
 /** The flags of a grant on this device. */
 export const withGrantFlags = (command: Command, folder = devicePath): Command =>
   withNarrowingFlags(command, folder)
-    .option("--tool-folders <list>", "read-only folders of programs, for commands", pathList)
+    .option("--tool-folders <list>", "read-only folders of programs, for commands", (value, before: string[] = []) => [
+      ...before,
+      ...commaList(value).map(folder),
+    ])
     .option("--env <name=value>", "a variable for commands (repeatable)", variable);
 
 const KEYS = ["role", ...flagsSchema.keyof().options] as const;

@@ -12,6 +12,7 @@ import { connectorCommands } from "./connectors.ts";
 import { discoverCommand } from "./discover.ts";
 import { engagementCommands } from "./engagements.ts";
 import { explainCommands } from "./explain.ts";
+import { fleetCommands } from "./fleet.ts";
 import { identityCommands, keyCommands } from "./identity.ts";
 import { journalCommands } from "./journal.ts";
 import { labelCommands } from "./labels.ts";
@@ -33,6 +34,7 @@ export const GROUPS = [
   clusterCommands,
   statusCommands,
   peerCommands,
+  fleetCommands,
   connectCommand,
   tokenCommands,
   keyCommands,

@@ -14,6 +14,7 @@ import { isLoopback } from "../trust/hosts.ts";
 import { readStdin } from "./arguments.ts";
 import { command, home, isAttended, JSON_FLAG, operate, print, show, warn, warnAll } from "./common.ts";
 import { remoteRun } from "./context.ts";
+import { joinFleet } from "./fleet.ts";
 import { grantFlagsOf, permissionLines, withGrantFlags } from "./grant-flags.ts";
 import { deviceKey } from "./identity.ts";
 import { offerHistories } from "./labels.ts";
@@ -69,12 +70,19 @@ export function pairingCommands(program: Command): void {
     "Pair with the device that made an invitation. Give - to read it from stdin. Runs init if needed.",
     "postern1.eyJuYW1l… --name gateway",
   )
-    .option("--name <name>", "what to call that device here (default: what it calls itself)")
+    .option("--name <name>", "what to call that device here (default: what it calls itself); in a fleet, this one")
+    .option("--listen <address>", "in a fleet: also open this device there with TLS, such as 0.0.0.0")
     .option("--hub", "dial out to that device, so that callers reach this one through it")
     .option(...JSON_FLAG)
-    .action(async (words: string[], options: { name?: string; hub?: boolean; json?: boolean }) => {
+    .action(async (words: string[], options: { name?: string; listen?: string; hub?: boolean; json?: boolean }) => {
       const invitation = decodeInvitation(words[0] === "-" ? await readStdin() : words.join(""));
       const { hub } = options;
+      if (invitation.fleet?.role === "recovery")
+        throw usage("That is a fleet's recovery key. Use it with: postern fleet recover FILE");
+      if (invitation.fleet)
+        return void ((await joinFleet(invitation, options)) && (await seeToService(program, options)));
+      if (options.listen !== undefined)
+        throw usage("--listen is for a fleet's invitation. Here, give it to `postern invite`.");
       if (hub && !invitation.url) throw usage("That device is itself only behind a hub, so it cannot be one.");
       if (!remoteRun()) initHome(home());
       else if (invitation.approver) throw usage("That invitation enrols a passphrase key, so join without --on.");
@@ -114,8 +122,7 @@ export function pairingCommands(program: Command): void {
         warn(
           `Warning: ${name} will not carry this device until it runs: postern grant ${welcome.name} ${powers ? "--add " : ""}--role carried`,
         );
-      if (!hub || serving) return;
-      if (options.json || !process.stdin.isTTY || !(await offerService())) warn(howToServe(program));
+      if (hub && !serving) await seeToService(program, options);
     });
 }
 
@@ -123,6 +130,10 @@ async function sendJoin(invitation: Invitation) {
   if (remoteRun()) return operate("joinSend", { invitation });
   const second = invitation.approver && (await approverKeyToEnrol());
   return (await import("../peers/pairing.ts")).join(loadIdentity(home()), invitation, second);
+}
+
+async function seeToService(program: Command, { json }: { json?: boolean }): Promise<void> {
+  if (json || !process.stdin.isTTY || !(await offerService())) warn(howToServe(program));
 }
 
 function invitationLines(

@@ -4,6 +4,7 @@ import { codeOf } from "../lib/errors.ts";
 import { VERSION } from "../protocol/version.ts";
 import { failed } from "./common.ts";
 import { globalFlags, ownHome, resetContext } from "./context.ts";
+import { refreshFleet } from "./fleet-refresh.ts";
 import { TargetedCommand } from "./on.ts";
 import { serveCommand } from "./service/serve.ts";
 
@@ -31,7 +32,8 @@ export async function run(args: string[]): Promise<void> {
         // Any other fault is left to the commands that need the home.
         if (codeOf(error) === "file_newer") throw error;
       }
-    });
+    })
+    .hook("preAction", (_, action) => refreshFleet(action));
 
   // A reader such as `head` may stop early. The work goes on, so that the exit code is still that of the work.
   // The service outlives whoever reads its log.

@@ -33,6 +33,7 @@ import { Models } from "../models/models.ts";
 import type { Network } from "../operator/action.ts";
 import type { ClusterControl } from "../operator/cluster.ts";
 import type { ConsoleDoor } from "../operator/console.ts";
+import { followFleet } from "../operator/fleet/apply.ts";
 import { grantOf as storedGrantOf } from "../operator/grants/callers.ts";
 import { actions as grants } from "../operator/grants/grants.ts";
 import { Packs, sourceOf } from "../packs/packs.ts";
@@ -250,6 +251,7 @@ export function assemble(home: Home, config = new ConfigFile(home)): Device {
       await journal.close();
     },
   };
+  followFleet(device);
   const performRemote = remotePerformer(device);
   return device;
 }

@@ -8,7 +8,9 @@ import type { Config } from "../home/config/schema.ts";
 import { messageOf } from "../lib/errors.ts";
 import { log } from "../lib/log.ts";
 import { Mutex } from "../lib/mutex.ts";
+import { catchUp } from "../operator/fleet/join.ts";
 import type { Link } from "../peers/link.ts";
+import { hashOf } from "../protocol/fleet.ts";
 import { announcing } from "./announcing.ts";
 import type { Device } from "./assemble.ts";
 
@@ -21,7 +23,7 @@ const ANNOUNCE_MS = 2000;
 
 /** Sets `device.network`. Each of `flags` overrides the config until that setting changes. Returns the closer. */
 export async function openNetwork(device: Device, flags: Partial<Listen>): Promise<(drainMs: number) => Promise<void>> {
-  const { home, config, pins, invitations } = device;
+  const { home, config, pins, invitations, fleet } = device;
   const servers = new Servers(device);
   const listener = new Listener(device, servers);
   const links = new Map<string, Link>();
@@ -48,11 +50,18 @@ export async function openNetwork(device: Device, flags: Partial<Listen>): Promi
     if (missing.size === 0) return;
     const [{ Link }, server] = await Promise.all([import("../peers/link.ts"), servers.secure("pinned")]);
     const tickets = (): string[] => [
-      ...pins.all().flatMap(({ ticketHash }) => ticketHash ?? []),
+      ...pins.all().flatMap(({ ticketHash, fleet }) => [ticketHash ?? [], fleet?.ticketHash ?? []].flat()),
       ...invitations.all().map(({ ticket }) => ticket),
     ];
     for (const hub of missing) {
-      links.set(hub, new Link(hub, { home, tickets, accept: (stream) => server.emit("connection", stream) }));
+      const link = new Link(hub, {
+        home,
+        tickets,
+        accept: (stream) => server.emit("connection", stream),
+        catchUp: (via) => catchUp(device, hub, via),
+        offer: (entry) => fleet.offer({ entries: [entry] }).then(() => !fleet.place || fleet.log.has([hashOf(entry)])),
+      });
+      links.set(hub, link);
     }
   }
 

@@ -10,6 +10,7 @@ import { Mutex } from "../lib/mutex.ts";
 import type { Changed } from "../operator/action.ts";
 import { perform } from "../operator/actions.ts";
 import type { ConsoleDoor } from "../operator/console.ts";
+import { applyLog } from "../operator/fleet/apply.ts";
 import { operators } from "../operator/remote/operators.ts";
 import { VERSION } from "../protocol/version.ts";
 import { assemble, type Device } from "./assemble.ts";
@@ -51,6 +52,7 @@ export async function startService(home: Home, flags: { host?: string; port?: nu
     }
     const stopping = new AbortController();
     device.stopping = stopping.signal;
+    if (device.fleet.place?.unapplied) await applyLog(device);
     const closeNetwork = await openNetwork(device, { ...flags });
     const monitor = monitoring(device);
     await monitor();

@@ -7,6 +7,7 @@ import { codeOf } from "../lib/errors.ts";
 import { log } from "../lib/log.ts";
 import { stackOf } from "../lib/stack.ts";
 import { BYTES_ROUTE } from "../protocol/copy.ts";
+import { CARRY_ROUTE } from "../protocol/fleet-sync.ts";
 import { OPERATOR_ROUTE } from "../protocol/operator.ts";
 import { SUCCESSION_ROUTE } from "../protocol/succession.ts";
 import { HOW_TO_GET_IN, type Skill, signedCard } from "./a2a/card.ts";
@@ -18,6 +19,7 @@ import { operatorSigners } from "./admit/operator.ts";
 import { SignatureAuthenticator, type SignatureDeps } from "./admit/signature.ts";
 import { type TokenDeps, tokenAuthenticator } from "./admit/token.ts";
 import { bytesDoor } from "./bytes.ts";
+import { carryDoor } from "./fleet.ts";
 import type { Connections } from "./http/connections.ts";
 import { checkPerimeter } from "./http/perimeter.ts";
 import { HUB_OFFLINE, problem, TOO_LARGE } from "./http/problem.ts";
@@ -110,6 +112,7 @@ export function createApp(
   );
 
   app.route("/", pairingRoutes(deps));
+  app.post(CARRY_ROUTE, admission.guard(carryDoor(deps)));
   app.post(
     "/hub/link",
     admission.guard(async (admitted) => (await openHub()).link(admitted)),

@@ -5,25 +5,29 @@ import { bodyLimit } from "hono/body-limit";
 import type * as z from "zod";
 import { ownSuccessions } from "../home/successions.ts";
 import { Failure } from "../lib/errors.ts";
-import type { SigningDeps } from "../operator/grants/callers.ts";
+import { answerSync } from "../operator/fleet/answer.ts";
+import type { FleetDeps } from "../operator/fleet/apply.ts";
 import { type FollowDeps, followPeer } from "../operator/pairing/key.ts";
 import { welcome } from "../operator/pairing/welcome.ts";
 import type { OperatorDeps } from "../operator/remote/operators.ts";
+import { MAX_SYNC_BYTES, SYNC_ROUTE, syncRequestSchema } from "../protocol/fleet-sync.ts";
 import { joinSchema, PAIRING_ROUTE } from "../protocol/invitation.ts";
 import { parseJson } from "../protocol/json.ts";
 import { LIMITS } from "../protocol/limits.ts";
 import { SUCCESSION_ROUTE, successionsSchema } from "../protocol/succession.ts";
 import { problem } from "./http/problem.ts";
 
-export type PairingDeps = SigningDeps & FollowDeps & OperatorDeps;
+export type PairingDeps = FleetDeps & FollowDeps & OperatorDeps;
 
-const limitBody = bodyLimit({
-  maxSize: LIMITS.pairingBytes,
-  onError: () => problem(413, "body_too_large", `The body is over ${LIMITS.pairingBytes} bytes.`),
-});
-
-function post<T>(app: Hono, route: string, schema: z.ZodType<T>, act: (message: T) => Promise<object>): void {
-  app.post(route, limitBody, async (c) => {
+function post<T>(
+  app: Hono,
+  route: string,
+  schema: z.ZodType<T>,
+  act: (message: T) => Promise<object>,
+  maxSize: number = LIMITS.pairingBytes,
+): void {
+  const onError = (): Response => problem(413, "body_too_large", `The body is over ${maxSize} bytes.`);
+  app.post(route, bodyLimit({ maxSize, onError }), async (c) => {
     try {
       const parsed = schema.safeParse(parseJson(await c.req.text()));
       if (parsed.success) return c.json(await act(parsed.data));
@@ -46,5 +50,6 @@ export function pairingRoutes(deps: PairingDeps): Hono {
   post(app, SUCCESSION_ROUTE, successionsSchema, async ({ successions }) => ({
     kid: (await followPeer(deps, successions)).key.kid,
   }));
+  post(app, SYNC_ROUTE, syncRequestSchema, (request) => answerSync(deps, request), MAX_SYNC_BYTES);
   return app;
 }

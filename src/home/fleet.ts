@@ -11,6 +11,9 @@ import type { Home } from "./home.ts";
 import { peerNames, readPeer } from "./pins.ts";
 import { readStored, writeStored } from "./stored.ts";
 
+/** Enrolments replace each other, so the file is written afresh once it has this many lines more than it needs. */
+const MAX_SPARE_LINES = 1000;
+
 const placeSchema = z.object({
   /** The fleet's id. */
   id: z.string(),
@@ -32,13 +35,15 @@ const placeFile = (home: Home): string => home.state("fleet.json");
 
 export const readPlace = (home: Home): Place | undefined => readStored(placeFile(home), placeSchema);
 
-/** The fleet's devices that this home can call, each under the name of its pin. It reads no log. */
-export function fleetMembers(home: Home): { name: string; tags: string[] }[] {
-  return peerNames(home).flatMap((name) => {
-    const tags = attempt(() => readPeer(home, name))?.fleet?.tags;
-    return tags ? { name, tags } : [];
-  });
+/** A person's devices with their tags, by the names of their pins. Undefined for anyone else. It reads no log. */
+export function fleetTags(home: Home): Map<string, string[]> | undefined {
+  if (readPlace(home)?.member?.kind !== "person") return undefined;
+  const tagged = peerNames(home).map((name) => [name, attempt(() => readPeer(home, name))?.fleet?.tags] as const);
+  return new Map(tagged.flatMap(([name, tags]) => (tags ? [[name, tags]] : [])));
 }
+
+/** The value of `Postern-Fleet`, which a member sends with each call. */
+export const headField = ({ id, head }: Place): string => [id, ...head.toSorted()].join(" ");
 
 const isEmpty = ({ entries, enrolments }: Records): boolean => entries.length + enrolments.length === 0;
 
@@ -49,9 +54,10 @@ export class FleetStore {
   fault: string | undefined;
   readonly #file: string;
   readonly #listeners = new Set<(accepted: Records) => unknown>();
+  #lines = 0;
   #loaded: { log: MembershipLog; devices: FleetDevices } | undefined;
 
-  constructor(private readonly home: Home) {
+  constructor(readonly home: Home) {
     this.#file = home.state("fleet.jsonl");
     this.place = readPlace(home);
   }
@@ -67,6 +73,19 @@ export class FleetStore {
   /** False while the log lacks entries that this home has had, as after damage to the file. */
   get isWhole(): boolean {
     return this.place !== undefined && this.log.has(this.place.head);
+  }
+
+  /** Whether a caller's `Postern-Fleet` names an entry of this fleet that is missing here. */
+  lacks(field: string | undefined): boolean {
+    if (!field || !this.place || field === headField(this.place)) return false;
+    const [id, ...head] = field.split(" ");
+    return id === this.place.id && !this.log.has(head);
+  }
+
+  /** This home's own `Postern-Fleet`, for the answer to a caller that is behind. */
+  newerThan(field: string | undefined): string | undefined {
+    if (!this.place || !field?.startsWith(`${this.place.id} `) || field === headField(this.place)) return undefined;
+    return headField(this.place);
   }
 
   /** All that there is to offer to another holder of the log. */
@@ -116,9 +135,13 @@ export class FleetStore {
     const place = this.place as Place;
     this.place = { ...place, head: this.isWhole ? this.log.head : place.head, unapplied: true };
     try {
-      // A line starts with its line break, so that one that a power cut has torn does not spoil the next.
-      const line = `\n${JSON.stringify(this.fault ? this.records() : accepted)}`;
-      fs.appendFileSync(this.#file, line, { mode: 0o600, flush: true });
+      if (this.fault || ++this.#lines > MAX_SPARE_LINES + this.devices.enrolments.size) {
+        writeAtomic(this.#file, JSON.stringify({ ...this.records(), entries: this.log.entries }));
+        this.#lines = 1;
+      } else {
+        // A line starts with its line break, so that one that a power cut has torn does not spoil the next.
+        fs.appendFileSync(this.#file, `\n${JSON.stringify(accepted)}`, { mode: 0o600, flush: true });
+      }
       writeStored(placeFile(this.home), this.place);
       this.fault = undefined;
     } catch (error) {
@@ -130,6 +153,7 @@ export class FleetStore {
   #load(): { log: MembershipLog; devices: FleetDevices } {
     if (this.#loaded) return this.#loaded;
     const lines = (readText(this.#file) ?? "").split("\n");
+    this.#lines = lines.length;
     const saved = lines.flatMap((line) => attempt(() => recordsSchema.parse(JSON.parse(line))) ?? []);
     const entries = saved.flatMap(({ entries }) => entries).sort((a, b) => a.seq - b.seq);
     const log = new MembershipLog(this.place?.id ?? "", entries);

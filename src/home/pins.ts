@@ -35,6 +35,10 @@ const peerSchema = routeSchema.extend({
       grant: z.string().optional(),
       /** Why that grant could not be applied. */
       fault: z.string().optional(),
+      /** The hash of a person's ticket for the fleet's hubs. */
+      ticketHash: z.string().optional(),
+      /** The fleet has added it to `hubs` in the config. */
+      linked: z.literal(true).optional(),
       /** It was pinned before the fleet named it, and stays when this home leaves the fleet. */
       paired: z.literal(true).optional(),
     })

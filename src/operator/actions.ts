@@ -9,6 +9,7 @@ import * as config from "./config.ts";
 import * as connectors from "./connectors/connectors.ts";
 import * as consoles from "./console.ts";
 import * as doctor from "./doctor/doctor.ts";
+import * as fleet from "./fleet/fleet.ts";
 import * as clients from "./grants/clients.ts";
 import * as grants from "./grants/grants.ts";
 import * as inventory from "./grants/inventory.ts";
@@ -50,6 +51,7 @@ const ACTIONS = {
   ...roster.actions,
   ...switches.actions,
   ...grants.actions,
+  ...fleet.actions,
   ...journal.actions,
   ...peers.actions,
   ...clients.actions,

@@ -8,11 +8,12 @@ import * as z from "zod";
 import { type Home, loadIdentity } from "../home/home.ts";
 import { readPeer } from "../home/pins.ts";
 import { hubsBeside } from "../home/route-cache.ts";
-import { attempt, messageOf } from "../lib/errors.ts";
+import { attempt, codeOf, messageOf } from "../lib/errors.ts";
 import { log } from "../lib/log.ts";
 import { clip } from "../lib/text.ts";
 import { withTimeout } from "../lib/timeout.ts";
 import { type ClusterHub, linkProof } from "../protocol/cluster.ts";
+import { type Entry, entrySchema } from "../protocol/fleet.ts";
 import { LIMITS } from "../protocol/limits.ts";
 import { type HubRoute, routeOf } from "../protocol/route.ts";
 import type { PublicJwk } from "../trust/keys.ts";
@@ -42,10 +43,14 @@ interface LinkDeps {
   tickets(): string[];
   /** Takes a caller's connection, on which TLS has yet to start. */
   accept(stream: Duplex): void;
+  /** Takes what the device has missed of its fleet's log, if it has a fleet. `via` is another hub of the cluster. */
+  catchUp(via: HubRoute | undefined): Promise<void>;
+  /** Takes an entry of that log. Returns whether the device has it now. */
+  offer(entry: Entry): Promise<boolean>;
 }
 
 const tokenSchema = z.object({ token: z.string().regex(/^[\w-]+$/) });
-const hubsSchema = z.object({ hubs: z.string() });
+const newsSchema = z.object({ hubs: z.string().optional(), entry: entrySchema.optional() });
 
 export class Link {
   readonly status: LinkState;
@@ -141,7 +146,17 @@ export class Link {
   /** Opens the link, and resolves with the reason once it has ended. */
   async #run(via: ClusterHub | undefined): Promise<string> {
     const { signal } = this.#stopped;
-    const ws = await (via ? this.#openOther(via) : this.#openOwn());
+    const ws = await (via ? this.#openOther(via) : this.#openOwn()).catch(async (error) => {
+      // The hub may have dropped this device because of an entry that it has missed.
+      if (codeOf(error) === "key_unknown") await this.deps.catchUp(via).catch(() => {});
+      throw error;
+    });
+    // The link is paused until then, so no caller gets in by an old log, and no entry falls in between.
+    await this.deps.catchUp(via).catch((error) => {
+      ws.terminate();
+      throw error;
+    });
+    if (ws.readyState !== ws.OPEN) return "The hub closed it.";
     let reason = "The hub closed it.";
     const silence = setTimeout(() => {
       reason = "The hub went silent.";
@@ -176,8 +191,15 @@ export class Link {
 
   #receive(via: HubRoute | undefined, text: string): void {
     const message: unknown = attempt(() => JSON.parse(text));
-    const { hubs } = hubsSchema.safeParse(message).data ?? {};
-    if (hubs === undefined) void this.#acceptCaller(via, message);
+    const { hubs, entry } = newsSchema.safeParse(message).data ?? {};
+    const ws = this.#ws;
+    // If an earlier entry is missing, the next link catches up.
+    if (entry)
+      void this.deps
+        .offer(entry)
+        .catch(() => false)
+        .then((isHeld) => isHeld || ws?.terminate());
+    else if (hubs === undefined) void this.#acceptCaller(via, message);
     else attempt(() => learnHubs(this.deps.home, this.#hub(), via ?? this.#hub(), hubs));
   }
 

@@ -1,4 +1,4 @@
-// The client side of the two requests that an unpinned key may make: joining, and announcing a key rotation.
+// The client side of the requests that an unpinned key may make, such as joining and announcing a key rotation.
 import { codeOf, Failure, messageOf } from "../lib/errors.ts";
 import { exchange } from "../lib/http.ts";
 import {
@@ -20,13 +20,13 @@ import { agentFor, originOf, type Target, withNewestKey } from "./reach.ts";
 
 const TIMEOUT_MS = 30_000;
 
-async function post(target: Target, route: string, value: object): Promise<unknown> {
+export async function post(target: Target, route: string, value: object, timeoutMs = TIMEOUT_MS): Promise<unknown> {
   try {
     const options = {
       method: "POST",
       headers: { "content-type": "application/json" },
       agent: agentFor(target),
-      signal: AbortSignal.timeout(TIMEOUT_MS),
+      signal: AbortSignal.timeout(timeoutMs),
     };
     const response = await exchange(new URL(route, originOf(target)), options, Buffer.from(JSON.stringify(value)));
     const body = await readBody(response);

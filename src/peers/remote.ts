@@ -9,6 +9,7 @@ import { hasAddress } from "../protocol/route.ts";
 import { keysAfter, type Succession } from "../protocol/succession.ts";
 import type { Permissions } from "../trust/grant.ts";
 import type { Identity } from "../trust/keys.ts";
+import { carryingHead, remindingOfLog } from "./fleet-head.ts";
 import { outgoingOf, responseOf } from "./http.ts";
 import { narrowed } from "./narrow.ts";
 import { announce } from "./pairing.ts";
@@ -29,7 +30,7 @@ function remoteOf(home: Home, self: Identity, peer: Peer, recover: Recover): Rem
   const { name } = peer;
   if (!hasAddress(peer))
     throw usage(`${name} has no address. Give it one with: postern peer add ${name} --key FILE --url URL`);
-  const send = signingSend(self, peer, recover, home);
+  const send = carryingHead(home, peer, signingSend(self, peer, remindingOfLog(home, recover), home));
   const fetch: Remote["fetch"] = async (input, init) => {
     const { incoming, body } = await send(await outgoingOf(input, init));
     return responseOf(incoming, body);

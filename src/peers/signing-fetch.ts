@@ -12,8 +12,12 @@ import { claimOf, signRequest, verifyClaim, verifyDigest } from "../trust/signat
 import { fieldsOf, type Outgoing, type Problem, problemIn, readBody, refusal } from "./http.ts";
 import { agentFor, keyChanged } from "./reach.ts";
 
-/** Called when one end does not know the other's key. Returns both ends' current keys, if a retry may help. */
-export type Recover = (code: "key_changed" | "key_unknown", self: Identity, peer: Peer) => Promise<Ends | undefined>;
+/** Called when one end lacks the other's key or its fleet's log. Returns both ends' current keys, if a retry may help. */
+export type Recover = (
+  code: "key_changed" | "key_unknown" | "fleet_behind",
+  self: Identity,
+  peer: Peer,
+) => Promise<Ends | undefined>;
 export type Ends = [Identity, Peer];
 
 /** A stream has no `body`. */
@@ -81,7 +85,7 @@ export function signingSend(self: Identity, peer: Peer, recover: Recover, home?:
   return async (message) => {
     const [nonce, sent] = [randomToken(), performance.now()];
     // Always the same nonce, so that the message cannot run twice even if an earlier copy was in fact accepted.
-    const untried = new Set(["epoch_stale", "key_changed", "key_unknown"]);
+    const untried = new Set(["epoch_stale", "key_changed", "key_unknown", "fleet_behind"]);
     for (;;) {
       const used = peer;
       try {
@@ -91,7 +95,7 @@ export function signingSend(self: Identity, peer: Peer, recover: Recover, home?:
       } catch (error) {
         const code = codeOf(error) ?? "";
         if (!untried.delete(code)) throw error;
-        if (code === "key_changed" || code === "key_unknown") {
+        if (code === "key_changed" || code === "key_unknown" || code === "fleet_behind") {
           const now = await recover(code, self, used);
           if (!now) throw error;
           [self, peer] = now;

@@ -1,7 +1,8 @@
 // A target names devices: a peer's name, `@TAG`, `@all`, or a comma-separated list of those.
+
+import { fleetTags } from "../home/fleet.ts";
 import type { Home } from "../home/home.ts";
 import { peerNames, readPeer } from "../home/pins.ts";
-import { fleetTags } from "../home/tags.ts";
 import { attempt, usage } from "../lib/errors.ts";
 import { didYouMean } from "../lib/text.ts";
 import { hasAddress } from "../protocol/route.ts";

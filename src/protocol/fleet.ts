@@ -1,7 +1,15 @@
 // A fleet's signed documents: the entries of its membership log, and its devices' enrolments.
 import * as z from "zod";
 import { attempt } from "../lib/errors.ts";
-import { checkedJwk, type Identity, jwkOf, seededIdentity, sha256, verifyOwnText } from "../trust/keys.ts";
+import {
+  checkedJwk,
+  type Identity,
+  jwkOf,
+  seededIdentity,
+  sha256,
+  signTextFast,
+  verifyOwnText,
+} from "../trust/keys.ts";
 import { canonical, isValidDocument, signDocument } from "../trust/signed.ts";
 import { MAX_HUBS, routeSchema } from "./route.ts";
 
@@ -82,7 +90,7 @@ export const isSignedBy = (x: string, purpose: string, document: { signature: st
   isValidDocument(jwkOf(x), `fleet ${purpose}`, document, verifyOwnText);
 
 export const signAs = <T extends object>(signer: Identity, purpose: string, body: T): T & { signature: string } =>
-  signDocument(signer, `fleet ${purpose}`, body);
+  signDocument(signer, `fleet ${purpose}`, body, signTextFast);
 
 const isStrong = (x: string): boolean => attempt(() => checkedJwk(jwkOf(x))) !== undefined;
 
@@ -92,7 +100,30 @@ export const proofBy = (key: Identity, statement: string): string => signAs(key,
 export const isProof = (x: string, statement: string, signature: string): boolean =>
   isStrong(x) && isSignedBy(x, statement, { signature });
 
+/** A member's secret follows from its key and its invitation, so a join that is repeated gives the same records. */
+export const memberSecret = (member: Identity, invitation: string): string =>
+  sha256(proofBy(member, `secret for ${invitation}`));
+
+/** What a person shows to hubs. */
+export const ticketOf = (secret: string): string => sha256(`fleet ticket ${secret}`);
+
 export const signerOf = (secret: string): Identity => seededIdentity(Buffer.from(secret), "fleet signer");
+
+export const operatorProof = (operator: Identity, person: string): ChangeOf<"person">["operator"] => ({
+  key: operator.jwk.x,
+  proof: proofBy(operator, `operator for ${person}`),
+});
+
+export function personChange(
+  person: Identity,
+  id: string,
+  operator: ChangeOf<"person">["operator"],
+): ChangeOf<"person"> {
+  const secret = memberSecret(person, id);
+  const signer = signerOf(secret).jwk.x;
+  const proof = proofBy(person, `signer ${signer}`);
+  return { kind: "person", id, key: person.jwk.x, signer, proof, ticket: sha256(ticketOf(secret)), operator };
+}
 
 export const enrolmentSchema = z.strictObject({
   ...memberKeys,

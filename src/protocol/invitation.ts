@@ -19,6 +19,8 @@ const invitationSchema = routeSchema.omit({ ticket: true }).extend({
   approver: z.literal(true).optional(),
   /** That key becomes an operator. */
   operator: z.literal(true).optional(),
+  /** It is a fleet's, and `name` and `key` are that fleet's name and id. The joiner accepts no log that lacks `head`. */
+  fleet: z.object({ head: z.array(z.string()), role: z.enum(["device", "person", "operator", "recovery"]) }).optional(),
 });
 
 export type Invitation = z.infer<typeof invitationSchema>;

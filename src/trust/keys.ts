@@ -81,6 +81,10 @@ export function signText({ privateKey }: Identity, text: string): string {
   return Buffer.from(ed.sign(Buffer.from(text), seedOf(privateKey))).toString("base64url");
 }
 
+/** The same signature as `signText`, by OpenSSL, for where thousands are made. */
+export const signTextFast = ({ privateKey }: Identity, text: string): string =>
+  crypto.sign(null, Buffer.from(text), privateKey).toString("base64url");
+
 /** OpenSSL's check, which is enough for this device's own signatures. noble's strict one takes 30 ms to set up. */
 export const verifyOwnText = (signer: PublicJwk, text: string, signature: string): boolean =>
   crypto.verify(null, Buffer.from(text), publicKeyOf(signer), Buffer.from(signature, "base64url"));

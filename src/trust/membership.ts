@@ -18,9 +18,12 @@ import {
 } from "../protocol/fleet.ts";
 import type { Identity } from "./keys.ts";
 
+export const MAX_LOG_BYTES = 8 * 2 ** 20;
+
 interface Held {
   entry: Entry;
   hash: string;
+  bytes: number;
   changes: Change[];
 }
 
@@ -34,7 +37,8 @@ export class Membership {
   recovery = "";
   hubs: FleetHub[] = [];
   readonly operators = new Set<string>();
-  readonly invitations = new Map<string, ChangeOf<"invite"> | ChangeOf<"add">>();
+  /** `by` is the operator key that made one. */
+  readonly invitations = new Map<string, ChangeOf<"invite" | "add"> & { by: string }>();
   /** By id. */
   readonly people = new Map<string, Person>();
   /** By key. */
@@ -85,7 +89,7 @@ export class Membership {
         return;
       case "invite":
       case "add":
-        return void this.invitations.set(change.key, change);
+        return void this.invitations.set(change.key, { ...change, by: entry.by });
       case "person": {
         const invitation = this.invitations.get(change.id);
         if (invitation?.kind !== "add") return;
@@ -107,6 +111,7 @@ const inOrder = (a: Held, b: Held): number => a.entry.seq - b.entry.seq || (a.ha
 const heldOf = (entry: Entry): Held => ({
   entry,
   hash: hashOf(entry),
+  bytes: Buffer.byteLength(JSON.stringify(entry)),
   changes: entry.changes.flatMap((change) => changeSchema.safeParse(change).data ?? []),
 });
 
@@ -131,6 +136,7 @@ export class MembershipLog {
   state = new Membership();
   /** The hashes of the newest entries that count. Whoever has these has all before them. */
   head: string[] = [];
+  bytes = 0;
   readonly #held = new Map<string, Held>();
 
   /** `id` is the hash of the first entry. `trusted` was accepted earlier, and is not verified again. */
@@ -138,13 +144,18 @@ export class MembershipLog {
     readonly id: string,
     trusted: Entry[] = [],
   ) {
-    for (const held of trusted.map(heldOf)) if (this.#follows(held)) this.#held.set(held.hash, held);
+    for (const held of trusted.map(heldOf)) if (this.#follows(held)) this.#hold(held);
     this.#replay();
   }
 
   /** The number of the newest entry. */
   get seq(): number {
     return Math.max(0, ...this.head.map((hash) => this.#held.get(hash)?.entry.seq ?? 0));
+  }
+
+  /** Those that do not count too. */
+  get entries(): Entry[] {
+    return [...this.#held.values()].map(({ entry }) => entry);
   }
 
   has(hashes: string[]): boolean {
@@ -170,7 +181,7 @@ export class MembershipLog {
     for (const held of entries.map(heldOf).sort(inOrder)) {
       const { entry, hash } = held;
       if (this.#held.has(hash) || !this.#follows(held, unproven)) continue;
-      if (Buffer.byteLength(JSON.stringify(entry)) > MAX_ENTRY_BYTES) continue;
+      if (held.bytes > Math.min(MAX_ENTRY_BYTES, MAX_LOG_BYTES - this.bytes)) continue;
       const mayVouch = entry.seq === 1 || this.state.isOperator(entry.by);
       const mayJoin = this.state.invitations.has(entry.by) && this.has(entry.parents);
       // No honest carrier sends a forgery, so one ends the work.
@@ -181,13 +192,18 @@ export class MembershipLog {
       const isLinear = added.length === 1 && this.head.every((tip) => entry.parents.includes(tip));
       for (const one of added) {
         unproven.delete(one.hash);
-        this.#held.set(one.hash, one);
+        this.#hold(one);
       }
       taken.push(...added);
       if (isLinear) this.#apply(held);
       else this.#replay();
     }
     return taken.map(({ entry }) => entry);
+  }
+
+  #hold(held: Held): void {
+    if (!this.#held.has(held.hash)) this.bytes += held.bytes;
+    this.#held.set(held.hash, held);
   }
 
   #follows({ entry, hash }: Held, also?: Map<string, Held>): boolean {

@@ -11,9 +11,14 @@ export const canonical = (value: unknown): string => canonicalize(value) ?? "";
 /** The purpose is signed too, so that a signature on one kind of document is worthless on another. */
 const input = (purpose: string, body: object): string => `postern ${purpose}\n${canonical(body)}`;
 
-export const signDocument = <T extends object>(signer: Identity, purpose: string, body: T): Signed<T> => ({
+export const signDocument = <T extends object>(
+  signer: Identity,
+  purpose: string,
+  body: T,
+  sign = signText,
+): Signed<T> => ({
   ...body,
-  signature: signText(signer, input(purpose, body)),
+  signature: sign(signer, input(purpose, body)),
 });
 
 export function isValidDocument(

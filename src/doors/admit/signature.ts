@@ -2,6 +2,7 @@
 
 import type { KeyObject } from "node:crypto";
 import type { Gate } from "../../gate/gate.ts";
+import type { FleetStore } from "../../home/fleet.ts";
 import type { Home } from "../../home/home.ts";
 import { type Pins, rootOf } from "../../home/pins.ts";
 import { ownKeys } from "../../home/successions.ts";
@@ -34,6 +35,7 @@ export interface SignatureDeps {
   identity: Identity;
   pins: Pins;
   gate: Gate;
+  fleet: FleetStore;
 }
 
 /** Whose signatures a route takes. */
@@ -102,9 +104,17 @@ export class SignatureAuthenticator implements Authenticator {
         }
       },
       accept: ({ dryRun }) =>
-        this.#checkAudience(head) ?? this.#checkNonce(head, caller, claim, dryRun) ?? this.#checkGrant(caller),
+        this.#checkAudience(head) ??
+        this.#checkFleet(head) ??
+        this.#checkNonce(head, caller, claim, dryRun) ??
+        this.#checkGrant(caller),
       sign: (status, headers, body) => {
-        const own = { ...reportField(gate, caller), "postern-epoch": this.freshness.epoch };
+        const newer = this.deps.fleet.newerThan(head.headers["postern-fleet"]);
+        const own = {
+          ...reportField(gate, caller),
+          ...(newer && { "postern-fleet": newer }),
+          "postern-epoch": this.freshness.epoch,
+        };
         const response = { status, request: head, headers: { ...headers, ...own } };
         signResponse(identity, response, body);
         return response.headers;
@@ -116,6 +126,13 @@ export class SignatureAuthenticator implements Authenticator {
     const { kid } = this.deps.identity.jwk;
     if (headers["postern-audience"] === kid) return undefined;
     return [401, "audience_wrong", `The message is for another device. This one's key is ${kid}.`];
+  }
+
+  /** It comes before the nonce is spent, since the caller sends the entries and then the same message again. */
+  #checkFleet({ headers }: RequestHead): Refusal | undefined {
+    if (!this.deps.fleet.lacks(headers["postern-fleet"])) return undefined;
+    const why = "This device lacks an entry of the fleet's log that you have, so nothing was run.";
+    return [409, "fleet_behind", `${why} To bring both up to date: postern fleet status`];
   }
 
   #checkNonce({ headers }: RequestHead, { root }: Caller, claim: Claim, dryRun: boolean): Refusal | undefined {

@@ -11,14 +11,16 @@ import * as z from "zod";
 import { policyRefusal } from "../../gate/decide/policy.ts";
 import type { Gate } from "../../gate/gate.ts";
 import { textOf } from "../../gate/tool.ts";
+import type { FleetStore } from "../../home/fleet.ts";
 import { rootOf } from "../../home/pins.ts";
 import type { Journal } from "../../journal/journal.ts";
 import { answerPings, SOCKET_OPTIONS, streamOf } from "../../peers/websocket.ts";
 import { encodeHubs, HEARTBEAT, HUBS_HEADER, isLinkProof } from "../../protocol/cluster.ts";
+import type { Entry } from "../../protocol/fleet.ts";
 import { LIMITS } from "../../protocol/limits.ts";
 import { hubLink } from "../../tools/hub-link.ts";
 import { listed } from "../../trust/grant.ts";
-import { randomToken, sha256 } from "../../trust/keys.ts";
+import { jwkOf, randomToken, sha256 } from "../../trust/keys.ts";
 import type { Caller } from "../../trust/scope.ts";
 import type { Admitted } from "../admit/admit.ts";
 import { HUB_OFFLINE, problem } from "../http/problem.ts";
@@ -53,7 +55,7 @@ interface Device {
   connections: Map<Duplex, string>;
 }
 
-export type HubDeps = ClusterDeps & { gate: Gate; journal: Journal };
+export type HubDeps = ClusterDeps & { gate: Gate; journal: Journal; fleet: FleetStore };
 
 export class Hub {
   readonly #server = new WebSocketServer({ ...SOCKET_OPTIONS, noServer: true });
@@ -71,6 +73,7 @@ export class Hub {
 
   constructor(private readonly deps: HubDeps) {
     deps.gate.onReview(() => this.#review());
+    deps.fleet.onAccepted(({ entries }) => this.#tellFleet(entries));
     this.#server.on("headers", (headers) => this.#hubs && headers.push(`${HUBS_HEADER}: ${this.#hubs}`));
   }
 
@@ -229,6 +232,18 @@ export class Hub {
       }),
     );
     for (const device of this.#devices.values()) if (!device.isAllowed()) this.#drop(device);
+  }
+
+  /** Sends new entries of the fleet's log down the links of its devices. */
+  #tellFleet(entries: Entry[]): void {
+    const { fleet, pins } = this.deps;
+    const messages = entries.map((entry) => Buffer.from(JSON.stringify({ entry })));
+    for (const key of messages.length > 0 ? fleet.devices.enrolments.keys() : []) {
+      const { kid } = jwkOf(key);
+      const peer = pins.withId(kid);
+      const link = this.#devices.get(peer ? rootOf(peer) : kid)?.link;
+      for (const message of messages) link?.send(message, { binary: false });
+    }
   }
 
   #tellHubs(): void {

@@ -51,6 +51,17 @@ export function checkPin(deps: CallerStores, name: string, key: PublicJwk): void
   if (sameKey && sameName !== sameKey) throw usage(`That key is already pinned as ${sameKey.name}.`);
 }
 
+/** Unpins a peer and its approver key, whose name it returns. Its posture stays, so that pinning it again does not clear that. */
+export function forgetPeer(deps: PeerDeps, peer: Peer): string | undefined {
+  const { pins, postures } = deps;
+  const posture = postures.of(rootOf(peer));
+  if (peer.former && posture.readings.length > 0) postures.set(peer.key.kid, posture);
+  pins.remove(peer.name);
+  const approver = approverOf(deps, peer.name);
+  if (approver) pins.remove(approver.name);
+  return approver?.name;
+}
+
 const offeredSchema = routeSchema.extend({ subgrant: z.string().optional() });
 
 export const actions = {
@@ -84,20 +95,18 @@ export const actions = {
 
   peerList: (deps: PeerDeps, _: object) => deps.pins.all().map((peer) => summary(deps, peer)),
 
-  /** Also removes its invitation and approver key. Its posture stays, so that pinning it again does not clear that. */
+  /** Also withdraws its invitation. */
   async peerRemove(deps: PeerDeps, { name }: { name: string }): Promise<void> {
-    const { pins, postures, invitations } = deps;
+    const { pins, invitations } = deps;
+    const { fleet, approverOf: owner = name } = pins.find(name) ?? {};
+    if (fleet) {
+      const next = `Remove it everywhere with \`postern fleet remove ${owner}\`, or shut it out here with \`postern revoke ${name}\`.`;
+      throw usage(`The fleet's log names ${name}, so it would be pinned again. ${next}`);
+    }
     keepAnOperator(deps, name, approverOf(deps, name)?.name);
     keepAWayWithout(deps, name);
-    if (!invitations.withdraw(name) || pins.find(name)) {
-      const peer = pins.named(name);
-      const posture = postures.of(rootOf(peer));
-      if (peer.former && posture.readings.length > 0) postures.set(peer.key.kid, posture);
-      pins.remove(name);
-    }
-    const approver = approverOf(deps, name);
-    if (approver) pins.remove(approver.name);
-    await deps.changed("peer remove", { name, approver: approver?.name });
+    const approver = !invitations.withdraw(name) || pins.find(name) ? forgetPeer(deps, pins.named(name)) : undefined;
+    await deps.changed("peer remove", { name, approver });
     forgetApprovals(deps.gate, name);
   },
 

@@ -1,0 +1,31 @@
+// Devices enrol while a person's laptop is not looking, so it asks the hubs before a target is resolved.
+import type { Command } from "commander";
+import { readPlace } from "../home/fleet.ts";
+import { readPeer } from "../home/pins.ts";
+import { attempt, messageOf } from "../lib/errors.ts";
+import { warn } from "./common.ts";
+import { globalFlags, ownHome } from "./context.ts";
+
+function targetsOf(command: Command): (string | undefined)[] {
+  const name = command.parent?.parent ? "" : command.name();
+  if (name === "cp") return command.args.map((word) => /^([^/\\:]{2,}):/.exec(word)?.[1]);
+  return [
+    globalFlags.on,
+    command.opts().peer,
+    ["call", "mcp", "send", "forward", "subgrant"].includes(name) ? command.args[0] : undefined,
+  ];
+}
+
+/** Only a tag or an unknown name needs it. A call to a known device goes straight there. */
+export async function refreshFleet(command: Command): Promise<void> {
+  const parts = targetsOf(command).flatMap((target) => target?.split(",") ?? []);
+  const home = ownHome();
+  if (parts.length === 0 || readPlace(home)?.member?.kind !== "person") return;
+  if (parts.every((part) => attempt(() => readPeer(home, part.trim())))) return;
+  const { operate } = await import("../device/operate.ts");
+  const faults = await operate(home, "fleetSync", {}).then(
+    (hubs) => (hubs.some(({ online }) => online) ? [] : hubs.map(({ error }) => error)),
+    (error) => [messageOf(error)],
+  );
+  if (faults.length > 0) warn(`Warning: Devices that enrolled lately may be missing. ${faults[0]?.split("\n")[0]}`);
+}
