@@ -7,6 +7,7 @@ import { INSIDE } from "./system.ts";
 
 /** Takes a folder, a home and a remote, which may be empty. Prints the repository's own folder, and then each URL. */
 const SCRIPT = `
+ulimit -v 524288
 export HOME=$2 GIT_CONFIG_SYSTEM=/run/scratch/gitconfig
 printf '[safe]\\ndirectory = *\\n' >"$GIT_CONFIG_SYSTEM"
 cd "$1" && common=$(git rev-parse --git-common-dir) && realpath "$common" || exit

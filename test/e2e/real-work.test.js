@@ -98,8 +98,8 @@ withSystemd(() => {
     expect(await call("file_read", { path: "app/volts.js" })).toContain("raw / 100");
     await call("file_edit", { path: "app/volts.js", old: "100", new: "10" });
     await shell("cd app && node --env-file .env app.js", { name: "app", wait_s: 0 });
-    const log = await call("job_read", { id: "app" });
-    expect(log).toContain("port 3000, password [secret DB_PASSWORD]");
+    while (!shown.includes("port 3000")) await call("job_read", { id: "app", wait_s: 5 });
+    expect(shown).toContain("port 3000, password [secret DB_PASSWORD]");
 
     const forward = machine.spawn(["postern", "forward", "gateway", "8080:3000"]);
     expect(String(await once(forward.stdout, "data"))).toBe("listening on 127.0.0.1:8080\n");
@@ -124,7 +124,7 @@ withSystemd(() => {
     expect(await machine.ok(`git -C ${work}/app rev-parse --abbrev-ref @{u}`, { user: "pi" })).toBe("origin/fix\n");
     expect(await machine.ok("curl -sS http://127.0.0.1:8080")).toBe("TINY JS: 230.4 V");
 
-    // A client repeats job_read while a slow command runs, so those are not counted.
+    // How often job_read is called depends on how fast the commands are.
     const calls = (await records()).slice(before).filter(({ kind, tool }) => kind === "call" && tool !== "job_read");
     expect(calls.map(({ tool, decision }) => `${tool} ${decision}`)).toEqual([
       ...["shell_exec", "file_read", "file_edit", "shell_exec", "port_forward"].map((tool) => `${tool} allow`),

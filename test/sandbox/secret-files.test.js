@@ -39,6 +39,13 @@ test("an app reads the file and keeps its network, and only credentials are reda
   expectDenied(await who.call("file_read", { path: ".env" }), "scope", "not_cleared");
 });
 
+test("a command that meets a masked file is told of the flag, and following that works", async () => {
+  const who = await granted();
+  const { text } = await who.call("shell_exec", { command: "cat other.env" });
+  await device.ok(.../postern (grant .*--secret-files.*)/.exec(text)[1].split(" "));
+  expect(await who.sh("cat other.env")).toContain("KEY=[secret KEY]");
+});
+
 test("no result or record shows a credential, however it gets there", async () => {
   const who = await granted();
   const slowly = "echo $DB_PASSWORD | while read -n1 letter; do printf %s $letter; sleep 0.01; done";

@@ -48,7 +48,7 @@ function masksMeant({ view, masks }: Setting, said: string, code: number | undef
   return (meant.length === 0 && hasFailed && byName.length === 1 ? byName : meant).slice(0, MAX_MASKS_NAMED);
 }
 
-function aboutMask({ view, advice }: Setting, { path, label, why, isFolder }: Found): string[] {
+function aboutMask({ setting: { view, advice }, call }: Command, { path, label, why, isFolder }: Found): string[] {
   if (!label) return [`${path} is masked for commands: ${WHY[why]}.`];
   if (view.secretFiles.includes(path)) return [];
   const masked = `${path} is masked for commands: it is labelled ${showLabel(label)}.`;
@@ -56,6 +56,8 @@ function aboutMask({ view, advice }: Setting, { path, label, why, isFolder }: Fo
     return [`${masked} You are cleared for that: file_read opens it to your commands, and taints you.`];
   const lines = advice?.(path)?.split("\n");
   if (!lines) return [`${masked} file_read says what would open it.`];
+  const grant = `postern grant ${call.caller.name} --add --secret-files ${quoted(path)}`;
+  if (!isFolder) lines.push(`If a program must load it with its secrets, the operator can run: ${grant}`);
   return [
     isFolder ? masked : `${masked} Keys and settings for a test are not masked in /tmp, or in a folder named fixtures.`,
     ...lines,
@@ -72,7 +74,7 @@ export function hintsAbout(command: Command, said: string, code: number | undefi
   const hints = [
     ...changes,
     ...[...notes].slice(0, MAX_NOTES),
-    ...masksMeant(setting, said, code).flatMap((mask) => aboutMask(setting, mask)),
+    ...masksMeant(setting, said, code).flatMap((mask) => aboutMask(command, mask)),
   ].map(oneLine);
   const readOnly = /read-only file system|resource busy/i.test(said);
   if (/unable to unlink .*(busy|Read-only)/.test(said))

@@ -2,6 +2,7 @@
 import fs from "node:fs";
 import http from "node:http";
 import { beforeAll, describe, expect, test } from "vitest";
+import { connected } from "../../connectors/connected.js";
 import { Device, expectDenied, folder, until } from "../../rig/index.js";
 import { listening, resolver, secureServer } from "../network.js";
 import { BASIC, branchesOf, privateSite, published, sh, TOKEN } from "./servers.js";
@@ -143,6 +144,12 @@ describe("it goes only where its entry says", () => {
     expect(site.seen).toHaveLength(before);
   });
 
+  test("not for a connector, which no approval would hold back", async () => {
+    await connected(device, "crm", {}, "--hosts", hosts);
+    const user = await device.caller("--tools", "crm_*", "--mode", "auto");
+    expect(await user.ok("crm_get", { url: `${plain}/team/x`, direct: true })).toBe("NO TOKEN");
+  });
+
   test("not for a caller that lacks the host", async () => {
     const outsider = await device.caller(
       "--role",
@@ -158,7 +165,7 @@ describe("it goes only where its entry says", () => {
 });
 
 test.each([
-  ["no entry", () => `git ls-remote ${origin}/public/app.git`, '"hostSecrets"'],
+  ["no entry", () => `git ls-remote ${origin}/public/app.git 2>&1 | tail`, '"hostSecrets"'],
   ["a refused secret", () => `git ls-remote ${origin}/stale/app.git`, "postern secret set stale"],
   ["a secret that was never stored", () => `curl -sf ${origin}/unset`, "postern secret set unset"],
   [
@@ -207,6 +214,14 @@ describe("any other use is R2", () => {
     await who.sh("make ship");
     expect(branchesOf(root)).toContain("two");
     expect((await who.run("make ship")).text).toContain("postern approve");
+  });
+
+  test("a named process that is held goes on, and its next try passes once that is approved", async () => {
+    const who = await caller({ send: `until curl -fs -d x ${team}/named; do sleep 0.2; done` });
+    await who.run("sh send", { name: "sender", wait_s: 0 });
+    await until(async () => (await waitingFor(who)).length > 0);
+    await approveOne(who);
+    await until(() => writesTo("/team/named").length === 1);
   });
 
   test("a rule from --always covers later runs, none of which runs twice", async () => {
@@ -292,6 +307,7 @@ describe("any other use is R2", () => {
 test.each([
   "git push",
   "git push -u origin main",
+  "cd /tmp && git push https://me:pass-word@elsewhere.test/app.git",
   "git push git@elsewhere.test:team/app.git",
   "cd .. && timeout 9 git -C ./$$ status; cd WORK && env A=b git push -o ci.skip origin",
   "git remote add new https://elsewhere.test/a.git && git push new",
@@ -301,6 +317,7 @@ test.each([
   const result = await who.run(line.replace("WORK", who.work));
   expectDenied(result, "scope", "host_not_granted");
   expect(result.text).toContain("--add --hosts elsewhere.test");
+  expect(result.text).not.toContain("pass-word");
   expect(await waitingFor(who)).toEqual([]);
 });
 

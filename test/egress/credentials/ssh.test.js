@@ -14,7 +14,7 @@ const ok = (command) => coder.ok("shell_exec", { command });
 const store = (input) => device.run(["secret", "set", "deploy-key"], { input });
 const configure = (more) =>
   device.configure({
-    hostSecrets: [team, `${site}/~/team`].map((url) => ({ url, secret: "deploy-key", commands: true, ...more })),
+    hostSecrets: [team, `${site}/team`].map((url) => ({ url, secret: "deploy-key", commands: true, ...more })),
   });
 
 beforeAll(async () => {
@@ -29,7 +29,7 @@ beforeAll(async () => {
 });
 
 test("git fetches unasked, in both versions of its protocol, and the key is nowhere but in the store", async () => {
-  const old = `git -c protocol.version=0 clone -q ${site}/~/team/app.git /tmp/old`;
+  const old = `git -c protocol.version=0 clone -q '[git@127.0.0.1:${server.port}]:team/app.git' /tmp/old`;
   expect(await ok(`git -C app fetch && ${old} && cat app/readme.txt /tmp/old/readme.txt`)).toMatch(
     /(PRIVATE CODE\n){2}/,
   );
