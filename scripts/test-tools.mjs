@@ -20,6 +20,7 @@ const PACKAGES = {
   socat: "socat",
   make: "make",
   javac: "default-jdk-headless",
+  mvn: "maven",
   python3: "python3",
   "systemd-analyze": "systemd",
   "dbus-daemon": "dbus",

@@ -35,7 +35,8 @@ export class Redactor {
       .filter(([, value]) => value.length >= MIN_REDACTED_LENGTH)
       .flatMap(([name, value]) => {
         const inJson = JSON.stringify(value).slice(1, -1);
-        const forms = [value, asBytes(value), encodeURIComponent(value), inJson, ...inBase64(value)];
+        const inTerminal = asBytes(value).replaceAll("\n", "\r\n");
+        const forms = [value, inTerminal, asBytes(value), encodeURIComponent(value), inJson, ...inBase64(value)];
         return [...new Set(forms)].map((encoded): [string, string] => [encoded, name]);
       })
       .sort(([a], [b]) => b.length - a.length);

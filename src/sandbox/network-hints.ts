@@ -11,7 +11,7 @@ import { INSIDE } from "./system.ts";
 
 const CURL_UNREACHED = 7;
 const UNREACHED =
-  /connection refused|network is unreachable|ECONNREFUSED|ENETUNREACH|failed to connect|ConnectException/i;
+  /connection refused|network is unreachable|ECONNREFUSED|ENETUNREACH|failed to connect(?! to bus)|ConnectException/i;
 const ADDRESS_OR_NAME = /[\da-f]{0,4}(?::[\da-f]{0,4}){2,7}|[\w-]+(?:\.[\w-]+)*/g;
 const SOCKET_PATH = /^\/[\w./@-]+(?:[._]sock|[._]socket|\.s\.PGSQL\.\d+)$/;
 const MAX_HOSTS_TRIED = 8;

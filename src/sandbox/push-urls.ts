@@ -18,7 +18,7 @@ git remote get-url --push --all -- "$remote" || git ls-remote --get-url -- "$rem
 /** `own` are the caller's home and temp folder on the host. Empty if it cannot be told. */
 export async function pushUrls(
   call: CallContext,
-  [home, temp]: readonly [string, string],
+  [home, temp]: readonly [string, string, ...string[]],
   folder: string,
   remote = "",
 ): Promise<string[]> {

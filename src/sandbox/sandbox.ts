@@ -61,6 +61,7 @@ export class Sandbox {
       labels,
       taintAt,
       ownMounts: (caller) => this.#scratch.mountsFor(caller, callers()),
+      etc: () => this.#scratch.etc.current(),
       leaseFolder: () => this.#scratch.forLease(),
     };
   }
@@ -145,8 +146,8 @@ export class Sandbox {
     this.#scratch.forget(caller);
   }
 
-  /** Where a caller's home and temp folder are on the host. */
-  foldersOf({ root, id }: Caller): [string, string] {
+  /** Where a caller's home and temp folders are on the host. */
+  foldersOf({ root, id }: Caller): ReturnType<Scratch["foldersOf"]> {
     return this.#scratch.foldersOf(root, id);
   }
 

@@ -8,6 +8,7 @@ import { randomId } from "../trust/keys.ts";
 import type { Caller } from "../trust/scope.ts";
 import type { Mount } from "./mounts.ts";
 import { INSIDE } from "./system.ts";
+import { PackagedEtc } from "./toolchains/etc.ts";
 
 /** For one pinned key, which can make any number of sub-grants. */
 const MAX_HOMES = 32;
@@ -17,11 +18,13 @@ const nameOf = (id: string): string => createHash("sha256").update(id).digest("h
 
 /** The folders of sandboxes on the host. Homes persist, and what is under `run/` is removed at the next start. */
 export class Scratch {
+  readonly etc: PackagedEtc;
   readonly #run: string;
 
   constructor(readonly folder: string) {
     const earlier = namesIn(`${folder}/run`);
     this.#run = `${folder}/run/${randomId()}`;
+    this.etc = new PackagedEtc(`${this.#run}/etc-`);
     for (const name of earlier) void remove(`${folder}/run/${name}`);
   }
 
@@ -31,9 +34,9 @@ export class Scratch {
 
   /** A caller's home and temp folder. The callers `inUse` have running sandboxes, so their homes are not evicted. */
   mountsFor(caller: Caller, inUse: readonly Caller[]): Mount[] {
-    const [home, temp] = this.foldersOf(caller.root, caller.id);
+    const [home, temp, varTemp] = this.foldersOf(caller.root, caller.id);
     if (!fs.existsSync(home)) this.#makeRoom(caller.root, inUse);
-    for (const folder of [home, temp]) {
+    for (const folder of [home, temp, varTemp]) {
       makeFolder(folder);
       fs.chmodSync(folder, 0o700);
       fs.utimesSync(folder, new Date(), new Date());
@@ -41,6 +44,7 @@ export class Scratch {
     return [
       { kind: "write", at: INSIDE.home, from: home },
       { kind: "write", at: "/tmp", from: temp },
+      { kind: "write", at: "/var/tmp", from: varTemp },
     ];
   }
 
@@ -59,20 +63,20 @@ export class Scratch {
       void this.#discard(folder);
   }
 
-  /** The home and the temp folder of the caller `id`, or without one, the folders that hold all those of its key. */
-  foldersOf(root: string, id?: string): [string, string] {
+  /** The home and the temp folders of the caller `id`, or without one, the folders that hold all those of its key. */
+  foldersOf(root: string, id?: string): [home: string, temp: string, varTemp: string] {
     const name = id === undefined ? nameOf(root) : `${nameOf(root)}/${nameOf(id)}`;
-    return [`${this.folder}/homes/${name}`, `${this.#run}/temp/${name}`];
+    return [`${this.folder}/homes/${name}`, `${this.#run}/temp/${name}`, `${this.#run}/var-temp/${name}`];
   }
 
   #makeRoom(root: string, inUse: readonly Caller[]): void {
-    const [homes, temps] = this.foldersOf(root);
+    const [homes, temps, varTemps] = this.foldersOf(root);
     const kept = [root, ...inUse.map(({ id }) => id)].map(nameOf);
     const age = (name: string): number => fs.statSync(`${homes}/${name}`).mtimeMs;
     const others = namesIn(homes).filter((name) => !kept.includes(name));
     for (const name of others.sort((a, b) => age(b) - age(a)).slice(MAX_HOMES - 1)) {
-      for (const folder of [homes, temps]) void this.#discard(`${folder}/${name}`);
       void this.#discard(`${temps}/${name}${COPIES}`);
+      for (const folder of [homes, temps, varTemps]) void this.#discard(`${folder}/${name}`);
     }
   }
 

@@ -1,6 +1,8 @@
 // What every sandbox shows of the host: programs and libraries, and no data.
 import fs from "node:fs";
+import os from "node:os";
 import path from "node:path";
+import { attempt } from "../lib/errors.ts";
 import { namesIn, realPath } from "../lib/fs/files.ts";
 import { withinAny } from "../lib/paths.ts";
 import type { Mount } from "./mounts.ts";
@@ -11,6 +13,8 @@ export const INSIDE = {
   /** The lease's own folder, read-only: pipes and generated settings. */
   lease: "/run/postern/lease",
   bin: "/run/postern/bin",
+  /** Copies of the packages' files in /etc. */
+  etc: "/run/postern/etc",
   /** Covered before any command runs. It holds unmasked views of the granted folders, for postern's own mounts. */
   hidden: "/run/postern/hidden",
   /** What masks are made of: an empty folder, and a device node that cannot be opened. */
@@ -27,8 +31,14 @@ const DATA_FOLDERS = ["/usr/etc", "/usr/local/etc", "/usr/local/var", "/usr/src"
 
 /** /etc holds passwords and keys, not all of them closed to other users. So only what programs need is shown. */
 const ETC_NAMES =
-  /^(ld\.so\..*|ld-musl.*|alternatives|passwd|group|nsswitch\.conf|localtime|timezone|os-release|debian_version|protocols|services|mime\.types|magic|terminfo|fonts|perl|python[\d.]*|java.*|R|OpenCL|vulkan|nv_tegra_release|crypto-policies|ca-certificates)$/;
+  /^(ld\.so\..*|ld-musl.*|alternatives|group|nsswitch\.conf|localtime|timezone|os-release|debian_version|protocols|services|mime\.types|magic|terminfo|fonts|OpenCL|vulkan|nv_tegra_release|crypto-policies|ca-certificates)$/;
 const ETC_PATHS = ["ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "pki/ca-trust", "pki/tls/certs", "pki/tls/cert.pem"];
+
+/** Where dpkg lists what it installed, which tells a package's files from the operator's (see toolchains/etc.ts). */
+export const DPKG_STATUS = "/var/lib/dpkg/status";
+/** Without dpkg, these languages' folders are shown whole. With it, only what is made or changed as they are installed. */
+const LANGUAGE_NAMES = /^(perl|python[\d.]*|java.*|R)$/;
+const LANGUAGE_PARTS = ["security", "Renviron"];
 
 const exists = (file: string): boolean => fs.existsSync(file);
 
@@ -48,7 +58,13 @@ function nodeMounts(): Mount[] {
 }
 
 export function systemMounts(): Mount[] {
-  const etc = [...namesIn("/etc").filter((name) => ETC_NAMES.test(name)), ...ETC_PATHS].map((name) => `/etc/${name}`);
+  const names = namesIn("/etc");
+  const languages = names
+    .filter((name) => LANGUAGE_NAMES.test(name))
+    .flatMap((name) => (exists(DPKG_STATUS) ? LANGUAGE_PARTS.map((part) => `${name}/${part}`) : name));
+  const etc = [...names.filter((name) => ETC_NAMES.test(name)), ...languages, ...ETC_PATHS].map(
+    (name) => `/etc/${name}`,
+  );
   return [
     ...PROGRAM_FOLDERS.filter(exists).map(
       (at): Mount => (realPath(at) === at ? shown(at) : { kind: "link", at, to: realPath(at) }),
@@ -70,12 +86,22 @@ export function isInSystem(file: string): boolean {
 export const dataFolders = (): string[] =>
   DATA_FOLDERS.filter((folder) => exists(folder) && realPath(folder) === folder);
 
+let user: string | undefined;
+
+/** The service's user, as whom commands run. A container may have no name for it. */
+export function userName(): string {
+  user ??= attempt(() => os.userInfo().username) ?? "postern";
+  return user;
+}
+
 /** The environment of every command. Nothing comes from the service's. `own` appends ~/.local/bin to PATH. */
 export function variablesOf(toolFolders: readonly string[], own: boolean): Record<string, string> {
   const programs = toolFolders.flatMap((folder) => [`${folder}/bin`, folder]);
   return {
     PATH: [...programs, ...SYSTEM_PATH, ...(own ? [`${INSIDE.home}/.local/bin`] : [])].join(":"),
     HOME: INSIDE.home,
+    USER: userName(),
+    LOGNAME: userName(),
     SHELL: "/bin/bash",
     LANG: "C.UTF-8",
     TERM: "dumb",

@@ -9,6 +9,7 @@ import { listed, nameCovers, pathCovers } from "../trust/grant.ts";
 import { grantsByName, isLoopback, parseHostRule, type Target } from "../trust/hosts.ts";
 import { covers, type Label, PUBLIC } from "../trust/labels/labels.ts";
 import { clearanceOf, type Scope } from "../trust/scope.ts";
+import { mountTable, rowsOf } from "./mounts.ts";
 
 export interface View {
   /** Includes `write`. */
@@ -42,8 +43,8 @@ export function viewOf({ scope, seen, tainted, untrusted }: CallerState): View {
     write: shut ? [] : present(scope.write),
     // As with a granted folder, one that has become a link counts for nothing.
     toolFolders: present(scope.toolFolders).filter((folder) => realPath(folder) === folder),
-    devices: shut ? [] : scope.devices.flatMap(nodesOf),
     secretFiles: scope.secretFiles ?? [],
+    devices: shut ? [] : scope.devices.flatMap(nodesOf).filter((node) => !OWN_NODES.test(node) && !isInUse(node)),
     commands: scope.commands,
     shut,
     loopback: shut ? [] : loopbackOf(scope.hosts),
@@ -63,6 +64,21 @@ export function isDevice(given: string): boolean {
   if (stat?.isDirectory()) return stat.dev === fs.statSync("/dev").dev;
   return stat !== undefined && (stat.isCharacterDevice() || stat.isBlockDevice());
 }
+
+/** Whether someone works in this pseudo-terminal. Their numbers are reused, so a granted one can become a login's. */
+export function isInUse(device: string): boolean {
+  const node = within("/dev/pts", realPath(device)) ? attempt(() => fs.statSync(device)) : undefined;
+  // The pseudo-terminals of a sandbox or a container have the same numbers, in another file system.
+  const fileSystemOf = (pid: number | "self") =>
+    rowsOf(mountTable(pid)).findLast(({ at }) => at === "/dev/pts")?.device;
+  const controls = (pid: number): boolean =>
+    Number(fs.readFileSync(`/proc/${pid}/stat`, "latin1").split(") ").at(-1)?.split(" ")[4]) === node?.rdev &&
+    fileSystemOf(pid) === fileSystemOf("self");
+  return node !== undefined && namesIn("/proc").some((pid) => Number(pid) && attempt(() => controls(Number(pid))));
+}
+
+/** Every sandbox has its own. */
+const OWN_NODES = /^\/dev\/(ptmx|pts\/ptmx|stdin|stdout|stderr)$/;
 
 /** The devices that are present under a name, which may end in `*`, as in /dev/nvidia*. */
 export function nodesOf(device: string): string[] {

@@ -92,7 +92,9 @@ test("a command has nothing of the service: no variable, descriptor, capability 
   expect(await coder.out("env")).not.toMatch(/NODE_CHANNEL/);
   expect(await coder.out("ls /proc/self/fd")).toBe("0\n1\n2\n3");
   expect(await coder.out("grep -E 'CapEff|CapBnd' /proc/self/status")).toMatch(/^CapEff:\s0+\nCapBnd:\s0+$/);
-  expect(await coder.out("ls -d /etc/shadow /etc/ssh /etc/ssl/private /var/* /opt/* /sys/* 2>/dev/null; :")).toBe("");
+  expect(
+    await coder.out("ls -d /etc/shadow /etc/ssh /etc/ssl/private /var/{lib,log} /opt/* /sys/* 2>/dev/null; :"),
+  ).toBe("");
   expect(await coder.out("for d in / /etc /usr /run/postern/lease; do [ -w $d ] && echo $d; done; :")).toBe("");
 });
 

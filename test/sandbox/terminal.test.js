@@ -2,6 +2,7 @@ import fs from "node:fs";
 import { beforeAll, expect, test } from "vitest";
 import { Device, expectDenied, folder, until } from "../rig/index.js";
 import { coderOn } from "./commands.js";
+import { serialDevice } from "./serial.js";
 
 let device;
 let coder;
@@ -140,4 +141,23 @@ test("postern call returns at a prompt", async () => {
   const laptop = await device.paired("laptop", "--role", "coder", "--write", folder());
   const args = JSON.stringify({ command: "read -p 'Sure? '", tty: true });
   expect(await laptop.ok("call", "gateway", "shell_exec", args)).toMatch(/^Waiting for input.*\nSure\?/);
+});
+
+test("a serial console answers, and job_read waits for what it prints later", async () => {
+  const modem = await serialDevice();
+  const caller = await coderOn(device, {}, "--devices", modem.path);
+  const { id, type } = await session(`socat -,rawer ${modem.path},rawer`, caller);
+  expect((await type("AT\r")).text).toMatch(/^Waiting.*\nOK\n> $/);
+  const later = caller.ok("job_read", { id, wait_s: 20 });
+  modem.print("RING\r\n> ");
+  expect(await later).toMatch(/^Waiting.*\nRING\n> $/);
+  await caller.ok("job_cancel", { id });
+});
+
+test("a secret of several lines is redacted as a terminal spells it", async () => {
+  const work = folder({ ".env": 'API_SECRET="aB3dE\nfG7hJ\nkL9mN"\n' });
+  const caller = await coderOn(device, work, "--secret-files", `${work}/.env`);
+  const { text } = await caller.sh("cat .env", { tty: true });
+  expect(text).toContain("[secret API_SECRET]");
+  expect(text).not.toContain("fG7hJ");
 });

@@ -9,6 +9,9 @@ import { clearanceOf, type Scope } from "../../trust/scope.ts";
 import { namesOf, type ToolName } from "../tool.ts";
 import { type DecisionInput, deny, type Fact, type Finding, firstFinding, widen } from "./input.ts";
 
+/** A caller's commands have private folders at these paths. */
+const SANDBOX_FOLDERS = ["/tmp", "/var/tmp", "/run/home"];
+
 export const holdsTool = (scope: Scope, tool: ToolName): boolean =>
   tool.comesWith === "*" || tool.heldBy?.(scope) || namesOf(tool).some((name) => listed(scope.tools, name));
 
@@ -68,7 +71,17 @@ function checkFolder(
   if (withinAny(scope[kind], path)) return undefined;
   const folders = `${kind === "read" ? "readable" : "writable"} folders (${scope[kind].join(", ") || "none"})`;
   const folder = scope.read.find((granted) => within(granted, path)) ?? dirname(path);
-  return deny("path_outside", `${path} is outside your ${folders}.`, widen(caller, `--${kind} ${quoted(folder)}`));
+  const remedy = widen(caller, `--${kind} ${quoted(folder)}`);
+  const own =
+    listed(scope.tools, "shell_exec") &&
+    !withinAny(scope.read, path) &&
+    SANDBOX_FOLDERS.find((each) => within(each, path));
+  if (!own) return deny("path_outside", `${path} is outside your ${folders}.`, remedy);
+  const how = kind === "read" ? `Read it with shell_exec, as in: cat ${quoted(path)}` : "Write it with shell_exec";
+  // Granting the device's whole temp folder would open every program's files, and hide the sandbox's own.
+  const wider = own === "/run/home" || within(folder, own) ? "" : `\nIf you mean the device's folder: ${remedy}`;
+  const next = `Commands have a ${own} of their own, which the file tools do not see. ${how}\nOr keep it in one of your folders.`;
+  return deny("path_outside", `${path} is outside your ${folders}.`, next + wider);
 }
 
 function checkClearance(

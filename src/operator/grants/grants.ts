@@ -7,7 +7,14 @@ import { approverOf } from "../pairing/approver.ts";
 import { keepAnOperator, type LockoutDeps } from "../remote/lockout.ts";
 import { callerNamed, grantOf, type SigningDeps, setGrant } from "./callers.ts";
 import { type PermissionDeps, permissionsOf } from "./permissions.ts";
-import { droppedRestrictions, notNarrowed, refuseWiping, type WarningDeps, warningsAbout } from "./warnings.ts";
+import {
+  droppedRestrictions,
+  notNarrowed,
+  refuseWiping,
+  toolchainWarnings,
+  type WarningDeps,
+  warningsAbout,
+} from "./warnings.ts";
 
 export type GrantDeps = SigningDeps & PermissionDeps & WarningDeps & LockoutDeps;
 
@@ -65,7 +72,10 @@ export const actions = {
     const aboutInvitation = withdrew ? [`The open invitation for ${name} held another grant, so it is withdrawn.`] : [];
     await deps.changed("grant", { name, powers: { ...powers, env: Object.keys(powers.env) } });
     const aboutAccess = await accessWarnings(powers);
-    return { powers, warnings: [...aboutChange, ...aboutGrant, ...aboutAccess, ...aboutInvitation] };
+    return {
+      powers,
+      warnings: [...aboutChange, ...aboutGrant, ...toolchainWarnings(name, powers), ...aboutAccess, ...aboutInvitation],
+    };
   },
 
   /** Returns the name of the peer's second key, which answers approvals, if that still holds a grant. */

@@ -5,7 +5,7 @@ import { type GrantFlags, parseFlags } from "../../home/config/grant-flags.ts";
 import type { Home } from "../../home/home.ts";
 import type { Clock } from "../../lib/clock.ts";
 import { usage } from "../../lib/errors.ts";
-import { isDevice } from "../../sandbox/view.ts";
+import { isDevice, isInUse } from "../../sandbox/view.ts";
 import { NO_PERMISSIONS, type Permissions } from "../../trust/grant.ts";
 import { resolveFolders } from "./folders.ts";
 import { withRealSecretFiles } from "./secret-files.ts";
@@ -29,6 +29,8 @@ export function permissionsOf(
   if (given.sockets) given.sockets = [...new Set(given.sockets.map((socket) => grantableSocket(home, socket)))];
   const other = given.devices?.find((device) => fs.existsSync(device) && !isDevice(device));
   if (other) throw usage(`${other} is not a device node. Name one, such as /dev/ttyUSB0. For a folder, use --write.`);
+  const login = given.devices?.find(isInUse);
+  if (login) throw usage(`${login} is a terminal that someone works in. Commands could read what is typed there.`);
   // `--limits` changes only the limits that it names. An empty `--limits` drops them all.
   if (Object.keys(given.limits ?? {}).length > 0) given.limits = { ...defaults.limits, ...given.limits };
   if (!base) return withRealSecretFiles({ ...defaults, ...given }, given.secretFiles);

@@ -10,6 +10,7 @@ import { withinAny } from "../../lib/paths.ts";
 import { didYouMean, oneLine, quoted } from "../../lib/text.ts";
 import { commonFolderOf } from "../../sandbox/guard/provenance.ts";
 import type { Sandbox } from "../../sandbox/sandbox.ts";
+import { flagFor, needsBelow } from "../../sandbox/toolchains/toolchains.ts";
 import { listed, MODES, nameCovers, type Permissions } from "../../trust/grant.ts";
 import { canonical } from "../../trust/signed.ts";
 import { asWarnings } from "../findings.ts";
@@ -131,6 +132,21 @@ function repositoriesOutside({ read, write }: Permissions): string[] {
     const warning = `git will not work in ${folder}, whose repository is elsewhere. To grant that, with all its history, add:`;
     return oneLine(`${warning} ${flag} ${quoted(gitDir)}`);
   });
+}
+
+/** The toolchains that the grant's projects need, and that its commands would not find. */
+export function toolchainWarnings(name: string, { tools, read, write, toolFolders }: Permissions): string[] {
+  if (!listed(tools, "shell_exec")) return [];
+  const shown = { read: [...write, ...read], toolFolders };
+  const needs = (write.length > 0 ? write : read).flatMap((folder) => needsBelow(folder, shown));
+  const distinct = needs.filter(
+    (need, index) => needs.findIndex((other) => flagFor(other) === flagFor(need)) === index,
+  );
+  return distinct.map((need) =>
+    oneLine(
+      `${need.cause} needs a toolchain that commands cannot see. Add it with: postern grant ${name} --add ${flagFor(need)}`,
+    ),
+  );
 }
 
 const unmatched = (patterns: string[], names: string[]): string[] =>

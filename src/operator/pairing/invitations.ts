@@ -9,8 +9,8 @@ import { randomToken, sha256 } from "../../trust/keys.ts";
 import { accessWarnings } from "../access.ts";
 import type { GrantDeps } from "../grants/grants.ts";
 import { permissionsOf } from "../grants/permissions.ts";
-import { droppedRestrictions, refuseWiping, warningsAbout } from "../grants/warnings.ts";
 import { keepAnOperator } from "../remote/lockout.ts";
+import { droppedRestrictions, refuseWiping, toolchainWarnings, warningsAbout } from "../grants/warnings.ts";
 import { type AddressDeps, isOffline, listenAt, ownRoute } from "./addresses.ts";
 import { approverName, checkApprover } from "./approver.ts";
 import { checkName } from "./peers.ts";
@@ -42,6 +42,7 @@ export const actions = {
       ? [
           ...droppedRestrictions(flags, before, given),
           ...(await warningsAbout(deps, flags, given)),
+          ...toolchainWarnings(name, given),
           ...(await accessWarnings(given)),
         ]
       : [];

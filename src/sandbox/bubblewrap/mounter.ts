@@ -18,13 +18,16 @@ const TIMEOUT_MS = 60_000;
 /** O_PATH, with which a link itself can be opened. */
 const O_LINK = 0o10000000 | fs.constants.O_NOFOLLOW;
 
+const TEMP_FOLDERS = ["/tmp", "/var/tmp"];
+const PSEUDO_TERMINAL = /^\/dev\/pts\/\d+$/;
+
 const BIND_EACH = `while IFS= read -rd '' from && IFS= read -rd '' at; do mount -n -c --rbind "$from" "$at"; done`;
 
 export interface Staged {
   /** For bubblewrap. Each mount point lies in a file system that it has made itself. */
   early: Mount[];
-  /** For `finishMounts`. `temp` is the host's folder in which the mount point must be created first. */
-  late: (Bind & { temp?: string })[];
+  /** For `finishMounts`. `temp` is the temp folder in which the mount point must be created first. */
+  late: (Bind & { temp?: Bind })[];
 }
 
 export function staged(mounts: readonly Mount[]): Staged {
@@ -34,13 +37,15 @@ export function staged(mounts: readonly Mount[]): Staged {
       .slice(0, index)
       .findLast(({ kind, at }) => kind !== "link" && at !== mount.at && within(at, mount.at));
     const isFixed = "fixed" in mount || (outer !== undefined && "fixed" in outer);
-    if (!outer || (isFixed && !late.some(({ at }) => at === outer.at))) {
+    const isEarly = outer ? isFixed && !late.some(({ at }) => at === outer.at) : !PSEUDO_TERMINAL.test(mount.at);
+    if (isEarly) {
       early.push(mount);
       continue;
     }
     const from = `${INSIDE.hidden}/staged/${late.length}`;
     early.push({ ...mount, ...(isBind(mount) && { from: mount.from ?? mount.at }), at: from });
-    late.push({ from, at: mount.at, temp: outer.at === "/tmp" && isBind(outer) ? outer.from : undefined });
+    const temp = outer && TEMP_FOLDERS.includes(outer.at) && isBind(outer) && outer.from;
+    late.push({ from, at: mount.at, temp: temp ? { from: temp, at: outer.at } : undefined });
   }
   return { early, late };
 }
@@ -63,10 +68,26 @@ function makeMountPoint(folder: string, [name, ...rest]: string[], isFolder: boo
   }
 }
 
+/**
+ * A sandbox has pseudo-terminals of its own, and a name appears among them only while that one is open. So they are
+ * opened until the one at `at` is, as a mount point for the host's. Returns the descriptor that keeps it there.
+ */
+function reserveTerminal(root: string, at: string): number[] {
+  const opened: number[] = [];
+  try {
+    while (!fs.existsSync(root + at))
+      opened.push(fs.openSync(`${root}/dev/pts/ptmx`, fs.constants.O_RDWR | fs.constants.O_NOCTTY));
+    return opened.splice(-1);
+  } finally {
+    for (const fd of opened) fs.closeSync(fd);
+  }
+}
+
 export class Mounter implements RunningSandbox {
   readonly network: Namespaces;
   /** The user namespace that may mount, and then `INSIDE.hidden`, which this still reaches once it is covered. */
   #descriptors: number[];
+  readonly #terminals: number[] = [];
 
   /** Call this while bubblewrap waits in its set-up. It then enters a second user namespace, which may not mount. */
   constructor(
@@ -80,11 +101,14 @@ export class Mounter implements RunningSandbox {
   async finishMounts(): Promise<string> {
     const root = `/proc/${this.pid}/root`;
     if (this.#descriptors.length > 0) this.#descriptors.push(fs.openSync(root + INSIDE.hidden, "r"));
-    const inTemp = this.late.filter(({ temp }) => temp !== undefined);
-    for (const { from, at, temp = "" } of inTemp)
-      makeMountPoint(temp, at.split("/").slice(2), fs.statSync(root + from).isDirectory());
+    const inTemp = this.late.flatMap(({ temp, ...bind }) => (temp ? [{ temp, ...bind }] : []));
+    for (const { from, at, temp } of inTemp)
+      makeMountPoint(temp.from, at.slice(temp.at.length + 1).split("/"), fs.statSync(root + from).isDirectory());
+    for (const { at } of this.late) if (PSEUDO_TERMINAL.test(at)) this.#terminals.push(...reserveTerminal(root, at));
     // A mount point cannot be renamed. Without these, a command could move a granted folder away from its later masks.
-    const above = [...new Set(inTemp.flatMap(({ at }) => between("/tmp", at)))].sort().map((at) => ({ from: at, at }));
+    const above = [...new Set(inTemp.flatMap(({ at, temp }) => between(temp.at, at)))]
+      .sort()
+      .map((at) => ({ from: at, at }));
     return this.bind([{ from: INSIDE.empty, at: INSIDE.hidden }, ...above, ...this.late]);
   }
 
@@ -115,7 +139,7 @@ export class Mounter implements RunningSandbox {
 
   close(): void {
     this.network.close();
-    for (const fd of this.#descriptors.splice(0)) fs.closeSync(fd);
+    for (const fd of [...this.#descriptors.splice(0), ...this.#terminals.splice(0)]) fs.closeSync(fd);
   }
 
   #spawn(words: string[], more: (number | "ipc")[], timeout?: number): ChildProcess {

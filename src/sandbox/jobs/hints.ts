@@ -7,6 +7,7 @@ import type { Command, Setting } from "../command.ts";
 import { credentialHints } from "../credential-hints.ts";
 import type { Found } from "../masks/scanner.ts";
 import { networkHints } from "../network-hints.ts";
+import { toolchainHints } from "../toolchains/hints.ts";
 
 const MAX_MASKS_NAMED = 3;
 const MAX_NOTES = 10;
@@ -24,13 +25,18 @@ const SHUT = {
   plan: "In plan mode, commands have read-only folders and no network. So has an R0 command of a pack.",
 };
 
-/** Only the masks that a command named, since each hint may carry the command that would open one. */
-function masksMeant({ view, masks }: Setting, said: string, code: number | undefined): Found[] {
-  const start = view.start ?? "/";
+/** The folders that a command line seems to work in. */
+function placesOf({ start = "/" }: Setting["view"], said: string): string[] {
   const entered = [...said.matchAll(/(?:\bcd|\s-C) +["']?([^\s"';&|)]+)/g)].map(([, folder = ""]) =>
     path.resolve(start, folder),
   );
-  const places = entered.length > 0 ? entered.slice(0, MAX_PLACES) : [start];
+  return entered.length > 0 ? entered.slice(0, MAX_PLACES) : [start];
+}
+
+/** Only the masks that a command named, since each hint may carry the command that would open one. */
+function masksMeant({ view, masks }: Setting, said: string, code: number | undefined): Found[] {
+  const start = view.start ?? "/";
+  const places = placesOf(view, said);
   const words = [...new Set(said.split(/[\s'"‘’`:;,=<>|&()]+/))].filter(Boolean);
   const named = words.flatMap((word) => [...new Set([start, ...places])].map((place) => path.resolve(place, word)));
   const hasFailed = code !== 0 || /denied|busy|special file/i.test(said);
@@ -93,6 +99,7 @@ export function hintsAbout(command: Command, said: string, code: number | undefi
     hints.push(oneLine(`This work tree's repository is outside your folders. The operator can run: ${grant}`));
   }
   hints.push(...networkHints(command, said, code), ...credentialHints(command, said, code));
+  hints.push(...toolchainHints(command, said, code, placesOf(view, said)).map(oneLine));
   if (!overDisk && (code === SIGXFSZ || (code !== 0 && /file size limit|file too large/i.test(said)))) {
     hints.push(`Your limit for one file is ${view.limits.file_mb} MB.`);
   }

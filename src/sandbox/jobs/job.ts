@@ -133,7 +133,7 @@ export class Job extends EventEmitter {
     });
     this.ended = command.ended.then((ending) => {
       clearTimeout(timer);
-      this.record.notes.push(...hintsAbout(command, `${this.record.command} ${this.#tail}`, ending.code));
+      this.record.notes.push(...hintsAbout(command, `${this.record.command}\n${this.#tail}`, ending.code));
       this.#end(ending);
     });
   }

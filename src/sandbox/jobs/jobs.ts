@@ -23,7 +23,7 @@ const MAX_NAMED = 8;
 
 const NEW_SANDBOX_NOTE =
   "Your grant or a masked or protected file changed, so this ran in a new sandbox. " +
-  "Earlier jobs go on in the old one, and their TCP ports are still on localhost. Other background processes end with it.";
+  "Earlier jobs go on in the old one, and their TCP ports are still on localhost. Background processes with no name end with it.";
 
 const endOf = ({ started, seconds = 0 }: JobRecord): number => started + seconds * 1000;
 

@@ -20,6 +20,7 @@ import { linkedIn, Masks, masksIn } from "../masks/masks.ts";
 import type { MaskScanner } from "../masks/scanner.ts";
 import { type Mount, misplaced, mountTable, rowsOf } from "../mounts.ts";
 import { INSIDE, variablesOf } from "../system.ts";
+import { type EtcCopy, etcMounts, passwdFile } from "../toolchains/etc.ts";
 import type { View } from "../view.ts";
 import { type Broker, Network } from "./network.ts";
 import { Pipes } from "./pipes.ts";
@@ -45,6 +46,7 @@ export interface LeasePlan {
   backend: Backend;
   broker: Broker;
   layout: Layout;
+  etc: EtcCopy | undefined;
   /** A folder that does not exist yet, for the lease's own files. */
   folder: string;
   caller: Caller;
@@ -85,15 +87,18 @@ export class Lease {
     fs.writeFileSync(`${folder}/hosts`, `127.0.0.1 localhost ${os.hostname()}\n::1 localhost\n`);
     fs.writeFileSync(`${folder}/resolv.conf`, `nameserver ${NAME_SERVER}\nsearch .\n`);
     fs.writeFileSync(`${folder}/rm`, RM, { mode: 0o755 });
+    fs.writeFileSync(`${folder}/passwd`, passwdFile(attempt(() => fs.readFileSync("/etc/passwd", "utf8")) ?? ""));
     const mounts: Mount[] = [
       { kind: "read", at: INSIDE.lease, from: folder },
       { kind: "read", at: INSIDE.null, from: "/dev/null" },
-      ...["hosts", "resolv.conf", "gitconfig"].map(
+      ...["hosts", "resolv.conf", "passwd", "gitconfig"].map(
         (name): Mount => ({ kind: "link", at: `/etc/${name}`, to: `${INSIDE.lease}/${name}` }),
       ),
       { kind: "link", at: `${INSIDE.bin}/rm`, to: `${INSIDE.lease}/rm` },
+      { kind: "link", at: "/etc/mtab", to: "/proc/self/mounts" },
       ...layout.mounts,
     ];
+    mounts.unshift(...etcMounts(plan.etc, mounts));
     const sharedMemoryBytes = Math.ceil(Math.min(plan.quota.limits.memory_mb * MIB, os.totalmem()));
     this.masks = new Masks({
       ...{ folder, layout, gitConfig: plan.gitConfig, scanner: plan.scanner, prepare: plan.prepareLabels },

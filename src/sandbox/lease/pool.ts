@@ -16,6 +16,7 @@ import { gitConfigFor } from "../masks/git.ts";
 import { type Found, MaskScanner } from "../masks/scanner.ts";
 import type { Mount } from "../mounts.ts";
 import { isInSystem } from "../system.ts";
+import type { EtcCopy } from "../toolchains/etc.ts";
 import { type View, viewOf, withdrawn } from "../view.ts";
 import { Lease } from "./lease.ts";
 import type { Broker, Network } from "./network.ts";
@@ -37,6 +38,7 @@ export interface SandboxDeps {
   labels: LabelSource;
   taintAt(): Level;
   ownMounts(caller: Caller): Mount[];
+  etc(): Promise<EtcCopy | undefined>;
   leaseFolder(): string;
   copiesFolder(caller: Caller): string;
 }
@@ -222,6 +224,7 @@ export class LeasePool {
     this.#current = undefined;
     await this.#endUnused();
     const { deps, backend, caller } = this;
+    const etc = await deps.etc();
     const own = deps.ownMounts(caller);
     if (folder) own.push({ kind: "read", ...folder });
     const [found, gitConfig] = await Promise.all([scanner.look(), gitConfigFor(caller.name, view.start ?? "/")]);
@@ -235,6 +238,7 @@ export class LeasePool {
       backend,
       broker,
       layout,
+      etc,
       folder: deps.leaseFolder(),
       caller,
       guard,
