@@ -18,7 +18,9 @@ const labels = new Labeller({
   foldersOf: () => ({ read: [], write: [] }),
   writable: () => [],
 });
-const sandbox = new Sandbox(home, labels, () => "confidential");
+const sandbox = new Sandbox(home, labels, () => "confidential", undefined, {
+  command: (_call, _effect, start) => start(),
+});
 atEnd(() => sandbox.close());
 
 const call = {
