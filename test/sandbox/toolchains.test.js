@@ -107,7 +107,9 @@ test("a program that is installed elsewhere is found, by its name or its path", 
   expect(await caller.out("python3")).toBe(INSTALLED[0]);
 });
 
-test("a pipe or a link in place of a version file is not read", async () => {
+test("a project's own links and pipes do not steer the advice", async () => {
+  const steered = await coderOn(device, withVenv(".asdf/installs/ruby/3.2.1/bin/ruby"));
+  expect((await steered.sh(".venv/bin/python")).text).not.toMatch(/tool-folders/);
   const caller = await coderOn(device, {});
   fs.symlinkSync(`${folder({ other: "3.12" })}/other`, `${caller.work}/.python-version`);
   expect((await caller.sh("mkfifo .nvmrc; python3 missing.py")).text).not.toMatch(/tool-folders/);
@@ -125,6 +127,7 @@ test.each([
 
 test.each([
   "no-such-program",
+  "printf 'cd a\\0b\\n/srv/\\0: No such file'; false",
   "cat missing.txt /tmp/missing /usr/bin/missing ~/missing",
   "cat /home/pi/.ssh/id_rsa /etc/ssh/sshd_config",
   "echo 'ENOENT: GET /api/users/7'; exit 7",

@@ -10,6 +10,7 @@ import { quoted } from "../../lib/text.ts";
 import { isInSystem, SYSTEM_PATH } from "../system.ts";
 
 const MAX_PIN_BYTES = 4096;
+const MAX_LINKS = 8;
 /** Of a project's subfolders, so many are looked at. */
 const MAX_SUBFOLDERS = 100;
 
@@ -131,7 +132,7 @@ function prefixOf(file: string): string {
 
 /** The folders through which a link to a program leads. uv has a link for each minor version, beside the real one. */
 function foldersBehind(link: string, depth = 0): string[] {
-  const target = depth < 8 && isProgram(link) ? attempt(() => fs.readlinkSync(link)) : undefined;
+  const target = depth < MAX_LINKS && isProgram(link) ? attempt(() => fs.readlinkSync(link)) : undefined;
   if (target === undefined) return [];
   const next = path.resolve(path.dirname(link), target);
   const prefix = prefixOf(next);
@@ -171,20 +172,17 @@ export const isOnPath = (program: string, { toolFolders }: Shown): boolean =>
     isProgram(`${folder}/${program}`),
   );
 
+/** Whether an install's name, such as `v18.20.4` or `stable-x86_64`, begins with all the parts of a version. */
+function hasVersion(install: string, version: string): boolean {
+  const parts = (text: string): string => `${text.replace(/^(v|cpython-)/, "").replaceAll("-", ".")}.`;
+  return parts(path.basename(install.replace(/\/installation$/, ""))).startsWith(parts(version));
+}
+
 function languageNeed(project: string, language: Language, shown: Shown): Need[] {
   const { programs, markers = [] } = language;
   const pin = pinOf(project, language);
-  const isPinned = (install: string): boolean =>
-    install
-      .split("/")
-      .slice(-2)
-      .some((name) =>
-        `${name.replace(/^(v|cpython-)/, "")}.`
-          .replaceAll("-", ".")
-          .startsWith(`${pin?.version.replaceAll("-", ".")}.`),
-      );
-  const isInstalled =
-    pin !== undefined && installs(project).some((each) => isPinned(each) && isProgram(fileIn(each, programs[0])));
+  const isPinned = (install: string): boolean => pin !== undefined && hasVersion(install, pin.version);
+  const isInstalled = pin && installs(project).some((each) => isPinned(each) && isProgram(fileIn(each, programs[0])));
   const cause = pin?.file ?? markers.map((name) => `${project}/${name}`).find((file) => fs.existsSync(file));
   if (!cause || (!isInstalled && isOnPath(programs[0], shown))) return [];
   const folders = foldersFor(programs[0], project, shown, isInstalled ? isPinned : undefined);
@@ -201,7 +199,9 @@ export function needsOf(project: string, shown: Shown): Need[] {
     .map((name) => `${project}/${name}`)
     .filter((folder) => fs.existsSync(`${folder}/pyvenv.cfg`));
   const interpreters = environments.map((cause) => {
-    const folders = hidden(foldersBehind(`${cause}/bin/python`), shown);
+    // A caller can make this link, and must not steer the advice to just any folder.
+    const isPython = /\/(python|pypy)[\d.t]*$/.test(attempt(() => realPath(`${cause}/bin/python`)) ?? "");
+    const folders = isPython ? hidden(foldersBehind(`${cause}/bin/python`), shown) : [];
     return { cause, programs: [...python.programs, path.basename(cause)], folders };
   });
   const languages = environments.length > 0 ? others : LANGUAGES;
