@@ -50,7 +50,7 @@ export function briefing(gate: Gate, caller: Caller): string[] {
 export async function fullBriefing(gate: Gate, caller: Caller): Promise<string[]> {
   const { scope } = callerStateOf(gate.deps, caller, gate.scopeOf(caller));
   const { policy } = gate.deps.config.current;
-  const tools = advertised(await gate.toolsOf(caller)).map(({ name }) => name);
+  const tools = advertised(await gate.toolsOf(caller), scope).map(({ name }) => name);
   const { time_s, output_mb, file_mb, tokens_per_day } = scope.limits;
   const { memory_mb, processes, disk_mb } = sharedLimits(scope, machineSize(gate.deps.home)).own;
   const unjudged = { R1: "counts as R1", ask: "waits for approval", deny: "is denied" }[

@@ -1,5 +1,7 @@
 // The tools that exist, and how they are listed to a caller.
 import * as z from "zod";
+import type { Scope } from "../trust/scope.ts";
+import { shapeOnly, withRulesInWords } from "./plain-schema.ts";
 import type { Tool } from "./tool.ts";
 
 /** Editors slow down, or drop tools, somewhere past this. */
@@ -34,6 +36,7 @@ function spellOutAny({ jsonSchema }: { jsonSchema: z.core.JSONSchema.BaseSchema 
   if (JSON.stringify(jsonSchema.additionalProperties) === "{}") jsonSchema.additionalProperties = true;
 }
 
+/** The full schema, with every rule that arguments are checked against. */
 export function inputSchemaOf(tool: Tool): object {
   if (tool.pinned) return tool.pinned.inputSchema;
   if (!schemas.has(tool)) {
@@ -43,12 +46,25 @@ export function inputSchemaOf(tool: Tool): object {
   return schemas.get(tool) as object;
 }
 
+const plainSchemas = new WeakMap<Tool, object>();
+
+/** The schema that goes into a list of tools, which every model's server takes. */
+export function advertisedSchemaOf(tool: Tool): object {
+  if (!plainSchemas.has(tool))
+    plainSchemas.set(tool, (tool.source ? withRulesInWords : shapeOnly)(inputSchemaOf(tool)));
+  return plainSchemas.get(tool) as object;
+}
+
+/** Those of a caller's tools that are meant for a model, and that can work under its grant. */
+export const usable = (held: Tool[], scope: Scope | undefined): Tool[] =>
+  held.filter((tool) => !tool.unlisted && scope && (tool.worksUnder?.(scope) ?? true));
+
 /**
  * The tools to list. If the caller has `tool_search` and `tool_call`, the largest connectors and packs are left out
  * until the list is short.
  */
-export function advertised(held: Tool[]): Tool[] {
-  let shown = held.filter(({ unlisted }) => !unlisted);
+export function advertised(held: Tool[], scope: Scope | undefined): Tool[] {
+  let shown = usable(held, scope);
   if (!["tool_search", "tool_call"].every((name) => held.some((tool) => tool.name === name))) return shown;
   const sizeOf = (source: string): number => shown.filter((tool) => tool.source === source).length;
   const sources = [...new Set(shown.flatMap(({ source }) => source ?? []))].sort((a, b) => sizeOf(b) - sizeOf(a));

@@ -109,6 +109,8 @@ export interface Tool<Input = unknown> {
   comesWith?: string;
   /** Granted to every caller whose scope passes this. */
   heldBy?(scope: Scope): boolean;
+  /** Whether a grant has what it needs, such as a host. If not, it is not listed, and a call is judged as ever. */
+  worksUnder?(scope: Scope): boolean;
   /** Where it comes from, if it is not built in: `connector:NAME` or `pack:NAME`. */
   source?: string;
   /** It never needs approval itself, because it only starts, continues or answers other calls. */
@@ -117,7 +119,7 @@ export interface Tool<Input = unknown> {
   verbatim?: boolean;
   /** A hint for editors. The gate does not use it. */
   readOnly?: boolean;
-  /** A connector's own definition, as the operator accepted it. Callers are shown it unchanged. */
+  /** A connector's own definition, as the operator accepted it. Callers are shown its plain form. */
   pinned?: Pick<McpTool, "title" | "inputSchema" | "outputSchema">;
   /** It is an MCP prompt, and returns `{description, messages}` as its structure. `original` is its source's name for it. */
   prompt?: Pick<Prompt, "title" | "arguments"> & { original?: string };
@@ -145,6 +147,9 @@ export type ToolName = Pick<Tool, "name" | "comesWith" | "heldBy" | "source" | "
 /** The names under which a grant or a policy can refer to a tool. */
 export const namesOf = ({ name, comesWith }: ToolName): string[] =>
   comesWith && comesWith !== "*" ? [name, comesWith] : [name];
+
+/** For `worksUnder`. */
+export const canWrite = ({ write, mode }: Scope): boolean => write.length > 0 && mode !== "plan";
 
 export const defineTool = <Input>(tool: Tool<Input>): Tool => tool;
 

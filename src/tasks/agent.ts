@@ -1,6 +1,6 @@
 // The agent loop of a coding run: a model, and the caller's own tools. Each step is a call through the gate.
 import * as z from "zod";
-import { inputSchemaOf } from "../gate/catalog.ts";
+import { advertisedSchemaOf } from "../gate/catalog.ts";
 import { type Call, type Outcome, type Tool, textOf } from "../gate/tool.ts";
 import { messageOf } from "../lib/errors.ts";
 import { clip, oneLine } from "../lib/text.ts";
@@ -71,7 +71,7 @@ export class Agent {
     const { call, options } = this;
     const tools = this.tools.map((tool) => ({
       type: "function",
-      function: { name: tool.name, description: tool.description, parameters: inputSchemaOf(tool) },
+      function: { name: tool.name, description: tool.description, parameters: advertisedSchemaOf(tool) },
     }));
     const messages: object[] = [
       { role: "system", content: instructions(call.callerState().scope.start ?? "") },

@@ -51,7 +51,7 @@ export const codingRun = (coding: CodingDeps): Tool =>
         ({ name, comesWith }) => !listed(NOT_FOR_A_RUN, comesWith ?? name),
       );
       const narrowed = call.narrow({ write: [checkout?.folder ?? root], tools: tools.map(({ name }) => name) });
-      const agent = new Agent(narrowed, advertised(tools), options);
+      const agent = new Agent(narrowed, advertised(tools, scope), options);
       // Nobody else can see or cancel the run's jobs.
       const release = () => coding.jobs.sandbox.release(narrowed.caller);
       await agent.work().finally(release);

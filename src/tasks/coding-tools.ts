@@ -1,6 +1,6 @@
 // A coding run is a task. These tools start, follow and cancel one over MCP.
 import * as z from "zod";
-import { type Call, defineTool, failed, type Tool, type ToolResult, text, textOf } from "../gate/tool.ts";
+import { type Call, canWrite, defineTool, failed, type Tool, type ToolResult, text, textOf } from "../gate/tool.ts";
 import { leavePending, WAIT_S, waitMs } from "../gate/waiting.ts";
 import { Failure } from "../lib/errors.ts";
 import { withTimeout } from "../lib/timeout.ts";
@@ -11,6 +11,8 @@ import { isOpen } from "./record.ts";
 import { sourceOf, type Tasks } from "./tasks.ts";
 
 const STEPS_SHOWN = 20;
+
+const canRun: Tool["worksUnder"] = (scope) => canWrite(scope) && scope.models.length > 0;
 
 export function codingTools(coding: CodingDeps, tasks: Tasks): Tool[] {
   function own(call: Call, id: string): string {
@@ -41,6 +43,7 @@ export function codingTools(coding: CodingDeps, tasks: Tasks): Tool[] {
       input: runOptionsSchema,
       // The run is the call that may have to wait, and it then goes on by itself.
       neverAsks: true,
+      worksUnder: canRun,
       effects: ({ model }, context) => runEffects(coding, model, context),
       async run(options, call) {
         const { id } = tasks.submit(call.caller, {
@@ -59,6 +62,7 @@ export function codingTools(coding: CodingDeps, tasks: Tasks): Tool[] {
       description: `Wait up to ${WAIT_S} s for a coding run. Gives its steps so far, or its summary, diff and refusals.`,
       input: z.strictObject({ id, wait_s: z.number().min(0).max(WAIT_S).optional() }),
       readOnly: true,
+      worksUnder: canRun,
       effects: () => [],
       async run({ id, wait_s }, call) {
         await withTimeout(waitMs(call, wait_s), call.signal, async (signal) => {
@@ -73,6 +77,7 @@ export function codingTools(coding: CodingDeps, tasks: Tasks): Tool[] {
       description: "End a coding run. What it has changed so far is kept.",
       input: z.strictObject({ id }),
       neverAsks: true,
+      worksUnder: canRun,
       effects: () => [],
       stopsWork({ id }, caller) {
         const task = tasks.summary(id, caller);

@@ -19,8 +19,7 @@ function relevance({ name, description }: Tool, words: string[]): number {
 export const toolSearch = (gate: Gate): Tool =>
   defineTool({
     name: "tool_search",
-    description:
-      "Find tools that you hold, also those left out of your list, with their arguments. Run one with tool_call.",
+    description: "Find your tools, also unlisted ones, with their arguments. Run one with tool_call.",
     input: z.strictObject({
       query: z.string().max(500).describe("Words for the job, or a tool's name. Empty lists all."),
     }),
@@ -51,7 +50,7 @@ export const toolSearch = (gate: Gate): Tool =>
 
 export const toolCall: Tool = defineTool({
   name: "tool_call",
-  description: "Call a tool that tool_search found. It is judged exactly as if you had called it directly.",
+  description: "Call a tool that tool_search found. It is judged as a direct call is.",
   input: z.strictObject({
     tool: z.string().refine((name) => name !== "tool_call", "name the tool that does the work"),
     arguments: z.record(z.string(), z.unknown()).optional(),

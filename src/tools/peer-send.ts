@@ -57,6 +57,7 @@ export const peerSend = (remoteNamed: (name: string) => Remote): Tool =>
     name: "peer_send",
     description: `Hand work to one of your peers, and wait up to ${WAIT_S} s for it. What the peer marks confidential counts as read here.`,
     input,
+    worksUnder: ({ peers }) => peers.length > 0,
     // Waiting for work that was already sent, or cancelling it, does nothing new.
     effects: ({ peer, task }) => [{ kind: "peer", name: peer, ...(task !== undefined && { risk: "R0" as const }) }],
     async run({ peer, text, tool, task: earlier, cancel, wait_s, ...rest }, call) {

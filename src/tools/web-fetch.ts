@@ -36,6 +36,7 @@ export function webFetch(web: Web): Tool {
     description: "GET a URL on one of your hosts, and read it as Markdown or text. A long document comes in pages.",
     input,
     readOnly: true,
+    worksUnder: ({ hosts }) => hosts.every((list) => list.length > 0),
     async effects(args, context) {
       const { url } = target(args);
       if (cached(args, context.caller, context)) return [{ kind: "see", what: url.origin, label: PUBLIC }];

@@ -40,8 +40,9 @@ export async function llamaServer(folder, width) {
     1,
     "-np",
     1,
-    "--chat-template",
-    "chatml",
+    "--jinja",
+    "--chat-template-file",
+    fileURLToPath(new URL("template.jinja", import.meta.url)),
   ];
   const child = spawn(program(), flags.map(String), { stdio: "ignore" });
   const origin = `http://127.0.0.1:${port}`;

@@ -15,7 +15,7 @@ import {
 import * as errors from "@a2a-js/sdk/errors";
 import type { A2ARequestHandler } from "@a2a-js/sdk/server";
 import * as z from "zod";
-import { inputSchemaOf } from "../../gate/catalog.ts";
+import { inputSchemaOf, usable } from "../../gate/catalog.ts";
 import type { Gate } from "../../gate/gate.ts";
 import type { Postures } from "../../gate/state/postures.ts";
 import { textOf } from "../../gate/tool.ts";
@@ -63,7 +63,7 @@ export class Handler implements A2ARequestHandler {
   deleteTaskPushNotificationConfig = noPush;
 
   async getAuthenticatedExtendedAgentCard(): Promise<AgentCard> {
-    const tools = (await this.deps.gate.toolsOf(this.caller)).filter(({ unlisted }) => !unlisted);
+    const tools = usable(await this.deps.gate.toolsOf(this.caller), this.deps.gate.scopeOf(this.caller));
     const skills = tools.map((tool) => ({
       id: tool.name,
       name: tool.name,

@@ -1,7 +1,7 @@
 // The MCP methods. They only translate: the gate judges each call.
 import { type Tool as McpTool, Server, type ServerContext } from "@modelcontextprotocol/server";
 import { briefing } from "../../gate/briefing.ts";
-import { advertised, inputSchemaOf } from "../../gate/catalog.ts";
+import { advertised, advertisedSchemaOf } from "../../gate/catalog.ts";
 import type { Gate } from "../../gate/gate.ts";
 import type { CallOptions, Tool } from "../../gate/tool.ts";
 import { VERSION } from "../../protocol/version.ts";
@@ -14,7 +14,7 @@ const definitionOf = (tool: Tool): McpTool => ({
   ...tool.pinned,
   name: tool.name,
   description: tool.description,
-  inputSchema: inputSchemaOf(tool) as McpTool["inputSchema"],
+  inputSchema: advertisedSchemaOf(tool) as McpTool["inputSchema"],
   annotations: { readOnlyHint: tool.readOnly ?? false },
 });
 
@@ -48,7 +48,7 @@ export function mcpServer(gate: Gate, caller: Caller, method: unknown, era: "leg
     },
   );
   server.setRequestHandler("tools/list", async () => ({
-    tools: advertised(await gate.toolsOf(caller)).map(definitionOf),
+    tools: advertised(await gate.toolsOf(caller), gate.scopeOf(caller)).map(definitionOf),
   }));
   server.setRequestHandler("tools/call", async ({ params }, context) => {
     const { result } = await gate.call(caller, params.name, argumentsOf(gate, params, context), optionsOf(context));

@@ -1,5 +1,6 @@
 // The open `subscriptions/listen` streams. Each has its own SDK handler, so no caller hears of another's changes.
 import type { McpHttpHandler } from "@modelcontextprotocol/server";
+import { usable } from "../../gate/catalog.ts";
 import type { Gate } from "../../gate/gate.ts";
 import { Quota } from "../../lib/quota.ts";
 import type { Caller } from "../../trust/scope.ts";
@@ -52,8 +53,8 @@ export class Subscriptions {
   }
 
   async #heldBy(caller: Caller): Promise<unknown[]> {
-    const { read = [], write = [] } = this.gate.scopeOf(caller) ?? {};
-    return [...(await this.gate.toolsOf(caller)), ...read, ...write];
+    const [held, scope] = [await this.gate.toolsOf(caller), this.gate.scopeOf(caller)];
+    return [...held, ...usable(held, scope), ...(scope?.read ?? []), ...(scope?.write ?? [])];
   }
 
   async #review(stream: Stream): Promise<void> {

@@ -8,7 +8,7 @@ export const path = z
   .min(1)
   .max(4096)
   .refine((given) => !/\p{Cs}/u.test(given), "it holds half of a surrogate pair")
-  .describe("Absolute, or relative to your first folder");
+  .describe("Absolute, or from your first folder");
 
 export const count = z.int().min(1).optional();
 
@@ -16,11 +16,11 @@ export const encoding = z
   .string()
   .refine(isEncoding, "not an encoding that postern knows; try utf-8, latin1, windows-1251, utf-16le or shift_jis")
   .optional()
-  .describe("For a file that is not UTF-8 and has no byte-order mark, such as latin1");
+  .describe("If it is not UTF-8, such as latin1");
 
 export const glob = z
   .string()
   .max(200)
   .refine((given) => GLOB.test(given), "a glob may use *, ?, ** and one {a,b}")
   .optional()
-  .describe("Only names that match, such as *.log or src/**/*.{c,h}");
+  .describe("Only names like *.log or src/**/*.{c,h}");

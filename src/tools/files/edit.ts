@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { defineTool, type Tool, text } from "../../gate/tool.ts";
+import { canWrite, defineTool, type Tool, text } from "../../gate/tool.ts";
 import { editing } from "../../workspace/edit.ts";
 import type { Workspace } from "../../workspace/workspace.ts";
 import { encoding, path } from "./arguments.ts";
@@ -19,6 +19,7 @@ export const fileEdit = (workspace: Workspace): Tool =>
         encoding,
       })
       .refine((edit) => edit.old !== edit.new, "old and new are the same"),
+    worksUnder: canWrite,
     effects: ({ path }) => [
       { kind: "write", path },
       { kind: "read", path },

@@ -17,13 +17,8 @@ export const fileRead = (workspace: Workspace): Tool =>
         offset: count.describe("The first line, from 1"),
         limit: count.describe("At most this many lines"),
         tail: count.describe("The last this many lines"),
-        byte: z.int().min(0).optional().describe("Start at this byte, as an earlier reply's note gave it"),
-        follow_s: z
-          .number()
-          .min(0)
-          .max(MAX_FOLLOW_SECONDS)
-          .optional()
-          .describe("Wait up to this many seconds for appended lines, and return when some come"),
+        byte: z.int().min(0).optional().describe("Start at this byte, from an earlier note"),
+        follow_s: z.number().min(0).max(MAX_FOLLOW_SECONDS).optional().describe("Wait up to this long for new lines"),
         encoding,
       })
       .refine(

@@ -12,10 +12,10 @@ export const fileSearch = (workspace: Workspace): Tool =>
       "Gives each file's name, then its hits as NUMBER:LINE. It never taints you.",
     input: z.strictObject({
       path: path.default("."),
-      pattern: z.string().min(1).max(4000).describe("A JavaScript regular expression, tried on each line"),
+      pattern: z.string().min(1).max(4000).describe("JavaScript syntax, tried on each line"),
       ignore_case: z.boolean().optional(),
       glob,
-      context: z.int().min(0).max(10).optional().describe("Lines to show before and after each hit"),
+      context: z.int().min(0).max(10).optional().describe("Lines around each hit"),
       offset: count.describe("The first hit to show, from 1"),
       encoding,
     }),

@@ -1,6 +1,6 @@
 // A caller's view of its own changes, and its way to take them back.
 import * as z from "zod";
-import { type Call, defineTool, failed, type Tool, text } from "../../gate/tool.ts";
+import { type Call, canWrite, defineTool, failed, type Tool, text } from "../../gate/tool.ts";
 import { Failure } from "../../lib/errors.ts";
 import { clip, oneLine } from "../../lib/text.ts";
 import { LIMITS } from "../../protocol/limits.ts";
@@ -107,6 +107,7 @@ export function undoTools(undo: Undo, writers: () => string[]): Tool[] {
       description: "Put back what one of your calls changed. A file that has changed since is left.",
       input: z.strictObject({ id: z.string() }),
       heldBy,
+      worksUnder: canWrite,
       async effects(args, { caller }) {
         const plan = await undo.plan(await ownChanges(args.id, caller));
         plans.set(args, plan);

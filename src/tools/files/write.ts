@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { defineTool, type Tool, text } from "../../gate/tool.ts";
+import { canWrite, defineTool, type Tool, text } from "../../gate/tool.ts";
 import type { Workspace } from "../../workspace/workspace.ts";
 import { writing } from "../../workspace/write.ts";
 import { encoding, path } from "./arguments.ts";
@@ -14,8 +14,9 @@ export const fileWrite = (workspace: Workspace): Tool =>
     input: z.strictObject({
       path,
       content: z.string(),
-      encoding: encoding.describe("Write in this encoding, such as latin1"),
+      encoding: encoding.describe("If it is not UTF-8, such as latin1"),
     }),
+    worksUnder: canWrite,
     async effects({ path, content }, context) {
       refuseTooLarge(Buffer.byteLength(content), context);
       return [await workspace.replacing(context.dryRun(), path)];

@@ -36,6 +36,7 @@ export const hostRestart = (host: HostDeps): Tool =>
     description: "Restart one of your systemd units on the real host, and see its state and last log lines.",
     input: z.strictObject({ unit: unitSchema }),
     unavailable: () => (hasSystemd() ? undefined : NO_SYSTEMD),
+    worksUnder: ({ units, mode }) => units.length > 0 && mode !== "plan",
     effects: ({ unit }) => [{ kind: "unit", name: unit, risk: "R3" }],
     preview: async ({ unit }) => ({
       text: `Restart ${unit}, which is ${describeState((await restartable(unit)).state)}.`,

@@ -15,6 +15,7 @@ export const modelQuery = (relay: RelayDeps): Tool =>
       attachments: z.array(z.string()).max(100).optional().describe("Paths of files or folders."),
     }),
     readOnly: true,
+    worksUnder: ({ models }) => models.length > 0,
     effects: (query, context) => effectsWithAttachments(relay, query, context),
     async run({ prompt, ...query }, call) {
       const { model, label, messages, attachments } = await buildQuery(relay, call, {
