@@ -79,10 +79,13 @@ export function exitWith(code: number): void {
 /** Whether someone is at the terminal, and the command may ask them a question. */
 export const isAttended = (): boolean => process.stdin.isTTY && process.stdout.isTTY && !remoteRun()?.write;
 
-/** With --on, a command in advice gets that flag too. Several devices share a placeholder, so that their answers group. */
-function advice(text: string): string {
+/** Stands for the device in the advice of a run beside others, so that equal answers can be grouped. */
+export const EACH_DEVICE = "EACH-DEVICE";
+
+/** With --on, a command in advice gets that flag too. */
+export function advice(text: string): string {
   const remote = remoteRun();
-  return adviceOn(text, remote && (remote.write ? "DEVICE" : remote.name));
+  return adviceOn(text, remote && (remote.write ? EACH_DEVICE : remote.name));
 }
 
 /** Prints lines, with control characters and line breaks escaped. */
@@ -126,9 +129,13 @@ export const jsonText = (value: unknown, indent?: number, replacer?: typeof with
   );
 
 /** Prints a value as JSON if that was asked for, and else as lines. */
-export function show<T>(options: { json?: boolean }, value: T, lines: (value: T) => string[]): void {
+export const show = <T>(options: { json?: boolean }, value: T, lines: (value: T) => string[]): void =>
+  showExact(options, value, () => lines(value).map(advice));
+
+/** As `show`, for lines that quote a caller's commands, which must not be taken for advice. */
+export function showExact<T>(options: { json?: boolean }, value: T, lines: (value: T) => string[]): void {
   if (options.json) write("stdout", `${jsonText(value, 2, withAdvice)}\n`);
-  else printLines(lines(value).map(advice));
+  else printLines(lines(value));
 }
 
 /** A table with a row for each item, and the rows' keys as headings. With no items, it is the line `none`. */

@@ -6,7 +6,7 @@ import { describeRecord } from "../operator/journal/describe.ts";
 import type { Explanation } from "../operator/journal/explain.ts";
 import { showLabel } from "../trust/labels/labels.ts";
 import { argumentsOf } from "./arguments.ts";
-import { command, exitWith, home, JSON_FLAG, operate, show, shows, warn } from "./common.ts";
+import { advice, command, exitWith, home, JSON_FLAG, operate, showExact, shows, warn } from "./common.ts";
 import { remoteRun } from "./context.ts";
 
 function explanationLines({
@@ -23,7 +23,7 @@ function explanationLines({
 }: Explanation): string[] {
   const walk = layers.flatMap(({ layer, decision, reason = "", next }) => [
     [`  ${layer}`, decision === "allow" ? "pass" : decision, reason],
-    ...(next ? [["", "", next]] : []),
+    ...(next ? [["", "", advice(next)]] : []),
   ]);
   return [
     `${caller} ${tool}, risk ${risk}: ${decision}${layer && !stopped ? ` by ${layer}` : ""}`,
@@ -31,7 +31,7 @@ function explanationLines({
     "",
     ...table(walk),
     ...(refusals.length > 0 ? ["", stopped ? "It ran, and was stopped:" : "It ran, and was refused on the way:"] : []),
-    ...refusals.flatMap(({ layer, reason, next }) => [`  by ${layer}: ${reason}`, `  ${next}`]),
+    ...refusals.flatMap(({ layer, reason, next }) => [`  by ${layer}: ${reason}`, `  ${advice(next)}`]),
     ...(records.length > 0 ? ["", ...records.map((record) => `${record.time} ${describeRecord(record)}`)] : []),
   ];
 }
@@ -90,7 +90,7 @@ async function warnOfBrokenConfig(): Promise<void> {
 export function explainCommands(program: Command): void {
   command(program, "why <id>", "Walk the four layers for a past call.", "5f3a9c01be72")
     .option(...JSON_FLAG)
-    .action(async (id: string, options) => show(options, await operate("why", { id }), explanationLines));
+    .action(async (id: string, options) => showExact(options, await operate("why", { id }), explanationLines));
 
   command(
     program,
@@ -101,7 +101,7 @@ export function explainCommands(program: Command): void {
     .option(...JSON_FLAG)
     .action(async (name: string, tool: string, json: string | undefined, options) => {
       const explanation = await operate("check", { name, tool, args: argumentsOf(json) });
-      show(options, explanation, explanationLines);
+      showExact(options, explanation, explanationLines);
       await warnOfBrokenConfig();
       if (explanation.decision !== "allow") exitWith(1);
     });

@@ -13,7 +13,7 @@ import {
 } from "../peers/fan-out.ts";
 import type { Operate } from "../peers/operator.ts";
 import { namesMany, resolveTarget } from "../peers/targets.ts";
-import { failed, jsonText, warn, write } from "./common.ts";
+import { EACH_DEVICE, failed, jsonText, warn, write } from "./common.ts";
 import { globalFlags, ownHome, type RemoteRun, withRemoteRun } from "./context.ts";
 
 type Handler = Parameters<Command["action"]>[0];
@@ -29,18 +29,18 @@ export class TargetedCommand extends Command {
     return super.action(async (...args) => {
       const run = async (): Promise<void> => handler.apply(this, args);
       const { on } = globalFlags;
-      if (on === undefined || selfTargeting.has(this)) return run();
+      if (on === undefined || selfTargeting.get(this)?.()) return run();
       const devices = resolveTarget(ownHome(), on);
       return namesMany(on) ? runOnMany(devices, run, this.optsWithGlobals()) : runOnOne(devices[0] as string, run);
     });
   }
 }
 
-const selfTargeting = new WeakSet<Command>();
+const selfTargeting = new WeakMap<Command, () => boolean>();
 
 /** Marks a command that runs once, and reads `globalFlags.on` itself. */
-export function readsTarget(command: Command): Command {
-  selfTargeting.add(command);
+export function readsTarget(command: Command, when = (): boolean => true): Command {
+  selfTargeting.set(command, when);
   return command;
 }
 
@@ -67,11 +67,14 @@ interface Printed {
   error?: Outcome<never>["error"];
 }
 
+/** Puts a target in the advice of collected output. */
+const naming = (target: string, text: string): string => text.replaceAll(`--on ${EACH_DEVICE} `, `--on ${target} `);
+
 /** Output that never ends cannot be grouped, so each of its lines names the device. */
 function writeLive(device: string, stream: "stdout" | "stderr", text: string, json = false): void {
   const named = (line: string): string =>
     json && stream === "stdout" ? jsonText({ device, ...JSON.parse(line) }) : `${device}: ${line}`;
-  for (const line of text.split("\n")) if (line) process[stream].write(`${named(line)}\n`);
+  for (const line of naming(device, text).split("\n")) if (line) process[stream].write(`${named(line)}\n`);
 }
 
 /** A command prints one JSON value, or one in each line. */
@@ -79,7 +82,8 @@ const jsonIn = (stdout: string): unknown =>
   attempt(() => JSON.parse(stdout)) ?? attempt(() => JSON.parse(`[${stdout.trim().replaceAll("\n", ",")}]`)) ?? stdout;
 
 function jsonOf({ device, status, value }: Outcome<Printed>): object {
-  const { stdout, stderr, error } = value as Printed;
+  const { error, ...printed } = value as Printed;
+  const [stdout, stderr] = [naming(device, printed.stdout), naming(device, printed.stderr)];
   return {
     device,
     status,
@@ -116,8 +120,8 @@ async function runOnMany(devices: string[], command: () => Promise<void>, { json
   if (json && !follow) write("stdout", `${jsonText(outcomes.map(jsonOf), 2)}\n`);
   for (const group of json || follow ? [] : grouped(outcomes)) {
     const { stdout, stderr } = group.value as Printed;
-    write("stdout", `${headingOf(group)}\n${stdout}`);
-    write("stderr", stderr);
+    write("stdout", `${headingOf(group)}\n${naming(group.devices.join(), stdout)}`);
+    write("stderr", naming(group.devices.join(), stderr));
   }
   if (allSucceeded(outcomes)) return;
   warn(summaryOf(outcomes));

@@ -93,10 +93,11 @@ export function pairingCommands(program: Command): void {
         hub,
       });
       const self = await deviceKey();
-      const { approver, operator } = invitation;
+      const { approver } = invitation;
       const { device, welcome } = await sendJoin(invitation).catch((error) => {
         throw withTunnelAdvice(error, invitation);
       });
+      const { operator } = welcome;
       const serving = await operate("joined", {
         name,
         key: device.key,

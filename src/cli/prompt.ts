@@ -43,12 +43,15 @@ export async function promptHidden(question: string): Promise<string> {
 }
 
 /** Reads a line at the terminal. What was typed before the question appeared does not answer it. */
-export async function promptLine(question: string): Promise<string> {
+export async function promptLine(
+  question: string,
+  { signal, settleMs = 100 }: { signal?: AbortSignal; settleMs?: number } = {},
+): Promise<string> {
   const reader = readerTo(process.stderr);
   try {
-    await sleep(100);
-    reader.write(null, { ctrl: true, name: "u" });
-    return await reader.question(question);
+    await sleep(settleMs, 0, { signal });
+    if (reader.terminal) reader.write(null, { ctrl: true, name: "u" });
+    return await reader.question(question, { signal });
   } finally {
     reader.close();
   }

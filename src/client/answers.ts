@@ -24,13 +24,28 @@ export const statusOf = ({ isError }: ToolResult): Status => (isError ? "failed"
 const withoutDuration = (part: ToolResult["content"][number]): typeof part =>
   part.type === "text" ? { ...part, text: part.text.replace(/^(Exit code \d+), after [\d.]+ s\./, "$1.") } : part;
 
+/** A remedy names its device with --on. The same denial from several is one answer, whose remedy names them all. */
+const retargeted = (result: ToolResult, from: string, to: string): ToolResult["content"] =>
+  result.content.map((part) =>
+    result.isError && part.type === "text"
+      ? { ...part, text: part.text.replaceAll(`postern --on ${from} `, `postern --on ${to} `) }
+      : part,
+  );
+
 /** `_meta` is left out, since each call has a verdict of its own. */
 export function groupedResults(outcomes: Outcome<ToolResult>[]): Group<ToolResult>[] {
   const comparable = outcomes.map(({ value, ...outcome }) => ({
     ...outcome,
-    value: value && { content: value.content.map(withoutDuration), structuredContent: value.structuredContent },
+    value: value && {
+      content: retargeted(value, outcome.device, "\0").map(withoutDuration),
+      structuredContent: value.structuredContent,
+      isError: value.isError || undefined,
+    },
   }));
-  return grouped(comparable as Outcome<ToolResult>[]);
+  return grouped(comparable as Outcome<ToolResult>[]).map(({ value, ...group }) => ({
+    ...group,
+    value: value && { ...value, content: retargeted(value, "\0", group.devices.join()) },
+  }));
 }
 
 function textIn({ value, error }: Group<ToolResult>): string {

@@ -36,6 +36,8 @@ import type { ConsoleDoor } from "../operator/console.ts";
 import { followFleet } from "../operator/fleet/apply.ts";
 import { grantOf as storedGrantOf } from "../operator/grants/callers.ts";
 import { actions as grants } from "../operator/grants/grants.ts";
+import type { Notifier } from "../operator/notify.ts";
+import { isOperator } from "../operator/remote/operators.ts";
 import { Packs, sourceOf } from "../packs/packs.ts";
 import { type PackDeps, Runs } from "../packs/runs.ts";
 import { Engagements } from "../packs/security/engagements.ts";
@@ -85,6 +87,7 @@ export interface Device extends Core, Mechanisms {
   stopping?: AbortSignal;
   /** `update` applies the config, and tells the hubs which callers to let through. */
   network?: Network & { update(): Promise<void> };
+  notifier?: Notifier;
   console?(): Promise<ConsoleDoor>;
 }
 
@@ -123,6 +126,7 @@ function buildCore(home: Home, config: ConfigFile) {
   const deps: GateDeps = {
     ...{ home: home.dir, config, labels, postures, switches, rates, usage, grantOf },
     hooks: hooksOf(config, secrets, (name) => namesOf(gate.registry.get(name) ?? { name })),
+    isOperator: (root) => isOperator(core, root),
     redact: (text) => secrets.redact(text),
     redactorOf: (root) => secretFiles.redactorOf(root),
     resolve: realPath,
@@ -130,7 +134,7 @@ function buildCore(home: Home, config: ConfigFile) {
     now: () => clock.now(),
   };
   const gate: Gate = new Gate(home, deps, journal);
-  return {
+  const core = {
     home,
     identity,
     config,
@@ -147,6 +151,7 @@ function buildCore(home: Home, config: ConfigFile) {
     gate,
     writable,
   };
+  return core;
 }
 
 /** What the tools act through. */

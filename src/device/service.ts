@@ -11,6 +11,7 @@ import type { Changed } from "../operator/action.ts";
 import { perform } from "../operator/actions.ts";
 import type { ConsoleDoor } from "../operator/console.ts";
 import { applyLog } from "../operator/fleet/apply.ts";
+import { Notifier } from "../operator/notify.ts";
 import { operators } from "../operator/remote/operators.ts";
 import { VERSION } from "../protocol/version.ts";
 import { assemble, type Device } from "./assemble.ts";
@@ -64,10 +65,12 @@ export async function startService(home: Home, flags: { host?: string; port?: nu
     device.journal.reserve.refill();
     if (process.platform === "linux") device.sandbox.quotas.spare.adjust();
     device.undo.resume();
+    device.notifier = new Notifier(device);
     let resumed = false;
     const applyConfig = (): void => {
       if (config.suspended) return;
       config.keepGood();
+      device.notifier?.update();
       if (!resumed) device.tasks.resume();
       resumed = true;
     };

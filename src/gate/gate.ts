@@ -176,7 +176,9 @@ export class Gate implements GateApi {
       // 5. Run the tool, or tell the caller why not.
       if (call) options.allowed?.(call.verdict);
       const advice = waiting && { next: howToApprove(deps, waiting) };
-      const outcome = call ? await call.run(args) : refused(id, risk, { ...(objection as Objection), ...advice });
+      const outcome = call
+        ? await call.run(args)
+        : refused(id, risk, { ...(objection as Objection), ...advice }, caller.on);
       outcome.result = redacted(outcome.result, deps.redactorOf?.(caller.root), options.bytes);
       if (waiting) outcome.approval = idOf(waiting);
       deps.hooks.after(event, outcome);

@@ -1,4 +1,5 @@
 import type { Redactor } from "../lib/redactor.ts";
+import { adviceOn } from "../protocol/operator.ts";
 import { Denied, explain, type Objection } from "../trust/effects.ts";
 import { type Label, PUBLIC } from "../trust/labels/labels.ts";
 import { type CallOptions, failed, type Outcome, type Pending, type ToolResult, type Verdict } from "./tool.ts";
@@ -10,9 +11,10 @@ export const outcomeOf = (verdict: Verdict, result: ToolResult, label: Label, pe
   label,
 });
 
-export function refused(id: string, risk: Verdict["risk"], objection: Objection): Outcome {
+/** `on` is the caller's, so that the remedy works where it is read. */
+export function refused(id: string, risk: Verdict["risk"], objection: Objection, on?: string): Outcome {
   const { decision, layer, code } = objection;
-  return outcomeOf({ id, decision, layer, code, risk }, failed(explain(objection)), PUBLIC);
+  return outcomeOf({ id, decision, layer, code, risk }, failed(adviceOn(explain(objection), on)), PUBLIC);
 }
 
 /** A result without the credentials of its caller's secret files. A copy must be exact, so one that holds any fails. */
@@ -46,11 +48,16 @@ export class Withheld extends Denied {
 }
 
 /** The outcome of a call that was denied after it had begun its work. */
-export function stopped(verdict: Verdict, { layer, code, reason, next }: Objection, explanation?: string): Outcome {
+export function stopped(
+  verdict: Verdict,
+  { layer, code, reason, next }: Objection,
+  explanation?: string,
+  on?: string,
+): Outcome {
   const lines = [
     `It ran, and was stopped by ${layer}: ${reason}`,
     next,
     "What it had done by then stands, so check that before you repeat it.",
   ];
-  return outcomeOf({ ...verdict, layer, code }, failed(explanation ?? lines.join("\n")), PUBLIC);
+  return outcomeOf({ ...verdict, layer, code }, failed(adviceOn(explanation ?? lines.join("\n"), on)), PUBLIC);
 }

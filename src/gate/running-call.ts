@@ -150,7 +150,7 @@ export class RunningCall implements Call {
     this.#callerSignal = undefined;
     denial = this.#stopReason ?? denial;
     const { journal } = this.#gate;
-    const caller = this.caller.name;
+    const { name: caller, on } = this.caller;
     if (denial) {
       const effects = this.#lastDenied?.code === denial.code ? [this.#lastDenied.effect] : this.facts;
       journal.note({ kind: "effect", id, caller, denial: this.#scrubber().denial(denial, effects) });
@@ -165,7 +165,7 @@ export class RunningCall implements Call {
       ms: Math.round(performance.now() - started),
       notes: Object.keys(notes).length > 0 ? notes : undefined,
     });
-    if (denial) return ran ? stopped(verdict, denial, explanation) : refused(id, verdict.risk, denial);
+    if (denial) return ran ? stopped(verdict, denial, explanation, on) : refused(id, verdict.risk, denial, on);
     // A tool that returns a dispatched call's result unchanged passes on that call's verdict too.
     if (result === this.#lastDispatched?.result) return { ...this.#lastDispatched, forwarded: true };
     return outcomeOf(verdict, result, this.label, this.pending);

@@ -18,7 +18,7 @@ const PLAIN_BASE = new RegExp(
     '"@query": \\?',
     '"@(?:path|target-uri|request-target)": [^?\\n]*',
     '"(?:@method|@authority|@scheme|content-(?:digest|type|length))": .*',
-    '"postern-(?:audience|epoch|grant|label|trace|chunk)": .*',
+    '"postern-(?:audience|epoch|grant|label|on|trace|chunk)": .*',
   ].join("|")})\\n)*"@signature-params": .*$`,
 );
 

@@ -6,6 +6,7 @@ import { exchange } from "../lib/http.ts";
 import { refuseIncompatible, type Speaks, speaksOf } from "../protocol/compatibility.ts";
 import { isBare } from "../protocol/copy.ts";
 import { LIMITS } from "../protocol/limits.ts";
+import { onField } from "../protocol/operator.ts";
 import { addressesOf } from "../protocol/route.ts";
 import { type Identity, publicKeyOf, randomToken } from "../trust/keys.ts";
 import { claimOf, signRequest, verifyClaim, verifyDigest } from "../trust/signature.ts";
@@ -46,6 +47,7 @@ export function signingSend(self: Identity, peer: Peer, recover: Recover, home?:
     const headers = {
       ...message.headers,
       ...(peer.subgrant && { "postern-grant": peer.subgrant }),
+      ...(peer.operated && onField(peer.name)),
       "postern-audience": peer.key.kid,
       "postern-epoch": epoch,
     };

@@ -17,8 +17,6 @@ const invitationSchema = routeSchema.omit({ ticket: true }).extend({
   secret: z.string().min(22),
   /** The joiner is to enrol an approver key too. */
   approver: z.literal(true).optional(),
-  /** That key becomes an operator. */
-  operator: z.literal(true).optional(),
   /** It is a fleet's, and `name` and `key` are that fleet's name and id. The joiner accepts no log that lacks `head`. */
   fleet: z.object({ head: z.array(z.string()), role: z.enum(["device", "person", "operator", "recovery"]) }).optional(),
 });
@@ -106,6 +104,8 @@ export const isValidJoin = (invitation: PublicJwk, { invited, ...signed }: Join)
 export const welcomeSchema = z.looseObject({
   /** The name under which the joiner is pinned. */
   name: z.string(),
+  /** The joiner's second key is an operator. */
+  operator: z.literal(true).optional(),
   powers: permissionsSchema.omit({ env: true }).loose().optional(),
   signature: z.string(),
 });

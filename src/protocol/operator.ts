@@ -1,4 +1,5 @@
 // What a remote operator and a device say to each other: `POST /operator/ACTION`, signed by the operator's key.
+import querystring from "node:querystring";
 import * as z from "zod";
 
 export const OPERATOR_ROUTE = "/operator";
@@ -17,6 +18,12 @@ export type OperatorRequest = z.input<typeof operatorRequestSchema>;
 /** A whole answer is an output or a failure. A stream has any number of events before that. */
 export type OperatorMessage =
   { event: unknown } | { output?: unknown } | { failure: { code?: string; message: string; exit?: 1 | 2 | 3 } };
+
+/** A caller whose machine is an operator of the device says what it calls that device. It only changes advice. */
+export const onField = (name: string): Record<string, string> => ({ "postern-on": encodeURIComponent(name) });
+
+export const onOf = (field: string | undefined): string | undefined =>
+  field && /^[\p{L}\p{N}_.-]{1,64}$/u.exec(querystring.unescape(field))?.[0];
 
 /** The commands that advice names, and that act on the device which gave the advice. */
 const DEVICE_COMMANDS =

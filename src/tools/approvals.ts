@@ -10,7 +10,7 @@ import { withTimeout } from "../lib/timeout.ts";
 import { allowed } from "../trust/effects.ts";
 import { showLabel } from "../trust/labels/labels.ts";
 
-const MAX_LISTED = 20;
+const MAX_LISTED = 100;
 const MAX_PAGE = 256_000;
 
 const seeEffect = ({ id, label }: Waiting) => ({ kind: "see", what: `the preview of ${id}`, label }) as const;
@@ -54,7 +54,7 @@ export const approvalList = ({ approvals, deps }: Gate): Tool =>
         approvals
           .waiting()
           .filter((approval) => !whyBarred(deps.config.current.policy, approval, call.caller))
-          .slice(0, MAX_LISTED)
+          .slice(-MAX_LISTED)
           .map((approval) => approvals.view(approval));
       await withTimeout(wait_s * 1000, call.signal, async (signal) => {
         while (wait_s > 0 && !signal.aborted && mine().every(({ id }) => known.includes(id)))

@@ -21,6 +21,8 @@ export interface Caller {
   label?: Label;
   /** The signed text and the signature that admitted the request, and the signer's JWK `x`. Absent if nothing is signed. */
   proof?: { base: string; signature: string; key: string };
+  /** Set if the sender's machine is an operator here: its name for this device, for the commands in advice. */
+  on?: string;
   /** It came with a bearer token. */
   unsigned?: true;
 }

@@ -8,7 +8,18 @@ import type { OutputOf } from "../../operator/actions.ts";
 import type { Diagnosis } from "../../operator/doctor/doctor.ts";
 import type { WorkItem } from "../../operator/work.ts";
 import { VERSION } from "../../protocol/version.ts";
-import { command, exitWith, home, JSON_FLAG, operate, print, printContent, show, shows, tableOr } from "../common.ts";
+import {
+  command,
+  exitWith,
+  home,
+  JSON_FLAG,
+  operate,
+  print,
+  printContent,
+  show,
+  showExact,
+  tableOr,
+} from "../common.ts";
 import { remoteRun } from "../context.ts";
 import { portNumber } from "./serve.ts";
 
@@ -104,11 +115,11 @@ function workLines({ pieces, models }: OutputOf<"work">): string[] {
 
 export function workCommands(program: Command): void {
   const work = command(program, "work", "List jobs, tasks and coding runs, and today's model use.");
-  shows(work, "work", workLines);
+  work.option(...JSON_FLAG).action(async (options) => showExact(options, await operate("work", {}), workLines));
 
   command(work, "show <id>", "Show the end of its output so far.", "5f3a9c01be72").action(async (id: string) => {
     const item = await operate("workShow", { id });
-    show(work.opts(), item, () => table([workRow(item)]));
+    showExact(work.opts(), item, () => table([workRow(item)]));
     if (!work.opts().json) printContent(`${item.output}\n`);
   });
 

@@ -10,6 +10,7 @@ import { Failure } from "../../lib/errors.ts";
 import { POSTURE_HEADER, parseCarried } from "../../protocol/carried.ts";
 import { VERSION_FIELD } from "../../protocol/compatibility.ts";
 import { isBare } from "../../protocol/copy.ts";
+import { adviceOn, onOf } from "../../protocol/operator.ts";
 import { markingOf, traceOf } from "../../protocol/propagation.ts";
 import { type Identity, type PublicJwk, publicKeyOf } from "../../trust/keys.ts";
 import type { Caller } from "../../trust/scope.ts";
@@ -86,6 +87,7 @@ export class SignatureAuthenticator implements Authenticator {
     const caller: Caller = {
       ...signer.caller,
       proof: { base: claim.base, signature: claim.signature.toString("base64"), key: signer.x },
+      on: onOf(head.headers["postern-on"]) || undefined,
       trace: traceOf(head.headers["postern-trace"]),
       label: markingOf(head.headers["postern-label"])?.label,
     };
@@ -157,7 +159,11 @@ export class SignatureAuthenticator implements Authenticator {
     if (this.deps.gate.scopeOf({ ...caller, narrowed: [] }))
       return [403, "grant_missing", "Your sub-grant has expired. Whoever signed it can sign another."];
     const next = `The operator can sign one with: postern grant ${caller.name} --role reader --read DIR`;
-    return [403, "grant_missing", `Your key is pinned, but its grant is missing, revoked or expired. ${next}`];
+    return [
+      403,
+      "grant_missing",
+      `Your key is pinned, but its grant is missing, revoked or expired. ${adviceOn(next, caller.on)}`,
+    ];
   }
 }
 

@@ -3,10 +3,17 @@ import * as z from "zod";
 import type { Policy } from "../../home/config/schema.ts";
 import { RISKS } from "../../trust/effects.ts";
 import { labelSchema } from "../../trust/labels/labels.ts";
-import type { Caller } from "../../trust/scope.ts";
+import { OPERATOR } from "../../trust/scope.ts";
 
 /** What a rule from `approve --always` allows. */
 export const coversSchema = z.enum(["command", "reads", "changes", "content", "arguments"]);
+
+/** Who answers. `operator` marks a remote operator's key that came by the operator's route. */
+const approverSchema = z.object({ name: z.string(), root: z.string(), operator: z.literal(true).optional() });
+
+export type Approver = z.infer<typeof approverSchema>;
+
+export const answersAsOperator = ({ root, operator }: Approver): boolean => operator === true || root === OPERATOR.root;
 
 export const approvalSchema = z.object({
   /** The id of the call that first asked, and then of its repeats. Any of them names the approval. */
@@ -29,7 +36,9 @@ export const approvalSchema = z.object({
   covers: coversSchema.optional(),
   demands: z.enum(["operator", "quorum", "approver"]).optional(),
   deniedBy: z.string().optional(),
-  approvers: z.array(z.object({ name: z.string(), root: z.string() })),
+  /** The arguments of a `grant_request`, which takes effect as it is approved. */
+  request: z.record(z.string(), z.unknown()).optional(),
+  approvers: z.array(approverSchema),
   created: z.number(),
   expires: z.number(),
 });
@@ -57,14 +66,22 @@ function quorumFor({ quorum }: Policy, { demands, risk }: Approval): { needs: nu
 
 export const approversNeeded = (policy: Policy, approval: Approval): number => quorumFor(policy, approval)?.needs ?? 1;
 
+/** The entry of `policy.quorum.of` that an answer fills. A remote operator without one of its own fills "operator". */
+export function seatOf(policy: Policy, approval: Approval, who: Approver): string {
+  const of = quorumFor(policy, approval)?.of;
+  return of && !of.includes(who.name) && answersAsOperator(who) ? OPERATOR.name : who.name;
+}
+
 /** Why someone's approval does not count, if it does not. */
-export function whyBarred(policy: Policy, approval: Approval, who: Pick<Caller, "name" | "root">): string | undefined {
+export function whyBarred(policy: Policy, approval: Approval, who: Approver): string | undefined {
   // The operator's own `postern ask` can need approval too, and nobody else could give it.
   if (who.root === approval.caller.root && who.root !== "operator")
     return "Nobody answers their own call, also not through a sub-grant.";
-  if (approval.demands === "operator" && who.root !== "operator") return "Only the operator can answer this one.";
+  if (approval.demands === "operator" && !answersAsOperator(who)) return "Only the operator can answer this one.";
   if (approval.demands === "approver" && who.root === "operator")
     return "This one needs a second person: a pinned peer with the approver role.";
   const of = quorumFor(policy, approval)?.of;
-  return of && !of.includes(who.name) ? `This one is for ${of.join(", ")} to approve (policy.quorum).` : undefined;
+  return of && !of.includes(seatOf(policy, approval, who))
+    ? `This one is for ${of.join(", ")} to approve (policy.quorum).`
+    : undefined;
 }

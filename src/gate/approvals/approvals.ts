@@ -9,9 +9,19 @@ import { Failure, messageOf } from "../../lib/errors.ts";
 import { namesIn, removeFile } from "../../lib/fs/files.ts";
 import { log } from "../../lib/log.ts";
 import { listed } from "../../trust/grant.ts";
-import { type Caller, OPERATOR } from "../../trust/scope.ts";
+import { OPERATOR } from "../../trust/scope.ts";
 import { type GateDeps, liveScope } from "../decide/facts.ts";
-import { type Approval, approvalSchema, approversNeeded, idOf, type Waiting, whyBarred } from "./approval.ts";
+import {
+  type Approval,
+  type Approver,
+  answersAsOperator,
+  approvalSchema,
+  approversNeeded,
+  idOf,
+  seatOf,
+  type Waiting,
+  whyBarred,
+} from "./approval.ts";
 import { COVERS } from "./text.ts";
 
 export const MAX_WAITING_PER_KEY = 20;
@@ -24,8 +34,6 @@ export function pageOf(text: string, offset: number, length: number): { preview:
   const end = offset + length + Number((text.codePointAt(offset + length - 1) ?? 0) > 0xffff);
   return { preview: text.slice(offset, end), more: end < text.length ? text.length - end : undefined };
 }
-
-type Approver = Pick<Caller, "name" | "root">;
 
 /** Pending approvals, and answered ones that are not yet used. They are stored on disk, and expire. */
 export class Approvals {
@@ -66,7 +74,10 @@ export class Approvals {
 
   /** The unanswered ones whose caller still has a grant. */
   waiting(): Approval[] {
-    return this.all().filter((approval) => !this.isAnswered(approval) && this.deps.grantOf(approval.caller.root));
+    return this.all().filter((approval) => {
+      const { root } = approval.caller;
+      return !this.isAnswered(approval) && (this.deps.grantOf(root) || this.deps.isOperator(root));
+    });
   }
 
   find(id: string): Approval {
@@ -144,23 +155,33 @@ export class Approvals {
     this.#events.emit("change");
   }
 
-  /** Gives one approver's answer. One refusal settles it, and the operator may always refuse. */
-  async answer(id: string, { name, root }: Approver, allow: boolean): Promise<Approval> {
+  /**
+   * Gives one approver's answer. One refusal settles it, and an operator may always refuse. With `apply`, the approved
+   * work is done here, and no call can use the approval afterwards.
+   */
+  async answer(id: string, who: Approver, allow: boolean, apply?: () => Promise<void>): Promise<Approval> {
+    const { name, root, operator } = who;
     const check = (): Approval => {
       const approval = this.find(id);
       const why =
-        allow || root !== OPERATOR.root
-          ? whyBarred(this.deps.config.current.policy, approval, { name, root })
-          : undefined;
+        allow || !answersAsOperator(who) ? whyBarred(this.deps.config.current.policy, approval, who) : undefined;
       if (why) throw new Failure("approver_barred", why);
       if (approval.deniedBy === undefined) return approval;
       throw new Failure("approval_denied", `${approval.deniedBy} has already denied ${id}.`);
     };
     const asked = check();
+    await apply?.();
     await this.journal.append({ kind: "approval", id: idOf(asked), caller: asked.caller.name, allow, by: name });
     const approval = check();
-    const approvers = [...approval.approvers.filter((other) => other.root !== root), { name, root }];
-    return this.save(allow ? { ...approval, approvers } : { ...approval, deniedBy: name });
+    const approvers = [...approval.approvers.filter((other) => other.root !== root), { name, root, operator }];
+    return this.save(
+      allow ? { ...approval, approvers, key: apply ? "" : approval.key } : { ...approval, deniedBy: name },
+    );
+  }
+
+  /** Unlike `watch`, a listener does not count as an approver who is watching. */
+  onChange(listener: () => void): void {
+    this.#events.on("change", listener);
   }
 
   /** Whether an approver is watching, and so would see a new approval at once. */
@@ -195,11 +216,12 @@ export class Approvals {
   }
 
   #counted(approval: Approval): Approver[] {
-    const mayAnswer = ({ name, root }: Approver): boolean =>
+    const mayAnswer = ({ name, root, operator }: Approver): boolean =>
       root === OPERATOR.root ||
+      (operator && this.deps.isOperator(root)) ||
       listed(liveScope(this.deps, { name, root, id: root, narrowed: [] })?.tools ?? [], "approval_answer");
-    return approval.approvers.filter(
-      (who) => mayAnswer(who) && !whyBarred(this.deps.config.current.policy, approval, who),
-    );
+    const { policy } = this.deps.config.current;
+    const valid = approval.approvers.filter((who) => mayAnswer(who) && !whyBarred(policy, approval, who));
+    return [...new Map(valid.map((who) => [seatOf(policy, approval, who), who])).values()];
   }
 }

@@ -93,6 +93,7 @@ function draftOf(
   ];
   const key = sha256(canonical([what, args]));
   const covers = alwaysCovers(facts);
+  const demands = facts.find((fact) => fact.demands)?.demands;
   // A sub-grant chooses its own working folder, so the approver must be shown it.
   const subjects = [...facts.map(subjectOf), ...(start && caller.narrowed.length > 0 ? [start] : [])];
   return {
@@ -108,7 +109,9 @@ function draftOf(
     state: preview.state,
     ruleKey: covers === "content" || covers === "arguments" ? key : sha256(canonical(what)),
     covers,
-    demands: facts.find(({ demands }) => demands)?.demands,
+    demands,
+    request:
+      name === "grant_request" && demands === "operator" ? { ...(args as object), reason: "approved" } : undefined,
     approvers: [],
     created: deps.now(),
     expires: 0,
@@ -156,5 +159,6 @@ export function resolveApproval(
 export function howToApprove(deps: GateDeps, approval: Approval): string {
   const needs = approversNeeded(deps.config.current.policy, approval);
   const who = needs > 1 ? `It needs ${needs} approvers. Each can answer` : "The operator can let it run";
-  return `Nothing was run. ${who} with: postern approve ${idOf(approval)}\nThen make the same call again.`;
+  const next = approval.request ? "That grants it at once. To check, make" : "Then make";
+  return `Nothing was run. ${who} with: postern approve ${idOf(approval)}\n${next} the same call again.`;
 }

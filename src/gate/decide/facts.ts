@@ -50,6 +50,8 @@ export interface GateDeps {
   redactorOf?(root: string): Redactor | undefined;
   /** The present grant of a pinned key. `root` identifies that key, which is the root of any chain of sub-grants. */
   grantOf(root: string): Permissions | undefined;
+  /** Whether that key is a remote operator now. */
+  isOperator(root: string): boolean;
   /** Follows the links in an absolute path. */
   resolve(path: string): string;
   exists(path: string): boolean;

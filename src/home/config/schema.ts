@@ -124,6 +124,15 @@ const cluster = z.strictObject({
   secret: z.string().optional(),
 });
 
+const notifyEndpoint = z.strictObject({
+  url: httpUrl.regex(
+    /^\w+:\/\/[^/?#@]+([/?#]|$)/,
+    'expected no user name or password: store a token, and name it in "secret"',
+  ),
+  format: z.enum(["ntfy", "slack", "json"]).default("json"),
+  secret: z.string().optional(),
+});
+
 export const configSchema = z.strictObject({
   $schema: z.string().optional(),
   name: z.string().min(1).optional(),
@@ -139,6 +148,7 @@ export const configSchema = z.strictObject({
   metrics: z.strictObject({ port: z.int().min(0).max(65535) }).optional(),
   labels: z.array(labelRule).default([]),
   hooks: z.array(hook).default([]),
+  notify: z.array(notifyEndpoint).default([]),
   roles: z.record(z.string(), flagsSchema).default({}),
   hostSecrets: z.array(hostSecret).default([]),
   models: z.record(z.string(), model).default({}),

@@ -15,7 +15,7 @@ import { randomId, sha256 } from "../../trust/keys.ts";
 import { covers, INTERNAL, showLabel, taints } from "../../trust/labels/labels.ts";
 import { OPERATOR } from "../../trust/scope.ts";
 import { canonical } from "../../trust/signed.ts";
-import type { Changed, Channel } from "../action.ts";
+import type { Changed, Channel, RemoteOperator } from "../action.ts";
 import { type ConnectorFlags, checkNewName, notesAbout, type SettingsDeps, settingsOf } from "./settings.ts";
 
 interface ConnectorActionDeps extends SettingsDeps {
@@ -71,12 +71,15 @@ export const secretsFor = (name: string, { hidden }: Imported): Record<string, s
  * Returns its id as `waiting` while it is open, then who approved as `by`. Returns neither if none is needed.
  */
 function secondApproval(
-  { config, gate: { approvals }, clock }: ConnectorActionDeps,
+  { config, gate: { approvals }, clock, remote }: ConnectorActionDeps & { remote?: RemoteOperator },
   report: Report,
 ): { waiting?: string; by?: string } {
   if (!config.current.policy.connectorsNeedApprover) return {};
   const { name, settings, items } = report;
-  const key = sha256(canonical([name, settings, items.map((item) => [item.name, item.definition])]));
+  // A remote operator asks under its own key, which therefore cannot be the second person.
+  const asker = remote?.caller ?? OPERATOR;
+  const what = [name, settings, items.map((item) => [item.name, item.definition])];
+  const key = sha256(canonical(remote ? [...what, asker.root] : what));
   const known = approvals.all().find((approval) => approval.key === key);
   if (known && !approvals.isAnswered(known)) return { waiting: idOf(known) };
   if (known) {
@@ -87,7 +90,7 @@ function secondApproval(
   }
   const approval = approvals.save({
     ids: [randomId()],
-    caller: { name: OPERATOR.name, root: OPERATOR.root, id: OPERATOR.id },
+    caller: { name: asker.name, root: asker.root, id: asker.id },
     tool: "connector approve",
     risk: "R3",
     subjects: [`the connector ${name}`],

@@ -13,6 +13,7 @@ import type { ClusterControl } from "../cluster.ts";
 import type { ToolSourceDeps } from "../connectors/settings.ts";
 import type { Finding } from "../findings.ts";
 import type { LabelDeps } from "../labels/labels.ts";
+import type { Notifier } from "../notify.ts";
 import type { CoverageDeps } from "../undo.ts";
 
 /** How long another machine has to answer a check. */
@@ -24,6 +25,7 @@ export interface DoctorDeps extends LabelDeps, ToolSourceDeps, CoverageDeps {
   sandbox: Sandbox;
   engagements: Engagements;
   network?: Network;
+  notifier?: Notifier;
   cluster?: ClusterControl;
   /** Where the service listens. Absent if none is running. */
   url?: string;

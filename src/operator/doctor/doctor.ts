@@ -36,6 +36,7 @@ const CHECKS: Record<string, Check> = {
   connector: policy.connectors,
   pack: policy.packs,
   hook: policy.hooks,
+  notify: policy.notify,
   quorum: policy.quorum,
 };
 

@@ -85,10 +85,10 @@ export const hooks: Check = ({ home, config }) =>
   });
 
 /** The peers that may answer approvals. A token cannot, since it signs nothing. */
-const approversOf = ({ pins, clock }: DoctorDeps): string[] =>
+const approversOf = ({ pins, clock, gate }: DoctorDeps): string[] =>
   pins.all().flatMap(({ name, key }) => {
     const { tools = [], expires = Infinity } = pins.powers(key.kid) ?? {};
-    return expires > clock.now() && listed(tools, "approval_answer") ? name : [];
+    return (expires > clock.now() && listed(tools, "approval_answer")) || gate.deps.isOperator(key.kid) ? name : [];
   });
 
 function enrolStep({ pins, tokens }: DoctorDeps, name: string): string {
@@ -131,6 +131,18 @@ function checkApproverGrant(deps: DoctorDeps, { name, key }: Peer): Finding[] {
   const remedy = `Run: postern grant ${approver.name} --add ${flags.join(" ")}`;
   return [warning(`${approver.name} is cleared for less than ${name}, or expires sooner.`, remedy)];
 }
+
+/** It posts nothing, so it knows of a fault only after a call has waited. */
+export const notify: Check = ({ deps }) =>
+  deps?.config.current.notify.map((endpoint) => {
+    const [{ origin }, { secret }, why] = [new URL(endpoint.url), endpoint, deps.notifier?.faultOf(endpoint)];
+    if (secret && !deps.secrets.names().includes(secret))
+      return fault(`${origin} needs the secret ${secret}, which is not stored.`, `Run: postern secret set ${secret}`);
+    const remedy = 'Check its "url" and "secret" under "notify" in the config.';
+    return why
+      ? fault(`${origin} did not take the last notice: ${why}.`, remedy)
+      : ok(`${origin} is told of waiting calls`);
+  }) ?? [];
 
 export const quorum: Check = ({ deps }) => {
   if (!deps) return [];

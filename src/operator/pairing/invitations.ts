@@ -74,7 +74,7 @@ export const actions = {
       if (fault) warnings.push(`The link to the hub ${hub} is down. ${fault}`);
     }
     const device = config.current.name ?? os.hostname();
-    const invitation = encodeInvitation({ name: device, key: identity.jwk.x, secret, approver, operator, ...route });
+    const invitation = encodeInvitation({ name: device, key: identity.jwk.x, secret, approver, ...route });
     return {
       invitation,
       /** For `invitationState`. */

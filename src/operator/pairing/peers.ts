@@ -140,7 +140,7 @@ export const actions = {
     const { name, key, route } = input;
     checkPin(deps, name, key);
     const peer = { ...pins.find(name), name, key, subgrant: undefined, ...routeOf(route) };
-    pins.save(input.approver ? { ...peer, answeredFor: true, operated: input.operator ?? peer.operated } : peer);
+    pins.save(input.approver ? { ...peer, answeredFor: true, operated: input.operator } : peer);
     if (input.hub) config.edit([["hubs"], [...new Set([...config.current.hubs, name])]]);
     await deps.changed("join", { name, key: key.x, url: route.url });
     return deps.network !== undefined;

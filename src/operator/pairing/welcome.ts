@@ -44,6 +44,7 @@ export async function welcome(deps: SigningDeps & OperatorDeps, join: Join): Pro
   const granted = pins.powers(key.kid);
   return signDocument(identity, welcomeTo(join), {
     name: issued.name,
+    operator: (join.approver && isOperator(deps, jwkOf(join.approver.key).kid)) || undefined,
     powers: granted && { ...granted, env: undefined },
   });
 }

@@ -51,11 +51,12 @@ export const jobRead = (jobs: Jobs): Tool =>
       if (job.record.tty) await call.saw(allowed(call.peek(seeEffect(job))));
       // A client must not poll after a range was asked for, since the follow-up call would return other output.
       if (job.busy) leavePending(call, ranged ? 0 : wait, { tool: "job_read", arguments: { id } });
-      if (ranged) return withEndings(jobs, call, report(job, await selectLines(job, range, call.signal), false), job);
+      if (ranged)
+        return withEndings(jobs, call, report(job, call, await selectLines(job, range, call.signal), false), job);
       // The result is shown whole, so that a reply lost with a connection loses nothing.
       const output = headAndTail(job, job.running ? job.shown : 0);
       if (!call.signal.aborted) job.shown = job.bytes;
-      return withEndings(jobs, call, report(job, output), job);
+      return withEndings(jobs, call, report(job, call, output), job);
     },
   });
 

@@ -3,6 +3,7 @@ import * as z from "zod";
 import { type Call, failed, type ToolResult, text } from "../../gate/tool.ts";
 import { leavePending, WAIT_S, waitMs } from "../../gate/waiting.ts";
 import { clip, oneLine } from "../../lib/text.ts";
+import { adviceOn } from "../../protocol/operator.ts";
 import type { Job } from "../../sandbox/jobs/job.ts";
 import type { Jobs } from "../../sandbox/jobs/jobs.ts";
 import { headAndTail } from "../../sandbox/jobs/output.ts";
@@ -90,8 +91,13 @@ export function statusOf({ record: { id, name, state, code, reason }, seconds, t
 }
 
 /** The status comes first, since editors truncate a long reply. */
-export function report(job: Job, output: string, isError = !job.running && job.record.code !== 0): ToolResult {
-  const notes = job.notes.map((note) => `[postern] ${clip(note, 500)}`);
+export function report(
+  job: Job,
+  { caller }: Call,
+  output: string,
+  isError = !job.running && job.record.code !== 0,
+): ToolResult {
+  const notes = job.notes.map((note) => `[postern] ${adviceOn(clip(note, 500), caller.on)}`);
   return (isError ? failed : text)([statusOf(job), ...notes, ...(output ? [output] : [])].join("\n"));
 }
 
@@ -162,5 +168,5 @@ export async function awaitJob(job: Job, call: Call, options: WaitOptions): Prom
     const about = { arguments: { id: job.record.id } };
     leavePending(call, wait_s, { tool: "job_read", ...about, cancel: { tool: "job_cancel", ...about } });
   }
-  return report(job, headAndTail(job, 0));
+  return report(job, call, headAndTail(job, 0));
 }

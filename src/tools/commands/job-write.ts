@@ -108,6 +108,6 @@ export const jobWrite = (jobs: Jobs): Tool =>
       if (job.busy) leavePending(call, wait_s, { tool: "job_read", arguments: { id: job.record.id } });
       const output = headAndTail(job, job.shown);
       if (!call.signal.aborted) job.shown = job.bytes;
-      return withEndings(jobs, call, report(job, changes ? `[postern] ${changes}\n${output}` : output), job);
+      return withEndings(jobs, call, report(job, call, changes ? `[postern] ${changes}\n${output}` : output), job);
     },
   });

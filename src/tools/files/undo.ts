@@ -4,6 +4,7 @@ import { type Call, canWrite, defineTool, failed, type Tool, text } from "../../
 import { Failure } from "../../lib/errors.ts";
 import { clip, oneLine } from "../../lib/text.ts";
 import { LIMITS } from "../../protocol/limits.ts";
+import { adviceOn } from "../../protocol/operator.ts";
 import { allowed, type CallContext, type Effect, MAX_PREVIEW_BYTES } from "../../trust/effects.ts";
 import { listed } from "../../trust/grant.ts";
 import { sha256 } from "../../trust/keys.ts";
@@ -133,7 +134,8 @@ export function undoTools(undo: Undo, writers: () => string[]): Tool[] {
         });
         const again = done.steps.length > 0 && `To take this back: file_undo {"id":"${call.id}"}`;
         const force =
-          done.left.some(({ forcible }) => forcible) && `The operator can force it: postern undo ${args.id} --force`;
+          done.left.some(({ forcible }) => forcible) &&
+          adviceOn(`The operator can force it: postern undo ${args.id} --force`, call.caller.on);
         const status =
           done.left.length > 0 ? "Some was left as it is." : again ? "Undone." : "There is nothing left to undo.";
         const lines = cut(
