@@ -3,7 +3,7 @@ import fs from "node:fs";
 import { expect, test } from "vitest";
 import { Device, folder } from "../rig/index.js";
 
-test("an hour of ordinary coding asks nothing, while a push and rm -r each ask once", {
+test("an hour of ordinary coding asks nothing, nor does an rm -r that can be undone, while a push asks once", {
   timeout: 180_000,
 }, async () => {
   const [work, origin] = [
@@ -36,13 +36,12 @@ test("an hour of ordinary coding asks nothing, while a push and rm -r each ask o
   const asked = async () => (await device.journal()).filter(({ decision }) => decision === "ask").length;
   expect(await asked()).toBe(0);
 
-  for (const command of ["git push origin main", "rm -r src"]) {
-    const { verdict } = await coder.call("shell_exec", { command });
-    expect(verdict).toMatchObject({ decision: "ask", risk: "R2" });
-    await device.ok("approve", verdict.id);
-    await shell(command);
-  }
-  expect([await asked(), fs.existsSync(`${work}/src`)]).toEqual([2, false]);
+  const { verdict } = await coder.call("shell_exec", { command: "git push origin main" });
+  expect(verdict).toMatchObject({ decision: "ask", risk: "R2" });
+  await device.ok("approve", verdict.id);
+  await shell("git push origin main");
+  await shell("rm -r src");
+  expect([await asked(), fs.existsSync(`${work}/src`)]).toEqual([1, false]);
   expect(execFileSync("git", ["-C", origin, "ls-tree", "--name-only", "main"], { encoding: "utf8" })).toBe(
     "package.json\nsrc\n",
   );

@@ -1,5 +1,6 @@
 // An engineer's whole job on a gateway, with no ssh key. The service is an ordinary user's, under its hardened unit.
 // The git server and a Modbus meter are in another network namespace.
+import { createHash } from "node:crypto";
 import { once } from "node:events";
 import https from "node:https";
 import { expect, test } from "vitest";
@@ -8,6 +9,7 @@ import { certificateFor } from "../egress/network.js";
 import { atEnd, Machine, until, withSystemd } from "../rig/index.js";
 
 const PASSWORD = "correct-horse-staple";
+const SETTINGS = `PORT=3000\nDB_PASSWORD=${PASSWORD}\n`;
 
 const PROJECT = {
   ".gitignore": "node_modules\n",
@@ -94,7 +96,7 @@ withSystemd(() => {
     const shell = (command, more) => call("shell_exec", { command, ...more });
 
     await shell("git clone -q https://git.test/team/app.git && cd app && git switch -c fix && npm install");
-    await machine.write(`${work}/app/.env`, `PORT=3000\nDB_PASSWORD=${PASSWORD}\n`, "pi");
+    await machine.write(`${work}/app/.env`, SETTINGS, "pi");
     expect(await call("file_read", { path: "app/volts.js" })).toContain("raw / 100");
     await call("file_edit", { path: "app/volts.js", old: "100", new: "10" });
     await shell("cd app && node --env-file .env app.js", { name: "app", wait_s: 0 });
@@ -140,6 +142,9 @@ withSystemd(() => {
     const holding = await machine.ok(
       `grep -rlF -D skip ${secrets.map((each) => `-e ${each}`).join(" ")} /home/pi /root`,
     );
-    expect(holding.trim().split("\n").sort()).toEqual([`${home}/certs/secrets/git-token`, `${work}/app/.env`]);
+    // Undo keeps a copy of each file, .env too, under the file's own label.
+    const kept = `${home}/state/undo/content/${createHash("sha256").update(SETTINGS).digest("hex")}`;
+    const files = holding.split("\n").filter((file) => file && file !== kept);
+    expect(files.sort()).toEqual([`${home}/certs/secrets/git-token`, `${work}/app/.env`]);
   });
 });
