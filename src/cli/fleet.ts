@@ -29,6 +29,7 @@ import { remoteRun } from "./context.ts";
 import { commaList, grantFlagsOf, withGrantFlags } from "./grant-flags.ts";
 import { operatorAt } from "./on.ts";
 import { approverKeyToEnrol, openApproverKey } from "./prompt.ts";
+import { upgradeCommand } from "./upgrade.ts";
 
 type Json = { json?: boolean };
 type Role = NonNullable<Invitation["fleet"]>["role"];
@@ -350,6 +351,7 @@ export function fleetCommands(program: Command): Command {
   createCommands(fleet);
   inviteCommands(fleet);
   grantCommands(fleet);
+  upgradeCommand(fleet);
   command(
     fleet,
     "status",

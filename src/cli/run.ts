@@ -27,7 +27,8 @@ export async function run(args: string[]): Promise<void> {
     .hook("preAction", (_, action) => {
       onlyPrints = action.name() === "mcp" || action.name() === "journal" || action.opts().watch === true;
       try {
-        refuseNewer(ownHome());
+        // The service may first hand over to a newer bundle.
+        if (action.name() !== "serve") refuseNewer(ownHome());
       } catch (error) {
         // Any other fault is left to the commands that need the home.
         if (codeOf(error) === "file_newer") throw error;

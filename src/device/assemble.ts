@@ -38,6 +38,7 @@ import { grantOf as storedGrantOf } from "../operator/grants/callers.ts";
 import { actions as grants } from "../operator/grants/grants.ts";
 import type { Notifier } from "../operator/notify.ts";
 import { isOperator } from "../operator/remote/operators.ts";
+import type { Launched } from "../operator/upgrade.ts";
 import { Packs, sourceOf } from "../packs/packs.ts";
 import { type PackDeps, Runs } from "../packs/runs.ts";
 import { Engagements } from "../packs/security/engagements.ts";
@@ -89,6 +90,7 @@ export interface Device extends Core, Mechanisms {
   network?: Network & { update(): Promise<void> };
   notifier?: Notifier;
   console?(): Promise<ConsoleDoor>;
+  launched?: Launched;
 }
 
 /** The stores, the journal and the gate. */

@@ -20,6 +20,7 @@ const POLLED: ReadonlySet<string> = new Set<ActionName>([
   "roster",
   "ruleList",
   "status",
+  "upgradeStatus",
   "work",
   "workShow",
 ]);

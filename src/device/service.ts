@@ -1,4 +1,5 @@
 // Starts, reloads and stops the service.
+import type { Socket } from "node:net";
 import { answerControl } from "../doors/control.ts";
 import { ConfigFile } from "../home/config/config.ts";
 import type { Home } from "../home/home.ts";
@@ -22,7 +23,7 @@ const DRAIN_MS = 5000;
 const REVIEW_MS = 2000;
 
 /** Either the whole service starts, or nothing of it is left. */
-export async function startService(home: Home, flags: { host?: string; port?: number }) {
+export async function startService(home: Home, flags: { host?: string; port?: number }, launched?: Device["launched"]) {
   const holder = await lockOrConnect(home);
   if ("service" in holder) {
     holder.service.destroy();
@@ -54,12 +55,17 @@ export async function startService(home: Home, flags: { host?: string; port?: nu
     const stopping = new AbortController();
     device.stopping = stopping.signal;
     if (device.fleet.place?.unapplied) await applyLog(device);
+    device.launched = launched;
     const closeNetwork = await openNetwork(device, { ...flags });
     const monitor = monitoring(device);
     await monitor();
     let door: Promise<ConsoleDoor> | undefined;
     device.console = () => (door ??= loadConsole(device));
-    holder.lock.serve((socket) => answerControl(socket, (...action) => perform(device, ...action)));
+    const controls = new Set<Socket>();
+    holder.lock.serve((socket) => {
+      controls.add(socket.once("close", () => controls.delete(socket)));
+      answerControl(socket, (...action) => perform(device, ...action));
+    });
     device.journal.note({ kind: "service", event: "start", detail: { version: VERSION, url: device.url } });
     void device.sandbox.unavailable().then((fault) => fault && log("warn", `There is no shell_exec. ${fault}`));
     device.journal.reserve.refill();
@@ -88,6 +94,9 @@ export async function startService(home: Home, flags: { host?: string; port?: nu
         await closeNetwork(DRAIN_MS);
         device.journal.note({ kind: "service", event: "stop" });
         await close();
+        // After an upgrade this process lives on, and must hold neither connections nor disk space.
+        for (const socket of controls) socket.destroy();
+        device.sandbox.quotas.spare.release();
       },
     };
   } catch (error) {

@@ -5,9 +5,20 @@ import { codeOf, Failure, messageOf } from "../lib/errors.ts";
 import { namesIn, readText, writeAtomic } from "../lib/fs/files.ts";
 import { formatIssues } from "../protocol/json.ts";
 
-const VERSION = 1;
+export const FORMAT = 1;
 
-export const storedText = (value: object): string => `${JSON.stringify({ version: VERSION, ...value }, null, 2)}\n`;
+let heldAt: number | undefined;
+
+/** While an upgrade is on trial, nothing is written that the version before it could not read. Undefined ends that. */
+export function holdFormat(format: number | undefined): void {
+  heldAt = format;
+}
+
+export function storedText(value: object): string {
+  const stored = { version: FORMAT, ...value };
+  if (stored.version <= (heldAt ?? stored.version)) return `${JSON.stringify(stored, null, 2)}\n`;
+  throw new Failure("format_held", "A stored format cannot change until this version has proved healthy.");
+}
 
 /** The names, without ".json", of the JSON files in a folder. */
 export const storedNames = (folder: string): string[] =>
@@ -42,7 +53,7 @@ export function readStored<T>(file: string, schema: z.ZodType<T>): T | undefined
   } catch (error) {
     throw damaged(messageOf(error));
   }
-  if (typeof version === "number" && version > VERSION) {
+  if (typeof version === "number" && version > FORMAT) {
     throw new Failure("file_newer", `${file} was written by a newer postern. Upgrade this one.`, 2);
   }
   const parsed = schema.safeParse(value);

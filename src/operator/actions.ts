@@ -29,6 +29,7 @@ import * as status from "./service/status.ts";
 import * as unit from "./service/unit.ts";
 import * as switches from "./switches.ts";
 import * as undo from "./undo.ts";
+import * as upgrade from "./upgrade.ts";
 import * as work from "./work.ts";
 
 const ACTIONS = {
@@ -39,6 +40,7 @@ const ACTIONS = {
   ...unit.actions,
   ...inventory.actions,
   ...work.actions,
+  ...upgrade.actions,
   ...undo.actions,
   ...approvals.actions,
   ...cluster.actions,

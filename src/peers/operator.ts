@@ -47,6 +47,7 @@ export function operateOn(home: Home, name: string, key: Identity): Operate {
         headers: { "content-type": "application/json", accept: emit ? "text/event-stream" : "application/json" },
         body: Buffer.from(JSON.stringify(request)),
         signal,
+        anyVersion: action.startsWith("upgrade"),
       })
       .catch((error) => {
         if (codeOf(error) === "not_found")

@@ -1,4 +1,6 @@
+import { once } from "node:events";
 import { type Command, InvalidArgumentError } from "commander";
+import { handOver, Launch, RESTART_CODE } from "../../device/launcher.ts";
 import { initHome } from "../../home/home.ts";
 import { log } from "../../lib/log.ts";
 import { stackOf } from "../../lib/stack.ts";
@@ -14,10 +16,15 @@ export function serveCommand(program: Command): void {
     .option("--host <host>", "the address to listen on (default: 127.0.0.1)")
     .option("--port <port>", "the port; 0 picks a free one (default: 7717)", portNumber)
     .action(async (flags: { host?: string; port?: number }) => {
-      const stopping = new Promise((resolve) => process.on("SIGTERM", resolve).on("SIGINT", resolve));
+      if (await handOver(home())) return;
+      const [launch, ending] = [new Launch(home()), new AbortController()];
+      const stopping = once(ending.signal, "abort");
+      for (const event of ["SIGTERM", "SIGINT", ...(launch.isChild ? ["disconnect"] : [])])
+        process.on(event, () => ending.abort());
       initHome(home());
       const { startService } = await import("../../device/service.ts");
-      const { device, stop } = await startService(home(), flags);
+      const { device, stop } = await startService(home(), flags, launch);
+      launch.dropInterruptedTrial();
       process.on("unhandledRejection", (error) => log("error", stackOf(error)));
       process.on("uncaughtException", (error) => {
         log("error", stackOf(error));
@@ -32,9 +39,13 @@ export function serveCommand(program: Command): void {
           ? `Peers with a grant: ${admitted}. Watch them with: postern journal --follow`
           : "Nobody is admitted yet. Next: postern invite laptop --role reader --read DIR",
       );
-      await stopping;
+      await Promise.race([stopping, launch.restarting]);
+      // The next version listens where this one does, also after --port 0.
+      const listening: Record<string, unknown> = { ...device.network?.listening() };
+      const again = Object.keys(flags).flatMap((flag) => [`--${flag}`, `${listening[flag]}`]);
       await stop();
-      process.exit(0);
+      if (ending.signal.aborted || launch.isChild) process.exit(ending.signal.aborted ? 0 : RESTART_CODE);
+      process.exit(await launch.supervise(["--home", home().dir, "serve", ...again], ending.signal));
     });
 
   program

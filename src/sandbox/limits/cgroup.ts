@@ -45,7 +45,8 @@ export type Delegation =
 export function takeCgroup(): Delegation {
   const own = /^0::(.*)$/m.exec(read("/proc/self/cgroup"))?.[1];
   if (!own || !fs.existsSync(`${MOUNT}/cgroup.controllers`)) return { why: "this machine does not use cgroup v2" };
-  const folder = path.join(MOUNT, own);
+  // After an upgrade the service is a child of the one before it, which has moved into `service` already.
+  const folder = path.join(MOUNT, own.replace(/(\.service|\.scope)\/service$/, "$1"));
   // Only the machine's root cgroup has no type.
   if (process.env.POSTERN_CGROUP !== "delegated" || !fs.existsSync(`${folder}/cgroup.type`)) {
     return { why: "no cgroup is delegated to the service", unitHelps: true };

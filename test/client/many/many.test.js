@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import { once } from "node:events";
 import fs from "node:fs";
 import { beforeAll, describe, expect, test } from "vitest";
-import { folder, until } from "../../rig/index.js";
+import { folder, server, until } from "../../rig/index.js";
 import { devicesWith, editorOn } from "./rig.js";
 
 let laptop, call, a, b, c, off;
@@ -162,6 +162,32 @@ describe("a bridge to several devices", () => {
     await until(() => bridge.heard.includes("notifications/tools/list_changed"));
     expect((await bridge.call("host_read", { topic: "memory" })).text).toMatch(/^1 of 1 succeeded.\n== c ==/);
   });
+});
+
+test("a connector's own argument `device` is offered under another name, and arrives under its own", async () => {
+  const site = await server((response, { method, body }) => {
+    const { id, method: asked, params } = JSON.parse(method === "POST" ? body : "{}");
+    const inputSchema = { type: "object", properties: { device: { type: "string" } }, required: ["device"] };
+    const result = {
+      initialize: {
+        protocolVersion: "2025-06-18",
+        capabilities: { tools: {} },
+        serverInfo: { name: "s", version: "1" },
+      },
+      "tools/list": { tools: [{ name: "on", inputSchema }] },
+      "tools/call": { content: [{ type: "text", text: JSON.stringify(params?.arguments) }] },
+    }[asked];
+    if (id === undefined) return response.writeHead(method === "POST" ? 202 : 405).end();
+    const answer = result ? { result } : { error: { code: -32601, message: "No such method" } };
+    response.setHeader("content-type", "application/json").end(JSON.stringify({ jsonrpc: "2.0", id, ...answer }));
+  });
+  await b.ok("connector", "add", "lamp", "--risk", "R0", "--url", site.url);
+  await b.ok("connector", "approve", "lamp");
+  await b.ok("grant", "laptop", "--add", "--tools", "lamp_on");
+  const editor = await editorOn(laptop, "b,c");
+  const { inputSchema } = await until(async () => (await editor.tools()).find(({ name }) => name === "lamp_on"));
+  expect(inputSchema.required.at(-1)).toBe("device_");
+  expect((await editor.call("lamp_on", { device: "b", device_: "porch" })).text).toBe('{"device":"porch"}');
 });
 
 test("connect writes one entry for a target", async () => {
