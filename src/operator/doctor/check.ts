@@ -1,6 +1,7 @@
 // What a check of `postern doctor` is.
 
 import type { Config } from "../../home/config/schema.ts";
+import type { FleetStore } from "../../home/fleet.ts";
 import type { Home } from "../../home/home.ts";
 import type { Pins } from "../../home/pins.ts";
 import type { Journal } from "../../journal/journal.ts";
@@ -21,6 +22,7 @@ export const CHECK_TIMEOUT_MS = 10_000;
 
 export interface DoctorDeps extends LabelDeps, ToolSourceDeps, CoverageDeps {
   clock: Clock;
+  fleet: FleetStore;
   journal: Journal;
   sandbox: Sandbox;
   engagements: Engagements;

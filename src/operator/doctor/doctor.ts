@@ -30,6 +30,7 @@ const CHECKS: Record<string, Check> = {
   unit: ({ grants }) => unitFindings(grants),
   peer: network.peers,
   hub: network.hubs,
+  fleet: network.fleet,
   cluster: network.cluster,
   model: network.models,
   credential: hostSecrets,

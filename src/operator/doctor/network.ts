@@ -5,11 +5,14 @@ import { type Peer, type Pins, peerNames, readPeer } from "../../home/pins.ts";
 import { Secrets } from "../../home/secrets.ts";
 import { messageOf } from "../../lib/errors.ts";
 import { clip, oneLine } from "../../lib/text.ts";
+import { sendLog } from "../../peers/fleet.ts";
 import { providerFetch } from "../../peers/http.ts";
 import { remoteNamed } from "../../peers/remote.ts";
 import { hasAddress } from "../../protocol/route.ts";
+import { jwkOf } from "../../trust/keys.ts";
 import { actions as clusters } from "../cluster.ts";
 import { checkEach, type Finding, fault, ok, warning } from "../findings.ts";
+import { faultsOf } from "../fleet/answer.ts";
 import { CHECK_TIMEOUT_MS, type Check } from "./check.ts";
 
 const MAX_SKEW_MS = 5 * 60_000;
@@ -52,7 +55,9 @@ export const peers: Check = ({ home, pins, deps }) =>
   checkEach(pins ? peerNames(home) : [], async (name) => {
     const peer = readPeer(home, name);
     const now = deps?.clock.now() ?? Date.now();
-    return [...(pins ? checkGrant(pins, now, peer) : []), ...(hasAddress(peer) ? [await checkPeer(home, name)] : [])];
+    // A fleet's hubs and devices need not have granted this machine anything, and there may be thousands.
+    const isCalled = hasAddress(peer) && (!peer.fleet || peer.fleet.paired);
+    return [...(pins ? checkGrant(pins, now, peer) : []), ...(isCalled ? [await checkPeer(home, name)] : [])];
   });
 
 export const hubs: Check = ({ deps }) =>
@@ -61,6 +66,21 @@ export const hubs: Check = ({ deps }) =>
     if (state === "connecting") return warning(`The link to ${hub} is not up yet.`, "Try again in a moment.");
     return fault(`The link to ${hub} is down. ${why}`, "It keeps trying. Run postern doctor on the hub.");
   });
+
+export const fleet: Check = async ({ deps }) => {
+  const place = deps?.fleet.place;
+  if (!place) return [];
+  const { name, hubs } = deps.fleet.log.state;
+  const faults = faultsOf(deps).map((text) =>
+    fault(text, "Mend that, or have an operator grant anew. It keeps trying."),
+  );
+  const asked = place.member ? hubs.flatMap(({ key }) => deps.pins.withId(jwkOf(key).kid)?.name ?? []) : [];
+  const answers = await checkEach(asked, async (hub) => {
+    await sendLog(deps.fleet, deps.pins.named(hub), { timeoutMs: CHECK_TIMEOUT_MS });
+    return [ok(`the hub ${hub} answers`)];
+  });
+  return [ok(`it holds the log of ${name}; postern fleet status asks the devices`), ...faults, ...answers];
+};
 
 export const cluster: Check = async ({ config, deps }) => {
   if (!config?.cluster || !deps?.network) return [];

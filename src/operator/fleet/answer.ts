@@ -25,7 +25,7 @@ function readerOf({ fleet }: FleetDeps, { from, enrolments: [own] }: SyncRequest
 }
 
 /** What keeps this device from doing as the log says. */
-export const faultsOf = ({ fleet, pins }: FleetDeps): string[] => [
+export const faultsOf = ({ fleet, pins }: Pick<FleetDeps, "fleet" | "pins">): string[] => [
   ...(fleet.fault ? [fleet.fault] : []),
   ...(fleet.place?.unapplied ? ["A part of the fleet's log is not applied. The service's log has the cause."] : []),
   ...(fleet.place?.member?.kind === "device" ? pins.all() : []).flatMap(({ name, fleet }) =>
