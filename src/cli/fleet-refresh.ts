@@ -6,6 +6,9 @@ import { attempt, messageOf } from "../lib/errors.ts";
 import { warn } from "./common.ts";
 import { globalFlags, ownHome } from "./context.ts";
 
+/** How often an editor's bridge, which runs for days, asks again. */
+const BRIDGE_REFRESH_MS = 60_000;
+
 function targetsOf(command: Command): (string | undefined)[] {
   const name = command.parent?.parent ? "" : command.name();
   if (name === "cp") return command.args.map((word) => /^([^/\\:]{2,}):/.exec(word)?.[1]);
@@ -23,6 +26,8 @@ export async function refreshFleet(command: Command): Promise<void> {
   if (parts.length === 0 || readPlace(home)?.member?.kind !== "person") return;
   if (parts.every((part) => attempt(() => readPeer(home, part.trim())))) return;
   const { operate } = await import("../device/operate.ts");
+  if (command.name() === "mcp")
+    setInterval(() => operate(home, "fleetSync", {}).catch(() => {}), BRIDGE_REFRESH_MS).unref();
   const faults = await operate(home, "fleetSync", {}).then(
     (hubs) => (hubs.some(({ online }) => online) ? [] : hubs.map(({ error }) => error)),
     (error) => [messageOf(error)],

@@ -15,9 +15,15 @@ import {
   tagChange,
 } from "../operator/fleet/changes.ts";
 import type { Contact, FleetStatus, Published } from "../operator/fleet/fleet.ts";
-import { checkedFleetName } from "../operator/fleet/join.ts";
 import { remoteNamed } from "../peers/remote.ts";
-import { type Change, type Entry, memberSecret, operatorProof, personChange } from "../protocol/fleet.ts";
+import {
+  type Change,
+  checkedFleetName,
+  type Entry,
+  memberSecret,
+  operatorProof,
+  personChange,
+} from "../protocol/fleet.ts";
 import { CARRY_ROUTE } from "../protocol/fleet-sync.ts";
 import { decodeInvitation, encodeInvitation, type Invitation, invitationKey } from "../protocol/invitation.ts";
 import { MAX_HUBS } from "../protocol/route.ts";

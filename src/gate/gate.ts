@@ -160,6 +160,7 @@ export class Gate implements GateApi {
         id,
         parent: parent?.id,
         caller: caller.name,
+        holder: caller.holder,
         keys: caller.rotatedTo ?? caller.id,
         trace: caller.trace,
         tool: scrubber.tool.name,

@@ -37,7 +37,7 @@ function isDenial(record: JournalRecord): boolean {
 function isAbout(record: JournalRecord, caller: string): boolean {
   if (record.kind === "refusals") return Object.hasOwn(record.callers ?? {}, caller);
   if (record.kind === "operator") return ["operator", record.by, record.detail?.name].includes(caller);
-  return "caller" in record && record.caller === caller;
+  return ("caller" in record && record.caller === caller) || (record.kind === "call" && record.holder === caller);
 }
 
 const isOfTool = (record: JournalRecord, tool: string): boolean =>

@@ -30,6 +30,8 @@ export type Entry =
       /** The call that dispatched this one. */
       parent?: string;
       caller: string;
+      /** The name of the sub-grant's holder who made the call under `caller`'s grant. */
+      holder?: string;
       /** The ids of the caller's pinned key and of any sub-grant keys. */
       keys: string;
       /** Set if another device delegated this call. It equals `trace` in that device's outcome record. */

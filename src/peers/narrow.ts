@@ -5,9 +5,15 @@ import { canonical } from "../trust/signed.ts";
 import { decodeChain, encodeChain, extendChain } from "../trust/subgrant.ts";
 
 /** Signs a sub-grant of what this key holds at a peer. The peer is not asked. */
-export function subgrantAt(self: Identity, peer: Peer, subject: PublicJwk, permissions: Partial<Permissions>): string {
+export function subgrantAt(
+  self: Identity,
+  peer: Peer,
+  subject: PublicJwk,
+  permissions: Partial<Permissions>,
+  name?: string,
+): string {
   const held = peer.subgrant === undefined ? undefined : decodeChain(peer.subgrant);
-  return encodeChain(extendChain(self, peer.key.kid, held, subject, permissions));
+  return encodeChain(extendChain(self, peer.key.kid, held, subject, permissions, name));
 }
 
 /**

@@ -1,6 +1,6 @@
 // A fleet's signed documents: the entries of its membership log, and its devices' enrolments.
 import * as z from "zod";
-import { attempt } from "../lib/errors.ts";
+import { attempt, usage } from "../lib/errors.ts";
 import {
   checkedJwk,
   type Identity,
@@ -22,6 +22,21 @@ export const MAX_TAGS = 32;
 export const idSchema = z.string().regex(/^[\w-]{43}$/);
 /** Of a fleet, a member or a tag. It leaves room for what is appended to tell equal names apart. */
 export const fleetName = z.string().regex(/^[\p{L}\p{N}][\p{L}\p{N}_.-]{0,39}$/u);
+
+/** These names mean something else in commands, or are those of people's second keys. */
+export const isReserved = (name: string): boolean => /^(all|operator)$|-approver$/i.test(name);
+
+export function checkedFleetName(what: string, name: string): string {
+  if (isReserved(name)) throw usage(`"${name}" cannot name a ${what}, since it is reserved. Pick another.`);
+  if (fleetName.safeParse(name).success) return name;
+  throw usage(
+    `"${name}" cannot name a ${what}. Use up to 40 letters, digits, "_", "." and "-", starting with a letter.`,
+  );
+}
+
+/** A host's, a peer's or a file's name, made fit for the log. */
+export const plainName = (name: string): string =>
+  [...name.replace(/[^\p{L}\p{N}_.-]+/gu, "-").replace(/^[_.-]+/, "")].slice(0, 40).join("") || "device";
 
 const tags = z.array(fleetName).max(MAX_TAGS);
 const addressSchema = routeSchema.pick({ url: true, otherUrls: true, tls: true });

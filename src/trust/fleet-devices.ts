@@ -1,5 +1,5 @@
 // A fleet's devices: those that an operator has confirmed in the log, and those that have enrolled since.
-import { type Enrolment, isValidEnrolment } from "../protocol/fleet.ts";
+import { type Enrolment, isReserved, isValidEnrolment } from "../protocol/fleet.ts";
 import { jwkOf, sha256 } from "./keys.ts";
 import type { Membership } from "./membership.ts";
 
@@ -31,7 +31,7 @@ export class FleetDevices {
     trusted: Iterable<Enrolment>,
   ) {
     const added = [...state.invitations.values()].filter(({ key }) => !state.removed.has(key));
-    for (const name of ["all", "operator", ...state.hubs.map(({ name }) => name)]) this.#names.add(name);
+    for (const { name } of state.hubs) this.#names.add(name);
     for (const one of added) if (one.kind === "add") this.#names.add(one.name);
     for (const device of state.devices.values()) this.#add(device);
     for (const enrolment of trusted) if (this.#hasPlace(enrolment)) this.#take(enrolment);
@@ -52,7 +52,7 @@ export class FleetDevices {
   }
 
   hasName(name: string): boolean {
-    return this.#names.has(name);
+    return this.#names.has(name) || isReserved(name);
   }
 
   /** Takes the enrolments that are new and valid, and returns them. */
@@ -85,7 +85,7 @@ export class FleetDevices {
     if (!this.state.devices.has(key) && !this.#enrolments.has(key) && issued?.kind === "invite") {
       // A hub that enrols as a device keeps its own name.
       const hub = this.state.hubs.find((one) => one.key === key);
-      const name = hub?.name ?? (this.#names.has(enrolment.name) ? suffixed(enrolment.name, key) : enrolment.name);
+      const name = hub?.name ?? (this.hasName(enrolment.name) ? suffixed(enrolment.name, key) : enrolment.name);
       this.#add({ key, name, tags: issued.tags, invitation });
     }
     this.#enrolments.set(key, enrolment);

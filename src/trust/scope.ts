@@ -11,6 +11,8 @@ export interface Caller {
   root: string;
   /** The chain of keys from the pinned one to the signer. Leases, jobs, tasks and approvals belong to it. */
   id: string;
+  /** The name of the sub-grant's holder, if it has one. It is only for the journal. */
+  holder?: string;
   /** The id of the pinned key's present successor, once that signs in its place. */
   rotatedTo?: string;
   /** The sub-grants that narrow the pinned key's grant, outermost first. What one leaves out, it inherits. */

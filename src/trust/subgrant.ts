@@ -1,6 +1,7 @@
 // A sub-grant is a chain of links. The pinned key signs the first, and each holder may sign the next.
 import * as z from "zod";
 import { Failure } from "../lib/errors.ts";
+import { fleetName } from "../protocol/fleet.ts";
 import { LIMITS } from "../protocol/limits.ts";
 import { type Permissions, permissionsSchema } from "./grant.ts";
 import { checkedJwk, type Identity, type PublicJwk } from "./keys.ts";
@@ -12,6 +13,8 @@ const MAX_FOLDERS = 32;
 const linkSchema = z.strictObject({
   /** The `x` of the key that it is for. */
   subject: z.string(),
+  /** What the signer calls that key's holder, for the journal. */
+  name: fleetName.optional(),
   powers: permissionsSchema
     .omit({ env: true, toolFolders: true })
     .partial()
@@ -52,6 +55,7 @@ export function extendChain(
   parent: Chain | undefined,
   subject: PublicJwk,
   permissions: Partial<Permissions>,
+  name?: string,
 ): Chain {
   const chain = parent ?? { version: 1, root: signer.jwk.kid, links: [] };
   if (chain.links.length >= LIMITS.subgrantDepth) {
@@ -63,6 +67,7 @@ export function extendChain(
   }
   const link = signDocument(signer, purposeOf(device, chain, chain.links.length), {
     subject: subject.x,
+    name,
     powers: permissions,
   });
   return { ...chain, links: [...chain.links, link] };

@@ -108,3 +108,19 @@ test("a sub-agent's home takes a sub-grant, and postern mcp narrows one editor",
   expect(handy(await editor.callTool({ name: "file_read", arguments: { path: "b.txt" } })).text).toContain("document");
   expectDenied(handy(await editor.callTool({ name: "file_read", arguments: { path: "../src/a.txt" } })), "scope");
 });
+
+test("a holder is journaled under its own name, beside the peer whose grant it uses", { tags: "slow" }, async () => {
+  const [lender, holder] = [await device.paired("lender", ...GRANT), await Device.create()];
+  const key = `${folder({ "tester.jwk": JSON.stringify(holder.jwk) })}/tester.jwk`;
+  async function lastCall(...flags) {
+    await holder.pin("gateway", JSON.parse(await lender.ok("subgrant", "gateway", "--key", key, ...flags)));
+    await holder.ok("call", "gateway", "whoami");
+    return (await device.journal("--caller", "lender", "--tool", "whoami")).at(-1);
+  }
+  expect(await lastCall()).toMatchObject({ caller: "lender", holder: "tester" });
+  expect(await device.ok("journal", "--caller", "tester")).toContain("tester (under lender) whoami");
+  expect((await lastCall("--name", "ci")).holder).toBe("ci");
+  await device.pin("known", holder.jwk);
+  expect((await lastCall("--name", "ci")).holder).toBe("known");
+  expect((await lender.run(["subgrant", "gateway", "--key", key, "--name", "operator"])).code).toBe(2);
+});

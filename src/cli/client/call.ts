@@ -1,5 +1,6 @@
 // The commands that use this device's grant at a peer: call, mcp and subgrant.
 import { constants } from "node:os";
+import path from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Command } from "commander";
 import { groupedResults, statusOf } from "../../client/answers.ts";
@@ -14,7 +15,9 @@ import { allSucceeded, fanOut, headingOf, summaryOf } from "../../peers/fan-out.
 import { subgrantAt } from "../../peers/narrow.ts";
 import type { Remote } from "../../peers/remote.ts";
 import { devicesOf, namesMany, resolveTarget } from "../../peers/targets.ts";
+import { checkedFleetName, plainName } from "../../protocol/fleet.ts";
 import { routeOf } from "../../protocol/route.ts";
+import { suffixed } from "../../trust/fleet-devices.ts";
 import { checkedJwk } from "../../trust/keys.ts";
 import { argumentsOf, readKeyFile } from "../arguments.ts";
 import { command, home, JSON_FLAG, print, printContent, show, warn } from "../common.ts";
@@ -188,10 +191,13 @@ export function subgrantCommand(program: Command): void {
     ),
   )
     .requiredOption("--key <file>", "the other key's `postern id`, or - for stdin")
-    .action(async (name: string, options: GrantFlags & { key: string }) => {
+    .option("--name <name>", "what the peer's journal calls the holder (default: the name of the key's file)")
+    .action(async (name: string, options: GrantFlags & { key: string; name?: string }) => {
       const peer = readPeer(home(), name);
       const subject = checkedJwk(await readKeyFile(options.key));
-      const subgrant = subgrantAt(loadIdentity(home()), peer, subject, parseNarrowing(grantFlagsOf(options)));
+      const fromKey = options.key === "-" ? suffixed("key", subject.x) : plainName(path.parse(options.key).name);
+      const holder = options.name === undefined ? fromKey : checkedFleetName("holder", options.name);
+      const subgrant = subgrantAt(loadIdentity(home()), peer, subject, parseNarrowing(grantFlagsOf(options)), holder);
       print(JSON.stringify({ ...peer.key, ...routeOf(peer), subgrant }));
       warn(`Its holder saves this as FILE, and runs: postern peer add ${name} --key FILE`);
     });

@@ -208,8 +208,10 @@ class Signers {
     if (holder?.kid !== keyid)
       throw new Failure("key_unknown", "The sub-grant is for another key than the one that signed.");
     const id = [root, ...keys.map(({ kid }) => kid)].join(">");
+    // The name under which this device has pinned a key counts before the one that a signer gave it.
+    const names = keys.map(({ kid }, index) => this.pins.withKid(kid)?.name ?? chain.links[index]?.name);
     return {
-      caller: { name, root, id, narrowed: chain.links.map(({ powers }) => powers) },
+      caller: { name, root, id, holder: names.findLast(Boolean), narrowed: chain.links.map(({ powers }) => powers) },
       key,
       x: holder.x,
     };

@@ -56,7 +56,7 @@ export function isHub({ home, identity, fleet }: Pick<FleetDeps, "home" | "ident
 }
 
 /** By key. `only` limits it to some devices. */
-function wantedPins(deps: FleetDeps, { member, obeys }: Place, only?: string[]): Map<string, Wanted> {
+function wantedPins(deps: FleetDeps, { member, obeys, sponsor }: Place, only?: string[]): Map<string, Wanted> {
   const { state } = deps.fleet.log;
   const { all, enrolments } = deps.fleet.devices;
   const wanted = new Map<string, Wanted>();
@@ -66,7 +66,8 @@ function wantedPins(deps: FleetDeps, { member, obeys }: Place, only?: string[]):
   const carries = isHub(deps);
 
   for (const { key, name, tags } of only?.flatMap((key) => all.get(key) ?? []) ?? all.values()) {
-    if (carries) want(key, { name, carried: true });
+    // Only an enrolment proves a key. A fleet that is merely carried must not choose a name that the hub may want.
+    if (carries && enrolments.has(key)) want(key, { name: sponsor ? suffixed(name, key) : name, carried: true });
     if (!person) continue;
     const hubs = state.hubs.map(({ name: _, ...hub }) => hub);
     const route = { ...directRoute(enrolments.get(key)?.address, hubs), hubs, ticket: ticketOf(member.secret) };
@@ -239,7 +240,7 @@ export async function applyLog(deps: FleetDeps, accepted?: Records): Promise<voi
     state.present().flatMap(({ id, name, operator }) => [id, operator?.key].map((key) => [key, name])),
   );
   const signers = [...new Set(accepted?.entries.map(({ by }) => names.get(by) ?? jwkOf(by).kid))];
-  if (signers.length > 0) notes.unshift(["fleet log", { name: state.name, seq, signers }]);
+  if (signers.length > 0) notes.unshift(["fleet log", { name: state.name, seq, signers: signers.join() }]);
   if (only) deps.journal.note({ kind: "operator", action: "fleet enrol", detail: { devices: only.length } });
   await report(deps, notes);
 }

@@ -5,12 +5,11 @@ import type { Home } from "../../home/home.ts";
 import { readPeer } from "../../home/pins.ts";
 import { attempt, usage } from "../../lib/errors.ts";
 import { didYouMean } from "../../lib/text.ts";
-import { type Change, type Entry, MAX_ENTRY_BYTES, MAX_TAGS } from "../../protocol/fleet.ts";
+import { type Change, checkedFleetName, type Entry, MAX_ENTRY_BYTES, MAX_TAGS } from "../../protocol/fleet.ts";
 import { inPages } from "../../protocol/fleet-sync.ts";
 import { type FleetDevice, MAX_DEVICES, suffixed } from "../../trust/fleet-devices.ts";
 import type { Identity } from "../../trust/keys.ts";
 import { MAX_LOG_BYTES, type Membership, signEntry } from "../../trust/membership.ts";
-import { checkedFleetName } from "./join.ts";
 
 const MAX_PEOPLE = 256;
 /** The rest of the log is kept for removals. */

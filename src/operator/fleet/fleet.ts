@@ -7,14 +7,14 @@ import { readStored, writeStored } from "../../home/stored.ts";
 import { attempt, usage } from "../../lib/errors.ts";
 import { fanOut } from "../../peers/fan-out.ts";
 import { syncLog } from "../../peers/fleet.ts";
-import { type Entry, type FleetHub, hashOf, type Records } from "../../protocol/fleet.ts";
+import { type Entry, type FleetHub, hashOf, plainName, type Records } from "../../protocol/fleet.ts";
 import { jwkOf } from "../../trust/keys.ts";
 import { listenAt, ownRoute } from "../pairing/addresses.ts";
 import { keepAnOperator, keepAWayIn } from "../remote/lockout.ts";
 import { carry, faultsOf } from "./answer.ts";
 import { applyLog, type FleetDeps, isHub, leaveFleet } from "./apply.ts";
 import { invitationName, liveInvitations } from "./changes.ts";
-import { type JoinInput, joinFleet, ownName, plainName } from "./join.ts";
+import { type JoinInput, joinFleet, ownName } from "./join.ts";
 
 /** For a hub's answer before a command goes on with the log that is here, and for any other. */
 const REFRESH_TIMEOUT_MS = 2500;

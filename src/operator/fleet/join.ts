@@ -9,9 +9,10 @@ import {
   type Address,
   type Change,
   type ChangeOf,
-  fleetName,
+  checkedFleetName,
   memberSecret,
   personChange,
+  plainName,
   type Records,
   signAs,
   signEnrolment,
@@ -34,16 +35,6 @@ export interface JoinInput {
   /** This machine's passphrase key, if the invitation makes it an operator's. */
   operator?: ChangeOf<"person">["operator"];
 }
-
-export function checkedFleetName(what: string, name: string): string {
-  if (fleetName.safeParse(name).success && !["all", "operator"].includes(name)) return name;
-  const form = 'Use up to 40 letters, digits, "_", "." and "-", starting with a letter, and not "all" or "operator".';
-  throw usage(`"${name}" cannot name a ${what}. ${form}`);
-}
-
-/** A host name or a peer's, made fit for the log. */
-export const plainName = (name: string): string =>
-  [...name.replace(/[^\p{L}\p{N}_.-]+/gu, "-").replace(/^[_.-]+/, "")].slice(0, 40).join("") || "device";
 
 export const ownName = ({ config }: Pick<FleetDeps, "config">): string =>
   plainName(config.current.name ?? os.hostname());

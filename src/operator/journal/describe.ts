@@ -17,7 +17,8 @@ function words(record: JournalRecord): (string | undefined)[] {
       const objection = decidingObjection(record.objections ?? []);
       const what = [record.tool, ...record.effects.map(subjectOf)].join(" ");
       const by = objection && record.decision !== "allow" ? `by ${objection.layer} (${objection.code})` : undefined;
-      return [record.id, record.caller, `${clip(what, MAX_SUBJECT_LENGTH)}:`, record.decision, by];
+      const who = record.holder ? `${record.holder} (under ${record.caller})` : record.caller;
+      return [record.id, who, `${clip(what, MAX_SUBJECT_LENGTH)}:`, record.decision, by];
     }
     case "effect": {
       const { effect, denial } = record;

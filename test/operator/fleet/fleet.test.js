@@ -52,7 +52,7 @@ test("a colleague is granted by tag, under each device's policy, and is journale
   expect((await alice.run(["call", "pi", "file_search", '{"pattern":"note"}'])).stdout).toContain("denied on this");
   expect(await two.journal("--caller", "alice", "--tool", "file_read")).toMatchObject([{ kind: "call" }]);
   expect(await two.journal()).toContainEqual(
-    expect.objectContaining({ action: "fleet log", detail: expect.objectContaining({ signers: ["ann"] }) }),
+    expect.objectContaining({ action: "fleet log", detail: expect.objectContaining({ signers: "ann" }) }),
   );
 });
 

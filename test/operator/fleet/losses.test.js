@@ -99,7 +99,7 @@ describe("hubs", () => {
     const { hub, laptop, device } = await withDevice({}, ["--role", "carried"]);
     await okFleet(laptop, "grant", "ann", ...reader);
     expect(await calls(laptop)).toBe(true);
-    expect(await peers(hub)).toEqual(["laptop", "pi"]);
+    expect(await peers(hub)).toEqual(["laptop", expect.stringMatching(/^pi-\w{8}$/)]);
     const other = await joined(hub, "other", "--role", "carried");
     expect((await fleet(other, "create", "second", "--hub", "gateway")).stderr).toContain("holds the fleet plant");
     await hub.ok("revoke", "laptop");
