@@ -7,9 +7,10 @@ import { peerNames, readPeer } from "../home/pins.ts";
 import { codeOf, Failure, messageOf, usage } from "../lib/errors.ts";
 import { type Remote, remoteAsApprover, remoteNamed } from "../peers/remote.ts";
 import { resolveTarget } from "../peers/targets.ts";
+import { adviceOn } from "../protocol/operator.ts";
 import { home, operate, warn } from "./common.ts";
 import { globalFlags, remoteRun } from "./context.ts";
-import { operatorAt } from "./on.ts";
+import { advisedOn, operatorAt } from "./on.ts";
 import { openApproverKey } from "./prompt.ts";
 
 const PAGE_CHARACTERS = 200_000;
@@ -44,7 +45,11 @@ export const ownClient = (): ApprovalClient => operatorClient(operate, remoteRun
 
 function remoteOperatorClient(peer: string): ApprovalClient {
   const perform = operatorAt(peer);
-  return operatorClient((action, input, emit) => perform(action, input, { emit }) as never, peer);
+  const client = operatorClient((action, input, emit) => perform(action, input, { emit }) as never, peer);
+  return {
+    ...client,
+    answer: (...answer) => advisedOn(peer, client.answer(...answer)).then((text) => adviceOn(text, peer)),
+  };
 }
 
 function approverClient(remote: Remote): ApprovalClient {

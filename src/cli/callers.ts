@@ -32,7 +32,7 @@ export function peerCommands(program: Command): void {
     tableOr("No peer is pinned. Pair with one: postern invite NAME --role reader --read DIR", peers, (one) => ({
       NAME: one.name,
       FINGERPRINT: one.kid,
-      GRANT: modeOf(one),
+      GRANT: one.operator ? "operator" : modeOf(one),
       ADDRESS: one.addresses.join(", "),
     })),
   );
@@ -62,7 +62,10 @@ export function peerCommands(program: Command): void {
     async (name: string) => {
       const approver = await operate("revoke", { name });
       print(`${name} holds nothing now.`);
-      if (approver) warn(`Warning: Its approver key can still answer calls. To end that: postern revoke ${approver}`);
+      if (approver)
+        warn(
+          `Warning: Its approver key can still answer calls, and operate if it could. To end that: postern revoke ${approver}`,
+        );
     },
   );
 }

@@ -6,7 +6,7 @@ import { codeOf, Failure, messageOf, usage } from "../lib/errors.ts";
 import { typedPath } from "../lib/fs/user-path.ts";
 import { oneLine, table, visible } from "../lib/text.ts";
 import type { ActionName, InputOf, OutputOf } from "../operator/actions.ts";
-import { adviceOn } from "../protocol/operator.ts";
+import { adviceFields, adviceOn, DeviceFailure } from "../protocol/operator.ts";
 import { globalFlags, ownHome, remoteRun } from "./context.ts";
 
 /** The home that the command acts on. A command that needs it cannot run with --on, which names another device. */
@@ -82,11 +82,13 @@ export const isAttended = (): boolean => process.stdin.isTTY && process.stdout.i
 /** Stands for the device in the advice of a run beside others, so that equal answers can be grouped. */
 export const EACH_DEVICE = "EACH-DEVICE";
 
-/** With --on, a command in advice gets that flag too. */
-export function advice(text: string): string {
+function adviceTarget(): string | undefined {
   const remote = remoteRun();
-  return adviceOn(text, remote && (remote.write ? EACH_DEVICE : remote.name));
+  return remote?.write ? EACH_DEVICE : remote?.name;
 }
+
+/** With --on, a command in advice gets that flag too. */
+export const advice = (text: string): string => adviceOn(text, adviceTarget());
 
 /** Prints lines, with control characters and line breaks escaped. */
 export const print = (...lines: string[]): void => printLines(lines.map(advice));
@@ -105,7 +107,8 @@ const NEXT: Record<string, string> = {
 
 /** Reports the error that ended a command. */
 export function failed(error: unknown): void {
-  warn(`postern: ${messageOf(error)}${NEXT[codeOf(error) ?? ""] ?? ""}`);
+  const message = `postern: ${messageOf(error)}${NEXT[codeOf(error) ?? ""] ?? ""}`;
+  write("stderr", `${visible(error instanceof DeviceFailure ? advice(message) : message)}\n`);
   exitWith(error instanceof Failure ? error.exit : 1);
 }
 
@@ -117,11 +120,8 @@ export function warnAll(warnings: readonly string[]): void {
 export const printContent = (text: string): void =>
   void write("stdout", process.stdout.isTTY ? visible(text.replaceAll("\r\n", "\n")) : text);
 
-const withAdvice = (key: string, value: unknown): unknown =>
-  typeof value === "string" && (key === "remedy" || key === "next") ? advice(value) : value;
-
 /** JSON in which every hidden character is escaped, so that it is as safe to look at as to parse. */
-export const jsonText = (value: unknown, indent?: number, replacer?: typeof withAdvice): string =>
+export const jsonText = (value: unknown, indent?: number, replacer?: ReturnType<typeof adviceFields>): string =>
   JSON.stringify(value ?? null, replacer, indent).replace(/[^\n -~]/gu, (character) =>
     oneLine(character) === character
       ? character
@@ -134,7 +134,7 @@ export const show = <T>(options: { json?: boolean }, value: T, lines: (value: T)
 
 /** As `show`, for lines that quote a caller's commands, which must not be taken for advice. */
 export function showExact<T>(options: { json?: boolean }, value: T, lines: (value: T) => string[]): void {
-  if (options.json) write("stdout", `${jsonText(value, 2, withAdvice)}\n`);
+  if (options.json) write("stdout", `${jsonText(value, 2, adviceFields(adviceTarget()))}\n`);
   else printLines(lines(value));
 }
 

@@ -13,6 +13,7 @@ import {
 } from "../peers/fan-out.ts";
 import type { Operate } from "../peers/operator.ts";
 import { namesMany, resolveTarget } from "../peers/targets.ts";
+import { adviceOn, DeviceFailure } from "../protocol/operator.ts";
 import { EACH_DEVICE, failed, jsonText, warn, write } from "./common.ts";
 import { globalFlags, ownHome, type RemoteRun, withRemoteRun } from "./context.ts";
 
@@ -53,6 +54,13 @@ export function operatorAt(name: string): Operate {
     return operate(...action);
   };
 }
+
+/** For an action outside a command's run on that device: puts --on into the advice of its failure. */
+export const advisedOn = <T>(name: string, acting: Promise<T>): Promise<T> =>
+  acting.catch((error) => {
+    if (error instanceof DeviceFailure) error.message = adviceOn(error.message, name);
+    throw error;
+  });
 
 async function runOnOne(name: string, command: () => Promise<void>): Promise<void> {
   const run: RemoteRun = { name, operate: operatorAt(name), exitCode: 0 };

@@ -23,7 +23,10 @@ export const actions = {
   async consoleOpen(deps: ConsoleActionDeps, { port, idle }: { port?: number; idle: string }) {
     const idleMs = milliseconds(idle);
     if (idleMs < 1000 || idleMs > milliseconds(MAX_IDLE)) throw usage(`--idle is from 1s to ${MAX_IDLE}.`);
-    if (!deps.console) throw usage("The service serves the console, and none is running. Start it: postern serve");
+    if (!deps.console)
+      throw usage(
+        "The service serves the console, and none is running. Start it: postern serve\nFor the console of another device, add --on NAME.",
+      );
     const validMs = Math.min(idleMs, MAX_LINK_MS);
     return { url: await (await deps.console()).open({ port, idleMs, validMs }), validMs };
   },

@@ -2,7 +2,7 @@
 import type { Home } from "../home/home.ts";
 import { readPeer } from "../home/pins.ts";
 import { codeOf, Failure, messageOf } from "../lib/errors.ts";
-import { OPERATOR_ROUTE, type OperatorMessage, type OperatorRequest } from "../protocol/operator.ts";
+import { DeviceFailure, OPERATOR_ROUTE, type OperatorMessage, type OperatorRequest } from "../protocol/operator.ts";
 import { type Identity, randomToken } from "../trust/keys.ts";
 import { eventsOf } from "./events.ts";
 import { responseOf } from "./http.ts";
@@ -28,7 +28,7 @@ export const isConnectionLost = (error: unknown): boolean =>
 function outputOf(message: OperatorMessage): unknown {
   if (!("failure" in message)) return "output" in message ? message.output : undefined;
   const { code = "failed", message: text, exit } = message.failure;
-  throw new Failure(code, text, exit);
+  throw new DeviceFailure(code, text, exit);
 }
 
 /** `key` is this machine's passphrase key. */

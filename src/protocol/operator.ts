@@ -1,6 +1,7 @@
 // What a remote operator and a device say to each other: `POST /operator/ACTION`, signed by the operator's key.
 import querystring from "node:querystring";
 import * as z from "zod";
+import { Failure } from "../lib/errors.ts";
 
 export const OPERATOR_ROUTE = "/operator";
 
@@ -18,6 +19,9 @@ export type OperatorRequest = z.input<typeof operatorRequestSchema>;
 /** A whole answer is an output or a failure. A stream has any number of events before that. */
 export type OperatorMessage =
   { event: unknown } | { output?: unknown } | { failure: { code?: string; message: string; exit?: 1 | 2 | 3 } };
+
+/** An action failed on the device. Its advice is about that device, unlike that of a failure to reach it. */
+export class DeviceFailure extends Failure {}
 
 /** A caller whose machine is an operator of the device says what it calls that device. It only changes advice. */
 export const onField = (name: string): Record<string, string> => ({ "postern-on": encodeURIComponent(name) });
@@ -38,3 +42,12 @@ const ADVICE = new RegExp(
 /** Rewrites the commands in a device's advice for a reader at another machine, which calls that device `on`. */
 export const adviceOn = (text: string, on: string | undefined): string =>
   on === undefined || !text.includes("postern ") ? text : text.replace(ADVICE, () => `postern --on ${on} `);
+
+/** A replacer for `JSON.stringify` that does the same in the fields of an action's output that hold advice. */
+export const adviceFields =
+  (on: string | undefined) =>
+  (key: string, value: unknown): unknown => {
+    const rewrite = (text: unknown): unknown => (typeof text === "string" ? adviceOn(text, on) : text);
+    if (key === "warnings" && Array.isArray(value)) return value.map(rewrite);
+    return key === "remedy" || key === "next" ? rewrite(value) : value;
+  };

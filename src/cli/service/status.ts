@@ -168,7 +168,7 @@ export function statusCommands(program: Command): void {
       const [remote, input] = [remoteRun(), { port: options.port, idle: options.idle }];
       if (remote?.write) throw usage("A console shows one device. Give --on a single name.");
       const opened = remote
-        ? await (await import("./remote-console.ts")).openRemoteConsole(remote.operate, input)
+        ? await (await import("./remote-console.ts")).openRemoteConsole(remote, input)
         : await operate("consoleOpen", input);
       show(options, { url: opened.url }, () => linkLines(opened.url, opened.validMs));
       if ("closed" in opened) await opened.closed;

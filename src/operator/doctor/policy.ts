@@ -119,7 +119,7 @@ function checkApproverGrant(deps: DoctorDeps, { name, key }: Peer): Finding[] {
   const approver = approverOf(deps, name);
   const held = approver && deps.pins.powers(approver.key.kid);
   const powers = deps.pins.powers(key.kid);
-  if (!held || !powers) return [];
+  if (!held || !powers || approver.operator) return [];
   const { clearance, compartments, expires = Infinity } = powers;
   const days = Math.min(Math.ceil((expires - deps.clock.now()) / 86_400_000), 3650);
   const flags = [

@@ -30,11 +30,12 @@ interface JoinDeps extends CallerStores {
   network?: Network;
 }
 
-function summary({ pins, clock }: PeerDeps, peer: Peer) {
+function summary({ pins, clock, gate }: PeerDeps, peer: Peer) {
   const { name, key, url } = peer;
   const grant = pins.powers(key.kid);
   const expired = (grant?.expires ?? Infinity) <= clock.now();
-  return { name, kid: key.kid, url, addresses: addressesOf(peer), grant, expired };
+  const operator = (peer.operator !== undefined && gate.deps.isOperator(rootOf(peer))) || undefined;
+  return { name, kid: key.kid, url, addresses: addressesOf(peer), operator, grant, expired };
 }
 
 export const checkName = (deps: CallerStores, name: string): void => refuseTakenName(deps, checkedName("peer", name));

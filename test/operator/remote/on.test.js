@@ -48,6 +48,9 @@ test("what a command shows is the device's, and its advice works from the laptop
   expect(await okOn(laptop, "gateway", "label", "add", `${work}/hr`, "--level", "secret")).toContain(`${work}/hr`);
   expect(await gateway.ok("label", "list")).toContain(`${work}/hr`);
   expect(await okOn(laptop, "gateway", "token", "list")).toContain("with: postern --on gateway token create");
+  expect((await on(laptop, "gateway", "approvals", "forget", "none")).stderr).toContain(
+    "postern --on gateway approvals",
+  );
 });
 
 test("the journal is listed, verified against a head that the laptop keeps, and followed across a restart", async () => {
@@ -122,7 +125,7 @@ test("it is the device that joins another", async () => {
 
 test("the device's key can be rotated, and the operator stays one", async () => {
   await okOn(laptop, "gateway", "key", "rotate");
-  expect(await okOn(laptop, "gateway", "peer", "list")).toContain("laptop-approver");
+  expect(await okOn(laptop, "gateway", "peer", "list")).toMatch(/laptop-approver .* operator/);
 });
 
 test("a list runs on each device with one passphrase, groups equal answers and names what failed", async () => {
