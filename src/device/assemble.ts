@@ -187,7 +187,10 @@ function buildMechanisms({
   const sandbox = new Sandbox(home, labels, () => config.current.policy.taintAt, broker, undo, secretFiles);
   sandbox.guard.ask = askerOf(gate);
   workspace.onWrite = (real, content) => sandbox.guard.allow(real, content);
-  labels.onChange = (path) => sandbox.relabelled(path);
+  labels.onChange = (path) => {
+    sandbox.relabelled(path);
+    undo.relabelled();
+  };
   const jobs = new Jobs(home, sandbox, now);
   // A remote caches its peer's epoch, so it is reused until the pin changes.
   const remotes = new WeakMap<Peer, Remote>();

@@ -136,10 +136,15 @@ export class Runs {
     if (!inside) {
       const { label } = await hostInputs(this.deps, call, pathsOf(entry, values));
       const order = { argv: argvOf(entry, { ...values, pack: folder }), folder, effect, label };
-      const command = await jobs.sandbox.changes.command(call, effect, async () => {
-        check();
-        return startOnHost(this.deps, call, order, plan.added.secrets);
-      });
+      const command = await jobs.sandbox.changes.command(
+        call,
+        effect,
+        async () => {
+          check();
+          return startOnHost(this.deps, call, order, plan.added.secrets);
+        },
+        true,
+      );
       return jobs.follow(call, command, line, { timeout_s });
     }
     check();

@@ -23,8 +23,12 @@ const keyOf = ({ caller }: { caller: Caller }, folder?: Program["folder"]): stri
 
 /** Keeps what commands replace, so that it can be put back. */
 export interface ChangeTracker {
-  command(call: CallContext, effect: Effect, start: () => Promise<Command>): Promise<Command>;
-  during<T>(call: CallContext, folders: string[], work: () => Promise<T>): Promise<{ result: T; changes?: string }>;
+  command(call: CallContext, effect: Effect, start: () => Promise<Command>, onHost?: boolean): Promise<Command>;
+  during<T>(
+    call: CallContext,
+    foreign: string[] | undefined,
+    work: () => Promise<T>,
+  ): Promise<{ result: T; changes?: string }>;
   assess(targets: Targets, scope: Scope): Promise<TargetVerdict>;
 }
 

@@ -10,8 +10,9 @@ export class Baseline {
   size = 0;
   /** The disk space of all entries, counting equal content each time. */
   bytes = 0;
-  /** The paths that undo could not bring back. */
+  /** The paths that undo could not bring back, apart from the masked ones. */
   readonly uncovered = new Set<string>();
+  readonly masked = new Set<string>();
   readonly #folders = new Map<string, Map<string, Entry>>();
 
   get(file: string): Entry | undefined {
@@ -29,8 +30,8 @@ export class Baseline {
     else entries.delete(name);
     if (entries.size > 0) this.#folders.set(folder, entries);
     else this.#folders.delete(folder);
-    if (isUncovered(entry)) this.uncovered.add(file);
-    else this.uncovered.delete(file);
+    for (const set of [this.masked, this.uncovered]) set.delete(file);
+    if (isUncovered(entry)) (entry?.kind === "file" && entry.masked ? this.masked : this.uncovered).add(file);
   }
 
   namesIn(folder: string): string[] {

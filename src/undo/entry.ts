@@ -18,6 +18,8 @@ const fileSchema = z.object({
   hash: z.hex().length(64).optional(),
   /** Its label at that moment, if above `internal`. */
   label: labelSchema.optional(),
+  /** No command can open it, so there is no need for a copy of such a secret. */
+  masked: z.literal(true).optional(),
 });
 
 const folderSchema = z.object({

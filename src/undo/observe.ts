@@ -13,7 +13,7 @@ const FINE_TICK_MS = 20;
 const READ_SAFELY = fs.constants.O_RDONLY | fs.constants.O_NOFOLLOW | fs.constants.O_NONBLOCK;
 
 /** Returns a file's hash and label, or nothing if its content is not to be kept. */
-export type Keep = (fd: number, size: number) => Promise<Pick<FileEntry, "hash" | "label"> | undefined>;
+export type Keep = (fd: number, size: number) => Promise<Pick<FileEntry, "hash" | "label" | "masked"> | undefined>;
 
 const accessOf = ({ mode, uid, gid }: fs.Stats) => ({ mode: mode & 0o7777, uid, gid });
 

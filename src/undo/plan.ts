@@ -112,20 +112,16 @@ async function sameIndex(deps: PlanDeps, file: string, now: Entry | undefined, c
   return (a, b) => same(a, b) || (stagedIn(a) !== undefined && stagedIn(a) === stagedIn(b));
 }
 
-/** The identity of something whose content is not kept. */
-const unkept = (entry: Entry | undefined): string | undefined =>
-  entry && entry.kind !== "link" && (entry.kind === "file" ? !entry.hash : isBuildFolder(entry))
-    ? `${entry.kind} ${entry.stamp}`
-    : undefined;
+const isUnkept = (entry: Entry): boolean => (entry.kind === "file" ? !entry.hash : isBuildFolder(entry));
+
+const identityOf = (entry: Entry): string => `${entry.kind} ${entry.kind === "link" ? "" : entry.stamp}`;
 
 /** What is not kept can still be moved back. */
 function pairMoves(plan: Plan): void {
-  const removed = new Map(
-    plan.steps.flatMap((step) => (!step.to && unkept(step.from) ? [[unkept(step.from), step]] : [])),
-  );
+  const removed = new Map(plan.steps.flatMap((step) => (!step.to && step.from ? [[identityOf(step.from), step]] : [])));
   const moved = new Set<Step>();
   for (const step of plan.steps) {
-    const source = step.from ? undefined : removed.get(unkept(step.to));
+    const source = !step.from && step.to && isUnkept(step.to) && removed.get(identityOf(step.to));
     if (!source || moved.has(source)) continue;
     step.movedTo = source.path;
     moved.add(source);

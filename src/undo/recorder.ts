@@ -19,11 +19,13 @@ export interface RecorderDeps {
   store: Store;
   limits(): Limits;
   labelOf(path: string): Label;
+  /** Whether every command has a mask over a file with this label. */
+  isMasked(label: Label): boolean;
   now(): number;
 }
 
 /** Says who made a difference. With nobody, it only goes into the baseline. */
-export type Blame = (row: Row) => Author | undefined;
+export type Blame = (row: Pick<Row, "path" | "before" | "after">) => Author | undefined;
 
 export class Recorder {
   readonly #mutex = new Mutex();
@@ -77,6 +79,10 @@ export class Recorder {
     const before = store.baseline.get(file);
     let read = 0;
     const keep: Keep = async (fd, size) => {
+      const label = this.#labelOf(file);
+      const isWanted = (): boolean =>
+        !isScan || blame({ path: file, before: this.#relabelled(file, before), after: before }) !== undefined;
+      if (label && this.deps.isMasked(label) && !isWanted()) return { label, masked: true };
       const growth = blocksOf(size) + ENTRY_BYTES - keptBytes(before);
       if (size > limits.file || size > limits.free) return undefined;
       if (isScan && growth > ENTRY_BYTES && store.baseline.bytes + growth > limits.baseline) return undefined;
@@ -85,7 +91,7 @@ export class Recorder {
       if (store.changes.size < changes) await store.flush();
       limits.free -= blocksOf(size);
       read = size;
-      return { label: this.#labelOf(file), hash: await store.blobs.put(fd, size) };
+      return { label, hash: await store.blobs.put(fd, size) };
     };
     const after = await observe(suspect, before, keep);
     if (JSON.stringify(after) === JSON.stringify(before)) return read;

@@ -5,10 +5,10 @@ import { messageOf } from "../lib/errors.ts";
 import { log } from "../lib/log.ts";
 import { KeyedMutex } from "../lib/mutex.ts";
 import { outermost, within, withinAny } from "../lib/paths.ts";
-import { covers, type Label } from "../trust/labels/labels.ts";
+import type { Label } from "../trust/labels/labels.ts";
 import { drop } from "./budget.ts";
 import { Cover, type CoverDeps } from "./cover.ts";
-import type { Author, Row } from "./entry.ts";
+import type { Author } from "./entry.ts";
 import { gitFolderOf, isIndex } from "./git.ts";
 import { type Blame, Recorder, type RecorderDeps } from "./recorder.ts";
 import { countsOf } from "./report.ts";
@@ -25,7 +25,8 @@ const IDLE_MS = 60 * 60_000;
 
 export type TrackerDeps = RecorderDeps &
   Omit<CoverDeps, "baseline"> & {
-    maxMiB(): number;
+    /** The parts of the config that decide what is kept. */
+    settings(): unknown;
     journal: { note(entry: { kind: "changes"; id: string; caller: string } & ReturnType<typeof countsOf>): void };
     /** Brings the labels in these folders up to date. */
     prepareLabels(folders: readonly string[]): Promise<void>;
@@ -35,7 +36,8 @@ export type TrackerDeps = RecorderDeps &
 export interface Traits {
   /** Its command line was scored as a read, so any other writer is the likelier one. */
   reads?: boolean;
-  clearance?: Label;
+  /** Whether its sandbox has a mask over files with this label. */
+  hides?: (label: Label) => boolean;
   /** For background processes: whether any is left. */
   isAlive?: () => boolean;
 }
@@ -53,10 +55,10 @@ export interface Active extends Traits {
 const rankOf = ({ paths, reads, writer }: Active): number =>
   paths ? 3 : reads ? 0 : writer.kind === "command" ? 2 : 1;
 
-function couldMake({ writer, paths, clearance }: Active, { path, before, after }: Row): boolean {
+function couldMake({ writer, paths, hides }: Active, { path, before, after }: Parameters<Blame>[0]): boolean {
   if (paths) return paths.has(path);
   // A file that is masked for a command can be moved with its folder, but not edited.
-  const isMasked = before?.kind === "file" && before.label && clearance && !covers(clearance, before.label);
+  const isMasked = before?.kind === "file" && before.label && hides?.(before.label);
   return withinAny(writer.folders, path) && !(isMasked && after?.kind === "file");
 }
 
@@ -66,12 +68,14 @@ export class Tracker {
   readonly #active = new Set<Active>();
   readonly #covers = new Map<
     string,
-    { cover: Cover; key: string; used: number; nextAudit: number; isRecorded?: true }
+    { cover: Cover; key: string; used: number; nextAudit: number; isRecorded?: true; relabels?: number }
   >();
   readonly #mutex = new KeyedMutex();
   /** Commands that have ended since their folders were last scanned in full. */
   #recent: Active[] = [];
   #keys = 0;
+  /** Grows whenever labels may have changed. */
+  relabels = 0;
   #poll: NodeJS.Timeout | undefined;
 
   constructor(private readonly deps: TrackerDeps) {
@@ -264,10 +268,16 @@ export class Tracker {
       };
       this.#covers.set(root, state);
       // More room, or a new grant inside a build folder, can bring more under cover.
-      const key = JSON.stringify([this.deps.maxMiB(), this.deps.writable().filter((folder) => within(root, folder))]);
+      const key = JSON.stringify([this.deps.settings(), this.deps.writable().filter((folder) => within(root, folder))]);
       const suspects = await state.cover.scan(full || key !== state.key);
       [state.key, state.used] = [key, performance.now()];
       try {
+        // A file whose label was lowered is open to commands from now on.
+        const { baseline } = this.#store;
+        if (baseline.masked.size > 0) await this.deps.prepareLabels([root]);
+        for (const path of state.relabels === this.relabels ? [] : baseline.masked)
+          if (within(root, path)) suspects.push({ path, size: 0 });
+        state.relabels = this.relabels;
         if (suspects.some(({ path }) => !gitFolderOf(path))) await this.deps.prepareLabels([root]);
         if (suspects.length > 0) await this.recorder.recordScan(suspects, this.#roots(), root, blame);
         state.isRecorded = true;

@@ -12,7 +12,7 @@ import { Mutex } from "../lib/mutex.ts";
 import { between, outermost, withinAny } from "../lib/paths.ts";
 import type { CallContext, Effect, Targets, TargetVerdict } from "../trust/effects.ts";
 import { randomId } from "../trust/keys.ts";
-import { type Label, RUNS_FOLDER } from "../trust/labels/labels.ts";
+import { covers, type Label, RUNS_FOLDER, taints } from "../trust/labels/labels.ts";
 import { type Caller, clearanceOf, type Scope } from "../trust/scope.ts";
 import { drop, type Limits, limitsOf, makeRoom } from "./budget.ts";
 import { assess, type Survey, survey } from "./coverage.ts";
@@ -89,8 +89,18 @@ export class Undo {
     this.#store = new Store(deps.home.state("undo"));
     this.#openFlag = deps.home.state("undo", "open");
     const git = new Git(deps.run, deps.writable);
-    const maxMiB = (): number => deps.config.current.undo.maxMiB;
-    this.#parts = { ...deps, home: deps.home.dir, store: this.#store, git, maxMiB, limits: () => this.limits };
+    const settings = (): unknown => [deps.config.current.undo.maxMiB, deps.config.current.policy.taintAt];
+    // A caller that has read such a file is tainted, and the commands of a tainted caller cannot write.
+    const isMasked = (label: Label): boolean => taints(label, deps.config.current.policy.taintAt);
+    this.#parts = {
+      ...deps,
+      home: deps.home.dir,
+      store: this.#store,
+      git,
+      settings,
+      isMasked,
+      limits: () => this.limits,
+    };
     this.#tracker = new Tracker(this.#parts);
     this.#clockOffset = deps.now() - performance.now();
   }
@@ -102,6 +112,10 @@ export class Undo {
   /** The disk space of the content that it holds. */
   get keptBytes(): number {
     return this.#store.blobs.bytes;
+  }
+
+  relabelled(): void {
+    this.#tracker.relabels++;
   }
 
   /** After a kill, records what the interrupted calls had changed, before anyone else changes more. */
@@ -128,12 +142,17 @@ export class Undo {
   }
 
   /** Starts a command once all that it could change is on disk. What it changed is in `changes` when it has ended. */
-  async command<T extends Tracked>(call: CallContext, effect: Effect, start: () => Promise<T>): Promise<T> {
+  async command<T extends Tracked>(
+    call: CallContext,
+    effect: Effect,
+    start: () => Promise<T>,
+    onHost = false,
+  ): Promise<T> {
     const writable = (): string[] => {
       const { mode, write } = call.callerState().scope;
       return mode === "plan" ? [] : write;
     };
-    const end = await this.#begin(call, writable, effect);
+    const end = await this.#begin(call, writable, !onHost, effect);
     let command: T;
     try {
       command = await start();
@@ -148,12 +167,13 @@ export class Undo {
     return command;
   }
 
-  /** For a call that works through a program which is running already. Only the granted part of `folders` is covered. */
+  /** For a call that works through a program which is running already. A connector's has `foreign` folders, of which the granted part is covered. */
   async during<T>(
     call: CallContext,
-    folders: string[],
+    foreign: string[] | undefined,
     work: () => Promise<T>,
   ): Promise<{ result: T; changes?: string }> {
+    const folders = foreign ?? call.callerState().scope.write;
     const granted = (): string[] => {
       const writable = this.deps.writable();
       return outermost([
@@ -161,7 +181,7 @@ export class Undo {
         ...writable.filter((one) => withinAny(folders, one)),
       ]);
     };
-    const end = folders.length > 0 ? await this.#begin(call, granted) : undefined;
+    const end = folders.length > 0 ? await this.#begin(call, granted, !foreign) : undefined;
     const result = await work().catch(async (error) => {
       await end?.(() => false);
       throw error;
@@ -169,8 +189,13 @@ export class Undo {
     return { result, changes: await end?.(() => false) };
   }
 
-  /** `effect` is that of a command of the caller's own. */
-  async #begin(call: CallContext, foldersOf: () => string[], effect?: Effect): Promise<CommandEnd | undefined> {
+  /** Unless it `isSandboxed` as the caller, the program may open labelled files too. */
+  async #begin(
+    call: CallContext,
+    foldersOf: () => string[],
+    isSandboxed: boolean,
+    effect?: Effect,
+  ): Promise<CommandEnd | undefined> {
     const tracker = this.#tracker;
     const foldersNow = (): string[] => foldersOf().filter((folder) => !isCheckout(folder));
     const reads = effect?.kind === "run" && effect.risk === "R0" && !effect.unjudged;
@@ -186,14 +211,17 @@ export class Undo {
       folders = foldersNow();
       await tracker.sync(folders);
     } while (folders.join() !== foldersNow().join());
+    if (!isSandboxed) await tracker.notice([...this.#store.baseline.masked].filter((file) => withinAny(folders, file)));
     const { scope } = call.callerState();
-    const clearance = effect && clearanceOf(scope);
-    const active = tracker.begin(this.#author(call, "command", folders), { reads, clearance });
+    const hides = isSandboxed
+      ? (label: Label) => !covers(clearanceOf(scope), label) || this.#parts.isMasked(label)
+      : undefined;
+    const active = tracker.begin(this.#author(call, "command", folders), { reads, hides });
     return async (isAlive) => {
       const lingers = isAlive();
       const background = { ...this.#author(call, "background", folders), id: randomId() };
       const earlier = tracker.backgroundOf(call.caller.id);
-      const next = (): void => void (lingers && tracker.begin(background, { clearance, isAlive }));
+      const next = (): void => void (lingers && tracker.begin(background, { hides, isAlive }));
       const change = await tracker.end(active, next);
       if (earlier && (lingers || !earlier.isAlive?.())) await tracker.end(earlier);
       if (!change) return undefined;

@@ -1,6 +1,3 @@
-// An engineer's whole job on a gateway, with no ssh key. The service is an ordinary user's, under its hardened unit.
-// The git server and a Modbus meter are in another network namespace.
-import { createHash } from "node:crypto";
 import { once } from "node:events";
 import https from "node:https";
 import { expect, test } from "vitest";
@@ -142,9 +139,7 @@ withSystemd(() => {
     const holding = await machine.ok(
       `grep -rlF -D skip ${secrets.map((each) => `-e ${each}`).join(" ")} /home/pi /root`,
     );
-    // Undo keeps a copy of each file, .env too, under the file's own label.
-    const kept = `${home}/state/undo/content/${createHash("sha256").update(SETTINGS).digest("hex")}`;
-    const files = holding.split("\n").filter((file) => file && file !== kept);
+    const files = holding.split("\n").filter(Boolean);
     expect(files.sort()).toEqual([`${home}/certs/secrets/git-token`, `${work}/app/.env`]);
   });
 });

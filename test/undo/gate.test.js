@@ -1,6 +1,7 @@
+import fs from "node:fs";
 import { beforeAll, expect, test } from "vitest";
 import { Device, folder } from "../rig/index.js";
-import { coderOn } from "../sandbox/commands.js";
+import { coderOn, waitFor } from "../sandbox/commands.js";
 import { idOf, treeOf } from "./tree.js";
 
 let device;
@@ -93,4 +94,20 @@ test("kept content has the label that its path has now, and does not come back w
     code: 1,
     stdout: expect.stringContaining("was labelled confidential"),
   });
+});
+
+test("a secret that no command can change is not copied, and is covered as soon as it is opened", async () => {
+  const coder = await coderOn(device, { "config/.env": "KEY=hunter2", a: "a" });
+  const isKept = () =>
+    Object.values(treeOf(`${device.home}/state/undo`)).some((content) => content.includes("hunter2"));
+  const job = await coder.job(`rm a; ${waitFor("go")}`);
+  fs.writeFileSync(`${coder.work}/config/.env`, "KEY=hunter2, saved by a person");
+  fs.writeFileSync(`${coder.work}/go`, "");
+  await coder.result(job);
+  await device.ok("undo", job);
+  expect(isKept()).toBe(false);
+
+  await device.ok("label", "add", `${coder.work}/config/.env`, "--level", "internal");
+  await device.ok("undo", idOf(await coder.sh("rm config/.env")));
+  expect(treeOf(coder.work)).toMatchObject({ a: "644 a", "config/.env": "644 KEY=hunter2, saved by a person" });
 });

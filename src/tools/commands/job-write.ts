@@ -90,7 +90,7 @@ export const jobWrite = (jobs: Jobs): Tool =>
     async run({ id, input = "", close = false, wait_s }, call) {
       const job = jobs.find(id, call.caller);
       await call.saw(allowed(call.peek(seeEffect(job))));
-      const { changes } = await jobs.sandbox.changes.during(call, call.callerState().scope.write, async () => {
+      const { changes } = await jobs.sandbox.changes.during(call, undefined, async () => {
         const scored = [linesOf(job, input), seeEffect(job).what];
         if (!isDeepStrictEqual(call.facts.map(subjectOf), scored)) {
           throw new Failure(
