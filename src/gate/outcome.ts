@@ -1,7 +1,8 @@
 import type { Redactor } from "../lib/redactor.ts";
 import { adviceOn } from "../protocol/operator.ts";
-import { Denied, explain, type Objection } from "../trust/effects.ts";
-import { type Label, PUBLIC } from "../trust/labels/labels.ts";
+import { type CallerState, Denied, explain, type Objection } from "../trust/effects.ts";
+import { covers, type Label, PUBLIC, showLabel } from "../trust/labels/labels.ts";
+import type { Caller } from "../trust/scope.ts";
 import { type CallOptions, failed, type Outcome, type Pending, type ToolResult, type Verdict } from "./tool.ts";
 
 /** Both `_meta` keys are always overwritten, so that a connector can forge neither. */
@@ -31,6 +32,18 @@ export function redacted(result: ToolResult, redactor: Redactor | undefined, byt
   const structure =
     structuredContent === undefined ? {} : { structuredContent: redactor.redactJson(structuredContent) };
   return { ...result, content: redactor.redactJson(content), ...structure };
+}
+
+/** The note for a call that has raised its caller's posture so far that something closed. */
+export function whatClosed({ name }: Caller, before: CallerState, now: CallerState): string | undefined {
+  const reset = `To reopen that, ask the operator to run: postern posture reset ${name}`;
+  if (now.tainted && !covers(before.seen, now.seen)) {
+    const label = showLabel(now.seen);
+    const closed = `The network, peers and models not cleared for it are closed, and you can write only where that label holds`;
+    return `[postern] You have read ${label} data, which taints you. ${closed}. Running commands were ended, and new ones cannot write. ${reset}`;
+  }
+  if (!now.untrusted || before.untrusted) return undefined;
+  return `[postern] You have read untrusted content. The network is closed, and R2 calls need approval. ${reset}`;
 }
 
 /** For a tool to throw when a call is beyond the caller's grant in a way that no effect shows. */

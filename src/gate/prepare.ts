@@ -2,6 +2,7 @@
 
 import { messageOf } from "../lib/errors.ts";
 import { clip } from "../lib/text.ts";
+import { parseArguments } from "../protocol/arguments.ts";
 import { alteration, formatIssues } from "../protocol/json.ts";
 import { type CallContext, Denied } from "../trust/effects.ts";
 import type { Caller, Scope } from "../trust/scope.ts";
@@ -55,14 +56,14 @@ export async function prepare(
   if (fault) return { ...prepared, invalid: deny("tool_unavailable", `${name} does not work on this device.`, fault) };
   const altered = tool.verbatim ? undefined : alteration(given);
   if (altered) return { ...prepared, invalid: badArguments(name, altered) };
-  const { data: args, error } = tool.input.safeParse(given ?? {});
+  const { data: args, error } = parseArguments(tool.input, given, tool.pinned?.inputSchema.required);
   if (error) return { ...prepared, invalid: badArguments(name, formatIssues(error)) };
   try {
     const dryRun = (): CallContext => dryRunContext(deps, caller, scope, tool);
     const effects = await tool.effects(args, { caller, dryRun, ...callerStateOf(deps, caller, scope) });
     if (effects.some((effect) => "path" in effect)) await deps.labels.prepare(caller.root);
     const start = effects.some(({ kind }) => kind === "run") ? scope.start : undefined;
-    const facts = effects.map((effect) => factOf(deps, withRealPath(deps, effect, scope), caller.root));
+    const facts = effects.map((effect) => factOf(deps, withRealPath(deps, effect, scope, caller, tool), caller.root));
     return { ...prepared, args, start, facts };
   } catch (error) {
     return { ...prepared, invalid: error instanceof Denied ? error.denial : badArguments(name, messageOf(error)) };
@@ -83,7 +84,8 @@ function dryRunContext(deps: GateDeps, caller: Caller, scope: Scope, tool: Tool)
     signal: new AbortController().signal,
     callerState: () => callerStateOf(deps, caller, scope),
     peek,
-    judge: (effect) => deps.labels.prepare(caller.root).then(() => peek(withRealPath(deps, effect, scope))),
+    judge: (effect) =>
+      deps.labels.prepare(caller.root).then(() => peek(withRealPath(deps, effect, scope, caller, tool))),
     saw: async () => {},
   };
 }

@@ -24,7 +24,7 @@ import {
   withRealPath,
 } from "./decide/facts.ts";
 import type { Fact } from "./decide/input.ts";
-import { outcomeOf, refused, stopped, Withheld } from "./outcome.ts";
+import { outcomeOf, refused, stopped, Withheld, whatClosed } from "./outcome.ts";
 import { Scrubber } from "./scrubber.ts";
 import {
   type Call,
@@ -34,6 +34,7 @@ import {
   type Outcome,
   type Tool,
   type ToolResult,
+  text,
   type Verdict,
 } from "./tool.ts";
 
@@ -64,6 +65,8 @@ export class RunningCall implements Call {
   #stopReason: Objection | undefined;
   /** The tool has said that it has begun to change or send something. */
   #began = false;
+  /** What the caller has lost by what this call read. */
+  #closed: string | undefined;
   #lastDispatched: Outcome | undefined;
   readonly #onRefused: CallOptions["refused"];
   readonly #gate: GateApi;
@@ -168,6 +171,9 @@ export class RunningCall implements Call {
     if (denial) return ran ? stopped(verdict, denial, explanation, on) : refused(id, verdict.risk, denial, on);
     // A tool that returns a dispatched call's result unchanged passes on that call's verdict too.
     if (result === this.#lastDispatched?.result) return { ...this.#lastDispatched, forwarded: true };
+    // Programs parse the results of unlisted tools.
+    if (this.#closed && !tool.unlisted)
+      result = { ...result, content: [...result.content, ...text(this.#closed).content] };
     return outcomeOf(verdict, result, this.label, this.pending);
   }
 
@@ -196,7 +202,7 @@ export class RunningCall implements Call {
     const { deps, journal } = this.#gate;
     if ("path" in given && !this.#labelsFresh) await deps.labels.prepare(this.caller.root);
     this.#labelsFresh ||= "path" in given;
-    const effect = withRealPath(deps, given, this.#gate.scopeOf(this.caller));
+    const effect = withRealPath(deps, given, this.#gate.scopeOf(this.caller), this.caller, this.tool);
     const verdict = this.peek(effect);
     const entry = { kind: "effect", id: this.id, caller: this.caller.name } as const;
     if (verdict.denial) {
@@ -219,9 +225,13 @@ export class RunningCall implements Call {
     return this.peek(effect);
   }
 
-  saw(source: Source): Promise<void> {
+  async saw(source: Source): Promise<void> {
     this.#addLabel(source.label);
-    return this.#gate.raisePosture(this, source);
+    const before = this.callerState();
+    const raised = this.#gate.raisePosture(this, source);
+    (this.original ?? this).#closed =
+      whatClosed(this.caller, before, this.callerState()) ?? (this.original ?? this).#closed;
+    await raised;
   }
 
   async dispatch(tool: string, args: unknown, options: CallOptions = {}): Promise<Outcome> {

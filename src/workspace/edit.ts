@@ -2,6 +2,7 @@
 import { Failure } from "../lib/errors.ts";
 import { oneLine } from "../lib/text.ts";
 import { type Change, type Plan, unifiedDiff } from "./change.ts";
+import { namingNearMiss } from "./near-miss.ts";
 import { plural, withNotes } from "./reply.ts";
 import { chunks, isGzip } from "./text/bytes.ts";
 import { countOf, ENCODING_HINT } from "./text/format.ts";
@@ -27,7 +28,10 @@ interface Edit {
 export const editing =
   (edit: Edit): Plan =>
   async (call, real, old) => {
-    if (!old) throw new Failure("not_found", `${oneLine(real)} does not exist. file_write creates a file.`);
+    if (!old) {
+      const missing = new Failure("not_found", `${oneLine(real)} does not exist. file_write creates a file.`);
+      return namingNearMiss(call, real, () => Promise.reject(missing));
+    }
     // An edit counts as a read: its diff shows content, and even "not found" tells something about the file.
     await call.saw(old.verdict);
     return planEdit(textFile(call, old, edit.encoding), edit, call.callerState().scope.limits.file_mb * 2 ** 20);

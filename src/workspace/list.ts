@@ -39,7 +39,7 @@ export async function list(
   const [leftOut, wanted] = [new LeftOut(), globMatcher(glob)];
   const lines: string[] = [];
   let [count, bytesLeft] = [0, MAX_CONTENT_BYTES];
-  for await (const entry of walk(call, root.what, leftOut, depth)) {
+  for await (const entry of walk(call, root.what, leftOut, depth, glob !== undefined)) {
     if (!wanted(entry.name) || ++count < offset || bytesLeft < 0) continue;
     const line = describe(entry);
     bytesLeft -= Buffer.byteLength(line) + 1;

@@ -7,6 +7,7 @@ import { realPath } from "../lib/fs/files.ts";
 import { type Held, hold } from "../lib/fs/hold.ts";
 import type { CallContext, EffectVerdict } from "../trust/effects.ts";
 import { kindOf } from "./confine.ts";
+import { type IgnoreRules, isIgnored, rulesAbove, rulesFor } from "./ignored.ts";
 import { plural } from "./reply.ts";
 
 const MAX_NAMES_IN_A_FOLDER = 100_000;
@@ -47,12 +48,16 @@ export class LeftOut {
   }
 }
 
-/** Depth first and sorted by name, each folder before its content. A link is yielded but never followed. */
+/**
+ * Depth first and sorted by name, each folder before its content. A link is yielded but never followed. With
+ * `ignoredLast`, what git ignores comes after all the rest.
+ */
 export async function* walk(
   call: CallContext,
   root: string,
   leftOut: LeftOut,
   depth = Infinity,
+  ignoredLast = false,
 ): AsyncGenerator<Entry> {
   let [steps, resumed] = [0, performance.now()];
   async function pause(): Promise<void> {
@@ -78,15 +83,28 @@ export async function* walk(
     return found.sort((a, b) => (a.name < b.name ? -1 : 1));
   }
 
-  async function* enter(prefix: string, levels: number): AsyncGenerator<Entry> {
+  const postponed: { prefix: string; levels: number; entries: fs.Dirent[] }[] = [];
+
+  async function* enter(
+    prefix: string,
+    levels: number,
+    above?: IgnoreRules,
+    only?: fs.Dirent[],
+  ): AsyncGenerator<Entry> {
     let folder: Held | undefined;
     try {
       folder = hold(path.resolve(root, prefix));
       const { at } = folder;
-      for (const entry of await namesIn(folder)) {
+      const rules = above && rulesFor(call, path.resolve(root, prefix), above);
+      const ignored: fs.Dirent[] = [];
+      for (const entry of only ?? (await namesIn(folder))) {
         if (++steps % BATCH_SIZE === 0 || performance.now() - resumed > BATCH_MS) await pause();
         const [name, kind] = [prefix + entry.name, kindOf(entry)];
         const real = path.join(root, name);
+        if (rules && isIgnored(rules, real, kind === "folder")) {
+          if (ignored.push(entry) === 1) postponed.push({ prefix, levels, entries: ignored });
+          continue;
+        }
         const verdict = call.peek({ kind: "read", path: kind === "link" ? realPath(real) : real });
         if (verdict.denial || (kind === "link" && call.peek({ kind: "read", path: real }).denial)) {
           leftOut.denied++;
@@ -96,7 +114,7 @@ export async function* walk(
         if (kind === "folder" && levels === 1 && depth > MAX_DEPTH) leftOut.tooDeep++;
         if (kind !== "folder" || levels === 1) continue;
         if (SKIPPED_FOLDERS.includes(entry.name)) leftOut.skipped.add(entry.name);
-        else yield* enter(`${name}/`, levels - 1);
+        else yield* enter(`${name}/`, levels - 1, rules);
       }
     } catch (error) {
       if (prefix === "" || call.signal.aborted) throw error;
@@ -106,5 +124,6 @@ export async function* walk(
     }
   }
 
-  yield* enter("", Math.min(depth, MAX_DEPTH));
+  yield* enter("", Math.min(depth, MAX_DEPTH), ignoredLast ? rulesAbove(call, root) : undefined);
+  for (const { prefix, levels, entries } of postponed) yield* enter(prefix, levels, undefined, entries);
 }

@@ -21,6 +21,7 @@ import {
 } from "./confine.ts";
 import { Drafts } from "./drafts.ts";
 import { type ListOptions, list } from "./list.ts";
+import { namingNearMiss } from "./near-miss.ts";
 import { type ReadCall, type ReadOptions, type ReadResult, read } from "./read.ts";
 import { holdOrCreateFolder, type Replacement, replace } from "./replace.ts";
 import { withNotes } from "./reply.ts";
@@ -68,7 +69,7 @@ export class Workspace {
     use: (file: OpenFile) => Promise<T>,
     precheck?: (file: EffectVerdict) => Promise<void>,
   ): Promise<T> {
-    const file = await withAllowedPath(call, "read", givenPath, openRegularFile);
+    const file = await namingNearMiss(call, givenPath, () => withAllowedPath(call, "read", givenPath, openRegularFile));
     return usingFile(file.verdict.what, file, async () => {
       await precheck?.(file.verdict);
       await call.saw(file.verdict);
@@ -127,12 +128,16 @@ export class Workspace {
   }
 
   list(call: CallContext, givenPath: string, options: ListOptions): Promise<string> {
-    return withStat(call, givenPath, (root, stat) => list(call, root, stat, options));
+    return namingNearMiss(call, givenPath, () =>
+      withStat(call, givenPath, (root, stat) => list(call, root, stat, options)),
+    );
   }
 
   async search(call: CallContext, givenPath: string, query: Query): Promise<{ text: string; failed: boolean }> {
     const { search } = await import("./search/search.ts");
-    return withStat(call, givenPath, (root, stat) => search(call, root, stat, query));
+    return namingNearMiss(call, givenPath, () =>
+      withStat(call, givenPath, (root, stat) => search(call, root, stat, query)),
+    );
   }
 
   /** The regular files in and below a folder that the caller may read. None counts as read; `left` counts the rest. */

@@ -1,4 +1,4 @@
-import { spawn } from "node:child_process";
+import { execFileSync, spawn } from "node:child_process";
 import fs from "node:fs";
 import { expect, test } from "vitest";
 import { atEnd, Device, expectDenied, folder, page, until } from "../rig/index.js";
@@ -28,6 +28,22 @@ test("ports, disk and memory are the host's", async () => {
   const { blocks, bsize } = fs.statfsSync("/");
   expect(await caller.ok("host_read", { topic: "disk" })).toContain(`${Math.round((blocks * bsize) / 2 ** 20)} MiB`);
   expect(await caller.ok("host_read", { topic: "memory" })).toMatch(/[1-9]\d* MiB available of [1-9]/);
+});
+
+test("network shows interfaces and routes", async () => {
+  const shown = await caller.ok("host_read", { topic: "network" });
+  expect(shown).toMatch(/^interface +lo +\w+ 127\.0\.0\.1\/8 /m);
+  const routes = execFileSync("ip", ["route"], { encoding: "utf8" }).match(/^\S+/gm) ?? [];
+  for (const to of routes) expect(shown).toMatch(new RegExp(`^route +${to} `, "m"));
+});
+
+test("packages shows what is installed, and match narrows it", async () => {
+  const version = execFileSync("dpkg-query", ["--show", "bash"], { encoding: "utf8" }).trim().split("\t")[1];
+  const shown = await caller.ok("host_read", { topic: "packages", match: "BASH" });
+  expect(shown.split("\n").map((line) => line.split(/ +/))).toContainEqual(["bash", version]);
+  expect(shown).toMatch(/^PACKAGE +VERSION(\n.*bash.*)+$/);
+  expect(Buffer.byteLength(await caller.ok("host_read", { topic: "packages" }))).toBeLessThanOrEqual(12_000);
+  expect(await caller.ok("host_read", { topic: "packages", match: "no such thing" })).toBe("No row holds that text.");
 });
 
 test.each([

@@ -35,7 +35,7 @@ test("depth and glob reach below", async () => {
   for (const glob of ["*.h", "app/**/?.{h,hpp}"]) expect((await list({ glob }))[0]).toBe("app/lib/x.h");
   put(`slow/${"a".repeat(200)}`, "");
   expect(await list({ path: "slow", glob: `${"*a".repeat(50)}b` })).toEqual(["[No name matches the glob.]"]);
-  expectDenied(await caller.call("file_list", { glob: "[ab]" }), "scope", "arguments_invalid");
+  expectDenied(await caller.call("file_list", { glob: "{a,b}".repeat(7) }), "scope", "arguments_invalid");
 });
 
 test("a long listing is paged, and a name cannot forge a line", async () => {

@@ -6,6 +6,7 @@ import { Failure, messageOf, usage } from "../../lib/errors.ts";
 import { clip, oneLine } from "../../lib/text.ts";
 import { NotConnected } from "../../peers/reach.ts";
 import type { Remote } from "../../peers/remote.ts";
+import { parseArguments } from "../../protocol/arguments.ts";
 import { formatIssues } from "../../protocol/json.ts";
 import type { Labels } from "../../trust/labels/labels.ts";
 import { Copy } from "../copy/copy.ts";
@@ -52,7 +53,7 @@ export function localTools(remote: Remote, device: string, folder: string, label
     definition: { name, description: `${what} ${rules}`, inputSchema: schemaOf(inputs[name]) },
     oneDevice: name === "download",
     async run(given, { signal = new AbortController().signal, onprogress }) {
-      const { data: args, error } = inputs[name].safeParse(given);
+      const { data: args, error } = parseArguments(inputs[name], given);
       if (error) throw usage(`The arguments do not fit ${name}: ${formatIssues(error)}`);
       const notes: string[] = [];
       let [reportedAt, reports] = [-Infinity, 0];

@@ -1,9 +1,9 @@
 // Looks up everything that the pure decision needs: grants, real paths, labels and postures.
 
-import { dirname, isAbsolute } from "node:path";
+import { basename, dirname, isAbsolute, join } from "node:path";
 import type { ConfigFile } from "../../home/config/config.ts";
 import { attempt } from "../../lib/errors.ts";
-import { within } from "../../lib/paths.ts";
+import { within, withinAny } from "../../lib/paths.ts";
 import type { Redactor } from "../../lib/redactor.ts";
 import type { CallerState, Effect, EffectVerdict, Objection } from "../../trust/effects.ts";
 import { NO_PERMISSIONS, type Permissions } from "../../trust/grant.ts";
@@ -14,7 +14,7 @@ import type { Postures } from "../state/postures.ts";
 import type { Rates } from "../state/rates.ts";
 import type { Switches } from "../state/switches.ts";
 import type { Usage } from "../state/usage.ts";
-import type { Outcome, ToolName } from "../tool.ts";
+import type { Outcome, Tool, ToolName } from "../tool.ts";
 import type { DecisionInput, Fact, Finding } from "./input.ts";
 
 /** What a hook is told about a call. */
@@ -82,12 +82,29 @@ export function callerStateOf(deps: GateDeps, caller: Caller, scope: Scope | und
 }
 
 /** The effect with its path made absolute and real. `..` is left to the file system, which knows about links. */
-export function withRealPath(deps: GateDeps, effect: Effect, scope: Scope | undefined): Effect {
+export function withRealPath(
+  deps: GateDeps,
+  effect: Effect,
+  scope: Scope | undefined,
+  { root }: Caller,
+  { unlisted }: Pick<Tool, "unlisted">,
+): Effect {
   if ((effect.kind !== "read" && effect.kind !== "write") || effect.exact) return effect;
-  return {
-    ...effect,
-    path: deps.resolve(isAbsolute(effect.path) ? effect.path : `${scope?.start ?? ""}/${effect.path}`),
-  };
+  const typed = deps.resolve(isAbsolute(effect.path) ? effect.path : `${scope?.start ?? ""}/${effect.path}`);
+  // Unlisted tools serve programs, such as a copy, for which two spellings can be two files.
+  const saved = unlisted || !scope ? typed : asSaved(deps, typed);
+  // A denial must not tell which names exist where the caller may not look.
+  const isVisible = (): boolean =>
+    scope !== undefined && withinAny(scope.read, saved) && covers(clearanceOf(scope), deps.labels.for(root).of(saved));
+  return { ...effect, path: saved !== typed && isVisible() ? saved : typed };
+}
+
+/** Linux tells `é` from `e` with an accent, which is how a Mac saves it. A missing name is tried in both forms. */
+function asSaved(deps: GateDeps, real: string): string {
+  if (real.normalize("NFD") === real.normalize("NFC") || deps.exists(real)) return real;
+  const [folder, name] = [asSaved(deps, dirname(real)), basename(real)];
+  const spellings = [name, name.normalize("NFC"), name.normalize("NFD")].map((each) => join(folder, each));
+  return deps.resolve(spellings.find(deps.exists) ?? join(folder, name));
 }
 
 export function factOf({ config, labels }: GateDeps, effect: Effect, root?: string): Fact {

@@ -1,6 +1,6 @@
 // Arguments that several file tools take.
 import * as z from "zod";
-import { GLOB } from "../../workspace/glob.ts";
+import { alternativesOf, MAX_ALTERNATIVES } from "../../workspace/glob.ts";
 import { isEncoding } from "../../workspace/text/format.ts";
 
 export const path = z
@@ -21,6 +21,9 @@ export const encoding = z
 export const glob = z
   .string()
   .max(200)
-  .refine((given) => GLOB.test(given), "a glob may use *, ?, ** and one {a,b}")
+  .refine(
+    (given) => alternativesOf(given.slice(0, 200)).length <= MAX_ALTERNATIVES,
+    `its braces give over ${MAX_ALTERNATIVES} patterns`,
+  )
   .optional()
   .describe("Only names like *.log or src/**/*.{c,h}");

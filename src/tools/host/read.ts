@@ -1,6 +1,8 @@
 import * as z from "zod";
 import { type Call, defineTool, type Tool, text } from "../../gate/tool.ts";
 import { kernelLog, unitLog } from "../../host/logs.ts";
+import { networkRows } from "../../host/network.ts";
+import { packageRows } from "../../host/packages.ts";
 import { portRows, processRows } from "../../host/processes.ts";
 import { diskRows, memoryRows, temperatureRows } from "../../host/resources.ts";
 import { describeState } from "../../host/systemd.ts";
@@ -27,6 +29,8 @@ const TABLES = {
   disk: diskRows,
   memory: memoryRows,
   temperature: temperatureRows,
+  network: networkRows,
+  packages: packageRows,
 };
 
 const date = z.union([z.iso.datetime({ local: true, offset: true }), z.iso.date()]);
@@ -46,17 +50,34 @@ function timeOf(typed: string | undefined): number | undefined {
 }
 
 const input = z.strictObject({
-  topic: z.enum(["log", "kernel", "units", "processes", "ports", "disk", "memory", "temperature"]),
+  topic: z.enum([
+    "log",
+    "kernel",
+    "units",
+    "processes",
+    "ports",
+    "network",
+    "packages",
+    "disk",
+    "memory",
+    "temperature",
+  ]),
   unit: unitSchema.optional().describe("One of your units: needed for log, optional for units."),
   since: timeSchema.optional().describe("For log and kernel: how long ago (10m, 2h), or an ISO 8601 time."),
   until: timeSchema.optional().describe("As since."),
+  match: z.string().max(200).optional().describe("For the other topics: only the rows that hold this text."),
 });
 
-function seeEffect(host: HostDeps, { topic, unit, since, until }: z.infer<typeof input>, yours: string[]): Effect {
+function seeEffect(
+  host: HostDeps,
+  { topic, unit, since, until, match }: z.infer<typeof input>,
+  yours: string[],
+): Effect {
   if (unit !== undefined && topic !== "log" && topic !== "units") throw usage("unit is for the topics log and units.");
   if ((since ?? until) !== undefined && topic !== "log" && topic !== "kernel") {
     throw usage("since and until are for the topics log and kernel.");
   }
+  if (match !== undefined && (topic === "log" || topic === "kernel")) throw usage("match is not for logs.");
   if ((timeOf(since) ?? 0) > (timeOf(until) ?? Infinity)) throw usage("since is later than until.");
   if (topic !== "log") return { kind: "see", what: `the host's ${topic}`, label: INTERNAL };
   if (unit === undefined) throw usage(`the topic log needs a unit. Yours: ${yours.join(", ") || "none"}.`);
@@ -76,13 +97,22 @@ async function unitRows(call: Call, only: string | undefined): Promise<string[][
   return [...(yours.length > 0 ? [["YOUR UNITS"], ...yours] : []), ["OTHER SERVICES"], ...others];
 }
 
-function truncatedTable(rows: string[][], scrub: (text: string) => string): string {
+function truncatedTable(rows: string[][], scrub: (text: string) => string, match = ""): string {
   let left = MAX_TEXT_BYTES;
-  const lines = table(rows.map((row) => row.map((cell) => oneLine(scrub(cell))))).filter((line) => {
+  // Secrets are replaced first, or `match` could spell one out. Rows in capitals are headings.
+  const isHeading = (row: string[]): boolean => /^[A-Z ,]+$/.test(row.join());
+  const wanted = rows
+    .map((row) => row.map((cell) => oneLine(scrub(cell))))
+    .filter((row) => isHeading(row) || row.join(" ").toLowerCase().includes(match.toLowerCase()));
+  if (match && wanted.every(isHeading)) return "No row holds that text.";
+  const lines = table(wanted).filter((line) => {
     left -= Buffer.byteLength(line) + 1;
     return left >= 0;
   });
-  return [...lines, ...(left < 0 ? [`[${rows.length - lines.length} more are left out.]`] : [])].join("\n");
+  return [
+    ...lines,
+    ...(left < 0 ? [`[${wanted.length - lines.length} more are left out. Give match to narrow it.]`] : []),
+  ].join("\n");
 }
 
 export const hostRead = (host: HostDeps): Tool =>
@@ -90,7 +120,7 @@ export const hostRead = (host: HostDeps): Tool =>
     name: "host_read",
     description:
       "See the real host, which commands cannot: the log of one of your systemd units, the kernel's log, units, " +
-      "processes, listening ports, disk, memory or temperature.",
+      "processes, listening ports, interfaces and routes (network), installed packages, disk, memory or temperature.",
     input,
     readOnly: true,
     unavailable: () => (process.platform === "linux" ? undefined : "It reads what only Linux provides."),
@@ -99,14 +129,14 @@ export const hostRead = (host: HostDeps): Tool =>
       seeEffect(host, args, scope.units),
     ],
     async run(args, call) {
-      const { topic, unit, since, until } = args;
+      const { topic, unit, since, until, match } = args;
       const scrub = scrubberOf(host);
       const query = { since: timeOf(since), until: timeOf(until), bytes: MAX_TEXT_BYTES, scrub, signal: call.signal };
       const read = async (): Promise<string> => {
         call.signal.throwIfAborted();
         if (topic === "log") return unitLog(await findNamed(String(unit)), query);
         if (topic === "kernel") return kernelLog(query);
-        return truncatedTable(await (topic === "units" ? unitRows(call, unit) : TABLES[topic]()), scrub);
+        return truncatedTable(await (topic === "units" ? unitRows(call, unit) : TABLES[topic]()), scrub, match);
       };
       const shown = await mutex.run(`${call.caller.root} ${topic}`, read);
       await call.saw(allowed(call.peek(seeEffect(host, args, []))));

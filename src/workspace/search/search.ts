@@ -42,7 +42,9 @@ export function search(
   const nameOf = (real: string): string => (start && within(start, real) ? path.relative(start, real) : real);
 
   async function* files(): AsyncGenerator<NamedFile> {
-    const entries = stat.isDirectory() ? walk(call, root.what, left) : [{ name: "", kind: "file", verdict: root }];
+    const entries = stat.isDirectory()
+      ? walk(call, root.what, left, Infinity, true)
+      : [{ name: "", kind: "file", verdict: root }];
     for await (const { name: inner, kind, verdict } of entries) {
       if (kind !== "file" && kind !== "link") continue;
       // A link to something under the root is skipped: its target is searched under its own name.
