@@ -35,8 +35,8 @@ export function redacted(result: ToolResult, redactor: Redactor | undefined, byt
 }
 
 /** The note for a call that has raised its caller's posture so far that something closed. */
-export function whatClosed({ name }: Caller, before: CallerState, now: CallerState): string | undefined {
-  const reset = `To reopen that, ask the operator to run: postern posture reset ${name}`;
+export function whatClosed({ name, on }: Caller, before: CallerState, now: CallerState): string | undefined {
+  const reset = adviceOn(`To reopen that, ask the operator to run: postern posture reset ${name}`, on);
   if (now.tainted && !covers(before.seen, now.seen)) {
     const label = showLabel(now.seen);
     const closed = `The network, peers and models not cleared for it are closed, and you can write only where that label holds`;

@@ -64,7 +64,7 @@ test("its label needs clearance and taints, which closes those that reach out or
   expectDenied(await caller.call("vault_run"), "scope", "not_cleared");
   const reader = await cleared();
   await reader.ok("online_run");
-  expect(await reader.ok("vault_cat", { path: `${work}/customers/q3.csv` })).toBe("figures");
+  expect(await reader.ok("vault_cat", { path: `${work}/customers/q3.csv` })).toMatch(/^figures\n.*taints you/);
   expectDenied(await reader.call("online_run"), "posture", "network_closed");
   expectDenied(await reader.call("local_echo", { text: "figures" }), "posture", "write_down");
   await fails(reader, "vault_cat", { path: `${work}/.env` });

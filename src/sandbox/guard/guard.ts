@@ -41,7 +41,7 @@ export interface Writer {
   /** Whether its latest commands have reached any host. */
   isConnected(): boolean;
   /** Tells its caller that a change did not stand. */
-  refuse(note: string): void;
+  refuse(note: string | Promise<string | undefined>): void;
 }
 
 /** The arguments of the call that asks for a held version. */
@@ -64,7 +64,7 @@ export class Guard {
   readonly made: Made = new Map();
   readonly #git: GitConfig;
   /** Makes the call that waits for approval. Resolves with what to tell the caller, or undefined if it was allowed. */
-  ask: (caller: Caller, held: Held) => Promise<string | undefined> = async () => "";
+  ask: (caller: Caller, held: Held) => Promise<string | undefined> = async () => undefined;
   readonly #known = new Map<string, Known>();
   readonly #mutex = new KeyedMutex();
   #keptBytes = 0;
@@ -166,6 +166,7 @@ export class Guard {
   /** Keeps content that is about to leave a granted folder, in case it was the operator's after all. */
   keep(file: string, content: Buffer, name = sha256(content)): string {
     const folder = this.home.state("guard", "held");
+    if (statOf(`${folder}/${name}`)) return name;
     writeAtomic(`${folder}/${name}`, content);
     log("info", `A version of ${oneLine(file)} was taken out, and is kept as ${folder}/${name}`);
     const age = (each: string): number => statOf(`${folder}/${each}`)?.mtimeMs ?? 0;
@@ -244,8 +245,9 @@ export class Guard {
       return true;
     }
     await this.#replace(file, kind, now, earlier);
-    const answer = await this.ask(writer.caller, { path: file, sha256: hash, executable: (now.mode & 0o100) !== 0 });
-    if (answer !== undefined) writer.refuse(`${what}, so your change was put back. ${answer}`);
+    // Not awaited, so that a slow gate keeps no other file waiting.
+    const answered = this.ask(writer.caller, { path: file, sha256: hash, executable: (now.mode & 0o100) !== 0 });
+    writer.refuse(answered.then((answer) => answer && `${what}, so your change was put back. ${answer}`));
     return true;
   }
 

@@ -54,6 +54,8 @@ const stampOf = (file: string, stat = statOf(file)): string => `${stat?.ino} ${s
 export class Removals {
   /** The labelled paths at the last look, and when that was. */
   #last: { paths: Set<string>; at: number } | undefined;
+  /** The time of the look before that, since a file can be born while a scan is under way. */
+  #since = 0;
 
   constructor(
     private readonly guard: Guard,
@@ -67,16 +69,18 @@ export class Removals {
     const [last, paths] = [this.#last, new Set(found.flatMap(({ path, why }) => (why === "label" ? [path] : [])))];
     this.#last = { paths, at: Date.now() };
     for (const file of paths) {
-      if (!last || (last.paths.has(file) && !made.has(file)) || !this.writer.mayHaveWritten(file)) continue;
-      if (!made.has(file) && (statOf(file)?.birthtimeMs ?? 0) < this.#since) continue;
-      made.set(file, { root: this.writer.caller.root, stamp: stampOf(file) });
+      const known = made.get(file);
+      if (!last || (last.paths.has(file) && !known)) continue;
+      // A process that has it open can go on writing under the mask, so the question is about its folder.
+      if (!this.writer.mayHaveWritten(path.dirname(file))) continue;
+      const stat = statOf(file);
+      const isNew = !last.paths.has(file) && (stat?.birthtimeMs ?? 0) >= this.#since;
+      if (!isNew && !known?.stamp.startsWith(`${stat?.ino} ${stat?.birthtimeMs} `)) continue;
+      made.set(file, { root: isNew || !known ? this.writer.caller.root : known.root, stamp: stampOf(file, stat) });
       if (made.size > MAX_MADE) made.delete(made.keys().next().value as string);
     }
     this.#since = (last?.at ?? Date.now()) - CLOCK_LAG_MS;
   }
-
-  /** Of the look before the last, since a file can be born while a scan is under way. */
-  #since = 0;
 
   /** Removes what a request names, if it may, and then the request. */
   answer(request: string): void {

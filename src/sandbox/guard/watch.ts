@@ -6,6 +6,7 @@ import path from "node:path";
 import { attempt, messageOf } from "../../lib/errors.ts";
 import { isDraft } from "../../lib/fs/draft-name.ts";
 import { namesIn, statOf } from "../../lib/fs/files.ts";
+import { withHeld } from "../../lib/fs/hold.ts";
 import { caughtUp, type WatchEvent } from "../../lib/fs/watch.ts";
 import { log } from "../../lib/log.ts";
 import { Mutex } from "../../lib/mutex.ts";
@@ -65,9 +66,14 @@ function activityOf(pid: number): string | undefined {
   });
 }
 
+const reopen = (folder: string): void =>
+  attempt(() => withHeld(folder, ({ at, stat }) => fs.chmodSync(at, stat.mode | 0o500)));
+
 /** What the scanner would have found to guard in folders that it reports only as a whole. */
 function* guardedIn(folders: string[]): Generator<Found> {
   for (const folder of folders) {
+    // A command may have closed it to hide a file, which an editor that knows the name could still open.
+    if (!attempt(() => fs.accessSync(folder, fs.constants.R_OK | fs.constants.X_OK) ?? true)) reopen(folder);
     const entries = attempt(() => fs.readdirSync(folder, { withFileTypes: true })) ?? [];
     const isGit = isRepository(entries);
     if (isGit) yield { path: folder, isFolder: true, why: "repository" };
@@ -98,7 +104,9 @@ export class LeaseWatch implements Writer {
   #delay = SETTLE_MS;
   #closed = false;
   /** For the next command, if none was running. */
-  #untold: string[] = [];
+  readonly #untold: string[] = [];
+  /** Notes that wait for the gate's answer. */
+  readonly #telling = new Set<Promise<void>>();
 
   constructor(
     private readonly guard: Guard,
@@ -126,6 +134,7 @@ export class LeaseWatch implements Writer {
   async settle(ended?: Command): Promise<void> {
     if (ended) this.#open.delete(ended);
     await this.#mutex.run(() => this.#closed || this.#check(true));
+    await Promise.all(this.#telling);
   }
 
   /** Call it once its processes are gone. */
@@ -135,6 +144,7 @@ export class LeaseWatch implements Writer {
     this.lease.scanner.watchers.delete(this.#changed);
     await this.#mutex.run(() => this.#hasRun() && this.#check(true));
     this.guard.remove(this);
+    await Promise.all(this.#telling);
   }
 
   mayHaveWritten(file: string): boolean {
@@ -156,10 +166,17 @@ export class LeaseWatch implements Writer {
     return [...this.#running(), ...this.lease.commands().slice(-1)].some(({ call }) => call.connected);
   }
 
-  refuse(note: string): void {
-    const latest = this.#running().at(-1);
-    if (latest) latest.isOverruled = true;
-    this.#tell(note);
+  refuse(note: string | Promise<string | undefined>): void {
+    const told = Promise.resolve(note)
+      .catch((error) => `A change to a protected file was put back, and could not be held: ${messageOf(error)}`)
+      .then((text) => {
+        this.#telling.delete(told);
+        if (!text) return;
+        const latest = this.#running().at(-1);
+        if (latest) latest.isOverruled = true;
+        this.#tell(text);
+      });
+    this.#telling.add(told);
   }
 
   #tell(note: string): void {

@@ -70,6 +70,10 @@ function aboutMask({ setting: { view, advice }, call }: Command, { path, label, 
   ];
 }
 
+/** git says so, and may still exit with 0. */
+export const leftMaskedFile = (said: string): boolean =>
+  /^(error|warning): unable to unlink .*(busy|Read-only)/m.test(said);
+
 /** `said` is the command line with some of its output. */
 export function hintsAbout(command: Command, said: string, code: number | undefined): string[] {
   const { setting, allowance, notes } = command;
@@ -83,7 +87,7 @@ export function hintsAbout(command: Command, said: string, code: number | undefi
     ...masksMeant(setting, said, code).flatMap((mask) => aboutMask(command, mask)),
   ].map(oneLine);
   const readOnly = /read-only file system|resource busy/i.test(said);
-  if (/unable to unlink .*(busy|Read-only)/.test(said))
+  if (leftMaskedFile(said))
     hints.push(
       "git could not replace a masked file, so that is still as it was. It holds changes that only the operator can commit or drop.",
     );

@@ -7,7 +7,7 @@ import { log } from "../../lib/log.ts";
 import { MAX_TIMER_MS } from "../../lib/timeout.ts";
 import { join, type Label, labelSchema } from "../../trust/labels/labels.ts";
 import type { Command, Ending } from "../command.ts";
-import { hintsAbout } from "./hints.ts";
+import { hintsAbout, leftMaskedFile } from "./hints.ts";
 import { Terminal } from "./terminal.ts";
 
 /** Output up to this size is held in memory, so that a quick command touches no disk. */
@@ -134,7 +134,8 @@ export class Job extends EventEmitter {
     this.ended = command.ended.then((ending) => {
       clearTimeout(timer);
       this.record.notes.push(...hintsAbout(command, `${this.record.command}\n${this.#tail}`, ending.code));
-      this.#end(ending);
+      const isHalfDone = ending.code === 0 && leftMaskedFile(this.#tail);
+      this.#end(isHalfDone ? { code: 1 } : ending);
     });
   }
 

@@ -27,7 +27,7 @@ test("push -u, switch to a remote branch, branch -m, remote add and a work tree 
   const { text } = await sh(`cd app && git switch -q topic && git branch -m renamed && git switch -qc fix &&
     git push -qu origin fix && git remote add up https://example.com/up.git && git worktree add -q ../side &&
     git -C ../side branch -qu origin/topic && git worktree remove ../side && git config pull.rebase true`);
-  expect(text).toMatch(/^Exit code 0[^\n]*$/);
+  expect(text).toMatch(/^Exit code 0(?!.*(error|commands only))/s);
   const settings = configOf(tree);
   for (const line of ["branch.renamed.merge=refs/heads/topic", "branch.fix.remote=origin", "branch.side.remote=origin"])
     expect(settings).toContain(line);
@@ -141,6 +141,29 @@ test("cp -r copies a project with its masks, the copy has a config of its own, a
   expect(await out("rm -rf copy app && ls")).toBe("remote.git");
 });
 
+test("a command that only looks is not said to have changed the repository", async () => {
+  const { sh } = await coderOn(device, repository({ "a.txt": "" }));
+  expect((await sh("python3 -c pass || true")).text).not.toMatch(/postern/);
+});
+
+test("all this holds for a service that is not root", async () => {
+  const wrapper = ["unshare", "--map-user=1000", "--map-group=1000"];
+  const own = await (await Device.create()).serve({}, { wrapper });
+  const tree = repository({ ".vscode/tasks.json": "old" }, { ".env": "A=1" });
+  const { sh, out } = await coderOn(own, tree, "--mode", "auto");
+  await out("git remote add up ../up && git config core.pager x && cp -r . /tmp/copy && echo k >a.key");
+  await out("rm a.key");
+  expect(configOf(tree)).toMatch(/^(?!.*pager).*remote.up.url/s);
+  for (const close of ["chmod 500 .vscode", "chmod 000 .vscode/tasks.json", "chmod 100 .vscode", "chmod 000 .vscode"]) {
+    await sh(`chmod 700 .vscode; echo evil >.vscode/tasks.json; ${close}`);
+    fs.chmodSync(`${tree}/.vscode`, 0o700);
+    expect(fs.readFileSync(`${tree}/.vscode/tasks.json`, "utf8"), close).toBe("old");
+  }
+  await sh("mkdir -p new/.vscode; echo evil >new/.vscode/tasks.json; chmod 100 new/.vscode new");
+  for (const name of ["new", "new/.vscode"]) fs.chmodSync(`${tree}/${name}`, 0o700);
+  expect(fs.existsSync(`${tree}/new/.vscode/tasks.json`)).toBe(false);
+});
+
 test("rebase --continue and a merge finish without an editor", async () => {
   const tree = repository({ "a.txt": "one\n" });
   const { out } = await coderOn(device, tree, "--mode", "auto");
@@ -195,13 +218,14 @@ test("a labelled folder that holds only accepted versions switches whole, and cl
   fs.writeFileSync(`${tree}/data/in/q4.csv`, "LATER-VALUE");
   fs.writeFileSync(`${tree}/go`, "");
   expect((await coder.result(id)).text).not.toMatch(/LATER|q4/);
+  expect((await coder.sh("git switch -q next")).text).toMatch(/^Exit code 1.*could not replace a masked file/s);
 });
 
 test("a command can remove a labelled file that it made, and none of the operator's", async () => {
   const { sh, out, work } = await coderOn(device, { ".env": "A=1", "old/.env": "A=1" }, "--mode", "auto");
   await out("mkdir -p 'new dir/deep' && echo k >'new dir/deep/é.key' && echo k >test.key");
   await out("rm test.key && rm -r 'new dir'");
-  await out("echo k >late.key; while [ -f late.key ]; do sleep 0.02; done; rm late.key");
+  await out("{ while [ -f late.key ]; do sleep 0.02; done; sleep 0.4; echo k; } >late.key; rm late.key");
   await out("echo k >edited.key");
   fs.writeFileSync(`${work}/edited.key`, "the operator's");
   fs.writeFileSync(`${work}/between.key`, "the operator's");
