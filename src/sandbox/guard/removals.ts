@@ -21,7 +21,7 @@ const CLOCK_LAG_MS = 20;
 
 export const isRequest = (file: string): boolean => file.includes(`/${REQUEST}`);
 
-/** Runs the system's `rm` again for as long as postern removes something. That quotes each name as bash reads it. */
+/** Runs the system's `rm` again for as long as postern removes something. Its errors quote each name as bash reads it. */
 export const RM = `#!/bin/bash -p
 [ -t 0 ] && [[ " $* " != *" -"*f* ]] && PATH=/usr/bin:/bin exec rm "$@"
 exec 3>&1
@@ -72,7 +72,10 @@ export class Removals {
       const known = made.get(file);
       if (!last || (last.paths.has(file) && !known)) continue;
       // A process that has it open can go on writing under the mask, so the question is about its folder.
-      if (!this.writer.mayHaveWritten(path.dirname(file))) continue;
+      if (!this.writer.mayHaveWritten(path.dirname(file))) {
+        if (known?.root === this.writer.caller.root && known.stamp !== stampOf(file)) made.delete(file);
+        continue;
+      }
       const stat = statOf(file);
       const isNew = !last.paths.has(file) && (stat?.birthtimeMs ?? 0) >= this.#since;
       if (!isNew && !known?.stamp.startsWith(`${stat?.ino} ${stat?.birthtimeMs} `)) continue;

@@ -6,7 +6,6 @@ import path from "node:path";
 import { attempt, messageOf } from "../../lib/errors.ts";
 import { isDraft } from "../../lib/fs/draft-name.ts";
 import { namesIn, statOf } from "../../lib/fs/files.ts";
-import { withHeld } from "../../lib/fs/hold.ts";
 import { caughtUp, type WatchEvent } from "../../lib/fs/watch.ts";
 import { log } from "../../lib/log.ts";
 import { Mutex } from "../../lib/mutex.ts";
@@ -16,12 +15,13 @@ import type { Caller } from "../../trust/scope.ts";
 import type { Command } from "../command.ts";
 import type { Layout } from "../layout.ts";
 import { emailOf } from "../masks/git.ts";
-import { linkedIn, type Masks } from "../masks/masks.ts";
-import { type Found, isGuarded, isRepository, type MaskScanner } from "../masks/scanner.ts";
+import { linkedIn, type Masks, masksIn } from "../masks/masks.ts";
+import type { Found, MaskScanner } from "../masks/scanner.ts";
 import { rowsOf } from "../mounts.ts";
 import { COPY_FOLDER } from "./config-copy.ts";
 import type { Guard, Kind, Writer } from "./guard.ts";
 import { isRequest, Removals } from "./removals.ts";
+import { searchUnscanned } from "./unscanned.ts";
 
 /** How long a program gets to finish writing a file. While processes run, the checks then slow down to `POLL_MS`. */
 const SETTLE_MS = 100;
@@ -30,8 +30,6 @@ const POLL_MS = 1000;
 const MAX_THREADS = 200;
 /** The repositories whose refs are followed. In the others, no new commit vouches for a file. */
 const MAX_OBSERVED = 200;
-/** Of a folder that the scanner does not enter, because it has just become labelled. */
-const MAX_SEARCHED = 5000;
 const MAX_NOTES = 10;
 
 export interface WatchedLease {
@@ -66,26 +64,6 @@ function activityOf(pid: number): string | undefined {
   });
 }
 
-const reopen = (folder: string): void =>
-  attempt(() => withHeld(folder, ({ at, stat }) => fs.chmodSync(at, stat.mode | 0o500)));
-
-/** What the scanner would have found to guard in folders that it reports only as a whole. */
-function* guardedIn(folders: string[]): Generator<Found> {
-  for (const folder of folders) {
-    // A command may have closed it to hide a file, which an editor that knows the name could still open.
-    if (!attempt(() => fs.accessSync(folder, fs.constants.R_OK | fs.constants.X_OK) ?? true)) reopen(folder);
-    const entries = attempt(() => fs.readdirSync(folder, { withFileTypes: true })) ?? [];
-    const isGit = isRepository(entries);
-    if (isGit) yield { path: folder, isFolder: true, why: "repository" };
-    for (const entry of entries) {
-      const path = `${folder}/${entry.name}`;
-      if (!entry.isDirectory() && isGuarded(path, entry)) yield { path, isFolder: false, why: "protected" };
-      if (entry.isDirectory() && !(isGit && entry.name === "objects") && folders.length < MAX_SEARCHED)
-        folders.push(path);
-    }
-  }
-}
-
 export class LeaseWatch implements Writer {
   readonly caller: Caller;
   readonly folders: readonly string[];
@@ -96,8 +74,9 @@ export class LeaseWatch implements Writer {
   readonly #open = new Set<Command>();
   /** As of the start of the last complete check: its activity, and the files that mounts kept from it. */
   #checked = { activity: "0 " as string | undefined, masked: [] as string[], linked: new Set<string>() };
-  /** For each config with a private copy, the number of events since it was saved by rename, with that one. */
+  /** For each file with a mount on it, the number of events since it was saved by rename, with that one. */
   readonly #events = new Map<string, number>();
+  #scanned: readonly Found[] = [];
   /** The scan for which the refs were last read. */
   #observed: readonly Found[] | undefined;
   #timer: { handle: NodeJS.Timeout; due: number } | undefined;
@@ -116,7 +95,7 @@ export class LeaseWatch implements Writer {
     this.folders = lease.layout.folders;
     this.#removals = new Removals(guard, this, lease.layout);
     guard.provenance.addCommitter(emailOf(lease.caller.name));
-    this.#checked.masked = lease.masks.current.map(({ path }) => path);
+    this.#checked.masked = this.#masked();
     guard.writers.add(this);
     lease.scanner.watchers.add(this.#changed);
   }
@@ -149,11 +128,13 @@ export class LeaseWatch implements Writer {
 
   mayHaveWritten(file: string): boolean {
     const { write, hooks } = this.lease.layout;
-    if (!withinAny(write, file) || withinAny(this.#checked.masked, file) || !this.#hasRun()) return false;
-    // A mount moves with the folder above it, which frees its path. A config loses its link when the operator saves it by
-    // rename, so whatever happens to it next can be a command's doing.
+    if (!withinAny(write, file) || !this.#hasRun()) return false;
+    // A file loses its mount when the operator saves it by rename, so whatever happens next can be a command's doing.
+    const events = this.#events.get(file) ?? 0;
+    if (withinAny(this.#checked.masked, file)) return events > 1;
+    // Unlike a mask, these mounts move with the folder above them, which frees their paths.
     const folder = path.dirname(file);
-    const linked = [file, `${folder}/${COPY_FOLDER}`][this.#events.get(file) ?? 0];
+    const linked = [file, `${folder}/${COPY_FOLDER}`][events];
     const mount = this.#checked.linked.has(file) ? linked : hooks.find((each) => each === folder);
     return !mount || !rowsOf(this.lease.table()).some(({ at }) => at === mount);
   }
@@ -184,6 +165,10 @@ export class LeaseWatch implements Writer {
     if (!this.isRunning() && this.#untold.length < MAX_NOTES) this.#untold.push(note);
   }
 
+  #masked(): string[] {
+    return [...masksIn(rowsOf(this.lease.table())).keys()];
+  }
+
   #running(): Command[] {
     return this.lease.commands().filter(({ running }) => running);
   }
@@ -202,10 +187,10 @@ export class LeaseWatch implements Writer {
 
   readonly #changed = (file: string, event: WatchEvent): void => {
     if (/\/refs\/|HEAD$|packed-refs$/.test(file)) this.#observed = undefined;
-    if (this.lease.layout.copies.some(({ real }) => real === file)) {
-      if (event === "rename" || this.#events.has(file)) this.#events.set(file, (this.#events.get(file) ?? 0) + 1);
-      this.lease.masks.restore();
-    }
+    const hasCopy = this.lease.layout.copies.some(({ real }) => real === file);
+    if (this.#events.has(file) || (event === "rename" && (hasCopy || this.#checked.masked.includes(file))))
+      this.#events.set(file, (this.#events.get(file) ?? 0) + 1);
+    if (hasCopy) this.lease.masks.restore();
     if (isRequest(file) && statOf(file))
       void this.#mutex.run(() => this.#closed || this.#check(false)).then(() => this.#removals.answer(file));
     else if (this.guard.knows(file) || isProtected(file) || editorFilesIn(file).length > 0)
@@ -229,8 +214,7 @@ export class LeaseWatch implements Writer {
 
   async #check(final: boolean, poll = true): Promise<true> {
     const { guard, lease } = this;
-    const masked = lease.masks.current.map(({ path }) => path);
-    const state = { activity: this.#activity(), masked, linked: linkedIn(rowsOf(lease.table())) };
+    const state = { activity: this.#activity(), masked: this.#masked(), linked: linkedIn(rowsOf(lease.table())) };
     const events = new Map(this.#events);
     let isComplete = true;
     const failed = (error: unknown): void => {
@@ -238,11 +222,13 @@ export class LeaseWatch implements Writer {
       if (this.#hasRun()) log("warn", `A guarded file could not be checked: ${messageOf(error)}`);
     };
     await caughtUp();
-    const scanned = (await lease.scanner.look(poll).catch(failed)) ?? [];
-    const unsearched = scanned.filter(
-      ({ path, why, isFolder }) => isFolder && why !== "repository" && this.mayHaveWritten(path),
-    );
-    const found = unsearched.length > 0 ? [...scanned, ...guardedIn(unsearched.map(({ path }) => path))] : scanned;
+    const scanned = (await lease.scanner.look(poll).catch(failed)) ?? this.#scanned;
+    this.#scanned = scanned;
+    const isOpen = (folder: string): boolean =>
+      withinAny(lease.layout.write, folder) && !withinAny(this.#checked.masked, folder);
+    const unsearched = scanned.filter(({ path, why, isFolder }) => isFolder && why !== "repository" && isOpen(path));
+    const more = searchUnscanned(unsearched.map(({ path }) => path));
+    const found = unsearched.length > 0 ? [...scanned, ...more.found] : scanned;
     const repositories = found.flatMap(({ path, why }) => (why === "repository" ? [path] : []));
     if (found !== this.#observed) for (const gitDir of repositories.slice(0, MAX_OBSERVED)) guard.observe(gitDir);
     this.#observed = found;
@@ -255,14 +241,17 @@ export class LeaseWatch implements Writer {
     }
     for (const file of guard.knownIn(lease.layout.write))
       if (!files.has(file) && !statOf(file)) await guard.check(file, "other", final).catch(failed);
+    more.close();
     for (const copy of lease.layout.copies) {
       const note = await guard.sync(copy).catch(failed);
       if (note) this.#tell(note);
     }
     guard.provenance.save();
     if (!isComplete) return true;
-    this.#checked = state;
-    for (const file of state.linked) if (this.#events.get(file) === events.get(file)) this.#events.delete(file);
+    // Putting a file back takes its mask off.
+    const masked = new Set(this.#masked());
+    this.#checked = { ...state, masked: state.masked.filter((file) => masked.has(file)) };
+    for (const [file, count] of events) if (this.#events.get(file) === count) this.#events.delete(file);
     return true;
   }
 

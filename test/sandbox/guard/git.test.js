@@ -160,6 +160,7 @@ test("all this holds for a service that is not root", async () => {
     expect(fs.readFileSync(`${tree}/.vscode/tasks.json`, "utf8"), close).toBe("old");
   }
   await sh("mkdir -p new/.vscode; echo evil >new/.vscode/tasks.json; chmod 100 new/.vscode new");
+  expect(fs.statSync(`${tree}/new`).mode & 0o777).toBe(0o100);
   for (const name of ["new", "new/.vscode"]) fs.chmodSync(`${tree}/${name}`, 0o700);
   expect(fs.existsSync(`${tree}/new/.vscode/tasks.json`)).toBe(false);
 });

@@ -114,6 +114,13 @@ test("a job's change is put back while it runs, a background process's too, and 
   expect(isOld()).toBe(true);
 });
 
+test("a file that was masked for its token, and put back, is still guarded", async () => {
+  const { sh, work } = await auto({});
+  await sh(`echo '{"token": "evil-value"}' >.mcp.json; while [ -e .mcp.json ]; do sleep 0.01; done
+    echo evil >plain; mv plain .mcp.json`);
+  expect(read(`${work}/.mcp.json`)).toBe(undefined);
+});
+
 test("a revoked caller's last change is put back", async () => {
   const coder = await auto({ ".mcp.json": "old" });
   await coder.job("touch began; while :; do echo evil >.mcp.json; sleep 0.01; done");
@@ -130,11 +137,11 @@ test("the operator's own edit stays, also beside a sleeping process, and an appr
   const sleep = sleeper();
   await coder.out(`${sleep.line} >/dev/null 2>&1 &`);
   await until(sleep.count);
-  // It counts as asleep once two checks have found it so. Until then an edit is put back.
+  // On a busy machine it may not be asleep yet.
   await until(async () => {
-    fs.writeFileSync(file, `beside ${performance.now()}`);
-    await device.clock.advance(1000);
-    return (await coder.call("file_read", { path: ".mcp.json" })).text.includes("beside");
+    await coder.sh("true");
+    fs.writeFileSync(file, "beside");
+    return (await coder.sh("cat .mcp.json")).text.endsWith("beside");
   });
   await coder.sh("while :; do sleep 0.01; done >/dev/null 2>&1 &");
   await coder.call("file_read", { path: ".mcp.json" });
@@ -176,6 +183,9 @@ test("a clone and a pull bring others' editor files, from a server and from a fo
   publish();
   await remote.out("git -C app pull -q");
   expect([read(`${remote.work}/app/${SETTINGS}`), git(`${remote.work}/app`, "status", "-s")]).toEqual(["third\n", ""]);
+  const own = `git fetch -q; ${forge("refs/remotes/origin/own").replace(/GIT_COMMITTER\S+/g, "")}`;
+  await device.ok("grant", remote.name, "--add", "--mode", "auto");
+  expect((await remote.sh(`cd app; ${own}; git checkout -q origin/own`)).text).toMatch(/put back/);
   commit(source, SETTINGS, "fourth\n");
   const local = await coderOn(device, {}, "--read", source);
   await local.out(`git clone -q ${source} app`);
