@@ -109,7 +109,7 @@ test("with no model named, a query goes to the first that is cleared for its att
     "the cloud answers",
   );
   const { text, verdict } = await caller.call("model_query", { prompt: "Summarise.", attachments: ["."] });
-  expect(text).toMatch(/^Withheld \.: .*1 entry that you may not read.*the local one answers$/s);
+  expect(text).toMatch(/^Withheld \.: .*1 entry that you may not read.*the local one answers\n.*taints you/s);
   expect(local.seen.at(-1).body).toMatch(/a customer row.*a plain note/);
   const records = (await device.journal()).filter(({ id }) => id === verdict.id);
   expect(records[0].effects).toEqual([expect.objectContaining({ kind: "model", name: "local" })]);
