@@ -264,7 +264,7 @@ async function importOne(theirs: string, entry: unknown, { hosts, dryRun }: Impo
   try {
     server = imported(entry, process.cwd(), process.env);
     if (dryRun) return print(`${theirs}: ${addCommand(name, server, hosts)}`);
-    const { items } = await operate("connectorImport", { name, server, hosts, prompt: thisPrompt() });
+    const { items, notes } = await operate("connectorImport", { name, server, hosts, prompt: thisPrompt() });
     const flagged = items.filter(({ warnings }) => warnings.length > 0).length;
     const secrets = Object.values(secretsFor(name, server));
     print(
@@ -272,6 +272,7 @@ async function importOne(theirs: string, entry: unknown, { hosts, dryRun }: Impo
       ...(secrets.length > 0
         ? [`  Its secrets: ${secrets.join(", ")}. The editor's config still holds their values.`]
         : []),
+      ...notes.map((note) => `  Warning: ${note}`),
       `  Review it with: postern connector show ${name}`,
     );
   } catch (error) {

@@ -191,8 +191,8 @@ export class Connector {
 
   async #refreshPins(session: Session): Promise<void> {
     this.#listedAt = performance.now();
-    const { offers, ...found } = this.deps.secrets.redactJson(await session.discover());
-    const saved = { ...this.saved, ...found, pins: updatedPins(this.name, this.saved.pins, offers) };
+    const { offers, leftOut, ...found } = this.deps.secrets.redactJson(await session.discover());
+    const saved = { ...this.saved, ...found, leftOut, pins: updatedPins(this.name, this.saved.pins, offers) };
     if (JSON.stringify(saved) === JSON.stringify(this.saved)) return;
     if (this.save) this.save(saved);
     else this.saved = saved;

@@ -6,6 +6,7 @@ import { failed, type ToolResult } from "../gate/tool.ts";
 import { attempt } from "../lib/errors.ts";
 import { withTimeLimit } from "../lib/time-limit.ts";
 import { INPUT_EXCHANGE, type InputExchange, inputExchangeSchema, QUESTIONS } from "../protocol/input-exchange.ts";
+import { checkableSchema } from "./schema.ts";
 import type { Settings } from "./settings.ts";
 
 export type Arguments = Record<string, unknown>;
@@ -19,20 +20,12 @@ const SHORT_ARGUMENTS = 1024;
 const CAPABILITY_MISSING = -32021;
 const INVALID_PARAMS = -32602;
 
-/** An untrusted regular expression, or uniqueItems on a long list, could stall the service. The server checks those. */
-const withoutSlowChecks = (schema: unknown): JsonSchemaType =>
-  JSON.parse(JSON.stringify(schema), (key, value) => {
-    const isKeyword = (key === "pattern" || key === "format") && typeof value === "string";
-    if (key === "patternProperties") throw new Error("This schema cannot be checked without its patterns.");
-    return isKeyword || (key === "uniqueItems" && value === true) ? undefined : value;
-  });
-
 /** Checks arguments against a pinned JSON Schema, and passes them on untouched. It compiles on first use. */
 export function argumentsSchema(schema: unknown): z.ZodType<Arguments> {
   let validate: ReturnType<CfWorkerJsonSchemaValidator["getValidator"]> | undefined;
   let mayRecurse: boolean | undefined;
   const validationError = (value: unknown): string | undefined => {
-    validate ??= new CfWorkerJsonSchemaValidator().getValidator(withoutSlowChecks(schema));
+    validate ??= new CfWorkerJsonSchemaValidator().getValidator(checkableSchema(schema) as JsonSchemaType);
     mayRecurse ??= /"\$(ref|recursiveRef|dynamicRef)"/.test(JSON.stringify(schema));
     const check = (): string | undefined => validate?.(value).errorMessage?.slice(0, 2000).replaceAll("#: ", "");
     return mayRecurse || JSON.stringify(value).length > SHORT_ARGUMENTS ? withTimeLimit(MAX_CHECK_MS, check) : check();
@@ -76,6 +69,8 @@ export async function sendWithInput<Answer extends object>(
     answer = await send({ arguments: args, ...answers, ...(_meta && { _meta }) }, { allowInputRequired: true });
   } catch (error) {
     const { code, message, data } = error as { code?: number; message: string; data?: unknown };
+    const extensions = Object.keys(Object(data).requiredCapabilities?.extensions ?? {}).join(", ");
+    if (code === CAPABILITY_MISSING && extensions) return failed(`It needs ${extensions}, which is not supported.`);
     if (code === CAPABILITY_MISSING) return { ...failed(refusal), ...(canAsk && { fault: { code, data } }) };
     if (code === INVALID_PARAMS && "requestState" in answers) return { ...failed(message), fault: { code } };
     throw error;

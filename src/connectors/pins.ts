@@ -3,6 +3,7 @@ import * as z from "zod";
 import type { Home } from "../home/home.ts";
 import { sha256 } from "../trust/keys.ts";
 import { canonical } from "../trust/signed.ts";
+import { meaningOfSchema, sorted } from "./schema.ts";
 import { type Settings, settingsSchema } from "./settings.ts";
 
 const MAX_NAME_LENGTH = 40;
@@ -32,6 +33,8 @@ export const savedSchema = z.object({
   pins: z.array(pinSchema),
   /** The resources that it listed when it last ran. They are data, not definitions. */
   resources: z.array(z.looseObject({ uri: z.string(), name: z.string() })),
+  /** What it offered then that cannot be used, each with the reason. */
+  leftOut: z.array(z.string()).optional(),
 });
 export type Saved = z.infer<typeof savedSchema>;
 
@@ -46,8 +49,20 @@ export const isWaiting = (pin: Pin): boolean => ["new", "changed"].includes(stat
 
 const digest = (value: unknown): string => Buffer.from(sha256(canonical(value)), "base64url").toString("hex", 0, 8);
 
+/** Text that is equal for two definitions that say the same, in whatever order. */
+function meaningOf(of: Definition | undefined): string {
+  const { inputSchema, outputSchema, arguments: named, templates, ...rest } = Object(of);
+  // Only an object's output schema is passed on.
+  const schemas = [inputSchema, outputSchema?.type === "object" ? outputSchema : undefined].map(meaningOfSchema);
+  return canonical([rest, schemas, [named, templates].map((list) => (Array.isArray(list) ? sorted(list) : []))]);
+}
+
 /** A digest of everything that the operator's approval covers. */
-export const digestOf = ({ settings, pins }: Saved): string => digest([settings, pins]);
+export const digestOf = ({ settings, pins }: Saved): string =>
+  digest([
+    settings,
+    sorted(pins.map((pin) => [pin.kind, pin.name, ...[pin.offered, pin.approved, pin.changed].map(meaningOf)])),
+  ]);
 
 /** A digest of what a call runs. It is part of the call's effect, so an approval of the call ends if it changes. */
 export const definitionDigest = ({ timeout: _, idle: __, ...settings }: Settings, of: Definition): string =>
@@ -79,9 +94,10 @@ export function updatedPins(connector: string, pins: readonly Pin[], offers: rea
   const unseen = new Map(offers.map((offer) => [keyOf(offer.kind, offer.definition), offer]));
   const next = pins.flatMap((pin): Pin[] => {
     const key = keyOf(pin.kind, pin.approved ?? pin.offered);
-    const offered = unseen.get(key)?.definition;
+    const found = unseen.get(key)?.definition;
+    const offered = found && meaningOf(found) === meaningOf(pin.offered) ? pin.offered : found;
     unseen.delete(key);
-    const differs = offered && pin.approved && canonical(offered) !== canonical(pin.approved);
+    const differs = offered && pin.approved && meaningOf(offered) !== meaningOf(pin.approved);
     return offered || pin.approved ? [{ ...pin, offered, changed: differs ? offered : pin.changed }] : [];
   });
   const taken = new Set(next.map(({ name }) => name));

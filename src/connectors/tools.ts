@@ -68,7 +68,11 @@ export function toolOf(deps: ConnectorDeps, connector: Connector, pin: Pin): Too
       const toolDefinition = { name: tool.name, inputSchema: tool.inputSchema };
       return defineTool({
         ...common,
-        pinned: { title: tool.title, inputSchema: tool.inputSchema, outputSchema: portableOutput(tool) },
+        pinned: {
+          title: tool.title,
+          inputSchema: tool.inputSchema,
+          outputSchema: portableOutput(tool),
+        },
         ...inputWithQuestions(argumentsSchema(tool.inputSchema)),
         run: forwarding((args, client, options) =>
           sendWithInput(

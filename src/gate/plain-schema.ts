@@ -35,9 +35,28 @@ function mapSchemas(schema: unknown, change: (schema: Schema) => Schema): unknow
   return change(Object.fromEntries(members));
 }
 
+/** Some providers refuse `anyOf` or `oneOf` at a tool's root. So the alternatives' properties are listed together. */
+function withoutRootUnion(root: object): object {
+  const { anyOf, oneOf, ...rest } = root as Schema;
+  if (!anyOf && !oneOf) return root;
+  const target = ({ $ref }: Schema): unknown =>
+    typeof $ref === "string" ? $ref.split("/").reduce<unknown>((at, key) => Object(at)[key], { "#": root }) : undefined;
+  const branches = [anyOf ?? [], oneOf ?? []].flat().map((branch) => Object(target(Object(branch)) ?? branch));
+  const variants = new Map<string, Map<string, unknown>>();
+  for (const [name, schema] of branches.flatMap(({ properties }) => Object.entries(properties ?? {})))
+    variants.set(name, (variants.get(name) ?? new Map()).set(JSON.stringify(schema), schema));
+  const merged = [...variants].map(([name, all]) => [
+    name,
+    all.size > 1 ? { anyOf: [...all.values()] } : [...all.values()][0],
+  ]);
+  const sets = branches.map(({ required }) => `(${[required ?? []].flat().join(", ")})`).join(" or ");
+  const description = `${rest.description ?? ""} Give at least ${sets}.`.trim();
+  return { ...rest, description, properties: { ...Object.fromEntries(merged), ...Object(rest.properties) } };
+}
+
 /** For a connector's or a pack's tool. What is taken out moves into the description, so the model still learns of it. */
 export const withRulesInWords = (full: object): object =>
-  mapSchemas(full, (schema) => {
+  mapSchemas(withoutRootUnion(full), (schema) => {
     const rules = Object.entries(schema).filter(([keyword, value]) => breaksGrammars(keyword, value));
     if (rules.length === 0) return schema;
     const words = rules.map(([keyword, value]) => `${keyword}: ${value}`).join(", ");

@@ -64,6 +64,7 @@ const entry = z.discriminatedUnion("kind", [
   z.strictObject({
     ...common,
     kind: z.literal("skill"),
+    name: z.string().regex(/^[a-z0-9][a-z0-9_]*$/),
     description,
     risk,
     folder: z.string().refine(isInside),

@@ -11,6 +11,8 @@ export const SKILL_FILE = "SKILL.md";
 /** A procedure is sent whole, and editors cut a reply not far past this. */
 export const MAX_PROCEDURE_BYTES = 40_000;
 
+/** As the Agent Skills specification has it, and with `_`. */
+const NAME = /^(?![_-])[\p{Ll}\p{Lo}\p{Lm}\p{M}\p{N}_-]{1,64}$/u;
 const PARTS = /^\s*---[ \t]*\n(.*?)^---[ \t]*$(.*)/ms;
 
 const tools = z
@@ -19,7 +21,9 @@ const tools = z
 
 /** Other programs keep their own keys here, so unknown ones pass. `allowed-tools` is one of those, and grants nothing. */
 const frontSchema = z.looseObject({
-  name: z.string("expected a name").regex(/^[a-z][a-z0-9_-]*$/, "expected a name of small letters, digits, - and _"),
+  name: z
+    .union([z.string(), z.int().transform(String)], "expected a name")
+    .refine((name) => NAME.test(name), "expected a name of up to 64 small letters, digits, - and _"),
   description: z.string("expected a description, which agents choose by").trim().pipe(description),
   license: licence.optional(),
   risk: risk.default("R0"),

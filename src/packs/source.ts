@@ -75,7 +75,19 @@ async function runnableOf(folder: string, entry: Runnable, listed: string[]): Pr
 
 const isFile = (file: string): boolean => fs.existsSync(file) && fs.statSync(file).isFile();
 
-async function skillOf(folder: string, listed: string, license: string): Promise<Skill> {
+/** A name that a tool cannot have, being too long or not ASCII, is cut and ends in four digits of its hash. */
+function skillName(pack: string, written: string): string {
+  const [name, room] = [written.replaceAll("-", "_"), manifest.MAX_TOOL_NAME_LENGTH - pack.length - 1];
+  if (/^\w+$/.test(name) && name.length <= room) return name;
+  const start = name
+    .normalize("NFKD")
+    .toLowerCase()
+    .replace(/\W/g, "")
+    .slice(0, room - 5);
+  return `${start}_${hashOf(written).slice(0, 4)}`.replace(/^_+|_(?=_)/g, "");
+}
+
+async function skillOf(pack: string, folder: string, listed: string, license: string): Promise<Skill> {
   const own = inside(listed).replace(`/${SKILL_FILE}`, "");
   const file = path.join(folder, own, SKILL_FILE);
   if (!isFile(file)) throw usage(`There is no ${file}. Each of "skills" is a folder that holds a ${SKILL_FILE}.`);
@@ -83,7 +95,7 @@ async function skillOf(folder: string, listed: string, license: string): Promise
   const front = await frontMatterOf(file, fs.readFileSync(file));
   return {
     kind: "skill",
-    name: front.name.replaceAll("-", "_"),
+    name: skillName(pack, front.name),
     description: front.description,
     risk: front.risk,
     required: front["required-tools"],
@@ -118,7 +130,7 @@ export async function signPack(folder: string, identity: Identity): Promise<Sign
       entries.push(await runnableOf(folder, { kind, name: own, license, ...rest, files: {} } as Runnable, files));
     }
   }
-  for (const skill of skills) entries.push(await skillOf(folder, skill, license));
+  for (const skill of skills) entries.push(await skillOf(name, folder, skill, license));
   const pack = { name, version, entries: entries.sort((a, b) => (a.name < b.name ? -1 : 1)) };
   checkNames(pack);
   await checkFiles(folder, manifest.filesOf(pack));

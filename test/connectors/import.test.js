@@ -90,3 +90,64 @@ test("what cannot come over is named with its reason, and shows no secret", asyn
   expect(stdout).not.toContain("hunter22");
   expect((await importing("cursor", "{\n nope }")).stderr).toMatch(/line 2.*Nothing was imported/);
 });
+
+async function dryRun(entry) {
+  const file = `${folder({ config: JSON.stringify({ mcpServers: { a: entry } }) })}/config`;
+  return (await device.run(["connector", "import", "cursor", "--file", file, "--dry-run"])).stdout;
+}
+
+test("only credentials become secrets", async () => {
+  const plain = {
+    ...{ REGION: "eu-west-1", API_URL: "https://api.example.com/v1?format=json", MODEL: "gpt-4o-mini-2024-07-18" },
+    ...{ MAX_TOKENS: "4000", AUTH_MODE: "device-code", GIT_AUTHOR: "Ada Lovelace", KEYBOARD: "de-latin1" },
+    ...{ TENANT_ID: "3f2b8c1e-5a4d-4e6f-9a7b-0c1d2e3f4a5b", GOOGLE_APPLICATION_CREDENTIALS: "/etc/app/sa.json" },
+    ...{ TOKEN_URL: "https://login.example.com/token", USE_AUTH: "true", EMAIL: "ada@example.com" },
+  };
+  const secret = {
+    ...{ PGPASSWORD: "swordfish", apiKey: "abcdef", DB: "postgres://me:hunter22@db/x", GITHUB_PAT: "abcdef" },
+    ...{ HEADERS: '{"Authorization":"Bearer abcdef"}', CONNECTION: "Server=db;Pwd=abcdef", DB_PASS: "123456" },
+    ...{ HOOK: "https://hooks.example.com/T1/aB3dE5gH7jK9mN1pQ3sT5vX7", MAPS: "0123456789abcdef0123456789abcdef" },
+  };
+  const shown = await dryRun({ command: "srv", env: { ...plain, ...secret, UNSET: null } });
+  const named = (flag) => [...shown.matchAll(new RegExp(`${flag} '?(\\w+)=`, "g"))].map(([, name]) => name);
+  expect([named("--env"), named("--secret")]).toEqual([Object.keys(plain), Object.keys(secret)]);
+});
+
+test.each([
+  [true, "--config", '{"apiToken":"x"}'],
+  [true, '--config={"db": {"password": "x"}}'],
+  [true, "--header", "X-Api-Key: x"],
+  [true, "-c", "API_TOKEN=x srv"],
+  [true, "ghp_abcdefghijklmnop"],
+  [false, "--max-tokens", "4000"],
+  [false, "--config", '{"maxTokens":4000,"auth":{"type":"none"}}'],
+  [false, "--no-auth", "serve", "--token-file", "token.txt", "--auth", "oauth", "--keyspace", "shop"],
+  [false, "git+https://example.com/srv@0123456789abcdef0123456789abcdef01234567"],
+])("left out for a secret, %s: %s", async (holds, ...args) => {
+  expect(await dryRun({ command: "srv", args })).toContain(holds ? "seem to hold a secret" : "connector add a --");
+});
+
+test("a placeholder for the server's own secret stays, and an envFile is read", async () => {
+  const envFile = `${folder({ ".env": "# mine\nAUTH_HEADER='Bearer abcdef'\nREGION=eu-west-1\n" })}/.env`;
+  expect(await dryRun({ command: "srv", args: ["--header", "Authorization:${AUTH_HEADER}"], envFile })).toBe(
+    "a: postern connector add a --env REGION=eu-west-1 --secret AUTH_HEADER=a.AUTH_HEADER -- srv --header 'Authorization:${AUTH_HEADER}'\n",
+  );
+});
+
+test("paths are relative to the server's cwd, and ~ is the user's home", async () => {
+  const { dir } = scripted({}, { "bin/serve": "#!/bin/sh\nexec node scripted.mjs plan.json\n" });
+  fs.chmodSync(`${dir}/bin/serve`, 0o755);
+  const HOME = folder({ "notes/a.txt": "a note" });
+  const mcpServers = {
+    rel: { command: "./bin/serve", args: ["--root=~/notes"], cwd: dir },
+    script: { command: "node", args: ["scripted.mjs", "./plan.json", "~/notes"], cwd: dir },
+  };
+  const cwd = folder({ ".cursor/mcp.json": JSON.stringify({ mcpServers }), "scripted.mjs": "process.exit(9)" });
+  const { code, stdout } = await device.run(["connector", "import", "cursor"], { cwd, env: { HOME } });
+  expect(code, stdout).toBe(0);
+  for (const name of Object.keys(mcpServers)) {
+    await device.ok("connector", "approve", name);
+    const caller = await device.caller("--tools", `${name}_*`);
+    expect(await caller.ok(`${name}_cat`, { path: `${HOME}/notes/a.txt` })).toBe("a note");
+  }
+});

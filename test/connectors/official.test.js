@@ -12,7 +12,8 @@ const caller = await device.caller("--tools", "*");
 
 async function add(name, ...args) {
   const { items, notes } = JSON.parse(await device.ok("connector", "add", name, "--json", ...args));
-  expect([...notes, ...items.flatMap(({ warnings }) => warnings)]).toEqual([]);
+  const expected = name === "all" ? [expect.stringMatching(/simulate-research-query.* only as a task/)] : [];
+  expect([...notes, ...items.flatMap(({ warnings }) => warnings)]).toEqual(expected);
   await device.ok("connector", "approve", name);
 }
 

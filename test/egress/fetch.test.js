@@ -28,6 +28,8 @@ const ROUTES = {
   "/meta": (response) => html(response, Buffer.concat([Buffer.from('<meta charset="shift_jis">'), JAPANESE])),
   "/undeclared": (response) => html(response, "日本語"),
   "/quoting": (response) => send(response, "text/plain", '<meta charset="iso-8859-1"> für'),
+  "/based": (response) =>
+    html(response, '<head><base target=_top><base href="//docs.test/v2/"><base href="/no/"></head><a href="a">on</a>'),
   "/mislabelled": (response) => send(response, "text/plain", Buffer.from("für", "latin1")),
   "/zstd": (response) => packed(response, "zstd", "PACKED"),
   "/nowhere": (response) => response.writeHead(302).end("Moved"),
@@ -146,6 +148,7 @@ describe("text", () => {
     ["/undeclared", "日本語"],
     ["/quoting", '<meta charset="iso-8859-1"> für'],
     ["/mislabelled", "f\uFFFDr\n\n[Each \uFFFD may stand for bytes that are not in the page's encoding.]"],
+    ["/based", "[on](http://docs.test/v2/a)"],
     ["/bloated", "One sentence."],
     ["/gzip", "PACKED"],
     ["/br", "PACKED"],

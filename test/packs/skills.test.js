@@ -64,6 +64,19 @@ test("a skill saved on Windows reads the same", async () => {
   expect(await (await device.caller("--tools", "*")).ok("win_log_triage")).toBe("Read the log at 21°C.");
 });
 
+test("every name that the Agent Skills specification allows gives a tool of its own", async () => {
+  const long = "a-long-name-".repeat(5).slice(0, 59);
+  const names = ["3d-printing", "2048", `${long}1`, `${long}2`, "café", "日本語"];
+  const files = names.map((name, at) => [`s${at}/SKILL.md`, `---\nname: ${name}\ndescription: d\n---\nDo ${name}`]);
+  await packed(device, { name: "spec", skills: names.map((_, at) => `s${at}`) }, Object.fromEntries(files));
+  const caller = await device.caller("--tools", "spec_*");
+  const tools = await prompts(caller);
+  expect(tools).toContain("spec_3d_printing");
+  for (const name of tools) expect(name).toMatch(/^[a-z0-9_]{1,40}$/);
+  const procedures = await Promise.all(tools.map((name) => caller.ok(name)));
+  expect(procedures.sort()).toEqual(names.map((name) => `Do ${name}`).sort());
+});
+
 test.each([
   ['Did you mean "required-tools"', SKILL.replace("required-tools", "required_tools")],
   ["is not YAML", SKILL.replace("allowed-tools: shell_exec", "note: a: b")],

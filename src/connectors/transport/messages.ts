@@ -4,6 +4,7 @@ import { failed } from "../../gate/tool.ts";
 import { clip } from "../../lib/text.ts";
 import { parseScanned, rawDigits, scanJson, stringifyExact } from "../../protocol/json.ts";
 import { LIMITS } from "../../protocol/limits.ts";
+import { mended } from "./mend.ts";
 
 /** The stdio readers of editors crash at 10 MiB, so nothing near that size is forwarded. */
 export const MAX_MESSAGE_BYTES = 8 * 1024 * 1024;
@@ -24,7 +25,10 @@ export const undeliverable = (id: RequestId, why: string): JSONRPCMessage =>
   unanswered(id, `it ran the request, but its answer cannot be passed on. ${why}`);
 
 /** Fails as `scanJson` and `parseScanned` do. No number in a caller's result is rounded. */
-export function readMessage(source: string | Uint8Array): JSONRPCMessage {
+export const readMessage = (source: string | Uint8Array): JSONRPCMessage =>
+  mended(exactMessage(source)) as JSONRPCMessage;
+
+function exactMessage(source: string | Uint8Array): JSONRPCMessage {
   const scanned = scanJson(source, LIMITS.answerJson);
   const message = Object(parseScanned(scanned));
   if (!scanned.inexact) return message;

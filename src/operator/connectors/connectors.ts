@@ -23,7 +23,7 @@ interface ConnectorActionDeps extends SettingsDeps {
   changed: Changed;
 }
 
-/** `notes` are about the settings. Each item has its own warnings. */
+/** `notes` are about the settings, and what was left out. Each item has its own warnings. */
 export type Reviewed = Report & { notes: string[] };
 
 export type Summary = ReturnType<typeof summary>;
@@ -40,7 +40,8 @@ async function reviewed(
   { name, saved, health }: Pick<Connector, "name" | "saved" | "health">,
 ): Promise<Reviewed> {
   const tools = saved.pins.map((pin) => pin.name);
-  return { ...(await reportOf(name, saved, health)), notes: notesAbout(deps, name, saved.settings, tools) };
+  const notes = [...(saved.leftOut ?? []), ...notesAbout(deps, name, saved.settings, tools)];
+  return { ...(await reportOf(name, saved, health)), notes };
 }
 
 /** There is no `saved` if its file is damaged. */

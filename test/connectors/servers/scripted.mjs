@@ -77,7 +77,7 @@ export async function answer(plan, { id, method, params = {} }, send) {
       capabilities: { tools: { listChanged: true }, ...(resources && { resources: {} }) },
       serverInfo: { name: "scripted", version: "1" },
     }),
-    "tools/list": () => pages?.[params.cursor ?? "first"] ?? { tools },
+    "tools/list": () => (pages ? (pages[params.cursor ?? "first"] ?? TOOLS.fail({ text: "no such page" })) : { tools }),
     "tools/call": () =>
       (TOOLS[params.name] ?? (() => text(`ran ${params.name}`)))(params.arguments, { send, progress }),
     "resources/list": () => ({ resources }),
