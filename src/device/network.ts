@@ -5,6 +5,7 @@ import { Listener } from "../doors/http/listener.ts";
 import { Servers } from "../doors/http/servers.ts";
 import type { Cluster, Settings } from "../doors/hub/cluster.ts";
 import type { Config } from "../home/config/schema.ts";
+import { hubsToLink } from "../home/route-cache.ts";
 import { messageOf } from "../lib/errors.ts";
 import { log } from "../lib/log.ts";
 import { Mutex } from "../lib/mutex.ts";
@@ -18,12 +19,12 @@ type Listen = Config["listen"];
 
 /** How often the operator's own certificate is read again, so that a renewal needs no restart. */
 const RENEW_MS = 60_000;
-/** How often the machine's addresses are read again, to announce a new one. */
-const ANNOUNCE_MS = 2000;
+/** How often the machine's addresses and its hubs' clusters are read again, since neither reports a change. */
+const WATCH_MS = 2000;
 
 /** Sets `device.network`. Each of `flags` overrides the config until that setting changes. Returns the closer. */
 export async function openNetwork(device: Device, flags: Partial<Listen>): Promise<(drainMs: number) => Promise<void>> {
-  const { home, config, pins, invitations, fleet } = device;
+  const { home, identity, config, pins, invitations, fleet } = device;
   const servers = new Servers(device);
   const listener = new Listener(device, servers);
   const links = new Map<string, Link>();
@@ -44,7 +45,8 @@ export async function openNetwork(device: Device, flags: Partial<Listen>): Promi
   }
 
   async function followHubs(): Promise<void> {
-    const { hubs } = config.current;
+    const listed = config.current.hubs.map((name) => ({ name, key: pins.find(name)?.key.x ?? name }));
+    const hubs = (listed.length > 1 ? hubsToLink(home, identity.jwk.kid, listed) : listed).map(({ name }) => name);
     for (const [hub, link] of links) if (!hubs.includes(hub) && links.delete(hub)) link.stop();
     const missing = new Set(hubs.filter((hub) => !links.has(hub)));
     if (missing.size === 0) return;
@@ -106,7 +108,9 @@ export async function openNetwork(device: Device, flags: Partial<Listen>): Promi
     // While a renewal has written only one of the two files, the last pair stays.
     if (typeof tls === "object") servers.secure(tls).catch(() => {});
   }, RENEW_MS);
-  const watching = setInterval(() => serially(followAddresses).catch(() => {}), ANNOUNCE_MS);
+  const watching = setInterval(() => {
+    for (const follow of [followAddresses, followHubs]) serially(follow).catch(() => {});
+  }, WATCH_MS);
 
   return async (drainMs) => {
     closed = true;

@@ -25,6 +25,8 @@ const placeSchema = z.object({
   obeys: z.boolean(),
   /** On a hub that does not obey: the root of the peer whose grant of `hub_link` the fleet uses. */
   sponsor: z.string().optional(),
+  /** On a hub that holds the log only because another of its cluster does. The log gives nobody anything there. */
+  viaCluster: z.literal(true).optional(),
   /** The pins and grants may lag behind the log. */
   unapplied: z.boolean().optional(),
 });

@@ -32,6 +32,19 @@ export function learn<Name extends keyof Learned>(
   attempt(() => writeStored(fileOf(home, key), { ...before, [name]: value }));
 }
 
+/**
+ * Those of a device's hubs that need a link. Of several in one cluster only the first does, since that link moves on by
+ * itself. Both hubs must have named each other, so that none can talk a device out of its link to an independent one.
+ */
+export function hubsToLink<Hub extends { key: string }>(home: Home, kid: string, hubs: Hub[]): Hub[] {
+  const ranked = inOrderFor(kid, hubs).map((hub) => ({ hub, named: learnedOf(home, hub.key).hubs ?? [] }));
+  const names = (one: (typeof ranked)[number], other: Hub): boolean => one.named.some(({ key }) => key === other.key);
+  const covered = ranked.filter((one, index) =>
+    ranked.slice(0, index).some((first) => names(first, one.hub) && names(one, first.hub)),
+  );
+  return hubs.filter((hub) => !covered.some((one) => one.hub === hub));
+}
+
 /** The further hubs of a hub's cluster, in the order in which the device `kid` and its callers try them. */
 export const hubsBeside = (home: Home | undefined, hub: HubRoute, kid: string): ClusterHub[] =>
   inOrderFor(kid, learnedOf(home, hub.key).hubs ?? []).filter(({ key, url }) => key !== hub.key || url !== hub.url);

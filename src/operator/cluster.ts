@@ -15,6 +15,7 @@ export interface ClusterState {
 }
 
 export interface ClusterControl {
+  readonly hubs: ClusterHub[];
   state(): ClusterState;
   /** `key` is the `x` of the hub's key. */
   remove(key: string): Promise<void>;

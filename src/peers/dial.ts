@@ -8,6 +8,9 @@ import { portOf, unbracketed } from "../lib/http.ts";
 
 const KEEP_ALIVE_MS = 15_000;
 
+/** Making one takes longer than a handshake. */
+let secureContext: tls.SecureContext | undefined;
+
 /** Which certificate to accept. Without `key` any will do, which is only for fetching signed documents. */
 interface Trust {
   /** The `x` of the pinned key. */
@@ -35,7 +38,8 @@ export async function dial(url: URL, key: string | undefined, pinned: boolean, s
 /** Starts TLS on a connection. A pinned certificate's dates and names are not checked. */
 export async function secure(socket: Duplex, { key, host }: Trust, signal: AbortSignal): Promise<tls.TLSSocket> {
   const servername = host && !net.isIP(host) ? host : undefined;
-  const secured = tls.connect({ socket, host, servername, rejectUnauthorized: false });
+  secureContext ??= tls.createSecureContext();
+  const secured = tls.connect({ socket, host, servername, secureContext, rejectUnauthorized: false });
   await ready(secured, "secureConnect", signal);
   const shown = secured.getPeerX509Certificate()?.publicKey;
   const x = shown?.asymmetricKeyType === "ed25519" ? shown.export({ format: "jwk" }).x : undefined;

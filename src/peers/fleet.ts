@@ -15,7 +15,7 @@ import {
 import { type Identity, randomToken } from "../trust/keys.ts";
 import type { MembershipLog } from "../trust/membership.ts";
 import { post } from "./pairing.ts";
-import { type Target, withNewestKey } from "./reach.ts";
+import { learnHubs, type Target, withNewestKey } from "./reach.ts";
 
 interface SyncOptions extends Partial<Records> {
   /** Of the enrolments that are here, to ask for the other end's. */
@@ -65,10 +65,13 @@ export async function sendLog(fleet: FleetStore, target: Target, options: SyncOp
   const member = fleet.place?.member;
   if (!member) throw new Failure("fleet_missing", "This machine is no member of a fleet.", 2);
   const own = fleet.devices.enrolments.get(member.key);
-  return exchangeLog({ ...target, home: fleet.home }, fleet.log, signerOf(member.secret), {
+  const answer = await exchangeLog({ ...target, home: fleet.home }, fleet.log, signerOf(member.secret), {
     ...options,
     enrolments: own && [own],
   });
+  const hub = fleet.log.state.hubs.find(({ key }) => key === target.key.x);
+  if (hub) learnHubs(fleet.home, hub, hub, answer.status.cluster);
+  return answer;
 }
 
 /** As `sendLog`, and takes what the other end has beyond. For the holder of the home's lock. */

@@ -2,7 +2,7 @@
 import http from "node:http";
 import type { Socket } from "node:net";
 import type { Duplex } from "node:stream";
-import { setTimeout as sleep } from "node:timers/promises";
+import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
 import type { WebSocket } from "ws";
 import type { Home } from "../home/home.ts";
 import { hubsBeside, learn, learnedOf } from "../home/route-cache.ts";
@@ -20,14 +20,15 @@ import { readBody } from "./http.ts";
 
 /** How long one attempt runs before the next starts in parallel (RFC 8305). */
 const STAGGER_MS = 250;
-/** The same for an attempt through a hub, which takes three handshakes. */
-const HUB_STAGGER_MS = 1000;
+/** The same for a hub that has answered no attempt in that time, and at the most for one that is only busy. */
+const HUB_STAGGER = { quietMs: 1000, busyMs: 10_000 };
 /** How long mDNS has to find a device, and how many of the addresses that it gives are tried. */
 const LOOKUP_MS = 2000;
 const MAX_FOUND_ADDRESSES = 16;
 /** Under the 65 s after which a device closes an idle connection. */
 const IDLE_MS = 50_000;
 const MAX_AGENTS = 64;
+const MAX_COUNTED_HUBS = 256;
 
 /** A peer, a hub, or a device that has sent an invitation. `home` keeps the ways to it that are learned later. */
 export type Target = Route & { name: string; key: PublicJwk; home?: Home };
@@ -39,12 +40,34 @@ export class NotConnected extends Failure {}
 interface Candidate {
   label: string;
   timeoutMs: number;
-  staggerMs: number;
+  /** Resolves when the next should start beside it. */
+  stagger(): Promise<unknown>;
   open(key: string | undefined, signal: AbortSignal): Promise<Duplex>;
 }
 
 /** What requests are addressed to. A device that is only behind a hub has no name of its own. */
 export const originOf = ({ url }: Route): string => url ?? "https://postern.invalid";
+
+const pause = (ms: number): Promise<unknown> => sleep(ms, 0, { ref: false });
+
+/** How often each hub, by key, has answered this process. */
+const hubAnswers = new Map<string, number>();
+
+function countAnswer({ key }: HubRoute): void {
+  if (hubAnswers.size >= MAX_COUNTED_HUBS && !hubAnswers.has(key)) hubAnswers.clear();
+  hubAnswers.set(key, (hubAnswers.get(key) ?? 0) + 1);
+}
+
+/** A call to many devices makes each attempt slow. Trying them all at a second hub too would only double the work. */
+async function hubGoesQuiet({ key }: HubRoute): Promise<void> {
+  for (let waited = 0; waited < HUB_STAGGER.busyMs; waited += HUB_STAGGER.quietMs) {
+    const before = hubAnswers.get(key);
+    await pause(HUB_STAGGER.quietMs);
+    // Answers that came while this process was busy are read first.
+    await nextTurn();
+    if (hubAnswers.get(key) === before) return;
+  }
+}
 
 /** Its addresses, then its hubs, and last mDNS. */
 function candidatesFor(target: Target): Candidate[] {
@@ -55,7 +78,7 @@ function candidatesFor(target: Target): Candidate[] {
     (url): Candidate => ({
       label: `at ${url}`,
       timeoutMs: LIMITS.connectMs,
-      staggerMs: STAGGER_MS,
+      stagger: () => pause(STAGGER_MS),
       open: (key, signal) => dialDevice(target, url, key, signal),
     }),
   );
@@ -69,14 +92,14 @@ function candidatesFor(target: Target): Candidate[] {
       ({ hub, via }): Candidate => ({
         label: `through the hub ${via.url}`,
         timeoutMs: 3 * LIMITS.connectMs,
-        staggerMs: HUB_STAGGER_MS,
+        stagger: () => hubGoesQuiet(via),
         open: (key, signal) => throughHub(hub, via, target, key, signal),
       }),
     );
   const found: Candidate = {
     label: "by mDNS",
     timeoutMs: LOOKUP_MS + LIMITS.connectMs,
-    staggerMs: 0,
+    stagger: async () => {},
     open: (key, signal) => lookUp(target, key, signal),
   };
   const isOnNetwork = urls.some((url) => url.startsWith("https:") && !isLoopback(new URL(url).hostname));
@@ -138,7 +161,11 @@ export async function openAtHub(
   const target = { ...routeOf(via), name: "the hub", key: jwkOf(via.key), home };
   return withNewestKey(target, async (newest) => {
     const socket = (await connect(newest, signal)) as Socket;
-    const onHubs = (said: string | undefined): void => learnHubs(home, hub, via, said);
+    countAnswer(via);
+    const onHubs = (said: string | undefined): void => {
+      countAnswer(via);
+      learnHubs(home, hub, via, said);
+    };
     return { socket, ws: await upgrade(socket, new URL(route, originOf(via)), token(newest.key), signal, onHubs) };
   });
 }
@@ -160,6 +187,7 @@ async function throughHub(
     throw error;
   });
   const inner = await secure(streamOf(ws), { key }, signal);
+  countAnswer(via);
   // An idle connection must not keep a command from ending, and only the outer socket can say so.
   return Object.assign(inner, { ref: () => socket.ref(), unref: () => socket.unref() });
 }
@@ -183,7 +211,7 @@ export async function connect(target: Target, signal?: AbortSignal): Promise<Dup
       abandon();
       return socket;
     });
-    turn = started.then(() => Promise.race([attempt, sleep(candidate.staggerMs, 0, { ref: false })]).catch(() => {}));
+    turn = started.then(() => Promise.race([attempt, candidate.stagger()]).catch(() => {}));
     return attempt;
   });
   try {

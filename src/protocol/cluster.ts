@@ -43,7 +43,7 @@ export function decodeHubs(text: string, from: HubRoute): ClusterHub[] {
  * The order in which a device and its callers try hubs. It is the same for both, so they meet at one hub, and differs
  * from device to device, so those of a dead hub spread over the rest (rendezvous hashing).
  */
-export const inOrderFor = (kid: string, hubs: ClusterHub[]): ClusterHub[] =>
+export const inOrderFor = <Hub extends { key: string }>(kid: string, hubs: Hub[]): Hub[] =>
   hubs
     .map((hub) => ({ hub, rank: sha256(`${kid} ${hub.key}`) }))
     .sort((a, b) => (a.rank < b.rank ? -1 : 1))

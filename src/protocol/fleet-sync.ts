@@ -39,6 +39,8 @@ export const syncAnswerSchema = z.object({
     version: z.string().optional(),
     /** The sender's name, if it is a device. */
     knownAs: z.string().optional(),
+    /** The hubs of the receiver's cluster. */
+    cluster: z.string().optional(),
     faults: z.array(z.string()).optional(),
     signature: z.string(),
   }),

@@ -3,44 +3,56 @@
 //   hub.HUB          its name, key and addresses
 //   device.HUB.KID   a device that it has pinned and granted `hub_link`, which every hub then carries
 //   link.HUB.ID      a device that is linked to it now
+//
+// and those of shared-log.ts, for a fleet.
 import os from "node:os";
 import * as z from "zod";
 import { type Peer, rootOf } from "../../home/pins.ts";
 import type { Secrets } from "../../home/secrets.ts";
 import { ownKeys } from "../../home/successions.ts";
-import { attempt, messageOf, usage } from "../../lib/errors.ts";
+import { messageOf, usage } from "../../lib/errors.ts";
 import { log } from "../../lib/log.ts";
 import type { ClusterControl, ClusterState } from "../../operator/cluster.ts";
-import { type AddressDeps, ownRoute } from "../../operator/pairing/addresses.ts";
+import type { FleetDeps } from "../../operator/fleet/apply.ts";
+import { ownRoute } from "../../operator/pairing/addresses.ts";
 import { type ClusterHub, clusterHubSchema, MAX_CLUSTER_HUBS, MAX_HUB_ADDRESSES } from "../../protocol/cluster.ts";
-import { SharedStore } from "./shared-store.ts";
+import { SharedLog } from "./shared-log.ts";
+import { parsed, SharedStore } from "./shared-store.ts";
 
-const carriedSchema = z.object({ name: z.string().max(64), id: z.string().length(43), key: z.string().length(43) });
+const id = z.string().length(43);
 
-/** `id` is that of the device's first key, and `key` is the `x` of its present one. */
+const carriedSchema = z.object({
+  name: z.string().max(64),
+  /** The id of the device's first key, and the `x` of its present one. */
+  id,
+  key: id,
+  /** The key by which a fleet's log knows it, if that is why it is carried. */
+  member: id.optional(),
+});
+
 export type Carried = z.infer<typeof carriedSchema>;
 
-export type ClusterDeps = AddressDeps & { secrets: Secrets };
+export type ClusterDeps = FleetDeps & { secrets: Secrets };
 
 export interface Settings {
   servers: string[];
   credentials?: string;
 }
 
-const parsed = <T>(schema: z.ZodType<T>, text: string | undefined): T | undefined =>
-  text === undefined ? undefined : attempt(() => schema.parse(JSON.parse(text)));
-
 export class Cluster implements ClusterControl {
   /** Called when the list of hubs has changed, and when a hub has stopped carrying a device. */
   onChange = (): void => {};
   readonly #id: string;
   readonly #store: SharedStore;
+  readonly #log: SharedLog;
   /** By id, this one included. */
   readonly #hubs = new Map<string, ClusterHub>();
   #carried = new Set<string>();
   #faults: { nats?: string; address?: string } = {};
   #hasJoined = false;
-  #isChangeDue = false;
+  /** What has changed since the last report. */
+  #due: Set<"log" | "hubs"> | undefined;
+  #isClosed = false;
 
   constructor(
     private readonly deps: ClusterDeps,
@@ -53,6 +65,7 @@ export class Cluster implements ClusterControl {
       onChange: (key, value) => this.#changed(key, value),
       onFault: (fault) => this.#reportNats(fault),
     });
+    this.#log = new SharedLog(deps, this.#store, this.#id);
   }
 
   /** Empty until this hub has heard of the others, so that nobody takes it for the only one. */
@@ -61,11 +74,12 @@ export class Cluster implements ClusterControl {
     return ids.slice(0, MAX_CLUSTER_HUBS).flatMap((id) => this.#hubs.get(id) ?? []);
   }
 
-  /** Publishes this hub's address, and the devices that it has granted a link. */
+  /** Publishes this hub's address, its fleet, and the devices that it has granted a link. */
   publish(carried: Peer[]): void {
     const keys = new Set<string>();
     for (const peer of carried) {
-      const value = JSON.stringify({ name: peer.name, id: rootOf(peer), key: peer.key.x } satisfies Carried);
+      const member = peer.fleet?.paired ? undefined : peer.fleet?.key;
+      const value = JSON.stringify({ name: peer.name, id: rootOf(peer), key: peer.key.x, member } satisfies Carried);
       for (const kid of [...(peer.former ?? []), peer.key.kid]) {
         keys.add(`device.${this.#id}.${kid}`);
         this.#store.set(`device.${this.#id}.${kid}`, value);
@@ -75,13 +89,15 @@ export class Cluster implements ClusterControl {
     this.#carried = keys;
     for (const key of before) if (!keys.has(key)) this.#store.set(key, undefined);
     this.#publishAddress();
+    this.#report("log");
   }
 
-  /** The device that has or had this key, if any hub carries it. */
+  /** The device that has or had this key, if any hub carries it. A fleet's removal counts even if that hub is dead. */
   carried(kid: string): Carried | undefined {
+    const { fleet } = this.deps;
     for (const hub of this.#hubs.keys()) {
       const device = parsed(carriedSchema, this.#store.entries.get(`device.${hub}.${kid}`));
-      if (device) return device;
+      if (device && !(device.member && fleet.place && fleet.log.state.removed.has(device.member))) return device;
     }
     return undefined;
   }
@@ -114,14 +130,15 @@ export class Cluster implements ClusterControl {
 
   async remove(key: string): Promise<void> {
     const [id] = [...this.#hubs].find(([, hub]) => hub.key === key) ?? [];
-    if (id) await this.#store.erase([...this.#keysOf("device", id), ...this.#keysOf("link", id), `hub.${id}`]);
+    if (id) await this.#store.erase(this.#allKeysOf(id));
   }
 
   /** A hub that only stops stays listed, and the others go on carrying its devices. */
   async close({ leave }: { leave: boolean }): Promise<void> {
-    this.onChange = () => {};
-    const gone = leave ? [...this.#carried, `hub.${this.#id}`] : [];
-    for (const key of [...this.#keysOf("link", this.#id), ...gone]) this.#store.set(key, undefined);
+    this.#isClosed = true;
+    this.#log.close();
+    for (const key of leave ? this.#allKeysOf(this.#id) : this.#keysOf("link", this.#id))
+      this.#store.set(key, undefined);
     await this.#store.close();
   }
 
@@ -150,23 +167,32 @@ export class Cluster implements ClusterControl {
     return [...this.#store.entries.keys()].filter((key) => key.startsWith(`${kind}.${hub}.`));
   }
 
+  /** Its `hub` key comes last, so that a removal that fails half way can be repeated. */
+  #allKeysOf(hub: string): string[] {
+    const keys = [...this.#store.entries.keys()].filter((key) => key.split(".")[1] === hub && key !== `hub.${hub}`);
+    return [...keys, `hub.${hub}`];
+  }
+
   #changed(key: string, value: string | undefined): void {
     const [kind, id = ""] = key.split(".");
-    if (kind === "device" && value === undefined) this.#reportChange();
+    if (this.#log.heard(key, value)) this.#report("log");
+    if (kind === "device" && value === undefined) this.#report("hubs");
     if (kind !== "hub") return;
     const hub = parsed(clusterHubSchema, value);
     if (hub) this.#hubs.set(id, hub);
     else this.#hubs.delete(id);
-    this.#reportChange();
+    this.#report("hubs");
   }
 
-  /** Changes that arrive together are reported once. */
-  #reportChange(): void {
-    if (this.#isChangeDue) return;
-    this.#isChangeDue = true;
+  /** Changes that arrive together are reported once. The log goes first, so that a removed device still hears of it. */
+  #report(change: "log" | "hubs"): void {
+    if (this.#due) return void this.#due.add(change);
+    const due = new Set([change]);
+    this.#due = due;
     setImmediate(() => {
-      this.#isChangeDue = false;
-      this.onChange();
+      this.#due = undefined;
+      if (!this.#isClosed && due.has("log")) void this.#log.update();
+      if (!this.#isClosed && due.has("hubs")) this.onChange();
     });
   }
 
@@ -175,7 +201,7 @@ export class Cluster implements ClusterControl {
     if (fault && !this.#faults.nats) log("warn", `This hub is cut off from its cluster, and keeps trying. ${fault}`);
     if (!fault && (this.#faults.nats || !this.#hasJoined)) {
       log("info", "This hub is in its cluster.");
-      this.#reportChange();
+      this.#report("hubs");
     }
     this.#hasJoined ||= !fault;
     this.#faults.nats = fault;

@@ -9,11 +9,8 @@ import { type Duplex, pipeline } from "node:stream";
 import { type WebSocket, WebSocketServer } from "ws";
 import * as z from "zod";
 import { policyRefusal } from "../../gate/decide/policy.ts";
-import type { Gate } from "../../gate/gate.ts";
 import { textOf } from "../../gate/tool.ts";
-import type { FleetStore } from "../../home/fleet.ts";
 import { rootOf } from "../../home/pins.ts";
-import type { Journal } from "../../journal/journal.ts";
 import { answerPings, SOCKET_OPTIONS, streamOf } from "../../peers/websocket.ts";
 import { encodeHubs, HEARTBEAT, HUBS_HEADER, isLinkProof } from "../../protocol/cluster.ts";
 import type { Entry } from "../../protocol/fleet.ts";
@@ -55,7 +52,7 @@ interface Device {
   connections: Map<Duplex, string>;
 }
 
-export type HubDeps = ClusterDeps & { gate: Gate; journal: Journal; fleet: FleetStore };
+export type HubDeps = ClusterDeps;
 
 export class Hub {
   readonly #server = new WebSocketServer({ ...SOCKET_OPTIONS, noServer: true });

@@ -25,6 +25,10 @@ const CLOSE_MS = 2000;
 
 const changeSchema = z.object({ key: z.string(), value: z.string().optional() });
 
+/** A value of the store, unless it is absent or not of that form. */
+export const parsed = <T>(schema: z.ZodType<T>, text: string | undefined): T | undefined =>
+  text === undefined ? undefined : attempt(() => schema.parse(JSON.parse(text)));
+
 export interface StoreDeps {
   servers: string[];
   credentials?: string;
@@ -110,7 +114,7 @@ export class SharedStore {
     });
     connection.subscribe(CHANGES_SUBJECT, {
       callback: (error, message) => {
-        const change = error ? undefined : attempt(() => changeSchema.parse(message.json()));
+        const change = error ? undefined : parsed(changeSchema, message.string());
         if (change && !this.#decides(change.key)) this.#apply(change.key, change.value);
       },
     });

@@ -1,5 +1,6 @@
 // Answers another holder of the fleet's log, and a peer that wants this device as its fleet's hub.
 import { Failure } from "../../lib/errors.ts";
+import { encodeHubs } from "../../protocol/cluster.ts";
 import { type Entry, hashOf, isSignedBy, signAs } from "../../protocol/fleet.ts";
 import { answerTo, type SyncAnswer, type SyncRequest, syncTo } from "../../protocol/fleet-sync.ts";
 import { VERSION } from "../../protocol/version.ts";
@@ -52,6 +53,7 @@ export async function answerSync(deps: FleetDeps, request: SyncRequest): Promise
     seq: log.seq,
     version: reader && VERSION,
     knownAs: reader && devices.all.get(reader.key)?.name,
+    cluster: reader && deps.cluster && encodeHubs(deps.cluster.hubs),
     faults: isPerson ? faultsOf(deps) : undefined,
   });
   if (!reader || !log.has(request.head)) return { status };
@@ -69,6 +71,7 @@ export async function carry(deps: FleetDeps, first: Entry, sponsor?: string): Pr
   const id = hashOf(first);
   if (new MembershipLog(id).accept([first]).length === 0)
     throw new Failure("fleet_invalid", "That is no fleet's first entry.");
+  if (fleet.place?.viaCluster && fleet.place.id !== id && !sponsor) fleet.leave();
   if (fleet.place && fleet.place.id !== id) {
     // A `fleet create` that failed at another hub has left a fleet that nobody uses.
     const isUnused = !fleet.place.member && fleet.log.seq <= 1 && (!sponsor || sponsor === fleet.place.sponsor);
@@ -77,7 +80,8 @@ export async function carry(deps: FleetDeps, first: Entry, sponsor?: string): Pr
     await leaveFleet(deps);
   }
   const { place } = fleet;
-  if (!place || !sponsor || place.sponsor) fleet.enter({ head: [id], ...place, id, obeys: !sponsor, sponsor });
+  if (!place || !sponsor || place.sponsor || place.viaCluster)
+    fleet.enter({ head: [id], ...place, id, obeys: !sponsor, sponsor, viaCluster: undefined });
   await fleet.offer({ entries: [first] });
   await applyLog(deps);
   await deps.changed("fleet hub", { name: fleet.log.state.name, obeys: fleet.place?.obeys });

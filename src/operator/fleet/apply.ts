@@ -10,6 +10,7 @@ import { ownKeys } from "../../home/successions.ts";
 import type { Journal } from "../../journal/journal.ts";
 import { messageOf } from "../../lib/errors.ts";
 import { log } from "../../lib/log.ts";
+import { inOrderFor } from "../../protocol/cluster.ts";
 import { type Address, type Records, ticketOf } from "../../protocol/fleet.ts";
 import { MAX_HUBS, type Route, routeOf, urlsOf } from "../../protocol/route.ts";
 import { suffixed } from "../../trust/fleet-devices.ts";
@@ -17,6 +18,7 @@ import { listed, NO_PERMISSIONS, type Permissions, ROLES, signGrant } from "../.
 import { jwkOf, sha256 } from "../../trust/keys.ts";
 import type { FleetGrant } from "../../trust/membership.ts";
 import { canonical } from "../../trust/signed.ts";
+import type { ClusterControl } from "../cluster.ts";
 import { forgetApprovals } from "../grants/callers.ts";
 import { type PermissionDeps, permissionsOf } from "../grants/permissions.ts";
 import type { AddressDeps } from "../pairing/addresses.ts";
@@ -26,6 +28,7 @@ import { forgetPeer, type PeerDeps } from "../pairing/peers.ts";
 export interface FleetDeps extends PeerDeps, PermissionDeps, AddressDeps {
   fleet: FleetStore;
   journal: Journal;
+  cluster?: ClusterControl;
 }
 
 /** What the log asks of one pin. */
@@ -52,7 +55,7 @@ const CARRIED: Permissions = { ...NO_PERMISSIONS, ...ROLES.carried };
 
 export function isHub({ home, identity, fleet }: Pick<FleetDeps, "home" | "identity" | "fleet">): boolean {
   const own = ownKeys(home, identity.jwk).map(({ x }) => x);
-  return fleet.log.state.hubs.some(({ key }) => own.includes(key));
+  return !fleet.place?.viaCluster && fleet.log.state.hubs.some(({ key }) => own.includes(key));
 }
 
 /** By key. `only` limits it to some devices. */
@@ -69,7 +72,8 @@ function wantedPins(deps: FleetDeps, { member, obeys, sponsor }: Place, only?: s
     // Only an enrolment proves a key. A fleet that is merely carried must not choose a name that the hub may want.
     if (carries && enrolments.has(key)) want(key, { name: sponsor ? suffixed(name, key) : name, carried: true });
     if (!person) continue;
-    const hubs = state.hubs.map(({ name: _, ...hub }) => hub);
+    // In a cluster, the device links only to the first of these.
+    const hubs = inOrderFor(jwkOf(key).kid, state.hubs).map(({ name: _, ...hub }) => hub);
     const route = { ...directRoute(enrolments.get(key)?.address, hubs), hubs, ticket: ticketOf(member.secret) };
     want(key, { name, tags, route, operated: state.isOperator(person.operator?.key ?? "") });
   }

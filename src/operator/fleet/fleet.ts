@@ -3,11 +3,13 @@ import { setTimeout as sleep } from "node:timers/promises";
 import * as z from "zod";
 import type { Place } from "../../home/fleet.ts";
 import type { Peer } from "../../home/pins.ts";
+import { learnedOf } from "../../home/route-cache.ts";
 import { readStored, writeStored } from "../../home/stored.ts";
 import { attempt, usage } from "../../lib/errors.ts";
 import { fanOut } from "../../peers/fan-out.ts";
 import { syncLog } from "../../peers/fleet.ts";
 import { type Entry, type FleetHub, hashOf, plainName, type Records } from "../../protocol/fleet.ts";
+import { suffixed } from "../../trust/fleet-devices.ts";
 import { jwkOf } from "../../trust/keys.ts";
 import { listenAt, ownRoute } from "../pairing/addresses.ts";
 import { keepAnOperator, keepAWayIn } from "../remote/lockout.ts";
@@ -49,8 +51,17 @@ function placeOf({ fleet }: FleetDeps): Place {
   throw usage("This machine is in no fleet. Make one with `postern fleet create NAME --hub PEER`, or join one.");
 }
 
-const hubPins = ({ fleet, pins }: FleetDeps): Peer[] =>
-  fleet.log.state.hubs.flatMap(({ key }) => pins.withId(jwkOf(key).kid) ?? []);
+/** The fleet's hubs, and the others of their clusters, which hold its log too. */
+function hubPins({ home, fleet, pins }: FleetDeps): Peer[] {
+  const { hubs } = fleet.log.state;
+  const found = hubs.flatMap(({ key }) => pins.withId(jwkOf(key).kid) ?? []);
+  for (const other of hubs.flatMap(({ key }) => learnedOf(home, key).hubs ?? [])) {
+    if (found.some(({ key }) => key.x === other.key)) continue;
+    const name = found.some(({ name }) => name === other.name) ? suffixed(other.name, other.key) : other.name;
+    found.push({ ...other, name, key: jwkOf(other.key) });
+  }
+  return found;
+}
 
 const devicePins = ({ pins }: FleetDeps): Peer[] => pins.all().filter((peer) => peer.fleet?.tags);
 

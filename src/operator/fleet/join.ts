@@ -111,7 +111,7 @@ export async function joinFleet(deps: FleetDeps, { invitation, name, listen, ope
   const memberId = role === "recovery" ? randomToken(32) : invited.jwk.x;
   const secret = memberSecret(identity, memberId);
   const member: Place["member"] = { kind: role === "device" ? role : "person", key: identity.jwk.x, secret };
-  const held = fleet.place;
+  const held = fleet.place?.viaCluster ? undefined : fleet.place;
   const mayRejoin = held?.member?.secret === secret || (role === "recovery" && held?.member?.kind === "person");
   if (held && (held.id !== id || (held.member && !mayRejoin)))
     throw usage(`This machine is already in the fleet ${fleet.log.state.name}. To end that first: postern fleet leave`);
@@ -156,6 +156,7 @@ export async function joinFleet(deps: FleetDeps, { invitation, name, listen, ope
     enrolAt,
   );
   if (!knownAs) throw refused();
+  if (fleet.place?.viaCluster) fleet.leave();
   fleet.enter({
     id,
     head: log.head,

@@ -6,26 +6,26 @@ import { once } from "node:events";
 import fs from "node:fs";
 import { nkeys } from "@nats-io/transport-node";
 import { expect, test } from "vitest";
-import { WebSocket } from "ws";
 import { decodeHubs, encodeHubs, linkProof } from "../../../src/protocol/cluster.ts";
-import { identityOf } from "../../../src/trust/keys.ts";
-import { atEnd, Device, folder, fresh, invitationOf, peerFile, until } from "../../rig/index.js";
-import { callAt, configOf, deviceAt, movedTo, READ, startHubs, startNats, statusOf } from "./rig.js";
+import { Device, folder, fresh, invitationOf, peerFile, until } from "../../rig/index.js";
+import {
+  callAt,
+  configOf,
+  deviceAt,
+  identityAt,
+  movedTo,
+  READ,
+  startHubs,
+  startNats,
+  statusOf,
+  upgrade,
+} from "./rig.js";
 
 const nats = await startNats({ count: 1 });
 const [a, b] = await startHubs(nats, ["a", "b"]);
 const NOTE = { code: 0, stdout: expect.stringContaining("a plain note") };
 const refused = (cause) => ({ code: 3, stderr: expect.stringContaining(cause) });
-const identity = ({ home }) => identityOf(fs.readFileSync(`${home}/certs/device.key`, "utf8"));
 const reaches = (hub, laptop) => until(async () => (await callAt(hub, laptop)).code === 0);
-
-async function upgrade(hub, route, token, headers) {
-  const options = { rejectUnauthorized: false, headers: { authorization: `Bearer ${token}`, ...headers } };
-  const ws = new WebSocket(hub.url + route, options);
-  atEnd(() => ws.terminate());
-  await once(ws, "open");
-  return ws.on("error", () => {});
-}
 
 test("a caller at one hub reaches a device at another, which checks its ticket", async () => {
   const { device, laptop, work } = await deviceAt(a, "far");
@@ -51,7 +51,7 @@ test("another hub links only the holder of a key that is granted, and only while
   const { device } = await deviceAt(a, "guest");
   await device.stop();
   const route = `/hub/link/${device.jwk.kid}`;
-  const link = () => upgrade(b, route, linkProof(identity(device), b.jwk));
+  const link = () => upgrade(b, route, linkProof(identityAt(device), b.jwk));
   const ended = async (change) => {
     const closed = once(await until(() => link().catch(() => {})), "close");
     await change();
@@ -66,10 +66,10 @@ test("another hub links only the holder of a key that is granted, and only while
 
   const stranger = await Device.create();
   for (const [path, proof] of [
-    [route, linkProof(identity(device), a.jwk)],
-    [route, linkProof(identity(stranger), b.jwk)],
+    [route, linkProof(identityAt(device), a.jwk)],
+    [route, linkProof(identityAt(stranger), b.jwk)],
     [route, ""],
-    [`/hub/link/${stranger.jwk.kid}`, linkProof(identity(stranger), b.jwk)],
+    [`/hub/link/${stranger.jwk.kid}`, linkProof(identityAt(stranger), b.jwk)],
   ]) {
     await expect(upgrade(b, path, proof)).rejects.toThrow("403");
   }

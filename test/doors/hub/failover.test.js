@@ -2,7 +2,9 @@
 // Three hubs on three NATS servers, some of which die while calls are under way.
 import { expect, test } from "vitest";
 import { signingFetch } from "../../../build/library.mjs";
+import { colleague, fleet, fleetDevice, okFleet } from "../../rig/fleet.js";
 import { Device, until } from "../../rig/index.js";
+import { enrol } from "../../rig/operator.js";
 import { callAt, deviceAt, movedTo, startHubs, startNats } from "./rig.js";
 
 /** What the docs promise. */
@@ -59,6 +61,39 @@ test("calls work again once a hub and the NATS leader are killed, and none runs 
 
   await Promise.all([a.serve(), leader.start()]);
   for (const hub of [...others, a]) await until(async () => (await callAt(hub, laptop)).code === 0, 90_000);
+});
+
+test("no removal is lost when the fleet's only hub and the NATS leader are killed", async () => {
+  const c = hubs[2];
+  const laptop = await enrol(c, { name: "c" });
+  await okFleet(laptop, "create", "plant", "--hub", "c", "--as", "ann");
+  const { invitation } = await okFleet(laptop, "invite", "--tags", "lab", "--uses", "3");
+  const [awake, asleep, stolen] = await Promise.all(
+    ["awake", "asleep", "stolen"].map((name) => fleetDevice(invitation, name)),
+  );
+  const people = { early: await colleague(laptop, "early"), late: await colleague(laptop, "late") };
+  for (const name of ["early", "late"]) await okFleet(laptop, "grant", name, "--to", "@all", "--tools", "whoami");
+  await people.late.ok("call", "@all", "whoami");
+  await asleep.stop();
+  const knows = async (device, name) => (await device.json("peer", "list")).some((peer) => peer.name === name);
+
+  // One removal comes just before the kill, and two while NATS has no leader.
+  const leader = await nats.leader();
+  await okFleet(laptop, "remove", "early");
+  await Promise.all([c.stop("SIGKILL"), leader.kill()]);
+  await Promise.all([awake, stolen].map(movedTo));
+  for (const name of ["late", "stolen"]) expect(await fleet(laptop, "remove", name)).toMatchObject({ code: 0 });
+  expect([await knows(awake, "early"), await knows(awake, "late")]).toEqual([false, false]);
+
+  await asleep.serve();
+  await movedTo(asleep);
+  expect([await knows(asleep, "early"), await knows(asleep, "late")]).toEqual([false, false]);
+  for (const person of Object.values(people)) expect((await person.run(["call", "asleep", "whoami"])).code).not.toBe(0);
+
+  // With no device or laptop left to tell it, the hub can learn of them only from the key-value store.
+  await Promise.all([awake, asleep, stolen].map((device) => device.stop()));
+  await Promise.all([leader.start(), c.serve()]);
+  await until(async () => !(await knows(c, "stolen")), 90_000);
 });
 
 test("a hub that falls silent without closing anything is left too", async () => {

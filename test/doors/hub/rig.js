@@ -1,5 +1,8 @@
 // Hubs in a cluster, with devices and callers.
+import { once } from "node:events";
 import fs from "node:fs";
+import { WebSocket } from "ws";
+import { identityOf } from "../../../src/trust/keys.ts";
 import { atEnd, Device, folder, joined, linkTo, peerFile, until } from "../../rig/index.js";
 import { Nats } from "../../rig/nats.js";
 
@@ -41,6 +44,17 @@ export async function deviceAt(hub, name) {
 
 /** The name of the other hub that a device has moved to. */
 export const movedTo = (device) => until(async () => (await device.json("status")).hubs[0].via);
+
+export const identityAt = ({ home }) => identityOf(fs.readFileSync(`${home}/certs/device.key`, "utf8"));
+
+/** Opens a WebSocket at a hub. */
+export async function upgrade(hub, route, token, headers) {
+  const options = { rejectUnauthorized: false, headers: { authorization: `Bearer ${token}`, ...headers } };
+  const ws = new WebSocket(hub.url + route, options);
+  atEnd(() => ws.terminate());
+  await once(ws, "open");
+  return ws.on("error", () => {});
+}
 
 /** Calls with only this hub to go through. */
 export function callAt(hub, laptop, change) {
