@@ -19,8 +19,8 @@ type Listen = Config["listen"];
 
 /** How often the operator's own certificate is read again, so that a renewal needs no restart. */
 const RENEW_MS = 60_000;
-/** How often the machine's addresses and its hubs' clusters are read again, since neither reports a change. */
-const WATCH_MS = 2000;
+/** How often the machine's addresses are read again, to announce a new one. */
+const ANNOUNCE_MS = 2000;
 
 /** Sets `device.network`. Each of `flags` overrides the config until that setting changes. Returns the closer. */
 export async function openNetwork(device: Device, flags: Partial<Listen>): Promise<(drainMs: number) => Promise<void>> {
@@ -60,6 +60,7 @@ export async function openNetwork(device: Device, flags: Partial<Listen>): Promi
         home,
         tickets,
         accept: (stream) => server.emit("connection", stream),
+        onCluster: () => void serially(followHubs).catch(() => {}),
         catchUp: (via) => catchUp(device, hub, via),
         offer: (entry) => fleet.offer({ entries: [entry] }).then(() => !fleet.place || fleet.log.has([hashOf(entry)])),
       });
@@ -108,9 +109,7 @@ export async function openNetwork(device: Device, flags: Partial<Listen>): Promi
     // While a renewal has written only one of the two files, the last pair stays.
     if (typeof tls === "object") servers.secure(tls).catch(() => {});
   }, RENEW_MS);
-  const watching = setInterval(() => {
-    for (const follow of [followAddresses, followHubs]) serially(follow).catch(() => {});
-  }, WATCH_MS);
+  const watching = setInterval(() => serially(followAddresses).catch(() => {}), ANNOUNCE_MS);
 
   return async (drainMs) => {
     closed = true;

@@ -49,13 +49,18 @@ export function initHome(home: Home, name = os.hostname()): boolean {
 /** The version in home.json is that of the home's layout. */
 export const refuseNewer = (home: Home): void => void readStored(home.state("home.json"), z.object({}));
 
+/** Parsing a key takes a millisecond, and a call to many devices asks for it once for each. */
+let lastParsed: { pem: string; identity: Identity } | undefined;
+
 export function loadIdentity(home: Home): Identity {
   refuseNewer(home);
   const file = home.certs("device.key");
   const pem = readText(file);
   if (pem === undefined) throw usage(`There is no device in ${home.dir}. Make one with: postern init`);
   try {
-    return identityOf(pem);
+    if (lastParsed?.pem !== pem) lastParsed = { pem, identity: identityOf(pem) };
+    // A copy, since a rotation changes the device's own in place.
+    return { ...lastParsed.identity };
   } catch (error) {
     const message = `${file} is not a usable key (${messageOf(error)}). Restore it from a backup: peers have pinned it.`;
     throw new Failure("key_invalid", message, 2);

@@ -4,11 +4,14 @@ import path from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import * as z from "zod";
 import { attempt } from "../lib/errors.ts";
+import { readText } from "../lib/fs/files.ts";
 import { type ClusterHub, clusterHubsSchema, inOrderFor } from "../protocol/cluster.ts";
 import type { HubRoute } from "../protocol/route.ts";
 import { jwkOf } from "../trust/keys.ts";
 import type { Home } from "./home.ts";
-import { readStored, writeStored } from "./stored.ts";
+import { writeStored } from "./stored.ts";
+
+const MAX_PARSED = 64;
 
 const learnedSchema = z.object({ movedTo: z.url().optional(), hubs: clusterHubsSchema.optional() });
 
@@ -16,9 +19,18 @@ type Learned = z.infer<typeof learnedSchema>;
 
 const fileOf = (home: Home, key: string): string => path.join(home.dir, "cache", `route-${jwkOf(key).kid}.json`);
 
+/** By the file's text, since a call to a thousand devices reads the same few files for each. */
+const parsed = new Map<string, Learned>();
+
 /** `key` is the `x` of a device's or a hub's key. */
-export const learnedOf = (home: Home | undefined, key: string): Learned =>
-  (home && attempt(() => readStored(fileOf(home, key), learnedSchema))) ?? {};
+export function learnedOf(home: Home | undefined, key: string): Learned {
+  const text = home && attempt(() => readText(fileOf(home, key)));
+  if (!text) return {};
+  if (parsed.size >= MAX_PARSED) parsed.clear();
+  const learned = parsed.get(text) ?? attempt(() => learnedSchema.parse(JSON.parse(text))) ?? {};
+  parsed.set(text, learned);
+  return learned;
+}
 
 /** Writes only what has changed. A read-only or full disk fails no connection. */
 export function learn<Name extends keyof Learned>(

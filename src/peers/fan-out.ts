@@ -1,8 +1,14 @@
 // Runs one piece of work on many devices side by side, and sums up how it went.
+import { performance } from "node:perf_hooks";
 import { codeOf, Failure, messageOf } from "../lib/errors.ts";
 
 /** Each needs a connection, and 1,024 open files is a common limit. */
 export const MAX_PARALLEL = 256;
+/**
+ * It starts with this many, and adds as many in each interval in which this process had time to spare. On a slow
+ * machine, 256 handshakes at once would all time out together.
+ */
+const RAMP = { workers: 32, everyMs: 100, maxUtilization: 0.5 };
 
 /** `offline` means that no connection was made, so nothing ran there. */
 export type Status = "ok" | "failed" | "offline";
@@ -52,7 +58,20 @@ export async function fanOut<T>(
       onOutcome?.(outcomes[index]);
     }
   }
-  await Promise.all(Array.from({ length: Math.min(parallel, devices.length) }, worker));
+  const workers: Promise<void>[] = [];
+  function addWorkers(): void {
+    const wanted = Math.min(parallel, devices.length, workers.length + RAMP.workers);
+    while (workers.length < wanted) workers.push(worker());
+  }
+  let last = performance.eventLoopUtilization();
+  const ramp = setInterval(() => {
+    if (performance.eventLoopUtilization(last).utilization < RAMP.maxUtilization) addWorkers();
+    last = performance.eventLoopUtilization();
+  }, RAMP.everyMs);
+  addWorkers();
+  // This also waits for those that are added meanwhile.
+  for (const running of workers) await running;
+  clearInterval(ramp);
   return outcomes;
 }
 

@@ -43,6 +43,8 @@ interface LinkDeps {
   tickets(): string[];
   /** Takes a caller's connection, on which TLS has yet to start. */
   accept(stream: Duplex): void;
+  /** Called when the hub may have said something new of its cluster. */
+  onCluster(): void;
   /** Takes what the device has missed of its fleet's log, if it has a fleet. `via` is another hub of the cluster. */
   catchUp(via: HubRoute | undefined): Promise<void>;
   /** Takes an entry of that log. Returns whether the device has it now. */
@@ -186,6 +188,7 @@ export class Link {
     const { ws } = await withTimeout(2 * LIMITS.connectMs, this.#stopped.signal, (signal) =>
       openAtHub({ home, hub, via: via ?? hub }, route, token, signal),
     );
+    if (!this.#ws) this.deps.onCluster();
     return ws;
   }
 
@@ -200,7 +203,10 @@ export class Link {
         .catch(() => false)
         .then((isHeld) => isHeld || ws?.terminate());
     else if (hubs === undefined) void this.#acceptCaller(via, message);
-    else attempt(() => learnHubs(this.deps.home, this.#hub(), via ?? this.#hub(), hubs));
+    else {
+      attempt(() => learnHubs(this.deps.home, this.#hub(), via ?? this.#hub(), hubs));
+      this.deps.onCluster();
+    }
   }
 
   /** The device keeps its own count, since it does not rely on the hub to. */

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { Failure } from "../../src/lib/errors.ts";
 import { allSucceeded, fanOut, grouped, headingOf, MAX_PARALLEL, summaryOf } from "../../src/peers/fan-out.ts";
@@ -8,13 +9,28 @@ test("a thousand devices run side by side, within the bound, each once", async (
   let [running, most] = [0, 0];
   const outcomes = await fanOut(devices, async (device) => {
     most = Math.max(most, ++running);
-    await new Promise(setImmediate);
+    while (most < MAX_PARALLEL) await sleep(50);
+    await sleep(1);
     running--;
     return device;
   });
   expect(most).toBe(MAX_PARALLEL);
   expect(outcomes.map(({ value }) => value)).toEqual(devices);
   expect(allSucceeded(outcomes)).toBe(true);
+});
+
+test("no more are started while this process is busy", async () => {
+  let [running, most] = [0, 0];
+  await fanOut(Array(64).fill("device"), async () => {
+    most = Math.max(most, ++running);
+    // Some 300 ms of work for the first 32, with no idle time between.
+    for (let turn = 0; turn < 10; turn++) {
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1);
+      await new Promise(setImmediate);
+    }
+    running--;
+  });
+  expect(most).toBe(32);
 });
 
 test("equal answers are grouped, and each device that failed or is offline is named", async () => {
