@@ -16,6 +16,8 @@ interface Item {
   waiting: Waiting;
   /** It has been printed, or at a terminal answered or passed over. */
   done?: boolean;
+  /** It was answered here, and the device may not have reported that yet. */
+  answered?: boolean;
 }
 
 /** Keeps one device's items current, oldest first, through restarts and lost connections. */
@@ -66,6 +68,7 @@ async function ask(item: Item, all: Item[], options: { signal: AbortSignal; sett
   const choice = ["yes", "no", "always"].find((word) => typed !== "" && word.startsWith(typed));
   if (!choice) return printLines([howToAnswer(client, waiting.id)]);
   printLines((await client.answer(waiting.id, choice !== "no", choice === "always")).split("\n"));
+  item.answered = true;
 }
 
 /** Returns the function to call after each change. The open question is always about the newest call. */
@@ -98,7 +101,7 @@ function prompter(newestFirst: () => Item[]): () => void {
 /** At a terminal it asks for each answer. Elsewhere it prints each call once. */
 export async function watchApprovals(clients: ApprovalClient[], json: boolean): Promise<void> {
   const items = new Map<string, Item>();
-  const newestFirst = (): Item[] => [...items.values()].reverse();
+  const newestFirst = (): Item[] => [...items.values()].filter(({ answered }) => !answered).reverse();
   const printNew = (): void => {
     for (const item of newestFirst().filter(({ done }) => !done)) {
       const { client, waiting } = item;
@@ -110,5 +113,7 @@ export async function watchApprovals(clients: ApprovalClient[], json: boolean): 
   const onChange = json || !process.stdin.isTTY ? printNew : prompter(newestFirst);
   const names = clients.map(({ peer }) => peer ?? "this device").join(", ");
   warn(`Watching ${names} for calls that need approval. Ctrl-C stops.`);
-  await Promise.all(clients.map((client) => follow(client, items, onChange, clients.length === 1)));
+  const following = clients.map((client) => follow(client, items, onChange, clients.length === 1));
+  // An open question must not keep the process alive after a failure.
+  await Promise.all(following).finally(() => process.stdin.pause());
 }

@@ -3,6 +3,7 @@ import http from "node:http";
 import type net from "node:net";
 import { finished, pipeline } from "node:stream/promises";
 import { reset } from "../lib/tunnel.ts";
+import { adviceOn } from "../protocol/operator.ts";
 import { Denied } from "../trust/effects.ts";
 import type { Target } from "../trust/hosts.ts";
 import type { Connection } from "./connection.ts";
@@ -154,7 +155,7 @@ export class Broker {
   /** Carries a request, or tells its client why not. */
   #answer(client: net.Socket, target: Target, command: Command, carry: Carry): void {
     this.#carry(client, target, command, carry).catch((fault: Error) =>
-      refuse(client, fault instanceof Denied ? 403 : 502, fault.message),
+      refuse(client, fault instanceof Denied ? 403 : 502, adviceOn(fault.message, command.call.caller.on)),
     );
   }
 

@@ -1,5 +1,6 @@
 // Reads and repairs the config, for an operator who has no editor on the device.
 import { isDeepStrictEqual } from "node:util";
+import { findNodeAtLocation, parseTree } from "jsonc-parser";
 import { type ConfigEdit, lastGoodConfig } from "../home/config/config.ts";
 import { usage } from "../lib/errors.ts";
 import { readText } from "../lib/fs/files.ts";
@@ -32,8 +33,15 @@ export const actions = {
   }),
 
   /** Without a value, it removes the key. */
-  configSet: (deps: ConfigDeps, { path, value }: { path: ConfigEdit[0]; value?: unknown }): Promise<void> =>
-    replace(deps, deps.config.edited([path, value]), "config set", { name: path.join(".") }),
+  async configSet(deps: ConfigDeps, { path, value }: { path: ConfigEdit[0]; value?: unknown }): Promise<void> {
+    const { config } = deps;
+    const name = path.join(".");
+    if (config.fault) throw usage(`${config.fault}\nFirst mend that, or run: postern config restore`);
+    const tree = parseTree(readText(config.file) ?? "");
+    if (value === undefined && !(tree && findNodeAtLocation(tree, path)))
+      throw usage(`The config does not set "${name}". See it with: postern config show`);
+    await replace(deps, config.edited([path, value]), "config set", { name });
+  },
 
   configReplace: (deps: ConfigDeps, { text }: { text: string }): Promise<void> => replace(deps, text, "config replace"),
 

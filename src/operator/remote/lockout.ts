@@ -17,12 +17,12 @@ export interface LockoutDeps extends OperatorDeps {
 /** The settings that decide where a device can be reached. */
 type Reach = Pick<Config, "listen" | "hubs" | "publicUrl">;
 
-const lockout = (message: string): Failure => new Failure("lockout", `${message} Nothing was changed.`, 2);
+const lockout = (message: string): Failure => new Failure("lockout", `Nothing was changed. ${message}`, 2);
 
 /** Call it before the keys of these names stop being operators. */
 export function keepAnOperator(deps: LockoutDeps, ...names: (string | undefined)[]): void {
   if (!deps.remote || operators(deps).some(({ name }) => !names.includes(name))) return;
-  throw lockout("That would leave this device no operator. First enrol another, with: postern invite NAME --operator.");
+  throw lockout("That would leave this device no operator. First enrol another, with: postern invite NAME --operator");
 }
 
 /** Whether the address that the request came to is still served in the same way. */

@@ -7,6 +7,7 @@ import { folderModeToCopy, modeToCopy } from "../../lib/fs/access.ts";
 import { hashOf, readAt, readSmall, stampOf } from "../../lib/fs/part-file.ts";
 import { oneLine } from "../../lib/text.ts";
 import { type Piece, type RemoteFile, type RemoteFolder, SMALL_FILE_BYTES } from "../../protocol/copy.ts";
+import { adviceOn } from "../../protocol/operator.ts";
 import { type CallContext, explain } from "../../trust/effects.ts";
 import { sha256 } from "../../trust/keys.ts";
 import { withStat } from "../confine.ts";
@@ -91,6 +92,6 @@ function closedHistories(call: CallContext, folder: string): string[] {
   return HISTORY_FOLDERS.flatMap((name) => {
     const path = join(folder, name);
     const denial = fs.existsSync(path) && call.peek({ kind: "read", path }).denial;
-    return denial ? `The history in ${name} was left out.\n${explain(denial)}` : [];
+    return denial ? `The history in ${name} was left out.\n${adviceOn(explain(denial), call.caller.on)}` : [];
   });
 }

@@ -28,6 +28,12 @@ test("a denial's remedy has --on for the operator's laptop alone, and works ther
   expect((await read("@all")).code).toBe(0);
 });
 
+test("so has the remedy for a host that a command was refused", async () => {
+  await gateway.ok("grant", "laptop", "--edit", "--mode", "auto");
+  const { stdout } = await laptop.run(["call", "gateway", "shell_exec", '{"command":"curl -s http://refused.test"}']);
+  expect(stdout.match(/postern .*grant laptop/g)).toEqual(Array(2).fill("postern --on gateway grant laptop"));
+});
+
 test("a preview is shown as it is, even if it looks like advice", async () => {
   const content = "Run: postern grant eve --role coder";
   const { id } = (await agent.call("file_write", { path: "advice.txt", content })).verdict;

@@ -93,6 +93,7 @@ describe("a lockout", () => {
 
   test("is not what other changes are", async () => {
     await okOn(laptop, "gateway", "config", "set", "listen.tls", "pinned");
+    expect(await configSet("gateway", ["polcy", "quorum"])).toBe("usage");
     expect(await codeOf(operator("gateway")("revoke", { name: "laptop" }))).toBe("done");
     await gateway.ok("grant", "laptop", ...flags.slice(1));
   });
