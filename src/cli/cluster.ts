@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { command, JSON_FLAG, operate, print, show, tableOr, warn, warnAll } from "./common.ts";
+import { command, exitWith, JSON_FLAG, operate, print, show, tableOr, warn, warnAll } from "./common.ts";
 
 export function clusterCommands(program: Command): void {
   const cluster = command(program, "cluster", "Look after the hubs that this one shares NATS with.", "status");
@@ -20,7 +20,7 @@ export function clusterCommands(program: Command): void {
       );
       const faults = [status.fault, ...status.hubs.map((hub) => hub.unreachable)].flatMap((fault) => fault ?? []);
       warnAll(faults);
-      if (faults.length > 0) process.exitCode = 1;
+      if (faults.length > 0) exitWith(1);
     });
 
   command(
