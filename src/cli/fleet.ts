@@ -26,7 +26,8 @@ import {
 } from "../protocol/fleet.ts";
 import { CARRY_ROUTE } from "../protocol/fleet-sync.ts";
 import { decodeInvitation, encodeInvitation, type Invitation, invitationKey } from "../protocol/invitation.ts";
-import { MAX_HUBS } from "../protocol/route.ts";
+import { MAX_HUBS, urlsOf } from "../protocol/route.ts";
+import { isLoopback } from "../trust/hosts.ts";
 import { randomToken } from "../trust/keys.ts";
 import { signEntry } from "../trust/membership.ts";
 import { readInput } from "./arguments.ts";
@@ -187,7 +188,7 @@ function createCommands(fleet: Command): void {
   command(fleet, "create <name>", "Make a fleet whose operator is this machine's passphrase key.", "plant --hub hub")
     .option("--hub <peers>", "the peers that carry its log and its calls (default: this machine)", commaList)
     .option("--listen <address>", "without --hub: open this machine there with TLS, such as 0.0.0.0")
-    .option("--as <name>", "your name in the fleet (default: this machine's)")
+    .option("--as <name>", "your name in the fleet (default: this machine's, or its name at the hub)")
     .option(...JSON_FLAG)
     .action(async (name: string, options: Json & { hub?: string[]; listen?: string; as?: string }) => {
       checkedFleetName("fleet", name);
@@ -218,6 +219,10 @@ function createCommands(fleet: Command): void {
         "Next: postern fleet invite --tags LIST --uses N",
       ]);
       if (peers.length === 0 && !serving) warn(`Warning: ${NOT_SERVING}`);
+      if (own.hubs.flatMap(urlsOf).every((url) => isLoopback(new URL(url).hostname)))
+        warn(
+          "Warning: The hub has only a loopback address, so other machines cannot join. To start over with --hub or --listen: postern fleet leave",
+        );
     });
 
   command(fleet, "hub <peers>", "Make these peers the fleet's hubs, in place of the last ones.", "hub-a,hub-b")

@@ -100,6 +100,7 @@ export function pairingCommands(program: Command): void {
       const { operator } = welcome;
       const serving = await operate("joined", {
         name,
+        knownAs: welcome.name,
         key: device.key,
         route: routeOf(device),
         hub,

@@ -23,6 +23,8 @@ const peerSchema = routeSchema.extend({
   operator: z.string().optional(),
   /** The peer has pinned this device's approver key. */
   answeredFor: z.literal(true).optional(),
+  /** The name under which the peer pinned this device, when it joined. */
+  knownAs: z.string().optional(),
   /** The fleet's log has made or taken over this pin. */
   fleet: z
     .object({

@@ -3,7 +3,7 @@ import type { ModelConfig } from "../../home/config/schema.ts";
 import type { Home } from "../../home/home.ts";
 import { type Peer, type Pins, peerNames, readPeer } from "../../home/pins.ts";
 import { Secrets } from "../../home/secrets.ts";
-import { messageOf } from "../../lib/errors.ts";
+import { Failure, messageOf } from "../../lib/errors.ts";
 import { clip, oneLine } from "../../lib/text.ts";
 import { sendLog } from "../../peers/fleet.ts";
 import { providerFetch } from "../../peers/http.ts";
@@ -18,7 +18,7 @@ import { CHECK_TIMEOUT_MS, type Check } from "./check.ts";
 const MAX_SKEW_MS = 5 * 60_000;
 
 /** Makes a real signed call, since only that shows that both keys are still the pinned ones. */
-async function checkPeer(home: Home, name: string): Promise<Finding> {
+async function checkPeer(home: Home, { name, answeredFor, fleet }: Peer): Promise<Finding> {
   const [remote, signal] = [remoteNamed(home, name), AbortSignal.timeout(CHECK_TIMEOUT_MS)];
   let date = "";
   const fetch: typeof remote.fetch = async (input, init) => {
@@ -29,6 +29,9 @@ async function checkPeer(home: Home, name: string): Promise<Finding> {
   try {
     await (await import("../../client/mcp-client.ts")).callOnce({ ...remote, fetch }, "whoami", {});
   } catch (error) {
+    // Exit code 1 marks a signed refusal. A machine that only operates or approves there needs no grant.
+    const isUngranted = error instanceof Failure && error.code === "grant_missing" && error.exit === 1;
+    if (isUngranted && (answeredFor || fleet)) return ok(`${name} answers, and grants this machine's editors nothing`);
     if (!signal.aborted) throw error;
     return fault(
       `${name} did not answer within ${CHECK_TIMEOUT_MS / 1000} s.`,
@@ -57,7 +60,7 @@ export const peers: Check = ({ home, pins, deps }) =>
     const now = deps?.clock.now() ?? Date.now();
     // A fleet's hubs and devices need not have granted this machine anything, and there may be thousands.
     const isCalled = hasAddress(peer) && (!peer.fleet || peer.fleet.paired);
-    return [...(pins ? checkGrant(pins, now, peer) : []), ...(isCalled ? [await checkPeer(home, name)] : [])];
+    return [...(pins ? checkGrant(pins, now, peer) : []), ...(isCalled ? [await checkPeer(home, peer)] : [])];
   });
 
 export const hubs: Check = ({ deps }) =>

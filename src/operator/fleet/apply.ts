@@ -1,6 +1,8 @@
 // Turns what a fleet's log says into this home's pins and grants. Everything else then works as after a pairing, and
 // so under this device's own policy.
 import fs from "node:fs";
+import os from "node:os";
+import path from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { callerFile } from "../../home/caller-store.ts";
 import type { GrantFlags } from "../../home/config/grant-flags.ts";
@@ -9,6 +11,7 @@ import { type Peer, rootOf } from "../../home/pins.ts";
 import { ownKeys } from "../../home/successions.ts";
 import type { Journal } from "../../journal/journal.ts";
 import { messageOf } from "../../lib/errors.ts";
+import { realPath } from "../../lib/fs/files.ts";
 import { log } from "../../lib/log.ts";
 import { inOrderFor } from "../../protocol/cluster.ts";
 import { type Address, type Records, ticketOf } from "../../protocol/fleet.ts";
@@ -113,6 +116,7 @@ function dropPins(deps: FleetDeps, wanted: Map<string, Wanted>, removed: Iterabl
     } else {
       warnOf(() => notes.push(["peer remove", { name, approver: forgetPeer(deps, peer) }]));
       warnOf(() => forgetApprovals(deps.gate, name));
+      warnOf(() => deps.invitations.withdraw(name));
     }
     const { hubs } = config.current;
     if (hubs.includes(name) && (!stays || fleet.linked))
@@ -139,6 +143,13 @@ const isTaken = ({ home, tokens }: FleetDeps, name: string): boolean =>
 function permissionsFor(deps: FleetDeps, { flags, at }: FleetGrant): Permissions | undefined {
   if (!flags) return undefined;
   const powers = permissionsOf(deps, flags as GrantFlags);
+  // Nobody sees here where a link leads, and a caller may have made it.
+  const { read = [], write = [], toolFolders = [] } = flags as GrantFlags;
+  for (const typed of [...read, ...write, ...toolFolders]) {
+    const folder = path.resolve(typed.replace(/^~/, () => realPath(os.homedir())));
+    if (realPath(folder) !== folder)
+      throw new Error(`${typed} leads to ${realPath(folder)}. Grant that, if it is meant.`);
+  }
   // It counts from the signing or from now, whichever is earlier, so neither a wrong clock nor a late arrival prolongs it much.
   const late = Math.max(0, deps.clock.now() - at);
   return powers.expires === undefined ? powers : { ...powers, expires: powers.expires - late };

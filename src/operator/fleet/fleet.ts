@@ -1,4 +1,5 @@
 // The operator's actions on this home's fleet. Entries come signed, since only the terminal has the operator's key.
+import os from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import * as z from "zod";
 import type { Place } from "../../home/fleet.ts";
@@ -130,7 +131,10 @@ export const actions = {
     deps: FleetDeps,
     { peers, listen }: { peers: string[]; listen?: string },
   ): Promise<{ name: string; hubs: FleetHub[] }> {
-    const name = ownName(deps);
+    // A machine that has no name but its host's goes by the one that its hub gave it.
+    const knownAs =
+      (deps.config.current.name ?? os.hostname()) === os.hostname() && deps.pins.find(peers[0] ?? "")?.knownAs;
+    const name = knownAs ? plainName(knownAs) : ownName(deps);
     if (listen !== undefined) await listenAt(deps, listen);
     const hubs =
       peers.length > 0

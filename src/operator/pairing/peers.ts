@@ -135,12 +135,20 @@ export const actions = {
   /** Pins the inviting device. Returns whether a service is running here. */
   async joined(
     deps: JoinDeps,
-    input: { name: string; key: PublicJwk; route: Route; hub?: boolean; approver?: true; operator?: true },
+    input: {
+      name: string;
+      knownAs: string;
+      key: PublicJwk;
+      route: Route;
+      hub?: boolean;
+      approver?: true;
+      operator?: true;
+    },
   ): Promise<boolean> {
     const { pins, config } = deps;
     const { name, key, route } = input;
     checkPin(deps, name, key);
-    const peer = { ...pins.find(name), name, key, subgrant: undefined, ...routeOf(route) };
+    const peer = { ...pins.find(name), name, key, knownAs: input.knownAs, subgrant: undefined, ...routeOf(route) };
     pins.save(input.approver ? { ...peer, answeredFor: true, operated: input.operator } : peer);
     if (input.hub) config.edit([["hubs"], [...new Set([...config.current.hubs, name])]]);
     await deps.changed("join", { name, key: key.x, url: route.url });

@@ -112,7 +112,7 @@ describe("hubs", () => {
     const laptop = await joined(hub, "laptop", "--role", "reader", "--read", work);
     const { stderr } = await fleet(laptop, "create", "plant", "--hub", "gateway");
     await hub.ok(.../postern (grant .*hub_link)/.exec(stderr)[1].split(" "));
-    await okFleet(laptop, "create", "plant", "--hub", "gateway");
+    expect((await okFleet(laptop, "create", "plant", "--hub", "gateway")).knownAs).toBe("laptop");
   });
 
   test("with none named, the machine that makes the fleet is its hub", async () => {
