@@ -47,6 +47,8 @@ export const bounded = (measure, unit, value, atMost) => [
   `≤ ${atMost} ${unit}, ${value <= atMost ? "met" : "MISSED"}`,
 ];
 
+export const reported = (measure, unit, value) => [measure, `${shown(value)} ${unit}`, "", "", ""];
+
 /** `VmRSS` now, or `VmHWM` for the peak. */
 export const mebibytesOf = (pid, field = "VmRSS") =>
   Number(new RegExp(`${field}:\\s*(\\d+)`).exec(fs.readFileSync(`/proc/${pid}/status`, "utf8"))[1]) / 1024;

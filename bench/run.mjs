@@ -1,4 +1,4 @@
-// npm run bench [-- [--quick] PART…] prints the table of docs/performance.md.
+// npm run bench [-- [--quick] [--devices N] PART…] prints the table of docs/performance.md.
 import os from "node:os";
 import { parseArgs } from "node:util";
 import { installLocked } from "../scripts/locked.mjs";
@@ -15,9 +15,17 @@ const PARTS = {
   ...(await import("./copy.mjs")),
   ...(await import("./labels.mjs")),
   ...(await import("./undo.mjs")),
+  ...(await import("./scale.mjs")),
 };
 
-const { values, positionals } = parseArgs({ options: { quick: { type: "boolean" } }, allowPositionals: true });
+const options = { quick: { type: "boolean" }, devices: { type: "string" } };
+const { values, positionals } = parseArgs({ options, allowPositionals: true });
+const size = values.quick ? { rounds: 3, scale: 0.3 } : { rounds: 7, scale: 1 };
+if (values.devices !== undefined) size.devices = Number(values.devices);
+if (values.devices !== undefined && !/^[1-9]\d*$/.test(values.devices)) {
+  console.error("--devices takes the number of devices for the part scale, such as 1000.");
+  process.exit(2);
+}
 const unknown = positionals.find((name) => !PARTS[name]);
 if (unknown) {
   console.error(`There is no part ${unknown}. There are: ${Object.keys(PARTS).join(", ")}.`);
@@ -31,6 +39,6 @@ console.log(
 row(["Measure", "postern", "Beside", "Ratio (range)", "Target"]);
 row(Array(5).fill("---"));
 for (const name of positionals.length > 0 ? positionals : Object.keys(PARTS)) {
-  for (const cells of await PARTS[name](values.quick ? { rounds: 3, scale: 0.3 } : { rounds: 7, scale: 1 })) row(cells);
+  for (const cells of await PARTS[name](size)) row(cells);
 }
 process.exit(0);

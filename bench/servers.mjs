@@ -113,7 +113,8 @@ export class Postern extends Server {
   }
 
   async run(...args) {
-    return (await promisify(execFile)(process.execPath, [BUNDLE, "--home", this.home, ...args], { env })).stdout;
+    const options = { env, maxBuffer: Infinity };
+    return (await promisify(execFile)(process.execPath, [BUNDLE, "--home", this.home, ...args], options)).stdout;
   }
 
   /** Performs many operator's actions through the running service's control socket, without a process for each. */

@@ -115,6 +115,13 @@ const forTests = {
   define: { "import.meta.url": "bundleUrl", Request: "global.Request", Response: "global.Response" },
 };
 
+// Given an entry point and an output file, it builds only that, as the benchmark does for its simulated devices.
+const [entry, outfile] = process.argv.slice(2);
+if (entry) {
+  await esbuild.build({ ...esm, banner, entryPoints: [entry], outfile });
+  process.exit();
+}
+
 await Promise.all([
   build(command),
   esbuild.build(forTests),

@@ -1,0 +1,51 @@
+// Many devices in one process, for bench/scale.mjs, which bundles this with postern's source. Each is a whole device,
+// with its own home, key, gate, journal and link. They lack only a sandbox and a control socket.
+import { setTimeout as sleep } from "node:timers/promises";
+import { assemble } from "../src/device/assemble.ts";
+import { openNetwork } from "../src/device/network.ts";
+import { homeAt, initHome } from "../src/home/home.ts";
+import { perform } from "../src/operator/actions.ts";
+import { fanOut } from "../src/peers/fan-out.ts";
+import { decodeInvitation } from "../src/protocol/invitation.ts";
+
+const devices = [];
+
+async function untilAll(holds) {
+  for (let left = devices; left.length > 0; await sleep(20)) left = left.filter((device) => !holds(device));
+}
+
+const isLinked = (device) => {
+  const links = device.network.links();
+  return links.length === 1 && links[0].state === "up";
+};
+
+const REQUESTS = {
+  async join({ invitation, dir, names }) {
+    const enrol = async (name) => {
+      const home = homeAt(`${dir}/${name}`);
+      initHome(home, name);
+      const device = assemble(home);
+      await perform(device, "fleetJoin", { invitation: decodeInvitation(invitation), name });
+      await openNetwork(device, { port: 0 });
+      devices.push(device);
+    };
+    const failed = (await fanOut(names, enrol, { parallel: 16 })).find(({ error }) => error);
+    if (failed) throw new Error(`${failed.device} did not join: ${failed.error.message}`);
+    await untilAll(isLinked);
+  },
+
+  removed: ({ name }) => untilAll((device) => !device.pins.find(name)),
+
+  /** Resolves once each device that was linked at that hub is linked at another. */
+  left: ({ hub }) =>
+    untilAll((device) => {
+      const [link] = device.network.links();
+      return isLinked(device) && (link.via ?? link.hub) !== hub;
+    }),
+};
+
+process.on("message", async ({ request, ...input }) => {
+  await REQUESTS[request](input);
+  process.send({});
+});
+process.on("disconnect", () => process.exit());

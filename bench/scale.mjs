@@ -1,0 +1,164 @@
+// A fleet behind three hubs on three NATS servers: a call to all of its devices, a removal, and the loss of a hub.
+// The hubs and the laptop are the real program. The devices share two processes: see scale-devices.mjs.
+import assert from "node:assert/strict";
+import { execFileSync, fork, spawn } from "node:child_process";
+import { once } from "node:events";
+import fs from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
+import tls from "node:tls";
+import { fileURLToPath } from "node:url";
+import { unpackProgram } from "../scripts/programs.mjs";
+import { Nats } from "../test/rig/nats.js";
+import { until } from "../test/rig/scratch.js";
+import { UNDER_PTY } from "../test/rig/terminal.js";
+import { bounded, mebibytesOf, median, millisecondsOf, reported } from "./measure.mjs";
+import { BUNDLE, folder, Postern } from "./servers.mjs";
+
+const here = (path) => fileURLToPath(new URL(path, import.meta.url));
+const MAX_ROUNDS = 3;
+const DEVICE_PROCESSES = 2;
+const IDLE_MS = 12_000;
+const PATIENCE_MS = 120_000;
+
+/** In /proc, times are in hundredths of a second. `field` 11 is a process's own, and 13 that of its ended children. */
+const cpuMsOf = (pid, field = 11) =>
+  fs
+    .readFileSync(`/proc/${pid}/stat`, "utf8")
+    .split(") ")[1]
+    .split(" ")
+    .slice(field, field + 2)
+    .reduce((sum, ticks) => sum + 10 * ticks, 0);
+
+const total = (processes, of) => processes.reduce((sum, { pid }) => sum + of(pid), 0);
+
+/** Runs a command at a terminal, and types the passphrase. `onTyped` is called just before that. */
+async function withPassphrase({ home }, args, onTyped) {
+  const [program, ...wrapper] = UNDER_PTY;
+  const child = spawn(program, [...wrapper, process.execPath, BUNDLE, "--home", home, ...args]);
+  let screen = "";
+  child.stdout.setEncoding("utf8").on("data", (text) => {
+    screen += text;
+    if (!/^(Passphrase of|Choose a passphrase|Type it again)/m.test(text)) return;
+    onTyped?.();
+    child.stdin.write("a passphrase for the benchmark\r");
+  });
+  assert.equal((await once(child, "close"))[0], 0, `postern ${args.join(" ")}: ${screen}`);
+  return screen;
+}
+
+const invitationIn = (text) => /postern1\.[\w+.]+/.exec(text)[0];
+
+async function startHubs(nats, laptop) {
+  const hubs = [];
+  for (const name of ["hub1", "hub2", "hub3"]) {
+    const config = { name, listen: { tls: "pinned" }, cluster: { nats: nats.urls } };
+    const hub = Object.assign(await (await Postern.create(config, "--role", "reader")).start(), { name });
+    await withPassphrase(laptop, ["join", invitationIn(await hub.run("invite", "laptop", "--operator"))]);
+    hubs.push(hub);
+  }
+  for (const hub of hubs) await until(() => hub.run("cluster", "status").catch(() => {}), PATIENCE_MS);
+  return hubs;
+}
+
+/** The machine's OpenSSL config chooses it, and a handshake on P-384 costs about four times one on X25519. */
+async function keyExchangeOf({ url }) {
+  const socket = tls.connect({ host: "127.0.0.1", port: new URL(url).port, rejectUnauthorized: false });
+  await once(socket, "secureConnect");
+  const { name } = socket.getEphemeralKeyInfo();
+  socket.destroy();
+  return name ?? "an unnamed group";
+}
+
+/** Their homes are in memory, since real devices do not wait for each other's disks. */
+function startDevices() {
+  const [bundle, dir] = [`${folder()}/devices.mjs`, fs.mkdtempSync("/dev/shm/postern-bench-")];
+  execFileSync(process.execPath, [here("../build/bundle.mjs"), here("scale-devices.mjs"), bundle]);
+  const log = fs.openSync(`${bundle}.log`, "a");
+  const children = Array.from({ length: DEVICE_PROCESSES }, () => fork(bundle, { stdio: ["ignore", log, log, "ipc"] }));
+  const died = () => assert.fail(`The devices ended: ${fs.readFileSync(`${bundle}.log`, "utf8").slice(-2000)}`);
+  for (const child of children) child.on("exit", died);
+  const stop = () => {
+    for (const child of children) child.off("exit", died).kill("SIGKILL");
+    fs.rmSync(dir, { recursive: true, force: true, maxRetries: 5 });
+  };
+  process.on("exit", stop);
+  /** Sends each process a request, and waits until all have carried it out. */
+  const ask = (request, inputOf) =>
+    Promise.all(
+      children.map((child, index) => [child.send({ request, dir, ...inputOf(index) }), once(child, "message")][1]),
+    );
+  return { children, ask, stop };
+}
+
+export async function scale({ rounds, scale, devices: count = 1000 * scale }) {
+  unpackProgram("nats-server", "nats-server", here("../test/programs/unpacked"), "usr/sbin");
+  const nats = await Nats.start(folder());
+  process.on("exit", () => nats.stop());
+  const laptop = new Postern();
+  const fleet = (...args) => withPassphrase(laptop, ["fleet", ...args]);
+  const hubs = await startHubs(nats, laptop);
+  const group = await keyExchangeOf(hubs[0]);
+  const [hubProcesses, natsProcesses] = [hubs.map(({ child }) => child), nats.nodes.map((node) => node.process)];
+
+  await fleet("create", "bench", "--hub", "hub1,hub2,hub3", "--as", "ann");
+  const people = Array.from({ length: Math.min(rounds, MAX_ROUNDS) }, (_, round) => `lost${round}`);
+  for (const name of people) await new Postern().run("join", invitationIn(await fleet("add", name)));
+  const invitation = invitationIn(await fleet("invite", "--tags", "all-of-them", "--uses", String(count)));
+  for (const name of ["ann", ...people]) await fleet("grant", name, "--to", "@all", "--tools", "whoami");
+  const emptyMiB = total(hubProcesses, mebibytesOf);
+  const devices = startDevices();
+  const names = Array.from({ length: count }, (_, index) => `device${index}`);
+  const share = (index) => names.filter((_, at) => at % DEVICE_PROCESSES === index);
+  const joinMs = await millisecondsOf(() => devices.ask("join", (index) => ({ invitation, names: share(index) })));
+
+  const idleFrom = total(hubProcesses, cpuMsOf);
+  await sleep(IDLE_MS);
+  const idleCpuMs = total(hubProcesses, cpuMsOf) - idleFrom;
+  const [hubMiB, natsMiB] = [hubProcesses, natsProcesses].map((processes) => total(processes, mebibytesOf));
+
+  /** A call that fails anywhere has missed its target, however soon it ended. */
+  async function timeCall() {
+    const started = performance.now();
+    const outcomes = JSON.parse(await laptop.run("call", "@all", "whoami", "--json").catch(({ stdout }) => stdout));
+    const failed = outcomes.filter(({ status }) => status !== "ok");
+    assert.equal(outcomes.length, count);
+    if (failed.length > 0) console.error(`${failed.length} calls failed, such as: ${JSON.stringify(failed[0])}`);
+    return failed.length > 0 ? Infinity : (performance.now() - started) / 1000;
+  }
+  // The first call also teaches the laptop of the devices.
+  const firstCall = await timeCall();
+  const cpuNow = () => [cpuMsOf(process.pid, 13), total(hubProcesses, cpuMsOf), total(devices.children, cpuMsOf)];
+  const [calls, removals, cpuFrom] = [[], [], cpuNow()];
+  for (const _ of people) calls.push(await timeCall());
+  const [laptopMs, hubMs, deviceMs] = cpuNow().map((ms, index) => (ms - cpuFrom[index]) / calls.length / count);
+
+  for (const name of people) {
+    let typed;
+    const reached = devices.ask("removed", () => ({ name })).then(() => performance.now());
+    await withPassphrase(laptop, ["fleet", "remove", name], () => (typed = performance.now()));
+    removals.push(((await reached) - typed) / 1000);
+  }
+
+  const leader = await nats.leader();
+  hubs[0].child.kill("SIGKILL");
+  const moveMs = await millisecondsOf(() => Promise.all([leader.kill(), devices.ask("left", () => ({ hub: "hub1" }))]));
+  const afterwards = await timeCall();
+
+  devices.stop();
+  await Promise.all([nats.stop(), ...hubs.slice(1).map((hub) => hub.stop())]);
+  return [
+    bounded(`A call to all of ${count} devices behind three hubs, with TLS on ${group}`, "s", median(calls), 10),
+    reported("The first such call, which pins them all on the laptop", "s", firstCall),
+    bounded(`A removal reaches all ${count}`, "s", median(removals), 5),
+    bounded("All are linked again after a hub and the NATS leader are killed", "s", moveMs / 1000, 15),
+    reported("A call to all, right after that", "s", afterwards),
+    reported(`Enrolling ${count} devices`, "s", joinMs / 1000),
+    reported("CPU for each device called: on the laptop", "ms", laptopMs),
+    reported("CPU for each device called: on the hubs", "ms", hubMs),
+    reported("CPU for each device called: on the device", "ms", deviceMs),
+    reported("The hubs' CPU for each idle device", "ms/s", idleCpuMs / (IDLE_MS / 1000) / count),
+    reported("The hubs' memory for each device", "KiB", ((hubMiB - emptyMiB) * 1024) / count),
+    reported("The memory of one hub", "MiB", hubMiB / hubs.length),
+    reported("The memory of one NATS server", "MiB", natsMiB / natsProcesses.length),
+  ];
+}
