@@ -11,8 +11,8 @@ import { until } from "./scratch.js";
 const PATH = `${process.env.PATH}:/usr/sbin:${fileURLToPath(new URL("../programs/unpacked/usr/bin", import.meta.url))}`;
 
 class Node {
-  constructor(name, host, file) {
-    Object.assign(this, { name, file, url: `nats://${host}:14222` });
+  constructor(name, file) {
+    Object.assign(this, { name, file });
   }
 
   async start() {
@@ -26,6 +26,7 @@ class Node {
       if (this.process.exitCode !== null) throw new Error(`nats-server ended: ${this.log}`);
       return this.log.includes("Server is ready");
     });
+    this.url = `nats://${/client connections on (\S+)/.exec(this.log)[1]}`;
   }
 
   async kill() {
@@ -41,9 +42,11 @@ export class Nats {
     const routes = JSON.stringify(hosts.map((host) => `nats://${host}:16222`));
     const nodes = hosts.map((host, index) => {
       const cluster = `cluster { name: test, listen: "${host}:16222", advertise: "${host}:16222", routes: ${routes} }`;
-      const own = [`server_name: n${index}`, `listen: "${host}:14222"`, `jetstream { store_dir: "${dir}/n${index}" }`];
+      // A single server takes a free port, where the name `localhost` reaches it.
+      const listen = count > 1 ? `${host}:14222` : "127.0.0.1:-1";
+      const own = [`server_name: n${index}`, `listen: "${listen}"`, `jetstream { store_dir: "${dir}/n${index}" }`];
       fs.writeFileSync(`${dir}/n${index}.conf`, [...own, count > 1 ? cluster : "", config].join("\n"));
-      return new Node(`n${index}`, host, `${dir}/n${index}.conf`);
+      return new Node(`n${index}`, `${dir}/n${index}.conf`);
     });
     await Promise.all(nodes.map((node) => node.start()));
     return Object.assign(new Nats(), { nodes, urls: nodes.map(({ url }) => url) });

@@ -106,6 +106,8 @@ export class SharedStore {
       // The client takes "tls://" for a plain address, and would go on without TLS if the server offered none.
       tls: servers.some((url) => url.startsWith("tls:")) ? {} : undefined,
       ...loginOf(credentials?.trim()),
+      // Its own lookup would pass over /etc/hosts.
+      resolve: false,
       timeout: 3000,
       pingInterval: 2000,
       maxPingOut: 2,

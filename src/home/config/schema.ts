@@ -118,6 +118,11 @@ const cluster = z.strictObject({
         .regex(
           /^(nats|tls):\/\/[^/?#@\s]+$/,
           'expected an address such as nats://10.0.0.5:4222 or tls://nats.example.com:4222. Credentials go in "secret"',
+        )
+        // The NATS client would check such a server's certificate for the name "localhost".
+        .refine(
+          (url) => !/^tls:\/\/(\[|[\d.]+(:|$))/.test(url),
+          "tls:// needs the host name in the server's certificate",
         ),
     )
     .min(1),

@@ -162,7 +162,7 @@ test("a hub logs in to NATS with a stored secret, and says why it cannot", async
 });
 
 test("tls:// never falls back to plain text, and an address holds no password", async () => {
-  const asTls = ({ urls }) => ({ urls: urls.map((url) => url.replace("nats:", "tls:")) });
+  const asTls = ({ urls }) => ({ urls: urls.map((url) => url.replace("nats://127.0.0.1", "tls://localhost")) });
   const hub = await Device.serving(configOf("h", asTls(nats)));
   await until(async () => /tls/i.test((await statusOf(hub)).fault));
   await hub.stop();
@@ -176,6 +176,12 @@ test("tls:// never falls back to plain text, and an address holds no password", 
   await hub.serve();
   await until(async () => /certificate/i.test((await statusOf(hub)).fault));
   await hub.stop();
+  await hub.serve({ NODE_EXTRA_CA_CERTS: `${dir}/cert` });
+  await until(async () => !(await statusOf(hub)).fault);
+  await hub.stop();
+
+  hub.configure(configOf("h", { urls: ["tls://127.0.0.1:4222"] }));
+  expect((await hub.run(["serve", "--port", "0"])).stderr).toContain("host name");
 
   hub.configure(configOf("h", { urls: ["nats://me:password@127.0.0.1:4222"] }));
   expect(await hub.run(["serve", "--port", "0"])).toMatchObject({
