@@ -80,13 +80,21 @@ export const allSucceeded = (outcomes: Outcome<unknown>[]): boolean => outcomes.
 /** Devices that gave one answer. `value` and `error` are those of the first. */
 export type Group<T> = Omit<Outcome<T>, "device"> & { devices: string[] };
 
+const firstLine = (text: string): string => text.split("\n", 1).join();
+
 /** Groups equal answers: successes first, and the larger groups first. `keyOf` gives the part of a value that counts. */
 export function grouped<T>(outcomes: Outcome<T>[], keyOf: (value: T) => unknown = (value) => value): Group<T>[] {
   const groups = new Map<string, Group<T>>();
   for (const { device, ...answer } of outcomes) {
-    const key = JSON.stringify([answer.status, answer.error ?? keyOf(answer.value as T)]);
+    // Why a device is offline names its own address, so those make one group, with a line for each.
+    const offline = answer.status === "offline" ? answer.error : undefined;
+    const key = offline ? "" : JSON.stringify([answer.status, answer.error ?? keyOf(answer.value as T)]);
     const group = groups.get(key) ?? { devices: [], ...answer };
     groups.set(key, group);
+    if (offline && group.error && group.devices.length > 0) {
+      const before = group.devices.length === 1 ? firstLine(group.error.message) : group.error.message;
+      group.error = { ...offline, message: `${before}\n${firstLine(offline.message)}` };
+    }
     group.devices.push(device);
   }
   const rank = ({ status }: Group<T>): number => ["ok", "failed", "offline"].indexOf(status);

@@ -51,6 +51,13 @@ test("equal answers are grouped, and each device that failed or is offline is na
   expect(allSucceeded(outcomes)).toBe(false);
 });
 
+test("offline devices make one group, with each one's reason", async () => {
+  const work = (device) => Promise.reject(new Failure("peer_unreachable", `${device} is down.\nCheck it.`));
+  expect(grouped(await fanOut([..."abc"], work))).toMatchObject([
+    { devices: [..."abc"], error: { message: "a is down.\nb is down.\nc is down." } },
+  ]);
+});
+
 test("after a cancel no further device is started", async () => {
   const [cancel, started] = [new AbortController(), []];
   const work = async (device) => started.push(device) && cancel.abort();

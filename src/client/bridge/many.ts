@@ -22,10 +22,16 @@ const ownName = (argument: string): string => argument.replace(/^(device_*)_$/, 
 const renamed = <T>(values: Record<string, T>, rename: (name: string) => string): Record<string, T> =>
   Object.fromEntries(Object.entries(values).map(([name, value]) => [rename(name), value]));
 
-/** It names no device, so it does not grow with the fleet. The answers of several do not fit an `outputSchema`. */
+/**
+ * It names no device, so it does not grow with the fleet. Only whoami explains the argument, since every tool's schema
+ * is sent to the model in each turn. The answers of several devices do not fit an `outputSchema`.
+ */
 function withDevice({ outputSchema: _, inputSchema, ...tool }: Tool, readOnlyHint: boolean): Tool {
-  const description = readOnlyHint ? "Names or @tags. Default: @all" : "Names or @tags";
-  const properties = { device: { type: "string", description }, ...renamed(inputSchema.properties ?? {}, offeredName) };
+  const explained = tool.name === "whoami" && { description: "In all tools: names or @tags. Reads default to @all" };
+  const properties = {
+    device: { type: "string", ...explained },
+    ...renamed(inputSchema.properties ?? {}, offeredName),
+  };
   const required = [...(readOnlyHint ? [] : ["device"]), ...(inputSchema.required ?? []).map(offeredName)];
   return {
     ...tool,

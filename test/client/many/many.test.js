@@ -119,6 +119,7 @@ describe("a bridge to several devices", () => {
       ["a", "a,b", "@all"].map(async (to) => (await editorOn(laptop, to)).tools()),
     );
     expect(all).toEqual(two);
+    expect(JSON.stringify(all).length - JSON.stringify(one).length).toBeLessThan(45 * one.length);
     expect(all.map(({ name }) => name)).toEqual(one.map(({ name }) => name));
     for (const { inputSchema, annotations } of all) {
       expect(inputSchema.properties.device.type).toBe("string");

@@ -30,7 +30,9 @@ test("an entry for a tag follows the fleet, and one reset from the laptop reopen
   const write = (device) => editor.call("file_write", { path: `${Math.random()}.txt`, content: "x", device });
   expect((await write("@lab")).text).toMatch(/^2 of 2 succeeded/);
   await editor.call("file_read", { path: "private/q3.csv", device: "a" });
-  expectDenied(await write("b"), "posture", "write_down");
+  const denied = await write("b");
+  expectDenied(denied, "posture", "write_down");
+  expect(denied.text).toContain("postern --on a posture reset ann && postern --on b posture reset ann");
   await okOn(laptop, "@all", "posture", "reset", "ann");
   expect((await write("@lab")).text).toMatch(/^2 of 2 succeeded/);
 

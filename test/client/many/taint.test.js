@@ -1,5 +1,6 @@
 import fs from "node:fs";
 import { beforeAll, beforeEach, expect, test } from "vitest";
+import { signingFetch } from "../../../build/library.mjs";
 import { Caller, expectDenied, server } from "../../rig/index.js";
 import { devicesWith, editorOn } from "./rig.js";
 
@@ -45,15 +46,12 @@ test("what is read under a carried taint is carried on after the first is reset"
   expect((await fetchOn("b")).stdout).toContain("you read data on c (confidential)");
 });
 
-test.each([
-  ["a whole answer", undefined],
-  ["a stream", { onprogress() {} }],
-])("an editor's read in %s binds the shell and other bridges", async (_, options) => {
+test("an editor's read binds other bridges, and a bridge's own requests undo no reset", async () => {
   const [many, other] = await Promise.all([
     editorOn(laptop, "a,b", "--clearance", "confidential"),
     editorOn(laptop, "c"),
   ]);
-  expect((await many.call("file_read", { ...SECRET, device: "a" }, options)).text).toContain("figures of a");
+  expect((await many.call("file_read", { ...SECRET, device: "a" })).text).toContain("figures of a");
   expectDenied(await other.call("web_fetch", { url: site.url }), "posture", "network_closed");
   expectDenied(await many.call("web_fetch", { url: site.url, device: "b" }), "posture", "network_closed");
   // A bridge's own requests do not bring the taint back between two resets.
@@ -64,8 +62,23 @@ test.each([
   expect(await isOpen("c")).toBe(true);
 });
 
-test("a task's stream carries the taint too, and a task is bound by it", async () => {
-  await laptop.ok("send", "a", "--tool", "file_read", JSON.stringify(SECRET));
+test("a stream that began before the read carries the taint too, and a task is bound by it", async () => {
+  const fetch = signingFetch("a", { home: laptop.home });
+  const message = { messageId: "1", role: "ROLE_USER", parts: [{ data: { tool: "file_read", arguments: SECRET } }] };
+  const config = fs.readFileSync(`${a.home}/config/postern.jsonc`, "utf8");
+  a.configure({ ...JSON.parse(config), policy: { approveAt: "R0" } });
+  const post = (method, params) =>
+    fetch(`${fetch.url}/a2a`, {
+      method: "POST",
+      headers: { "content-type": "application/json", "a2a-version": "1.0" },
+      body: JSON.stringify({ jsonrpc: "2.0", id: 1, method, params }),
+    });
+  const { result } = await (await post("SendMessage", { message })).json();
+  const stream = await post("SubscribeToTask", { id: result.task.id });
+  expect(stream.headers.get("postern-posture")).toBeNull();
+  await a.ok("approve", (await a.json("approvals"))[0].id);
+  expect(await stream.text()).toContain("figures of a");
+  a.configure(config);
   const { code, stdout } = await laptop.run(["send", "c", "--tool", "web_fetch", JSON.stringify({ url: site.url })]);
   expect([code, stdout]).toEqual([1, expect.stringContaining("network is closed")]);
 });
