@@ -1,5 +1,5 @@
 import fs from "node:fs";
-import { beforeAll, beforeEach, expect, test } from "vitest";
+import { beforeAll, beforeEach, expect, onTestFinished, test } from "vitest";
 import { signingFetch } from "../../../build/library.mjs";
 import { Caller, expectDenied, server } from "../../rig/index.js";
 import { devicesWith, editorOn } from "./rig.js";
@@ -51,6 +51,8 @@ test("an editor's read binds other bridges, and a bridge's own requests undo no 
     editorOn(laptop, "a,b", "--clearance", "confidential"),
     editorOn(laptop, "c"),
   ]);
+  // A bridge that stayed would go on updating the laptop's taints during other tests.
+  onTestFinished(() => Promise.all([many, other].map(({ client }) => client.close())));
   expect((await many.call("file_read", { ...SECRET, device: "a" })).text).toContain("figures of a");
   expectDenied(await other.call("web_fetch", { url: site.url }), "posture", "network_closed");
   expectDenied(await many.call("web_fetch", { url: site.url, device: "b" }), "posture", "network_closed");

@@ -1,5 +1,6 @@
 // Other versions of postern, made from the bundle, and devices that run in real processes.
 import fs from "node:fs";
+import { afterAll } from "vitest";
 import { homeAt } from "../../../src/home/home.ts";
 import { askService, connectToService } from "../../../src/home/lock.ts";
 import { VERSION } from "../../../src/protocol/version.ts";
@@ -16,6 +17,8 @@ export function bundleOf(version, { first = "", patch = (text) => text } = {}) {
 
 export async function spawnedDevice(invitation, name) {
   const device = await Device.spawned();
+  // If it were killed, its child would still be writing to the home while that is removed.
+  afterAll(() => device.process.exitCode === null && device.process.signalCode === null && device.stop());
   await device.ok("join", invitation, "--name", name);
   await until(() => isLinked(device));
   return device;
