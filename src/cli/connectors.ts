@@ -2,6 +2,7 @@ import fs from "node:fs";
 import type { Command } from "commander";
 import { EditorFile, runsBridge, syntaxOf } from "../client/editors/config-file.ts";
 import { EDITORS, type Editor } from "../client/editors/editors.ts";
+import type { Choices } from "../connectors/login/login.ts";
 import { type Imported, imported } from "../connectors/setup/imported.ts";
 import type { Prompt } from "../connectors/setup/program.ts";
 import { type Health, itemLines, settingsLines } from "../connectors/setup/report.ts";
@@ -74,15 +75,18 @@ function reportLines({ name, settings, health, items, notes, digest }: Reviewed,
   const waiting = items.filter(({ state }) => state === "new" || state === "changed");
   const flagged = waiting.filter(({ warnings }) => warnings.length > 0).map((item) => item.name);
   const approve = `${waiting.length} of ${items.length} are off until: postern connector approve ${name} --digest ${digest}`;
+  const { issuer, state, scope } = health.login ?? {};
+  const next = state === "signed out" ? `Sign in with: postern connector login ${name}` : "Nothing waits for approval.";
   return [
     `${name}: ${healthText(health)}`,
     ...settingsLines(settings),
+    ...(issuer ? [`  issuer    ${issuer} (${state}${scope ? `, for: ${scope}` : ""})`] : []),
     ...(health.output.length > 0 ? ["  It last printed:", ...health.output.map((line) => `  │ ${line}`)] : []),
     ...items.flatMap((item) => ["", ...itemLines(item)]),
     "",
     ...notes.map((note) => `Warning: ${note}`),
     ...(flagged.length > 0 ? [`Warning: read these again before you approve them: ${flagged.join(", ")}`] : []),
-    !saved ? "Nothing was saved." : waiting.length > 0 ? approve : "Nothing waits for approval.",
+    !saved ? "Nothing was saved." : waiting.length > 0 ? approve : next,
   ];
 }
 
@@ -147,6 +151,36 @@ export function connectorCommands(program: Command): void {
       show(options, answer, () => approvalLines(name, answer));
       if (answer.waiting) exitWith(1);
     });
+
+  command(
+    connector,
+    "login <name>",
+    "Sign in to a server that has OAuth.",
+    "tracker\nmail --client-id 1234 --client-secret mail-client",
+  )
+    .option("--client-id <id>", "your own client at its issuer, or the URL of a client's metadata document")
+    .option("--client-secret <secret>", "the name of the stored secret of that client")
+    .option("--redirect-url <url>", "the one that the client has (default: http://127.0.0.1:7720/callback)")
+    .option("--scope <list>", "the scopes to ask for (default: those that the server names)", (list) =>
+      list.replaceAll(",", " "),
+    )
+    .option("--hosts <list>", "private addresses at which its issuer may be", commaList)
+    .action(async (name: string, choices: Choices) => {
+      const report = await (await import("./connector-login.ts")).signIn(name, choices);
+      const isReviewed = report.items.every(({ state }) => state === "approved") && !report.health.fault;
+      print(`Signed in to ${name}.`, ...(isReviewed ? [] : ["", ...reportLines(report)]));
+      if (report.health.state === "failing") exitWith(1);
+    });
+
+  command(connector, "logout <name>", "Delete its tokens, and ask its issuer to revoke them.", "tracker").action(
+    async (name: string) => {
+      const { issuer, revoked } = await operate("connectorLogout", { name });
+      const rest = revoked
+        ? "has revoked its tokens."
+        : "did not revoke its tokens, so withdraw postern's access there.";
+      print(issuer ? `Signed out of ${name}. ${issuer} ${rest}` : `${name} was not signed in.`);
+    },
+  );
 
   shows(command(connector, "list", "List the connectors, with their health."), "connectorList", listLines);
 
@@ -264,7 +298,7 @@ async function importOne(theirs: string, entry: unknown, { hosts, dryRun }: Impo
   try {
     server = imported(entry, process.cwd(), process.env);
     if (dryRun) return print(`${theirs}: ${addCommand(name, server, hosts)}`);
-    const { items, notes } = await operate("connectorImport", { name, server, hosts, prompt: thisPrompt() });
+    const { items, notes, health } = await operate("connectorImport", { name, server, hosts, prompt: thisPrompt() });
     const flagged = items.filter(({ warnings }) => warnings.length > 0).length;
     const secrets = Object.values(secretsFor(name, server));
     print(
@@ -273,7 +307,9 @@ async function importOne(theirs: string, entry: unknown, { hosts, dryRun }: Impo
         ? [`  Its secrets: ${secrets.join(", ")}. The editor's config still holds their values.`]
         : []),
       ...notes.map((note) => `  Warning: ${note}`),
-      `  Review it with: postern connector show ${name}`,
+      health.login
+        ? `  Sign in with: postern connector login ${name}`
+        : `  Review it with: postern connector show ${name}`,
     );
   } catch (error) {
     const [first, ...rest] = messageOf(error).split("\n");

@@ -1,5 +1,6 @@
 // The life cycle of one connector: it starts on first use, stops when idle, and restarts with exponential backoff.
 import { setTimeout as sleep } from "node:timers/promises";
+import type { Egress } from "../egress/egress.ts";
 import type { Gate } from "../gate/gate.ts";
 import type { Home } from "../home/home.ts";
 import type { Secrets } from "../home/secrets.ts";
@@ -9,6 +10,7 @@ import { log } from "../lib/log.ts";
 import type { Sandbox } from "../sandbox/sandbox.ts";
 import { Denied } from "../trust/effects.ts";
 import { sourceOf } from "./context.ts";
+import { Login } from "./login/login.ts";
 import { type Saved, updatedPins } from "./pins.ts";
 import { labelOf, valuesOf, writesDown } from "./settings.ts";
 import type { Health } from "./setup/report.ts";
@@ -27,6 +29,7 @@ export interface ConnectorDeps {
   gate: Gate;
   secrets: Secrets;
   sandbox: Sandbox;
+  egress: Egress;
   /** For the URLs that the operator configured. It follows no redirect. */
   fetch: typeof fetch;
 }
@@ -34,6 +37,7 @@ export interface ConnectorDeps {
 export class Connector {
   /** It has reached a host in policy.untrustedHosts. */
   untrusted = false;
+  readonly login: Login;
   readonly #output: Output;
   #session: Session | undefined;
   /** How many calls are running in each session. A session that was replaced closes after its last call. */
@@ -56,11 +60,15 @@ export class Connector {
     private readonly save?: (saved: Saved) => void,
   ) {
     this.#output = new Output(name, deps.secrets, labelOf(saved.settings));
+    this.login = new Login(deps, name, saved.settings, !save);
   }
 
   get health(): Health {
+    const { status: login, problem } = this.login;
+    const fault = problem ? `It ${problem}.` : this.#fault;
+    const isSignedOut = login?.state === "signed out" || login?.state === "expired";
     const state = this.#session ? "running" : this.#preparing ? "starting" : this.#fault ? "failing" : "idle";
-    return { state, fault: this.#fault, output: [...this.#output.lines] };
+    return { state: isSignedOut ? "failing" : state, fault, login, output: [...this.#output.lines] };
   }
 
   /** Runs `work` in a session whose definitions were compared with the pins. Retries once if the session expired. */
@@ -167,7 +175,7 @@ export class Connector {
     const { Session } = await import("./transport/session.ts");
     signal.throwIfAborted();
     const { settings, era } = this.saved;
-    const plan = { name: this.name, settings, era, trial: !this.save, output: this.#output, signal };
+    const plan = { name: this.name, settings, era, trial: !this.save, output: this.#output, login: this.login, signal };
     this.#output.lines.length = 0;
     const session = await Session.open(this.deps, plan);
     this.#session = session;

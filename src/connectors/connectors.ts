@@ -7,10 +7,14 @@ import { log } from "../lib/log.ts";
 import { didYouMean } from "../lib/text.ts";
 import { Connector, type ConnectorDeps } from "./connector.ts";
 import { sourceOf, trialRootOf } from "./context.ts";
+import { Login } from "./login/login.ts";
 import { fileOf, type Saved, savedSchema, stateOf } from "./pins.ts";
+import { settingsSchema } from "./settings.ts";
 import { toolOf } from "./tools.ts";
 
 export const MAX_CONNECTORS = 32;
+
+export type Discovered = Saved & { needsLogin?: boolean };
 
 export class Connectors {
   /** Why each file that could not be read was left out, by the connector's name. */
@@ -41,8 +45,11 @@ export class Connectors {
     throw usage(this.damaged.get(name) ?? `No connector is named "${name}". ${next}`);
   }
 
-  /** A trial run: starts a server only to list what it offers. Nothing is stored, and no caller can reach it. */
-  async discover(name: string, saved: Saved, signal: AbortSignal): Promise<Saved> {
+  /**
+   * A trial run: starts a server only to list what it offers. Nothing is stored, and no caller can reach it. A server
+   * that lists nothing before a sign-in passes, with `needsLogin`.
+   */
+  async discover(name: string, saved: Saved, signal: AbortSignal): Promise<Discovered> {
     if (this.#trials.has(name)) throw new Failure("connector_busy", `${name} is being tried already. Wait for that.`);
     const trial = new Connector(this.deps, name, saved);
     this.#trials.set(name, trial);
@@ -50,6 +57,9 @@ export class Connectors {
       await trial.check(signal);
       return trial.saved;
     } catch (error) {
+      const { login } = trial;
+      if (login.unauthorized && (await (await import("./login/oauth.ts")).offersLogin(login)))
+        return { ...saved, needsLogin: true };
       const printed = trial.health.output.map((line) => `\n  │ ${line}`).join("");
       throw new Failure(
         "connector_failed",
@@ -63,11 +73,13 @@ export class Connectors {
   }
 
   /** Adds a connector, or replaces one and ends its process. */
-  async put(name: string, saved: Saved): Promise<Connector> {
+  async put(name: string, { needsLogin, ...saved }: Discovered): Promise<Connector> {
     writeStored(fileOf(this.deps.home, name), saved);
     const before = this.#all.get(name);
     const connector = this.#add(name, saved);
     await before?.stop(true);
+    if (before?.login.server !== connector.login.server) await (before ?? connector).login.signOut();
+    if (needsLogin) connector.login.markNeeded();
     return connector;
   }
 
@@ -94,6 +106,7 @@ export class Connectors {
     this.#all.delete(name);
     this.deps.gate.registry.set(sourceOf(name), []);
     await connector?.stop(true);
+    await (connector?.login ?? new Login(this.deps, name, settingsSchema.parse({}))).signOut();
     await this.deps.sandbox.reset(sourceOf(name));
   }
 

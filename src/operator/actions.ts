@@ -7,6 +7,7 @@ import * as ask from "./ask.ts";
 import * as cluster from "./cluster.ts";
 import * as config from "./config.ts";
 import * as connectors from "./connectors/connectors.ts";
+import * as login from "./connectors/login.ts";
 import * as consoles from "./console.ts";
 import * as doctor from "./doctor/doctor.ts";
 import * as fleet from "./fleet/fleet.ts";
@@ -45,6 +46,7 @@ const ACTIONS = {
   ...approvals.actions,
   ...cluster.actions,
   ...connectors.actions,
+  ...login.actions,
   ...packs.actions,
   ...engagements.actions,
   ...explain.actions,

@@ -63,6 +63,10 @@ function statusLines(status: Status, unit: string | undefined): string[] {
       "Connectors",
       list(status.connectors.map(({ name, state, changed }) => `${name} (${changed > 0 ? "changed" : state})`)),
     ],
+    ...status.connectors.map(({ name, login }): [string, unknown] => [
+      "Sign-in",
+      login && login.state !== "signed in" && `${login.state}: postern connector login ${name}`,
+    ]),
     ["Jobs", running && `${running} running`],
     ["Waiting", waiting && `${waiting} for approval: postern approvals`],
     ["Off", list(status.off)],

@@ -3,6 +3,7 @@
 import { clip, oneLine, quoted, visible } from "../../lib/text.ts";
 import type { Risk } from "../../trust/effects.ts";
 import { showLabel } from "../../trust/labels/labels.ts";
+import type { LoginStatus } from "../login/login.ts";
 import { type Definition, digestOf, type Pin, type Saved, type State, stateOf } from "../pins.ts";
 import { hasDestructiveHint, labelOf, riskOf, type Settings } from "../settings.ts";
 
@@ -34,6 +35,8 @@ export interface Health {
   state: "idle" | "starting" | "running" | "failing";
   /** Why it last failed, until a call works again. */
   fault?: string;
+  /** Only for a server that has OAuth. */
+  login?: LoginStatus;
   /** The last lines that it printed outside the protocol. */
   output: string[];
 }

@@ -1,6 +1,7 @@
 // One run of a connector, on the official client. This file and the SDK's client load on first use.
 import {
   Client,
+  InsufficientScopeError,
   ProtocolError,
   SdkError,
   SdkErrorCode,
@@ -15,6 +16,7 @@ import type { Command } from "../../sandbox/command.ts";
 import type { ConnectorDeps } from "../connector.ts";
 import { ConnectorContext } from "../context.ts";
 import { type Discovery, discover } from "../discovery.ts";
+import type { Login } from "../login/login.ts";
 import type { Saved } from "../pins.ts";
 import { valuesOf } from "../settings.ts";
 import { httpTransport } from "./http.ts";
@@ -32,6 +34,7 @@ interface SessionOptions extends Pick<Saved, "settings" | "era"> {
   name: string;
   trial: boolean;
   output: Output;
+  login: Login;
   signal: AbortSignal;
 }
 
@@ -105,7 +108,7 @@ export class Session {
   async #transport(): Promise<Transport> {
     const { settings, output } = this.options;
     const { command: argv = [], url } = settings;
-    if (url) return httpTransport(url, this.values, this.deps.fetch);
+    if (url) return httpTransport(url, this.values, this.options.login.authorizing(this.deps.fetch));
     const effect = { kind: "run", command: argv.join(" ") } as const;
     this.command = await this.deps.sandbox.start(this.context, {
       argv,
@@ -142,7 +145,10 @@ export class Session {
 
   /** Whether an error affects one call only, and leaves the session usable. */
   survives(error: unknown): boolean {
-    return !this.#closing && (this.command !== undefined || !(statusOf(error) || rootCode(error)));
+    return (
+      !this.#closing &&
+      (this.command !== undefined || error instanceof InsufficientScopeError || !(statusOf(error) || rootCode(error)))
+    );
   }
 
   /** Whether a request that ended in this error may have been carried out, with no answer to say so. */
@@ -156,6 +162,9 @@ export class Session {
   diagnose(error: unknown): string | undefined {
     const [status, code] = [statusOf(error), error instanceof SdkError && error.code];
     if (this.ending) return this.ending;
+    const problem = status === 401 || status === 403 ? this.options.login.problem : undefined;
+    if (problem) return problem;
+    if (status === 403 && this.options.login.status) return "refused that to the account that is signed in (HTTP 403)";
     if (status === 401 || status === 403)
       return `refused its credentials (HTTP ${status}). The operator binds a token with --secret Authorization=NAME`;
     if (status && status >= 500) return `answered with HTTP ${status}`;
@@ -189,7 +198,8 @@ export class Session {
   }
 }
 
-const statusOf = (error: unknown): number | undefined => (error instanceof SdkHttpError ? error.status : undefined);
+const statusOf = (error: unknown): number | undefined =>
+  error instanceof SdkHttpError ? error.status : error instanceof InsufficientScopeError ? 403 : undefined;
 
 /** The system's error, such as ECONNREFUSED, which the SDK may have wrapped. */
 function rootCode(error: unknown): string | undefined {

@@ -34,8 +34,9 @@ type ConnectorInput = { name: string; flags: ConnectorFlags; prompt?: Prompt };
 const MAX_SECRET_NAME_LENGTH = 64;
 const SERVICE_PROMPT: Prompt = { cwd: "/", path: process.env.PATH ?? "" };
 const IDLE: Health = { state: "idle", output: [] };
+const NEEDS_LOGIN: Health = { ...IDLE, fault: "It lists nothing before a sign-in.", login: { state: "signed out" } };
 
-async function reviewed(
+export async function reviewed(
   deps: SettingsDeps,
   { name, saved, health }: Pick<Connector, "name" | "saved" | "health">,
 ): Promise<Reviewed> {
@@ -118,7 +119,8 @@ export const actions = {
     checkNewName(deps, name);
     const settings = settingsOf(deps, flags, prompt);
     const saved = await deps.connectors.discover(name, { settings, pins: [], resources: [] }, signal);
-    const connector = input.dryRun ? { name, saved, health: IDLE } : await deps.connectors.put(name, saved);
+    const health = saved.needsLogin ? NEEDS_LOGIN : IDLE;
+    const connector = input.dryRun ? { name, saved, health } : await deps.connectors.put(name, saved);
     // A dry run keeps nothing, but the server has run.
     await deps.changed(input.dryRun ? "connector try" : "connector add", { name, settings: recorded(settings) });
     return reviewed(deps, connector);

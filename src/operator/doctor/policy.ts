@@ -176,6 +176,11 @@ export const connectors: Check = async ({ deps }) => {
   await Promise.allSettled(due.map((connector) => connector.check(AbortSignal.timeout(CHECK_TIMEOUT_MS))));
   return connectorSummaries(deps.connectors).map(({ name, health, counts }) => {
     const remedy = `See: postern connector show ${name}`;
+    const { state = "signed in" } = health.login ?? {};
+    if (state !== "signed in" && counts.changed === 0) {
+      const text = `${name}${{ expired: "'s sign-in has expired", "signed out": " is not signed in", "needs scope": " needs more scope for some calls" }[state]}.`;
+      return (state === "expired" ? fault : warning)(text, `Run: postern connector login ${name}`);
+    }
     if (health.fault) return fault(`${name} is failing. ${health.fault}`, remedy);
     if (counts.changed > 0) return fault(`${name} has ${counts.changed} changed since approval, and off.`, remedy);
     if (health.state === "starting")

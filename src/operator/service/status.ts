@@ -46,7 +46,12 @@ export const actions = {
       peers: pins.all().flatMap((peer) => (hasAddress(peer) ? peer.name : [])),
       hubs: deps.network?.links() ?? [],
       models: Object.keys(config.current.models),
-      connectors: connectors.map(({ name, health, counts }) => ({ name, state: health.state, ...counts })),
+      connectors: connectors.map(({ name, health, counts }) => ({
+        name,
+        state: health.state,
+        login: health.login,
+        ...counts,
+      })),
       waiting: gate.approvals.waiting().length,
       running: jobs.all().filter(({ record }) => record.state === "running").length,
       off,
