@@ -24,6 +24,8 @@ const PACKAGES = {
   python3: "python3",
   "systemd-analyze": "systemd",
   "dbus-daemon": "dbus",
+  "gnome-keyring-daemon": "gnome-keyring",
+  "secret-tool": "libsecret-tools",
   pkaction: "polkitd",
   setfacl: "acl",
   chromium: "chromium",

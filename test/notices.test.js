@@ -7,12 +7,12 @@ const read = (file) => fs.readFileSync(file, "utf8");
 
 test("the notices hold the licences of the command's, the workers' and the page's libraries, and no tool's", () => {
   const shipped = read("build/THIRD-PARTY.txt");
-  for (const name of ["hono", "@noble/ed25519", "@a2a-js/sdk", "@mdream/js", "preact"]) {
+  for (const name of ["hono", "@noble/ed25519", "@a2a-js/sdk", "@mdream/js", "preact", "jose"]) {
     const dir = `node_modules/${name}`;
     expect(shipped).toContain(`\n${name} ${JSON.parse(read(`${dir}/package.json`)).version} `);
     expect(shipped).toContain(read(`${dir}/${fs.readdirSync(dir).find((file) => /^licen/i.test(file))}`).trim());
   }
-  expect(shipped).not.toMatch(/^(vitest|esbuild|jose) \d/m);
+  expect(shipped).not.toMatch(/^(vitest|esbuild|oidc-provider) \d/m);
 });
 
 test("a bundled package that states no licence stops the build", () => {

@@ -77,14 +77,17 @@ export function tokenCommands(program: Command): void {
   withGrantFlags(
     command(token, "create <name>", "Make a token with a grant of its own. It lasts 30 days by default.", example),
   )
+    .option("--subject <sub>", "make no token, and admit this subject of the OAuth issuer")
     .option(...JSON_FLAG)
-    .action(async (name: string, options: GrantFlags & { json?: boolean }) => {
-      const { token, url, powers, warnings } = await operate("tokenCreate", { name, flags: grantFlagsOf(options) });
+    .action(async (name: string, { subject, ...options }: GrantFlags & { subject?: string; json?: boolean }) => {
+      const input = { name, subject, flags: grantFlagsOf(options) };
+      const { token, oauth, url, powers, warnings } = await operate("tokenCreate", input);
       // Only the token goes to stdout, so that a script can capture it.
-      show(options, { name, token, url, grant: powers }, () => [token]);
+      show(options, { name, token, ...oauth, url, grant: powers }, () => (token ? [token] : []));
       if (!options.json) {
         warn([`${name} holds:`, ...permissionLines(powers)].join("\n"));
-        warn(`The token is not shown again. Send it as "Authorization: Bearer TOKEN" to ${url}/mcp, /a2a or /v1.`);
+        if (oauth) warn(`Give the client ${url}/mcp. It signs in at ${oauth.issuer}.`);
+        else warn(`The token is not shown again. Send it as "Authorization: Bearer TOKEN" to ${url}/mcp, /a2a or /v1.`);
       }
       warnAll(warnings);
     });
@@ -95,6 +98,7 @@ export function tokenCommands(program: Command): void {
       GRANT: modeOf(one),
       EXPIRES: one.grant?.expires ? new Date(one.grant.expires).toISOString() : "",
       "LAST CALL": one.lastCall ?? "never",
+      ...(tokens.some(({ subject }) => subject) && { SUBJECT: one.subject ?? "" }),
     })),
   );
 

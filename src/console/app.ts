@@ -30,6 +30,8 @@ const HEADERS = {
 const limitBody = bodyLimit({ maxSize: LIMITS.bodyBytes, onError: () => problem(413, "body_too_large", TOO_LARGE) });
 
 /** Not a cookie: a browser would send that to every other port of the host too. */
+const CHALLENGE = { "www-authenticate": 'Bearer realm="postern console"' };
+
 const secretOf = (c: Context): string => c.req.header("authorization")?.replace(/^Bearer /, "") ?? "";
 const responseOf = (c: Context): HttpBindings["outgoing"] => c.env.outgoing;
 
@@ -54,14 +56,15 @@ export function consoleApp(deps: ActionDeps, links: ExpiringSecrets, onUse: () =
   }
 
   app.post("/session", (c) => {
-    if (!links.spend(secretOf(c))) return problem(401, "link_spent", `This link was used or has expired. ${AGAIN}`);
+    if (!links.spend(secretOf(c)))
+      return problem(401, "link_spent", `This link was used or has expired. ${AGAIN}`, CHALLENGE);
     onUse();
     void deps.record("console sign in", {});
     return c.json(sessions.issue(SESSION_MS));
   });
 
   app.use(async (c, next) =>
-    inSession(c) ? next() : problem(401, "session_missing", `You are not signed in. ${AGAIN}`),
+    inSession(c) ? next() : problem(401, "session_missing", `You are not signed in. ${AGAIN}`, CHALLENGE),
   );
 
   app.get("/changes", (c) => {

@@ -112,8 +112,12 @@ function buildCore(home: Home, config: ConfigFile) {
     secrets,
     cap: () => config.current.journal.maxMiB * 2 ** 20,
   });
-  const grantOf = (root: string): Permissions | undefined =>
-    root === OPERATOR.root ? OPERATOR_PERMISSIONS : storedGrantOf({ pins, tokens }, root);
+  const grantOf = (root: string): Permissions | undefined => {
+    // A subject holds nothing once its issuer has left the config, which also ends its running work.
+    const issuer = tokens.withId(root)?.oauth?.issuer;
+    if (issuer && issuer !== config.current.oauth?.issuer) return undefined;
+    return root === OPERATOR.root ? OPERATOR_PERMISSIONS : storedGrantOf({ pins, tokens }, root);
+  };
   const [switches, rates, usage] = [new Switches(home), new Rates(home), new Usage(home)];
   const writable = (): string[] => [...pins.all(), ...tokens.all()].flatMap(({ grant }) => grant?.powers.write ?? []);
   const labels = new Labeller({

@@ -1,5 +1,6 @@
 // Starts, reloads and stops the service.
 import type { Socket } from "node:net";
+import { setTimeout as sleep } from "node:timers/promises";
 import { answerControl } from "../doors/control.ts";
 import { ConfigFile } from "../home/config/config.ts";
 import type { Home } from "../home/home.ts";
@@ -21,6 +22,8 @@ import { openNetwork } from "./network.ts";
 const DRAIN_MS = 5000;
 /** How often an idle service rereads the config, and checks running work for an expired grant. */
 const REVIEW_MS = 2000;
+/** How often locked secrets are tried again, as when the keychain opens at a login. */
+const UNLOCK_RETRY_MS = 10_000;
 
 /** Either the whole service starts, or nothing of it is left. */
 export async function startService(home: Home, flags: { host?: string; port?: number }, launched?: Device["launched"]) {
@@ -77,10 +80,12 @@ export async function startService(home: Home, flags: { host?: string; port?: nu
       if (config.suspended) return;
       config.keepGood();
       device.notifier?.update();
+      if (device.secrets.vault.locked) return;
       if (!resumed) device.tasks.resume();
       resumed = true;
     };
     applyConfig();
+    void whenUnlocked(device, applyConfig);
     const watching = watch(device, () => {
       applyConfig();
       void monitor();
@@ -102,6 +107,25 @@ export async function startService(home: Home, flags: { host?: string; port?: nu
   } catch (error) {
     await close();
     throw error;
+  }
+}
+
+/** If the secrets are locked, waits until the keeper or the operator has brought their key, and then starts the rest. */
+async function whenUnlocked({ secrets, network, stopping }: Device, start: () => void): Promise<void> {
+  const { vault } = secrets;
+  if (!vault.locked) return;
+  log("error", `Callers are refused. ${vault.locked.message}`);
+  try {
+    while (vault.locked) {
+      await sleep(UNLOCK_RETRY_MS, 0, { signal: stopping });
+      await vault.retry(() => secrets.reload());
+    }
+    stopping?.throwIfAborted();
+    log("info", "The secrets are unlocked.");
+    start();
+    await network?.update();
+  } catch (error) {
+    if (!stopping?.aborted) log("error", messageOf(error));
   }
 }
 

@@ -2,6 +2,8 @@
 import os from "node:os";
 import type { HttpBindings } from "@hono/node-server";
 import { Hono } from "hono";
+import { etag } from "hono/etag";
+import type { Secrets } from "../home/secrets.ts";
 import type { Journal } from "../journal/journal.ts";
 import { codeOf } from "../lib/errors.ts";
 import { log } from "../lib/log.ts";
@@ -15,9 +17,16 @@ import type { A2aDeps } from "./a2a/handler.ts";
 import { Admission, type Door } from "./admit/admit.ts";
 import type { Refusal } from "./admit/authenticator.ts";
 import { Freshness } from "./admit/freshness.ts";
+import {
+  bearerChallenge,
+  METADATA_ROUTE,
+  type OAuthDeps,
+  oauthAuthenticator,
+  resourceMetadata,
+} from "./admit/oauth.ts";
 import { operatorSigners } from "./admit/operator.ts";
 import { SignatureAuthenticator, type SignatureDeps } from "./admit/signature.ts";
-import { type TokenDeps, tokenAuthenticator } from "./admit/token.ts";
+import { tokenAuthenticator } from "./admit/token.ts";
 import { bytesDoor } from "./bytes.ts";
 import { carryDoor } from "./fleet.ts";
 import type { Connections } from "./http/connections.ts";
@@ -30,14 +39,22 @@ import { type PairingDeps, pairingRoutes } from "./pairing.ts";
 import { chatDoor, modelsDoor, type RelayDeps } from "./relay/openai.ts";
 
 type DoorDeps = McpDeps & A2aDeps & RelayDeps & PairingDeps & OperatorDoorDeps;
-/** `url` is where the device listens. */
-export type AppDeps = SignatureDeps & TokenDeps & DoorDeps & { journal: Journal; url?: string };
+export type AppDeps = SignatureDeps & OAuthDeps & DoorDeps & { journal: Journal; secrets: Secrets };
 
 const SUSPENDED: Refusal = [
   503,
   "config_invalid",
   "This device's config is missing or broken, so it serves only its operator, who can see why with `--on DEVICE doctor`.",
 ];
+
+/** Until its secrets are known, a device could not keep them out of a result. */
+const LOCKED: Refusal = [
+  503,
+  "secrets_locked",
+  "This device's secrets are locked, so it serves only its operator, who can see why with `--on DEVICE doctor`.",
+];
+
+const CARD_CACHING = { "cache-control": "max-age=300", vary: "Signature" };
 
 /** What a remote operator needs. It may have to follow a rotation of the device's key first. */
 const isForRepair = ({ method, url }: Request): boolean => {
@@ -63,7 +80,7 @@ export function createApp(
   const freshness = new Freshness();
   // Signatures come first, so that a signed request is judged by its signature alone, whatever else it carries.
   const admission = new Admission(
-    [new SignatureAuthenticator(deps, freshness), tokenAuthenticator(deps)],
+    [new SignatureAuthenticator(deps, freshness), tokenAuthenticator(deps), oauthAuthenticator(deps)],
     deps.journal,
     connections,
   );
@@ -93,9 +110,16 @@ export function createApp(
   app.get("/healthz", (c) => c.text("ok\n"));
   // A signed request for the card gets a signed answer, for clients that accept no other.
   const cardDoor = admission.guard(() => Response.json(card()));
-  app.on("GET", ["/.well-known/agent-card.json", "/.well-known/agent.json"], (c) =>
-    c.req.header("signature") ? cardDoor(c) : c.json(card()),
-  );
+  for (const route of ["/.well-known/agent-card.json", "/.well-known/agent.json"]) {
+    app.get(route, (c, next) => (c.req.header("signature") ? cardDoor(c) : next()));
+    app.get(route, etag(), (c) => c.json(card(), 200, CARD_CACHING));
+  }
+  for (const path of ["", "/mcp"] as const) {
+    app.get(METADATA_ROUTE + path, (c) => {
+      const metadata = resourceMetadata(deps, path);
+      return metadata ? c.json(metadata) : c.notFound();
+    });
+  }
   app.get("/.well-known/jwks.json", (c) => c.json({ keys: [identity.jwk] }));
 
   app.all("/mcp", admission.guard(onFirstUse(async () => (await import("./mcp/mcp.ts")).mcpDoor(deps))));
@@ -131,10 +155,20 @@ export function createApp(
   });
 
   return async (request, env) => {
-    if (config.suspended) config.refresh();
-    const suspended = config.suspended && !isForRepair(request) ? SUSPENDED : undefined;
+    // A signed request leaves this to the gate. For any other, the config decides whether it gets in.
+    const isSigned = "signature" in env.incoming.headers;
+    if (config.suspended || !isSigned) config.refresh();
+    const closed = config.suspended ? SUSPENDED : deps.secrets.vault.locked && LOCKED;
+    const suspended = closed && !isForRepair(request) ? closed : undefined;
     const refusal = checkPerimeter(env.incoming, config.current.publicUrl) ?? suspended;
     const response = refusal ? refuse(...refusal) : await app.fetch(request, env);
+    if (response.status === 401) {
+      const takesTokens = !isSigned && !isForRepair(request);
+      response.headers.set(
+        "www-authenticate",
+        takesTokens ? bearerChallenge(deps, request) : 'Signature realm="postern"',
+      );
+    }
     // Clients need the epoch, a token against replay, to sign a request. A signed answer already has it.
     if (!response.headers.has("postern-epoch")) response.headers.set("postern-epoch", freshness.epoch);
     return response;

@@ -1,29 +1,44 @@
-import { Failure } from "../lib/errors.ts";
-import { namesIn, readText, removeFile, writeAtomic } from "../lib/fs/files.ts";
+import { codeOf, Failure } from "../lib/errors.ts";
 import { MIN_REDACTED_LENGTH, Redactor } from "../lib/redactor.ts";
-import { checkedName, type Home, NAME } from "./home.ts";
+import { checkedName, type Home } from "./home.ts";
+import { Vault } from "./vault.ts";
 
-/** The stored secrets: one private file each, holding the bare value. */
+/** The stored secrets, in memory. */
 export class Secrets extends Redactor {
+  readonly vault: Vault;
+  /** The secrets that are locked or damaged, each with what to throw when it is used. */
+  readonly unreadable = new Map<string, unknown>();
   readonly #values = new Map<string, string>();
   /** Secrets as they stand in a Basic credential, `USER:VALUE`, each with its name. */
   readonly #basic = new Map<string, string>();
 
-  constructor(private readonly home: Home) {
+  constructor(home: Home) {
     super();
-    for (const name of namesIn(home.certs("secrets")).filter((name) => NAME.test(name))) {
-      this.#values.set(name, readText(home.certs("secrets", name)) ?? "");
+    this.vault = new Vault(home);
+    this.reload();
+  }
+
+  reload(): void {
+    this.unreadable.clear();
+    for (const name of this.vault.names()) {
+      try {
+        this.#values.set(name, this.vault.read(name));
+      } catch (error) {
+        if (codeOf(error) === "file_unreadable") throw error;
+        this.unreadable.set(name, error);
+      }
     }
     this.#reindex();
   }
 
   names(): string[] {
-    return [...this.#values.keys()];
+    return [...new Set([...this.#values.keys(), ...this.unreadable.keys()])];
   }
 
   get(name: string): string {
     const value = this.#values.get(name);
     if (value !== undefined) return value;
+    if (this.unreadable.has(name)) throw this.unreadable.get(name);
     throw new Failure(
       "secret_missing",
       `There is no secret "${name}". The operator stores it with: postern secret set ${name}`,
@@ -31,14 +46,16 @@ export class Secrets extends Redactor {
   }
 
   set(name: string, value: string): void {
-    writeAtomic(this.home.certs("secrets", checkedName("secret", name)), value);
+    this.vault.write(checkedName("secret", name), value);
+    this.unreadable.delete(name);
     this.#values.set(name, value);
     this.#reindex();
   }
 
   remove(name: string): void {
-    this.get(name);
-    removeFile(this.home.certs("secrets", name));
+    if (!this.unreadable.has(name)) this.get(name);
+    this.vault.remove(name);
+    this.unreadable.delete(name);
     this.#values.delete(name);
     this.#reindex();
   }

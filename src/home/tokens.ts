@@ -10,11 +10,25 @@ import { readStored } from "./stored.ts";
 export const TOKEN_PREFIX = "postern_";
 const MAX_TOKENS = 256;
 
-/** `root` is the SHA-256 of the secret, used as a key id is for a peer. The secret is random, so it needs no salt. */
-const tokenSchema = z.object({ root: z.string().length(43), grant: grantSchema.optional() });
+/** A subject is unique only at its issuer, so it is named with it. */
+const subjectSchema = z.object({ issuer: z.string(), subject: z.string() });
+
+type Subject = z.infer<typeof subjectSchema>;
+
+const idOf = ({ issuer, subject }: Subject): string => JSON.stringify([issuer, subject]);
+
+/**
+ * `root` is the SHA-256 of the secret, used as a key id is for a peer. The secret is random, so it needs no salt.
+ * The secret of a caller that signs in with `oauth` is given to nobody.
+ */
+const tokenSchema = z.object({
+  root: z.string().length(43),
+  oauth: subjectSchema.optional(),
+  grant: grantSchema.optional(),
+});
 
 /** A caller that cannot sign. */
-type Token = z.infer<typeof tokenSchema> & { name: string };
+export type Token = z.infer<typeof tokenSchema> & { name: string };
 
 function readToken(home: Home, name: string): Token | undefined {
   const stored = readStored(callerFile(home, "token", name), tokenSchema);
@@ -28,11 +42,15 @@ export function newToken(name: string): { token: Token; secret: string } {
 
 export class Tokens extends CallerStore<Token> {
   constructor(home: Home, device: Identity) {
-    super(home, device, "token", readToken, ({ root }) => [root]);
+    super(home, device, "token", readToken, ({ root, oauth }) => (oauth ? [root, idOf(oauth)] : [root]));
   }
 
   withSecret(secret: string): Token | undefined {
     return this.withId(sha256(secret));
+  }
+
+  withSubject(subject: Subject): Token | undefined {
+    return this.withId(idOf(subject));
   }
 
   override save(token: Token): void {

@@ -68,7 +68,8 @@ function ownCgroup() {
 }
 
 export class Machine {
-  static async boot() {
+  /** `disk` puts systemd's state on a real file system, without which systemd-creds makes no host key. */
+  static async boot({ disk = false } = {}) {
     const machine = new Machine();
     const cgroup = ownCgroup();
     const bubblewrap = [
@@ -94,6 +95,8 @@ export class Machine {
         "/tmp",
       ],
       ...["--perms", "755", "--dir", "/etc", "--ro-bind", "/etc/alternatives", "/etc/alternatives"],
+      ...(disk ? ["/var", "/var/lib"].flatMap((dir) => ["--perms", "755", "--dir", dir]) : []),
+      ...(disk ? ["--bind", folder(), "/var/lib/systemd"] : []),
       ...["--ro-bind", seed(), "/seed", "--ro-bind", BUNDLE, BUNDLE, "--ro-bind", process.execPath, "/opt/bin/node"],
       ...["sh", "-ec", `chmod 755 /opt /opt/bin /sys /sys/fs; mount -t sysfs -o ro none /sys; ${BOOT}`],
     ];

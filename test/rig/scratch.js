@@ -59,7 +59,7 @@ export const page = (content, type = "text/plain") =>
 /** An OpenAI-compatible server that always gives this answer, streamed word by word if asked. */
 export const scriptedModel = (answer) =>
   server((response, { body }) => {
-    const { stream, model } = JSON.parse(body);
+    const { stream, model } = JSON.parse(body || "{}");
     const base = { id: "scripted", created: 0, model };
     if (!stream) {
       const choices = [{ index: 0, message: { role: "assistant", content: answer }, finish_reason: "stop" }];

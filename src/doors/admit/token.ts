@@ -2,7 +2,7 @@
 
 import type { Gate } from "../../gate/gate.ts";
 import type { ConfigFile } from "../../home/config/config.ts";
-import type { Tokens } from "../../home/tokens.ts";
+import type { Token, Tokens } from "../../home/tokens.ts";
 import { TOKEN_PREFIX } from "../../home/tokens.ts";
 import { isLoopback } from "../../trust/hosts.ts";
 import type { Caller } from "../../trust/scope.ts";
@@ -25,18 +25,24 @@ export const tokenAuthenticator = (deps: TokenDeps): Authenticator => ({
   authenticate: async ({ head }) => authenticate(deps, head.url, secretOf(head) ?? ""),
 });
 
-function authenticate({ tokens, config, gate }: TokenDeps, url: URL, secret: string): Authenticated | Refusal {
+/** Refuses a bearer token that has crossed a network in the clear. `remedy` is what the operator should do then. */
+export function refuseExposed({ config }: TokenDeps, url: URL, remedy: string): Refusal | undefined {
   // Without TLS the device listens on loopback only, so any other host name is that of a proxy at `publicUrl`.
-  if (url.protocol !== "https:" && !isLoopback(url.hostname) && !config.current.publicUrl?.startsWith("https:")) {
-    const next = "Others may have read this one: the operator should remove it and make another.";
-    return [403, "token_exposed", `A token is accepted only on loopback or over TLS. ${next}`];
-  }
-  const token = tokens.withSecret(secret);
-  if (!token) {
-    const detail = "This device has no such token. The operator can make one with: postern token create NAME";
-    return [401, "token_unknown", detail, { "www-authenticate": 'Bearer error="invalid_token"' }];
-  }
-  const { name, root } = token;
+  if (url.protocol === "https:" || isLoopback(url.hostname) || config.current.publicUrl?.startsWith("https:")) return;
+  const next = `Others may have read this one: the operator should ${remedy}.`;
+  return [403, "token_exposed", `A token is accepted only on loopback or over TLS. ${next}`];
+}
+
+function authenticate(deps: TokenDeps, url: URL, secret: string): Authenticated | Refusal {
+  const token = deps.tokens.withSecret(secret);
+  const unknown = "This device has no such token. The operator can make one with: postern token create NAME";
+  return (
+    refuseExposed(deps, url, "remove it and make another") ??
+    (token ? admitToken(deps, token) : [401, "token_unknown", unknown])
+  );
+}
+
+export function admitToken({ tokens, gate }: TokenDeps, { name, root }: Token): Authenticated | Refusal {
   const caller: Caller = { name, root, id: root, narrowed: [], unsigned: true };
   if (gate.scopeOf(caller)) return { caller };
   const next = tokens.powers(root) ? "--add --expires 30d" : "--role reader --read DIR";

@@ -6,6 +6,7 @@ import fs from "node:fs";
 import type http from "node:http";
 import net from "node:net";
 import os from "node:os";
+import path from "node:path";
 import { unescape as unescaped } from "node:querystring";
 import type { HostSecret } from "../../home/config/schema.ts";
 import type { Secrets } from "../../home/secrets.ts";
@@ -110,6 +111,13 @@ function complaintOf({ url, secret }: HostSecret, stderr: string): string {
   return `${url} says: ${clip(oneLine(stderr.trim()), 400) || "nothing, and hung up"}`;
 }
 
+/** ssh takes a key only from a file. An encrypted secret's must not reach the disk, and no grant can name /dev/shm. */
+const keyInMemory = (session: string): string => `/dev/shm/postern-${path.basename(session)}`;
+
+function removeSession(folder: string): void {
+  for (const file of [keyInMemory(folder), folder]) fs.rmSync(file, { recursive: true, force: true });
+}
+
 export class GitSsh {
   readonly #quota = new Quota(MAX_SESSIONS);
   #isPrepared = false;
@@ -148,10 +156,11 @@ export class GitSsh {
       await once(relay.listen(0, "127.0.0.1"), "listening", { signal });
       folder = this.#sessionFolder();
       // OpenSSH refuses a key that lacks its final line break, which `postern secret set` drops.
-      fs.writeFileSync(`${folder}/key`, `${key.replaceAll("\r", "")}\n`, { mode: 0o600 });
+      const keyFile = this.secrets.vault.protection ? keyInMemory(folder) : "key";
+      fs.writeFileSync(path.resolve(folder, keyFile), `${key.replaceAll("\r", "")}\n`, { mode: 0o600, flag: "wx" });
       const options = [...OPTIONS, `HostKeyAlias=${knownAs(entry)}`, ...pinningOptions(folder, entry)];
       const args = [
-        ...["-F", "/dev/null", "-T", "-i", "key", "-l", new URL(entry.url).username],
+        ...["-F", "/dev/null", "-T", "-i", keyFile, "-l", new URL(entry.url).username],
         ...["-p", String((relay.address() as net.AddressInfo).port), ...options.map((option) => `-o${option}`)],
       ];
       const env = { PATH: process.env.PATH, GIT_PROTOCOL: request.protocol };
@@ -174,7 +183,7 @@ export class GitSsh {
     } finally {
       relay.close();
       release();
-      if (folder) fs.rmSync(folder, { recursive: true, force: true });
+      if (folder) removeSession(folder);
     }
   }
 
@@ -182,7 +191,7 @@ export class GitSsh {
     makeFolder(this.folder);
     // A crash leaves the folders of its sessions behind.
     const left = this.#isPrepared ? [] : namesIn(this.folder).filter((name) => name.startsWith("session-"));
-    for (const name of left) fs.rmSync(`${this.folder}/${name}`, { recursive: true, force: true });
+    for (const name of left) removeSession(`${this.folder}/${name}`);
     this.#isPrepared = true;
     fs.appendFileSync(`${this.folder}/known_hosts`, "", { mode: 0o600 });
     return fs.mkdtempSync(`${this.folder}/session-`);

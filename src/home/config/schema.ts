@@ -2,6 +2,7 @@ import * as z from "zod";
 import { duration, timeout } from "../../lib/duration.ts";
 import { MAX_HUBS } from "../../protocol/route.ts";
 import { RISKS } from "../../trust/effects.ts";
+import { isLoopback } from "../../trust/hosts.ts";
 import { compartmentSchema, LEVELS } from "../../trust/labels/labels.ts";
 import { unitSchema } from "../../trust/units.ts";
 import { flagsSchema, hostRule, toolPattern } from "./grant-flags.ts";
@@ -138,11 +139,26 @@ const notifyEndpoint = z.strictObject({
   secret: z.string().optional(),
 });
 
+const oauth = z.strictObject({
+  issuer: httpUrl
+    .regex(/^[^?#@]+$/, "expected no query, fragment or user name")
+    .refine(
+      (url) => url.startsWith("https:") || (URL.canParse(url) && isLoopback(new URL(url).hostname)),
+      "expected https://, since the issuer's keys decide who gets in",
+    ),
+  audience: z.string().min(1).optional(),
+  scopes: z
+    .array(z.string().regex(/^[!#-[\]-~]+$/, "expected one scope, without spaces or quotes"))
+    .min(1)
+    .optional(),
+});
+
 export const configSchema = z.strictObject({
   $schema: z.string().optional(),
   name: z.string().min(1).optional(),
   listen: listen.prefault({}),
   publicUrl: httpUrl.optional(),
+  oauth: oauth.optional(),
   announce: z.boolean().default(true),
   hubs: z.array(z.string()).max(MAX_HUBS).default([]),
   cluster: cluster.optional(),

@@ -11,13 +11,16 @@ import type { Check, CheckInput, DoctorDeps } from "./check.ts";
 import { hostSecrets } from "./host-secrets.ts";
 import * as machine from "./machine.ts";
 import * as network from "./network.ts";
+import { oauth } from "./oauth.ts";
 import * as policy from "./policy.ts";
+import { storedSecrets } from "./secrets.ts";
 
 /** In the order in which they are shown. None depends on another. */
 const CHECKS: Record<string, Check> = {
   key: machine.key,
   config: machine.config,
   files: machine.files,
+  secrets: storedSecrets,
   journal: machine.journal,
   disk: machine.disk,
   clock: machine.clock,
@@ -32,6 +35,7 @@ const CHECKS: Record<string, Check> = {
   hub: network.hubs,
   fleet: network.fleet,
   cluster: network.cluster,
+  oauth,
   model: network.models,
   credential: hostSecrets,
   connector: policy.connectors,

@@ -4,10 +4,10 @@ import { type Finding, fault, ok } from "../findings.ts";
 import { CHECK_TIMEOUT_MS, type Check } from "./check.ts";
 
 /** Nothing is sent to the hosts. */
-export const hostSecrets: Check = async ({ home, config }) => {
+export const hostSecrets: Check = async ({ home, config, deps }) => {
   const entries = config?.hostSecrets ?? [];
   if (entries.length === 0) return [];
-  const secrets = new Secrets(home);
+  const secrets = deps?.secrets ?? new Secrets(home);
   const needsSsh = entries.some(({ url }) => url.startsWith("ssh:"));
   const lacksSsh = needsSsh && (await runProgram(["ssh", "-V"], { timeoutMs: CHECK_TIMEOUT_MS })).fault !== undefined;
   return entries.map(({ url, secret }): Finding => {

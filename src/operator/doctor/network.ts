@@ -13,7 +13,7 @@ import { jwkOf } from "../../trust/keys.ts";
 import { actions as clusters } from "../cluster.ts";
 import { checkEach, type Finding, fault, ok, warning } from "../findings.ts";
 import { faultsOf } from "../fleet/answer.ts";
-import { CHECK_TIMEOUT_MS, type Check } from "./check.ts";
+import { CHECK_TIMEOUT_MS, type Check, type CheckInput } from "./check.ts";
 
 const MAX_SKEW_MS = 5 * 60_000;
 
@@ -99,11 +99,11 @@ export const cluster: Check = async ({ config, deps }) => {
 
 /** Lists the server's models, which tests the address and the key and costs no tokens. */
 async function checkModel(
-  home: Home,
+  { home, deps }: CheckInput,
   name: string,
   { url = "", peer, model = peer && name, secret }: ModelConfig,
 ): Promise<Finding> {
-  const secrets = new Secrets(home);
+  const secrets = deps?.secrets ?? new Secrets(home);
   const headers: Record<string, string> = secret ? { authorization: `Bearer ${secrets.get(secret)}` } : {};
   const mend = `Check "models.${name}" in the config, and that its server runs.`;
   const init = { headers, signal: AbortSignal.timeout(CHECK_TIMEOUT_MS) };
@@ -129,8 +129,8 @@ async function checkModel(
   );
 }
 
-export const models: Check = ({ home, config }) =>
+export const models: Check = ({ config, ...input }) =>
   checkEach(Object.keys(config?.models ?? {}), async (name) => {
     const model = config?.models[name];
-    return model ? [await checkModel(home, name, model)] : [];
+    return model ? [await checkModel(input, name, model)] : [];
   });

@@ -14,6 +14,19 @@ interface ClientDeps extends GrantDeps, PeerDeps {
   url?: string;
 }
 
+/** OpenID Connect's limit. */
+const MAX_SUBJECT_LENGTH = 255;
+
+function newSubject({ config, tokens }: ClientDeps, subject: string) {
+  const issuer = config.current.oauth?.issuer;
+  if (!issuer) throw usage('No issuer is named. First add to the config: "oauth": { "issuer": "https://…" }');
+  if (subject === "" || subject.length > MAX_SUBJECT_LENGTH)
+    throw usage(`A subject is the "sub" of the issuer's tokens, of 1 to ${MAX_SUBJECT_LENGTH} characters.`);
+  const taken = tokens.withSubject({ issuer, subject })?.name;
+  if (taken) throw usage(`That subject is named ${taken} already. Change what it holds with: postern grant ${taken}`);
+  return { issuer, subject };
+}
+
 export const actions = {
   /** Pins and grants the key of an editor on this device. With no flags, a grant that it has stays. */
   async editorAdmit(deps: ClientDeps, { name, key, flags }: { name: string; key: PublicJwk; flags: GrantFlags }) {
@@ -25,25 +38,27 @@ export const actions = {
     return { url: localAddress(deps), serving: deps.url !== undefined, ...granted };
   },
 
-  /** The secret is returned this once, and kept nowhere. */
-  async tokenCreate(deps: ClientDeps, { name, flags }: { name: string; flags: GrantFlags }) {
+  /** The secret is returned this once, and kept nowhere. A `subject` signs in at the issuer, and gets none. */
+  async tokenCreate(deps: ClientDeps, { name, flags, subject }: { name: string; flags: GrantFlags; subject?: string }) {
     const { token, secret } = newToken(name);
     refuseTakenName(deps, name);
     if (deps.pins.find(name)) throw usage(`A peer is named ${name}. Pick another name.`);
-    deps.tokens.save(token);
+    const oauth = subject === undefined ? undefined : newSubject(deps, subject);
+    deps.tokens.save({ ...token, oauth });
     const granted = await grants.grant(deps, { name, flags }).catch((error) => {
       deps.tokens.remove(name);
       throw error;
     });
-    await deps.changed("token create", { name });
-    return { token: secret, url: deps.config.current.publicUrl ?? localAddress(deps), ...granted };
+    await deps.changed("token create", { name, ...oauth });
+    const url = deps.config.current.publicUrl ?? localAddress(deps);
+    return { token: oauth ? undefined : secret, oauth, url, ...granted };
   },
 
   tokenList: ({ tokens, clock, gate }: ClientDeps, _: object) =>
-    tokens.all().map(({ name, root }) => {
+    tokens.all().map(({ name, root, oauth }) => {
       const [grant, use] = [tokens.powers(root), gate.deps.usage.of(root)];
       const expired = (grant?.expires ?? Infinity) <= clock.now();
-      return { name, grant, expired, lastCall: use && new Date(use.last).toISOString() };
+      return { name, ...oauth, grant, expired, lastCall: use && new Date(use.last).toISOString() };
     }),
 
   async tokenRemove(deps: ClientDeps, { name }: { name: string }): Promise<void> {

@@ -5,6 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { ConfigFile } from "../../home/config/config.ts";
 import type { Home } from "../../home/home.ts";
+import { readProtection } from "../../home/keeper.ts";
 import { connectToService } from "../../home/lock.ts";
 import { runProgram } from "../../host/program.ts";
 import {
@@ -18,12 +19,17 @@ import {
   type UnitState,
 } from "../../host/systemd.ts";
 import { findUnit, installedUnits, newUnit, type UnitFile, unitText } from "../../host/unit-file.ts";
-import { Failure, usage } from "../../lib/errors.ts";
-import { makeFolder, writeAtomic } from "../../lib/fs/files.ts";
+import { attempt, Failure, usage } from "../../lib/errors.ts";
+import { makeFolder, removeFile, writeAtomic } from "../../lib/fs/files.ts";
 import { type Account, accountOf, isGuest, isRoot, ownerOf } from "../../lib/fs/owner.ts";
 import { quoted } from "../../lib/text.ts";
+import { keyDropIn, updateKeyDropIn } from "./unit-key.ts";
 
 const TIMEOUT_MS = 60_000;
+
+export const KEYCHAIN_WAITS =
+  "The keychain holds the secrets' key, so after a boot callers are refused until you log in, and under a system " +
+  "unit for good. To start unattended: postern secret protect --with systemd-creds";
 
 /** systemd starts the service without the shell's environment. These may hold a password, so they are not copied. */
 const UNCOPIED_VARIABLES = ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "NODE_EXTRA_CA_CERTS"];
@@ -45,7 +51,7 @@ export const systemctlLine = ({ name, user }: Unit, verb: string): string =>
   `${user ? "systemctl --user" : "sudo systemctl"} ${verb} ${name}`;
 
 /** By full paths, since sudo's PATH holds no version manager. */
-const sudoLine = (home: Home, words: string): string =>
+export const sudoLine = (home: Home, words: string): string =>
   `sudo ${[process.execPath, bundlePath(), "--home", home.dir].map(quoted).join(" ")} ${words}`;
 
 export function namedAccount(name: string): Account {
@@ -90,11 +96,12 @@ export async function installService(home: Home, options: InstallOptions = {}) {
   }
   writeAtomic(unit.file, text);
   fs.chmodSync(unit.file, 0o644);
+  await updateKeyDropIn(home, unit, owner.uid);
   await manage(unit, "daemon-reload");
   await manage(unit, "enable", unit.name);
   await systemctl(unit, "restart", unit.name);
   await untilServing(home, unit);
-  return { ...unit, runAs: owner.name, warnings: await warningsAbout(unit, owner) };
+  return { ...unit, runAs: owner.name, warnings: await warningsAbout(home, unit, owner) };
 }
 
 /** Stops the service and removes its unit, if it has one. The home stays. */
@@ -104,9 +111,26 @@ export async function uninstallService(home: Home): Promise<UnitFile | undefined
   refuseUnmanaged(home, unit, ownerOf(home.dir), "service uninstall");
   await manage(unit, "disable", "--now", unit.name);
   fs.rmSync(unit.file);
+  removeFile(keyDropIn(unit));
   await manage(unit, "daemon-reload");
   await systemctl(unit, "reset-failed", unit.name);
   return unit;
+}
+
+/** The system unit of a home that root operates for another user, who cannot use the system's credentials. */
+export function guestUnit(home: Home): UnitFile | undefined {
+  const unit = isGuest(home.dir) ? installedUnit(home) : undefined;
+  return unit?.user ? undefined : unit;
+}
+
+/** After a change to the secrets' protection: a unit gets a credential only as it starts. Returns whether it restarted. */
+export async function applyKeyToUnit(home: Home, unit: UnitFile): Promise<boolean> {
+  if (!(await updateKeyDropIn(home, unit, ownerOf(home.dir).uid))) return false;
+  await manage(unit, "daemon-reload");
+  if ((await stateOf(unit))?.active === "inactive") return false;
+  await systemctl(unit, "restart", unit.name);
+  await untilServing(home, unit);
+  return true;
 }
 
 export async function isServing(home: Home): Promise<boolean> {
@@ -171,12 +195,13 @@ export async function untilServing(home: Home, unit: Unit, timeoutMs = TIMEOUT_M
   );
 }
 
-async function warningsAbout(unit: Unit, { name, uid }: Account): Promise<string[]> {
+async function warningsAbout(home: Home, unit: Unit, { name, uid }: Account): Promise<string[]> {
   const warnings: string[] = [];
   if (unit.user) {
     const { fault } = await runProgram(["loginctl", "--no-ask-password", "enable-linger"], { timeoutMs: TIMEOUT_MS });
     if (fault && !lingers(name)) warnings.push(`It stops when you log out. Run: sudo loginctl enable-linger ${name}`);
   }
+  if (attempt(() => readProtection(home))?.keeper === "keychain") warnings.push(KEYCHAIN_WAITS);
   if (uid === 0) warnings.push("It runs as root. A user of its own is safer: postern service install --run-as NAME");
   const variables = UNCOPIED_VARIABLES.filter((variable) => process.env[variable]).join(", ");
   if (variables) {

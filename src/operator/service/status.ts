@@ -1,5 +1,6 @@
 import type { Connectors } from "../../connectors/connectors.ts";
 import type { Home } from "../../home/home.ts";
+import type { Secrets } from "../../home/secrets.ts";
 import type { Journal } from "../../journal/journal.ts";
 import { hasAddress } from "../../protocol/route.ts";
 import { VERSION } from "../../protocol/version.ts";
@@ -22,6 +23,7 @@ export interface HealthDeps extends RosterDeps {
 interface StatusDeps extends HealthDeps {
   home: Home;
   identity: Identity;
+  secrets: Secrets;
   /** Where the service listens. Absent if none is running. */
   url?: string;
 }
@@ -55,7 +57,12 @@ export const actions = {
       waiting: gate.approvals.waiting().length,
       running: jobs.all().filter(({ record }) => record.state === "running").length,
       off,
-      faults: [config.fault, journal.fault?.message, url && (await sandbox.unavailable())].flatMap((why) => why || []),
+      faults: [
+        config.fault,
+        deps.secrets.vault.locked?.message,
+        journal.fault?.message,
+        url && (await sandbox.unavailable()),
+      ].flatMap((why) => why || []),
     };
   },
 };

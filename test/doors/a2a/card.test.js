@@ -36,3 +36,14 @@ test("the card advertises publicUrl", async () => {
     "https://gateway.example.com/a2a",
   );
 });
+
+test.each(["agent-card.json", "agent.json"])("%s may be cached, and its ETag follows its content", async (name) => {
+  const url = `${device.url}/.well-known/${name}`;
+  const { headers } = await fetch(url);
+  expect(headers.get("cache-control")).toBe("max-age=300");
+  const again = () => fetch(url, { headers: { "if-none-match": headers.get("etag") } });
+  expect((await again()).status).toBe(304);
+  device.configure({ name });
+  expect((await again()).status).toBe(200);
+  expect((await caller.fetch(url)).headers.has("signature")).toBe(true);
+});

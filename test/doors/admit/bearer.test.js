@@ -132,3 +132,17 @@ test("beyond loopback it is accepted only over TLS", { tags: "slow" }, async () 
   await device.serve();
   expect(await answerTo(token, { host })).toBe(200);
 });
+
+test("every 401 has a challenge", async () => {
+  const device = await Device.serving();
+  const challenge = async (answer) => [(await answer).status, (await answer).headers.get("www-authenticate")];
+  for (const route of ["/mcp", "/a2a", "/v1/chat/completions"]) {
+    const post = (headers) => challenge(fetch(device.url + route, { method: "POST", headers }));
+    expect(await post({})).toEqual([401, 'Bearer realm="postern"']);
+    expect(await post({ authorization: "Bearer postern_x" })).toEqual([
+      401,
+      'Bearer realm="postern", error="invalid_token"',
+    ]);
+    expect(await challenge(new Caller(device, "stranger").post(route, {}))).toEqual([401, 'Signature realm="postern"']);
+  }
+});
