@@ -8,6 +8,7 @@ import type { Journal } from "../journal/journal.ts";
 import { codeOf } from "../lib/errors.ts";
 import { log } from "../lib/log.ts";
 import { stackOf } from "../lib/stack.ts";
+import { APIS } from "../models/apis.ts";
 import { BYTES_ROUTE } from "../protocol/copy.ts";
 import { CARRY_ROUTE } from "../protocol/fleet-sync.ts";
 import { OPERATOR_ROUTE } from "../protocol/operator.ts";
@@ -36,7 +37,7 @@ import type { Hub } from "./hub/hub.ts";
 import type { McpDeps } from "./mcp/mcp.ts";
 import { type OperatorDoorDeps, operatorDoor } from "./operator.ts";
 import { type PairingDeps, pairingRoutes } from "./pairing.ts";
-import { chatDoor, modelsDoor, type RelayDeps } from "./relay/openai.ts";
+import { modelsDoor, type RelayDeps, relayDoor } from "./relay/relay.ts";
 
 type DoorDeps = McpDeps & A2aDeps & RelayDeps & PairingDeps & OperatorDoorDeps;
 export type AppDeps = SignatureDeps & OAuthDeps & DoorDeps & { journal: Journal; secrets: Secrets };
@@ -125,7 +126,7 @@ export function createApp(
   app.all("/mcp", admission.guard(onFirstUse(async () => (await import("./mcp/mcp.ts")).mcpDoor(deps))));
   app.post("/a2a", admission.guard(onFirstUse(async () => (await import("./a2a/a2a.ts")).a2aDoor(deps, card))));
   app.post(BYTES_ROUTE, admission.guard(bytesDoor(deps.gate), { takesBare: true }));
-  app.post("/v1/chat/completions", admission.guard(chatDoor(deps)));
+  for (const api of APIS) app.post(`/v1${api.route}`, admission.guard(relayDoor(deps, api)));
   app.get("/v1/models", admission.guard(modelsDoor(deps)));
 
   // No token is taken here, and an operator's key needs no grant.

@@ -15,11 +15,24 @@ export interface Ending {
   error?: unknown;
 }
 
+/** The text of a message's `content`, which some servers give as an array of parts. Thinking is not part of it. */
+export function contentText(content: unknown): string {
+  if (!Array.isArray(content)) return typeof content === "string" ? content : "";
+  const isText = (part: { type?: string } | null): boolean => /^(output_)?text$/.test(part?.type ?? "text");
+  return content.map((part) => (isText(part) ? contentText(part?.text ?? part) : "")).join("");
+}
+
 const quote = (words: unknown): string => oneLine(clip(String(words), 1000));
 
 /** Why a completion's choice is not a whole answer. The text continues a sentence that starts "The model". */
 export function whyUnfinished({ finish_reason: reason, message, error }: Ending): string | undefined {
-  if (message?.refusal) return `answered with a refusal: ${quote(message.refusal)}`;
+  const refusal =
+    message?.refusal ||
+    [message?.content]
+      .flat()
+      .map((part) => Object(part).refusal)
+      .find(Boolean);
+  if (refusal) return `answered with a refusal: ${quote(refusal)}`;
   if (!error && (!reason || FINISHED.test(String(reason)))) return undefined;
   const detail = Object(error).message;
   const next = detail ? `Its server says: ${quote(detail)}` : "Try again, or use another model.";

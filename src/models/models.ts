@@ -1,13 +1,16 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { ConfigFile } from "../home/config/config.ts";
+import type { ModelConfig } from "../home/config/schema.ts";
 import type { Secrets } from "../home/secrets.ts";
 import { milliseconds } from "../lib/duration.ts";
 import { stringifyExact } from "../protocol/json.ts";
 import { labelField, markingOf, nextHop, traceField } from "../protocol/propagation.ts";
+import { VERSION } from "../protocol/version.ts";
 import { allowed, type CallContext } from "../trust/effects.ts";
 import { covers, type Label } from "../trust/labels/labels.ts";
+import { type ApiRequest, addressOf, CHAT, serverHeaders } from "./apis.ts";
 import type { Budget } from "./budget.ts";
-import type { Chunk, Json } from "./chunks.ts";
+import type { Json } from "./chunks.ts";
 import { UpstreamFault } from "./fault.ts";
 import { type OnChunk, Query, type Upstream } from "./query.ts";
 import { chargedTokens } from "./usage.ts";
@@ -27,6 +30,9 @@ type Call = CallContext & { notes: Record<string, number | string> };
 
 /** The configured models. The provider's key is added here, and goes nowhere else. */
 export class Models {
+  /** The models whose servers have refused `stream_options`. A reloaded config has new entries, which are asked anew. */
+  readonly #refusesStreamOptions = new WeakSet<object>();
+
   constructor(
     private readonly config: ConfigFile,
     private readonly secrets: Secrets,
@@ -35,24 +41,31 @@ export class Models {
   ) {}
 
   /**
-   * Sends a chat request whose content has this label. Returns the completion, or hands a stream to `onChunk` and
+   * Sends a request whose content has this label. Returns the answer, or hands a stream to `onChunk` and
    * returns nothing. Until the first byte of the answer it may try again, and then a fallback that is cleared too.
    */
-  async chat(call: Call, name: string, label: Label, request: Json, onChunk?: OnChunk): Promise<Json> {
+  async send(call: Call, name: string, label: Label, request: ApiRequest, onChunk?: OnChunk): Promise<Json> {
     const tried = [name];
     for (let retries = 0; ; ) {
       const model = tried.at(-1) as string;
       allowed(await call.judge({ kind: "model", name: model, label }));
-      const body = this.#body(model, request, onChunk !== undefined);
-      const query = new Query(this.#upstream(call, model, label), this.secrets, call.signal);
+      const entry = this.config.current.models[model] as ModelConfig;
+      const body = this.#body(model, entry, request, onChunk !== undefined);
+      const text = stringifyExact(this.secrets.redactJson(body));
+      const query = new Query(this.#upstream(call, model, entry, label, request), this.secrets, call.signal);
       try {
-        return await query.send(body, onChunk && withUsageIfAsked(request, onChunk));
+        return await query.send(text, onChunk && withUsageIfAsked(request.body, onChunk));
       } catch (error) {
         if (!(error instanceof UpstreamFault) || query.received > 0) throw error;
-        const { again, retryAfter = 0 } = error.advice;
+        const refused = error.status === 400 && /stream_options|include_usage/.test(error.message);
+        if (refused && request.api === CHAT && onChunk && body.stream_options) {
+          this.#refusesStreamOptions.add(entry);
+          continue;
+        }
+        const { again, retried, retryAfter = 0 } = error.advice;
         const pause = RETRY_MS[retries++];
-        const fallback = this.config.current.models[model]?.fallback;
-        if (again && pause && retryAfter <= MAX_RETRY_AFTER_S) {
+        const { fallback } = entry;
+        if (again && !retried && pause && retryAfter <= MAX_RETRY_AFTER_S) {
           await sleep(Math.max(pause, retryAfter * 1000), undefined, { signal: call.signal });
         } else if (error.isOutage && fallback && !tried.includes(fallback)) {
           const { denial } = await call.judge({ kind: "model", name: fallback, label });
@@ -61,44 +74,45 @@ export class Models {
           [retries] = [0, tried.push(fallback)];
         } else throw error;
       } finally {
-        if (query.mayHaveCost) this.#account(call, model, query, body);
+        if (request.api.free) call.notes.model = model;
+        else if (query.mayHaveCost) this.#account(call, model, query, text);
       }
     }
   }
 
-  #body(name: string, request: Json, stream: boolean): string {
-    const model = this.config.current.models[name]?.model ?? name;
-    const streaming = stream && {
-      stream,
-      stream_options: { ...(request.stream_options as Json), include_usage: true },
-    };
-    return stringifyExact(this.secrets.redactJson({ ...request, model, ...streaming }));
+  /** Only a chat stream has to be asked for its usage. */
+  #body(name: string, entry: ModelConfig, { api, body }: ApiRequest, stream: boolean): Json {
+    const named = { ...body, model: entry.model ?? name, ...(stream && { stream }) };
+    if (!stream || api !== CHAT) return named;
+    const options = { ...(body.stream_options as Json), include_usage: true };
+    return { ...named, stream_options: this.#refusesStreamOptions.has(entry) ? undefined : options };
   }
 
-  #upstream(call: Call, name: string, label: Label): Upstream {
-    const { url = "", peer, secret, timeout = "" } = this.config.current.models[name] ?? {};
-    const [headers, timeoutMs] = [{ "content-type": "application/json" }, milliseconds(timeout)];
+  #upstream(call: Call, name: string, entry: ModelConfig, label: Label, { api, headers: own }: ApiRequest): Upstream {
+    const { url = "", peer, secret, timeout } = entry;
+    const passed = api.dialect === "anthropic" && this.secrets.redactJson(own);
+    const headers = { "content-type": "application/json", "user-agent": `postern/${VERSION}`, ...passed };
+    const timeoutMs = milliseconds(timeout);
     if (!peer) {
-      const withKey = { ...headers, ...(secret && { authorization: `Bearer ${this.secrets.get(secret)}` }) };
-      const address = new URL(url);
-      address.pathname = address.pathname.replace(/\/*(\/chat\/completions)?$/, "/chat/completions");
+      const withKey = { ...serverHeaders(url, api.dialect, secret && this.secrets.get(secret)), ...headers };
+      const address = addressOf(url, api.route);
       const post: Upstream["post"] = (body, signal) =>
         this.transports.fetch(address, { method: "POST", headers: withKey, body, signal });
-      return { name, viaPeer: false, timeoutMs, post };
+      return { name, api, viaPeer: false, timeoutMs, post };
     }
     const trace = nextHop(call);
     const remote = this.transports.peer(peer);
     const request = { method: "POST", headers: { ...headers, ...labelField({ label }), ...traceField(trace) } };
     call.notes.trace = trace.id;
     const post: Upstream["post"] = async (body, signal) => {
-      const response = await remote.fetch(remote.url("/v1/chat/completions"), { ...request, body, signal });
+      const response = await remote.fetch(remote.url(`/v1${api.route}`), { ...request, body, signal });
       const answer = markingOf(response.headers.get("postern-label"));
       if (answer && !covers(label, answer.label)) {
         await call.saw(allowed(await call.judge({ kind: "see", what: `the answer of ${name}`, label: answer.label })));
       }
       return response;
     };
-    return { name, viaPeer: true, timeoutMs, post };
+    return { name, api, viaPeer: true, timeoutMs, post };
   }
 
   #account(call: Call, model: string, query: Query, body: string): void {
@@ -112,5 +126,5 @@ export class Models {
 /** Usage is always asked for, to be journaled. A client that did not ask may not expect a chunk with no choices. */
 function withUsageIfAsked(request: Json, onChunk: OnChunk): OnChunk {
   if ((request.stream_options as Json | undefined)?.include_usage) return onChunk;
-  return (chunk: Chunk) => (chunk.usage && chunk.choices?.length === 0 ? undefined : onChunk(chunk));
+  return (chunk) => (chunk.usage && Object(chunk.choices).length === 0 ? undefined : onChunk(chunk));
 }

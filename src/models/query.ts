@@ -1,35 +1,34 @@
-// One request to one OpenAI-compatible server.
+// One request to one model's server.
 import { createParser } from "eventsource-parser";
 import type { Secrets } from "../home/secrets.ts";
 import { codeOf, Failure, messageOf } from "../lib/errors.ts";
 import { parseScanned, scanJson } from "../protocol/json.ts";
 import { LIMITS } from "../protocol/limits.ts";
-import { type Chunk, ChunkRedactor, type Json } from "./chunks.ts";
-import { faultOf, UpstreamFault } from "./fault.ts";
+import { CHAT } from "./apis.ts";
+import type { Json, StreamFilter } from "./chunks.ts";
+import { type Asked, faultOf, faultWithin, routeMissing, UpstreamFault } from "./fault.ts";
 
 const MAX_ANSWER_CHARACTERS = 2 * LIMITS.bodyBytes;
-/** How long the end of a stream may trail its [DONE]. Leaving before it would cost the next query a new connection. */
+/** How long the end of a stream may trail its last event. Leaving before it would cost the next query a new connection. */
 const LAST_BYTE_MS = 100;
 
-export interface Upstream {
-  name: string;
-  viaPeer: boolean;
+export interface Upstream extends Asked {
   /** The idle timeout. */
   timeoutMs: number;
   post(body: string, signal: AbortSignal): Promise<Response>;
 }
 
-export type OnChunk = (chunk: Chunk) => unknown;
+export type OnChunk = (chunk: Json) => unknown;
 
 /** A number that JavaScript would round, such as a 64-bit seed, stays in its raw form for the relay to write back. */
-const chunkIn = (text: string): Chunk => Object(parseScanned(scanJson(text, LIMITS.answerJson)));
+const chunkIn = (text: string): Json => Object(parseScanned(scanJson(text, LIMITS.answerJson)));
 
 const tooLong = (): Failure =>
   new Failure("json_too_large", `It is over ${MAX_ANSWER_CHARACTERS} characters. Ask for less at a time.`);
 
 export class Query {
   /** As the server reported it. */
-  usage: unknown;
+  readonly usage: Json = {};
   /** The characters of answer so far. Once there are any, the query is never sent again. */
   received = 0;
   /** The whole answer came, so `usage` is final. */
@@ -45,9 +44,9 @@ export class Query {
     private readonly cancel: AbortSignal,
   ) {}
 
-  /** Returns the completion, or hands a stream to `onChunk` and returns nothing. Fails with an UpstreamFault. */
+  /** Returns the answer, or hands a stream to `onChunk` and returns nothing. Fails with an UpstreamFault. */
   async send(body: string, onChunk: OnChunk | undefined): Promise<Json> {
-    const { name, viaPeer, timeoutMs } = this.upstream;
+    const { name, viaPeer, timeoutMs, api } = this.upstream;
     const stop = (): void => this.#abort.abort();
     this.cancel.throwIfAborted();
     this.cancel.addEventListener("abort", stop);
@@ -56,9 +55,10 @@ export class Query {
     try {
       const response = await this.upstream.post(body, this.#abort.signal);
       answered = true;
-      if (!response.ok) throw faultOf(name, viaPeer, response, this.secrets.redact(await this.#readAll(response)));
+      if (!response.ok) throw faultOf(this.upstream, response, this.secrets.redact(await this.#readAll(response)));
       this.mayHaveCost = true;
-      const answer = await (onChunk ? this.#stream(response, onChunk) : this.#completion(response));
+      const filter = onChunk && api.stream?.(this.secrets);
+      const answer = await (filter ? this.#stream(response, filter, onChunk) : this.#whole(response));
       this.complete = true;
       return answer;
     } catch (error) {
@@ -74,7 +74,8 @@ export class Query {
       }
       if (answered) throw this.#incomplete(error);
       const why = this.secrets.redact(messageOf(error));
-      const advice = { again: !(error instanceof Failure) };
+      if (viaPeer && codeOf(error) === "not_found") throw routeMissing(this.upstream, "Its peer's postern is too old.");
+      const advice = error instanceof Failure ? {} : { again: true };
       throw new UpstreamFault(502, "upstream_down", `The model ${name} cannot be reached: ${why}`, advice);
     } finally {
       clearTimeout(this.#timer);
@@ -85,7 +86,8 @@ export class Query {
   #incomplete(error?: unknown): UpstreamFault {
     const code = codeOf(error);
     let what = "stopped before its answer was complete.";
-    if (error instanceof SyntaxError || code === "json_invalid") what = "sent something that is not an OpenAI answer.";
+    if (error instanceof SyntaxError || code === "json_invalid")
+      what = `sent something that is not an ${this.upstream.api.dialect === "openai" ? "OpenAI" : "Anthropic"} answer.`;
     else if (code === "ERR_ENCODING_INVALID_ENCODED_DATA") what = "sent an answer that is not UTF-8.";
     else if (code === "json_too_large" || code === "json_too_deep")
       what = `answered, but its answer cannot be passed on. ${messageOf(error)}`;
@@ -109,55 +111,75 @@ export class Query {
     return text;
   }
 
-  async #completion(response: Response): Promise<Json> {
-    const completion = chunkIn(await this.#readAll(response));
-    this.#inspect(completion);
-    if (!Array.isArray(completion.choices)) throw new SyntaxError();
-    this.received = JSON.stringify(completion.choices).length;
-    return this.secrets.redactJson(completion);
+  async #whole(response: Response): Promise<Json> {
+    const { api } = this.upstream;
+    const answer = chunkIn(await this.#readAll(response));
+    this.#inspect(answer, response);
+    const content = answer[api.answer];
+    if (!(api.free ? typeof content === "number" : Array.isArray(content))) throw new SyntaxError();
+    // An embedding is not generated text.
+    this.received = api.conversation ? JSON.stringify(content).length : 0;
+    return this.secrets.redactJson(answer);
   }
 
-  async #stream(response: Response, onChunk: OnChunk): Promise<Json> {
-    const redactor = new ChunkRedactor(this.secrets);
+  async #stream(response: Response, filter: StreamFilter, onChunk: OnChunk): Promise<Json> {
+    const pass = async (events: Json[]): Promise<Json> => {
+      for (const event of events) await onChunk(this.secrets.redactJson(event));
+      return {};
+    };
+    // An error can come as JSON with a 200, and some servers ignore `stream`.
+    if (response.headers.get("content-type")?.startsWith("application/json"))
+      return pass([this.#asChunk(await this.#whole(response))]);
     const events: string[] = [];
     const parser = createParser({ onEvent: ({ data }) => events.push(data) });
-    /** Whether each choice has ended. */
-    const ended = new Map<number, boolean>();
-    let [last, finished, unparsed] = [{} as Chunk, false, 0];
+    let [sawDone, unparsed] = [false, 0];
     const pieces = this.#pieces(response);
+    const lastByte = async (): Promise<void> => {
+      clearTimeout(this.#timer);
+      this.#timer = setTimeout(() => this.#abort.abort(), LAST_BYTE_MS);
+      await pieces.next().catch(() => {});
+    };
     reading: for await (const piece of pieces) {
       parser.feed(piece);
       unparsed = events.length > 0 ? 0 : unparsed + piece.length;
       if (unparsed > MAX_ANSWER_CHARACTERS) throw tooLong();
-      for (const data of events.splice(0)) {
-        if (data === "[DONE]") {
-          finished = true;
-          clearTimeout(this.#timer);
-          this.#timer = setTimeout(() => this.#abort.abort(), LAST_BYTE_MS);
-          await pieces.next().catch(() => {});
+      for (const data of events.splice(0).filter(Boolean)) {
+        sawDone = data === "[DONE]";
+        if (sawDone) {
+          await lastByte();
           break reading;
         }
-        last = chunkIn(data);
-        this.#inspect(last);
-        this.received ||= 1;
-        for (const { index = 0, delta, finish_reason } of last.choices ?? []) {
-          this.received += JSON.stringify(delta ?? "").length;
-          ended.set(index, ended.get(index) || Boolean(finish_reason));
-        }
-        await onChunk(redactor.next(last));
+        const event = chunkIn(data);
+        this.#inspect(event, response);
+        const shown = filter.next(event);
+        this.received = Math.max(1, filter.characters, JSON.stringify(Object(event.response).output ?? 0).length);
+        // A client may hang up at the last event, so nothing is waited for after it.
+        if (filter.isLast(event)) return await lastByte().then(() => pass(shown));
+        await pass(shown);
       }
     }
-    // Some servers end a stream after the last choice, with no [DONE].
-    if (ended.size === 0 || !(finished || [...ended.values()].every(Boolean))) throw this.#incomplete();
-    const choices = redactor.rest();
-    if (choices.length > 0) await onChunk({ ...this.secrets.redactJson(last), usage: undefined, choices });
-    return {};
+    const rest = filter.end(sawDone);
+    if (!rest) throw this.#incomplete();
+    return pass(rest);
   }
 
-  #inspect(chunk: Chunk): void {
-    this.usage = chunk.usage ?? this.usage;
-    const { name, viaPeer } = this.upstream;
-    const head = { status: viaPeer ? 502 : 500, headers: new Headers() };
-    if (chunk.error) throw faultOf(name, viaPeer, head, this.secrets.redact(JSON.stringify(chunk)));
+  #asChunk(completion: Json): Json {
+    if (this.upstream.api !== CHAT) throw new SyntaxError();
+    const choices = (completion.choices as { message?: { tool_calls?: Json[] } }[]).map(({ message, ...choice }) => ({
+      ...choice,
+      delta: { ...message, tool_calls: message?.tool_calls?.map((call, index) => ({ index, ...call })) },
+    }));
+    return { ...completion, object: "chat.completion.chunk", choices };
+  }
+
+  /** A stream may report its usage in parts, at its start and at its end. */
+  #inspect(event: Json, { headers }: Response): void {
+    const usage = event.usage ?? Object(event.response ?? event.message).usage;
+    for (const [name, count] of Object.entries(Object(usage))) this.usage[name] = count ?? this.usage[name];
+    const fault = faultWithin(this.upstream, event, headers, this.secrets);
+    if (!fault) return;
+    // A query that is refused for its own fault, or for a rate limit, was not worked on.
+    if (fault.status < 500 && this.received === 0 && !usage) this.mayHaveCost = false;
+    throw fault;
   }
 }

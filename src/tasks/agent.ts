@@ -1,17 +1,24 @@
 // The agent loop of a coding run: a model, and the caller's own tools. Each step is a call through the gate.
+import { setTimeout as sleep } from "node:timers/promises";
 import * as z from "zod";
 import { advertisedSchemaOf } from "../gate/catalog.ts";
 import { type Call, type Outcome, type Tool, textOf } from "../gate/tool.ts";
 import { messageOf } from "../lib/errors.ts";
 import { clip, oneLine } from "../lib/text.ts";
 import { withTimeout } from "../lib/timeout.ts";
-import { whyUnfinished } from "../models/ending.ts";
+import { contentText, whyUnfinished } from "../models/ending.ts";
+import type { Advice } from "../models/fault.ts";
 import { reportedTokens } from "../models/usage.ts";
-import { parseJson } from "../protocol/json.ts";
+import { parseJson, stringifyExact } from "../protocol/json.ts";
 import type { Objection } from "../trust/effects.ts";
+import { randomId } from "../trust/keys.ts";
 
 /** A command that tries host after host must not fill the memory. */
 const MAX_REFUSALS = 200;
+/** The pauses before a busy or failing model is asked again, if it names none. The relay has already retried briefly. */
+const RETRY_S = [2, 4, 8];
+/** How often in a row a model's Retry-After is waited out. */
+const MAX_WAITS = 10;
 
 export const runOptionsSchema = z.strictObject({
   goal: z.string().min(1).max(100_000),
@@ -25,11 +32,18 @@ export const runOptionsSchema = z.strictObject({
   max_tokens: z.int().positive().default(1_000_000),
 });
 
+/** Some servers leave out the id, or give the arguments as an object or not at all. */
 const toolCall = z.looseObject({
-  id: z.string(),
-  function: z.looseObject({ name: z.string(), arguments: z.string() }),
+  id: z
+    .string()
+    .min(1)
+    .catch(() => randomId().slice(0, 9)),
+  function: z.looseObject({
+    name: z.string(),
+    arguments: z.string().catch(({ value }) => stringifyExact(value ?? {})),
+  }),
 });
-const reply = z.looseObject({ content: z.string().nullish(), tool_calls: z.array(toolCall).nullish() });
+const reply = z.looseObject({ content: z.unknown().optional(), tool_calls: z.array(toolCall).nullish() });
 const completion = z.object({
   choices: z.tuple([z.looseObject({ message: reply })], z.unknown()),
   usage: z.unknown().optional(),
@@ -49,6 +63,7 @@ export class Agent {
   #steps = 0;
   #tokens = 0;
   #untrusted = false;
+  readonly #started = performance.now();
 
   constructor(
     private readonly call: Call,
@@ -84,7 +99,7 @@ export class Agent {
     };
 
     while (!this.#stop(limit())) {
-      const answer = await this.#dispatch("model_chat", { model: options.model, messages, tools }, signal);
+      const answer = await this.#query({ model: options.model, messages, tools }, signal);
       const parsed = completion.safeParse(answer.result.structuredContent).data;
       if (!parsed)
         return void this.#stop(limit() ?? (textOf(answer.result) || "the model's answer could not be read."));
@@ -92,7 +107,7 @@ export class Agent {
       messages.push({ role: "assistant", ...message });
       const { prompt_tokens, completion_tokens } = reportedTokens(parsed.usage);
       this.#tokens += prompt_tokens + completion_tokens || JSON.stringify(messages).length / 4;
-      this.summary = message.content || this.summary;
+      this.summary = contentText(message.content) || this.summary;
       // A tool call in an unfinished answer may be cut short too, so none is made.
       const why = whyUnfinished(parsed.choices[0]);
       if (why) return void this.#stop(`the model ${why}`);
@@ -105,6 +120,21 @@ export class Agent {
         const content = await this.#step(wanted.name, wanted.arguments, signal);
         messages.push({ role: "tool", tool_call_id: id, content });
       }
+    }
+  }
+
+  /** Waits for a model that is busy or failing, unless the wait would outlast the run. */
+  async #query(request: object, signal: AbortSignal): Promise<Outcome> {
+    for (let waits = 0; ; waits++) {
+      const answer = await this.#dispatch("model_chat", request, signal);
+      const { again, retryAfter, code } = Object(answer.result.structuredContent) as Advice & { code?: string };
+      const seconds = retryAfter === undefined ? RETRY_S[waits] : Math.max(1, retryAfter);
+      const left = this.options.timeout_s - (performance.now() - this.#started) / 1000;
+      const isPassing = answer.result.isError && again && code !== "upstream_down";
+      if (!isPassing || !seconds || seconds >= left || waits >= MAX_WAITS) return answer;
+      const paused = sleep(seconds * 1000, true, { signal }).catch(() => false);
+      await this.call.emit?.({ message: `The model is busy or failing. Asking again in ${seconds} s.` });
+      if (!(await paused)) return answer;
     }
   }
 

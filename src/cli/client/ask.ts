@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import { Failure } from "../../lib/errors.ts";
-import { type Ending, whyUnfinished } from "../../models/ending.ts";
+import { contentText, type Ending, whyUnfinished } from "../../models/ending.ts";
 import { clientRemote } from "../../peers/carrying.ts";
 import { eventsOf } from "../../peers/events.ts";
 import { parseScanned, scanJson } from "../../protocol/json.ts";
@@ -11,7 +11,7 @@ import { command, devicePath, home, operate, print, printContent, warn } from ".
 import { repeated } from "../grant-flags.ts";
 
 interface Chunk {
-  choices?: (Ending & { delta?: { content?: string; refusal?: string } })[];
+  choices?: (Ending & { delta?: { content?: unknown; refusal?: string } })[];
   model?: string;
   postern?: { withheld?: Withheld[]; sent?: (Attachment & { bytes: number })[] };
   error?: { code: string; message: string };
@@ -30,8 +30,9 @@ class Answer {
     const { delta, ...ending } = choices?.[0] ?? {};
     if (ending.finish_reason || ending.error) this.#ending = ending;
     this.#refusal += delta?.refusal ?? "";
-    this.#empty &&= !delta?.content;
-    printContent(delta?.content ?? "");
+    const text = contentText(delta?.content);
+    this.#empty &&= !text;
+    printContent(text);
   };
 
   end(): void {

@@ -15,10 +15,11 @@ export interface TokenDeps {
   gate: Gate;
 }
 
-function secretOf({ headers }: RequestHead): string | undefined {
-  const secret = /^bearer +(\S+)$/i.exec(headers.authorization ?? "")?.[1];
-  return secret?.startsWith(TOKEN_PREFIX) ? secret : undefined;
-}
+/** Anthropic's clients send their key as `x-api-key`. */
+const secretOf = ({ headers }: RequestHead): string | undefined =>
+  [/^bearer +(\S+)$/i.exec(headers.authorization ?? "")?.[1], headers["x-api-key"]].find((secret) =>
+    secret?.startsWith(TOKEN_PREFIX),
+  );
 
 export const tokenAuthenticator = (deps: TokenDeps): Authenticator => ({
   recognizes: (head) => secretOf(head) !== undefined,

@@ -5,7 +5,7 @@ const STALL_TIMEOUT_MS = 60_000;
 export interface EventStream {
   response: Response;
   /** Resolves when the reader can take more (backpressure). Does nothing once the reader has gone. */
-  send(data: unknown): Promise<void>;
+  send(data: unknown, name?: string): Promise<void>;
   end(): void;
 }
 
@@ -37,9 +37,10 @@ export function eventStream(headers: Record<string, string> = {}): EventStream {
     response: new Response(body, {
       headers: { ...headers, "content-type": "text/event-stream", "cache-control": "no-cache" },
     }),
-    async send(data) {
+    async send(data, name) {
       if (!open) return;
-      controller.enqueue(Buffer.from(`data: ${typeof data === "string" ? data : JSON.stringify(data)}\n\n`));
+      const text = typeof data === "string" ? data : JSON.stringify(data);
+      controller.enqueue(Buffer.from(`${name ? `event: ${name}\n` : ""}data: ${text}\n\n`));
       if (!full()) return;
       const stalled = setTimeout(() => {
         close();

@@ -5,10 +5,12 @@ import { type Peer, type Pins, peerNames, readPeer } from "../../home/pins.ts";
 import { Secrets } from "../../home/secrets.ts";
 import { Failure, messageOf } from "../../lib/errors.ts";
 import { clip, oneLine } from "../../lib/text.ts";
+import { addressOf, isAzure, serverHeaders } from "../../models/apis.ts";
 import { sendLog } from "../../peers/fleet.ts";
 import { providerFetch } from "../../peers/http.ts";
 import { remoteNamed } from "../../peers/remote.ts";
 import { hasAddress } from "../../protocol/route.ts";
+import { VERSION } from "../../protocol/version.ts";
 import { jwkOf } from "../../trust/keys.ts";
 import { actions as clusters } from "../cluster.ts";
 import { checkEach, type Finding, fault, ok, warning } from "../findings.ts";
@@ -97,6 +99,10 @@ export const cluster: Check = async ({ config, deps }) => {
   ];
 };
 
+/** Azure lists its models above the deployments. */
+const listAddress = (url: string): URL =>
+  addressOf(isAzure(url) ? url.replace(/\/deployments\/[^?]*/, "") : url, "/models");
+
 /** Lists the server's models, which tests the address and the key and costs no tokens. */
 async function checkModel(
   { home, deps }: CheckInput,
@@ -104,12 +110,13 @@ async function checkModel(
   { url = "", peer, model = peer && name, secret }: ModelConfig,
 ): Promise<Finding> {
   const secrets = deps?.secrets ?? new Secrets(home);
-  const headers: Record<string, string> = secret ? { authorization: `Bearer ${secrets.get(secret)}` } : {};
+  // The config does not say which API the server speaks, and Anthropic's headers include OpenAI's.
+  const own = url ? serverHeaders(url, "anthropic", secret && secrets.get(secret)) : {};
+  const headers = { ...own, "user-agent": `postern/${VERSION}` };
   const mend = `Check "models.${name}" in the config, and that its server runs.`;
   const init = { headers, signal: AbortSignal.timeout(CHECK_TIMEOUT_MS) };
   const remote = peer === undefined ? undefined : remoteNamed(home, peer);
-  const asked =
-    remote?.fetch(remote.url("/v1/models"), init) ?? providerFetch(`${url.replace(/\/+$/, "")}/models`, init);
+  const asked = remote?.fetch(remote.url("/v1/models"), init) ?? providerFetch(listAddress(url), init);
   const response = await asked.catch(messageOf);
   if (typeof response === "string") return fault(`${name} cannot be reached (${response}).`, mend);
   const body = (await response.json().catch(() => undefined)) as { data?: { id: string }[] } | undefined;
@@ -122,7 +129,8 @@ async function checkModel(
     return warning(`The server of ${name} lists no models (${response.status}).`, remedy);
   }
   const ids = body.data.map(({ id }) => id);
-  if (!model || ids.includes(model)) return ok(`${name} answers`);
+  // At Azure, `model` names a deployment, which is not listed.
+  if (!model || ids.includes(model) || (url && isAzure(url))) return ok(`${name} answers`);
   return warning(
     `The server of ${name} does not list ${model}, only: ${clip(oneLine(secrets.redact(ids.join(", "))), 200)}`,
     mend,

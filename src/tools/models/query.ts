@@ -1,9 +1,10 @@
 import * as z from "zod";
 import { defineTool, failed, type Tool, text } from "../../gate/tool.ts";
-import { type Ending, whyUnfinished } from "../../models/ending.ts";
+import { CHAT } from "../../models/apis.ts";
+import { contentText, type Ending, whyUnfinished } from "../../models/ending.ts";
 import { buildQuery, effectsWithAttachments, type RelayDeps } from "./relay.ts";
 
-type Completion = { choices: (Ending & { message?: { content?: string | null } })[] };
+type Completion = { choices: Ending[] };
 
 export const modelQuery = (relay: RelayDeps): Tool =>
   defineTool({
@@ -17,14 +18,12 @@ export const modelQuery = (relay: RelayDeps): Tool =>
     readOnly: true,
     worksUnder: ({ models }) => models.length > 0,
     effects: (query, context) => effectsWithAttachments(relay, query, context),
-    async run({ prompt, ...query }, call) {
-      const { model, label, messages, attachments } = await buildQuery(relay, call, {
-        ...query,
-        messages: [{ role: "user", content: prompt }],
-      });
-      const { choices } = (await relay.models.chat(call, model, label, { messages })) as Completion;
+    async run({ prompt, attachments: paths }, call) {
+      const messages = [{ role: "user", content: prompt }];
+      const { model, label, body, attachments } = await buildQuery(relay, call, CHAT, { messages }, paths);
+      const { choices } = (await relay.models.send(call, model, label, { api: CHAT, body })) as Completion;
       const notes = attachments.withheld.map(({ path, reason }) => `Withheld ${path}: ${reason}\n`).join("");
-      const answer = choices[0]?.message?.content ?? "";
+      const answer = contentText(choices[0]?.message?.content);
       const why = whyUnfinished(choices[0] ?? {}) ?? (answer ? undefined : "answered with no text. Try again.");
       const fault = why && `The model ${model} ${why}${answer && "\n\nWhat it had written:\n"}`;
       return (fault ? failed : text)(`${notes}${notes && "\n"}${fault ?? ""}${answer}`);

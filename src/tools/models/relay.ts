@@ -2,6 +2,7 @@
 import { outOfScope } from "../../gate/outcome.ts";
 import type { Call, EffectsContext } from "../../gate/tool.ts";
 import type { ConfigFile } from "../../home/config/config.ts";
+import type { Api } from "../../models/apis.ts";
 import type { Json } from "../../models/chunks.ts";
 import type { Models } from "../../models/models.ts";
 import type { CallerState, Effect } from "../../trust/effects.ts";
@@ -65,27 +66,36 @@ export async function effectsWithAttachments(
   return queryEffects(relay, undefined, context, attachments.found);
 }
 
-/** Reads the attachments into the messages. The model is the one that the gate allowed. */
+/** Reads the attachments into the request. The model is the one that the gate allowed. */
 export async function buildQuery(
   relay: RelayDeps,
   call: Call,
-  query: { messages: Json[]; attachments?: string[]; dry_run?: boolean },
-): Promise<{ model: string; label: Label; messages: Json[]; attachments: Attachments }> {
+  { conversation }: Api,
+  body: Json,
+  paths: string[] = [],
+  dryRun = false,
+): Promise<{ model: string; label: Label; body: Json; attachments: Attachments }> {
   const [model = ""] = call.facts.flatMap((fact) => (fact.kind === "model" ? [fact.name] : []));
   const ofPrompt = promptLabel(call.caller, call.callerState());
   const attachments = new Attachments(relay.workspace, call);
-  await attachments.find(query.attachments ?? []);
-  const files = await attachments.read(model, query.dry_run === true);
+  await attachments.find(paths);
+  const files = await attachments.read(model, dryRun);
   const label = attachments.sent.reduce((all, file) => join(all, file.label), ofPrompt);
-  return { model, label, attachments, messages: files ? withFiles(query.messages, files) : query.messages };
+  if (!files || !conversation) return { model, label, attachments, body };
+  const { member, textType } = conversation;
+  const given = (body[member] ?? []) as string | Json[];
+  const joined = typeof given === "string" ? `${files}\n\n${given}` : withFiles(given, files, textType);
+  return { model, label, attachments, body: { ...body, [member]: joined } };
 }
 
 /** The files go into the last user message: some chat templates refuse two of those in a row. */
-function withFiles(messages: Json[], files: string): Json[] {
+function withFiles(messages: Json[], files: string, type: string): Json[] {
   const at = messages.findLastIndex(({ role }) => role === "user");
   const message = messages[at];
   if (!message) return [...messages, { role: "user", content: files }];
   const { content = "" } = message;
-  const joined = Array.isArray(content) ? [{ type: "text", text: files }, ...content] : `${files}\n\n${content}`;
+  // Anthropic wants a message's tool results before all else in it.
+  const after = [content].flat().findLastIndex((part) => Object(part).type === "tool_result") + 1;
+  const joined = Array.isArray(content) ? content.toSpliced(after, 0, { type, text: files }) : `${files}\n\n${content}`;
   return messages.with(at, { ...message, content: joined });
 }

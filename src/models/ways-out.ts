@@ -1,0 +1,61 @@
+// The parts of a request that make a model's server send data on, or keep it. Even a local server can leak that way.
+import type { Json } from "./chunks.ts";
+
+const LINK = "a URL for the model's server to fetch";
+const TOOL = "a tool that the model's provider runs";
+const STORED = "a conversation or file that the model's provider stores";
+const OTHER_MODEL = "another of the provider's models";
+
+/** Members of the request itself, in OpenAI's and Anthropic's APIs and in their best-known extensions. */
+const MEMBERS: Record<string, string[]> = {
+  [TOOL]: ["web_search_options", "mcp_servers", "plugins", "search_parameters", "enable_search", "data_sources"],
+  [STORED]: ["store", "previous_response_id", "conversation", "prompt", "thread", "container"],
+  [OTHER_MODEL]: ["models", "fallbacks"],
+};
+
+/** Types of tools that the client runs, or that only look through the client's. Any other is the provider's. */
+const CLIENT_TOOL =
+  /^(function|custom|namespace|local_shell|apply_patch|computer|computer_use_preview|tool_search|(bash|computer|text_editor|memory|tool_search_tool_(regex|bm25))_\d+)$/;
+
+/** These hold the client's own data, such as a schema, in which a key like `image_url` means nothing to the server. */
+const OPAQUE = ["parameters", "input_schema", "output_schema", "schema", "input_examples", "arguments", "metadata"];
+
+function isClientTool(tool: unknown): boolean {
+  const { type, environment } = Object(tool);
+  return type === "shell" ? environment?.type === "local" : CLIENT_TOOL.test(type ?? "custom");
+}
+
+const isSet = (value: unknown): boolean => (Array.isArray(value) ? value.length > 0 : Boolean(value));
+
+function wayOf(name: string, value: unknown, parent: string): string | undefined {
+  if (!isSet(value)) return undefined;
+  const values = [value].flat();
+  if (name === "tools" || (name === "definition" && typeof value === "object"))
+    return values.every(isClientTool) ? undefined : TOOL;
+  if (/^file_ids?$/.test(name) || (name === "type" && value === "item_reference")) return STORED;
+  const addresses = values.map((one) => Object(one).url ?? one);
+  const isInline = (address: unknown): boolean => typeof address === "string" && address.startsWith("data:");
+  if (/_ur[li]$/.test(name) || (name === "url" && parent === "source"))
+    return addresses.every(isInline) ? undefined : LINK;
+  // Some servers take a URL where the API has Base64.
+  const isUrl = (address: unknown): boolean => typeof address === "string" && /^\s*\w{1,16}:\/\//.test(address);
+  return /^(file_data|data|image|video|audio)$/.test(name) && addresses.some(isUrl) ? LINK : undefined;
+}
+
+/** Each kind of way out that a request has, in words that hold nothing of the caller's. */
+export function waysOut(request: Json): string[] {
+  const found = new Set(Object.keys(MEMBERS).filter((way) => MEMBERS[way]?.some((name) => isSet(request[name]))));
+  const visit = (value: unknown, parent: string): void => {
+    if (typeof value !== "object" || value === null) return;
+    if (Array.isArray(value)) return void value.forEach((item) => void visit(item, parent));
+    for (const [name, member] of Object.entries(value)) {
+      // Below the top, `input` is a tool call's arguments.
+      if (OPAQUE.includes(name) || (name === "input" && value !== request)) continue;
+      const way = wayOf(name, member, parent);
+      if (way) found.add(way);
+      visit(member, name);
+    }
+  };
+  visit(request, "");
+  return [...found];
+}
