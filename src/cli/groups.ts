@@ -5,6 +5,7 @@ import { callCommands, subgrantCommand } from "./client/call.ts";
 import { connectCommand } from "./client/connect.ts";
 import { cpCommand } from "./client/cp.ts";
 import { forwardCommand } from "./client/forward.ts";
+import { relayCommand } from "./client/relay.ts";
 import { sendCommand } from "./client/send.ts";
 import { clusterCommands } from "./cluster.ts";
 import { configCommands } from "./config.ts";
@@ -36,6 +37,7 @@ export const GROUPS = [
   peerCommands,
   fleetCommands,
   connectCommand,
+  relayCommand,
   tokenCommands,
   keyCommands,
   callCommands,

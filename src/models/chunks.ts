@@ -135,7 +135,8 @@ abstract class TypedStream implements StreamFilter {
   #release(id: unknown): Json[] {
     const block = this.#blocks.get(id);
     this.#blocks.delete(id);
-    return block?.held.release().flatMap(([key, text]) => block.lastPieces.get(key)?.with(text) ?? []) ?? [];
+    const rests = block?.held.release() ?? [];
+    return rests.flatMap<Json>(([key, text]) => block?.lastPieces.get(key)?.with(text) ?? []);
   }
 }
 

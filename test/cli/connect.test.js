@@ -46,6 +46,32 @@ test.each([
   expect(read(path.join(HOME, file))).toBe(stdout);
 });
 
+test("gemini follows GEMINI_CLI_HOME", async () => {
+  const env = { HOME: folder(), GEMINI_CLI_HOME: folder() };
+  await connect("gemini", [], { env });
+  expect(read(`${env.GEMINI_CLI_HOME}/.gemini/settings.json`)).toContain(NAME);
+});
+
+const STORE = "Local/Packages/Claude_abc123";
+const [OWN, SHARED] = [`${STORE}/LocalCache/Roaming`, "Roaming"].map((at) => `${at}/Claude/claude_desktop_config.json`);
+test.each([
+  [[OWN, SHARED], OWN],
+  [[`${STORE}/Settings/settings.dat`], OWN],
+  [[`${STORE}/Settings/settings.dat`, SHARED], SHARED],
+  [["Local/Packages/Other_abc123/file"], SHARED],
+])("on Windows with %j, claude-desktop keeps it in %s", async (present, file) => {
+  const files = Object.fromEntries(present.map((name) => [name, "{}"]));
+  const HOME = folder({ ...files, "as.cjs": 'Object.defineProperty(process, "platform", { value: "win32" })' });
+  const env = {
+    HOME,
+    APPDATA: `${HOME}/Roaming`,
+    LOCALAPPDATA: `${HOME}/Local`,
+    NODE_OPTIONS: `--require ${HOME}/as.cjs`,
+  };
+  await connect("claude-desktop", [], { env });
+  expect(read(path.join(HOME, file))).toContain(NAME);
+});
+
 test.each([
   ["darwin", "claude-desktop", "Library/Application Support/Claude/claude_desktop_config.json"],
   ["darwin", "zed", ".config/zed/settings.json"],

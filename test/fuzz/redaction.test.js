@@ -2,7 +2,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { homeAt } from "../../src/home/home.ts";
 import { Secrets } from "../../src/home/secrets.ts";
-import { ChunkRedactor } from "../../src/models/chunks.ts";
+import { ChatStream } from "../../src/models/chunks.ts";
 import { folder } from "../rig/index.js";
 import { holds } from "./fuzz.js";
 
@@ -37,11 +37,14 @@ test.each(Object.keys(STRANDS))("a stream's %s is redacted the same wherever it 
     fc.array(fc.nat(8), { maxLength: 40, size: "max" }),
     fc.boolean(),
     (text, lengths, finishes) => {
-      const redactor = new ChunkRedactor(secrets);
+      const redactor = new ChatStream(secrets);
       const rest = [...text];
       const pieces = [...lengths, Infinity].map((length) => ({ delta: deltaOf(rest.splice(0, length).join("")) }));
       const sent = [...pieces, ...(finishes ? [{ finish_reason: "stop" }] : [])];
-      const choices = [...sent.flatMap((choice) => redactor.next({ choices: [choice] }).choices), ...redactor.rest()];
+      const choices = [
+        ...sent.flatMap((choice) => redactor.next({ choices: [choice] })),
+        ...redactor.end(true),
+      ].flatMap((chunk) => chunk.choices);
       const shown = choices.map(({ delta }) => textOf(delta)).join("");
       for (const spelling of spellings) expect(shown).not.toContain(spelling);
       expect(shown).toBe(secrets.redact(text));

@@ -11,10 +11,11 @@ import { typedPath } from "../../lib/fs/user-path.ts";
 import { didYouMean, oneLine, quoted } from "../../lib/text.ts";
 import { grantableFolder } from "../../operator/grants/folders.ts";
 import { remoteNamed } from "../../peers/remote.ts";
-import { resolveTarget } from "../../peers/targets.ts";
+import { namesMany, resolveTarget } from "../../peers/targets.ts";
 import { hasAddress } from "../../protocol/route.ts";
 import { command, home, operate, print, warn, warnAll } from "../common.ts";
 import { grantFlagsOf, permissionLines, withGrantFlags } from "../grant-flags.ts";
+import { EditorRelay, providerOf } from "./connect-relay.ts";
 
 interface Options extends GrantFlags {
   peer?: string;
@@ -24,6 +25,8 @@ interface Options extends GrantFlags {
   print?: boolean;
   remove?: boolean;
   local?: string;
+  relay?: boolean;
+  model?: string;
 }
 
 /** The name by which an editor on the device knows the device. */
@@ -116,7 +119,13 @@ const wordsOf = (entry: unknown): string[] =>
     .flat()
     .filter((word) => typeof word === "string");
 
-async function remove(id: string, config: EditorFile, name: string, { peer, name: named }: Options): Promise<void> {
+async function remove(
+  id: string,
+  config: EditorFile,
+  name: string,
+  { peer, name: named }: Options,
+  hadRelay?: boolean,
+): Promise<void> {
   const present = config.entries.has(name);
   const usesOwnKey = (entry: unknown): boolean => wordsOf(entry).includes(homeOfEditor(id).dir);
   const stillUsed = [...config.entries].some(([other, entry]) => other !== name && usesOwnKey(entry));
@@ -125,12 +134,23 @@ async function remove(id: string, config: EditorFile, name: string, { peer, name
     config.remove(name);
     print(`Removed ${name} from ${config.file}.`);
   }
-  if ((removesKey && (await removeEditorKey(id))) || present) return;
+  if ((removesKey && (await removeEditorKey(id))) || present || hadRelay) return;
   const others = [...config.entries].filter(([, entry]) => runsBridge(entry)).map(([other]) => other);
   if (others.length === 0) return print(`${config.file} has no entry ${name}. Nothing was changed.`);
   throw usage(
     `${config.file} has no entry ${name}. It has ${others.join(", ")}. Add: --name ${quoted(others[0] ?? "")}`,
   );
+}
+
+function checkRelayFlags(editor: Editor, { relay, model, project, file, peer }: Options): void {
+  if (!relay) {
+    if (model !== undefined) throw usage("--model names the model for --relay. Add that, or leave it out.");
+    return;
+  }
+  const ownFile = providerOf(editor).file;
+  if (project || (file && ownFile))
+    throw usage(`--relay writes your own settings of ${editor.title}. Leave out ${project ? "--project" : "--file"}.`);
+  if (peer && namesMany(peer)) throw usage("An editor has one provider, so --relay needs one device in --peer.");
 }
 
 async function connect(id: string, options: Options): Promise<void> {
@@ -143,7 +163,12 @@ async function connect(id: string, options: Options): Promise<void> {
     if (!config.entries.has(name) || runsBridge(config.entries.get(name))) return config;
     throw usage(`${file} has an entry ${name} that does not run postern. It was left alone. Pick another --name.`);
   };
-  if (options.remove) return remove(id, open(), name, options);
+  checkRelayFlags(editor, options);
+  const relay = editor.provider && new EditorRelay(id, editor.provider, file, syntax, name);
+  if (options.remove) {
+    const hadRelay = relay?.remove();
+    return remove(id, open(), name, options, hadRelay);
+  }
 
   if (peer) for (const device of resolveTarget(home(), peer)) remoteNamed(home(), device);
   else if (Object.keys(flags).length === 0) refuseMissingPeer(id);
@@ -155,12 +180,15 @@ async function connect(id: string, options: Options): Promise<void> {
   const entry = editor.entry(process.execPath, [fileURLToPath(import.meta.url), "mcp", ...args]);
   if (options.print) {
     process.stdout.write(syntax.set("", [editor.key, name], { ...entry, ...editor.defaults }));
-    return warn(`This belongs in ${file}. Nothing was changed${peer ? "" : ", and no key or grant was made"}.`);
+    warn(`This belongs in ${file}. Nothing was changed${peer ? "" : ", and no key or grant was made"}.`);
+    return options.relay ? relay?.print(options.model ?? "MODEL") : undefined;
   }
   if (!peer) {
     open();
     await grantEditor(id, flags);
   }
+  const route = peer ? { home: home().dir, peer, flags } : { home: homeOfEditor(id).dir, peer: THIS_DEVICE, flags: {} };
+  const model = options.relay ? await relay?.chooseModel(route, options.model) : undefined;
   const config = open();
   const dropped = wordsOf(config.entries.get(name)).filter((word) => /^--[a-z]/.test(word) && !args.includes(word));
   config.set(name, entry, editor.defaults);
@@ -168,12 +196,14 @@ async function connect(id: string, options: Options): Promise<void> {
     warn(
       `Warning: the entry no longer has ${oneLine([...new Set(dropped)].join(", "))}. To keep that, connect again with it.`,
     );
-  print(`${config.entries.has(name) ? "Updated" : "Added"} ${name} in ${file}.`, `Restart ${editor.title} to use it.`);
-  if (editor.note) print(editor.note);
+  print(`${config.entries.has(name) ? "Updated" : "Added"} ${name} in ${file}.`);
+  if (model !== undefined) await relay?.set(route, model);
+  else relay?.follow(route);
+  print(`Restart ${editor.title} to use it.`, ...(editor.notes?.(name) ?? []));
 }
 
 export function connectCommand(program: Command): void {
-  const example = "codex --peer gateway\nvscode --role coder --write ~/app";
+  const example = "codex --peer gateway\nclaude-code --peer gateway --relay\nvscode --role coder --write ~/app";
   const description = `Write an editor's MCP config. Editors: ${Object.keys(EDITORS).join(", ")}.`;
   withGrantFlags(
     command(program, "connect <editor>", description, example)
@@ -183,6 +213,11 @@ export function connectCommand(program: Command): void {
       )
       .option("--name <name>", "the entry's name (default: postern-PEER, or postern)")
       .option("--local <dir>", "add upload and download tools, confined to this folder of this machine")
+      .option("--relay", "also make the device's model relay the editor's provider (codex, claude-code)")
+      .option(
+        "--model <model>",
+        "with --relay (default: the editor's present one if it is granted, else the first that is)",
+      )
       .option("--project", "write the config of the project in this folder, not your own")
       .addOption(new Option("--file <file>", "write this file instead").conflicts("project"))
       .option("--print", "print the entry and change nothing")

@@ -89,6 +89,4 @@ function serve(tools: Tools): void {
     },
     { transport },
   );
-  // The editor has gone. Dropping the connections cancels whatever still runs.
-  process.stdin.once("end", () => setImmediate(() => process.stdout.write("", () => process.exit())));
 }

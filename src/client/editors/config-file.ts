@@ -1,9 +1,9 @@
-// An editor's config file, in which one entry changes and every other byte stays.
+// An editor's config file, in which a few settings change and every other byte stays.
 import fs from "node:fs";
 import { isDeepStrictEqual } from "node:util";
 import { codeOf, Failure, messageOf, usage } from "../../lib/errors.ts";
 import { rewriteFile } from "../../lib/fs/rewrite.ts";
-import type { Editor, Entry } from "./editors.ts";
+import type { Editor, Entry, Setting } from "./editors.ts";
 
 export interface Syntax {
   parse(file: string, text: string): Entry;
@@ -36,53 +36,81 @@ export function runsBridge(entry: unknown): boolean {
   return at > 0 && words.slice(0, at).some((word) => /postern[^\\/]*$/.test(word) || word === process.argv[1]);
 }
 
-export class EditorFile {
-  /** The servers that it names. */
-  readonly entries: Map<string, unknown>;
+const valueAt = (values: Entry, path: string[]): unknown =>
+  path.reduce<unknown>((inner, key) => Object(inner)[key], values);
+
+export class SettingsFile {
   readonly #bom: string;
   readonly #text: string;
+  readonly #values: Entry;
 
   constructor(
     readonly file: string,
-    private readonly key: string,
     private readonly syntax: Syntax,
   ) {
     try {
       const text = read(file);
       this.#bom = text.startsWith(BOM) ? BOM : "";
       this.#text = text.slice(this.#bom.length);
-      const { [key]: servers = {} } = syntax.parse(file, this.#text);
-      if (typeof servers !== "object" || servers === null || Array.isArray(servers))
-        throw usage(`${file}: "${key}" should hold servers by name.`);
-      this.entries = new Map(Object.entries(servers));
+      this.#values = syntax.parse(file, this.#text);
     } catch (error) {
       throw usage(`${messageOf(error)}\n${UNTOUCHED}`);
     }
   }
 
+  /** As the file was when it was opened. */
+  get(path: string[]): unknown {
+    return valueAt(this.#values, path);
+  }
+
+  /** Writes all of the settings or none. An undefined value removes one. */
+  change(settings: Setting[]): void {
+    const { file, syntax } = this;
+    try {
+      const text = settings.reduce(
+        (text, [path, value]) => (value === undefined ? syntax.remove(text, path) : syntax.set(text, path, value)),
+        this.#text,
+      );
+      if (text === this.#text) return;
+      syntax.parse(file, text);
+      rewriteFile(file, this.#bom + text);
+    } catch (error) {
+      if (codeOf(error) === "file_damaged") throw error;
+      throw new Failure("file_unwritable", `Cannot write ${file} (${messageOf(error)}).\n${UNTOUCHED}`);
+    }
+  }
+}
+
+/** The file with an editor's MCP servers. */
+export class EditorFile extends SettingsFile {
+  /** The servers that it names. */
+  readonly entries: Map<string, unknown>;
+
+  constructor(
+    file: string,
+    private readonly key: string,
+    syntax: Syntax,
+  ) {
+    super(file, syntax);
+    const [servers = {}] = [this.get([key])];
+    if (typeof servers !== "object" || servers === null || Array.isArray(servers))
+      throw usage(`${file}: "${key}" should hold servers by name.\n${UNTOUCHED}`);
+    this.entries = new Map(Object.entries(servers));
+  }
+
   /** What the user has added to the entry, such as a timeout, stays. */
   set(name: string, entry: Entry, defaults?: Entry): void {
     const present = this.entries.get(name) as Entry | undefined;
-    const text = present
-      ? Object.entries(entry)
-          .filter(([key, value]) => !isDeepStrictEqual(present[key], value))
-          .reduce((text, [key, value]) => this.syntax.set(text, [this.key, name, key], value), this.#text)
-      : this.syntax.set(this.#text, [this.key, name], { ...entry, ...defaults });
-    this.#save(text);
+    this.change(
+      present
+        ? Object.entries(entry)
+            .filter(([key, value]) => !isDeepStrictEqual(present[key], value))
+            .map(([key, value]) => [[this.key, name, key], value])
+        : [[[this.key, name], { ...entry, ...defaults }]],
+    );
   }
 
   remove(name: string): void {
-    this.#save(this.syntax.remove(this.#text, [this.key, name]));
-  }
-
-  #save(text: string): void {
-    if (text === this.#text) return;
-    try {
-      this.syntax.parse(this.file, text);
-      rewriteFile(this.file, this.#bom + text);
-    } catch (error) {
-      if (codeOf(error) === "file_damaged") throw error;
-      throw new Failure("file_unwritable", `Cannot write ${this.file} (${messageOf(error)}).\n${UNTOUCHED}`);
-    }
+    this.change([[[this.key, name], undefined]]);
   }
 }
