@@ -122,7 +122,10 @@ abstract class TypedStream implements StreamFilter {
       const ended = this.isLast(event) ? [...this.#blocks.keys()] : this.endsBlock(event) ? [id] : [];
       return [...ended.flatMap((one) => this.#release(one)), event];
     }
-    const block = this.#blocks.get(id) ?? { held: new HeldTexts<string>(this.secrets), lastPieces: new Map<string, Piece>() };
+    const block = this.#blocks.get(id) ?? {
+      held: new HeldTexts<string>(this.secrets),
+      lastPieces: new Map<string, Piece>(),
+    };
     this.#blocks.set(id, block);
     block.lastPieces.set(piece.key, piece);
     this.characters += piece.text.length;

@@ -21,8 +21,10 @@ const CLIENT_TOOL =
 const OPAQUE = ["parameters", "input_schema", "output_schema", "schema", "input_examples", "arguments", "metadata"];
 
 function isClientTool(tool: unknown): boolean {
-  const { type, environment } = Object(tool);
-  return type === "shell" ? environment?.type === "local" : CLIENT_TOOL.test(type ?? "custom");
+  const { type, environment, name, function: described } = Object(tool);
+  // Anthropic's client tools need no type, but Google's own tools have none either.
+  if (type === undefined || type === null) return Boolean(name ?? described);
+  return type === "shell" ? environment?.type === "local" : CLIENT_TOOL.test(type);
 }
 
 const isSet = (value: unknown): boolean => (Array.isArray(value) ? value.length > 0 : Boolean(value));
@@ -33,6 +35,9 @@ function wayOf(name: string, value: unknown, parent: string): string | undefined
   if (name === "tools" || (name === "definition" && typeof value === "object"))
     return values.every(isClientTool) ? undefined : TOOL;
   if (/^file_ids?$/.test(name) || (name === "type" && value === "item_reference")) return STORED;
+  // A reference may leave out its type.
+  if (name === "input" && values.some((item) => Object(item).id && !Object(item).type && !Object(item).role))
+    return STORED;
   const addresses = values.map((one) => Object(one).url ?? one);
   const isInline = (address: unknown): boolean => typeof address === "string" && address.startsWith("data:");
   if (/_ur[li]$/.test(name) || (name === "url" && parent === "source"))
@@ -44,16 +49,18 @@ function wayOf(name: string, value: unknown, parent: string): string | undefined
 
 /** Each kind of way out that a request has, in words that hold nothing of the caller's. */
 export function waysOut(request: Json): string[] {
-  const found = new Set(Object.keys(MEMBERS).filter((way) => MEMBERS[way]?.some((name) => isSet(request[name]))));
+  // A server that is written in Go ignores the case of a name.
+  const given = Object.entries(request).flatMap(([name, value]) => (isSet(value) ? name.toLowerCase() : []));
+  const found = new Set(Object.keys(MEMBERS).filter((way) => MEMBERS[way]?.some((name) => given.includes(name))));
   const visit = (value: unknown, parent: string): void => {
     if (typeof value !== "object" || value === null) return;
     if (Array.isArray(value)) return void value.forEach((item) => void visit(item, parent));
     for (const [name, member] of Object.entries(value)) {
       // Below the top, `input` is a tool call's arguments.
       if (OPAQUE.includes(name) || (name === "input" && value !== request)) continue;
-      const way = wayOf(name, member, parent);
+      const way = wayOf(name.toLowerCase(), member, parent);
       if (way) found.add(way);
-      visit(member, name);
+      visit(member, name.toLowerCase());
     }
   };
   visit(request, "");

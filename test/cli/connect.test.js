@@ -57,7 +57,7 @@ const [OWN, SHARED] = [`${STORE}/LocalCache/Roaming`, "Roaming"].map((at) => `${
 test.each([
   [[OWN, SHARED], OWN],
   [[`${STORE}/Settings/settings.dat`], OWN],
-  [[`${STORE}/Settings/settings.dat`, SHARED], SHARED],
+  [[`${STORE}/Settings/settings.dat`, SHARED], OWN],
   [["Local/Packages/Other_abc123/file"], SHARED],
 ])("on Windows with %j, claude-desktop keeps it in %s", async (present, file) => {
   const files = Object.fromEntries(present.map((name) => [name, "{}"]));

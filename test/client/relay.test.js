@@ -77,6 +77,17 @@ test("the relay signs for whoever has its token, only to /v1, under the entry's 
   );
 });
 
+test.each(["", "# mine\n[tui]\nx = 1", "# mine\r\nweb_search = 'live' # why\r\n# next\r\n[tui]\r\n"])(
+  "%j is as it was after connecting twice and removing",
+  async (before) => {
+    const { file, values, connect } = codex(before);
+    for (const model of ["first", "second"]) await connect("--relay", "--model", model);
+    expect(values()).toMatchObject({ model: "second", web_search: "disabled" });
+    await connect("--remove");
+    expect(read(file)).toBe(before);
+  },
+);
+
 test("another program on the port is given no token, and connecting again moves away from it", async () => {
   const { relay, connect } = codex();
   await connect("--relay");

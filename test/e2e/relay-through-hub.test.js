@@ -18,6 +18,8 @@ const wire = await server(async (response, { method, url, headers: { host: _, ..
   const answer = await fetch(hub.url + url, { method, headers, body });
   response.writeHead(answer.status, Object.fromEntries(answer.headers)).end(await answer.text());
 });
+// On a busy machine it would close an idle connection just as the device reuses it.
+wire.listener.keepAliveTimeout = 0;
 
 const device = await Device.serving({
   labels: [{ path: `${work}/customers`, level: "confidential" }],

@@ -48,3 +48,23 @@ test.each([false, true])("context overflow is named (streaming: %s)", async (str
     code: "context_length_exceeded",
   });
 });
+
+test.each([
+  ["/v1/responses", { input: "Hello.", max_output_tokens: 5 }, "response.completed"],
+  ["/v1/messages", { messages: query.messages, max_tokens: 5 }, "message_stop"],
+])("%s comes through, streamed or not, with the server's own count", async (route, request, last) => {
+  for (const stream of [false, true]) {
+    const text = await (await caller.post(route, { ...request, temperature: 0, stream })).text();
+    expect(text).toMatch(stream ? new RegExp(`"z".*event: ${last}\\n[^\\n]+\\n\\n$`, "s") : "zzzzz");
+    const { notes } = (await device.journal()).findLast(({ kind }) => kind === "outcome");
+    expect([notes.completion_tokens, notes.usage]).toEqual([5, undefined]);
+  }
+});
+
+test("tokens are counted, and a server that was started without embeddings is said to lack them", async () => {
+  const counted = await caller.post("/v1/messages/count_tokens", { messages: query.messages });
+  expect((await counted.json()).input_tokens).toBeGreaterThan(5);
+  expect((await (await caller.post("/v1/embeddings", { input: "Hello." })).json()).error.code).toBe(
+    "route_unsupported",
+  );
+});

@@ -113,7 +113,7 @@ export class EditorRelay {
     writeStored(this.#recordFile, { port, token, ...route, entry: this.entry, settings });
     config.change(settings.map(({ path, value }) => [path, value]));
     print(
-      `Made the device's model ${model} the editor's, in ${this.#settingsFile}. Its server must serve ${this.provider.route}.`,
+      `Set the model to ${model}, through the relay, in ${this.#settingsFile}. The model's server must serve ${this.provider.route}.`,
       "The provider's key stays on the device. --model picks another model, and --remove puts your settings back.",
     );
     for (const name of this.provider.overriddenBy ?? [])

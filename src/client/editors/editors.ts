@@ -58,14 +58,8 @@ function zedSettings(): string {
 function claudeDesktopFolder(): string {
   const packages = path.join(env.LOCALAPPDATA || inHome("AppData", "Local"), "Packages");
   const store = process.platform === "win32" && namesIn(packages).find((name) => name.startsWith("Claude_"));
-  if (!store) return settings("Claude");
-  const [own, shared] = [path.join(packages, store, "LocalCache", "Roaming", "Claude"), settings("Claude")];
-  // Without a folder of its own it reads the shared file, whose servers a new file would hide.
-  const has = (folder: string): boolean => fs.existsSync(path.join(folder, CLAUDE_DESKTOP_FILE));
-  return !fs.existsSync(own) && has(shared) ? shared : own;
+  return store ? path.join(packages, store, "LocalCache", "Roaming", "Claude") : settings("Claude");
 }
-
-const CLAUDE_DESKTOP_FILE = "claude_desktop_config.json";
 
 const shellLine = (words: string[]): string =>
   words.map((word) => (process.platform === "win32" ? `"${word}"` : quoted(word))).join(" ");
@@ -110,7 +104,7 @@ export const EDITORS: Record<string, Editor> = {
   },
   "claude-desktop": {
     title: "Claude Desktop",
-    file: () => path.join(claudeDesktopFolder(), CLAUDE_DESKTOP_FILE),
+    file: () => path.join(claudeDesktopFolder(), "claude_desktop_config.json"),
     key: "mcpServers",
     entry: plain,
   },
@@ -139,7 +133,9 @@ export const EDITORS: Record<string, Editor> = {
     defaults: { required: true },
     notes: (name) => [
       'Codex asks before each change, so `codex exec` makes none unless the entry has: default_tools_approval_mode = "approve"',
-      ...headless(`codex exec --skip-git-repo-check -c mcp_servers.${name}.default_tools_approval_mode=approve "PROMPT"`),
+      ...headless(
+        `codex exec --skip-git-repo-check -c mcp_servers.${name}.default_tools_approval_mode=approve "PROMPT"`,
+      ),
     ],
     provider: {
       route: "/v1/responses",

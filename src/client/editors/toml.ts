@@ -1,4 +1,4 @@
-// Changes one table of a TOML file. toml-patch evens out line ends and takes nearby comments with a table that it
+// Changes one table or top-level key of a TOML file. toml-patch evens out line ends and takes nearby comments with a table that it
 // removes, so it is given only the entry's own lines where that yields the same values.
 
 import { parse, patch, stringify } from "@decimalturn/toml-patch";
@@ -54,7 +54,12 @@ export const toml: Syntax = {
           path.reduce((inner, key) => inner?.[key], parse(table)) === undefined ? table : patched(table, path, value),
         );
       const eol = /\r?\n/.exec(text)?.[0] ?? "\n";
-      const table = `[${path.join(".")}]\n${stringify(value, FORMAT)}`;
+      // A key of the top level must stand before every table.
+      if (path.length === 1)
+        return path.every((key) => key in parse(text))
+          ? patched(text, path, value)
+          : `${path[0]} = ${JSON.stringify(value)}${eol}${text}`;
+      const table = `[${path.join(".")}]\n${stringify(value, { ...FORMAT, inlineTableStart: 0 })}`;
       // A file that ends without a line break still does, so that removing the table restores it.
       const added = /[^\n]$/.test(text) ? `\n\n${table.trimEnd()}` : `${text && "\n"}${table}`;
       return text + added.replaceAll("\n", eol);
@@ -62,6 +67,7 @@ export const toml: Syntax = {
 
   remove: (text, path) =>
     change(text, path, undefined, () => {
+      if (path.length === 1) return text.replace(new RegExp(`^${path[0]} *=.*\\r?\\n`, "m"), "");
       const rest = mapTables(text, path, () => "");
       return text.endsWith("\n") ? rest : rest.replace(/\r?\n$/, "");
     }),

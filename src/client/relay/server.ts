@@ -71,9 +71,9 @@ async function forward(request: http.IncomingMessage, response: http.ServerRespo
   const { pathname } = new URL(request.url ?? "", "http://relay");
   // The token must not open the tools as well.
   if (!pathname.startsWith("/v1/")) return refuse(response, 404, "not_found", "This relays only routes under /v1.");
-  const body = await readBody(request, LIMITS.bodyBytes).catch(() => undefined);
-  if (!body)
+  if (Number(headers["content-length"]) > LIMITS.bodyBytes)
     return refuse(response, 413, "body_too_large", `The query is over ${LIMITS.bodyBytes >> 20} MiB. Send less.`);
+  const body = await readBody(request, LIMITS.bodyBytes);
   const gone = new AbortController();
   response.once("close", () => response.writableFinished || gone.abort());
   const answer = await remote.fetch(remote.url(pathname), {
@@ -122,6 +122,8 @@ export async function serveRelay(file: string, port: number): Promise<void> {
         [running, lastUsed] = [running - 1, performance.now()];
       });
   });
+  // An editor that reuses a connection just as it is closed loses that query.
+  server.keepAliveTimeout = IDLE_MS;
   server.maxConnections = MAX_CONNECTIONS;
   await once(server.listen(port, "127.0.0.1"), "listening");
   const check = setInterval(() => {
