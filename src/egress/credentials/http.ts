@@ -7,8 +7,8 @@ import { decompressed } from "../download.ts";
 import { headerOf } from "./entries.ts";
 import { PUSH, type Use } from "./use.ts";
 
-/** Some servers take the method from one of these headers. */
-const METHOD_OVERRIDE = /^x-(http-)?method(-override)?$/;
+/** Some servers take the method from one of these headers, and CGI reads `_` as `-`. */
+const METHOD_OVERRIDE = /^x[-_](http[-_])?method([-_]override)?$/;
 const READABLE_CODING = /^(identity|br|(x-)?gzip|deflate)?$/i;
 
 /** A push is known by its first request, so that git stops there and shows the refusal. See gitprotocol-http(5). */
@@ -18,7 +18,8 @@ export function useOf(url: URL, { method = "GET", headers }: http.IncomingMessag
   if (Object.keys(headers).some((name) => METHOD_OVERRIDE.test(name))) return { method: `${method} (overridden)`, url };
   if (method === "GET" && request === "info/refs" && url.search === "?service=git-receive-pack")
     return git(PUSH, false);
-  if (method === "POST" && !url.search && headers["content-type"] === `application/x-${request}-request`)
+  const isService = request?.startsWith("git-") === true && !url.search;
+  if (method === "POST" && isService && headers["content-type"] === `application/x-${request}-request`)
     return request === "git-upload-pack" ? git("git fetch", true) : git(PUSH, false);
   return { method, url, isRead: method === "GET" || method === "HEAD" };
 }

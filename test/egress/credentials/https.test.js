@@ -256,6 +256,14 @@ describe("any other use is R2", () => {
     expect(await waitingFor(who)).toHaveLength(1);
   });
 
+  test("no content type makes a request to another path pass for a push", async () => {
+    const who = await caller({
+      send: `curl -s -H 'Content-Type: application/x-undefined-request' -d x ${team}/typed`,
+    });
+    await who.run("sh send");
+    expect((await waitingFor(who))[0].preview).toContain(`It may send: POST ${team}/typed`);
+  });
+
   test("other processes cannot ride on an approved call, also with its token and its limits", async () => {
     const ride = `until [ -s /tmp/approved ]; do sleep 0.05; done; . /tmp/approved; ulimit -x $id
       curl -s -d $1 ${team}/ride; curl -s --noproxy '*' -d $1 ${team}/ride; touch /tmp/$1`;
