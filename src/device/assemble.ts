@@ -45,6 +45,7 @@ import { Engagements } from "../packs/security/engagements.ts";
 import { Signers } from "../packs/signers.ts";
 import { providerFetch } from "../peers/http.ts";
 import { type Remote, remoteNamed } from "../peers/remote.ts";
+import { isActedOn } from "../sandbox/guard/leads.ts";
 import { inspect } from "../sandbox/inspect.ts";
 import { Jobs } from "../sandbox/jobs/jobs.ts";
 import { Sandbox } from "../sandbox/sandbox.ts";
@@ -137,6 +138,7 @@ function buildCore(home: Home, config: ConfigFile) {
     redactorOf: (root) => secretFiles.redactorOf(root),
     resolve: realPath,
     exists: existsSync,
+    isActedOn,
     now: () => clock.now(),
   };
   const gate: Gate = new Gate(home, deps, journal);
@@ -170,6 +172,7 @@ function buildMechanisms({
   secrets,
   secretFiles,
   pins,
+  tokens,
   gate,
   journal,
   writable,
@@ -188,7 +191,8 @@ function buildMechanisms({
   const forwards = new Forwards(egress);
   const credentials = new Credentials(() => config.current.hostSecrets, secrets, home.state("ssh"));
   const broker = new Broker(egress, credentials);
-  const sandbox = new Sandbox(home, labels, () => config.current.policy.taintAt, broker, undo, secretFiles);
+  const sockets = () => [...pins.all(), ...tokens.all()].flatMap(({ grant }) => grant?.powers.sockets ?? []);
+  const sandbox = new Sandbox(home, labels, () => config.current.policy.taintAt, broker, undo, secretFiles, sockets);
   sandbox.guard.ask = askerOf(gate);
   workspace.onWrite = (real, content) => sandbox.guard.allow(real, content);
   labels.onChange = (path) => {

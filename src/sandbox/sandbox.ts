@@ -50,6 +50,7 @@ export class Sandbox {
     broker: Broker,
     readonly changes: ChangeTracker,
     secretFiles?: SecretFiles,
+    grantedSockets: () => readonly string[] = () => [],
   ) {
     this.#home = home;
     const callers = () => [...this.#pools.values()].map(({ caller }) => caller);
@@ -62,6 +63,7 @@ export class Sandbox {
       hidden: home.dir,
       broker,
       secretFiles,
+      grantedSockets,
       labels,
       taintAt,
       ownMounts: (caller) => this.#scratch.mountsFor(caller, callers()),

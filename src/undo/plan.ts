@@ -5,6 +5,7 @@ import { attempt } from "../lib/errors.ts";
 import { headOf } from "../lib/fs/files.ts";
 import { within, withinAny } from "../lib/paths.ts";
 import { covers, type Label, showLabel } from "../trust/labels/labels.ts";
+import { isDependency } from "../trust/labels/protected.ts";
 import { digest } from "./blobs.ts";
 import { inFolder, namesOf } from "./disk.ts";
 import { type Entry, hashOf, isBuildFolder, isUncovered, type Row, same, sameContent } from "./entry.ts";
@@ -123,6 +124,8 @@ function pairMoves(plan: Plan): void {
   for (const step of plan.steps) {
     const source = !step.from && step.to && isUnkept(step.to) && removed.get(identityOf(step.to));
     if (!source || moved.has(source)) continue;
+    // An editor's file that a command made in there was not guarded, and would now pass for the operator's.
+    if (step.to?.kind === "folder" && isDependency(source.path) && !isDependency(step.path)) continue;
     step.movedTo = source.path;
     moved.add(source);
   }

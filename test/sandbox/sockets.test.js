@@ -85,6 +85,17 @@ test("a granted path that has become a link to another socket gives nothing", as
   expect((await sh(app.ask)).text).toMatch(/^Exit code 7/);
 });
 
+test.each(["its holder", "another caller"])("no other socket can be moved to a granted path by %s", async (who) => {
+  const work = folder({ "granted/a": "", "private/a": "", "stale/a": "" });
+  await Promise.all([serverAt(`${work}/private/app.sock`, "OTHER"), serverAt(`${work}/stale/old.sock`)]);
+  const app = await serverAt(`${work}/granted/app.sock`);
+  const holder = await coderOn(device, work, "--sockets", app.path);
+  const mover = who === "its holder" ? holder : await coderOn(device, work);
+  await mover.sh("mv granted was; mv private granted");
+  expect((await holder.sh(app.ask)).text).not.toContain("OTHER");
+  await holder.out("mv stale moved");
+});
+
 test("a sub-grant keeps only the sockets that both it and its parent name", async () => {
   const dir = elsewhere();
   const [a, b, c] = await Promise.all(["a", "b", "c"].map((name) => serverAt(`${dir}/${name}.sock`, name)));

@@ -4,7 +4,6 @@ import { messageOf } from "../../lib/errors.ts";
 import { Denied, MAX_PREVIEW_BYTES, type Objection } from "../../trust/effects.ts";
 import { sha256 } from "../../trust/keys.ts";
 import { join, type Label } from "../../trust/labels/labels.ts";
-import { isProtected } from "../../trust/labels/protected.ts";
 import { canonical } from "../../trust/signed.ts";
 import type { Decision } from "../decide/decide.ts";
 import { type GateDeps, subjectOf } from "../decide/facts.ts";
@@ -71,7 +70,7 @@ function alwaysCovers(facts: readonly Fact[]): Approval["covers"] {
   if (all("run")) return "command";
   if (all("read")) return "reads";
   if (!all("read", "write")) return "arguments";
-  return facts.some((fact) => fact.kind === "write" && isProtected(fact.path)) ? "content" : "changes";
+  return facts.some((fact) => fact.kind === "write" && fact.risk === "R3") ? "content" : "changes";
 }
 
 function draftOf(

@@ -55,6 +55,8 @@ export interface GateDeps {
   /** Follows the links in an absolute path. */
   resolve(path: string): string;
   exists(path: string): boolean;
+  /** Whether the operator's git or editor would act on a write to this real path. */
+  isActedOn(path: string): boolean;
   /** Milliseconds by the device's own clock, which does not trust the wall clock. */
   now(): number;
 }
@@ -107,8 +109,11 @@ function asSaved(deps: GateDeps, real: string): string {
   return deps.resolve(spellings.find(deps.exists) ?? join(folder, name));
 }
 
-export function factOf({ config, labels }: GateDeps, effect: Effect, root?: string): Fact {
-  if (effect.kind === "read" || effect.kind === "write") return { ...effect, label: labels.for(root).of(effect.path) };
+export function factOf({ config, labels, isActedOn }: GateDeps, effect: Effect, root?: string): Fact {
+  if (effect.kind === "read" || effect.kind === "write") {
+    const fact: Fact = { ...effect, label: labels.for(root).of(effect.path) };
+    return effect.kind === "write" && isActedOn(effect.path) ? { ...fact, risk: "R3" } : fact;
+  }
   if (effect.kind !== "model") return effect;
   const { models } = config.current;
   const model = Object.hasOwn(models, effect.name) ? models[effect.name] : undefined;

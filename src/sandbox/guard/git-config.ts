@@ -1,24 +1,28 @@
 // Reads and edits git's config files, and knows which settings make git run nothing. git itself does the parsing, so
 // that postern cannot read a file differently. It is given copies, outside any repository, and follows no include.
-import { execFile } from "node:child_process";
+import { execFile, execFileSync } from "node:child_process";
 import fs from "node:fs";
 import path from "node:path";
 import { promisify } from "node:util";
+import { attempt } from "../../lib/errors.ts";
 import { gitFolderAt, makeFolder, realPath } from "../../lib/fs/files.ts";
 import { within } from "../../lib/paths.ts";
 import { isHarmlessKey } from "../../trust/git-settings.ts";
-import { randomId } from "../../trust/keys.ts";
+import { randomId, sha256 } from "../../trust/keys.ts";
 import { SYSTEM_PATH } from "../system.ts";
 
 const TIMEOUT_MS = 10_000;
 /** Each value that is set or unset takes one run of git. */
 const MAX_EDITS = 1000;
+const MAX_CACHED = 100;
 
 /** Each key with its values. A key with no values is unset. */
 export type Settings = Map<string, string[]>;
 
+const OPTIONS = { cwd: "/", env: { PATH: SYSTEM_PATH.join(":") }, timeout: TIMEOUT_MS, maxBuffer: 2 ** 23 };
+
 async function config(args: string[], env: NodeJS.ProcessEnv = {}): Promise<string> {
-  const options = { cwd: "/", env: { PATH: SYSTEM_PATH.join(":"), ...env }, timeout: TIMEOUT_MS, maxBuffer: 2 ** 23 };
+  const options = { ...OPTIONS, env: { ...OPTIONS.env, ...env } };
   return (await promisify(execFile)("git", ["config", ...args], options)).stdout;
 }
 
@@ -30,6 +34,21 @@ function settingsOf(listing: string): Settings {
     if (!settings.get(key)?.push(value)) settings.set(key, [value]);
   }
   return settings;
+}
+
+const parsed = new Map<string, Settings>();
+
+/** For the gate's lookups, which cannot wait. git runs once for each content. Empty if git cannot parse it. */
+export function parseSync(input: Buffer): Settings {
+  const key = sha256(input);
+  if (!parsed.has(key)) {
+    const args = ["config", "--file", "-", "--no-includes", "--list", "-z"];
+    const listing = attempt(() => execFileSync("git", args, { ...OPTIONS, input, stdio: "pipe" }));
+    if (!listing) return new Map();
+    if (parsed.size >= MAX_CACHED) parsed.clear();
+    parsed.set(key, settingsOf(String(listing)));
+  }
+  return parsed.get(key) as Settings;
 }
 
 /** The global settings of the service's user, as they apply in a folder. */

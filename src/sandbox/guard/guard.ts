@@ -6,7 +6,7 @@ import fs from "node:fs";
 import path from "node:path";
 import type { Home } from "../../home/home.ts";
 import { attempt } from "../../lib/errors.ts";
-import { gitFolderAt, namesIn, realPath, statOf, writeAtomic } from "../../lib/fs/files.ts";
+import { gitFolderAt, namesIn, statOf, writeAtomic } from "../../lib/fs/files.ts";
 import { stampOf } from "../../lib/fs/part-file.ts";
 import { caughtUp } from "../../lib/fs/watch.ts";
 import { log } from "../../lib/log.ts";
@@ -14,11 +14,11 @@ import { KeyedMutex } from "../../lib/mutex.ts";
 import { within, withinAny } from "../../lib/paths.ts";
 import { oneLine } from "../../lib/text.ts";
 import { randomId, sha256 } from "../../trust/keys.ts";
-import { editorFilesIn, isProtected } from "../../trust/labels/protected.ts";
 import type { Caller } from "../../trust/scope.ts";
-import { COPY_LINK, type ConfigCopy } from "./config-copy.ts";
+import { COPY_FOLDER, COPY_LINK, type ConfigCopy } from "./config-copy.ts";
 import { GitConfig } from "./git-config.ts";
-import { Provenance } from "./provenance.ts";
+import { filesOf, isActedOn, type Leads, leadsOfConfig, leadsOfLink, leadsTo } from "./leads.ts";
+import { holdsRefs, MAX_PACKED_BYTES, Provenance } from "./provenance.ts";
 import type { Made } from "./removals.ts";
 import { idOf, inFolderOf, MAX_FILE_BYTES, readVersion, type Seen, type Version, writeVersion } from "./version.ts";
 
@@ -26,9 +26,6 @@ import { idOf, inFolderOf, MAX_FILE_BYTES, readVersion, type Seen, type Version,
 const MAX_KEPT_BYTES = 32 * 1024 * 1024;
 /** Of the versions that were taken out of the granted folders, on disk. */
 const MAX_HELD = 100;
-
-const HOOK_NAME =
-  /^((applypatch|pre|post|prepare|commit|proc|reference|push|sendemail|fsmonitor|p4)-[a-z-]+|update|h)$/;
 
 /** A lease, as far as the guard needs it. */
 export interface Writer {
@@ -52,8 +49,7 @@ export interface Held {
 }
 
 interface Known extends Seen {
-  /** The files that it makes git or an editor read in turn, and the folders in which it has git look for hooks. */
-  leadsTo: { files: string[]; hooks: string[] };
+  leads: Leads | undefined;
 }
 
 /** `config` is one of a repository's settings files. */
@@ -62,6 +58,8 @@ export type Kind = "config" | "other";
 export class Guard {
   readonly writers = new Set<Writer>();
   readonly made: Made = new Map();
+  /** The private configs of all leases, from before each starts. */
+  readonly copies = new Set<ConfigCopy>();
   readonly #git: GitConfig;
   /** Makes the call that waits for approval. Resolves with what to tell the caller, or undefined if it was allowed. */
   ask: (caller: Caller, held: Held) => Promise<string | undefined> = async () => undefined;
@@ -89,30 +87,34 @@ export class Guard {
 
   /** The files that a guarded link or config brings in. */
   filesBehind(file: string): string[] {
-    const { files = [], hooks = [] } = this.#known.get(file)?.leadsTo ?? {};
-    const inFolder = (folder: string) => (attempt(() => namesIn(folder)) ?? []).filter((name) => HOOK_NAME.test(name));
-    return [...files, ...hooks.flatMap((folder) => inFolder(folder).map((name) => `${folder}/${name}`))];
+    const leads = this.#known.get(file)?.leads;
+    return leads ? filesOf(leads) : [];
   }
 
   /** Whether a guarded link or config leads to this file, which need not exist. */
   isBehind(file: string): boolean {
-    const folder = HOOK_NAME.test(path.basename(file)) ? path.dirname(file) : "";
-    return [...this.#known.values()].some(
-      ({ leadsTo }) => leadsTo.files.includes(file) || leadsTo.hooks.includes(folder),
-    );
+    return [...this.#known.values()].some(({ leads }) => leads && leadsTo(leads, file));
   }
 
-  /** Call it before postern itself writes a file for a call that the gate allowed, so that the change stands. */
+  /**
+   * Call it before postern itself writes a file for a call that the gate allowed, so that the change stands, and so that
+   * a ref which it moves does not pass for the operator's.
+   */
   async allow(file: string, content: () => Iterable<Uint8Array> | AsyncIterable<Uint8Array>): Promise<void> {
-    if (!isProtected(file) && !this.isBehind(file)) return;
+    const isGuarded = isActedOn(file) || this.isBehind(file);
+    // An undo writes a file with other names in place, and one of those may be a ref.
+    if (!isGuarded && !holdsRefs(file) && (statOf(file)?.nlink ?? 1) === 1) return;
     const chunks: Buffer[] = [];
     let size = 0;
     for await (const chunk of content()) {
-      size += chunk.length;
-      if (size > MAX_FILE_BYTES) return;
       chunks.push(Buffer.from(chunk));
+      size += chunk.length;
+      if (size > MAX_PACKED_BYTES) break;
     }
-    this.#trust(file, Buffer.concat(chunks));
+    const whole = Buffer.concat(chunks);
+    this.provenance.distrust(whole);
+    if (isGuarded && size <= MAX_FILE_BYTES) this.#trust(file, whole);
+    this.provenance.save();
   }
 
   #trust(file: string, content: Buffer): void {
@@ -133,7 +135,8 @@ export class Guard {
   async check(file: string, kind: Kind, final: boolean): Promise<boolean> {
     if (!this.#mutex.busy(file) && stampOf(statOf(file)) === (this.#known.get(file)?.stamp ?? "absent")) return true;
     return this.#mutex.run(file, async () => {
-      const [old, now] = [this.#known.get(file), readVersion(file)];
+      const old = this.#known.get(file);
+      let now = readVersion(file);
       // Asked after the reading and its events, since a process may start at any moment.
       await caughtUp();
       const writers = [...this.writers].filter((writer) => writer.mayHaveWritten(file));
@@ -141,6 +144,12 @@ export class Guard {
       if (!now) {
         if (final || !writer) this.#forget(file);
         return true;
+      }
+      // An undo of a write to another of its names would change it unasked.
+      if (writer && now.content && (statOf(file)?.nlink ?? 1) > 1) {
+        writeVersion(file, now);
+        now = readVersion(file);
+        if (!now) return false;
       }
       if (!writer || now.id === old?.id) return this.#accept(file, kind, now, true);
       if ((now.content?.length === 0 || now.link === COPY_LINK) && !final) return false;
@@ -156,6 +165,14 @@ export class Guard {
       if (this.#known.get(copy.real)?.content?.equals(old)) this.#trust(copy.real, content);
     };
     return this.#mutex.run(copy.real, () => copy.sync(this.#git, wrote));
+  }
+
+  /** Call it once a lease is gone. A repository's mount point goes with the last lease that uses it. */
+  release(copies: readonly ConfigCopy[]): void {
+    for (const copy of copies) this.copies.delete(copy);
+    const used = new Set([...this.copies].map(({ gitDir }) => gitDir));
+    for (const { gitDir } of copies)
+      if (!used.has(gitDir)) attempt(() => inFolderOf(`${gitDir}/${COPY_FOLDER}`, (name) => fs.rmdirSync(name)));
   }
 
   /** The content of a version that was held, if it is still kept. */
@@ -253,37 +270,19 @@ export class Guard {
 
   /** With `vouches`, the files that it newly leads to are accepted as they are too. */
   async #accept(file: string, kind: Kind, now: Seen, vouches: boolean): Promise<true> {
-    const leadsTo = await this.#leadsOf(file, kind, now);
+    const ofConfig = kind === "config" ? leadsOfConfig(file, now.content) : undefined;
+    const leads = now.link === undefined ? ofConfig : leadsOfLink(file, now.link);
     const before = new Set(this.filesBehind(file));
     this.#forget(file);
     const content = this.#keptBytes < MAX_KEPT_BYTES ? now.content : undefined;
     this.#keptBytes += content?.length ?? 0;
-    this.#known.set(file, { ...now, content, leadsTo });
+    this.#known.set(file, { ...now, content, leads });
     this.provenance.trust(now.id);
     for (const behind of vouches ? this.filesBehind(file) : []) {
       const version = before.has(behind) || this.knows(behind) ? undefined : readVersion(behind);
       if (version) this.provenance.trust(version.id);
     }
     return true;
-  }
-
-  async #leadsOf(file: string, kind: Kind, { content, link }: Seen): Promise<Known["leadsTo"]> {
-    const folder = path.dirname(file);
-    const real = (from: string, names: string[] = []): string[] =>
-      names.flatMap((name) => attempt(() => realPath(path.resolve(from, name))) ?? []);
-    if (link !== undefined) {
-      const inside = editorFilesIn(file).map((name) => `${link}/${name}`);
-      return { files: real(folder, [link, ...inside]), hooks: real(folder, [link]) };
-    }
-    if (kind !== "config" || !content || !/hookspath|include/i.test(`${content}`)) return { files: [], hooks: [] };
-    const settings = await this.#git.parse(content).catch(() => new Map<string, string[]>());
-    const included = [...settings].flatMap(([key, values]) => (/^include(if\..*)?\.path$/.test(key) ? values : []));
-    const hooks = real(path.dirname(folder), settings.get("core.hookspath"));
-    // husky's hooks in `.husky/_` run those beside that folder.
-    return {
-      files: real(folder, included),
-      hooks: hooks.flatMap((each) => [each, ...(each.endsWith("/_") ? [path.dirname(each)] : [])]),
-    };
   }
 
   #forget(file: string): void {

@@ -16,7 +16,7 @@ import { inspect } from "../inspect.ts";
 const MAX_REMEMBERED = 10_000;
 /** Of one repository. Branches come first. */
 const MAX_REFS = 2000;
-const MAX_PACKED_BYTES = 4 * 1024 * 1024;
+export const MAX_PACKED_BYTES = 4 * 1024 * 1024;
 /** A file that a history does not vouch for by then is held for approval. */
 const SEARCH_S = 10;
 
@@ -46,6 +46,9 @@ done < <(
     timeout ${SEARCH_S} git -c core.commitGraph=false log --stdin --full-history -m --root --raw --no-abbrev --no-renames \\
       --format='commit %H by <%ce>' -- "$3"
 )`;
+
+/** Whether a file with this name can be read by `tipsOf`. */
+export const holdsRefs = (file: string): boolean => /\/refs\/|HEAD$|packed-refs$/.test(file);
 
 /** The objects that a repository's refs point at, each with its ref's name. */
 function tipsOf(gitDir: string): [id: string, name: string][] {
@@ -90,6 +93,15 @@ export class Provenance {
 
   addCommitter(email: string): void {
     this.#add(this.#callers, `<${email}>`);
+  }
+
+  /** Counts the commits that a caller's file would have refs point at as callers', unless they are trusted already. */
+  distrust(content: Buffer): void {
+    const ids = content
+      .toString("latin1")
+      .split("\n", MAX_REFS)
+      .map((line) => /^\w*/.exec(line)?.[0] ?? "");
+    for (const id of ids) if (ID.test(id) && !this.#trusted.has(id)) this.#add(this.#callers, id);
   }
 
   /** Sorts the commits that a repository's refs have come to point at. `by` is who could have moved them. */

@@ -20,6 +20,7 @@ import type { Found, MaskScanner } from "../masks/scanner.ts";
 import { rowsOf } from "../mounts.ts";
 import { COPY_FOLDER } from "./config-copy.ts";
 import type { Guard, Kind, Writer } from "./guard.ts";
+import { holdsRefs } from "./provenance.ts";
 import { isRequest, Removals } from "./removals.ts";
 import { searchUnscanned } from "./unscanned.ts";
 
@@ -186,7 +187,7 @@ export class LeaseWatch implements Writer {
   }
 
   readonly #changed = (file: string, event: WatchEvent): void => {
-    if (/\/refs\/|HEAD$|packed-refs$/.test(file)) this.#observed = undefined;
+    if (holdsRefs(file)) this.#observed = undefined;
     const hasCopy = this.lease.layout.copies.some(({ real }) => real === file);
     if (this.#events.has(file) || (event === "rename" && (hasCopy || this.#checked.masked.includes(file))))
       this.#events.set(file, (this.#events.get(file) ?? 0) + 1);

@@ -53,6 +53,7 @@ export interface LeasePlan {
   guard: Guard;
   /** The part of git's system-wide config that does not change. */
   gitConfig: string;
+  grantedSockets(): readonly string[];
   quota: LeaseQuota;
 }
 
@@ -102,6 +103,7 @@ export class Lease {
     const sharedMemoryBytes = Math.ceil(Math.min(plan.quota.limits.memory_mb * MIB, os.totalmem()));
     this.masks = new Masks({
       ...{ folder, layout, gitConfig: plan.gitConfig, scanner: plan.scanner, prepare: plan.prepareLabels },
+      grantedSockets: plan.grantedSockets,
       table: () => this.#mountsNow(),
       isActive: () => this.#base !== "" && !this.ending && (this.running > 0 || this.hasProcesses),
       signal: (name, pids) => this.#shell.send(order("kill", `-${name}`, ...pids)),

@@ -35,6 +35,8 @@ export interface SandboxDeps {
   quotas: Quotas;
   secretFiles?: SecretFiles;
   guard: Guard;
+  /** The sockets in all grants of the device. */
+  grantedSockets(): readonly string[];
   labels: LabelSource;
   taintAt(): Level;
   ownMounts(caller: Caller): Mount[];
@@ -243,12 +245,15 @@ export class LeasePool {
       caller,
       guard,
       gitConfig,
+      grantedSockets: deps.grantedSockets,
       quota: new LeaseQuota(deps.quotas, backend, this.#call),
     });
     this.#leases.add(lease);
+    for (const copy of layout.copies) guard.copies.add(copy);
     this.#current = { lease, key };
     void lease.gone.then(() => {
       this.#leases.delete(lease);
+      guard.release(layout.copies);
       this.#closeIfUnused(scanner);
     });
     try {

@@ -43,6 +43,8 @@ export interface MaskedLease {
   scanner: MaskScanner;
   /** Brings the labels of files up to date. */
   prepare(): Promise<void>;
+  /** The sockets in all grants of the device. */
+  grantedSockets(): readonly string[];
   table(): string;
   /** Whether any command or background process is in it. */
   isActive(): boolean;
@@ -281,8 +283,11 @@ export class Masks {
    * "anchor": a mount on itself. Anchors lie in a second view of the folder, where they do not hinder `git mv`.
    */
   #anchorsOf(masks: readonly Found[]): string[] {
+    // Sockets are granted by path too, and a renamed folder could put one with the same name in a granted one's place.
+    const names = new Set(this.lease.grantedSockets().map((socket) => path.basename(socket)));
+    const fixed = masks.filter((mask) => mask.why !== "socket" || names.has(path.basename(mask.path)));
     const anchors = this.lease.layout.write.flatMap((top, index) => {
-      const labelled = masks.filter(({ path, why }) => why !== "socket" && within(top, path));
+      const labelled = fixed.filter(({ path }) => within(top, path));
       const folders = [...new Set(labelled.flatMap(({ path }) => between(top, path)))].sort();
       return folders.map((folder) => `${INSIDE.hidden}/views/${index}${folder.slice(top.length)}`);
     });

@@ -5,11 +5,12 @@ import { Failure } from "../../lib/errors.ts";
 import { clip, oneLine } from "../../lib/text.ts";
 import { LIMITS } from "../../protocol/limits.ts";
 import { adviceOn } from "../../protocol/operator.ts";
+import { isActedOn } from "../../sandbox/guard/leads.ts";
 import { allowed, type CallContext, type Effect, MAX_PREVIEW_BYTES } from "../../trust/effects.ts";
 import { listed } from "../../trust/grant.ts";
 import { sha256 } from "../../trust/keys.ts";
 import { covers, INTERNAL, join } from "../../trust/labels/labels.ts";
-import { isProtected } from "../../trust/labels/protected.ts";
+import { editorFilesIn } from "../../trust/labels/protected.ts";
 import type { Caller, Scope } from "../../trust/scope.ts";
 import type { Plan, Step } from "../../undo/plan.ts";
 import { hasDiff, itemsOf, itemsOfSteps, labelOf, lineOf, planLines, shown, summaryOf } from "../../undo/report.ts";
@@ -28,8 +29,11 @@ const cut = (lines: string[]): string[] =>
 const asRow = ({ path, from, to }: Step) => ({ path, before: from, after: to });
 
 /** A link is replaced itself, so each path is judged as it stands. */
-const writes = ({ path, movedTo }: Step): Effect[] =>
-  [path, movedTo ?? []].flat().map((each) => ({ kind: "write", path: each, exact: true }));
+function writes({ path, to, movedTo }: Step): Effect[] {
+  // A link in the place of `.vscode` brings in another folder's files.
+  const risk = to?.kind === "link" && editorFilesIn(path).length > 0 ? { risk: "R3" as const } : {};
+  return [path, movedTo ?? []].flat().map((each) => ({ kind: "write", path: each, exact: true, ...risk }));
+}
 
 /** `writers` names the tools that can change files. */
 export function undoTools(undo: Undo, writers: () => string[]): Tool[] {
@@ -119,7 +123,7 @@ export function undoTools(undo: Undo, writers: () => string[]): Tool[] {
       async preview(args, call) {
         const plan = plans.get(args) as Plan;
         const lines = planLines(itemsOfSteps(plan.steps), plan);
-        for (const row of plan.steps.map(asRow).filter((each) => isProtected(each.path) && hasDiff(each, true))) {
+        for (const row of plan.steps.map(asRow).filter((each) => isActedOn(each.path) && hasDiff(each, true))) {
           await call.saw({ what: row.path, label: labelOf(row) });
           lines.push(await undo.diff(row, shown(row.path), MAX_PREVIEW_BYTES));
         }

@@ -23,6 +23,9 @@ const EDITOR_FILES = [
   "opencode.jsonc",
 ].map((name) => `/${name}`);
 
+/** Those files and their folders, relative to a project. */
+export const EDITOR_NAMES = [...new Set(EDITOR_FILES.flatMap((name) => [name.slice(1), name.split("/")[1] as string]))];
+
 /** No editor reads such files in a package or a coding run's checkout, and those must stay removable. */
 const DEPENDENCY = /\/(node_modules|site-packages|\.postern-runs)\//;
 
@@ -41,6 +44,9 @@ export function editorFilesIn(folder: string): string[] {
   const names = EDITOR_FILES.filter((name) => name.startsWith(start)).map((name) => name.slice(start.length));
   return names.length > 0 && !DEPENDENCY.test(folder) ? names : [];
 }
+
+/** Whether editors' files in this folder go unprotected. */
+export const isDependency = (folder: string): boolean => DEPENDENCY.test(`${folder}/`);
 
 function isListed(path: string): boolean {
   return (
