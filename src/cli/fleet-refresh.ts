@@ -1,6 +1,6 @@
 // Devices enrol while a person's laptop is not looking, so it asks the hubs before a target is resolved.
 import type { Command } from "commander";
-import { readPlace } from "../home/fleet.ts";
+import { FleetStore, readPlace } from "../home/fleet.ts";
 import { readPeer } from "../home/pins.ts";
 import { attempt, messageOf } from "../lib/errors.ts";
 import { warn } from "./common.ts";
@@ -32,5 +32,9 @@ export async function refreshFleet(command: Command): Promise<void> {
     (hubs) => (hubs.some(({ online }) => online) ? [] : hubs.map(({ error }) => error)),
     (error) => [messageOf(error)],
   );
-  if (faults.length > 0) warn(`Warning: Devices that enrolled lately may be missing. ${faults[0]?.split("\n")[0]}`);
+  const { log, place } = new FleetStore(home);
+  if (log.state.removed.has(place?.member?.key ?? ""))
+    warn(`Warning: This machine was removed from the fleet ${log.state.name}. To forget it: postern fleet leave`);
+  else if (faults.length > 0)
+    warn(`Warning: Devices that enrolled lately may be missing. ${faults[0]?.split("\n")[0]}`);
 }

@@ -168,6 +168,7 @@ test("a removal ends running work, and a device that was offline catches up befo
   await gate.serve();
   await until(() => gate.log.includes("is up."));
   expect(await peers(gate)).not.toContain("alice");
+  expect((await read(alice, "@lab")).stderr).toContain("This machine was removed from the fleet plant");
   expect((await alice.json("fleet", "status")).self.name).toBeUndefined();
 });
 
