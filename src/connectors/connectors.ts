@@ -91,7 +91,8 @@ export class Connectors {
     const disabled = saved.pins.filter((pin) => stateOf(pin) !== "approved" && stateOf(pin) !== before.get(pin.name));
     connector.saved = saved;
     this.#register(connector);
-    if (disabled.length > 0) {
+    // The first list after a sign-in is no change.
+    if (disabled.length > 0 && before.size > 0) {
       const off = disabled.map((pin) => `${pin.name} (${stateOf(pin)})`).join(", ");
       log("warn", `The connector ${name} has changed, and these are off: ${off}. See: postern connector show ${name}`);
       this.deps.gate.journal.note({ kind: "service", event: "connector changed", detail: { name, off } });

@@ -211,3 +211,17 @@ test("a URL from discovery must be encrypted, and at an address that is public o
   mcp.plan.names = new URL((await device.json("console")).url).origin;
   expect(await refusal()).toContain("a port that postern keeps");
 });
+
+test("a server that wants a fixed token is not taken for one with OAuth", async () => {
+  const site = await server((response, { method }) => response.writeHead(method === "POST" ? 401 : 200).end("<html>"));
+  const { code, stderr } = await device.run(["connector", "add", "fixed", "--url", site.url]);
+  expect([code, stderr]).toEqual([1, expect.stringContaining("--secret Authorization=NAME")]);
+});
+
+test("there is no sign-in to a server that would get its token unencrypted", async () => {
+  const at = await issuer();
+  const { port } = await protectedServer(at, { openLists: true });
+  // This leads to the test's own server, and is not a name of loopback.
+  await add("clear", { url: `http://0.0.0.0:${port}` });
+  expect([(await login(device, "clear")).stderr, at.seen]).toEqual([expect.stringContaining("unencrypted"), []]);
+});

@@ -3,6 +3,8 @@ import {
   type AuthorizationServerMetadata,
   auth,
   computeScopeUnion,
+  discoverAuthorizationServerMetadata,
+  discoverOAuthProtectedResourceMetadata,
   discoverOAuthServerInfo,
   extractWWWAuthenticateParams,
   type OAuthClientProvider,
@@ -64,11 +66,14 @@ export function challengeOf(response: Response, scopeSoFar: string | undefined) 
 
 /** Whether a server that has answered 401 has OAuth, and does not just want a fixed token. */
 export async function offersLogin(login: Login): Promise<boolean> {
+  const server = new URL(login.server ?? "");
+  if (!isEncrypted(server)) return false;
   if (login.unauthorized?.metadataUrl) return true;
   const { fetch: fetchFn } = new IssuerFetch(login);
-  const found = await discoverOAuthServerInfo(login.server ?? "", { fetchFn }).catch(() => {});
-  // Only metadata can have led to a URL that is refused, or to an issuer that is faulty.
-  return !found || Boolean(found.resourceMetadata ?? found.authorizationServerMetadata);
+  const metadata = await discoverOAuthProtectedResourceMetadata(server, {}, fetchFn)
+    .catch(() => discoverAuthorizationServerMetadata(server.origin, { fetchFn }))
+    .catch(() => {});
+  return metadata !== undefined;
 }
 
 /** The SDK's view of a pending sign-in. It is shown no earlier token, so it always asks for a new one. */
@@ -202,7 +207,7 @@ export async function refresh(
     return { tokens };
   } catch (error) {
     // Callers read the fault, so it has none of the issuer's words.
-    if (!(error instanceof OAuthError)) return { fault: error instanceof Failure ? error.code : "a faulty answer" };
+    if (!(error instanceof OAuthError)) return { fault: error instanceof Failure ? error.code.replaceAll("_", " ") : "a faulty answer" };
     return FINAL.includes(error.code) || /refresh_token/.test(error.code) ? {} : { fault: "an error there" };
   }
 }
