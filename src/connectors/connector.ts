@@ -208,7 +208,8 @@ export class Connector {
 
   #failed(fault: string): void {
     this.#retryAt = performance.now() + Math.min(MAX_BACKOFF_MS, (2 ** this.#failures++ - 1) * 500);
-    if (this.save && fault !== this.#fault && this.login.status?.state !== "signed out") log("warn", `The connector ${this.name} is failing. ${fault}`);
+    if (this.save && fault !== this.#fault && this.login.status?.state !== "signed out")
+      log("warn", `The connector ${this.name} is failing. ${fault}`);
     this.#fault = fault;
   }
 

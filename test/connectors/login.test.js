@@ -225,3 +225,10 @@ test("there is no sign-in to a server that would get its token unencrypted", asy
   await add("clear", { url: `http://0.0.0.0:${port}` });
   expect([(await login(device, "clear")).stderr, at.seen]).toEqual([expect.stringContaining("unencrypted"), []]);
 });
+
+test("Google is asked for a refresh token in its own way", async () => {
+  // The link is only printed.
+  await added("mail", { metadata: { authorization_endpoint: "https://accounts.google.com/o/oauth2/v2/auth" } });
+  const { code, stdout } = await device.run(["connector", "login", "mail"], { input: "not the redirect\n" });
+  expect([code, stdout]).toEqual([1, expect.stringContaining("&access_type=offline&prompt=consent\n")]);
+});

@@ -1,7 +1,7 @@
 // Servers that spell the protocol their own way. One bad tool, field or page harms only itself.
 import fs from "node:fs";
 import { expect, test } from "vitest";
-import { Device, expectDenied } from "../rig/index.js";
+import { Device, expectDenied, server, until } from "../rig/index.js";
 import { connected, scriptedAtUrl, tool } from "./connected.js";
 
 const device = await Device.serving();
@@ -152,4 +152,63 @@ test("a pin covers meaning, not order, also one that was stored unmended", async
   expect(await check()).toMatchObject({ digest, items: [{ state: "approved" }] });
   plan.tools = [taking("go", schema(same, [2, 1]))];
   expect((await check()).items[0].state).toBe("changed");
+});
+
+test("a tool that needs the tasks extension works, and no other call or older server is offered it", async () => {
+  const TASKS = "io.modelcontextprotocol/tasks";
+  const at = "2026-01-01T00:00:00Z";
+  const task = (taskId, more) => ({
+    taskId,
+    status: "working",
+    createdAt: at,
+    lastUpdatedAt: at,
+    ttlMs: null,
+    ...more,
+  });
+  const ends = {
+    slow: { status: "completed", result: { content: [{ ...hi, annotations: null }] } },
+    broken: { status: "failed", error: { code: -32603, message: "out of paper" } },
+    curious: { status: "input_required", inputRequests: { roots: { method: "roots/list" } } },
+  };
+  const served = await server((response, { body }) => {
+    const { id, method, params } = JSON.parse(body);
+    const offered = params._meta["io.modelcontextprotocol/clientCapabilities"].extensions?.[TASKS];
+    const cached = { ttlMs: 0, cacheScope: "private" };
+    const result = {
+      "server/discover": {
+        ...cached,
+        supportedVersions: ["2026-07-28"],
+        capabilities: { tools: {}, extensions: { [TASKS]: {} } },
+      },
+      "tools/list": { ...cached, tools: ["quick", ...Object.keys(ends)].map((name) => tool(name)) },
+      "tools/call": offered ? task(params.name, { resultType: "task" }) : params.name === "quick" && { content: [hi] },
+      "tasks/get": task(params.taskId, ends[params.taskId]),
+      "tasks/cancel": {},
+    }[method];
+    const error = {
+      code: -32021,
+      message: "needs tasks",
+      data: { requiredCapabilities: { extensions: { [TASKS]: {} } } },
+    };
+    response.writeHead(result ? 200 : 400, { "content-type": "application/json" });
+    response.end(
+      JSON.stringify({
+        jsonrpc: "2.0",
+        id,
+        ...(result ? { result: { resultType: "complete", ...result } } : { error }),
+      }),
+    );
+  });
+  await device.ok("connector", "add", "later", "--url", served.url, "--risk", "R1");
+  await device.ok("connector", "approve", "later");
+  expect([await caller.ok("later_quick"), await caller.ok("later_slow")]).toEqual(["hi", "hi"]);
+  expect(await caller.call("later_broken")).toMatchObject({
+    isError: true,
+    text: expect.stringContaining("out of paper"),
+  });
+  expect((await caller.call("later_curious")).text).toMatch(/asks a question.*may have run/);
+  await until(() => served.seen.some(({ body }) => body.includes("tasks/cancel")));
+  const { seen } = await atUrl("older", {});
+  const { params } = JSON.parse(seen.find(({ body }) => body.includes('"initialize"')).body);
+  expect(params.capabilities).toEqual({});
 });

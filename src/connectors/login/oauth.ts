@@ -153,7 +153,9 @@ export async function startLogin(login: Login, given: Choices, defaultRedirectUr
     });
     if (guarded.refusal) throw guarded.refusal;
     login.setSecret("pending", JSON.stringify(pending));
-    const url = String(pending.authorizationUrl);
+    // Google gives a refresh token only for these two parameters.
+    const isGoogle = new URL(String(pending.authorizationUrl)).hostname === "accounts.google.com";
+    const url = `${pending.authorizationUrl}${isGoogle ? "&access_type=offline&prompt=consent" : ""}`;
     return { url, issuer, formerIssuer, redirectUrl, scope: new URL(url).searchParams.get("scope") ?? undefined };
   } catch (error) {
     throw failure(login, guarded, error);
@@ -207,7 +209,8 @@ export async function refresh(
     return { tokens };
   } catch (error) {
     // Callers read the fault, so it has none of the issuer's words.
-    if (!(error instanceof OAuthError)) return { fault: error instanceof Failure ? error.code.replaceAll("_", " ") : "a faulty answer" };
+    if (!(error instanceof OAuthError))
+      return { fault: error instanceof Failure ? error.code.replaceAll("_", " ") : "a faulty answer" };
     return FINAL.includes(error.code) || /refresh_token/.test(error.code) ? {} : { fault: "an error there" };
   }
 }

@@ -56,7 +56,7 @@ function prune(type: SpecType, item: unknown): boolean {
 
 /** Mends a tool in place. Returns why it cannot be used, if so. */
 function mendTool(tool: Json): string | undefined {
-  if (Object(tool.execution).taskSupport === "required") return "it runs only as a task, which is not supported";
+  if (Object(tool.execution).taskSupport === "required") return "it runs only as a task of revision 2025-11-25";
   const { inputSchema = {}, outputSchema, annotations } = tool;
   const input = isObject(inputSchema) ? mendedSchema(inputSchema) : undefined;
   if (!input || ![input.type ?? "object"].flat().includes("object")) return "its input schema is not that of an object";
@@ -88,6 +88,9 @@ function mendedBlock(block: unknown): unknown {
 }
 
 function mendedResult(given: unknown): Json {
+  // In a task, null means "no limit".
+  if (isObject(given) && typeof given.taskId === "string" && given.resultType && !given.content)
+    return given.result ? { ...given, result: mendedResult({ ...given.result, resultType: "complete" }) } : given;
   const result = isObject(given) ? (withoutNulls(given) as Json) : {};
   const { content, structuredContent, isError, messages, resultType } = result;
   if (!isObject(result._meta)) delete result._meta;

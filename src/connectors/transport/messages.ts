@@ -34,7 +34,7 @@ function exactMessage(source: string | Uint8Array): JSONRPCMessage {
   if (!scanned.inexact) return message;
   const { id, result } = message;
   const why = `The number ${clip(scanned.inexact, 60)} in it would be rounded`;
-  if (result?.contents || result?.messages || result?.inputRequests) return undeliverable(id, why);
+  if (result?.contents || result?.messages || result?.inputRequests || result?.result) return undeliverable(id, why);
   if (!result?.content && result?.structuredContent === undefined) return approximated(message) as JSONRPCMessage;
   const { resultType, ...rest } = result;
   const text = `The call ran, but its result cannot be passed on as it is. ${why}. Here it is as text:\n${stringifyExact(rest)}`;

@@ -1,6 +1,6 @@
 // One run of a connector, on the official client. This file and the SDK's client load on first use.
 import {
-  Client,
+  type Client,
   InsufficientScopeError,
   ProtocolError,
   SdkError,
@@ -11,7 +11,6 @@ import {
 import { milliseconds } from "../../lib/duration.ts";
 import { codeOf, Failure, messageOf } from "../../lib/errors.ts";
 import { clip } from "../../lib/text.ts";
-import { VERSION } from "../../protocol/version.ts";
 import type { Command } from "../../sandbox/command.ts";
 import type { ConnectorDeps } from "../connector.ts";
 import { ConnectorContext } from "../context.ts";
@@ -19,6 +18,7 @@ import { type Discovery, discover } from "../discovery.ts";
 import type { Login } from "../login/login.ts";
 import type { Saved } from "../pins.ts";
 import { valuesOf } from "../settings.ts";
+import { ConnectorClient } from "./client.ts";
 import { httpTransport } from "./http.ts";
 import type { Output } from "./output.ts";
 import { PipeTransport } from "./stdio.ts";
@@ -62,11 +62,11 @@ export class Session {
     this.#startTimeoutMs = Math.min(START_MS, milliseconds(options.settings.timeout));
     const hint = { autoRefresh: false, debounceMs: 0, onChanged: () => this.onListChanged() };
     const probe = options.settings.command && { timeoutMs: Math.min(PROBE_MS, this.#startTimeoutMs) };
-    // It declares no capability: a connector gets no model, no questions to the user and no roots.
-    this.client = new Client(
-      { name: "postern", version: VERSION },
-      { versionNegotiation: { mode, probe }, listChanged: { tools: hint, prompts: hint, resources: hint } },
-    );
+    // A connector gets no model, no questions to the user and no roots.
+    this.client = new ConnectorClient({
+      versionNegotiation: { mode, probe },
+      listChanged: { tools: hint, prompts: hint, resources: hint },
+    });
   }
 
   /** Tries the protocol generation that it used last, and the other if that is refused or the probe ends the server. */
