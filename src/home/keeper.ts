@@ -64,7 +64,7 @@ function lookup(protection: Protection, uid?: number): Run {
 function failure(program: string, error: unknown, stderr: string): Failure {
   const said = clip(oneLine(stderr.trim().split("\n").at(-1) ?? ""), 200).replace(/\.$/, "");
   const why = codeOf(error) === "ENOENT" ? "it is not installed" : said || "it is locked, or has no such key";
-  return new Failure("keeper_failed", `${program}: ${why}`);
+  return new Failure("keeper_failed", why.startsWith(program) ? why : `${program}: ${why}`);
 }
 
 const LIMITS = { encoding: "utf8", timeout: KEEPER_TIMEOUT_MS, killSignal: "SIGKILL" } as const;

@@ -19,6 +19,9 @@ export interface ProtectInput {
   protection?: Protection;
 }
 
+/** The keeper may have opened since the service started. */
+const askKeeperAgain = ({ secrets }: SecretDeps): Promise<void> => secrets.vault.retry(() => secrets.reload());
+
 /** Puts the key where this process gets it back. A keychain is not the default under a unit, which starts at boot. */
 async function keep({ home, secrets }: SecretDeps, key: string, { keeper, recoveryKey }: ProtectInput) {
   const [present, unit] = [secrets.vault.protection, installedUnit(home)];
@@ -43,6 +46,7 @@ async function keep({ home, secrets }: SecretDeps, key: string, { keeper, recove
 export const actions = {
   async secretSet(deps: SecretDeps, { name, value }: { name: string; value: string }): Promise<void> {
     if (value === "") throw usage(`The secret is empty. Pipe it in: postern secret set ${name} < FILE`);
+    await askKeeperAgain(deps);
     deps.secrets.set(name, value);
     await deps.changed("secret set", { name });
   },
@@ -60,6 +64,7 @@ export const actions = {
   /** With a recovery key, this also opens a home from another machine. */
   async secretProtect(deps: SecretDeps, input: ProtectInput) {
     const { vault } = deps.secrets;
+    if (input.recoveryKey === undefined) await askKeeperAgain(deps);
     const key = input.recoveryKey === undefined ? vault.keyToKeep() : fromRecoveryKey(input.recoveryKey);
     vault.checkKey(key);
     const protection = input.protection ? protectionSchema.parse(input.protection) : await keep(deps, key, input);

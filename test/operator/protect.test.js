@@ -4,6 +4,7 @@ import { once } from "node:events";
 import fs from "node:fs";
 import net from "node:net";
 import { expect, test } from "vitest";
+import { issuer, login, protectedServer } from "../connectors/signing-in.js";
 import { sshKey } from "../egress/credentials/servers.js";
 import { atEnd, Caller, Device, folder, Machine, page, scriptedModel, until, withSystemd } from "../rig/index.js";
 import { keychain } from "../rig/keychain.js";
@@ -54,6 +55,23 @@ test("no copy of a secret or of the key stays in the home, and the secrets work 
     "[secret other]",
   );
   expect(await finding(device)).toMatchObject({ status: "ok", text: expect.stringContaining("the keychain holds") });
+});
+
+test("a connector's tokens are encrypted too, those from before and those from a later refresh", async () => {
+  const at = await issuer();
+  const device = await Device.serving();
+  await device.ok("connector", "add", "hosted", "--url", (await protectedServer(at)).url, "--risk", "R1");
+  expect((await login(device, "hosted")).code).toBe(0);
+  await device.ok("connector", "approve", "hosted");
+  const caller = await device.caller("--tools", "hosted_*");
+  expect(holders(device, at.issued.at(-1))).not.toBe("");
+  await device.stop();
+  await device.serve(session.env);
+  await device.ok("secret", "protect", "--with", "keychain");
+  at.valid.clear();
+  await caller.ok("hosted_echo", { text: "a" });
+  expect(at.refreshCount()).toBe(1);
+  expect(at.issued.map((token) => holders(device, token)).join("")).toBe("");
 });
 
 test("while ssh uses a stored key, that is in memory and not in the home", async () => {
@@ -116,6 +134,15 @@ test("a service that starts before the login opens by itself after it", async ()
   expect(device.log).toContain("Callers are refused");
   await until(async () => (await fetch(`${device.url}/healthz`)).ok);
   expect(await keyInUse(device)).toBe("Bearer sk-cloud-key");
+});
+
+test("a service with no secret yet takes its first after the login, under the same key", async () => {
+  const device = copyOf(original, session.env);
+  fs.rmSync(`${device.home}/certs/encrypted`, { recursive: true });
+  await session.logOut();
+  await device.serve().finally(session.logIn);
+  expect((await store(device, "first", VALUE)).code).toBe(0);
+  expect([holders(device, VALUE), await device.ok("secret", "protect")]).toEqual(["", recoveryKey]);
 });
 
 test("a swapped file harms only that secret, and protect finishes an interrupted run under the same key", async () => {
