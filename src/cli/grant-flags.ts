@@ -55,7 +55,7 @@ export const withNarrowingFlags = (command: Command, folder: (typed: string) => 
     ])
     .option("--models <list>", "models from the config", commaList)
     .option("--peers <list>", "peers that it may hand work to", commaList)
-    .option("--commands <list>", "the only programs that commands may start", commaList)
+    .option("--commands <list>", "the only programs that commands may start, such as 'ls,git log'", commaList)
     .option("--units <list>", "systemd units that it may read or restart", commaList)
     .option("--devices <list>", "device nodes that commands may open", commaList)
     .option("--secret-files <list>", "labelled files, such as .env, that commands may read", commaList)

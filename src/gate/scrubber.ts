@@ -44,6 +44,7 @@ const NAME = /^(?!.*\/\/)[\w.:@/\\-]+$/;
 const SAFE_CODES = new Set([
   ...["rate_limited", "disk_full", "approval_denied", "too_many_waiting", "preview_too_long", "tokens_spent"],
   ...["tool_unavailable", "file_too_large", "pack_unverified", "skill_blocked", "switched_off", "grant_missing"],
+  "command_denied",
 ]);
 /** Codes whose text names a path, host or unit. It is recorded only if the caller is not tainted. */
 const CODES_WITH_NAMES = new Set([
@@ -101,7 +102,7 @@ export class Scrubber {
         const programs = effect.programs
           ?.slice(0, MAX_PROGRAMS)
           .map((name) => (isProgram(name) || isFile(name) ? name : OMITTED));
-        return { ...effect, command: outline(effect.command, isProgram, isFile), programs };
+        return { ...effect, command: outline(effect.command, isProgram, isFile), programs, invocations: undefined };
       }
       case "model":
       case "peer":

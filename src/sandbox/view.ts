@@ -4,8 +4,9 @@ import path from "node:path";
 import { attempt } from "../lib/errors.ts";
 import { namesIn, realPath } from "../lib/fs/files.ts";
 import { within, withinAny } from "../lib/paths.ts";
+import { entryCovers } from "../trust/commands.ts";
 import type { CallerState } from "../trust/effects.ts";
-import { listed, nameCovers, pathCovers } from "../trust/grant.ts";
+import { listed, nameCovers } from "../trust/grant.ts";
 import { grantsByName, isLoopback, parseHostRule, type Target } from "../trust/hosts.ts";
 import { covers, type Label, PUBLIC } from "../trust/labels/labels.ts";
 import { clearanceOf, type Scope } from "../trust/scope.ts";
@@ -119,7 +120,7 @@ export function withdrawn(view: View, { scope, seen, tainted, untrusted }: Calle
     view.toolFolders.every((folder) => withinAny([...scope.toolFolders, ...scope.read], folder)) &&
     view.sockets.every(({ path }) => scope.sockets?.includes(path)) &&
     view.devices.every((device) => listed(scope.devices, device)) &&
-    (!commands || view.commands?.every((program) => commands.some((pattern) => pathCovers(pattern, program)))) &&
+    (!commands || view.commands?.every((program) => commands.some((pattern) => entryCovers(pattern, program)))) &&
     view.secretFiles.every((file) => scope.secretFiles?.includes(file)) &&
     Object.keys(view.env).every((name) => name in scope.env) &&
     covers(clearanceOf(scope), view.clearance);

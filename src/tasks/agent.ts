@@ -3,6 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import * as z from "zod";
 import { advertisedSchemaOf } from "../gate/catalog.ts";
 import { type Call, type Outcome, type Tool, textOf } from "../gate/tool.ts";
+import { WAIT_S } from "../gate/waiting.ts";
 import { messageOf } from "../lib/errors.ts";
 import { clip, oneLine } from "../lib/text.ts";
 import { withTimeout } from "../lib/timeout.ts";
@@ -12,6 +13,7 @@ import { reportedTokens } from "../models/usage.ts";
 import { parseJson, stringifyExact } from "../protocol/json.ts";
 import type { Objection } from "../trust/effects.ts";
 import { randomId } from "../trust/keys.ts";
+import type { Scope } from "../trust/scope.ts";
 
 /** A command that tries host after host must not fill the memory. */
 const MAX_REFUSALS = 200;
@@ -30,6 +32,7 @@ export const runOptionsSchema = z.strictObject({
     .max(4 * 3600)
     .default(1800),
   max_tokens: z.int().positive().default(1_000_000),
+  push: z.boolean().optional().describe("Then push the branch"),
 });
 
 /** Some servers leave out the id, or give the arguments as an object or not at all. */
@@ -49,9 +52,26 @@ const completion = z.object({
   usage: z.unknown().optional(),
 });
 
-const instructions = (folder: string): string =>
-  `You are a coding agent working in ${folder}. Reach the goal with the tools, in small steps, and check your work. ` +
-  "Some calls will be refused: do not look for a way round. Do not commit. When you are done, answer with a short summary and no tool call.";
+/** A command line that checks the work. */
+const CHECK = /\b(tests?|check|pytest|ctest|jest|vitest|unittest|tox)\b/;
+
+/** It ends with how this run works. `notes` are about its checkout. */
+const instructions = ({ start, commands }: Scope, notes: string[]): string =>
+  [
+    `You are a coding agent working in ${start}. Reach the goal with the tools, in small steps, and check your work.`,
+    "Do not commit or push. When you are done, answer with a short summary and no tool call.",
+    "",
+    "How this run works:",
+    ...[
+      ...notes,
+      commands
+        ? `The only commands that you may run are: ${commands.join(", ")}.`
+        : "You may run any program that is installed.",
+      "Your temp folder is /tmp. It goes when the run ends, and so do your background processes.",
+      "Nobody will approve a call. If one is held or denied, do not repeat it or look for a way round: say so in your summary.",
+      `A command that takes over ${WAIT_S} s becomes a job. Wait for it with job_read, and not with sleep.`,
+    ].map((line) => `- ${line}`),
+  ].join("\n");
 
 export class Agent {
   summary = "";
@@ -60,6 +80,8 @@ export class Agent {
   readonly refused = new Set<string>();
   /** What each file tool reported. It stands in for a diff outside a git repository. */
   readonly edits: string[] = [];
+  /** The last command that looked like a test, and whether it failed. */
+  lastCheck: { id: string; line: string; failed: boolean } | undefined;
   #steps = 0;
   #tokens = 0;
   #untrusted = false;
@@ -69,6 +91,7 @@ export class Agent {
     private readonly call: Call,
     private readonly tools: Tool[],
     private readonly options: z.infer<typeof runOptionsSchema>,
+    private readonly notes: string[],
   ) {}
 
   async work(): Promise<void> {
@@ -89,7 +112,7 @@ export class Agent {
       function: { name: tool.name, description: tool.description, parameters: advertisedSchemaOf(tool) },
     }));
     const messages: object[] = [
-      { role: "system", content: instructions(call.callerState().scope.start ?? "") },
+      { role: "system", content: instructions(call.callerState().scope, this.notes) },
       { role: "user", content: options.goal },
     ];
     const limit = (): string | undefined => {
@@ -150,10 +173,14 @@ export class Agent {
     } catch (error) {
       return messageOf(error);
     }
-    const { path, command, url } = Object(args);
+    const { path, command, url, id } = Object(args);
     const what = oneLine(clip(`${name} ${path ?? command ?? url ?? ""}`.trim(), 200));
     await this.call.emit?.({ message: `Step ${this.#steps}: ${what}` });
-    const { result } = await this.#dispatch(name, args, signal, what);
+    const { result, verdict } = await this.#dispatch(name, args, signal, what);
+    if (name === "shell_exec" && verdict.decision === "allow" && CHECK.test(command) && verdict.risk !== "R0")
+      this.lastCheck = { id: verdict.id, line: oneLine(clip(command, 200)), failed: false };
+    if (this.lastCheck && [verdict.id, id].includes(this.lastCheck.id))
+      this.lastCheck.failed ||= result.isError === true && name !== "job_cancel";
     if (!result.isError && (name === "file_edit" || name === "file_write")) this.edits.push(textOf(result));
     return textOf(result) || "(no text)";
   }

@@ -5,6 +5,9 @@ import type { Jobs } from "../sandbox/jobs/jobs.ts";
 import { RUNS_FOLDER } from "../trust/labels/labels.ts";
 
 const MAX_SHOWN_BYTES = 8000;
+const MAX_UNSEEN = 10;
+const MAX_DEPENDENCIES = 32;
+const DEPENDENCIES = ["node_modules", "bower_components", ".venv", "venv", "vendor", "deps", "Pods"];
 
 // In each script $1 is the checkout and $2 the branch.
 
@@ -21,6 +24,39 @@ const CLONE = `
   git -C "$1" remote remove origin
   git -C "$1" rev-parse HEAD`;
 
+/** Prints the repository's uncommitted work, and after an empty line the folders that git ignores. */
+const SURVEY = `
+  export GIT_OPTIONAL_LOCKS=0
+  git -c core.quotePath=false status --porcelain | grep -v ${RUNS_FOLDER} | cut -c4-200 | head -n ${MAX_UNSEEN + 1}
+  echo
+  git -c core.quotePath=false ls-files --others --ignored --exclude-standard --directory |
+    grep -E '^([^"/]+/){0,3}(${DEPENDENCIES.join("|")})/$' | grep -v ^${RUNS_FOLDER} | head -n ${MAX_DEPENDENCIES}`;
+
+/**
+ * The other arguments are dependency folders, which the checkout gets as links. A node_modules is a real folder with a
+ * link for each package, so that tools can keep their caches in it, and a workspace's relative link stays in the checkout.
+ */
+const LINK = `
+  mirror() {
+    mkdir -p "$2"
+    for from in "$1"/* "$1"/.[!.]*; do
+      if [ -L "$from" ] || [ "\${from##*/}" = .bin ]; then cp -RP "$from" "$2/"; continue; fi
+      case \${from##*/} in
+        @*) mirror "$from" "$2/\${from##*/}" ;;
+        .cache | .vite*) ;;
+        *) if [ -e "$from" ]; then ln -s "$from" "$2/"; fi ;;
+      esac
+    done
+  }
+  checkout=$1
+  shift 2
+  mkdir -p "$checkout/.git/info"
+  for name; do
+    if [ ! -d "$checkout/$(dirname -- "$name")" ] || [ -e "$checkout/$name" ]; then continue; fi
+    echo "/$name" >>"$checkout/.git/info/exclude"
+    if [ "\${name##*/}" = node_modules ]; then mirror "$PWD/$name" "$checkout/$name"; else ln -s "$PWD/$name" "$checkout/$name"; fi
+  done`;
+
 /** $3 is the message and $4 the first commit. */
 const COMMIT = `
   git add -A
@@ -34,13 +70,17 @@ const UNCOMMITTED = `git --no-pager diff --no-color --no-ext-diff "$3"; git stat
 export class Checkout {
   readonly folder: string;
   readonly branch: string;
+  /** The repository's ignored dependency folders, which the run may read. */
+  dependencies: string[] = [];
+  /** Says what uncommitted work the checkout lacks, if any. */
+  unseen: string | undefined;
   #base = "";
 
   /** `call` holds the whole grant. It clones and fetches, and never runs git inside the checkout. */
   constructor(
     private readonly jobs: Jobs,
     private readonly call: Call,
-    root: string,
+    private readonly root: string,
     /** Whether the caller may run commands at this moment. */
     private readonly mayRun: () => Promise<boolean>,
   ) {
@@ -50,10 +90,18 @@ export class Checkout {
 
   async create(): Promise<void> {
     this.#base = (await this.#run(this.call, CLONE)).trim().split("\n").at(-1) ?? "";
+    const lines = (await this.#run(this.call, SURVEY)).split("\n");
+    const changed = lines.slice(0, lines.indexOf(""));
+    const names = `${changed.slice(0, MAX_UNSEEN).join(", ")}${changed.length > MAX_UNSEEN ? " and more" : ""}`;
+    if (changed.length > 0)
+      this.unseen = `The run starts from HEAD, and does not see the uncommitted work in: ${names}.`;
+    const folders = lines.slice(changed.length).flatMap((line) => (line.endsWith("/") ? line.slice(0, -1) : []));
+    if (folders.length > 0) await this.#run(this.call, LINK, ...folders);
+    this.dependencies = folders.map((folder) => `${this.root}/${folder}`);
   }
 
   /** Commits what the run did, and puts it on a branch of the original. `narrowed` is limited to the checkout. */
-  async publish(narrowed: Call, message: string): Promise<{ where: string; diff: string }> {
+  async publish(narrowed: Call, message: string): Promise<{ where: string; diff: string; isBranch?: boolean }> {
     if (narrowed.callerState().tainted) {
       const where = `You are tainted, so nothing could be committed. The changes are in ${this.folder}.`;
       return { where, diff: await this.#run(narrowed, UNCOMMITTED, this.#base) };
@@ -62,7 +110,11 @@ export class Checkout {
     if (diff) await this.#run(this.call, FETCH);
     // A masked file cannot be removed. What is left is ignored by git.
     await this.#run(this.call, REMOVE).catch(() => {});
-    return { where: diff ? `The changes are on the branch ${this.branch}.` : "Nothing was changed.", diff };
+    return {
+      where: diff ? `The changes are on the branch ${this.branch}.` : "Nothing was changed.",
+      diff,
+      isBranch: diff !== "",
+    };
   }
 
   async #run(call: Call, script: string, ...args: string[]): Promise<string> {

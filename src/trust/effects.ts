@@ -1,4 +1,5 @@
 // The types through which tools and mechanisms ask the gate: effects, verdicts and the context of a call.
+import type { Invocation } from "./commands.ts";
 import type { Target } from "./hosts.ts";
 import type { Label } from "./labels/labels.ts";
 import type { Caller, Scope } from "./scope.ts";
@@ -27,8 +28,8 @@ export type Effect = (
       secret?: string;
       inSandbox?: true;
     } & Target)
-  /** `programs` are those that the command line starts; absent where that cannot be told. */
-  | { kind: "run"; command: string; programs?: string[] }
+  /** `programs` are those that the line starts; absent where that cannot be told. `invocations` are all that it shows. */
+  | { kind: "run"; command: string; programs?: string[]; invocations?: Invocation[] }
   /** A query to a model, or work for a peer. `label` covers what is sent in addition to the caller's own text. */
   | { kind: "model" | "peer"; name: string; label?: Label }
   | { kind: "unit"; name: string }

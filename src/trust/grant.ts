@@ -84,10 +84,21 @@ const CODER = [
   "grant_request",
 ];
 
+const RUNNER = [...READER, "shell_exec", "job_*"];
+const commands = (...lists: string[]): string[] => lists.flatMap((each) => each.split(", "));
+const LOOKING = "ls, cat, head, tail, grep, wc, git status, git log, git diff, git show";
+const BUILDING = "make, cmake, ninja, npm ci, npm run build, cargo build, go build, mvn package";
+const TESTING =
+  "make test, make check, ctest, npm test, npm run test, npm run lint, cargo test, go test, pytest, mvn test";
+const RELEASING = "git add, git commit, git tag, git push, npm version, npm pack, npm publish, cargo publish";
+
 export const ROLES: Record<string, Partial<Permissions>> = {
   reader: { tools: READER },
   coder: { tools: CODER },
   maintainer: { tools: [...CODER, "host_*"] },
+  builder: { tools: RUNNER, commands: commands(LOOKING, BUILDING) },
+  tester: { tools: RUNNER, commands: commands(LOOKING, TESTING) },
+  releaser: { tools: RUNNER, commands: commands(LOOKING, BUILDING, RELEASING) },
   approver: { tools: ["approval_*"] },
   carried: { tools: ["hub_link"] },
 };

@@ -1,5 +1,6 @@
 import { within } from "../lib/paths.ts";
 import type { Trace } from "../protocol/propagation.ts";
+import { entryCovers } from "./commands.ts";
 import { DEFAULT_LIMITS, LIMIT_NAMES, MODES, nameCovers, type Permissions, pathCovers } from "./grant.ts";
 import { type Label, LEVELS } from "./labels/labels.ts";
 
@@ -97,7 +98,7 @@ function narrow(outer: Scope, link: Partial<Permissions>, real: (path: string) =
     sockets: outer.sockets && intersect(outer.sockets, link.sockets?.map(real), (a, b) => a === b),
     models: intersect(outer.models, link.models),
     peers: intersect(outer.peers, link.peers),
-    commands: outer.commands ? intersect(outer.commands, link.commands, pathCovers) : link.commands,
+    commands: outer.commands ? intersect(outer.commands, link.commands, entryCovers) : link.commands,
     units: intersect(outer.units, link.units),
     devices: intersect(outer.devices, link.devices, pathCovers),
     secretFiles: outer.secretFiles && intersect(outer.secretFiles, link.secretFiles, (a, b) => a === b),

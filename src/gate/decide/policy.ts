@@ -1,4 +1,5 @@
 import type { Policy } from "../../home/config/schema.ts";
+import { resemblesCommand } from "../../trust/commands.ts";
 import { listed, nameCovers } from "../../trust/grant.ts";
 import { namesOf, type ToolName } from "../tool.ts";
 import { ask, type DecisionInput, deny, type Finding } from "./input.ts";
@@ -30,6 +31,17 @@ function switchedOff({ off }: DecisionInput): Finding | undefined {
   return deny("switched_off", `${what} is switched off.`, `The operator can restore it with: postern switch on ${off}`);
 }
 
+function commandDenied({ policy, facts }: DecisionInput): Finding | undefined {
+  const invocations = facts.flatMap((fact) => (fact.kind === "run" && fact.invocations) || []);
+  const entry = policy.denyCommands.find((each) => invocations.some((one) => resemblesCommand(each, one)));
+  if (entry === undefined) return undefined;
+  return deny(
+    "command_denied",
+    `${entry} is denied on this device.`,
+    "The operator can take it out of policy.denyCommands.",
+  );
+}
+
 function rateLimited({ overLimit }: DecisionInput): Finding | undefined {
   if (!overLimit) return undefined;
   const { calls, per, tools, waitMs } = overLimit;
@@ -46,7 +58,12 @@ export function policyLayer(input: DecisionInput, { risk, unjudged }: Score): Fi
   const { policy, facts } = input;
   // What is typed into a command falls under the setting for commands.
   const tool = input.tool.comesWith === "shell_exec" ? "shell_exec" : input.tool.name;
-  const refusal = switchedOff(input) ?? policyRefusal(policy, input.tool) ?? rateLimited(input) ?? input.hookDenial;
+  const refusal =
+    switchedOff(input) ??
+    policyRefusal(policy, input.tool) ??
+    commandDenied(input) ??
+    rateLimited(input) ??
+    input.hookDenial;
   if (refusal) return refusal;
   const treatment = unjudged ? whenUnjudged(policy, tool) : "R1";
   const next = `The operator can change policy.unjudged for ${tool}.`;

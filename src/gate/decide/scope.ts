@@ -2,7 +2,8 @@ import { dirname } from "node:path";
 import { within, withinAny } from "../../lib/paths.ts";
 import { distance, quoted } from "../../lib/text.ts";
 import { FORWARD_TOOL } from "../../protocol/forward.ts";
-import { listed, pathCovers } from "../../trust/grant.ts";
+import { allowsCommand, type Invocation } from "../../trust/commands.ts";
+import { listed } from "../../trust/grant.ts";
 import { isLoopback, reach, ruleFor } from "../../trust/hosts.ts";
 import { covers, INTERNAL, type Label, rank, showLabel } from "../../trust/labels/labels.ts";
 import { clearanceOf, type Scope } from "../../trust/scope.ts";
@@ -51,7 +52,7 @@ function checkFact(input: DecisionInput, fact: Fact): Finding | undefined {
     case "connect":
       return checkHost(input, fact);
     case "run":
-      return checkPrograms(input, fact.programs);
+      return checkPrograms(input, fact);
     case "model":
       return checkName(input, "model", fact.name) ?? checkModel(fact);
     case "peer":
@@ -126,7 +127,7 @@ function checkHost({ scope, caller }: DecisionInput, fact: Extract<Fact, { kind:
 
 function checkPrograms(
   { scope: { commands }, caller }: DecisionInput,
-  programs: string[] | undefined,
+  { programs, invocations }: Extract<Fact, { kind: "run" }>,
 ): Finding | undefined {
   if (!commands) return undefined;
   const yours = `your commands (${commands.join(", ") || "none"})`;
@@ -134,7 +135,16 @@ function checkPrograms(
     const next = "Write each program's name out, without variables or substitutions in its place.";
     return deny("command_not_granted", `the line cannot be checked against ${yours}.`, next);
   }
-  const others = programs.filter((program) => !commands.some((pattern) => pathCovers(pattern, program))).join(",");
+  const unlisted = (invocations ?? programs.map((program): Invocation => [program])).filter(
+    (invocation) => !commands.some((entry) => allowsCommand(entry, invocation)),
+  );
+  // Where the list has some uses of a program, the remedy adds one more and not the whole program.
+  const entryFor = ([program, ...args]: Invocation): string => {
+    const depths = commands.flatMap((entry) => (entry.startsWith(`${program} `) ? entry.split(" ").length - 1 : []));
+    const words = args.slice(0, Math.max(0, ...depths));
+    return [program, ...(words.every((word) => word && /^[^\s,]+$/.test(word)) ? words : [])].join(" ");
+  };
+  const others = [...new Set(unlisted.map(entryFor))].join(",");
   if (!others) return undefined;
   return deny("command_not_granted", `${others} is not among ${yours}.`, widen(caller, `--commands ${quoted(others)}`));
 }

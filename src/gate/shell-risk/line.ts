@@ -1,5 +1,6 @@
 // Reads a command line with bash's grammar, and scores each thing that it would do. Loaded on first use.
 import { type Command, forEachChild, parse, type Redirect, type SyntaxNode } from "unbash";
+import type { Invocation } from "../../trust/commands.ts";
 import { higherRisk, type Risk, type Targets } from "../../trust/effects.ts";
 import { assigns, BUILTINS, WRAPPERS } from "./builtins.ts";
 import { PROGRAMS } from "./programs.ts";
@@ -10,6 +11,8 @@ import { type Arg, argOf, rule, type Scorer } from "./words.ts";
 const MAX_DEPTH = 8;
 /** Nested text is parsed again at each level, so deep nesting would stall the service. */
 const MAX_CHARACTERS = 400_000;
+/** Of each command, those that a list of commands is compared with. */
+const MAX_ARGUMENTS = 64;
 const SYSTEM_PROGRAM = /^(\/usr)?\/bin\/[^/]+$/;
 
 export interface CommandScore {
@@ -18,6 +21,7 @@ export interface CommandScore {
   unjudged: boolean;
   /** Every program that the line names to start. Absent if it could start another. */
   programs?: string[];
+  invocations: Invocation[];
   /** The paths that it names, and its risk if what it removes turns out to be harmless to lose. */
   named?: { targets: Targets; lesser: Risk };
 }
@@ -25,10 +29,11 @@ export interface CommandScore {
 export function scoreCommand(line: string): CommandScore {
   const scorer = new LineScorer();
   scorer.script({ value: line, known: true });
-  const { risk, judged, complete, programs, lesser } = scorer;
+  const { risk, judged, complete, invocations, lesser } = scorer;
+  const programs = new Set(invocations.map(([program]) => program));
   const { targets } = scorer.collector;
   const named = targets && { named: { targets, lesser: complete ? lesser : risk } };
-  return { risk, unjudged: !judged, ...(complete && { programs: [...programs] }), ...named };
+  return { risk, unjudged: !judged, invocations, ...(complete && { programs: [...programs] }), ...named };
 }
 
 class LineScorer implements Scorer {
@@ -36,7 +41,7 @@ class LineScorer implements Scorer {
   lesser: Risk = "R0";
   judged = true;
   complete = true;
-  readonly programs = new Set<string>();
+  readonly invocations: Invocation[] = [];
   readonly collector = new TargetCollector();
   #isRemoving = false;
   #depth = 0;
@@ -74,7 +79,11 @@ class LineScorer implements Scorer {
     if (this.#depth >= MAX_DEPTH) return;
     const builtin = BUILTINS.get(name.value);
     const base = name.value.slice(name.value.lastIndexOf("/") + 1);
-    if (!builtin && name.value !== "command" && name.value !== "exec") this.programs.add(name.value);
+    if (!builtin && name.value !== "command" && name.value !== "exec")
+      this.invocations.push([
+        name.value,
+        ...args.slice(0, MAX_ARGUMENTS).map(({ value, known }) => (known ? value : null)),
+      ]);
     // `./ls` may be any program, but `./rm -r` is still scored as `rm -r`.
     if (base !== name.value && !SYSTEM_PROGRAM.test(name.value)) this.unjudged();
     this.#depth++;

@@ -2,6 +2,7 @@ import * as z from "zod";
 import type { Home } from "../../home/home.ts";
 import { Ledger } from "../../home/ledger.ts";
 import { within } from "../../lib/paths.ts";
+import { allowsCommand, type Invocation } from "../../trust/commands.ts";
 import type { Effect } from "../../trust/effects.ts";
 import { nameCovers, type Permissions } from "../../trust/grant.ts";
 import { reach } from "../../trust/hosts.ts";
@@ -26,7 +27,10 @@ function usedBy(permissions: Permissions, effect: Effect): string[] {
     case "connect":
       return entries(permissions, "hosts", (rule) => reach([rule], effect) !== "unlisted");
     case "run": {
-      const started = (pattern: string): boolean => (effect.programs ?? []).some((name) => nameCovers(pattern, name));
+      const started = (pattern: string): boolean =>
+        (effect.invocations ?? effect.programs?.map((name): Invocation => [name]) ?? []).some((one) =>
+          allowsCommand(pattern, one),
+        );
       // What a command opens cannot be seen, so it counts as using every folder.
       const folders = (["read", "write"] as const).flatMap((key) => entries(permissions, key, () => true));
       return [...folders, ...entries(permissions, "commands", started)];

@@ -43,6 +43,7 @@ const hook = z.strictObject({
 const policy = z.strictObject({
   allow: z.array(toolPattern).optional(),
   deny: z.array(toolPattern).default([]),
+  denyCommands: z.array(z.string().trim().min(1)).default([]),
   taintAt: level.exclude(["public"]).default("confidential"),
   untrustedHosts: z.array(hostRule).default(["*"]),
   approveAt: z.enum(RISKS).default("R3"),

@@ -2,9 +2,14 @@ import { spawnSync } from "node:child_process";
 import fs from "node:fs";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { scoreCommand } from "../../../src/gate/shell-risk/line.ts";
+import { scoreCommand as scoreWithWords } from "../../../src/gate/shell-risk/line.ts";
 import { quoted } from "../../../src/lib/text.ts";
 import { folder } from "../../rig/index.js";
+
+function scoreCommand(line) {
+  const { named, invocations, ...score } = scoreWithWords(line);
+  return score;
+}
 
 const lines = (text) =>
   text.raw[0]
@@ -141,8 +146,7 @@ describe("the score of a command line", () => {
   test.each(DESTROYS_UNJUDGED)("R2 and unjudged: %s", scored("R2", true));
 
   test.each(Object.entries(UNJUDGED))("unjudged: %s", (line, programs) => {
-    const { named, ...score } = scoreCommand(line);
-    expect(score).toEqual({ risk: expect.stringMatching(/R[01]/), unjudged: true, programs });
+    expect(scoreCommand(line)).toEqual({ risk: expect.stringMatching(/R[01]/), unjudged: true, programs });
   });
 
   test.each(OPAQUE)("no list of programs: %s", (line) => {
