@@ -74,6 +74,7 @@ export async function startService(home: Home, flags: { host?: string; port?: nu
     device.journal.reserve.refill();
     if (process.platform === "linux") device.sandbox.quotas.spare.adjust();
     device.undo.resume();
+    void device.sandbox.guard.resume();
     device.notifier = new Notifier(device);
     let resumed = false;
     const applyConfig = (): void => {

@@ -5,7 +5,7 @@ import { isUtf8 } from "node:buffer";
 import fs from "node:fs";
 import path from "node:path";
 import type { Home } from "../../home/home.ts";
-import { attempt } from "../../lib/errors.ts";
+import { attempt, messageOf } from "../../lib/errors.ts";
 import { gitFolderAt, namesIn, statOf, writeAtomic } from "../../lib/fs/files.ts";
 import { stampOf } from "../../lib/fs/part-file.ts";
 import { caughtUp } from "../../lib/fs/watch.ts";
@@ -18,6 +18,7 @@ import type { Caller } from "../../trust/scope.ts";
 import { COPY_FOLDER, COPY_LINK, type ConfigCopy } from "./config-copy.ts";
 import { GitConfig } from "./git-config.ts";
 import { filesOf, isActedOn, type Leads, leadsOfConfig, leadsOfLink, leadsTo } from "./leads.ts";
+import { Pending, type PendingChange } from "./pending.ts";
 import { holdsRefs, MAX_PACKED_BYTES, Provenance } from "./provenance.ts";
 import type { Made } from "./removals.ts";
 import { idOf, inFolderOf, MAX_FILE_BYTES, readVersion, type Seen, type Version, writeVersion } from "./version.ts";
@@ -26,6 +27,10 @@ import { idOf, inFolderOf, MAX_FILE_BYTES, readVersion, type Seen, type Version,
 const MAX_KEPT_BYTES = 32 * 1024 * 1024;
 /** Of the versions that were taken out of the granted folders, on disk. */
 const MAX_HELD = 100;
+/** A file that keeps changing is recorded anew this often. */
+const RECORD_EVERY_MS = 5000;
+/** After a kill, a change that came this long after its file's record is the operator's. */
+const MAX_PENDING_MS = 3 * RECORD_EVERY_MS;
 
 /** A lease, as far as the guard needs it. */
 export interface Writer {
@@ -55,12 +60,15 @@ interface Known extends Seen {
 /** `config` is one of a repository's settings files. */
 export type Kind = "config" | "other";
 
+export const kindOf = (file: string): Kind => (/\/config(\.worktree)?$/.test(file) ? "config" : "other");
+
 export class Guard {
   readonly writers = new Set<Writer>();
   readonly made: Made = new Map();
   /** The private configs of all leases, from before each starts. */
   readonly copies = new Set<ConfigCopy>();
   readonly #git: GitConfig;
+  readonly #pending: Pending;
   /** Makes the call that waits for approval. Resolves with what to tell the caller, or undefined if it was allowed. */
   ask: (caller: Caller, held: Held) => Promise<string | undefined> = async () => undefined;
   readonly #known = new Map<string, Known>();
@@ -70,6 +78,7 @@ export class Guard {
 
   constructor(private readonly home: Home) {
     this.#git = new GitConfig(home.state("guard", "scratch"), home.dir);
+    this.#pending = new Pending(home.state("guard", "pending"));
   }
 
   get provenance(): Provenance {
@@ -82,7 +91,7 @@ export class Guard {
   }
 
   knownIn(folders: readonly string[]): string[] {
-    return [...this.#known.keys()].filter((file) => withinAny(folders, file));
+    return [...this.#known.keys(), ...this.#pending.files.keys()].filter((file) => withinAny(folders, file));
   }
 
   /** The files that a guarded link or config brings in. */
@@ -128,12 +137,58 @@ export class Guard {
     this.provenance.observe(gitDir, writers.length > 0 ? by : "operator");
   };
 
+  /** Records that a writer may have changed a guarded file, until `check` has settled that. */
+  suspect(file: string, writer: Writer): void {
+    const [known, recorded] = [this.#known.get(file), this.#pending.files.get(file)];
+    const isRecorded = recorded !== undefined && Math.abs(Date.now() - recorded) < RECORD_EVERY_MS;
+    if (isRecorded || this.#isAsKnown(file) || !writer.mayHaveWritten(file)) return;
+    const old = known && { content: known.content?.toString("base64"), link: known.link, mode: known.mode };
+    this.provenance.save();
+    this.#pending.add({ file, old, caller: writer.caller, folders: [...writer.folders], at: Date.now() });
+  }
+
+  /** Checks the changes that a kill of the service left unchecked. Call it before any lease starts. */
+  async resume(): Promise<void> {
+    const failed = (error: unknown) => log("warn", `A guarded file could not be checked: ${messageOf(error)}`);
+    await Promise.all(this.#pending.load().map((change) => this.#resume(change).catch(failed)));
+  }
+
+  async #resume({ file, old, caller, folders, at }: PendingChange): Promise<void> {
+    if ((statOf(file)?.ctimeMs ?? 0) > at + MAX_PENDING_MS) return this.#pending.delete(file);
+    const writer: Writer = {
+      ...{ caller, folders, isRunning: () => false, isConnected: () => false },
+      // The folders that it is asked about are repositories, whose refs the command may have moved.
+      mayHaveWritten: (each) => each === file || statOf(each)?.isDirectory() === true,
+      refuse: (note) =>
+        void Promise.resolve(note).then(
+          (text) => text && log("warn", oneLine(text)),
+          () => {},
+        ),
+    };
+    if (old) {
+      const version = { ...old, content: old.content === undefined ? undefined : Buffer.from(old.content, "base64") };
+      this.#keptBytes += version.content?.length ?? 0;
+      this.#known.set(file, { ...version, stamp: "", id: idOf(file, version), leads: undefined });
+    }
+    this.writers.add(writer);
+    await this.check(file, kindOf(file), true).finally(() => this.remove(writer));
+  }
+
+  #isAsKnown(file: string): boolean {
+    return stampOf(statOf(file)) === (this.#known.get(file)?.stamp ?? "absent");
+  }
+
   /**
    * Accepts a file as it is now, or puts it back. Unless it is `final`, a program may be half-way through replacing the
    * file. Resolves with false if the file must be checked again.
    */
   async check(file: string, kind: Kind, final: boolean): Promise<boolean> {
-    if (!this.#mutex.busy(file) && stampOf(statOf(file)) === (this.#known.get(file)?.stamp ?? "absent")) return true;
+    const isDone = (!this.#mutex.busy(file) && this.#isAsKnown(file)) || (await this.#check(file, kind, final));
+    if (isDone && this.#pending.files.has(file) && this.#isAsKnown(file)) this.#pending.delete(file);
+    return isDone;
+  }
+
+  #check(file: string, kind: Kind, final: boolean): Promise<boolean> {
     return this.#mutex.run(file, async () => {
       const old = this.#known.get(file);
       let now = readVersion(file);
@@ -153,6 +208,7 @@ export class Guard {
       }
       if (!writer || now.id === old?.id) return this.#accept(file, kind, now, true);
       if ((now.content?.length === 0 || now.link === COPY_LINK) && !final) return false;
+      this.suspect(file, writer);
       if (kind === "config") return this.#checkConfig(file, old, now, writer);
       if (await this.#isHarmless(file, now, writer)) return this.#accept(file, kind, now, false);
       return this.#putBack(file, kind, now, old, writer);

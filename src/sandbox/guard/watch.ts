@@ -19,7 +19,7 @@ import { linkedIn, type Masks, masksIn } from "../masks/masks.ts";
 import type { Found, MaskScanner } from "../masks/scanner.ts";
 import { rowsOf } from "../mounts.ts";
 import { COPY_FOLDER } from "./config-copy.ts";
-import type { Guard, Kind, Writer } from "./guard.ts";
+import { type Guard, type Kind, kindOf, type Writer } from "./guard.ts";
 import { holdsRefs } from "./provenance.ts";
 import { isRequest, Removals } from "./removals.ts";
 import { searchUnscanned } from "./unscanned.ts";
@@ -64,6 +64,9 @@ function activityOf(pid: number): string | undefined {
       : undefined;
   });
 }
+
+/** Neither git nor an editor reads it. */
+const isIdle = (file: string): boolean => file.endsWith(".sample") || isDraft(path.basename(file));
 
 export class LeaseWatch implements Writer {
   readonly caller: Caller;
@@ -192,6 +195,8 @@ export class LeaseWatch implements Writer {
     if (this.#events.has(file) || (event === "rename" && (hasCopy || this.#checked.masked.includes(file))))
       this.#events.set(file, (this.#events.get(file) ?? 0) + 1);
     if (hasCopy) this.lease.masks.restore();
+    const isGuarded = this.guard.knows(file) || (isProtected(file) && !isIdle(file));
+    if (isGuarded && statOf(file)?.isDirectory() === false) this.guard.suspect(file, this);
     if (isRequest(file) && statOf(file))
       void this.#mutex.run(() => this.#closed || this.#check(false)).then(() => this.#removals.answer(file));
     else if (this.guard.knows(file) || isProtected(file) || editorFilesIn(file).length > 0)
@@ -260,12 +265,10 @@ export class LeaseWatch implements Writer {
   #filesAmong(found: readonly Found[], repositories: readonly string[]): Map<string, Kind> {
     const files = new Map<string, Kind>();
     const add = (file: string, kind: Kind): void => {
-      const isIdle = file.endsWith(".sample") || isDraft(path.basename(file));
-      if (!isIdle && withinAny(this.lease.layout.write, file)) files.set(file, kind);
+      if (!isIdle(file) && withinAny(this.lease.layout.write, file)) files.set(file, kind);
     };
     for (const { path: file, why, isFolder } of found)
-      if (!isFolder && (why === "protected" || (why === "label" && isProtected(file))))
-        add(file, /\/config(\.worktree)?$/.test(file) ? "config" : "other");
+      if (!isFolder && (why === "protected" || (why === "label" && isProtected(file)))) add(file, kindOf(file));
     for (const gitDir of repositories) {
       const hooks = (statOf(`${gitDir}/hooks`)?.isDirectory() && attempt(() => namesIn(`${gitDir}/hooks`))) || [];
       for (const name of ["config", "config.worktree"]) add(`${gitDir}/${name}`, "config");

@@ -3,7 +3,7 @@
 
 import fs from "node:fs";
 import { beforeAll, expect, test } from "vitest";
-import { Device } from "../../rig/index.js";
+import { Device, until } from "../../rig/index.js";
 import { coderOn, git, repository } from "../commands.js";
 
 let device;
@@ -99,6 +99,25 @@ test("an undo that brings back a link in the place of .vscode is R3", async () =
   fs.symlinkSync("conf", `${coder.work}/.vscode`);
   const id = idIn(await coder.sh("rm .vscode"));
   expect((await coder.call("file_undo", { id })).text).toMatch(/R3.*postern approve/s);
+});
+
+test("a change that stands when the service is killed is put back and held at the next start", async () => {
+  const killed = await Device.spawned();
+  const coder = await coderOn(killed, { [TASKS]: "own" });
+  const [file, pending] = [`${coder.work}/${TASKS}`, `${killed.home}/state/guard/pending`];
+  const isStopped = () => /\) T /.test(read(`/proc/${killed.process.pid}/stat`));
+  const isRecorded = () => fs.existsSync(pending) && fs.readdirSync(pending).some((name) => name.endsWith(".json"));
+  await coder.job(`echo unapproved >plain; while cp plain new && mv new ${TASKS}; do sleep 0.2; done`);
+  await until(async () => {
+    killed.process.kill("SIGSTOP");
+    await until(isStopped);
+    if (isRecorded() && read(file) !== "own") return true;
+    killed.process.kill("SIGCONT");
+  });
+  await killed.stop("SIGKILL");
+  await killed.serve();
+  await until(() => killed.log.includes("held for approval"));
+  expect([read(file), isRecorded()]).toEqual(["own", false]);
 });
 
 test("a repository loses its mount point with the last sandbox that uses it", async () => {
