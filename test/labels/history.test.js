@@ -262,7 +262,7 @@ test("an editor's upload leaves out a closed history, and takes an open one", as
   expect((await upload("app")).text).toMatch(/Not copied: app\/\.git\n.*postern label accept/s);
   expect(fs.readdirSync(`${work}/app`)).toEqual(["a.txt"]);
   await laptop.ok("label", "accept", `${local}/app`);
-  expect((await upload("app/.git/HEAD")).text).toMatch(/^Copied 1 file/);
+  expect((await upload("app/.git/index")).text).toMatch(/^Copied 1 file/);
 });
 
 test("git switches between accepted versions of a tracked file", async () => {

@@ -87,15 +87,18 @@ function leadsFrom(folder: string): Leads[] {
   return [...editors, ...configs, ...leadsOfLinks([...files, `${common}/hooks`, ...hooks])];
 }
 
-/** git takes any folder with a HEAD, and with `objects` and `refs` or a `commondir`, for a repository. */
+/**
+ * git takes any folder with a HEAD, and with `objects` and `refs` or a `commondir`, for a repository. Completing one is
+ * harmless only where its config and hooks are protected by name.
+ */
 function setsUpRepository(file: string): boolean {
   if (path.basename(file) === ".git") return !statOf(file)?.isDirectory();
   // Whatever lies beside it now, since one call can make all the rest too.
-  if (path.basename(file) === "HEAD" && !statOf(file)) return true;
+  if (path.basename(file) === "HEAD" && !statOf(file)) return !isProtected(`${path.dirname(file)}/config`);
   return [...between("/", file), file].some((each) => {
     const [folder, name] = [path.dirname(each), path.basename(each)];
     const isSetting = /^(config|config\.worktree|commondir|hooks)$/.test(name);
-    const completes = /^(objects|refs)$/.test(name) && !statOf(each);
+    const completes = /^(objects|refs)$/.test(name) && !statOf(each) && !isProtected(`${folder}/config`);
     return (isSetting || completes) && statOf(`${folder}/HEAD`) !== undefined;
   });
 }

@@ -43,7 +43,7 @@ test("a write that makes a repository under another name, or sets one up, is R3"
   const tree = repository({ "half/HEAD": "ref: refs/heads/main\n" });
   git(tree, "init", "--bare", "bare");
   const guarded = ["sub/.git", "new/HEAD", "half/objects/x", "bare/config", "bare/hooks/update", ".git/x/HEAD"];
-  const ordinary = ["bare/description", "new/config", "src/hooks/use.ts", "src/objects/a.c"];
+  const ordinary = ["bare/description", "other/.git/HEAD", "new/config", "src/hooks/use.ts", "src/objects/a.c"];
   expect(await waiting(await coderOn(device, tree), [...guarded, ...ordinary])).toEqual(guarded);
 });
 
