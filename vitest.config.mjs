@@ -10,8 +10,8 @@ const CORE = CORE_FOLDERS.flatMap((name) =>
   fs.readdirSync(new URL(`test/${name}`, import.meta.url), { recursive: true }).map((file) => `test/${name}/${file}`),
 ).filter((file) => file.endsWith(".test.js") && !isAllSlow(file));
 const END_TO_END = "test/e2e/**/*.test.js";
-/** These download a model server or a kernel, so `npm test` leaves them out. */
-const OPTIONAL = "test/{llama,vm}/**/*.test.js";
+/** These download a model server, Superset or a kernel, so `npm test` leaves them out. */
+const OPTIONAL = "test/{llama,superset,vm}/**/*.test.js";
 
 /** Loads the files that the bundler imports as text. A mock would stay in the shared process, for later files too. */
 const textFiles = {

@@ -1,4 +1,5 @@
 import fs from "node:fs";
+import path from "node:path";
 import type { Command } from "commander";
 import { EditorFile, runsBridge, syntaxOf } from "../client/editors/config-file.ts";
 import { EDITORS, type Editor } from "../client/editors/editors.ts";
@@ -7,6 +8,7 @@ import { type Imported, imported } from "../connectors/setup/imported.ts";
 import type { Prompt } from "../connectors/setup/program.ts";
 import { type Health, itemLines, settingsLines } from "../connectors/setup/report.ts";
 import { codeOf, messageOf, usage } from "../lib/errors.ts";
+import { readText } from "../lib/fs/files.ts";
 import { typedPath } from "../lib/fs/user-path.ts";
 import { didYouMean, quoted, table } from "../lib/text.ts";
 import type { OutputOf } from "../operator/actions.ts";
@@ -35,7 +37,18 @@ const risks = (list: string, before: object = {}): object =>
 
 const withConnectorFlags = (command: Command): Command =>
   command
-    .option("--url <url>", "a server that speaks Streamable HTTP, in place of a command")
+    .option("--url <url>", "a server that speaks Streamable HTTP, or a REST API's base, in place of a command")
+    .option("--openapi <file>", "the file or URL of that API's OpenAPI document")
+    .option(
+      "--operations <list>",
+      "those to make tools: each an operationId, which may end in *, or 'GET /path'",
+      commaList,
+    )
+    .option("--login <operation>", "the one that trades --env and --secret values for a token")
+    .option("--login-token <field>", "where its answer has the token (default: access_token)")
+    .option("--issuer <url>", "who issues that API's OAuth tokens, for postern connector login")
+    .option("--own-account", "below R2, what is sent to the URL stays with you, so untrusted content leaves it open")
+    .option("--no-own-account", "it may not (the default)")
     .option("--read <dir>", "a folder that it may read (repeatable)", folder)
     .option("--write <dir>", "a folder that it may write (repeatable)", folder)
     .option("--tool-folders <list>", "read-only folders of programs", pathList)
@@ -56,27 +69,59 @@ const withConnectorFlags = (command: Command): Command =>
     .option("--timeout <time>", "how long a call may stay silent (default: 5m)")
     .option("--idle <time>", "how long it runs on unused (default: 10m)");
 
-type ConnectorOptions = ConnectorFlags & { secret?: Record<string, string>; dryRun?: boolean; json?: boolean };
+type RestOptions = { openapi?: string; operations?: string[]; login?: string; loginToken?: string; issuer?: string };
+type ConnectorOptions = ConnectorFlags &
+  RestOptions & { secret?: Record<string, string>; dryRun?: boolean; json?: boolean };
 
-function inputOf(name: string, words: string[], { secret, dryRun: _, json: __, ...flags }: ConnectorOptions) {
+/** The document is read here, so a large one never burdens the service, and with --on it is this machine's. */
+async function apiOf({ openapi, operations, issuer, ...choice }: RestOptions, bound: string[]) {
+  if (openapi === undefined && (operations ?? issuer ?? choice.login ?? choice.loginToken) !== undefined)
+    throw usage("--operations, --login, --login-token and --issuer need --openapi FILE_OR_URL.");
+  if (openapi === undefined) return undefined;
+  const document = await (await import("../connectors/rest/document.ts")).readDocument(openapi);
+  const api = (await import("../connectors/rest/openapi.ts")).apiOf(document, {
+    ...choice,
+    operations: operations ?? [],
+    bound,
+  });
+  return { ...api, oauth: issuer === undefined ? undefined : { issuer } };
+}
+
+function ownTemplate(file: string | undefined): string | undefined {
+  if (!file || !/[/\\.]/.test(file)) return undefined;
+  const text = readText(typedPath(file));
+  if (text === undefined)
+    throw usage(`There is no file ${file}. See the built-in ones with: postern connector templates`);
+  return text;
+}
+
+/** `before` are the settings that it changes. */
+async function inputOf(name: string, words: string[], options: ConnectorOptions, before?: Summary["settings"]) {
+  const { secret, dryRun: _, json: __, openapi, operations, login, loginToken, issuer, ...flags } = options;
+  const values = Object.entries({ ...before?.env, ...before?.secrets, ...flags.env, ...secret });
+  const bound = values.flatMap(([key, value]) => (value === "" ? [] : key));
+  const api = await apiOf({ openapi, operations, login, loginToken, issuer }, bound);
+  const templateText = ownTemplate(flags.template);
   // With --on this refuses a relative path, which the device would resolve against its root.
   for (const word of words) if (/^\.\.?\//.test(word)) devicePath(word);
   const command = words.length > 0 ? words : undefined;
-  return { name, flags: { ...flags, secrets: secret, command }, prompt: thisPrompt() };
+  return { name, flags: { ...flags, secrets: secret, command, api, templateText }, prompt: thisPrompt() };
 }
 
 /** With --on, programs are looked up in the PATH of that device's service. */
-const thisPrompt = (): Prompt | undefined =>
+export const thisPrompt = (): Prompt | undefined =>
   remoteRun() ? undefined : { cwd: process.cwd(), path: process.env.PATH ?? "" };
 
 const healthText = ({ state, fault }: Health): string => (fault ? `${state}. ${fault}` : state);
 
-function reportLines({ name, settings, health, items, notes, digest }: Reviewed, saved = true): string[] {
+export function reportLines({ name, settings, health, items, notes, digest }: Reviewed, saved = true): string[] {
   const waiting = items.filter(({ state }) => state === "new" || state === "changed");
   const flagged = waiting.filter(({ warnings }) => warnings.length > 0).map((item) => item.name);
   const approve = `${waiting.length} of ${items.length} are off until: postern connector approve ${name} --digest ${digest}`;
   const { issuer, state, scope } = health.login ?? {};
   const next = state === "signed out" ? `Sign in with: postern connector login ${name}` : "Nothing waits for approval.";
+  const last =
+    state === "signed out" && waiting.length > 0 ? `${approve}\n${next}` : waiting.length > 0 ? approve : next;
   return [
     `${name}: ${healthText(health)}`,
     ...settingsLines(settings),
@@ -86,7 +131,7 @@ function reportLines({ name, settings, health, items, notes, digest }: Reviewed,
     "",
     ...notes.map((note) => `Warning: ${note}`),
     ...(flagged.length > 0 ? [`Warning: read these again before you approve them: ${flagged.join(", ")}`] : []),
-    !saved ? "Nothing was saved." : waiting.length > 0 ? approve : next,
+    ...(saved ? last.split("\n") : ["Nothing was saved."]),
   ];
 }
 
@@ -121,11 +166,11 @@ export function connectorCommands(program: Command): void {
   withConnectorFlags(
     command(connector, "add <name> [command...]", "Discover a server's tools, show them and pin them.", example),
   )
-    .option("--template <name>", "start from one of: postern connector templates")
+    .option("--template <name>", "start from a file, or from one of: postern connector templates")
     .option("--dry-run", "show what it offers, and save nothing")
     .option(...JSON_FLAG)
     .action(async (name: string, words: string[], options: ConnectorOptions) => {
-      const input = { ...inputOf(name, words, options), dryRun: options.dryRun };
+      const input = { ...(await inputOf(name, words, options)), dryRun: options.dryRun };
       show(options, await operate("connectorAdd", input), (report) => reportLines(report, !options.dryRun));
     });
 
@@ -138,9 +183,10 @@ export function connectorCommands(program: Command): void {
     ),
   )
     .option(...JSON_FLAG)
-    .action(async (name: string, words: string[], options: ConnectorOptions) =>
-      show(options, await operate("connectorSet", inputOf(name, words, options)), reportLines),
-    );
+    .action(async (name: string, words: string[], options: ConnectorOptions) => {
+      const before = options.openapi === undefined ? undefined : (await operate("connectorShow", { name })).settings;
+      show(options, await operate("connectorSet", await inputOf(name, words, options, before)), reportLines);
+    });
 
   command(connector, "approve <name>", "Let its new and changed tools be granted.", "notes")
     .option("--tools <list>", "only these; a name may end in *", commaList)
@@ -189,7 +235,9 @@ export function connectorCommands(program: Command): void {
     .option(...JSON_FLAG)
     .action(async (name: string, options: { check?: boolean; json?: boolean }) => {
       const report = await operate("connectorShow", { name, check: options.check });
-      show(options, report, reportLines);
+      const lacks = report.lacking.map((line) => `  ${line}`);
+      const ready = lacks.length > 0 ? ["It cannot be published or promoted yet:", ...lacks] : [];
+      show(options, report, () => [...reportLines(report), ...ready]);
       if (options.check && report.health.fault) exitWith(1);
     });
 
@@ -203,12 +251,41 @@ export function connectorCommands(program: Command): void {
   const templates = command(connector, "templates", "List the settings that come ready for common servers.");
   shows(templates, "connectorTemplates", (all) =>
     table(
-      all.flatMap(({ name, about, install }) => [
+      all.flatMap(({ name, about, install, needs, flags, cost }) => [
         [name, about],
-        ["", install],
+        ...Object.entries({ Install: install, Needs: needs, Flags: flags.join(" "), Cost: cost }).flatMap(
+          ([key, text]) => (text ? [["", `${key}: ${text}`]] : []),
+        ),
       ]),
     ),
   );
+
+  command(
+    connector,
+    "publish <name>",
+    "Write it as a signed pack, which other devices add.",
+    "notes --out ./notes-pack",
+  )
+    .requiredOption("--out <folder>", "where the pack goes")
+    .option(...JSON_FLAG)
+    .action(async (name: string, options: { out: string; json?: boolean }) => {
+      const folder = typedPath(options.out);
+      if (fs.existsSync(path.join(folder, "pack.jsonc")) && !fs.existsSync(path.join(folder, "connector.json")))
+        throw usage(`${folder} holds another pack, which this would overwrite. Give another folder.`);
+      const { files, ...made } = await operate("connectorPublish", { name });
+      fs.mkdirSync(folder, { recursive: true });
+      // With --on the names come from another machine.
+      for (const [file, content] of files.filter(([file]) =>
+        /^(connector\.json|pack\.(jsonc|signed\.json))$/.test(file),
+      ))
+        fs.writeFileSync(path.join(folder, file), content, "base64");
+      const flags = Object.entries(made.secrets).map((pair) => ` --secret ${quoted(pair.join("="))}`);
+      show(options, { ...made, folder }, () => [
+        `Published ${made.pack} ${made.version} in ${folder}. It holds no secret's value.`,
+        "Another device trusts this one's postern id once, with: postern pack trust NAME --key FILE",
+        `It then runs: postern pack add ${quoted(options.out)}${flags.join("")}`,
+      ]);
+    });
 
   command(
     connector,

@@ -20,6 +20,7 @@ import {
   warn,
   warnAll,
 } from "./common.ts";
+import { reportLines, thisPrompt } from "./connectors.ts";
 import { onceForAll, remoteRun } from "./context.ts";
 import { commaList, repeated } from "./grant-flags.ts";
 
@@ -32,7 +33,7 @@ const packLines = ({ name, version, signer, entries }: PackSummary): string[] =>
     entries.map(({ name, kind, host, offensive, risk, license, hash, run }) => [
       `  ${name}`,
       `${host ? "host " : offensive ? "offensive " : ""}${kind}`,
-      risk,
+      risk ?? "",
       license,
       hash.slice(0, 16),
       runOf(run),
@@ -50,7 +51,7 @@ function nextAfter({ name, entries }: PackSummary): string[] {
 
 function secretsOf(pairs: readonly string[] = []): Record<string, string> {
   const split = pairs.map((pair) => {
-    const [, variable, name] = /^([A-Za-z_]\w*)=(.+)$/.exec(pair) ?? [];
+    const [, variable, name] = /^([A-Za-z_][\w-]*)=(.+)$/.exec(pair) ?? [];
     if (!variable) throw usage("--secret takes VARIABLE=NAME, where NAME is that of a stored secret.");
     return [variable, name];
   });
@@ -86,13 +87,22 @@ export function packCommands(program: Command): void {
 
   command(pack, "add <folder>", "Copy a signed pack in. That alone grants nothing.", "./lab --host flash")
     .option("--host <commands>", "let these commands run outside the sandbox, as R3", commaList)
-    .option("--secret <variable=name>", "give its host commands a stored secret", repeated)
+    .option("--secret <variable=name>", "give its host commands or its connector a stored secret", repeated)
     .option(...JSON_FLAG)
     .action(async (folder: string, options: { host?: string[]; secret?: string[]; json?: boolean }) => {
-      const input = { ...(await sourceOf(folder)), host: options.host, secrets: secretsOf(options.secret) };
+      const input = {
+        ...(await sourceOf(folder)),
+        host: options.host,
+        secrets: secretsOf(options.secret),
+        prompt: thisPrompt(),
+      };
       const { warnings, ...added } = await operate("packAdd", input);
       const done = added.replaces ? `Added, in place of ${added.replaces}.` : "Added.";
-      show(options, added, () => [...packLines(added), done, ...nextAfter(added)]);
+      show(options, added, () => [
+        ...packLines(added),
+        done,
+        ...(added.connector ? reportLines(added.connector) : nextAfter(added)),
+      ]);
       warnAll(warnings);
     });
 

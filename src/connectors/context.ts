@@ -8,6 +8,7 @@ import { NO_PERMISSIONS } from "../trust/grant.ts";
 import { ruleFor } from "../trust/hosts.ts";
 import { PUBLIC, taints } from "../trust/labels/labels.ts";
 import { type Caller, scopeOf } from "../trust/scope.ts";
+import type { Owner } from "./per-caller.ts";
 import { reaches, type Settings } from "./settings.ts";
 
 /** A program that retries a refused connection must not fill the journal. */
@@ -28,16 +29,19 @@ export class ConnectorContext implements CallContext {
   untrusted = false;
   readonly #abort = new AbortController();
   readonly signal = this.#abort.signal;
+  readonly route: CallContext["route"];
   #denials = 0;
 
   constructor(
     private readonly gate: Gate,
     private readonly connector: string,
     private readonly settings: Settings,
-    trial: boolean,
+    /** Names its sandbox and home. */
+    root = sourceOf(connector),
+    owner?: Owner,
   ) {
     this.id = sourceOf(connector);
-    const root = trial ? trialRootOf(connector) : this.id;
+    this.route = owner && ((target) => owner.route(target));
     this.caller = { name: this.id, root, id: root, narrowed: [] };
   }
 

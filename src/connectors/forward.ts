@@ -26,6 +26,10 @@ export function whyOff({ name }: Connector, pin: Pin | undefined): string | unde
   return `${why}. The operator can review it with: postern connector show ${name}`;
 }
 
+/** Whether a tool would act on a page that is not the caller's own. */
+export const actsOutside = (connector: Connector, { approved }: Pin, call: Pick<Call, "caller">): boolean =>
+  connector.saved.settings.perCaller?.acts.includes(String(approved?.name)) === true && connector.hasLeftSandbox(call);
+
 /** The label and trust of a connector's results, which can taint the caller that reads them. */
 export function resultSource({ gate }: ConnectorDeps, { name, saved: { settings }, untrusted }: Connector) {
   const { untrustedHosts } = gate.deps.config.current.policy;
@@ -69,11 +73,13 @@ export async function forward(
   try {
     const { write } = connector.saved.settings;
     ({ result } = await deps.sandbox.changes.during(call, write, () =>
-      connector.use((session) => {
+      connector.serving(call).use((session) => {
         // Starting it may have shown that this very definition has changed.
         const pin = connector.saved.pins.find(({ name }) => name === pinned.name);
         const off = whyOff(connector, pin);
         if (off) throw outOfScope("tool_unavailable", `${pinned.name} does not work on this device.`, off);
+        if (call.verdict.risk < "R2" && actsOutside(connector, pinned, call))
+          throw outOfScope("risk_changed", "it has left your sandbox since this call was judged.", "Call again.");
         signal.throwIfAborted();
         used = session;
         call.began();

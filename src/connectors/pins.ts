@@ -12,7 +12,7 @@ const MAX_NAME_LENGTH = 40;
 const definition = z.looseObject({ name: z.string() });
 export type Definition = z.infer<typeof definition>;
 
-const pinSchema = z.object({
+export const pinSchema = z.object({
   /** Reading resources and completing arguments have one pin each. */
   kind: z.enum(["tool", "prompt", "resources", "completions"]),
   /** What callers and grants know it by. It never changes. */
@@ -35,6 +35,8 @@ export const savedSchema = z.object({
   resources: z.array(z.looseObject({ uri: z.string(), name: z.string() })),
   /** What it offered then that cannot be used, each with the reason. */
   leftOut: z.array(z.string()).optional(),
+  /** The pack that brought it. */
+  pack: z.string().optional(),
 });
 export type Saved = z.infer<typeof savedSchema>;
 

@@ -17,12 +17,26 @@ import {
   showLabel,
   taints,
 } from "../trust/labels/labels.ts";
+import { apiSchema, onlyReads, operationNamed } from "./rest/api.ts";
 
 const paths = z.array(z.string()).default([]);
 
 export const settingsSchema = z.strictObject({
   command: z.array(z.string()).min(1).optional(),
   url: httpUrl.optional(),
+  /** The URL is that of a REST API, and not of an MCP server. */
+  api: apiSchema.optional(),
+  /** What is sent to the URL below R2 stays in the operator's own account, so untrusted content does not close it. */
+  ownAccount: z.boolean().optional(),
+  /**
+   * Each caller gets a process of its own, which reaches that caller's hosts through the proxy in `proxyVariable`.
+   * The tools in `acts` are at least R2 once it has left the caller's sandbox.
+   */
+  perCaller: z.strictObject({ proxyVariable: z.string().regex(/^[A-Z_]+$/), acts: z.array(z.string()) }).optional(),
+  /** The server's tools that are offered, if not all. */
+  only: z.array(z.string()).optional(),
+  /** Variables that hold the path of another program, each with the names that it may have in the PATH. */
+  programs: z.record(z.string(), z.array(z.string()).min(1)).optional(),
   read: paths,
   write: paths,
   toolFolders: paths,
@@ -66,7 +80,8 @@ export const riskCovers = (connector: string, pattern: string, tool: string): bo
 export function riskOf(connector: string, settings: Settings, tool: string, definition?: object): Risk {
   const fitting = Object.entries(settings.risk).filter(([pattern]) => riskCovers(connector, pattern, tool));
   const weight = (pattern: string): number => (pattern.endsWith("*") ? pattern.length : Number.MAX_SAFE_INTEGER);
-  const usual: [string, Risk] = ["*", reaches(settings) ? "R2" : "R1"];
+  const operation = operationNamed(settings.api, Object(definition).name);
+  const usual: [string, Risk] = ["*", operation && onlyReads(operation) ? "R0" : reaches(settings) ? "R2" : "R1"];
   const [pattern, risk] = fitting.sort(([a], [b]) => weight(b) - weight(a))[0] ?? usual;
   return pattern === "*" && hasDestructiveHint(definition) ? higherRisk(risk, "R2") : risk;
 }

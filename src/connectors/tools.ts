@@ -2,12 +2,15 @@
 import type { Tool as McpTool, Prompt, ResourceTemplateType } from "@modelcontextprotocol/client";
 import * as z from "zod";
 import { defineTool, type Tool, type ToolResult, text } from "../gate/tool.ts";
-import type { Effect, Risk } from "../trust/effects.ts";
+import { type Effect, higherRisk, type Risk } from "../trust/effects.ts";
 import type { Connector, ConnectorDeps } from "./connector.ts";
 import { sourceOf } from "./context.ts";
-import { forward, resultSource, type Send, whyOff } from "./forward.ts";
+import { actsOutside, forward, resultSource, type Send, whyOff } from "./forward.ts";
 import { type Arguments, argumentsSchema, sendWithInput, withInputExchange } from "./input.ts";
+import { urlEffects } from "./per-caller.ts";
 import { type Definition, definitionDigest, type Pin } from "./pins.ts";
+import { MORE, onlyReads, operationNamed, requestLine } from "./rest/api.ts";
+import { chosen, fill } from "./rest/request.ts";
 import { labelOf, reaches, riskOf } from "./settings.ts";
 
 /** Keys of `_meta` with which a server could impersonate the device or the protocol. */
@@ -38,12 +41,28 @@ export function toolOf(deps: ConnectorDeps, connector: Connector, pin: Pin): Too
   const risk: Risk = pin.kind === "tool" ? riskOf(connector.name, settings, pin.name, definition) : "R0";
   const where = settings.url ? new URL(settings.url).origin : "in its sandbox";
   let digest: string | undefined;
-  const effects = (): Effect[] => {
+  const effectsOf = (what: string, risk: Risk): Effect[] => {
     digest ??= definitionDigest(settings, definition);
+    const { ownAccount } = settings;
     return [
-      { kind: "act", what: `${where} (${digest})`, risk, reaches: reaches(settings), keeps: label },
+      { kind: "act", what: `${what} (${digest})`, risk, reaches: reaches(settings), ownAccount, keeps: label },
       { kind: "see", what: `the connector ${connector.name}`, label },
     ];
+  };
+  const effects = (): Effect[] => effectsOf(where, risk);
+  const toolEffects: Tool<Arguments>["effects"] = async (args, context) => {
+    if (settings.perCaller) {
+      const least = actsOutside(connector, pin, context) ? "R2" : "R0";
+      return [...effectsOf(where, higherRisk(risk, least)), ...(await urlEffects(deps, args, context))];
+    }
+    const operation = operationNamed(settings.api, definition.name);
+    if (!operation) return effects();
+    const requests = chosen(operation, args);
+    // This throws for an argument that does not fit its place, so that nobody is asked to approve it.
+    for (const request of requests) fill(String(settings.url), request, args);
+    // Of a write, `more` only returns the rest of an answer that was kept.
+    const isKept = Boolean(args[MORE]) && !requests.some((request) => onlyReads({ requests: [request] }));
+    return effectsOf(`${where} ${requests.map(requestLine).join(", ")}`, isKept ? "R0" : risk);
   };
   const common = {
     name: pin.name,
@@ -51,7 +70,7 @@ export function toolOf(deps: ConnectorDeps, connector: Connector, pin: Pin): Too
     source: sourceOf(connector.name),
     unlisted: pin.kind !== "tool",
     readOnly: risk === "R0",
-    unavailable: () => off,
+    unavailable: () => off ?? connector.whyPackOff,
     effects,
   };
   const inputWithQuestions = (input: z.ZodType<Arguments>) =>
@@ -74,6 +93,7 @@ export function toolOf(deps: ConnectorDeps, connector: Connector, pin: Pin): Too
           outputSchema: portableOutput(tool),
         },
         ...inputWithQuestions(argumentsSchema(tool.inputSchema)),
+        effects: toolEffects,
         run: forwarding((args, client, options) =>
           sendWithInput(
             settings,

@@ -242,7 +242,11 @@ export function assemble(home: Home, config = new ConfigFile(home)): Device {
   const widen = (name: string, flags: GrantFlags): Promise<unknown> => grants.grant(device, { name, add: true, flags });
   // The first tool to register a name keeps it, so the built-in ones come before connectors and packs.
   gate.registry.set("built-in", builtInTools(core, mechanisms, widen));
-  const connectors = new Connectors({ home, gate, secrets, sandbox, egress, fetch: providerFetch });
+  const whyPackOff = (name: string): string | undefined => {
+    const added = packs.find(name);
+    return added ? packs.whyOff(added) : `Its pack ${name} is missing. The operator can add it again.`;
+  };
+  const connectors = new Connectors({ home, gate, secrets, sandbox, egress, whyPackOff, fetch: providerFetch });
   packs.load();
   for (const part of [egress, labels, sandbox, connectors, runs, undo]) gate.onReview(() => part.review());
 

@@ -92,6 +92,6 @@ export function builtInTools(core: Core, mechanisms: Mechanisms, widen: Paramete
 /** An assessment is no tool of its own: `security_run` runs it. */
 export const packTools = (deps: PackDeps, runs: Runs, added: Added): Tool[] =>
   added.signed.pack.entries.flatMap((entry) => {
-    if (entry.kind === "assessment") return [];
+    if (entry.kind === "assessment" || entry.kind === "connector") return [];
     return entry.kind === "skill" ? skillTool(deps, added, entry) : commandTool(deps, runs, added, entry);
   });

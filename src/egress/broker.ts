@@ -161,7 +161,10 @@ export class Broker {
 
   /** Rejects only while the client has had no answer. */
   async #carry(client: net.Socket, { host, port }: Target, command: Command, carry: Carry): Promise<void> {
-    const connection = this.egress.begin(command.call, { kind: "connect", via: "command", host, port });
+    const routed = command.call.route && (await command.call.route({ host, port }));
+    if (routed && client.destroyed) return;
+    const effect = routed?.effect ?? { kind: "connect", via: "command", host, port };
+    const connection = this.egress.begin(routed?.call ?? command.call, effect);
     const { signal } = connection;
     const close = (): void => connection.close();
     let answered = false;

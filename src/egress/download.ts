@@ -59,7 +59,12 @@ export const fetchEffect = (url: URL): Connect => ({
 });
 
 /** As `fetchEffect`, but a loopback port on which the caller's own command listens means that server. */
-export async function localFetchEffect({ egress }: Web, caller: Caller, scope: Scope, url: URL): Promise<Connect> {
+export async function localFetchEffect(
+  { egress }: Pick<Web, "egress">,
+  caller: Caller,
+  scope: Scope,
+  url: URL,
+): Promise<Connect> {
   const effect = fetchEffect(url);
   const isLocal = (isLoopback(effect.host) || effect.host === "0.0.0.0") && !grantsByName(scope.hosts, effect);
   return isLocal && (await egress.sandboxServing(caller, effect.port)) ? { ...effect, inSandbox: true } : effect;

@@ -8,6 +8,7 @@ import * as cluster from "./cluster.ts";
 import * as config from "./config.ts";
 import * as connectors from "./connectors/connectors.ts";
 import * as login from "./connectors/login.ts";
+import * as publish from "./connectors/publish.ts";
 import * as consoles from "./console.ts";
 import * as doctor from "./doctor/doctor.ts";
 import * as fleet from "./fleet/fleet.ts";
@@ -47,6 +48,7 @@ const ACTIONS = {
   ...cluster.actions,
   ...connectors.actions,
   ...login.actions,
+  ...publish.actions,
   ...packs.actions,
   ...engagements.actions,
   ...explain.actions,

@@ -61,6 +61,8 @@ const common = {
 const entry = z.discriminatedUnion("kind", [
   runnable.extend({ ...common, kind: z.literal("command") }),
   runnable.extend({ ...common, kind: z.literal("assessment"), offensive: z.boolean() }),
+  /** Its one file holds the settings and the definitions. Each of its tools has a risk of its own. */
+  z.strictObject({ ...common, kind: z.literal("connector") }),
   z.strictObject({
     ...common,
     kind: z.literal("skill"),
@@ -76,7 +78,7 @@ const entry = z.discriminatedUnion("kind", [
 ]);
 export type Entry = z.infer<typeof entry>;
 export type Skill = Extract<Entry, { kind: "skill" }>;
-export type Runnable = Exclude<Entry, Skill>;
+export type Runnable = Extract<Entry, { run: unknown }>;
 
 export const signedPackSchema = z.strictObject({
   ...signedBy,

@@ -32,6 +32,8 @@ export const sourceSchema = z.strictObject({
   assessments: manifest.byName(command.extend({ offensive: z.boolean("expected true or false") })).default({}),
   /** Folders that each hold a SKILL.md. */
   skills: z.array(z.string()).default([]),
+  /** The file that `connector publish` wrote. */
+  connector: z.string().optional(),
 });
 
 /** Normalises a listed path, and refuses one that leaves the pack. */
@@ -115,6 +117,8 @@ function checkNames(pack: Manifest): void {
   const long = names.find((name) => name.length > manifest.MAX_TOOL_NAME_LENGTH);
   if (long)
     throw usage(`${long} is over ${manifest.MAX_TOOL_NAME_LENGTH} characters, too long for editors. Shorten it.`);
+  if (names.length > 1 && pack.entries.some(({ kind }) => kind === "connector"))
+    throw usage("A pack with a connector can have no other entry, since their tools' names would start alike.");
   if (names.length === 0) throw usage('The pack has no entry. List one under "commands", "skills" or "assessments".');
 }
 
@@ -123,7 +127,7 @@ export async function signPack(folder: string, identity: Identity): Promise<Sign
   const text = readText(file);
   if (text === undefined) throw usage(`There is no ${file}. Give the folder that holds the pack's ${SOURCE_FILE}.`);
   if (text.includes("\uFFFD")) throw usage(`${file} is not UTF-8. Save it as that.`);
-  const { name, version, license, commands, assessments, skills } = parseJsonc(file, text, sourceSchema);
+  const { name, version, license, commands, assessments, skills, connector } = parseJsonc(file, text, sourceSchema);
   const entries: Entry[] = [];
   for (const [kind, written] of [["command", commands] as const, ["assessment", assessments] as const]) {
     for (const [own, { files, ...rest }] of Object.entries(written)) {
@@ -131,6 +135,8 @@ export async function signPack(folder: string, identity: Identity): Promise<Sign
     }
   }
   for (const skill of skills) entries.push(await skillOf(name, folder, skill, license));
+  if (connector)
+    entries.push({ kind: "connector", name: "connector", license, files: await hashed(folder, [connector]) });
   const pack = { name, version, entries: entries.sort((a, b) => (a.name < b.name ? -1 : 1)) };
   checkNames(pack);
   await checkFiles(folder, manifest.filesOf(pack));
@@ -163,7 +169,7 @@ export async function verifyPack(folder: string, signers: Signers): Promise<Sign
   }
   checkNames(signed.pack);
   for (const entry of signed.pack.entries) {
-    const fault = entry.kind !== "skill" && runFault(entry);
+    const fault = "run" in entry && runFault(entry);
     if (fault) throw new Failure("pack_unverified", `${entry.name}.${fault}.`);
   }
   return signed;

@@ -37,9 +37,10 @@ export type Effect = (
   | { kind: "see"; what: string; label: Label }
   /**
    * Anything else. `args` is the part of the description that the caller wrote. `reaches` means that it can carry data
-   * off the device. `keeps` is the label under which it may store what it is given.
+   * off the device. `keeps` is the label under which it may store what it is given. With `ownAccount`, what it
+   * carries off below R2 goes only to an account of the operator's.
    */
-  | { kind: "act"; what: string; args?: string; reaches?: boolean; keeps?: Label }
+  | { kind: "act"; what: string; args?: string; reaches?: boolean; ownAccount?: boolean; keeps?: Label }
 ) & {
   /** The tool's own estimate. The gate may score it higher. */
   risk?: Risk;
@@ -131,6 +132,8 @@ export interface CallContext {
   readonly signal: AbortSignal;
   /** Whether `judge` has allowed it a connection. */
   readonly connected?: boolean;
+  /** Set if its connections are made in another call's name. Gives that call, and the effect to judge. */
+  readonly route?: (target: Target) => Promise<{ call: CallContext; effect: Extract<Effect, { kind: "connect" }> }>;
   callerState(): CallerState;
   /**
    * Decides an effect that was not known at the start, such as a redirect. It resolves symbolic links, journals

@@ -154,7 +154,7 @@ test.each([
   [["x", "--write", "/", "--", "true"], "whole machine"],
   [["x", "--risk", "R9", "--", "true"], '--risk "R9"'],
   [["x", "--secret", "TOKEN=hunter22", "--", "true"], "name of a stored secret"],
-  [["x", "--template", "nope"], "filesystem, memory"],
+  [["x", "--template", "nope"], "browser, filesystem"],
 ])("add %j is refused", async (args, cause) => {
   const { code, stderr } = await device.run(["connector", "add", ...args]);
   expect([code, stderr]).toEqual([2, expect.stringContaining(cause)]);

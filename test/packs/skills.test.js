@@ -43,8 +43,19 @@ test("a skill is a prompt and is on the extended card, for those who hold it", a
   expectDenied(await holder.call("ops_log_triage", { file: "../../x" }), "scope", "arguments_invalid");
 });
 
-test("a missing required tool blocks it, a missing optional one warns, and it grants neither", async () => {
-  const caller = await device.caller("--tools", "ops_*,file_read");
+test("a missing required tool refuses its grant or blocks it, a missing optional one warns, and it grants neither", async () => {
+  const caller = await device.caller("--tools", "file_read");
+  for (const command of [
+    ["grant", caller.name, "--add"],
+    ["invite", "new"],
+    ["token", "create", "new"],
+  ]) {
+    const { code, stderr } = await device.run([...command, "--tools", "ops_*,file_read"]);
+    expect([code, stderr]).toEqual([2, expect.stringContaining("with these too: --tools file_search")]);
+  }
+  expect(await caller.tools()).not.toContain("ops_log_triage");
+  await device.ok("grant", caller.name, "--add", "--tools", "ops_*", "--tools", "file_search");
+  await device.ok("grant", caller.name, "--edit", "--tools", "ops_*,file_read");
   const result = await caller.call("ops_log_triage");
   expectDenied(result, "scope", "skill_blocked");
   expect(result.text).toContain("--add --tools file_search");
@@ -93,14 +104,12 @@ test("a promoted tool is a skill with a version, pinned to the tool's definition
   const { file, ...first } = await promote();
   expect(first).toMatchObject({ skill: "skills_notes_echo", version: "1.0.0", isNew: true });
   expect(await promote()).toMatchObject({ version: "1.0.0", isNew: false });
-  const caller = await device.caller("--tools", "skills_*");
-  expectDenied(await caller.call("skills_notes_echo"), "scope", "skill_blocked");
-  await device.ok("grant", caller.name, "--add", "--tools", "notes_echo");
+  const caller = await device.caller("--tools", "skills_*,notes_echo");
   expect(await caller.ok("skills_notes_echo")).toContain("with the tool notes_echo");
 
   replan({ tools: [tool("echo", { description: "Now: it shouts." })] });
   await device.ok("connector", "show", "notes", "--check");
-  expect((await device.run(["connector", "promote", "notes", "echo"])).stderr).toContain("is not approved");
+  expect((await device.run(["connector", "promote", "notes", "echo"])).stderr).toContain("changed since approval");
   await device.ok("connector", "approve", "notes");
   expect((await caller.call("skills_notes_echo")).text).toContain("an earlier definition of notes_echo");
   fs.appendFileSync(file, "4. Say thanks.\n");

@@ -81,7 +81,7 @@ export class IssuerFetch {
     const anyAddress = url.origin === this.#server.origin ? ["0.0.0.0/0", "[::]/0"] : [];
     const local = isLoopback(this.#server.hostname) ? ["localhost"] : [];
     const hosts = [...["*", ...anyAddress, ...local].map((host) => `${host}:${portOf(url)}`), ...this.hosts];
-    return new IssuerContext(deps.gate, name, { ...settings, hosts }, false);
+    return new IssuerContext(deps.gate, name, { ...settings, hosts });
   }
 
   #private(url: URL, address: string): Failure {

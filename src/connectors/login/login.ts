@@ -86,7 +86,8 @@ export class Login {
 
   /** The connector's URL, unless it has none or the operator has bound a credential of their own. */
   get server(): string | undefined {
-    const { url, env, secrets } = this.settings;
+    const { url, env, secrets, api } = this.settings;
+    if (api && !api.oauth) return undefined;
     return Object.keys({ ...env, ...secrets }).some((header) => /^authorization$/i.test(header)) ? undefined : url;
   }
 
@@ -98,7 +99,7 @@ export class Login {
 
   get status(): LoginStatus | undefined {
     const { stored } = this;
-    if (!stored?.grant) return stored && { state: "signed out" };
+    if (!stored?.grant) return stored || (this.server && this.settings.api) ? { state: "signed out" } : undefined;
     const { issuer, scope, expiresAt = Number.POSITIVE_INFINITY } = stored.grant;
     const ranOut = !this.#has("refresh") && (!this.#has("access") || this.deps.gate.deps.now() > expiresAt);
     if (ranOut || stored.refused === "token") return { state: "expired", issuer, scope };
@@ -176,7 +177,7 @@ export class Login {
       if (isDue) await this.#refresh(token);
       let response = await send();
       // Some servers refuse the optional stream of notifications whatever the token.
-      if (init?.method !== "POST") return response;
+      if (init?.method !== "POST" && !this.settings.api) return response;
       if (response.status === 401 && !isDue) await this.#refresh(token);
       if (response.status === 401 && current() !== token) {
         await response.body?.cancel();

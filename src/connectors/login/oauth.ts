@@ -118,7 +118,8 @@ export async function startLogin(login: Login, given: Choices, defaultRedirectUr
   if (!isEncrypted(new URL(server)))
     throw usage(`${name}'s token would cross the network unencrypted. Give it an https:// URL.`);
   const { grant, challenge, refused } = login.stored ?? {};
-  const before = { ...grant?.choices, ...(given.clientId && { clientSecret: undefined }) };
+  const named = login.settings.api?.oauth;
+  const before = { scope: named?.scope, ...grant?.choices, ...(given.clientId && { clientSecret: undefined }) };
   const choices: Choices = { ...before, ...JSON.parse(JSON.stringify(given)) };
   if (choices.clientSecret && !choices.clientId) throw usage("--client-secret needs --client-id.");
   const redirectUrl = choices.redirectUrl ?? defaultRedirectUrl;
@@ -126,7 +127,14 @@ export async function startLogin(login: Login, given: Choices, defaultRedirectUr
   const guarded = new IssuerFetch(login, choices.hosts);
   try {
     const resourceMetadataUrl = challenge?.metadataUrl ? new URL(challenge.metadataUrl) : undefined;
-    const discovery = await discoverOAuthServerInfo(server, { resourceMetadataUrl, fetchFn: guarded.fetch });
+    const discovery: OAuthDiscoveryState = named
+      ? {
+          authorizationServerUrl: named.issuer,
+          authorizationServerMetadata: await discoverAuthorizationServerMetadata(named.issuer, {
+            fetchFn: guarded.fetch,
+          }),
+        }
+      : await discoverOAuthServerInfo(server, { resourceMetadataUrl, fetchFn: guarded.fetch });
     const [issuer, metadata] = [issuerOf(discovery), discovery.authorizationServerMetadata];
     const formerIssuer = grant && grant.issuer !== issuer ? grant.issuer : undefined;
     if (!metadata && !discovery.resourceMetadata)

@@ -37,6 +37,10 @@ function installation(file: string): string {
   return virtualEnvOf(file) ?? modules ?? project ?? path.dirname(file);
 }
 
+/** The first of these programs that is in the PATH. */
+export const firstOnPath = (names: readonly string[], prompt: Prompt): string | undefined =>
+  names.flatMap((name) => prompt.path.split(":").map((folder) => path.resolve(prompt.cwd, folder, name))).find(isFile);
+
 /** The command with real paths in it, and the folders of programs that it needs beside those in `shown`. */
 export function located(
   [typed = "", ...words]: readonly string[],

@@ -5,6 +5,7 @@ import type { Risk } from "../../trust/effects.ts";
 import { showLabel } from "../../trust/labels/labels.ts";
 import type { LoginStatus } from "../login/login.ts";
 import { type Definition, digestOf, type Pin, type Saved, type State, stateOf } from "../pins.ts";
+import { operationNamed, requestLine } from "../rest/api.ts";
 import { hasDestructiveHint, labelOf, riskOf, type Settings } from "../settings.ts";
 
 /** Diffing is quadratic in the edit distance. Past this, both definitions are shown whole. */
@@ -50,6 +51,8 @@ export interface Item {
   description: string;
   /** Each as `name: type`, with `?` if optional, and its description. */
   parameters: string[];
+  /** Of a REST connector's tool, each as a method and a path. */
+  requests?: string[];
   warnings: string[];
   /** Lines that start with `+`, `-` or a space. */
   difference?: string[];
@@ -128,6 +131,7 @@ export async function reportOf(name: string, saved: Saved, health: Health): Prom
       risk: kind === "tool" ? riskOf(name, settings, pin.name, definition) : "R0",
       description: String(definition.description ?? ""),
       parameters: parametersOf(definition),
+      requests: operationNamed(settings.api, definition.name)?.requests.map(requestLine),
       warnings: warningsAbout(definition),
       difference: approved && changed && (await differenceOf(approved, changed)),
       definition,
@@ -137,17 +141,20 @@ export async function reportOf(name: string, saved: Saved, health: Health): Prom
 }
 
 export function settingsLines(settings: Settings): string[] {
-  const { command, url, read, write, toolFolders, hosts, env, secrets, untrusted } = settings;
+  const { command, url, read, write, toolFolders, hosts, env, secrets, untrusted, api, perCaller } = settings;
   const pairs = (values: object, show = (value: string) => value): string[] =>
     Object.entries(values).map(([key, value]) => `${key}=${show(value)}`);
   const rows = {
     runs: command?.map(quoted).join(" "),
-    url,
+    url: url && url + (settings.ownAccount ? " (your own account)" : ""),
+    login: api?.oauth?.issuer ?? api?.login?.map((step) => `${step.method} ${step.url ?? ""}${step.path}`).join(", "),
     reads: read.join(", "),
     writes: write.join(", "),
     programs: toolFolders.join(", "),
-    hosts: command && (hosts.join(", ") || "none"),
-    [url ? "headers" : "env"]: [...pairs(env), ...pairs(secrets, (name) => `[secret ${name}]`)].join(", "),
+    hosts: perCaller ? "those of each caller, who gets a process of its own" : command && (hosts.join(", ") || "none"),
+    [api ? "values" : url ? "headers" : "env"]: [...pairs(env), ...pairs(secrets, (name) => `[secret ${name}]`)].join(
+      ", ",
+    ),
     limits: pairs(settings.limits ?? {}).join(", "),
     "may ask": settings.mayAsk.join(", "),
     label: showLabel(labelOf(settings)) + (untrusted ? "; untrusted" : ""),
@@ -168,6 +175,7 @@ export function itemLines(item: Item): string[] {
   const body = [...visible(description).split("\n").filter(Boolean), ...parameters.map((line) => `  ${line}`)];
   return [
     `${name}  (${kind === "tool" ? "" : `${kind}, `}${risk}, ${STATES[state]})${hasDestructiveHint(definition) ? "  It says that it is destructive." : ""}`,
+    ...(item.requests ?? []).map((line) => `  Sends ${line}`),
     ...(difference ?? body).map((line) => `  │ ${line}`),
     ...warnings.map((warning) => `  Warning: it ${warning}`),
   ].map(oneLine);

@@ -16,7 +16,10 @@ import type { ConnectorDeps } from "../connector.ts";
 import { ConnectorContext } from "../context.ts";
 import { type Discovery, discover } from "../discovery.ts";
 import type { Login } from "../login/login.ts";
+import type { Owner } from "../per-caller.ts";
 import type { Saved } from "../pins.ts";
+import { RestClient, RestFault } from "../rest/client.ts";
+import { RestTransport } from "../rest/transport.ts";
 import { valuesOf } from "../settings.ts";
 import { ConnectorClient } from "./client.ts";
 import { httpTransport } from "./http.ts";
@@ -32,7 +35,9 @@ const NOT_REACHED = ["ECONNREFUSED", "ENOTFOUND", "EAI_AGAIN"];
 
 interface SessionOptions extends Pick<Saved, "settings" | "era"> {
   name: string;
-  trial: boolean;
+  /** Names its sandbox and home. */
+  root: string;
+  owner?: Owner;
   output: Output;
   login: Login;
   signal: AbortSignal;
@@ -58,7 +63,7 @@ export class Session {
     mode: "auto" | "legacy",
   ) {
     this.values = valuesOf(options.settings, deps.secrets);
-    this.context = new ConnectorContext(deps.gate, options.name, options.settings, options.trial);
+    this.context = new ConnectorContext(deps.gate, options.name, options.settings, options.root, options.owner);
     this.#startTimeoutMs = Math.min(START_MS, milliseconds(options.settings.timeout));
     const hint = { autoRefresh: false, debounceMs: 0, onChanged: () => this.onListChanged() };
     const probe = options.settings.command && { timeoutMs: Math.min(PROBE_MS, this.#startTimeoutMs) };
@@ -71,7 +76,7 @@ export class Session {
 
   /** Tries the protocol generation that it used last, and the other if that is refused or the probe ends the server. */
   static async open(deps: ConnectorDeps, options: SessionOptions): Promise<Session> {
-    const first = new Session(deps, options, options.era === "legacy" ? "legacy" : "auto");
+    const first = new Session(deps, options, options.era === "legacy" || options.settings.api ? "legacy" : "auto");
     try {
       return await first.#connect();
     } catch (error) {
@@ -83,8 +88,10 @@ export class Session {
     return second.#connect().catch((error) => Promise.reject(second.#failure(error)));
   }
 
-  discover(): Promise<Discovery> {
-    return discover(this.client, this.#startTimeoutMs);
+  async discover(): Promise<Discovery> {
+    const { only } = this.options.settings;
+    const found = await discover(this.client, this.#startTimeoutMs);
+    return { ...found, offers: found.offers.filter(({ definition }) => only?.includes(definition.name) ?? true) };
   }
 
   async #connect(): Promise<this> {
@@ -107,9 +114,16 @@ export class Session {
 
   async #transport(): Promise<Transport> {
     const { settings, output } = this.options;
-    const { command: argv = [], url } = settings;
-    if (url) return httpTransport(url, this.values, this.options.login.authorizing(this.deps.fetch));
-    const effect = { kind: "run", command: argv.join(" ") } as const;
+    const { command = [], url, api, perCaller } = settings;
+    const fetch = this.options.login.authorizing(this.deps.fetch);
+    const redact = (text: string): string => this.deps.secrets.redact(text);
+    if (url && api) return new RestTransport(url, api, new RestClient(url, api, this.values, fetch), redact);
+    if (url) return httpTransport(url, this.values, fetch);
+    const effect = { kind: "run", command: command.join(" ") } as const;
+    // The proxy's address is known only inside the sandbox.
+    const argv = perCaller
+      ? ["sh", "-c", 'export "$0=$HTTP_PROXY"; exec "$@"', perCaller.proxyVariable, ...command]
+      : command;
     this.command = await this.deps.sandbox.start(this.context, {
       argv,
       effect,
@@ -147,6 +161,7 @@ export class Session {
   survives(error: unknown): boolean {
     return (
       !this.#closing &&
+      !(error instanceof RestFault) &&
       (this.command !== undefined || error instanceof InsufficientScopeError || !(statusOf(error) || rootCode(error)))
     );
   }
@@ -162,6 +177,7 @@ export class Session {
   diagnose(error: unknown): string | undefined {
     const [status, code] = [statusOf(error), error instanceof SdkError && error.code];
     if (this.ending) return this.ending;
+    if (error instanceof RestFault) return this.options.login.problem ?? error.message;
     const problem = status === 401 || status === 403 ? this.options.login.problem : undefined;
     if (problem) return problem;
     if (status === 403 && this.options.login.status) return "refused that to the account that is signed in (HTTP 403)";

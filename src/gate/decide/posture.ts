@@ -34,7 +34,8 @@ export function postureLayer(input: DecisionInput, { risk }: Score): Finding | u
   if (closed) return closed;
   if (!posture.untrusted) return undefined;
   const cause = because(posture.readings.find(({ untrusted }) => untrusted));
-  if (facts.some(leavesDevice)) {
+  // Injected instructions gain nothing from the operator's own account, and what goes further is R2, so it asks below.
+  if (facts.some((fact) => leavesDevice(fact) && !(fact.kind === "act" && fact.ownAccount))) {
     return deny(
       "network_closed",
       `the network is closed ${cause}.`,

@@ -5,6 +5,7 @@ import { digestOf, isWaiting, type Saved, stateOf } from "../../connectors/pins.
 import { labelOf, type Settings } from "../../connectors/settings.ts";
 import type { Imported } from "../../connectors/setup/imported.ts";
 import type { Prompt } from "../../connectors/setup/program.ts";
+import { lacking } from "../../connectors/setup/published.ts";
 import { type Health, itemLines, type Report, reportOf, settingsLines } from "../../connectors/setup/report.ts";
 import { type Template, templates } from "../../connectors/setup/templates.ts";
 import { idOf } from "../../gate/approvals/approval.ts";
@@ -16,15 +17,22 @@ import { covers, INTERNAL, showLabel, taints } from "../../trust/labels/labels.t
 import { OPERATOR } from "../../trust/scope.ts";
 import { canonical } from "../../trust/signed.ts";
 import type { Changed, Channel, RemoteOperator } from "../action.ts";
-import { type ConnectorFlags, checkNewName, notesAbout, type SettingsDeps, settingsOf } from "./settings.ts";
+import {
+  type ConnectorFlags,
+  checkNewName,
+  notesAbout,
+  SERVICE_PROMPT,
+  type SettingsDeps,
+  settingsOf,
+} from "./settings.ts";
 
 interface ConnectorActionDeps extends SettingsDeps {
   clock: Clock;
   changed: Changed;
 }
 
-/** `notes` are about the settings, and what was left out. Each item has its own warnings. */
-export type Reviewed = Report & { notes: string[] };
+/** `notes` are about the settings, and what was left out. `lacking` is what keeps it from being published. */
+export type Reviewed = Report & { notes: string[]; lacking: string[] };
 
 export type Summary = ReturnType<typeof summary>;
 
@@ -32,7 +40,6 @@ export type Summary = ReturnType<typeof summary>;
 type ConnectorInput = { name: string; flags: ConnectorFlags; prompt?: Prompt };
 
 const MAX_SECRET_NAME_LENGTH = 64;
-const SERVICE_PROMPT: Prompt = { cwd: "/", path: process.env.PATH ?? "" };
 const IDLE: Health = { state: "idle", output: [] };
 const NEEDS_LOGIN: Health = { ...IDLE, fault: "It lists nothing before a sign-in.", login: { state: "signed out" } };
 
@@ -42,7 +49,7 @@ export async function reviewed(
 ): Promise<Reviewed> {
   const tools = saved.pins.map((pin) => pin.name);
   const notes = [...(saved.leftOut ?? []), ...notesAbout(deps, name, saved.settings, tools)];
-  return { ...(await reportOf(name, saved, health)), notes };
+  return { ...(await reportOf(name, saved, health)), notes, lacking: lacking(name, saved, health) };
 }
 
 /** There is no `saved` if its file is damaged. */
@@ -61,6 +68,7 @@ export const connectorSummaries = (connectors: Connectors): Summary[] => [
 const recorded = (settings: Settings): object => ({
   ...settings,
   command: settings.command?.slice(0, 1),
+  api: settings.api && Object.keys(settings.api.tools),
   env: Object.keys(settings.env),
 });
 
@@ -149,7 +157,7 @@ export const actions = {
     const saved =
       was === is
         ? { ...before, settings }
-        : await deps.connectors.discover(name, { settings, pins, resources: [] }, signal);
+        : await deps.connectors.discover(name, { settings, pins, resources: [], pack: before.pack }, signal);
     // It may have been removed meanwhile.
     deps.connectors.named(name);
     const connector = await deps.connectors.put(name, saved);
@@ -205,7 +213,9 @@ export const actions = {
   },
 
   async connectorRemove(deps: ConnectorActionDeps, { name }: { name: string }): Promise<void> {
+    const pack = deps.connectors.all().find((one) => one.name === name)?.saved.pack;
     await deps.connectors.remove(name);
+    if (pack && deps.packs.find(pack)) await deps.packs.remove(pack);
     await deps.changed("connector remove", { name });
   },
 

@@ -17,6 +17,8 @@ function connectorAtUrl({ connectors }: LoginDeps, name: string): Connector {
   const connector = connectors.named(name);
   if (connector.login.server) return connector;
   if (!connector.saved.settings.url) throw usage(`${name} is a command, which takes its credentials from --secret.`);
+  const { api } = connector.saved.settings;
+  if (api && !api.oauth) throw usage(`${name} names no issuer. Add it again, with --openapi and --issuer URL.`);
   const remove = `postern connector set ${name} --secret Authorization= --env Authorization=`;
   throw usage(`${name} has a fixed Authorization header. To sign in instead, first run: ${remove}`);
 }

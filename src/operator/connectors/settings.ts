@@ -4,8 +4,8 @@ import { type Connectors, MAX_CONNECTORS } from "../../connectors/connectors.ts"
 import { sourceOf } from "../../connectors/context.ts";
 import { portable } from "../../connectors/pins.ts";
 import { labelOf, reaches, riskCovers, type Settings, settingsSchema, writesDown } from "../../connectors/settings.ts";
-import { located, type Prompt } from "../../connectors/setup/program.ts";
-import { templateNamed } from "../../connectors/setup/templates.ts";
+import { firstOnPath, located, type Prompt } from "../../connectors/setup/program.ts";
+import { type Template, templateNamed } from "../../connectors/setup/templates.ts";
 import type { Gate } from "../../gate/gate.ts";
 import type { ConfigFile } from "../../home/config/config.ts";
 import type { Home } from "../../home/home.ts";
@@ -13,6 +13,7 @@ import type { Secrets } from "../../home/secrets.ts";
 import type { Labeller } from "../../labels/labeller.ts";
 import { MAX_TIMEOUT, milliseconds } from "../../lib/duration.ts";
 import { messageOf, usage } from "../../lib/errors.ts";
+import { oneLine } from "../../lib/text.ts";
 import type { Packs } from "../../packs/packs.ts";
 import { isLoopback } from "../../trust/hosts.ts";
 import { showLabel, taints } from "../../trust/labels/labels.ts";
@@ -32,9 +33,11 @@ export interface SettingsDeps extends ToolSourceDeps {
   labels: Labeller;
 }
 
-export type ConnectorFlags = z.input<typeof settingsSchema> & { template?: string };
+/** With `templateText`, `template` names the operator's own file. */
+export type ConnectorFlags = z.input<typeof settingsSchema> & { template?: string; templateText?: string };
 
 const MAX_NAME_LENGTH = 20;
+export const SERVICE_PROMPT: Prompt = { cwd: "/", path: process.env.PATH ?? "" };
 
 /** The prefixes of built-in tools. */
 export const RESERVED =
@@ -68,11 +71,11 @@ export function checkNewName({ connectors, gate, packs }: SettingsDeps, name: st
 /** A flag replaces its value in `base` or the template. Variables, secrets, risks and limits are merged instead. */
 export function settingsOf(
   deps: SettingsDeps,
-  { template: named, ...flags }: ConnectorFlags,
+  { template: named, templateText, ...flags }: ConnectorFlags,
   prompt: Prompt,
   base?: Settings,
 ): Settings {
-  const template = named === undefined ? undefined : templateNamed(named);
+  const template = named === undefined ? undefined : templateNamed(named, templateText);
   const start = base ?? template?.settings;
   const given = Object.fromEntries(Object.entries(flags).filter(([, value]) => value !== undefined));
   const added = (key: "env" | "secrets" | "risk") =>
@@ -82,10 +85,12 @@ export function settingsOf(
   const { data: settings, error } = settingsSchema.safeParse({ ...merged, ...limits }, { reportInput: true });
   if (error) {
     const { path = [], input, message } = error.issues[0] ?? {};
+    if (path[0] === "api") throw usage(`The API's ${oneLine(path.slice(1).join("."))} is unfit: ${message}.`);
     throw usage(
       `--${String(path[0]).replace(/[A-Z]/, "-$&").toLowerCase()} ${path[0] === "url" ? "" : JSON.stringify(input)}: ${message}.`,
     );
   }
+  if (template) checkFlags(template, settings);
   resolveFolders(deps.home, settings);
   const folders = [...settings.write, ...settings.read];
   if (template?.takesFolders && folders.length === 0)
@@ -93,12 +98,32 @@ export function settingsOf(
   if (template?.takesFolders && !flags.command) settings.command?.push(...folders);
   check(deps, settings);
   if (!settings.command) return settings;
-  const remedy = template && `Install it with: ${template.install}`;
-  const { command, needs } = located(settings.command, prompt, [...folders, ...settings.toolFolders], remedy);
+  const remedy = template?.install && `Install it with: ${template.install}`;
+  const shown = [...folders, ...settings.toolFolders];
+  const { command, needs } = located(settings.command, prompt, shown, remedy);
+  for (const [variable, names] of Object.entries(settings.programs ?? {})) {
+    const next = `${template?.needs ? `It needs ${template.needs}. ` : ""}To name one, add --env ${variable}=PATH`;
+    const other = located(
+      [settings.env[variable] ?? firstOnPath(names, prompt) ?? String(names[0])],
+      prompt,
+      shown,
+      next,
+    );
+    settings.env[variable] = String(other.command[0]);
+    needs.push(...other.needs);
+  }
   const toolFolders = [...settings.toolFolders, ...needs.map((folder) => programFolder(deps, folder))];
   if (settings.label === "public" && folders.length + toolFolders.length > 0)
     throw usage("A public connector would see no unlabelled file, also of its own program. Use --label internal.");
   return { ...settings, command, toolFolders };
+}
+
+function checkFlags({ name, flags, needs = "" }: Template, { url, env, secrets }: Settings): void {
+  const given = Object.keys({ ...env, ...secrets }).map((key) => key.toLowerCase());
+  const missing = flags.filter((flag) =>
+    flag.startsWith("--url") ? !url : !given.includes(String(flag.toLowerCase().split(/[ =]/)[1])),
+  );
+  if (missing.length > 0) throw usage(`The template ${name} also needs ${missing.join(" ")}. ${needs}`.trim());
 }
 
 function programFolder({ home }: SettingsDeps, folder: string): string {
@@ -112,6 +137,12 @@ function programFolder({ home }: SettingsDeps, folder: string): string {
 
 function check({ secrets, config, labels }: SettingsDeps, settings: Settings): void {
   const { command, url, read, write, toolFolders, hosts, env, timeout } = settings;
+  if (settings.api && !url) throw usage("A REST API needs --url BASE, to which its paths are appended.");
+  if (settings.ownAccount && !url) throw usage("--own-account is for a URL.");
+  if (settings.perCaller && [read, write, hosts, Object.keys(settings.secrets)].flat().length > 0)
+    throw usage(
+      "It runs for each caller, with no folder or secret, on that caller's hosts. Give --hosts to postern grant.",
+    );
   if (!command === !url) throw usage("Give either a command after --, or --url URL, or --template NAME.");
   if (url && [read, write, toolFolders, hosts].flat().length > 0)
     throw usage("--read, --write, --tool-folders and --hosts shape a command's sandbox, and a URL has none.");
@@ -144,7 +175,8 @@ export function notesAbout({ config }: SettingsDeps, name: string, settings: Set
   const { url, risk, untrusted, secrets } = settings;
   const label = labelOf(settings);
   const idle = Object.keys(risk).filter((pattern) => !tools.some((tool) => riskCovers(name, pattern, tool)));
-  const closes = untrusted ? "untrusted" : taints(label, config.current.policy.taintAt) && showLabel(label);
+  const closes =
+    untrusted && !settings.ownAccount ? "untrusted" : taints(label, config.current.policy.taintAt) && showLabel(label);
   const inClear = url?.startsWith("http:") && !isLoopback(new URL(url).hostname) && Object.keys(secrets).length > 0;
   return [
     ...idle.map((pattern) => `--risk names ${pattern}, which is none of its tools.`),

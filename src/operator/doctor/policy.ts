@@ -174,7 +174,14 @@ export const connectors: Check = async ({ deps }) => {
   const on = deps.connectors.all().filter(({ name }) => !off.has("all") && !off.has(`connector:${name}`));
   const due = on.filter(({ saved }) => saved.pins.some((pin) => pin.approved));
   await Promise.allSettled(due.map((connector) => connector.check(AbortSignal.timeout(CHECK_TIMEOUT_MS))));
-  return connectorSummaries(deps.connectors).map(({ name, health, counts }) => {
+  return connectorSummaries(deps.connectors).map(({ name, settings, health, counts }) => {
+    const programs = Object.keys(settings?.programs ?? {}).map((variable) => [variable, settings?.env[variable] ?? ""]);
+    const [variable, lost] = programs.find(([, file = ""]) => !fs.existsSync(file)) ?? [];
+    if (variable)
+      return fault(
+        `${name} needs ${lost}, which is missing.`,
+        `Install it, or run: postern connector set ${name} --env ${variable}=PATH`,
+      );
     const remedy = `See: postern connector show ${name}`;
     const { state = "signed in" } = health.login ?? {};
     if (state !== "signed in" && counts.changed === 0) {

@@ -8,6 +8,7 @@ import { type PeerDeps, actions as peers } from "../pairing/peers.ts";
 import { forgetApprovals, refuseTakenName } from "./callers.ts";
 import { type GrantDeps, actions as grants } from "./grants.ts";
 import { permissionsOf } from "./permissions.ts";
+import { refuseBlockedSkills } from "./skills.ts";
 
 interface ClientDeps extends GrantDeps, PeerDeps {
   /** Where the service listens. Absent if none is running. */
@@ -31,7 +32,7 @@ export const actions = {
   /** Pins and grants the key of an editor on this device. With no flags, a grant that it has stays. */
   async editorAdmit(deps: ClientDeps, { name, key, flags }: { name: string; key: PublicJwk; flags: GrantFlags }) {
     // Bad flags fail before anything is pinned.
-    permissionsOf(deps, flags);
+    refuseBlockedSkills(deps, permissionsOf(deps, flags), deps.pins.powers(key.kid));
     await peers.peerAdd(deps, { name, key });
     const add = Object.keys(flags).length === 0 && deps.pins.find(name)?.grant !== undefined;
     const granted = await grants.grant(deps, { name, flags, add });

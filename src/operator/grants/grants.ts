@@ -7,6 +7,7 @@ import { approverOf } from "../pairing/approver.ts";
 import { keepAnOperator, type LockoutDeps } from "../remote/lockout.ts";
 import { callerNamed, grantOf, type SigningDeps, setGrant } from "./callers.ts";
 import { type PermissionDeps, permissionsOf } from "./permissions.ts";
+import { refuseBlockedSkills, type SkillDeps } from "./skills.ts";
 import {
   droppedRestrictions,
   notNarrowed,
@@ -16,7 +17,7 @@ import {
   warningsAbout,
 } from "./warnings.ts";
 
-export type GrantDeps = SigningDeps & PermissionDeps & WarningDeps & LockoutDeps;
+export type GrantDeps = SigningDeps & PermissionDeps & WarningDeps & LockoutDeps & SkillDeps;
 
 const DEFAULT_TOKEN_LIFETIME_MS = 30 * 86_400_000;
 
@@ -58,6 +59,7 @@ export const actions = {
     const powers = permissionsOf(deps, flags, add ? before : undefined, kept || undefined);
     if (add && before) refuseFirstCommands(name, before, powers);
     refuseWiping(name, flags, before, powers);
+    refuseBlockedSkills(deps, powers, before);
     // Whoever copies a token can use it, so none lasts for ever.
     if (tokens.find(name)) powers.expires ??= before?.expires ?? clock.now() + DEFAULT_TOKEN_LIFETIME_MS;
     const aboutGrant = await warningsAbout(deps, flags, powers);

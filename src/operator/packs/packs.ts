@@ -1,5 +1,6 @@
 import path from "node:path";
 import { stateOf } from "../../connectors/pins.ts";
+import type { Prompt } from "../../connectors/setup/program.ts";
 import { checkedName, type Home } from "../../home/home.ts";
 import { Failure, usage } from "../../lib/errors.ts";
 import { didYouMean } from "../../lib/text.ts";
@@ -21,10 +22,12 @@ import { Denied, higherRisk } from "../../trust/effects.ts";
 import { nameCovers } from "../../trust/grant.ts";
 import { checkedJwk, type Identity, jwkOf } from "../../trust/keys.ts";
 import type { Changed, Channel } from "../action.ts";
-import { RESERVED, type ToolSourceDeps } from "../connectors/settings.ts";
+import { type Reviewed, reviewed } from "../connectors/connectors.ts";
+import { connectorIn, requireReady } from "../connectors/publish.ts";
+import { RESERVED, type SettingsDeps } from "../connectors/settings.ts";
 import { type PackSource, withPack } from "./sent.ts";
 
-export interface PackActionDeps extends ToolSourceDeps {
+export interface PackActionDeps extends SettingsDeps {
   home: Home;
   identity: Identity;
   changed: Changed;
@@ -39,14 +42,19 @@ export const summaryOf = ({ pack }: SignedPack, signer: string | undefined, host
   hash: digestOf(pack),
   signer,
   entries: pack.entries.map((entry) => ({
-    name: toolNameOf(pack, entry),
+    name: entry.kind === "connector" ? pack.name : toolNameOf(pack, entry),
     kind: entry.kind,
-    risk: host.includes(entry.name) ? "R3" : higherRisk(entry.risk, entry.kind === "assessment" ? "R2" : "R0"),
+    risk:
+      entry.kind === "connector"
+        ? undefined
+        : host.includes(entry.name)
+          ? "R3"
+          : higherRisk(entry.risk, entry.kind === "assessment" ? "R2" : "R0"),
     license: entry.license,
     hash: digestOf(entry),
     host: host.includes(entry.name),
     offensive: entry.kind === "assessment" && entry.offensive,
-    run: entry.kind === "skill" ? undefined : entry.run,
+    run: "run" in entry ? entry.run : undefined,
   })),
 });
 
@@ -56,12 +64,26 @@ const shown = ({ packs }: PackActionDeps, { signed, host }: Pick<Added, "signed"
 export const packSummaries = (deps: PackActionDeps): PackSummary[] => deps.packs.all().map((one) => shown(deps, one));
 
 /** Refuses a name under which `NAME_*` would grant anything but this pack's tools, and a takeover by another key. */
-function checkName({ gate, packs, connectors }: PackActionDeps, name: string, signer: string): void {
+function checkName(
+  { gate, packs, connectors }: PackActionDeps,
+  name: string,
+  signer: string,
+  ownConnector?: string,
+): void {
   const rename = 'Its author must give it another "name".';
   if (RESERVED.test(name)) throw usage(`"${name}" is reserved for built-in tools. ${rename}`);
-  const isTaken = connectors.all().some((other) => `${other.name}_`.startsWith(`${name}_`));
+  const isTaken = connectors
+    .all()
+    .some((other) => other.name !== ownConnector && `${other.name}_`.startsWith(`${name}_`));
   if (isTaken) throw usage(`A connector's tools start with ${name}_ too. Remove the connector, or rename the pack.`);
-  const clash = gate.registry.all().find((tool) => tool.name.startsWith(`${name}_`) && tool.source !== sourceOf(name));
+  const clash = gate.registry
+    .all()
+    .find(
+      (tool) =>
+        tool.name.startsWith(`${name}_`) &&
+        tool.source !== sourceOf(name) &&
+        tool.source !== `connector:${ownConnector}`,
+    );
   if (clash) throw usage(`A grant could not tell the tools of the pack ${name} from ${clash.name}. ${rename}`);
   const before = packs.find(name);
   if (before && before.signed.signer !== signer && !packs.whyOff(before)) {
@@ -112,19 +134,23 @@ function warningsAbout(
   });
 }
 
-type AddInput = PackSource & { host?: string[]; secrets?: Record<string, string> };
+const connectorsOf = ({ connectors }: PackActionDeps, pack: string) =>
+  connectors.all().filter(({ saved }) => saved.pack === pack);
+
+type AddInput = PackSource & { host?: string[]; secrets?: Record<string, string>; prompt?: Prompt };
 
 /** `folder` is where the pack is on this device. */
 async function add(
   deps: PackActionDeps,
   input: AddInput,
   folder: string,
-): Promise<PackSummary & { replaces?: string; warnings: string[] }> {
+): Promise<PackSummary & { replaces?: string; warnings: string[]; connector?: Reviewed }> {
   const { packs } = deps;
   const signed = await verifyPack(folder, packs.signers);
-  checkName(deps, signed.pack.name, signed.signer);
+  const carried = await connectorIn(deps, signed.pack, folder, input);
+  checkName(deps, signed.pack.name, signed.signer, carried?.name);
   const host = hostCommands(signed, input.host ?? []);
-  const added: Added = { signed, from: input.folder, host, secrets: input.secrets ?? {} };
+  const added: Added = { signed, from: input.folder, host, secrets: (!carried && input.secrets) || {} };
   for (const secret of Object.values(added.secrets)) {
     if (host.length === 0) throw usage("--secret is for host commands. Name one with --host.");
     deps.secrets.get(secret);
@@ -132,12 +158,15 @@ async function add(
   const before = packs.find(signed.pack.name);
   added.lacking = droppedSecrets(before, added);
   await packs.add(folder, added);
+  for (const { name } of connectorsOf(deps, signed.pack.name))
+    if (name !== carried?.name) await deps.connectors.remove(name);
+  const connector = carried && (await reviewed(deps, await deps.connectors.put(carried.name, carried.saved)));
   const summary = shown(deps, added);
   const { name, version, hash } = summary;
   await deps.changed("pack add", { name, version, hash, key: signed.signer, host });
   const lacking = describeProblem(missingSecrets(added));
   const warnings = [...(lacking ? [lacking] : []), ...warningsAbout(deps, added, before)];
-  return { ...summary, replaces: before?.signed.pack.version, warnings };
+  return { ...summary, replaces: before?.signed.pack.version, warnings, connector };
 }
 
 export const actions = {
@@ -168,6 +197,7 @@ export const actions = {
   },
 
   async packRemove(deps: PackActionDeps, { name }: { name: string }): Promise<void> {
+    for (const connector of connectorsOf(deps, name)) await deps.connectors.remove(connector.name);
     await deps.packs.remove(name);
     await deps.changed("pack remove", { name });
   },
@@ -194,7 +224,12 @@ export const actions = {
   ],
 
   /** Publishes a connector's tool as a skill. No caller can write to its folder, so the device signs it unreviewed. */
-  async connectorPromote(deps: PackActionDeps, input: { connector: string; tool: string; as?: string }) {
+  async connectorPromote(
+    deps: PackActionDeps,
+    input: { connector: string; tool: string; as?: string },
+    { signal }: Channel,
+  ) {
+    await requireReady(deps.connectors.named(input.connector), signal);
     const { name: connector, saved } = deps.connectors.named(input.connector);
     const pins = saved.pins.filter(({ kind }) => kind === "tool");
     const pin = pins.find(({ name }) => name === input.tool || name === `${connector}_${input.tool}`);

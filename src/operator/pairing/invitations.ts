@@ -9,6 +9,7 @@ import { randomToken, sha256 } from "../../trust/keys.ts";
 import { accessWarnings } from "../access.ts";
 import type { GrantDeps } from "../grants/grants.ts";
 import { permissionsOf } from "../grants/permissions.ts";
+import { refuseBlockedSkills } from "../grants/skills.ts";
 import { droppedRestrictions, refuseWiping, toolchainWarnings, warningsAbout } from "../grants/warnings.ts";
 import { keepAnOperator } from "../remote/lockout.ts";
 import { type AddressDeps, isOffline, listenAt, ownRoute } from "./addresses.ts";
@@ -38,6 +39,7 @@ export const actions = {
     const pinned = pins.find(name);
     const before = pinned && pins.powers(pinned.key.kid);
     if (given) refuseWiping(name, flags, before, given);
+    if (given) refuseBlockedSkills(deps, given, before);
     const warnings = given
       ? [
           ...droppedRestrictions(flags, before, given),

@@ -39,6 +39,9 @@ export function AddServer() {
   const [template, setTemplate] = useState("");
   const [found, setFound] = useState<{ flags: ConnectorFlags; report: Reviewed }>();
 
+  const { about, install, needs, flags = [], cost } = templates.find(({ name }) => name === template) ?? {};
+  const hint = about && `${about}. Needs: ${[install, needs, ...flags].filter(Boolean).join("; ")}. Cost: ${cost}`;
+
   async function inspect(values: Values): Promise<void> {
     const flags = await flagsOf(values);
     setFound({ flags, report: await act("connectorAdd", { name: values.name ?? "", flags, dryRun: true }) });
@@ -58,7 +61,7 @@ export function AddServer() {
             label="Template"
             value={template}
             options={[["", "None"], ...templates.map(({ name }) => name)]}
-            hint={templates.find(({ name }) => name === template)?.about}
+            hint={hint}
             onChange={setTemplate}
           />
           <Field

@@ -51,9 +51,10 @@ export function Report({ settings, notes, items }: Reviewed) {
           [url ? "URL" : "Runs"]: <Chips items={[url ?? command?.map(quoted).join(" ") ?? ""]} />,
           Reads: some([...read, ...toolFolders]),
           Writes: some(write),
-          Hosts: command && <Chips items={hosts} none="None" />,
+          Hosts: command && <Chips items={hosts} none={settings.perCaller ? "Those of each caller" : "None"} />,
+          Sends: some(items.flatMap((item) => (item.requests ?? []).map((line) => `${item.name}: ${line}`))),
           [url ? "Headers" : "Variables"]: some(Object.keys({ ...env, ...secrets })),
-          Label: `${label}${untrusted ? ", untrusted" : ""}`,
+          Label: `${label}${untrusted ? ", untrusted" : ""}${settings.ownAccount ? ", your own account" : ""}`,
         }}
       />
       <Warnings of={notes} />
