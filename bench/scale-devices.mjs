@@ -8,6 +8,8 @@ import { perform } from "../src/operator/actions.ts";
 import { fanOut } from "../src/peers/fan-out.ts";
 import { decodeInvitation } from "../src/protocol/invitation.ts";
 
+const MAX_JOINS = 5;
+
 const devices = [];
 
 async function untilAll(holds) {
@@ -25,12 +27,22 @@ const REQUESTS = {
       const home = homeAt(`${dir}/${name}`);
       initHome(home, name);
       const device = assemble(home);
-      await perform(device, "fleetJoin", { invitation: decodeInvitation(invitation), name });
+      // As at a first boot, a join that times out is tried again. On a busy machine some do.
+      for (let tries = 1; ; tries++) {
+        try {
+          await perform(device, "fleetJoin", { invitation: decodeInvitation(invitation), name });
+          break;
+        } catch (error) {
+          if (error.code === "peer_unreachable" && tries < MAX_JOINS) continue;
+          console.error(`${name} did not join: ${error.message}`);
+          process.exit(1);
+        }
+      }
       await openNetwork(device, { port: 0 });
       devices.push(device);
     };
-    const failed = (await fanOut(names, enrol, { parallel: 16 })).find(({ error }) => error);
-    if (failed) throw new Error(`${failed.device} did not join: ${failed.error.message}`);
+    const failed = (await fanOut(names, enrol, { parallel: 8 })).find(({ error }) => error);
+    if (failed) throw new Error(`${failed.device} did not start: ${failed.error.message}`);
     await untilAll(isLinked);
   },
 
