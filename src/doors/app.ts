@@ -10,7 +10,7 @@ import { log } from "../lib/log.ts";
 import { stackOf } from "../lib/stack.ts";
 import { APIS } from "../models/apis.ts";
 import { BYTES_ROUTE } from "../protocol/copy.ts";
-import { CARRY_ROUTE } from "../protocol/fleet-sync.ts";
+import { CARRY_ROUTE, SYNC_ROUTE } from "../protocol/fleet-sync.ts";
 import { OPERATOR_ROUTE } from "../protocol/operator.ts";
 import { SUCCESSION_ROUTE } from "../protocol/succession.ts";
 import { HOW_TO_GET_IN, type Skill, signedCard } from "./a2a/card.ts";
@@ -57,10 +57,14 @@ const LOCKED: Refusal = [
 
 const CARD_CACHING = { "cache-control": "max-age=300", vary: "Signature" };
 
-/** What a remote operator needs. It may have to follow a rotation of the device's key first. */
+/**
+ * What a remote operator needs. It may have to follow a rotation of the device's key first, or bring
+ * the fleet's log, which says who the operators are.
+ */
 const isForRepair = ({ method, url }: Request): boolean => {
   const { pathname } = new URL(url);
-  return method === "GET" ? pathname === SUCCESSION_ROUTE : pathname.startsWith(`${OPERATOR_ROUTE}/`);
+  if (method === "GET") return pathname === SUCCESSION_ROUTE;
+  return pathname === SYNC_ROUTE || pathname.startsWith(`${OPERATOR_ROUTE}/`);
 };
 
 /** A door whose SDK is loaded by the first request, so that a device pays only for those that it uses. */

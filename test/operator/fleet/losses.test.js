@@ -60,6 +60,18 @@ test("a second operator replaces a lost one, whose key and open invitations are 
   for (const name of ["pi", "hub"]) await okOn(bob, name, "peer", "list");
 });
 
+test("a device with a broken config still takes a removal, and the operator who is left repairs it", async () => {
+  const { hub, laptop, device } = await withDevice({ direct: true });
+  const bob = await colleague(laptop, "bob", "--operator");
+  await okOn(bob, "pi", "peer", "list");
+  await Promise.all([hub.stop(), device.stop()]);
+  device.configure("{ broken");
+  await device.serve();
+  await fleet(bob, "remove", "ann");
+  expect.soft((await on(laptop, "pi", "peer", "list")).code).toBe(3);
+  await okOn(bob, "pi", "config", "restore");
+});
+
 test("the recovery key makes a new laptop the only operator", async () => {
   const { laptop, device, recovery } = await withDevice();
   const alice = await colleague(laptop, "alice");
