@@ -111,6 +111,10 @@ function watching(onPosture: (header: string) => void): TransformStream<Uint8Arr
   });
 }
 
+/** For a damaged report, whose file's name still has the device's key. A pin that cannot be read may be that device's. */
+const nameOf = (home: Home, root: string): string | undefined =>
+  peerNames(home).find((name) => (attempt(() => rootOf(readPeer(home, name))) ?? root) === root);
+
 /** By home: the recheck that is under way. The devices of one call share it. */
 const rechecks = new Map<string, Promise<unknown>>();
 
@@ -118,7 +122,8 @@ const rechecks = new Map<string, Promise<unknown>>();
 function recheck(home: Home): Promise<unknown> {
   const running = rechecks.get(home.dir);
   if (running) return running;
-  const taints = readTaints(home);
+  const taints = readTaints(home).map((taint) => ({ ...taint, device: taint.device ?? nameOf(home, taint.root) }));
+  for (const taint of taints) if (!taint.device) forgetTaint(taint);
   const asking = fanOut([...new Set(taints.flatMap(({ device }) => device ?? []))], async (name) => {
     const peer = attempt(() => readPeer(home, name), "usage");
     const remote = peer && clientRemote(home, name);

@@ -97,17 +97,22 @@ test("a taint stands while its device is offline or its file is damaged, and end
   await call("a", "file_read", SECRET);
   await a.stop();
   expect(await isOpen("b")).toBe(false);
-  await a.serve();
-  await reset(a, b);
-  for (const file of stored()) fs.rmSync(file);
-  fs.writeFileSync(`${laptop.home}/state/taints/${a.jwk.kid}.damaged.json`, "{");
+  await reset(b);
+  for (const file of stored()) fs.writeFileSync(file, "{");
   expect(await isOpen("b")).toBe(false);
+  await a.serve();
 
-  await call("a", "file_read", SECRET);
+  expect((await call("a", "file_read", SECRET)).code).toBe(0);
   await reset(b);
   await laptop.ok("peer", "remove", "a");
   expect(await isOpen("b")).toBe(true);
   await laptop.pin("a", a.jwk, "--url", a.url);
+});
+
+test("a damaged file ends once its device says that it holds no taint", async () => {
+  fs.mkdirSync(`${laptop.home}/state/taints`, { recursive: true });
+  fs.writeFileSync(`${laptop.home}/state/taints/${c.jwk.kid}.damaged.json`, "{");
+  expect([await isOpen("b"), stored()]).toEqual([true, []]);
 });
 
 test("an answer is withheld if its taint cannot be saved", async () => {
