@@ -115,8 +115,10 @@ function buildCore(home: Home, config: ConfigFile) {
   });
   const grantOf = (root: string): Permissions | undefined => {
     // A subject holds nothing once its issuer has left the config, which also ends its running work.
-    const issuer = tokens.withId(root)?.oauth?.issuer;
-    if (issuer && issuer !== config.current.oauth?.issuer) return undefined;
+    const { oauth, admittedBy } = tokens.withId(root) ?? {};
+    if (oauth && oauth.issuer !== config.current.oauth?.issuer) return undefined;
+    // A token's secret was shown on its maker's machine, so it is lost with that machine.
+    if (admittedBy && !deps.isOperator(admittedBy)) return undefined;
     return root === OPERATOR.root ? OPERATOR_PERMISSIONS : storedGrantOf({ pins, tokens }, root);
   };
   const [switches, rates, usage] = [new Switches(home), new Rates(home), new Usage(home)];
@@ -207,7 +209,8 @@ function buildMechanisms({
     if (!remotes.has(pinned)) remotes.set(pinned, remoteNamed(home, name));
     return remotes.get(pinned) as Remote;
   };
-  const models = new Models(config, secrets, new Budget(home, now), { fetch: providerFetch, peer });
+  const redactorOf = (root: string) => secretFiles.redactorOf(root);
+  const models = new Models(config, secrets, new Budget(home, now), { fetch: providerFetch, peer }, redactorOf);
   const tasks = new Tasks(home, gate);
   const signers = new Signers(home, identity);
   const engagements = new Engagements(home, identity, signers, now);

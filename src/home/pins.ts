@@ -21,6 +21,8 @@ const peerSchema = routeSchema.extend({
   approverOf: z.string().optional(),
   /** This device's signature, which makes that second key an operator here. */
   operator: z.string().optional(),
+  /** The root of the remote operator who let it in. */
+  admittedBy: z.string().optional(),
   /** The peer has pinned this device's approver key. */
   answeredFor: z.literal(true).optional(),
   /** The name under which the peer pinned this device, when it joined. */

@@ -24,6 +24,8 @@ const idOf = ({ issuer, subject }: Subject): string => JSON.stringify([issuer, s
 const tokenSchema = z.object({
   root: z.string().length(43),
   oauth: subjectSchema.optional(),
+  /** The root of the remote operator who let it in. It works only while that key is an operator. */
+  admittedBy: z.string().optional(),
   grant: grantSchema.optional(),
 });
 

@@ -42,6 +42,14 @@ export class Redactor {
       .sort(([a], [b]) => b.length - a.length);
   }
 
+  /** One that redacts what these two do now. */
+  with(other: Redactor | undefined): Redactor {
+    if (!other) return this;
+    const both = new Redactor();
+    both.#encodings = [...this.#encodings, ...other.#encodings].sort(([a], [b]) => b.length - a.length);
+    return both;
+  }
+
   redact(text: string): string {
     return this.#encodings.reduce((rest, [encoded, name]) => rest.replaceAll(encoded, `[secret ${name}]`), text);
   }

@@ -3,6 +3,7 @@ import type { ConfigFile } from "../home/config/config.ts";
 import type { ModelConfig } from "../home/config/schema.ts";
 import type { Secrets } from "../home/secrets.ts";
 import { milliseconds } from "../lib/duration.ts";
+import type { Redactor } from "../lib/redactor.ts";
 import { stringifyExact } from "../protocol/json.ts";
 import { labelField, markingOf, nextHop, traceField } from "../protocol/propagation.ts";
 import { VERSION } from "../protocol/version.ts";
@@ -38,6 +39,8 @@ export class Models {
     private readonly secrets: Secrets,
     readonly budget: Budget,
     private readonly transports: Transports,
+    /** For the credentials in the secret files of a pinned key. */
+    private readonly redactorOf: (root: string) => Redactor | undefined,
   ) {}
 
   /**
@@ -51,8 +54,9 @@ export class Models {
       allowed(await call.judge({ kind: "model", name: model, label }));
       const entry = this.config.current.models[model] as ModelConfig;
       const body = this.#body(model, entry, request, onChunk !== undefined);
-      const text = stringifyExact(this.secrets.redactJson(body));
-      const query = new Query(this.#upstream(call, model, entry, label, request), this.secrets, call.signal);
+      const secrets = this.secrets.with(this.redactorOf(call.caller.root));
+      const text = stringifyExact(secrets.redactJson(body));
+      const query = new Query(this.#upstream(call, model, entry, label, request), secrets, call.signal);
       try {
         return await query.send(text, onChunk && withUsageIfAsked(request.body, onChunk));
       } catch (error) {

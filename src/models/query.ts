@@ -1,7 +1,7 @@
 // One request to one model's server.
 import { createParser } from "eventsource-parser";
-import type { Secrets } from "../home/secrets.ts";
 import { codeOf, Failure, messageOf } from "../lib/errors.ts";
+import type { Redactor } from "../lib/redactor.ts";
 import { parseScanned, scanJson } from "../protocol/json.ts";
 import { LIMITS } from "../protocol/limits.ts";
 import { CHAT } from "./apis.ts";
@@ -40,7 +40,7 @@ export class Query {
 
   constructor(
     private readonly upstream: Upstream,
-    private readonly secrets: Secrets,
+    private readonly secrets: Redactor,
     private readonly cancel: AbortSignal,
   ) {}
 

@@ -43,9 +43,13 @@ function authenticate(deps: TokenDeps, url: URL, secret: string): Authenticated 
   );
 }
 
-export function admitToken({ tokens, gate }: TokenDeps, { name, root }: Token): Authenticated | Refusal {
+export function admitToken({ tokens, gate }: TokenDeps, { name, root, admittedBy }: Token): Authenticated | Refusal {
   const caller: Caller = { name, root, id: root, narrowed: [], unsigned: true };
   if (gate.scopeOf(caller)) return { caller };
+  if (admittedBy && !gate.deps.isOperator(admittedBy)) {
+    const detail = `Whoever made this token is no longer an operator. To keep it, one can run: postern grant ${name} --add`;
+    return [403, "grant_missing", detail];
+  }
   const next = tokens.powers(root) ? "--add --expires 30d" : "--role reader --read DIR";
   const detail = `The token's grant is revoked or has expired. The operator can run: postern grant ${name} ${next}`;
   return [403, "grant_missing", detail];

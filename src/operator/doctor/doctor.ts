@@ -7,6 +7,7 @@ import { type Finding, fault } from "../findings.ts";
 import { allGrants } from "../grants/callers.ts";
 import { labelFindings } from "../labels/labels.ts";
 import { undoFindings } from "../undo.ts";
+import { orphanedCallers } from "./callers.ts";
 import type { Check, CheckInput, DoctorDeps } from "./check.ts";
 import { hostSecrets } from "./host-secrets.ts";
 import * as machine from "./machine.ts";
@@ -31,6 +32,7 @@ const CHECKS: Record<string, Check> = {
   undo: ({ deps }) => (deps ? undoFindings(deps, deps.writable()) : []),
   device: ({ grants }) => deviceFindings(grants),
   unit: ({ grants }) => unitFindings(grants),
+  caller: orphanedCallers,
   peer: network.peers,
   hub: network.hubs,
   fleet: network.fleet,

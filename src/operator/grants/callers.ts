@@ -50,13 +50,18 @@ export function callerNamed(deps: CallerStores, name: string): Caller {
 }
 
 /** A key that loses its grant is no operator any more. Also withdraws an open invitation whose own grant would replace this one. Returns whether there was one. */
-export function setGrant({ pins, tokens, invitations }: SigningDeps, name: string, grant: Grant | undefined): boolean {
+export function setGrant(
+  { pins, tokens, invitations }: SigningDeps,
+  name: string,
+  grant: Grant | undefined,
+  admittedBy?: string,
+): boolean {
   const token = tokens.find(name);
   // A fleet's grant that has failed is no longer tried, so that it cannot replace this one.
   const fleet = pins.find(name)?.fleet;
-  if (token) tokens.save({ ...token, grant });
-  else if (fleet?.fault) pins.save({ ...pins.named(name), grant, fleet: { ...fleet, fault: undefined } });
-  else pins.save({ ...pins.named(name), grant, ...(!grant && { operator: undefined }) });
+  if (token) tokens.save({ ...token, grant, admittedBy });
+  else if (fleet?.fault) pins.save({ ...pins.named(name), grant, admittedBy, fleet: { ...fleet, fault: undefined } });
+  else pins.save({ ...pins.named(name), grant, admittedBy, ...(!grant && { operator: undefined }) });
   return invitations.openFor(name)?.powers !== undefined && invitations.withdraw(name);
 }
 

@@ -70,7 +70,11 @@ export const actions = {
       before && (add || edit)
         ? notNarrowed(flags, add === true, before, powers)
         : droppedRestrictions(flags, before, powers);
-    const withdrew = setGrant(deps, name, signGrant(identity, root, powers, clock.now()));
+    // Whoever first lets a caller in answers for it, until that key is no longer an operator.
+    const earlier = (tokens.find(name) ?? deps.pins.find(name))?.admittedBy;
+    const stands = before && (!earlier || deps.gate.deps.isOperator(earlier));
+    const admittedBy = stands ? earlier : deps.remote?.caller.root;
+    const withdrew = setGrant(deps, name, signGrant(identity, root, powers, clock.now()), admittedBy);
     const aboutInvitation = withdrew ? [`The open invitation for ${name} held another grant, so it is withdrawn.`] : [];
     await deps.changed("grant", { name, powers: { ...powers, env: Object.keys(powers.env) } });
     const aboutAccess = await accessWarnings(powers);

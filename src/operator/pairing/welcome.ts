@@ -61,7 +61,7 @@ async function admit(
   const { name, lastsMs } = issued;
   checkPin(deps, name, key);
   if (approver) checkApprover(deps, name, approver);
-  const peer = { ...pins.find(name), name, key, ticketHash };
+  const peer = { ...pins.find(name), name, key, ticketHash, admittedBy: issued.madeBy };
   const powers = issued.powers && { ...issued.powers, expires: lastsMs && clock.now() + lastsMs };
   pins.save(powers ? { ...peer, grant: signGrant(identity, rootOf(peer), powers, clock.now()) } : peer);
   const approving = approver && pinApprover(deps, name, approver, pins.powers(key.kid), issued.operator);

@@ -72,6 +72,29 @@ describe("who is an operator", () => {
     expect(await codeOf(asDesk("roster", {}))).toBe("not_operator");
     expect((await (await Device.create()).run(["join", invitation])).stderr).toContain("no longer an operator");
   });
+
+  test("a removed operator's tokens stop, and doctor names whom it let in, until another grants them", async () => {
+    const old = await enrol(gateway, { as: "old" });
+    const oldHome = homeAt(old.home);
+    const asOld = operateOn(oldHome, "gateway", unlock(lockedApproverKey(oldHome), PASSPHRASE));
+    const reader = { role: "reader", read: [work] };
+    const { token } = await asOld("tokenCreate", { name: "kept", flags: reader });
+    const { invitation } = await asOld("invite", { name: "friend", valid: "1h", flags: reader });
+    await (await Device.create()).ok("join", invitation);
+    const use = () => fetch(`${gateway.url}/v1/models`, { headers: { authorization: `Bearer ${token}` } });
+    const named = async () =>
+      (await operator("gateway")("doctor", {})).filter(({ check }) => check === "caller").map(({ remedy }) => remedy);
+    // Another operator's edit does not make the token that operator's.
+    await operator("gateway")("grant", { name: "kept", add: true, flags: { tools: ["web_fetch"] } });
+    expect([(await use()).status, await named()]).toEqual([200, []]);
+
+    await gateway.ok("peer", "remove", "old");
+    const refusal = await use();
+    expect([refusal.status, await refusal.text()]).toEqual([403, expect.stringContaining("grant kept --add")]);
+    expect(await named()).toEqual(["friend", "kept"].map((name) => expect.stringContaining(`grant ${name} --add`)));
+    for (const name of ["friend", "kept"]) await gateway.ok("grant", name, "--add");
+    expect([(await use()).status, await named()]).toEqual([200, []]);
+  });
 });
 
 describe("a lockout", () => {
