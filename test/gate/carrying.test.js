@@ -68,5 +68,6 @@ test("a tainted caller cannot have a model's server fetch a URL", async () => {
   expect(await show(`${model.url}/a-customer-row.png`)).toBe("network_closed");
   expect(await show("data:image/png;base64,AAAA")).toBeUndefined();
   await caller.reset();
+  await device.ok("grant", caller.name, "--add", "--hosts", new URL(model.url).host);
   expect(await show(`${model.url}/a.png`)).toBeUndefined();
 });

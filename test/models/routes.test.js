@@ -77,7 +77,7 @@ await hub.ok("grant", "device", "--tools", "model_query", "--models", "*", "--cl
 await device.pin("hub", hub.jwk, "--url", hub.url);
 
 const GRANT = ["--tools", "model_query,file_read", "--read", work, "--models", "*", "--clearance", "confidential"];
-const [caller, tainted] = [await device.caller(...GRANT), await device.caller(...GRANT)];
+const [caller, tainted] = [await device.caller(...GRANT, "--hosts", "*,example.com"), await device.caller(...GRANT)];
 await tainted.ok("file_read", { path: "customers/q3.csv" });
 
 async function post(route, request, { from = caller, headers } = {}) {
@@ -196,6 +196,16 @@ test("a token may come as x-api-key, and Anthropic's headers reach the server, a
   expect(JSON.stringify(provider.seen)).not.toContain(token);
 });
 
+test("a secret file's credential reaches neither the model nor a stream", async () => {
+  const app = folder({ ".env": "DB_PASSWORD=correct-horse-staple\n", "app.log": "pw correct-horse-staple" });
+  const from = await device.caller("--role", "coder", "--write", app, "--models", "*", "--secret-files", ".env");
+  const pieces = ["correct-ho", "rse-staple"].map((delta) => ({ type: "text.delta", output_index: 7, delta }));
+  streamed = (all) => [...pieces, ...all];
+  const { events } = await post("/responses", { attachments: ["app.log"], stream: true }, { from });
+  expect.soft(sent().input).toContain("pw [secret DB_PASSWORD]");
+  expect(ROUTES["/responses"].textOf(events, 7)).toBe("[secret DB_PASSWORD]");
+});
+
 test("an attachment follows the tool results in its message", async () => {
   await post("/messages", {
     messages: [{ role: "user", content: [{ type: "tool_result" }] }],
@@ -210,6 +220,8 @@ test.each([
   ["/responses", { background: true }, "background"],
   ["/responses", { input: [null] }, "input"],
   ["/messages", { messages: "Hello." }, "messages"],
+  ["/chat/completions", { Model: "another" }, "Model"],
+  ["/responses", { "bac\u212aground": true }, "ground"],
 ])("%s refuses %j", async (route, request, member) => {
   expect(await post(route, request)).toMatchObject({ status: 400, text: expect.stringContaining(`${member}:`) });
 });
@@ -228,6 +240,9 @@ describe("ways out", () => {
     ["/responses", { input: [{ id: "msg_1" }] }],
     ["/chat/completions", { tools: [{ google_search: {} }] }],
     ["/chat/completions", { Store: true }],
+    ["/responses", { tools: [{ type: "function", Type: "web_search" }] }],
+    ["/chat/completions", { messages: parts({ image_url: { url: "data:,", URL: LINK } }) }],
+    ["/responses", { toolſ: SEARCH.tools }],
     ["/responses", { previous_response_id: "resp_1" }],
     ["/responses", { conversation: "conv_1" }],
     ["/responses", { input: [{ type: "item_reference", id: "msg_1" }] }],
@@ -247,6 +262,7 @@ describe("ways out", () => {
     ["/chat/completions", { messages: parts({ type: "file", file: { file_data: LINK } }) }],
   ])("%s with %j is open to a clean caller and closed to a tainted one", async (route, request) => {
     expect((await post(route, { model: "local", ...request })).status).toBe(200);
+    await device.ok("posture", "reset", caller.name);
     const before = provider.seen.length;
     const { error } = (await post(route, { model: "local", ...request }, { from: tainted })).body;
     expect(error).toMatchObject({
@@ -274,6 +290,46 @@ describe("ways out", () => {
     };
     for (const [route, request] of Object.entries(requests))
       expect((await post(route, { model: "local", ...request }, { from: tainted })).status).toBe(200);
+  });
+
+  const image = (image_url) => ({ input: parts({ type: "input_image", image_url }) });
+  const codeOf = async (from, request, route = "/responses") => (await post(route, request, { from })).body.error?.code;
+
+  test("a link needs its host, and a provider's tool needs every host", async () => {
+    const from = await device.caller(...GRANT, "--hosts", "example.com");
+    const before = provider.seen.length;
+    for (const request of [SEARCH, image("https://example.org/"), image("file:///etc/passwd"), image("example.com")])
+      expect(await codeOf(from, request)).toBe("host_not_granted");
+    expect(await codeOf(caller, image("http://10.0.0.1/"))).toBe("address_private");
+    expect(provider.seen).toHaveLength(before);
+    const { message } = (await post("/responses", SEARCH, { from })).body.error;
+    expect(message).toContain(`postern grant ${from.name} --add --hosts '*'`);
+    for (const request of [image(LINK), image(LINK), { store: true }])
+      expect(await codeOf(from, request)).toBeUndefined();
+  });
+
+  test.each([
+    ["/responses", { type: "response.output_item.added", item: { type: "web_search_call" } }],
+    ["/messages", { type: "content_block_start", content_block: { type: "web_search_tool_result" } }],
+  ])(
+    "on %s, what a provider's tool has found is untrusted, and a tool that was not used is not",
+    async (route, used) => {
+      const from = await device.caller(...GRANT, "--hosts", "*");
+      const search = () => codeOf(from, { ...SEARCH, stream: true }, route);
+      streamed = (all) => [{ type: "response.output_item.added", item: { type: "function_call" } }, ...all];
+      expect(await search()).toBeUndefined();
+      streamed = (all) => [used, ...all];
+      expect([await search(), await search()]).toEqual([undefined, "network_closed"]);
+    },
+  );
+
+  test.each([
+    ["/responses", image(LINK)],
+    ["/chat/completions", { web_search_options: {} }],
+  ])("%s with %j brings untrusted content", async (route, request) => {
+    const from = await device.caller(...GRANT, "--hosts", "*");
+    const ask = () => codeOf(from, request, route);
+    expect([await ask(), await ask()]).toEqual([undefined, "network_closed"]);
   });
 
   test("a tainted caller's response is not stored by default", async () => {

@@ -25,7 +25,7 @@ function errorOf({ verdict, result }: Outcome, request: Record<string, unknown>)
   const refused = verdict.code === "arguments_invalid" ? 400 : 403;
   const status = verdict.code ? refused : (fault.status ?? 502);
   const cause =
-    verdict.code === "network_closed" && `\nSend the query without ${waysOut(request).join(", and without ")}.`;
+    verdict.code === "network_closed" && `\nSend the query without ${waysOut(request).kinds.join(", and without ")}.`;
   const headers: Record<string, string> = {};
   if (fault.retryAfter !== undefined) headers["retry-after"] = `${fault.retryAfter}`;
   // OpenAI's and Anthropic's clients obey this header.

@@ -3,9 +3,10 @@ import { defineTool, failed, type Tool } from "../../gate/tool.ts";
 import { APIS, type Api, CHAT, CLIENT_HEADERS, RESPONSES } from "../../models/apis.ts";
 import type { Json } from "../../models/chunks.ts";
 import { UpstreamFault } from "../../models/fault.ts";
-import { waysOut } from "../../models/ways-out.ts";
+import { folded, usesProviderTool, waysOut } from "../../models/ways-out.ts";
 import { allowed, Denied, type Effect } from "../../trust/effects.ts";
 import { type Label, PUBLIC, showLabel, taints } from "../../trust/labels/labels.ts";
+import { checkReach } from "./reach.ts";
 import { buildQuery, effectsWithAttachments, type RelayDeps } from "./relay.ts";
 
 /** Checked before the messages are, since each invalid one would add a validation error. */
@@ -54,10 +55,14 @@ function checkShape(query: Input, context: z.RefinementCtx): void {
   } else if (query.attachments?.length) refuse("attachments", `/v1${api.route} takes none`);
   if (query.stream && !api.stream) refuse("stream", `/v1${api.route} does not stream`);
   if (api === RESPONSES && query.background) refuse("background", "the relay cannot fetch or count a later answer");
+  // Some servers would take "Model" in place of the "model" that the gate has allowed.
+  for (const name of Object.keys(query))
+    if (name !== folded(name) && /^(model|stream|stream_options|background)$/.test(folded(name)))
+      refuse(name, `write it as ${folded(name)}`);
 }
 
 const exitsOf = (request: Json): Effect[] =>
-  waysOut(request).map((what) => ({ kind: "act", what, reaches: true, risk: "R0" }));
+  waysOut(request).kinds.map((what) => ({ kind: "act", what, reaches: true, risk: "R0" }));
 
 /** The tool behind every route of the relay. Its result's structure is the answer, or the fault's status and code. */
 export function modelChat(relay: RelayDeps): Tool {
@@ -95,9 +100,16 @@ export function modelChat(relay: RelayDeps): Tool {
       if (dry) return { content: [], structuredContent: { model, choices: [], postern: { ...postern, sent } } };
       // An attachment may have tainted the caller since the verdict.
       for (const exit of exits) allowed(await call.judge(exit));
+      const { link, tool } = exits.length > 0 ? checkReach(call, request) : {};
+      // A chat completion does not show whether a provider's tool was used.
+      const sawFetched = async (answer: Json): Promise<void> => {
+        const source = link ?? (tool && (api === CHAT || usesProviderTool(answer)) && tool);
+        if (source) await call.saw(source);
+      };
       // The Responses API stores a conversation unless it is told not to.
       if (api === RESPONSES && (isSensitive(label) || call.callerState().untrusted)) body.store = false;
-      const onChunk = (chunk: Json): unknown => {
+      const onChunk = async (chunk: Json): Promise<unknown> => {
+        await sawFetched(chunk);
         const marked = { ...chunk, postern };
         postern = undefined;
         return call.emit?.({ chunk: marked, label: call.label });
@@ -105,6 +117,7 @@ export function modelChat(relay: RelayDeps): Tool {
       try {
         const passed = { api, body, headers: via?.headers };
         const answer = await relay.models.send(call, model, label, passed, stream ? onChunk : undefined);
+        await sawFetched(answer);
         return { content: [], structuredContent: { ...answer, postern } };
       } catch (error) {
         if (!(error instanceof UpstreamFault)) throw error;
