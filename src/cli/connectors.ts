@@ -4,6 +4,8 @@ import type { Command } from "commander";
 import { EditorFile, runsBridge, syntaxOf } from "../client/editors/config-file.ts";
 import { EDITORS, type Editor } from "../client/editors/editors.ts";
 import type { Choices } from "../connectors/login/login.ts";
+import type { Api } from "../connectors/rest/api.ts";
+import { placesIn } from "../connectors/rest/request.ts";
 import { type Imported, imported } from "../connectors/setup/imported.ts";
 import type { Prompt } from "../connectors/setup/program.ts";
 import { type Health, itemLines, settingsLines } from "../connectors/setup/report.ts";
@@ -74,17 +76,20 @@ type ConnectorOptions = ConnectorFlags &
   RestOptions & { secret?: Record<string, string>; dryRun?: boolean; json?: boolean };
 
 /** The document is read here, so a large one never burdens the service, and with --on it is this machine's. */
-async function apiOf({ openapi, operations, issuer, ...choice }: RestOptions, bound: string[]) {
+async function apiOf({ openapi, operations, issuer, ...choice }: RestOptions, names: string[], before?: Api) {
   if (openapi === undefined && (operations ?? issuer ?? choice.login ?? choice.loginToken) !== undefined)
     throw usage("--operations, --login, --login-token and --issuer need --openapi FILE_OR_URL.");
   if (openapi === undefined) return undefined;
+  // A login stays unless another is named, or else its password would become a header.
+  const kept = choice.login === undefined ? before?.login : undefined;
+  const bound = names.filter((name) => !placesIn(kept).includes(name));
   const document = await (await import("../connectors/rest/document.ts")).readDocument(openapi);
   const api = (await import("../connectors/rest/openapi.ts")).apiOf(document, {
     ...choice,
     operations: operations ?? [],
     bound,
   });
-  return { ...api, oauth: issuer === undefined ? undefined : { issuer } };
+  return { ...api, login: api.login ?? kept, oauth: issuer === undefined ? before?.oauth : { issuer } };
 }
 
 function ownTemplate(file: string | undefined): string | undefined {
@@ -100,7 +105,7 @@ async function inputOf(name: string, words: string[], options: ConnectorOptions,
   const { secret, dryRun: _, json: __, openapi, operations, login, loginToken, issuer, ...flags } = options;
   const values = Object.entries({ ...before?.env, ...before?.secrets, ...flags.env, ...secret });
   const bound = values.flatMap(([key, value]) => (value === "" ? [] : key));
-  const api = await apiOf({ openapi, operations, login, loginToken, issuer }, bound);
+  const api = await apiOf({ openapi, operations, login, loginToken, issuer }, bound, before?.api);
   const templateText = ownTemplate(flags.template);
   // With --on this refuses a relative path, which the device would resolve against its root.
   for (const word of words) if (/^\.\.?\//.test(word)) devicePath(word);

@@ -115,7 +115,7 @@ export class Connector {
         `It runs for ${whose}. One ends after ${this.saved.settings.idle} without use.`,
       );
     }
-    const owner = new Owner(this.deps, call);
+    const owner = new Owner(this.deps, call, this.saved.settings.perCaller.neverHosts);
     const instance = new Connector(this.deps, this.name, this.saved, this.save, { of: this, owner });
     this.#instances.set(id, instance);
     return instance;

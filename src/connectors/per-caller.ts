@@ -41,11 +41,13 @@ export class Owner {
     private readonly deps: ConnectorDeps,
     /** The latest call. */
     public call: Call,
+    private readonly neverHosts: readonly string[] = [],
   ) {
     this.#wasUntrusted = call.callerState().untrusted;
   }
 
   async route({ host, port }: Target) {
+    if (this.neverHosts.includes(host)) return undefined;
     const { call } = this;
     const context = { caller: call.caller, scope: call.callerState().scope };
     const effect = await connectEffect(this.deps, context, new URL(`http://${host}:${port}`));

@@ -30,9 +30,16 @@ export const settingsSchema = z.strictObject({
   ownAccount: z.boolean().optional(),
   /**
    * Each caller gets a process of its own, which reaches that caller's hosts through the proxy in `proxyVariable`.
-   * The tools in `acts` are at least R2 once it has left the caller's sandbox.
+   * The tools in `acts` are at least R2 once it has left the caller's sandbox. `neverHosts` are those that the
+   * program contacts by itself, which are refused without a report.
    */
-  perCaller: z.strictObject({ proxyVariable: z.string().regex(/^[A-Z_]+$/), acts: z.array(z.string()) }).optional(),
+  perCaller: z
+    .strictObject({
+      proxyVariable: z.string().regex(/^[A-Z_]+$/),
+      acts: z.array(z.string()),
+      neverHosts: z.array(z.string()).optional(),
+    })
+    .optional(),
   /** The server's tools that are offered, if not all. */
   only: z.array(z.string()).optional(),
   /** Variables that hold the path of another program, each with the names that it may have in the PATH. */

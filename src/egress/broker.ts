@@ -162,7 +162,7 @@ export class Broker {
   /** Rejects only while the client has had no answer. */
   async #carry(client: net.Socket, { host, port }: Target, command: Command, carry: Carry): Promise<void> {
     const routed = command.call.route && (await command.call.route({ host, port }));
-    if (routed && client.destroyed) return;
+    if (command.call.route && (!routed || client.destroyed)) return void client.destroy();
     const effect = routed?.effect ?? { kind: "connect", via: "command", host, port };
     const connection = this.egress.begin(routed?.call ?? command.call, effect);
     const { signal } = connection;

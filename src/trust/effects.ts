@@ -132,8 +132,10 @@ export interface CallContext {
   readonly signal: AbortSignal;
   /** Whether `judge` has allowed it a connection. */
   readonly connected?: boolean;
-  /** Set if its connections are made in another call's name. Gives that call, and the effect to judge. */
-  readonly route?: (target: Target) => Promise<{ call: CallContext; effect: Extract<Effect, { kind: "connect" }> }>;
+  /** Set if its connections are made in another call's name. Gives that call and the effect, or nothing to drop one. */
+  readonly route?: (
+    target: Target,
+  ) => Promise<{ call: CallContext; effect: Extract<Effect, { kind: "connect" }> } | undefined>;
   callerState(): CallerState;
   /**
    * Decides an effect that was not known at the start, such as a redirect. It resolves symbolic links, journals

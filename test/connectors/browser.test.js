@@ -8,6 +8,7 @@ import { added, setSecret } from "./rest/api.js";
 const work = folder({
   "index.html": `<body style="background:#00f"><h1>Pump 7</h1>
     <button onclick="localStorage.mark = this.textContent = 'pressed'">Press</button>
+    <form><input name=email><input type=password></form>
     <p id=mark></p><script>mark.textContent = 'mark: ' + localStorage.mark</script>`,
   "customers/list.txt": "names",
 });
@@ -58,8 +59,8 @@ test("a screenshot of a page that a command serves, on which acting is R1", asyn
   await until(async () => !(await caller.call("web_fetch", { url: DEV })).isError);
   const opened = await go(DEV);
   expect(opened.isError, opened.text).toBeFalsy();
-  expect(opened.text).not.toContain("Denied");
   const shot = await caller.call("b_browser_take_screenshot", { scale: "css" });
+  expect(opened.text + shot.text).not.toMatch(/Denied|\.yml/);
   const image = Buffer.from(shot.content.find(({ type }) => type === "image").data, "base64");
   expect([shot.verdict.risk, image.toString("latin1", 1, 4), image.readUInt32BE(16)]).toEqual(["R0", "PNG", 1280]);
   expect((await caller.call("b_browser_click", { target: "button" })).verdict).toMatchObject({

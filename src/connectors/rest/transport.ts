@@ -81,6 +81,7 @@ export class RestTransport implements Transport {
     if (kept?.body) return this.#continuations.part(name, kept, kept.from);
 
     const texts: string[] = [];
+    let forbidden = 0;
     let [isError, nextPage] = [false, undefined as string | undefined];
     for (const pinned of requests) {
       const request = fill(this.url, pinned, args);
@@ -107,7 +108,9 @@ export class RestTransport implements Transport {
       if (image) return image;
       const body = pinned.base64Field ? withDecoded(textOf(answer), pinned.base64Field) : textOf(answer);
       texts.push(isOnly ? body : `${requestLine(pinned)}\n${body}`);
-      isError ||= this.#isFailure(answer, json);
+      // Among several reads, one that the credential may not make is a finding, unless all are.
+      const isForbidden = request.method === "GET" && answer.status === 403 && ++forbidden < requests.length;
+      isError ||= !isForbidden && this.#isFailure(answer, json);
       if (isOnly && !isError && request.method === "GET") nextPage = nextPageOf(request.url, answer, json);
       if (isError && request.method !== "GET") break;
     }

@@ -1,7 +1,7 @@
 // Publishes a connector as a signed pack, and adds the connector that such a pack carries.
 import path from "node:path";
 import type { Connector } from "../../connectors/connector.ts";
-import type { Saved } from "../../connectors/pins.ts";
+import { portable, type Saved } from "../../connectors/pins.ts";
 import { holdsSecret, isSecret } from "../../connectors/setup/credentials.ts";
 import type { Prompt } from "../../connectors/setup/program.ts";
 import { lacking, packNameOf, publishedOf, publishedSchema } from "../../connectors/setup/published.ts";
@@ -58,7 +58,10 @@ export async function connectorIn(
   let text = "";
   for await (const [, bytes] of verified(folder, entry.files)) text = String(bytes);
   const { name, settings: theirs, pins } = parseJsonc(CONNECTOR_FILE, text, publishedSchema);
-  if (packNameOf(name) !== pack.name || pins.some((pin) => !pin.name.startsWith(`${name}_`)))
+  if (
+    packNameOf(name) !== pack.name ||
+    pins.some((pin) => !pin.name.startsWith(`${name}_`) || portable(pin.name) !== pin.name)
+  )
     throw usage(`The pack ${pack.name} holds a connector or a tool of another name. Its author must publish it again.`);
   if (deps.connectors.all().find((one) => one.name === name)?.saved.pack !== pack.name) checkNewName(deps, name);
   const unknown = Object.keys(bound).find((key) => !Object.hasOwn(theirs.secrets, key));

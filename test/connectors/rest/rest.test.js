@@ -177,6 +177,9 @@ test("a password is traded for one token, which is renewed when refused and neve
   expect(issued).toBe(1);
   expect(JSON.parse(answers[0]).authorization).toBe("Bearer [secret login]");
   expect(answers[0]).not.toMatch(/password|"ana"/);
+  await device.ok("connector", "set", "guarded", "--openapi", file, "--operations", "listPets");
+  await device.ok("connector", "approve", "guarded");
+  expect(await caller.ok("guarded_list_pets")).not.toMatch(/password|"ana"/);
   issued++;
   await caller.ok("guarded_list_pets");
   [issued, password] = [9, "changed"];

@@ -99,6 +99,15 @@ test("Superset's login has two steps and a cookie, and kind chooses the request"
   expect((await caller.ok("bi_probe")).match(/^GET /gm)).toHaveLength(6);
 });
 
+test("a probe shows what the credential may not do, and fails only if that is everything", async () => {
+  const grafana = await api((response, { url }) => json(response, {}, url === "/api/datasources" ? 403 : 200));
+  await added(device, "graphs", "--template", "grafana", "--url", grafana.url, ...BEARER);
+  const caller = await device.caller("--tools", "graphs_*");
+  expect(await caller.ok("graphs_probe")).toContain("GET /api/datasources\nHTTP 403");
+  grafana.answer = (response) => json(response, {}, 403);
+  expect((await caller.call("graphs_probe")).isError).toBe(true);
+});
+
 test("Slack can be read again and again, a post then waits in every mode, and ok: false is an error", async () => {
   const slack = await api((response, { url }) => json(response, { ok: !url.includes("nobody") }));
   await added(device, "chat", "--template", "slack", "--url", slack.url, ...BEARER);
