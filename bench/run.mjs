@@ -15,6 +15,7 @@ const PARTS = {
   ...(await import("./copy.mjs")),
   ...(await import("./labels.mjs")),
   ...(await import("./undo.mjs")),
+  ...(await import("./streams.mjs")),
   ...(await import("./scale.mjs")),
 };
 

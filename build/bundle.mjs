@@ -81,6 +81,8 @@ const esm = {
   ...common,
   format: "esm",
   mainFields: ["module", "main"],
+  // The MQTT codec brings this copy of Node's own streams, of 90 KB.
+  alias: { "readable-stream": "node:stream" },
   loader: { ".jsonc": "text", ".service": "text" },
   plugins: [embeddedWorkers, embeddedPages, lightValidator, withoutJose],
   logLevel: "warning",

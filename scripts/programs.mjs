@@ -48,14 +48,25 @@ export function needPrograms(packages, { install = true } = {}) {
   process.exit(1);
 }
 
-/** Takes one program out of a Debian package into `folder`/usr/bin, unless the machine has it. Nothing is installed. */
-export function unpackProgram(program, debianPackage, folder, from = "usr/bin") {
+/**
+ * Takes one program out of a Debian package into `folder`/usr/bin, unless the machine has it, and the files of the
+ * packages in `libraries` into `folder`/usr/lib. Nothing is installed.
+ */
+export function unpackProgram(program, debianPackage, folder, from = "usr/bin", libraries = []) {
   const there = () => has(program) || fs.existsSync(`${folder}/usr/bin/${program}`);
   if (there()) return;
   console.error(`Unpacking ${program}, from the Debian package ${debianPackage}, into ${folder}`);
   fs.mkdirSync(`${folder}/usr/bin`, { recursive: true });
-  const download = `apt-get download -qq ${debianPackage}`;
-  const unpack = `dpkg-deb --fsys-tarfile *.deb | tar -x -C usr/bin --strip-components=3 ./${from}/${program}; rm *.deb`;
+  fs.mkdirSync(`${folder}/usr/lib`, { recursive: true });
+  const download = `apt-get download -qq ${[debianPackage, ...libraries].join(" ")}`;
+  const unpack = [
+    `dpkg-deb --fsys-tarfile ${debianPackage}_*.deb | tar -x -C usr/bin --strip-components=3 ./${from}/${program}`,
+    ...libraries.map(
+      (name) =>
+        `dpkg-deb --fsys-tarfile ${name}_*.deb | tar -x -C usr/lib --strip-components=4 --wildcards './usr/lib/*'`,
+    ),
+    "rm *.deb",
+  ].join("; ");
   spawnSync("sh", ["-c", `{ ${download} || { apt-get update -qq && ${download}; }; } && { ${unpack}; }`], {
     cwd: folder,
     stdio: "inherit",

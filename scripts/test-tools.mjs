@@ -32,6 +32,7 @@ const PACKAGES = {
   ssh: "openssh-client",
   pip3: "python3-pip",
   wget: "wget",
+  mosquitto_pub: "mosquitto-clients",
 };
 
 if (process.argv.includes("--quick")) {
@@ -47,6 +48,7 @@ if (process.argv.includes("--quick")) {
   unpackProgram("nats-server", "nats-server", "test/programs/unpacked", "usr/sbin");
   // sshd needs libwrap, which socat has brought.
   unpackProgram("sshd", "openssh-server", "test/programs/unpacked", "usr/sbin");
+  unpackProgram("mosquitto", "mosquitto", "test/programs/unpacked", "usr/sbin", ["libdlt2"]);
 
   // Programs from npm have a manifest of their own, so that building postern never fetches them.
   installLocked("test/programs");

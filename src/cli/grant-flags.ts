@@ -57,6 +57,7 @@ export const withNarrowingFlags = (command: Command, folder: (typed: string) => 
     .option("--peers <list>", "peers that it may hand work to", commaList)
     .option("--commands <list>", "the only programs that commands may start, such as 'ls,git log'", commaList)
     .option("--units <list>", "systemd units that it may read or restart", commaList)
+    .option("--streams <list>", "live sources from the config", commaList)
     .option("--devices <list>", "device nodes that commands may open", commaList)
     .option("--secret-files <list>", "labelled files, such as .env, that commands may read", commaList)
     .option("--limits <list>", `NAME=NUMBER, of ${LIMIT_NAMES.join(", ")}`, limits)

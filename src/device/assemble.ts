@@ -34,7 +34,7 @@ import type { Network } from "../operator/action.ts";
 import type { ClusterControl } from "../operator/cluster.ts";
 import type { ConsoleDoor } from "../operator/console.ts";
 import { followFleet } from "../operator/fleet/apply.ts";
-import { grantOf as storedGrantOf } from "../operator/grants/callers.ts";
+import { allGrants, grantOf as storedGrantOf } from "../operator/grants/callers.ts";
 import { actions as grants } from "../operator/grants/grants.ts";
 import type { Notifier } from "../operator/notify.ts";
 import { isOperator } from "../operator/remote/operators.ts";
@@ -49,6 +49,8 @@ import { isActedOn } from "../sandbox/guard/leads.ts";
 import { inspect } from "../sandbox/inspect.ts";
 import { Jobs } from "../sandbox/jobs/jobs.ts";
 import { Sandbox } from "../sandbox/sandbox.ts";
+import { isInUse } from "../sandbox/view.ts";
+import { Streams } from "../streams/streams.ts";
 import { Tasks } from "../tasks/tasks.ts";
 import { askerOf } from "../tools/commands/held.ts";
 import { awaitJob } from "../tools/commands/job-report.ts";
@@ -211,6 +213,11 @@ function buildMechanisms({
   };
   const redactorOf = (root: string) => secretFiles.redactorOf(root);
   const models = new Models(config, secrets, new Budget(home, now), { fetch: providerFetch, peer }, redactorOf);
+  const streams = new Streams({
+    ...{ home: home.dir, config, secrets, now, writable, isInUse },
+    granted: () => allGrants({ pins, tokens }).flatMap((grant) => grant.streams ?? []),
+    labelOf: (path) => labels.for(undefined).of(path),
+  });
   const tasks = new Tasks(home, gate);
   const signers = new Signers(home, identity);
   const engagements = new Engagements(home, identity, signers, now);
@@ -229,6 +236,7 @@ function buildMechanisms({
     jobs,
     peer,
     models,
+    streams,
     tasks,
     engagements,
     packs,
@@ -241,7 +249,7 @@ export function assemble(home: Home, config = new ConfigFile(home)): Device {
   const core = buildCore(home, config);
   const mechanisms = buildMechanisms(core);
   const { gate, journal, labels, secrets, clock } = core;
-  const { undo, egress, sandbox, models, tasks, packs, runs } = mechanisms;
+  const { undo, egress, sandbox, models, streams, tasks, packs, runs } = mechanisms;
   const widen = (name: string, flags: GrantFlags): Promise<unknown> => grants.grant(device, { name, add: true, flags });
   // The first tool to register a name keeps it, so the built-in ones come before connectors and packs.
   gate.registry.set("built-in", builtInTools(core, mechanisms, widen));
@@ -251,7 +259,7 @@ export function assemble(home: Home, config = new ConfigFile(home)): Device {
   };
   const connectors = new Connectors({ home, gate, secrets, sandbox, egress, whyPackOff, fetch: providerFetch });
   packs.load();
-  for (const part of [egress, labels, sandbox, connectors, runs, undo]) gate.onReview(() => part.review());
+  for (const part of [egress, labels, sandbox, connectors, runs, undo, streams]) gate.onReview(() => part.review());
 
   const device: Device = {
     ...core,
@@ -268,6 +276,7 @@ export function assemble(home: Home, config = new ConfigFile(home)): Device {
       models.budget.flush();
       await Promise.all([connectors.stop(), runs.stop()]);
       egress.stop();
+      streams.serve(false);
       await sandbox.close();
       await undo.close();
       labels.close();

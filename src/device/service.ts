@@ -75,6 +75,7 @@ export async function startService(home: Home, flags: { host?: string; port?: nu
     if (process.platform === "linux") device.sandbox.quotas.spare.adjust();
     device.undo.resume();
     void device.sandbox.guard.resume();
+    device.streams.serve(true);
     device.notifier = new Notifier(device);
     let resumed = false;
     const applyConfig = (): void => {

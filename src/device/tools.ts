@@ -35,6 +35,8 @@ import { modelQuery } from "../tools/models/query.ts";
 import { queryEffects } from "../tools/models/relay.ts";
 import { peerSend } from "../tools/peer-send.ts";
 import { portForward } from "../tools/port-forward.ts";
+import { streamRead, streamResource } from "../tools/streams/read.ts";
+import { streamWrite } from "../tools/streams/write.ts";
 import { webFetch } from "../tools/web-fetch.ts";
 import { whoami } from "../tools/whoami.ts";
 import type { Core, Mechanisms } from "./assemble.ts";
@@ -77,6 +79,7 @@ export function builtInTools(core: Core, mechanisms: Mechanisms, widen: Paramete
     fileHeld(jobs.sandbox.guard, workspace),
     hostRead(core),
     hostRestart(core),
+    ...[streamRead, streamWrite, streamResource].map((tool) => tool({ config, secrets, streams: mechanisms.streams })),
     modelQuery(relay),
     modelChat(relay),
     peerSend(peer),

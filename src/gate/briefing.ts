@@ -58,7 +58,7 @@ export async function fullBriefing(gate: Gate, caller: Caller): Promise<string[]
   ];
   const lines = [
     `Tools: ${list(tools)}`,
-    ...(["models", "peers", "units", "devices", "sockets"] as const).map(
+    ...(["models", "peers", "units", "streams", "devices", "sockets"] as const).map(
       (key) => !!scope[key]?.length && `Granted ${key}: ${list(scope[key])}`,
     ),
     !!scope.secretFiles?.length && `Secret files that commands may read: ${list(scope.secretFiles)}`,

@@ -106,8 +106,9 @@ export class Scrubber {
       }
       case "model":
       case "peer":
+      case "stream":
       case "unit": {
-        const known = this.scope?.[`${effect.kind}s`].includes(effect.name) || effect.clearance !== undefined;
+        const known = this.scope?.[`${effect.kind}s`]?.includes(effect.name) || effect.clearance !== undefined;
         return known || (!this.#tainted && NAME.test(effect.name)) ? effect : { ...effect, name: OMITTED };
       }
       case "see":

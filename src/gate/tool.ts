@@ -123,8 +123,8 @@ export interface Tool<Input = unknown> {
   pinned?: Pick<McpTool, "title" | "inputSchema" | "outputSchema">;
   /** It is an MCP prompt, and returns `{description, messages}` as its structure. `original` is its source's name for it. */
   prompt?: Pick<Prompt, "title" | "arguments"> & { original?: string };
-  /** It reads the MCP resource in `{uri}`, and without one lists them as links. */
-  resources?: { listed: string[]; templates: ResourceTemplateType[] };
+  /** It reads the MCP resource in `{uri}`, and without one lists them as links. A new `versionOf` is an update. */
+  resources?: { listed: string[]; templates: ResourceTemplateType[]; versionOf?(uri: string): string | undefined };
   /** It may answer with `questions`, and then takes the client's replies among its arguments. */
   asks?: boolean;
   /** It completes arguments for the prompts and templates of its source. */

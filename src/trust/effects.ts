@@ -32,7 +32,7 @@ export type Effect = (
   | { kind: "run"; command: string; programs?: string[]; invocations?: Invocation[] }
   /** A query to a model, or work for a peer. `label` covers what is sent in addition to the caller's own text. */
   | { kind: "model" | "peer"; name: string; label?: Label }
-  | { kind: "unit"; name: string }
+  | { kind: "unit" | "stream"; name: string }
   /** Reading labelled data that is not a file, such as a job's output or a stored task. */
   | { kind: "see"; what: string; label: Label }
   /**

@@ -36,6 +36,8 @@ export const permissionsSchema = z.strictObject({
   /** Unix sockets that commands may connect to, by their real paths. */
   sockets: list.optional(),
   units: list,
+  /** Live sources from the config. */
+  streams: list.optional(),
   devices: list,
   /** Read-only folders of programs, which commands see and file tools do not. */
   toolFolders: list,
@@ -70,7 +72,7 @@ export const NO_PERMISSIONS: Permissions = {
   mode: "accept-edits",
 };
 
-const READER = ["file_read", "file_list", "file_search", "file_get"];
+const READER = ["file_read", "file_list", "file_search", "file_get", "stream_read"];
 const WRITER = ["file_write", "file_edit", "file_put"];
 const CODER = [
   ...READER,

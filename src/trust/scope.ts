@@ -100,6 +100,7 @@ function narrow(outer: Scope, link: Partial<Permissions>, real: (path: string) =
     peers: intersect(outer.peers, link.peers),
     commands: outer.commands ? intersect(outer.commands, link.commands, entryCovers) : link.commands,
     units: intersect(outer.units, link.units),
+    streams: outer.streams && intersect(outer.streams, link.streams),
     devices: intersect(outer.devices, link.devices, pathCovers),
     secretFiles: outer.secretFiles && intersect(outer.secretFiles, link.secretFiles, (a, b) => a === b),
     limits: Object.fromEntries(limits),

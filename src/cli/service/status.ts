@@ -67,6 +67,7 @@ function statusLines(status: Status, unit: string | undefined): string[] {
       "Sign-in",
       login && login.state !== "signed in" && `${login.state}: postern connector login ${name}`,
     ]),
+    ["Streams", list(status.streams.map(({ name, state }) => `${name} (${state})`))],
     ["Jobs", running && `${running} running`],
     ["Waiting", waiting && `${waiting} for approval: postern approvals`],
     ["Off", list(status.off)],

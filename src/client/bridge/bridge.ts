@@ -60,6 +60,10 @@ function serveResourcesAndPrompts(server: Server, upstream: Upstream): void {
       return upstream.send((client, how) => client.request({ method, params }, how), optionsOf(context)) as never;
     });
   }
+  server.setRequestHandler("resources/subscribe", ({ params }) => upstream.follow([params.uri]).then(() => ({})));
+  server.setRequestHandler("resources/unsubscribe", ({ params }) => upstream.follow([], [params.uri]).then(() => ({})));
+  upstream.onUpdate = (uri) =>
+    void server.notification({ method: "notifications/resources/updated", params: { uri } }).catch(() => {});
 }
 
 export const serveOne = (reach: Reach): void => serve(new DeviceTools(reach, true));
@@ -77,7 +81,10 @@ function serve(tools: Tools): void {
       const server = new Server(
         { name: `postern-${tools.name}`, version: VERSION },
         {
-          capabilities: { tools: changing, ...(upstream && { resources: changing, prompts: changing }) },
+          capabilities: {
+            tools: changing,
+            ...(upstream && { resources: { ...changing, subscribe: true }, prompts: changing }),
+          },
           instructions: tools.instructions,
         },
       );
@@ -89,4 +96,12 @@ function serve(tools: Tools): void {
     },
     { transport },
   );
+  // The SDK answers `subscriptions/listen` itself, and does not say which resources were asked for.
+  const receive = transport.onmessage;
+  transport.onmessage = (message) => {
+    const { method, params } = Object(message);
+    const uris = method === "subscriptions/listen" && params?.notifications?.resourceSubscriptions;
+    if (Array.isArray(uris)) void upstream?.follow(uris.map(String));
+    receive?.(message);
+  };
 }

@@ -5,6 +5,7 @@ import { setTimeout as delay } from "node:timers/promises";
 import { type Client, ProtocolError, type RequestOptions, type Tool } from "@modelcontextprotocol/client";
 import { codeOf, Failure, messageOf } from "../../lib/errors.ts";
 import { log } from "../../lib/log.ts";
+import { Mutex } from "../../lib/mutex.ts";
 import type { Remote } from "../../peers/remote.ts";
 import { connectMcp, NO_TIMEOUT, notSent, unansweredFailure } from "../mcp-client.ts";
 
@@ -26,6 +27,12 @@ export class Upstream {
   fault: string | undefined;
   onChange: (what: (typeof CHANGES)[number]) => void = () => {};
 
+  onUpdate: (uri: string) => void = () => {};
+
+  /** The resources that the editor follows, and the stream that brings their updates. */
+  readonly #followed = new Set<string>();
+  readonly #following = new Mutex();
+  #updates: Awaited<ReturnType<Client["listen"]>> | undefined;
   /** The current protocol has no session, so one client outlasts the device's restarts. */
   #client: Client | undefined;
   #up = false;
@@ -70,6 +77,22 @@ export class Upstream {
     return this.#up && this.#client?.getServerCapabilities()?.[what] !== undefined;
   }
 
+  /** Resolves once the device sends updates of these resources, or is found to be down. Then it will when it is back. */
+  async follow(added: string[], removed: string[] = []): Promise<void> {
+    for (const uri of added) this.#followed.add(uri);
+    for (const uri of removed) this.#followed.delete(uri);
+    await this.#following.run(async () => {
+      const [before, filter] = [this.#updates, { resourceSubscriptions: [...this.#followed] }];
+      const client = this.#followed.size > 0 ? await this.#connect().catch(() => undefined) : undefined;
+      const opened = await client?.listen(filter, { timeout: TIMEOUT_MS }).catch(() => undefined);
+      this.#updates = opened;
+      void opened?.closed.then(() => {
+        if (this.#updates === opened) this.#updates = undefined;
+      });
+      await before?.close().catch(() => {});
+    });
+  }
+
   /** Sends a request once and never again. A failure says whether it may have run. */
   async send<T>(request: (client: Client, options: RequestOptions) => Promise<T>, options: RequestOptions): Promise<T> {
     // A device that is not known to be up is probed first: if the probe fails, the request was certainly not sent.
@@ -98,6 +121,7 @@ export class Upstream {
           what === "tools" ? void this.list() : this.onChange(what),
         );
       }
+      client.setNotificationHandler("notifications/resources/updated", ({ params }) => this.onUpdate(params.uri));
       this.#client ??= client;
     } else if (!this.#up) await this.#client.discover({ timeout: TIMEOUT_MS });
     if (!this.#up) this.#events.emit("recheck");
@@ -146,7 +170,8 @@ export class Upstream {
         });
       }
       const answered = await this.list();
-      if (!answered) await stream?.close().catch(() => {});
+      if (!answered) await Promise.allSettled([stream?.close(), this.#updates?.close()]);
+      else if (!this.#updates && this.#followed.size > 0) await this.follow([]);
       const signal = AbortSignal.timeout(answered && this.#up ? HEARTBEAT_MS : retryMs + randomInt(RETRY_MS.min));
       await once(this.#events, "recheck", { signal }).catch(() => {});
       retryMs = answered ? RETRY_MS.min : Math.min(2 * retryMs, RETRY_MS.max);

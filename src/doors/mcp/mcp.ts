@@ -16,6 +16,7 @@ import { randomToken } from "../../trust/keys.ts";
 import type { Admitted, Door } from "../admit/admit.ts";
 import { mcpServer } from "./server.ts";
 import { Subscriptions } from "./subscriptions.ts";
+import { MAX_SUBSCRIBED_URIS } from "./updates.ts";
 
 const MAX_BATCH_MESSAGES = 64;
 
@@ -47,11 +48,15 @@ export function mcpDoor({ gate, stopping }: McpDeps): Door {
   const running = new Map<string, Server>();
 
   async function answerModern({ caller, request }: Admitted, body: unknown): Promise<Response> {
-    const { method, id } = Object(body);
+    const { method, id, params } = Object(body);
     const handler = createMcpHandler(() => mcpServer(gate, caller, method, "modern"), { legacy: "reject" });
     const answer = (): Promise<Response> => handler.fetch(request, { parsedBody: body });
     if (method !== "subscriptions/listen") return answer();
-    const stream = await subscriptions.open(caller, handler, answer);
+    // The SDK refuses a filter of any other shape.
+    const uris = [params?.notifications?.resourceSubscriptions].flat().filter((uri) => typeof uri === "string");
+    if (uris.length > MAX_SUBSCRIBED_URIS)
+      return rpcError(200, -32602, `One stream follows at most ${MAX_SUBSCRIBED_URIS} resources.`, id);
+    const stream = await subscriptions.open(caller, handler, uris, answer);
     return stream ?? rpcError(200, -32603, "Too many streams are open. Close one first.", id);
   }
 

@@ -43,7 +43,12 @@ export function mcpServer(gate: Gate, caller: Caller, method: unknown, era: "leg
   const server = new Server(
     { name: "postern", version: VERSION },
     {
-      capabilities: { tools: { listChanged }, resources: { listChanged }, prompts: { listChanged }, completions: {} },
+      capabilities: {
+        tools: { listChanged },
+        resources: { listChanged, subscribe: listChanged },
+        prompts: { listChanged },
+        completions: {},
+      },
       instructions: isHandshake ? `${briefing(gate, caller).join("\n")}\nCall whoami for more.` : undefined,
     },
   );

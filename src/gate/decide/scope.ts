@@ -56,6 +56,7 @@ function checkFact(input: DecisionInput, fact: Fact): Finding | undefined {
     case "model":
       return checkName(input, "model", fact.name) ?? checkModel(fact);
     case "peer":
+    case "stream":
     case "unit":
       return checkName(input, fact.kind, fact.name);
     case "act":
@@ -151,10 +152,10 @@ function checkPrograms(
 
 function checkName(
   { scope, caller }: DecisionInput,
-  kind: "model" | "peer" | "unit",
+  kind: "model" | "peer" | "unit" | "stream",
   name: string,
 ): Finding | undefined {
-  const granted = scope[`${kind}s`];
+  const granted = scope[`${kind}s`] ?? [];
   if (listed(granted, name)) return undefined;
   const reason = `${name} is not one of your ${kind}s (${granted.join(", ") || "none"}).`;
   return deny(`${kind}_not_granted`, reason, widen(caller, `--${kind}s ${quoted(name)}`));

@@ -14,7 +14,7 @@ const useSchema = z.object({ last: z.number(), calls: z.number(), denied: z.numb
 /** `used` holds entries of the grant, such as `hosts docs.example.com`. */
 type Use = z.infer<typeof useSchema>;
 
-const TRACKED = ["tools", "read", "write", "hosts", "models", "peers", "commands", "units"] as const;
+const TRACKED = ["tools", "read", "write", "hosts", "models", "peers", "commands", "units", "streams"] as const;
 
 const entries = (permissions: Permissions, key: (typeof TRACKED)[number], used: (entry: string) => boolean): string[] =>
   (permissions[key] ?? []).filter(used).map((entry) => `${key} ${entry}`);
@@ -37,6 +37,7 @@ function usedBy(permissions: Permissions, effect: Effect): string[] {
     }
     case "model":
     case "peer":
+    case "stream":
     case "unit":
       return entries(permissions, `${effect.kind}s`, (pattern) => nameCovers(pattern, effect.name));
     default:

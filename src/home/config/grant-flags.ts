@@ -36,6 +36,7 @@ export const flagsSchema = z
     peers: names,
     commands: names,
     units: z.array(unitSchema),
+    streams: names,
     devices: z.array(z.string().startsWith("/dev/")),
     toolFolders: paths,
     secretFiles: names,

@@ -6,6 +6,7 @@ import { isLoopback } from "../../trust/hosts.ts";
 import { compartmentSchema, LEVELS } from "../../trust/labels/labels.ts";
 import { unitSchema } from "../../trust/units.ts";
 import { flagsSchema, hostRule, toolPattern } from "./grant-flags.ts";
+import { streamsSchema } from "./streams.ts";
 
 export const httpUrl = z.url({ protocol: /^https?$/, error: "expected a URL that starts with http:// or https://" });
 
@@ -174,6 +175,7 @@ export const configSchema = z.strictObject({
   roles: z.record(z.string(), flagsSchema).default({}),
   hostSecrets: z.array(hostSecret).default([]),
   models: z.record(z.string(), model).default({}),
+  streams: streamsSchema.default({}),
 });
 
 export type Config = z.infer<typeof configSchema>;

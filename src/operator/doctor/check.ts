@@ -8,6 +8,7 @@ import type { Journal } from "../../journal/journal.ts";
 import type { Clock } from "../../lib/clock.ts";
 import type { Engagements } from "../../packs/security/engagements.ts";
 import type { Sandbox } from "../../sandbox/sandbox.ts";
+import type { Streams } from "../../streams/streams.ts";
 import type { Permissions } from "../../trust/grant.ts";
 import type { Network } from "../action.ts";
 import type { ClusterControl } from "../cluster.ts";
@@ -25,6 +26,7 @@ export interface DoctorDeps extends LabelDeps, ToolSourceDeps, CoverageDeps {
   fleet: FleetStore;
   journal: Journal;
   sandbox: Sandbox;
+  streams: Streams;
   engagements: Engagements;
   network?: Network;
   notifier?: Notifier;

@@ -15,6 +15,7 @@ import * as network from "./network.ts";
 import { oauth } from "./oauth.ts";
 import * as policy from "./policy.ts";
 import { storedSecrets } from "./secrets.ts";
+import { streams } from "./streams.ts";
 
 /** In the order in which they are shown. None depends on another. */
 const CHECKS: Record<string, Check> = {
@@ -39,6 +40,7 @@ const CHECKS: Record<string, Check> = {
   cluster: network.cluster,
   oauth,
   model: network.models,
+  stream: streams,
   credential: hostSecrets,
   connector: policy.connectors,
   pack: policy.packs,

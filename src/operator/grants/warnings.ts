@@ -36,6 +36,7 @@ const USED_BY = {
   peers: ["peer_send"],
   commands: ["shell_exec"],
   units: ["host_read", "host_restart"],
+  streams: ["stream_read", "stream_write"],
   devices: ["shell_exec"],
   toolFolders: ["shell_exec", "security_run"],
   secretFiles: ["shell_exec"],
@@ -158,6 +159,7 @@ export async function warningsAbout(deps: WarningDeps, flags: GrantFlags, permis
   const tools = gate.registry.all().map(({ name }) => name);
   const unknownTools = unmatched(flags.tools ?? [], tools);
   const unknownModels = unmatched(permissions.models, Object.keys(config.current.models));
+  const unknownStreams = unmatched(permissions.streams ?? [], Object.keys(config.current.streams));
   const folderless = listed(permissions.tools, "file_read") && permissions.read.length + permissions.write.length === 0;
   return [
     ...unknownTools.map(
@@ -165,6 +167,7 @@ export async function warningsAbout(deps: WarningDeps, flags: GrantFlags, permis
     ),
     ...socketWarnings(permissions.sockets ?? []),
     ...unknownModels.map((name) => `The config has no model named ${name}.`),
+    ...unknownStreams.map((name) => `The config has no stream named ${name}.`),
     ...(permissions.tools.length === 0
       ? ["It holds no tool but whoami. Add --role or --tools."]
       : unusedFlags(deps, flags, permissions)),

@@ -6,6 +6,7 @@ import { hasAddress } from "../../protocol/route.ts";
 import { VERSION } from "../../protocol/version.ts";
 import type { Jobs } from "../../sandbox/jobs/jobs.ts";
 import type { Sandbox } from "../../sandbox/sandbox.ts";
+import type { Streams } from "../../streams/streams.ts";
 import type { Identity } from "../../trust/keys.ts";
 import type { Network } from "../action.ts";
 import { connectorSummaries } from "../connectors/connectors.ts";
@@ -23,6 +24,7 @@ export interface HealthDeps extends RosterDeps {
 interface StatusDeps extends HealthDeps {
   home: Home;
   identity: Identity;
+  streams: Streams;
   secrets: Secrets;
   /** Where the service listens. Absent if none is running. */
   url?: string;
@@ -54,6 +56,7 @@ export const actions = {
         login: health.login,
         ...counts,
       })),
+      streams: deps.streams.states(),
       waiting: gate.approvals.waiting().length,
       running: jobs.all().filter(({ record }) => record.state === "running").length,
       off,

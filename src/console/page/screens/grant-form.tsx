@@ -26,7 +26,18 @@ const LIMITS: Record<(typeof LIMIT_NAMES)[number], [string, string]> = {
 };
 
 const FOLDERS = ["read", "write"] as const;
-const LISTS = ["tools", "hosts", "models", "peers", "commands", "units", "devices", "sockets", "compartments"] as const;
+const LISTS = [
+  "tools",
+  "hosts",
+  "models",
+  "peers",
+  "commands",
+  "units",
+  "streams",
+  "devices",
+  "sockets",
+  "compartments",
+] as const;
 
 const valuesOf = (grant?: Permissions): Values =>
   Object.fromEntries([
@@ -84,6 +95,7 @@ export function GrantFields({ grant, roles }: { grant?: Permissions; roles: stri
         <Field {...field("peers", "Peers")} />
         <Field {...field("commands", "Programs", "Empty: any program.")} />
         <Field {...field("units", "Units")} />
+        <Field {...field("streams", "Streams")} />
         <Field {...field("clearance", "Clearance")} options={[...byRole, ...LEVELS]} />
         <Field {...field("compartments", "Compartments")} />
         <Field {...field("devices", "Device nodes")} />

@@ -7,7 +7,19 @@ import { capitalize, formatTime, number, plural } from "../format.ts";
 import { useLive } from "../hooks.ts";
 import { GrantPanel, InvitePanel } from "./peer-panels.tsx";
 
-const HELD = ["tools", "read", "write", "hosts", "models", "peers", "commands", "units", "devices", "sockets"] as const;
+const HELD = [
+  "tools",
+  "read",
+  "write",
+  "hosts",
+  "models",
+  "peers",
+  "commands",
+  "units",
+  "streams",
+  "devices",
+  "sockets",
+] as const;
 
 function grantFacts(grant: Permissions) {
   const { mode, clearance, compartments, expires, limits } = grant;
