@@ -130,8 +130,8 @@ export function postureCommands(program: Command): void {
       show(options, await operate("postureReset", { name }), ({ readings }) => [
         `The posture of ${name} is clean.${readings.length > 0 ? " It had read:" : ""}`,
         ...readings.map(
-          ({ what, label, untrusted, call }) =>
-            `  ${what} (${untrusted ? "untrusted" : showLabel(label)})${call ? ` in call ${call}` : ""}`,
+          ({ what, label, untrusted, searched, call }) =>
+            `  ${what} (${untrusted || searched ? "untrusted" : showLabel(label)})${call ? ` in call ${call}` : ""}`,
         ),
       ]),
     );

@@ -36,8 +36,10 @@ function explanationLines({
   ];
 }
 
-const postureOf = ({ posture: { label, tainted, untrusted } }: RosterCaller): string =>
-  [tainted && `tainted (${showLabel(label)})`, untrusted && "untrusted"].filter(Boolean).join(", ") || "clean";
+const postureOf = ({ posture: { label, tainted, untrusted, searched } }: RosterCaller): string =>
+  [tainted && `tainted (${showLabel(label)})`, untrusted && "untrusted", searched && "searched"]
+    .filter(Boolean)
+    .join(", ") || "clean";
 
 function rosterLines({ off, tools, callers }: Roster): string[] {
   return [

@@ -19,6 +19,7 @@ import { journalCommands } from "./journal.ts";
 import { labelCommands } from "./labels.ts";
 import { packCommands } from "./packs.ts";
 import { pairingCommands } from "./pairing.ts";
+import { reportCommands } from "./reports.ts";
 import { secretCommands } from "./secrets.ts";
 import { serveCommand } from "./service/serve.ts";
 import { serviceCommands } from "./service/service.ts";
@@ -47,6 +48,7 @@ export const GROUPS = [
   askCommand,
   subgrantCommand,
   approvalCommands,
+  reportCommands,
   journalCommands,
   explainCommands,
   workCommands,

@@ -12,6 +12,8 @@ export const ALLOWED = [
   "answer",
   "ruleList",
   "ruleRemove",
+  "reports",
+  "reportDismiss",
   "roster",
   "inventory",
   "connectorTemplates",

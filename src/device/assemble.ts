@@ -19,6 +19,7 @@ import { FleetStore } from "../home/fleet.ts";
 import { type Home, loadIdentity } from "../home/home.ts";
 import { Invitations } from "../home/invitations.ts";
 import { type Peer, Pins } from "../home/pins.ts";
+import { Reports } from "../home/reports.ts";
 import { SecretFiles } from "../home/secret-files.ts";
 import { Secrets } from "../home/secrets.ts";
 import { ownKeys } from "../home/successions.ts";
@@ -159,6 +160,7 @@ function buildCore(home: Home, config: ConfigFile) {
     invitations,
     fleet,
     postures,
+    reports: new Reports(home),
     journal,
     gate,
     writable,

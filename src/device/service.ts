@@ -47,7 +47,8 @@ export async function startService(home: Home, flags: { host?: string; port?: nu
   try {
     const config = new ConfigFile(home, { forRepair: true });
     setLogFormat(config.current.log);
-    for (const folder of ["", "approvals", "drafts", "jobs", "posture", "tasks"]) removeDrafts(home.state(folder));
+    for (const folder of ["", "approvals", "drafts", "jobs", "posture", "reports", "tasks"])
+      removeDrafts(home.state(folder));
     const device = assemble(home, config);
     assembled = device;
     if (config.suspended) {

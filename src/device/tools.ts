@@ -1,11 +1,13 @@
 // The one list of built-in tools, and the tools that a pack adds. Connectors register their own.
 import dns from "node:dns/promises";
+import { FoundUrls } from "../egress/found.ts";
 import type { Tool } from "../gate/tool.ts";
 import { commandTool } from "../packs/commands.ts";
 import type { Added } from "../packs/packs.ts";
 import type { PackDeps, Runs } from "../packs/runs.ts";
 import { securityRun } from "../packs/security/security-run.ts";
 import { skillTool } from "../packs/skills.ts";
+import { providerFetch } from "../peers/http.ts";
 import { type CodingDeps, codingRun } from "../tasks/coding-run.ts";
 import { codingTools } from "../tasks/coding-tools.ts";
 import { taskHelp, taskRead } from "../tasks/task-tools.ts";
@@ -35,9 +37,11 @@ import { modelQuery } from "../tools/models/query.ts";
 import { queryEffects } from "../tools/models/relay.ts";
 import { peerSend } from "../tools/peer-send.ts";
 import { portForward } from "../tools/port-forward.ts";
+import { report } from "../tools/report.ts";
 import { streamRead, streamResource } from "../tools/streams/read.ts";
 import { streamWrite } from "../tools/streams/write.ts";
 import { webFetch } from "../tools/web-fetch.ts";
+import { webSearch } from "../tools/web-search.ts";
 import { whoami } from "../tools/whoami.ts";
 import type { Core, Mechanisms } from "./assemble.ts";
 
@@ -55,6 +59,7 @@ export function builtInTools(core: Core, mechanisms: Mechanisms, widen: Paramete
       .all()
       .flatMap(({ name, source, readOnly }) => (source?.startsWith("pack:") && !readOnly ? name : [])),
   ];
+  const found = new FoundUrls();
   const relay = { config, workspace, models };
   const coding: CodingDeps = { gate, jobs, queryEffects: (model, context) => queryEffects(relay, model, context) };
   return [
@@ -70,7 +75,8 @@ export function builtInTools(core: Core, mechanisms: Mechanisms, widen: Paramete
     ...undoTools(mechanisms.undo, writers),
     ...fileGetTools(workspace, gate),
     ...filePutTools(workspace, gate),
-    webFetch({ egress, secrets, hostSecrets: () => config.current.hostSecrets }),
+    webFetch({ egress, secrets, hostSecrets: () => config.current.hostSecrets, found }),
+    webSearch({ config, secrets, found, fetch: providerFetch }),
     shellExec(jobs, new Destinations(mechanisms.credentials, jobs.sandbox, gate)),
     jobRead(jobs),
     jobWrite(jobs),
@@ -89,6 +95,7 @@ export function builtInTools(core: Core, mechanisms: Mechanisms, widen: Paramete
     ...codingTools(coding, tasks),
     securityRun(packDeps, runs, engagements, lookup),
     grantRequest(widen),
+    report(gate, core.reports),
   ];
 }
 

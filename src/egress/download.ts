@@ -12,6 +12,7 @@ import type { Caller, Scope } from "../trust/scope.ts";
 import type { Connect } from "./connection.ts";
 import { entryFor, headerOf } from "./credentials/entries.ts";
 import type { Egress } from "./egress.ts";
+import type { FoundUrls } from "./found.ts";
 import { requestOver } from "./request.ts";
 import { unreachable } from "./unreachable.ts";
 
@@ -31,6 +32,7 @@ export interface Web {
   egress: Egress;
   secrets: Secrets;
   hostSecrets(): readonly HostSecret[];
+  found?: FoundUrls;
 }
 
 /** A request that was answered. */
@@ -60,12 +62,12 @@ export const fetchEffect = (url: URL): Connect => ({
 
 /** As `fetchEffect`, but a loopback port on which the caller's own command listens means that server. */
 export async function localFetchEffect(
-  { egress }: Pick<Web, "egress">,
+  { egress, found }: Pick<Web, "egress" | "found">,
   caller: Caller,
   scope: Scope,
   url: URL,
 ): Promise<Connect> {
-  const effect = fetchEffect(url);
+  const effect: Connect = { ...fetchEffect(url), ...(found?.has(caller.root, url) && { found: true }) };
   const isLocal = (isLoopback(effect.host) || effect.host === "0.0.0.0") && !grantsByName(scope.hosts, effect);
   return isLocal && (await egress.sandboxServing(caller, effect.port)) ? { ...effect, inSandbox: true } : effect;
 }
@@ -85,7 +87,9 @@ export async function download(web: Web, call: CallContext, first: URL, signal: 
   for (let url = first; hops.length <= MAX_REDIRECTS; ) {
     // No other host may redirect into the sandbox.
     const isLocal = hops.every(({ effect }) => effect.inSandbox);
-    const effect = isLocal ? await localFetchEffect(web, call.caller, call.callerState().scope, url) : fetchEffect(url);
+    const effect = isLocal
+      ? await localFetchEffect(web, call.caller, call.callerState().scope, url)
+      : { ...fetchEffect(url), found: hops[0]?.effect.found };
     signal.throwIfAborted();
     const connection = web.egress.begin(call, effect);
     const stop = (): void => connection.close(signal.reason);

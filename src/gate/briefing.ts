@@ -21,17 +21,19 @@ const list = (items: readonly string[]): string => items.join(", ") || "none";
 
 /** The short form, for the MCP instructions. */
 export function briefing(gate: Gate, caller: Caller): string[] {
-  const { scope, tainted, untrusted, seen } = callerStateOf(gate.deps, caller, gate.scopeOf(caller));
+  const { scope, tainted, untrusted, searched, seen } = callerStateOf(gate.deps, caller, gate.scopeOf(caller));
   const { name = "this device", policy } = gate.deps.config.current;
   const above = RISKS.filter((risk) => risk > RUNS_UP_TO[scope.mode]);
   const denied = scope.mode === "plan" ? above : [];
   const asking = RISKS.filter(
     (risk) =>
-      !denied.includes(risk) && (above.includes(risk) || risk >= policy.approveAt || (untrusted && risk >= "R2")),
+      !denied.includes(risk) &&
+      (above.includes(risk) || risk >= policy.approveAt || ((untrusted || searched) && risk >= "R2")),
   );
   const posture = [
     ...(tainted ? [`tainted by ${showLabel(seen)} data: no network, and commands cannot write`] : []),
     ...(untrusted ? ["has read untrusted content: no network"] : []),
+    ...(searched && !untrusted ? ["has read search results: * reaches only their URLs"] : []),
   ];
   return [
     `You are ${caller.name} on ${name}. Every call is judged and journaled, and a denial says what would change it.`,

@@ -231,12 +231,13 @@ export class Gate implements GateApi {
   async raise({ root, name }: Caller, source: Source & { from?: string }, id: string): Promise<void> {
     const { postures, config } = this.deps;
     if (postures.wouldRaise(root, source)) {
-      const reading = { what: source.what, label: source.label, untrusted: source.untrusted || undefined };
+      const { what, label, untrusted, searched } = source;
+      const reading = { what, label, untrusted: untrusted || undefined, searched };
       try {
         postures.raise(root, source.from ? { ...reading, from: source.from } : { ...reading, call: id });
       } finally {
         // The posture has risen in memory even if it could not be saved, so connections must close either way.
-        if (source.untrusted || taints(source.label, config.current.policy.taintAt)) {
+        if (untrusted || searched || taints(label, config.current.policy.taintAt)) {
           this.journal.note({ kind: "posture", id, caller: name, ...reading });
           this.#startPostureReview(root);
         }

@@ -65,7 +65,7 @@ export type Entry =
   /** How many paths a call, or a caller's background processes, changed. Undo kept no copy of the `uncovered` ones. */
   | { kind: "changes"; id: string; caller: string; made: number; changed: number; removed: number; uncovered: number }
   /** The caller read `what`, whose label now restricts where it may send data. */
-  | { kind: "posture"; id: string; caller: string; what: string; label: Label; untrusted?: boolean }
+  | { kind: "posture"; id: string; caller: string; what: string; label: Label; untrusted?: boolean; searched?: boolean }
   /** A caller's denials in one period that got no record of their own. */
   | { kind: "denials"; caller: string; counts: { tool?: string; layer: Layer; code: string; count: number }[] }
   /** One approver's answer. */

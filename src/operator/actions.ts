@@ -26,6 +26,7 @@ import * as invitations from "./pairing/invitations.ts";
 import * as key from "./pairing/key.ts";
 import * as peers from "./pairing/peers.ts";
 import * as posture from "./posture.ts";
+import * as reports from "./reports.ts";
 import * as secrets from "./secrets.ts";
 import * as status from "./service/status.ts";
 import * as unit from "./service/unit.ts";
@@ -65,6 +66,7 @@ const ACTIONS = {
   ...key.actions,
   ...labels.actions,
   ...posture.actions,
+  ...reports.actions,
   ...secrets.actions,
 };
 

@@ -27,6 +27,8 @@ export type Effect = (
       method?: string;
       secret?: string;
       inSandbox?: true;
+      /** A search returned this very URL, or one that redirects to it. */
+      found?: true;
     } & Target)
   /** `programs` are those that the line starts; absent where that cannot be told. `invocations` are all that it shows. */
   | { kind: "run"; command: string; programs?: string[]; invocations?: Invocation[] }
@@ -98,6 +100,8 @@ export interface Source {
   what: string;
   label: Label;
   untrusted?: boolean;
+  /** It is search results: untrusted too, but they leave open the hosts that a grant names. */
+  searched?: boolean;
 }
 
 /** The gate's answer about one effect. Pass it to `CallContext.saw` before the data goes to the caller. */
@@ -119,6 +123,7 @@ export interface CallerState {
   seen: Label;
   tainted: boolean;
   untrusted: boolean;
+  searched?: boolean;
 }
 
 /**

@@ -80,10 +80,12 @@ const CODER = [
   "shell_exec",
   "job_*",
   "web_fetch",
+  "web_search",
   "model_query",
   "coding_*",
   "tool_*",
   "grant_request",
+  "report",
 ];
 
 const RUNNER = [...READER, "shell_exec", "job_*"];

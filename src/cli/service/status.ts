@@ -8,6 +8,7 @@ import type { OutputOf } from "../../operator/actions.ts";
 import type { Diagnosis } from "../../operator/doctor/doctor.ts";
 import type { WorkItem } from "../../operator/work.ts";
 import { VERSION } from "../../protocol/version.ts";
+import { showLabel } from "../../trust/labels/labels.ts";
 import {
   command,
   exitWith,
@@ -25,6 +26,7 @@ import { portNumber } from "./serve.ts";
 
 /** With the other lines, this fits a terminal of 24 rows. */
 const MAX_CALLERS = 6;
+const MAX_REPORTS = 2;
 
 type Status = OutputOf<"status">;
 
@@ -38,7 +40,10 @@ function callerLines(callers: Status["callers"]): string[] {
   const lines = tableOr("No caller holds a grant.", callers.slice(0, MAX_CALLERS), (caller) => ({
     CALLER: caller.name,
     GRANT: caller.status === "on" ? caller.mode : caller.status,
-    POSTURE: [caller.tainted && "tainted", caller.untrusted && "untrusted"].filter(Boolean).join(", ") || "clean",
+    POSTURE:
+      [caller.tainted && "tainted", caller.untrusted && "untrusted", caller.searched && "searched"]
+        .filter(Boolean)
+        .join(", ") || "clean",
     CALLS: caller.calls,
     DENIED: caller.denied,
     "LAST CALL": caller.lastCall?.replace(/\.\d+/, "") ?? "never",
@@ -48,7 +53,7 @@ function callerLines(callers: Status["callers"]): string[] {
 }
 
 function statusLines(status: Status, unit: string | undefined): string[] {
-  const { name, key, service, waiting, running, faults } = status;
+  const { name, key, service, waiting, running, reports, faults } = status;
   const list = (names: string[]): string => clip(names.join(", "), 60);
   const rows: [string, unknown][] = [
     ["Device", `${name ?? "unnamed"}, in ${status.home}`],
@@ -70,6 +75,13 @@ function statusLines(status: Status, unit: string | undefined): string[] {
     ["Streams", list(status.streams.map(({ name, state }) => `${name} (${state})`))],
     ["Jobs", running && `${running} running`],
     ["Waiting", waiting && `${waiting} for approval: postern approvals`],
+    ["Reports", reports.length && `${reports.length} to read: postern reports`],
+    ...reports
+      .slice(0, MAX_REPORTS)
+      .map(({ kind, caller, label, text }): [string, string] => [
+        "",
+        `${kind} from ${caller} (${showLabel(label)}): ${oneLine(text)}`,
+      ]),
     ["Off", list(status.off)],
     ["Faults", faults[0] && `${clip(faults[0], 160)} See: postern doctor`],
   ];

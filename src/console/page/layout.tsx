@@ -19,7 +19,15 @@ const DISCONNECTED =
 export function Layout({ connected, onClosed }: { connected: boolean; onClosed(): void }) {
   const [wanted, ...route] = useRoute();
   const [screen, Screen] = SCREENS.find(([name]) => name === wanted) ?? ["activity", Activity];
-  const { name = "", waiting = 0, off = [], faults = [], service } = useLive("status", {}).value ?? {};
+  const {
+    name = "",
+    waiting: calls = 0,
+    reports = [],
+    off = [],
+    faults = [],
+    service,
+  } = useLive("status", {}).value ?? {};
+  const waiting = calls + reports.filter(({ kind }) => kind === "escalation").length;
   const stopped = off.includes("all");
   const shown = useRef(screen);
   useEffect(() => {

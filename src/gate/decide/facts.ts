@@ -74,12 +74,13 @@ const resolvedFolder = (deps: GateDeps, folder: string): string => attempt(() =>
 const EMPTY_SCOPE: Scope = scopeOf(NO_PERMISSIONS, [], (path) => path);
 
 export function callerStateOf(deps: GateDeps, caller: Caller, scope: Scope | undefined): CallerState {
-  const { label, untrusted } = deps.postures.of(caller.root);
+  const { label, untrusted, searched } = deps.postures.of(caller.root);
   return {
     scope: scope ?? EMPTY_SCOPE,
     seen: label,
     tainted: taints(label, deps.config.current.policy.taintAt),
     untrusted,
+    searched,
   };
 }
 

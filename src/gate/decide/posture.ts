@@ -1,8 +1,10 @@
 import { within } from "../../lib/paths.ts";
+import { quoted } from "../../lib/text.ts";
+import { grantsByName, ruleFor } from "../../trust/hosts.ts";
 import { covers, INTERNAL, PUBLIC, showLabel, taints } from "../../trust/labels/labels.ts";
 import { clearanceOf } from "../../trust/scope.ts";
 import type { Reading } from "../state/postures.ts";
-import { ask, type DecisionInput, deny, type Fact, type Finding, firstFinding } from "./input.ts";
+import { ask, type DecisionInput, deny, type Fact, type Finding, firstFinding, widen } from "./input.ts";
 import type { Score } from "./risk.ts";
 
 const leavesDevice = (fact: Fact): boolean =>
@@ -10,7 +12,7 @@ const leavesDevice = (fact: Fact): boolean =>
 
 function because(reading: Reading | undefined): string {
   if (!reading) return "because of what you have read";
-  const why = reading.untrusted ? "untrusted" : showLabel(reading.label);
+  const why = reading.untrusted || reading.searched ? "untrusted" : showLabel(reading.label);
   return `because you read ${reading.what} (${why})${reading.call ? ` in call ${reading.call}` : ""}`;
 }
 
@@ -24,27 +26,37 @@ function resetCommand({ caller, posture }: DecisionInput): string {
 /**
  * The fourth layer: limits that follow from what the caller has read. Confidential data taints it, and must then not
  * reach the network or anything with a lower label. Untrusted content closes the network, and makes risky calls ask.
+ * So do search results, except that they leave open what the operator has named.
  */
 export function postureLayer(input: DecisionInput, { risk }: Score): Finding | undefined {
   const { posture, policy, facts } = input;
-  if (!posture.untrusted && !taints(posture.label, policy.taintAt)) return undefined;
+  if (!posture.untrusted && !posture.searched && !taints(posture.label, policy.taintAt)) return undefined;
   const reopen = `The operator can reopen it with: ${resetCommand(input)}`;
   const closed =
     taints(posture.label, policy.taintAt) && firstFinding(facts, (fact) => checkTainted(input, fact, reopen));
   if (closed) return closed;
-  if (!posture.untrusted) return undefined;
-  const cause = because(posture.readings.find(({ untrusted }) => untrusted));
+  if (!posture.untrusted && !posture.searched) return undefined;
+  const cause = because(posture.readings.find((reading) => (posture.untrusted ? reading.untrusted : reading.searched)));
   // Injected instructions gain nothing from the operator's own account, and what goes further is R2, so it asks below.
-  if (facts.some((fact) => leavesDevice(fact) && !(fact.kind === "act" && fact.ownAccount))) {
+  if (posture.untrusted && facts.some((fact) => leavesDevice(fact) && !(fact.kind === "act" && fact.ownAccount))) {
     return deny(
       "network_closed",
       `the network is closed ${cause}.`,
       `Files, commands and models still work. ${reopen}`,
     );
   }
-  if (risk < "R2") return undefined;
+  const unnamed = firstFinding(facts, (fact) => checkSearched(input, fact, cause));
+  if (unnamed || risk < "R2") return unnamed;
   const next = `The operator can end that with: ${resetCommand(input)}`;
   return ask("untrusted_content", `R2 and above needs approval ${cause}.`, next);
+}
+
+/** An excerpt could ask for a URL on its author's host, with data in it. */
+function checkSearched({ scope, caller }: DecisionInput, fact: Fact, cause: string): Finding | undefined {
+  if (fact.kind !== "connect" || fact.inSandbox || fact.found || grantsByName(scope.hosts, fact)) return undefined;
+  const rule = ruleFor(fact.host, fact.port);
+  const next = `web_fetch still reaches a search result's exact URL. ${widen(caller, `--hosts ${quoted(rule)}`)}`;
+  return deny("network_closed", `${rule} is not named in your grant, and * is closed ${cause}.`, next);
 }
 
 /** Tells a tainted caller which of its folders are labelled high enough to hold what it has read. */

@@ -12,6 +12,7 @@ const readingSchema = z.object({
   what: z.string(),
   label: labelSchema,
   untrusted: z.boolean().optional(),
+  searched: z.boolean().optional(),
   call: z.string().optional(),
   /** The other devices on which it was read, by the caller's word and under its names for them. */
   from: z.string().optional(),
@@ -19,6 +20,8 @@ const readingSchema = z.object({
 const markingSchema = z.object({ label: labelSchema, untrusted: z.boolean() });
 const postureSchema = markingSchema.extend({
   readings: z.array(readingSchema),
+  /** It has read search results on this device. */
+  searched: z.boolean().optional(),
   /** The part that was read on this device. Absent while that is all of it. */
   own: markingSchema.extend({ call: z.string().optional() }).optional(),
 });
@@ -59,7 +62,8 @@ export class Postures {
   }
 
   /** Whether this reading would change the posture or its own part, or has yet to reach the disk. */
-  wouldRaise(root: string, { label, untrusted, from }: Source & Pick<Reading, "from">): boolean {
+  wouldRaise(root: string, { label, untrusted, searched, from }: Source & Pick<Reading, "from">): boolean {
+    if (searched && !this.of(root).searched) return true;
     const now = from ? this.of(root) : (this.of(root).own ?? this.of(root));
     return !covers(now.label, label) || (untrusted === true && !now.untrusted) || this.#unsaved.has(root);
   }
@@ -71,11 +75,14 @@ export class Postures {
       label: join(label, reading.label),
       untrusted: untrusted || reading.untrusted === true,
     });
-    const readings = [...before.readings.slice(0, 99), reading];
+    const kept = {
+      readings: [...before.readings.slice(0, 99), reading],
+      searched: before.searched || reading.searched,
+    };
     // A caller chooses the compartments that it brings, so their number is bounded.
-    if (reading.from) this.set(root, { ...joinMarkings(before, reading), readings, own: this.own(root) });
+    if (reading.from) this.set(root, { ...joinMarkings(before, reading), ...kept, own: this.own(root) });
     else
-      this.set(root, { ...raised(before), readings, own: before.own && { ...raised(before.own), call: reading.call } });
+      this.set(root, { ...raised(before), ...kept, own: before.own && { ...raised(before.own), call: reading.call } });
   }
 
   set(root: string, posture: Posture): void {

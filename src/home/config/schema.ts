@@ -132,11 +132,13 @@ const cluster = z.strictObject({
   secret: z.string().optional(),
 });
 
+const bareUrl = httpUrl.regex(
+  /^\w+:\/\/[^/?#@]+([/?#]|$)/,
+  'expected no user name or password: store a token, and name it in "secret"',
+);
+
 const notifyEndpoint = z.strictObject({
-  url: httpUrl.regex(
-    /^\w+:\/\/[^/?#@]+([/?#]|$)/,
-    'expected no user name or password: store a token, and name it in "secret"',
-  ),
+  url: bareUrl,
   format: z.enum(["ntfy", "slack", "json"]).default("json"),
   secret: z.string().optional(),
 });
@@ -154,6 +156,18 @@ const oauth = z.strictObject({
     .min(1)
     .optional(),
 });
+
+const search = z
+  .strictObject({
+    provider: z.enum(["searxng", "brave", "exa"]),
+    url: bareUrl.optional(),
+    secret: z.string().optional(),
+  })
+  .refine(
+    ({ provider, url }) => provider !== "searxng" || url,
+    'searxng needs its "url", such as http://127.0.0.1:8888',
+  )
+  .refine(({ provider, secret }) => provider === "searxng" || secret, 'it needs "secret", the name of its stored key');
 
 export const configSchema = z.strictObject({
   $schema: z.string().optional(),
@@ -175,6 +189,7 @@ export const configSchema = z.strictObject({
   roles: z.record(z.string(), flagsSchema).default({}),
   hostSecrets: z.array(hostSecret).default([]),
   models: z.record(z.string(), model).default({}),
+  search: search.optional(),
   streams: streamsSchema.default({}),
 });
 
@@ -183,4 +198,5 @@ export type Policy = Config["policy"];
 export type RateLimit = z.infer<typeof rateLimit>;
 export type HostSecret = z.infer<typeof hostSecret>;
 export type HookConfig = z.infer<typeof hook>;
+export type SearchConfig = z.infer<typeof search>;
 export type ModelConfig = z.infer<typeof model>;

@@ -40,6 +40,7 @@ const CHECKS: Record<string, Check> = {
   cluster: network.cluster,
   oauth,
   model: network.models,
+  search: policy.search,
   stream: streams,
   credential: hostSecrets,
   connector: policy.connectors,

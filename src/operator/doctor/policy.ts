@@ -3,6 +3,7 @@ import fs from "node:fs";
 import path from "node:path";
 import type { HookConfig } from "../../home/config/schema.ts";
 import type { Peer } from "../../home/pins.ts";
+import { Secrets } from "../../home/secrets.ts";
 import { quoted } from "../../lib/text.ts";
 import { missingSecrets } from "../../packs/packs.ts";
 import { listed } from "../../trust/grant.ts";
@@ -195,4 +196,12 @@ export const connectors: Check = async ({ deps }) => {
     if (counts.approved === 0) return warning(`${name} has nothing approved.`, remedy);
     return ok(`${name} has ${counts.approved} approved${counts.new > 0 ? ` and ${counts.new} not approved` : ""}.`);
   });
+};
+
+/** No query is sent, since one may cost money. */
+export const search: Check = ({ home, config }) => {
+  if (!config?.search) return [];
+  const { provider, secret } = config.search;
+  if (!secret || new Secrets(home).names().includes(secret)) return [ok(`${provider} is set`)];
+  return [fault(`${provider} needs the secret ${secret}.`, `Run: postern secret set ${secret}`)];
 };

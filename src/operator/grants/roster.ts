@@ -30,14 +30,14 @@ async function toolRow({ gate, config }: RosterDeps, tool: Tool, callers: Caller
 function callerRow({ gate }: RosterDeps, caller: Caller) {
   const { deps } = gate;
   const [grant, use, scope] = [deps.grantOf(caller.root), deps.usage.of(caller.root), gate.scopeOf(caller)];
-  const { seen, tainted, untrusted } = callerStateOf(deps, caller, scope);
+  const { seen, tainted, untrusted, searched } = callerStateOf(deps, caller, scope);
   const isOff = deps.switches.off.has(`caller:${caller.name}`);
   const status: "on" | "off" | "expired" | "no grant" = !grant ? "no grant" : !scope ? "expired" : isOff ? "off" : "on";
   return {
     name: caller.name,
     status,
     grant,
-    posture: { label: seen, tainted, untrusted },
+    posture: { label: seen, tainted, untrusted, searched },
     lastCall: use && new Date(use.last).toISOString(),
     calls: use?.calls ?? 0,
     denied: use?.denied ?? 0,

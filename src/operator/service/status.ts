@@ -1,7 +1,9 @@
 import type { Connectors } from "../../connectors/connectors.ts";
 import type { Home } from "../../home/home.ts";
+import type { Reports } from "../../home/reports.ts";
 import type { Secrets } from "../../home/secrets.ts";
 import type { Journal } from "../../journal/journal.ts";
+import { clip } from "../../lib/text.ts";
 import { hasAddress } from "../../protocol/route.ts";
 import { VERSION } from "../../protocol/version.ts";
 import type { Jobs } from "../../sandbox/jobs/jobs.ts";
@@ -11,6 +13,9 @@ import type { Identity } from "../../trust/keys.ts";
 import type { Network } from "../action.ts";
 import { connectorSummaries } from "../connectors/connectors.ts";
 import { type RosterDeps, actions as roster } from "../grants/roster.ts";
+import { actions as reports } from "../reports.ts";
+
+const MAX_REPORT_CHARACTERS = 80;
 
 /** The parts whose state both `postern status` and the metrics report. */
 export interface HealthDeps extends RosterDeps {
@@ -25,6 +30,7 @@ interface StatusDeps extends HealthDeps {
   home: Home;
   identity: Identity;
   streams: Streams;
+  reports: Reports;
   secrets: Secrets;
   /** Where the service listens. Absent if none is running. */
   url?: string;
@@ -43,8 +49,8 @@ export const actions = {
         url === undefined ? null : { url, version: VERSION, pid: process.pid, seconds: Math.round(process.uptime()) },
       callers: callers
         .filter(({ grant }) => grant)
-        .map(({ name, status, grant, posture: { tainted, untrusted }, lastCall, calls, denied }) => {
-          return { name, status, mode: grant?.mode, tainted, untrusted, lastCall, calls, denied };
+        .map(({ name, status, grant, posture: { tainted, untrusted, searched }, lastCall, calls, denied }) => {
+          return { name, status, mode: grant?.mode, tainted, untrusted, searched, lastCall, calls, denied };
         })
         .sort((a, b) => (b.lastCall ?? "").localeCompare(a.lastCall ?? "")),
       peers: pins.all().flatMap((peer) => (hasAddress(peer) ? peer.name : [])),
@@ -58,6 +64,9 @@ export const actions = {
       })),
       streams: deps.streams.states(),
       waiting: gate.approvals.waiting().length,
+      reports: reports
+        .reports(deps, {})
+        .map((report) => ({ ...report, text: clip(report.text, MAX_REPORT_CHARACTERS) })),
       running: jobs.all().filter(({ record }) => record.state === "running").length,
       off,
       faults: [

@@ -27,6 +27,15 @@ export function approvals({ device, config, page, app, admit }) {
     expectDenied(removed, "policy", "approval_denied");
   });
 
+  test("a report shows as text with its label, and can be dismissed", async () => {
+    await agent.ok("report", { kind: "escalation", text: "<b>Reset</b> me \u202eplease" });
+    await sees(card("Escalation"), "<b>Reset</b> me \\u{202e}please");
+    await looksRight(page, "report");
+    await press(card("Escalation"), "Dismiss");
+    await card("Escalation").waitFor({ state: "detached" });
+    expect(await device.json("reports")).toEqual([]);
+  });
+
   test("a long preview is on the page to its end before it can be approved", async () => {
     const content = `${`${"x".repeat(99)}\n`.repeat(950)}the last line\n`;
     const call = agent.call("file_write", { path: "long.txt", content });

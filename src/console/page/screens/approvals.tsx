@@ -7,6 +7,7 @@ import { Badge, Chips, Empty, Facts, Heading, Loaded, Risk, Rows } from "../comp
 import { Action } from "../controls.tsx";
 import { capitalize, formatTime } from "../format.ts";
 import { useLive, useLoaded } from "../hooks.ts";
+import { Reports } from "./reports.tsx";
 
 function Card(waiting: Waiting) {
   const { id, caller, tool, risk, reasons, more, always, label, approvedBy, needs, expires } = waiting;
@@ -85,6 +86,7 @@ export function Approvals() {
           )
         }
       </Loaded>
+      <Reports />
       <Rows title="Always allowed">
         {rules.map(({ id, caller, tool, subjects, covers }) => (
           <li key={id} class="item">

@@ -35,7 +35,7 @@ function grantFacts(grant: Permissions) {
 }
 
 function Card({ name, kid, status, grant, posture, lastCall, calls, denied, refusals, unused }: ListedCaller) {
-  const { label, tainted, untrusted } = posture;
+  const { label, tainted, untrusted, searched } = posture;
   const refused = Object.entries(refusals).map(([code, count]) => `${code} × ${number(count)}`);
   const resets = () => act("postureReset", { name }).then(() => `The posture of ${name} is clean.`);
   const revokes = () => act("revoke", { name }).then(() => `${name} holds nothing now.`);
@@ -55,7 +55,8 @@ function Card({ name, kid, status, grant, posture, lastCall, calls, denied, refu
               <span class="chips">
                 {tainted && <Badge tone="bad">Tainted: {[label.level, ...label.compartments].join(", ")}</Badge>}
                 {untrusted && <Badge tone="warn">Untrusted</Badge>}
-                {!tainted && !untrusted && <Badge tone="good">Clean</Badge>}
+                {searched && <Badge>Searched</Badge>}
+                {!tainted && !untrusted && !searched && <Badge tone="good">Clean</Badge>}
               </span>
             ),
             "Last contact": lastCall ? formatTime(lastCall) : "Never",
@@ -75,7 +76,7 @@ function Card({ name, kid, status, grant, posture, lastCall, calls, denied, refu
         <a class="button" href={`#/peers/grant/${encodeURIComponent(name)}`}>
           {grant ? "Edit grant" : "Give a grant"}
         </a>
-        {(tainted || untrusted) && (
+        {(tainted || untrusted || searched) && (
           <ConfirmButton
             word="Reset posture"
             warning="Its ways out open again. Do this once its agent has forgotten what it read."
