@@ -3,6 +3,7 @@ import { execFile } from "node:child_process";
 import { once } from "node:events";
 import fs from "node:fs";
 import http from "node:http";
+import https from "node:https";
 import { promisify } from "node:util";
 import { parse as parseToml } from "@decimalturn/toml-patch";
 import { expect, test } from "vitest";
@@ -125,6 +126,23 @@ test("Claude Code's settings are put back, but for one that the user has changed
   fs.writeFileSync(file, read(file).replace(/"model": ?"first"/, '"model":"second"'));
   await connect("--remove");
   expect(JSON.parse(read(file))).toEqual({ ...before, model: "second" });
+});
+
+test("Claude Code reaches the relay in TLS, under a certificate that is added to those it trusted", async () => {
+  const HOME = folder({ "company.pem": "the company's certificates" });
+  const env = { HOME, NODE_EXTRA_CA_CERTS: `${HOME}/company.pem` };
+  const connect = (flag) => laptop.run(["connect", "claude-code", "--peer", "gateway", flag], { env });
+  await connect("--relay");
+  const settings = JSON.parse(read(`${HOME}/.claude/settings.json`));
+  const { ANTHROPIC_BASE_URL: url, NODE_EXTRA_CA_CERTS: file } = settings.env;
+  const token = await run({ command: "sh", args: ["-c", settings.apiKeyHelper] });
+  // Connecting again keeps the certificate of the relay that is running.
+  await connect("--relay");
+  const request = https.get(`${url}/v1/models`, { ca: read(file), agent: false, headers: { "x-api-key": token } });
+  expect((await once(request, "response"))[0].resume().statusCode).toBe(200);
+  expect(read(file)).toContain("the company's certificates");
+  await connect("--remove");
+  expect(fs.existsSync(file)).toBe(false);
 });
 
 test.each([

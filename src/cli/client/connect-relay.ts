@@ -3,10 +3,10 @@ import { hash, randomInt } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
 import { SettingsFile, type Syntax } from "../../client/editors/config-file.ts";
 import { EDITORS, type Editor, type Provider } from "../../client/editors/editors.ts";
-import { type RelayRecord, readRecord, recordFile } from "../../client/relay/record.ts";
+import { type Endpoint, type RelayRecord, readRecord, recordFile } from "../../client/relay/record.ts";
 import { writeStored } from "../../home/stored.ts";
-import { messageOf, usage } from "../../lib/errors.ts";
-import { removeFile } from "../../lib/fs/files.ts";
+import { attempt, messageOf, usage } from "../../lib/errors.ts";
+import { readText, removeFile, writeAtomic } from "../../lib/fs/files.ts";
 import { oneLine } from "../../lib/text.ts";
 import { namesMany } from "../../peers/targets.ts";
 import { LIMITS } from "../../protocol/limits.ts";
@@ -18,7 +18,6 @@ import { relayArguments } from "./relay.ts";
 const PORTS = [20_000, 32_000] as const;
 
 type Route = Pick<RelayRecord, "home" | "peer" | "flags">;
-type Endpoint = Pick<RelayRecord, "port" | "token">;
 
 export function providerOf({ provider, title }: Editor): Provider {
   if (provider) return provider;
@@ -28,10 +27,17 @@ export function providerOf({ provider, title }: Editor): Provider {
   );
 }
 
+/** The authority's own key is dropped, so trusting it means trusting this one certificate. */
+async function newCertificate(): Promise<Endpoint["tls"]> {
+  const { certificate, issue } = await (await import("../../egress/credentials/authority.ts")).createAuthority();
+  return { ca: certificate, ...(await issue(["127.0.0.1"])) };
+}
+
 export class EditorRelay {
   readonly #name: string;
   readonly #settingsFile: string;
   readonly #recordFile: string;
+  readonly #certificatesFile: string;
   readonly #record: RelayRecord | undefined;
 
   /** `entry` is the name of the editor's MCP entry, in `file`. The relay comes and goes with it. */
@@ -45,6 +51,7 @@ export class EditorRelay {
     this.#settingsFile = provider.file?.() ?? file;
     this.#name = `${id}-${hash("sha256", file).slice(0, 6)}`;
     this.#recordFile = recordFile(home(), this.#name);
+    this.#certificatesFile = this.#recordFile.replace(/json$/, "pem");
     this.#record = readRecord(this.#recordFile);
   }
 
@@ -54,7 +61,10 @@ export class EditorRelay {
 
   #settings(port: number, model: string): ReturnType<Provider["settings"]> {
     const command = [process.execPath, ...relayArguments(this.#name)];
-    return this.provider.settings({ url: `http://127.0.0.1:${port}`, model, command });
+    const { certificates } = this.provider;
+    const url = `${certificates ? "https" : "http"}://127.0.0.1:${port}`;
+    const settings = this.provider.settings({ url, model, command });
+    return certificates ? [...settings, [certificates, this.#certificatesFile]] : settings;
   }
 
   /** The model that was asked for, else the editor's present one if it is granted, else the first that is. */
@@ -93,14 +103,16 @@ export class EditorRelay {
   /** The present port and token, so that an editor that is running goes on, unless another program has the port. */
   async #endpoint(): Promise<Endpoint> {
     const { listenerAt } = await import("../../client/relay/server.ts");
-    const fresh = (): Endpoint => ({ port: randomInt(...PORTS), token: randomToken(32) });
-    for (let [endpoint, tries] = [this.#record ?? fresh(), 0]; tries < 5; [endpoint, tries] = [fresh(), tries + 1])
+    const tls = this.provider.certificates && (this.#record?.tls ?? (await newCertificate()));
+    const fresh = (): Endpoint => ({ port: randomInt(...PORTS), token: randomToken(32), tls });
+    const first: Endpoint = { ...(this.#record ?? fresh()), tls };
+    for (let [endpoint, tries] = [first, 0]; tries < 5; [endpoint, tries] = [fresh(), tries + 1])
       if ((await listenerAt(endpoint)) !== "other") return endpoint;
     throw usage("No free port was found on 127.0.0.1. Check that the loopback interface is up.");
   }
 
   async set(route: Route, model: string): Promise<void> {
-    const { port, token } = await this.#endpoint();
+    const { port, token, tls } = await this.#endpoint();
     const config = this.#open();
     const settings = this.#settings(port, model).map(([path, value]) => {
       const [present, earlier] = [
@@ -110,12 +122,20 @@ export class EditorRelay {
       return { path, value, was: earlier && isSame(present, earlier.value) ? earlier.was : present };
     });
     // The record comes first, since it holds what the settings replace.
-    writeStored(this.#recordFile, { port, token, ...route, entry: this.entry, settings });
+    writeStored(this.#recordFile, { port, token, tls, ...route, entry: this.entry, settings });
+    const { certificates } = this.provider;
+    if (tls && certificates) {
+      // The editor takes one file, so the certificates that it trusted before go in too.
+      const file = settings.find(({ path }) => path === certificates)?.was ?? process.env[certificates[1]];
+      const earlier = (typeof file === "string" && attempt(() => readText(file))) || "";
+      writeAtomic(this.#certificatesFile, earlier.includes(tls.ca) ? earlier : `${earlier}\n${tls.ca}`);
+    }
     config.change(settings.map(({ path, value }) => [path, value]));
     print(
       `Set the model to ${model}, through the relay, in ${this.#settingsFile}. The model's server must serve ${this.provider.route}.`,
       "The provider's key stays on the device. --model picks another model, and --remove puts your settings back.",
     );
+    if (!tls) warn("Warning: while the relay is not running, another user of this machine could pose as it.");
     for (const name of this.provider.overriddenBy ?? [])
       if (process.env[name] || config.get(["env", name]))
         warn(`Warning: unset ${name}, or the editor will use that instead.`);
@@ -135,7 +155,7 @@ export class EditorRelay {
     const config = this.#open();
     const own = this.#record.settings.filter(({ path, value }) => isSame(config.get(path), value));
     config.change(own.reverse().map(({ path, was }) => [path, was]));
-    removeFile(this.#recordFile);
+    for (const file of [this.#recordFile, this.#certificatesFile]) removeFile(file);
     print(`Removed the relay from ${this.#settingsFile}.`);
     return true;
   }

@@ -31,7 +31,7 @@ async function relay(name: string, options: { serve?: boolean }): Promise<void> 
       `The relay cannot listen on 127.0.0.1:${record.port} (${why}). Run postern connect with --relay again, which picks a free port.`,
     );
   if (options.serve)
-    return serveRelay(file, record.port).catch((error) => {
+    return serveRelay(file, record).catch((error) => {
       throw cannotListen(codeOf(error));
     });
   let listener = await listenerAt(record);

@@ -17,6 +17,8 @@ export interface Provider {
   file?(): string;
   /** `command` starts the local relay at `url`, and prints its token. */
   settings(relay: { url: string; model: string; command: string[] }): Setting[];
+  /** The setting that names a file of certificates to trust. With it, the local relay speaks TLS. */
+  certificates?: [section: string, variable: string];
   /** Environment variables that win over those settings. */
   overriddenBy?: string[];
 }
@@ -93,6 +95,7 @@ export const EDITORS: Record<string, Editor> = {
         // It asks for these by itself, for titles, summaries and subagents.
         ...["HAIKU", "SONNET", "OPUS"].map((size): Setting => [["env", `ANTHROPIC_DEFAULT_${size}_MODEL`], model]),
       ],
+      certificates: ["env", "NODE_EXTRA_CA_CERTS"],
       overriddenBy: [
         "ANTHROPIC_API_KEY",
         "ANTHROPIC_AUTH_TOKEN",

@@ -2,6 +2,7 @@
 import { createHmac, timingSafeEqual } from "node:crypto";
 import { once } from "node:events";
 import http from "node:http";
+import https from "node:https";
 import { pipeline } from "node:stream/promises";
 import { parseNarrowing } from "../../home/config/grant-flags.ts";
 import { homeAt } from "../../home/home.ts";
@@ -14,7 +15,7 @@ import type { Remote } from "../../peers/remote.ts";
 import { LIMITS } from "../../protocol/limits.ts";
 import { modelError } from "../../protocol/model-error.ts";
 import { randomToken, sha256 } from "../../trust/keys.ts";
-import { type RelayRecord, readRecord } from "./record.ts";
+import { type Endpoint, type RelayRecord, readRecord, relayUrl } from "./record.ts";
 
 /** Editors ask for the token again after five minutes, which starts the relay if it has ended. */
 const IDLE_MS = 30 * 60_000;
@@ -28,11 +29,11 @@ const proofOf = ({ token }: Pick<RelayRecord, "token">, challenge: string): stri
   createHmac("sha256", token).update(challenge).digest("base64url");
 
 /** Who listens on the record's port. Any user of this machine could, so the relay must prove that it knows the token. */
-export async function listenerAt(record: Pick<RelayRecord, "port" | "token">): Promise<"relay" | "other" | "nobody"> {
+export async function listenerAt(record: Endpoint): Promise<"relay" | "other" | "nobody"> {
   const challenge = randomToken();
   try {
-    const url = new URL(`http://127.0.0.1:${record.port}${PROOF_ROUTE}${challenge}`);
-    const options = { method: "GET", agent: false, signal: AbortSignal.timeout(LIMITS.connectMs) };
+    const url = new URL(PROOF_ROUTE + challenge, relayUrl(record));
+    const options = { method: "GET", agent: false, ca: record.tls?.ca, signal: AbortSignal.timeout(LIMITS.connectMs) };
     const answer = await readBody(await exchange(url, options, new Uint8Array()), 100);
     return String(answer) === proofOf(record, challenge) ? "relay" : "other";
   } catch (error) {
@@ -89,7 +90,7 @@ async function forward(request: http.IncomingMessage, response: http.ServerRespo
 }
 
 /** Serves until it has been idle for long, or its record is removed or names another port. */
-export async function serveRelay(file: string, port: number): Promise<void> {
+export async function serveRelay(file: string, { port, tls }: Endpoint): Promise<void> {
   let [running, lastUsed] = [0, performance.now()];
   let known: { text: string; remote: Remote } | undefined;
   const current = (): RelayRecord | undefined => {
@@ -112,7 +113,8 @@ export async function serveRelay(file: string, port: number): Promise<void> {
     await forward(request, response, known.remote);
   }
 
-  const server = http.createServer((request, response) => {
+  const server = tls ? https.createServer({ key: tls.key, cert: tls.cert }) : http.createServer();
+  server.on("request", (request: http.IncomingMessage, response: http.ServerResponse) => {
     running++;
     answer(request, response)
       .catch((error) =>

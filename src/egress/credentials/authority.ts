@@ -1,9 +1,9 @@
 // The certificate authority under which the broker answers for a host. Its key is made anew each time the service
-// starts and never leaves memory, and only sandboxes are given its certificate. Loaded on first use.
+// starts and never leaves memory, and only sandboxes are given its certificate. A local relay gets its certificate
+// from one too. Loaded on first use.
 import "reflect-metadata/lite";
 import { KeyObject, webcrypto } from "node:crypto";
 import net from "node:net";
-import tls from "node:tls";
 import * as x509 from "@peculiar/x509";
 import { unbracketed } from "../../lib/http.ts";
 
@@ -15,8 +15,8 @@ const ALWAYS = { notBefore: new Date(0), notAfter: new Date("9999-12-31T23:59:59
 export interface Authority {
   /** In PEM. */
   certificate: string;
-  /** A key and a certificate for a server of these names or addresses. */
-  issue(hosts: readonly string[]): Promise<tls.SecureContext>;
+  /** A key and a certificate for a server of these names or addresses, in PEM. */
+  issue(hosts: readonly string[]): Promise<{ key: string; cert: string }>;
 }
 
 const newKeys = (extractable: boolean): Promise<webcrypto.CryptoKeyPair> =>
@@ -49,7 +49,7 @@ export async function createAuthority(): Promise<Authority> {
         ],
       });
       const key = KeyObject.from(privateKey).export({ type: "pkcs8", format: "pem" });
-      return tls.createSecureContext({ key, cert: certificate.toString("pem") });
+      return { key: String(key), cert: certificate.toString("pem") };
     },
   };
 }

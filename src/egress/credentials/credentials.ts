@@ -111,7 +111,9 @@ export class Credentials {
 
   /** Answers a program's TLS handshake in the name of `target`. */
   async secure(socket: net.Socket, { host }: Target): Promise<tls.TLSSocket> {
-    const issued = this.#certificates.get(host) ?? this.#loadAuthority().then(({ issue }) => issue(namesOf(host)));
+    const issued =
+      this.#certificates.get(host) ??
+      this.#loadAuthority().then(async ({ issue }) => tls.createSecureContext(await issue(namesOf(host))));
     this.#certificates.set(host, issued);
     return new tls.TLSSocket(socket, { isServer: true, secureContext: await issued, ALPNProtocols: ["http/1.1"] });
   }
