@@ -69,9 +69,14 @@ git config core.excludesFile "$exclude"; [ -z "$head" ] || echo "$head" >$GIT_DI
 export GIT_WORK_TREE=$1 GIT_OBJECT_DIRECTORY=$objects GIT_INDEX_FILE=$index
 `;
 
+/**
+ * git is asked about a file in the folder. Asked about "NAME/", it would match that with the empty pattern that a blank
+ * line is in a .gitignore from Windows.
+ */
 const IGNORED = `${OPEN}
 while IFS= read -rd '' name; do
-  git check-ignore -q "./$name/" && [ -z "$(git --literal-pathspecs ls-files -- "$name" || echo failed)" ] &&
+  git check-ignore -q "./$name/postern.probe" &&
+    [ -z "$(git --literal-pathspecs ls-files --cached --others --exclude-standard -- "$name" || echo failed)" ] &&
     printf '%s\\0' "$name"
 done; exit 0`;
 
@@ -90,7 +95,7 @@ export class Git {
     private readonly roots: () => readonly string[],
   ) {}
 
-  /** Those of these folders that git ignores, and in which it tracks nothing. */
+  /** Those of these folders that git ignores with all that is in them, and in which it tracks nothing. */
   async ignored(folders: readonly string[]): Promise<string[]> {
     const found: string[] = [];
     for (const [tree, names] of byWorkTree(folders)) {

@@ -98,6 +98,12 @@ export function lossOf(items: readonly Item[], start?: string): string | undefin
   return lost.length > 0 ? `Undo had no copy of ${namesOf(lost)}, and cannot bring that back.` : undefined;
 }
 
+/** So that nobody counts on an undo to bring back a build folder. */
+export function buildLossOf(items: readonly Item[], start?: string): string | undefined {
+  const gone = items.filter(({ build, what }) => build && what === "removed").map((item) => nameOf(item, start));
+  return gone.length > 0 ? `Undo keeps no copy of a build folder: ${namesOf(gone)}.` : undefined;
+}
+
 export function lineOf(item: Item, start?: string): string {
   const notes = [
     item.uncovered && "no copy was kept",

@@ -19,7 +19,7 @@ import { assess, type Survey, survey } from "./coverage.ts";
 import { type Author, isUncovered, type Row, same } from "./entry.ts";
 import { Git, type RunSandboxed } from "./git.ts";
 import { type Left, type Plan, planUndo, type Step } from "./plan.ts";
-import { type Diff, diffOf, itemsOf, labelOf, lossOf, summaryOf } from "./report.ts";
+import { buildLossOf, type Diff, diffOf, itemsOf, labelOf, lossOf, summaryOf } from "./report.ts";
 import { type RestoreDeps, restore } from "./restore.ts";
 import { type Change, rowsOf, Store } from "./store.ts";
 import { Tracker, type TrackerDeps } from "./tracker.ts";
@@ -228,8 +228,10 @@ export class Undo {
       const all = itemsOf(rowsOf(change));
       const items = itemsOf(visibleTo(call, rowsOf(change)));
       const summary = summaryOf(items, scope.start, all.length - items.length);
-      const loss = lossOf(items, scope.start);
-      return [`It ${summary}.`, loss, `To take that back: file_undo {"id":"${call.id}"}`].filter(Boolean).join(" ");
+      const losses = [lossOf(items, scope.start), buildLossOf(items, scope.start)];
+      return [`It ${summary}.`, ...losses, `To take that back: file_undo {"id":"${call.id}"}`]
+        .filter(Boolean)
+        .join(" ");
     };
   }
 

@@ -227,6 +227,19 @@ describe("fewer questions", () => {
     expect(read(`${coder.work}/dist/d`)).toBe("d\n");
   });
 
+  test.each([
+    ["a blank line from Windows", "*.log\r\n\r\n.env\r\n", "ask"],
+    ["an exception for a file in it", "out/*\n!out/mine\n", "ask"],
+    ["its name, from Windows", "\r\nout/\r\n", "allow"],
+    ["all that is in it", "out/*\n", "allow"],
+  ])("a folder named out, and a .gitignore with %s", async (_, rules, decision) => {
+    const other = await coderOn(device, repository({ ".gitignore": rules }, { "out/mine": "my work" }));
+    const { verdict, text } = await other.sh("rm -r out");
+    for (const { id } of await device.json("approvals")) await device.ok("deny", id);
+    expect(verdict.decision).toBe(decision);
+    expect(text.includes("Undo keeps no copy of a build folder: out/.")).toBe(decision === "allow");
+  });
+
   test("a committed folder with one new file in it waits", async () => {
     fs.writeFileSync(`${coder.work}/old/new.local`, "");
     expect(await decisionOn("rm -r old")).toBe("ask");
