@@ -23,6 +23,9 @@ function contentOf(file: string): Buffer {
 
 /** A file's credentials, each with its name. It throws if they cannot all be redacted. */
 export function valuesOf(file: string, content = contentOf(file)): Map<string, string> {
+  // A command would print each value with a zero byte between its letters, which no redaction matches.
+  if (["fffe", "feff"].includes(content.toString("hex", 0, 2)))
+    throw new Failure("secret_file_invalid", "it is in UTF-16. Save it again as UTF-8");
   const values = credentialValues(decodeText(content), path.basename(file));
   if (values.size <= MAX_VALUES) return values;
   throw new Failure("secret_file_invalid", `it holds over ${MAX_VALUES} credentials`);

@@ -101,7 +101,9 @@ test("grant says what it trusts and what it cannot redact, and refuses a file th
   expect(stderr).toMatch(/example\.com.*covers DB_PASSWORD\. Too short to redact: PIN\./);
   expect((await add("--secret-files", "later.env")).stderr).toContain("does not exist yet");
   fs.writeFileSync(`${who.work}/large.env`, "#".repeat(70_000));
+  fs.writeFileSync(`${who.work}/wide.env`, `\ufeff${SETTINGS}`, "utf16le");
   for (const [file, why] of [
+    ["wide.env", "Save it again as UTF-8"],
     [".", "not a file"],
     ["large.env", "at most 64 KiB"],
     [`${folder({ ".env": "" })}/.env`, "outside the grant's folders"],
