@@ -17,6 +17,7 @@ import { clip, oneLine } from "../../lib/text.ts";
 import type { Target } from "../../trust/hosts.ts";
 import type { Connection } from "../connection.ts";
 import { targetOf } from "./entries.ts";
+import { hasPassphrase, keyFileText } from "./ssh-key.ts";
 import { PUSH, sshUrl, type Use } from "./use.ts";
 
 /** For one pinned key. Each is a process on the device. */
@@ -98,15 +99,16 @@ function pinningOptions(folder: string, entry: HostSecret): string[] {
     : ["StrictHostKeyChecking=accept-new", "UserKnownHostsFile=../known_hosts given"];
 }
 
-function complaintOf({ url, secret }: HostSecret, stderr: string): string {
+function complaintOf({ url, secret }: HostSecret, key: string, stderr: string): string {
   if (/Host key verification failed/.test(stderr)) {
     const next = 'If the key was changed on purpose, the operator can set "hostKey" in that entry of "hostSecrets".';
     return `The host key of ${url} is not the pinned one, so nothing was sent. ${next}`;
   }
   const store = `postern secret set ${secret} < KEY_FILE`;
-  if (/^Load key/m.test(stderr))
+  const isRefused = /Permission denied \(/.test(stderr);
+  if (/^Load key/m.test(stderr) || (isRefused && hasPassphrase(key)))
     return `The secret ${secret} is not a private key without a passphrase. The operator can store one with: ${store}`;
-  if (/Permission denied \(/.test(stderr))
+  if (isRefused)
     return `${url} did not accept the stored key ${secret}. The operator can authorise it there, or run: ${store}`;
   return `${url} says: ${clip(oneLine(stderr.trim()), 400) || "nothing, and hung up"}`;
 }
@@ -155,9 +157,8 @@ export class GitSsh {
     try {
       await once(relay.listen(0, "127.0.0.1"), "listening", { signal });
       folder = this.#sessionFolder();
-      // OpenSSH refuses a key that lacks its final line break, which `postern secret set` drops.
       const keyFile = this.secrets.vault.protection ? keyInMemory(folder) : "key";
-      fs.writeFileSync(path.resolve(folder, keyFile), `${key.replaceAll("\r", "")}\n`, { mode: 0o600, flag: "wx" });
+      fs.writeFileSync(path.resolve(folder, keyFile), keyFileText(key), { mode: 0o600, flag: "wx" });
       const options = [...OPTIONS, `HostKeyAlias=${knownAs(entry)}`, ...pinningOptions(folder, entry)];
       const args = [
         ...["-F", "/dev/null", "-T", "-i", keyFile, "-l", new URL(entry.url).username],
@@ -175,8 +176,8 @@ export class GitSsh {
       ssh.stdout.pipe(client, { end: false });
       client.pipe(ssh.stdin.on("error", () => {}));
       const [code] = await once(ssh, "close");
-      if (!hasStarted) throw new Failure("ssh_failed", complaintOf(entry, stderr));
-      return code === 0 ? undefined : complaintOf(entry, stderr);
+      if (!hasStarted) throw new Failure("ssh_failed", complaintOf(entry, key, stderr));
+      return code === 0 ? undefined : complaintOf(entry, key, stderr);
     } catch (error) {
       if (codeOf(error) !== "ENOENT") throw error;
       throw new Failure("ssh_missing", "The device has no ssh. The operator can install the package openssh-client.");

@@ -1,3 +1,4 @@
+import { hasPassphrase } from "../../egress/credentials/ssh-key.ts";
 import { Secrets } from "../../home/secrets.ts";
 import { runProgram } from "../../host/program.ts";
 import { type Finding, fault, ok } from "../findings.ts";
@@ -15,6 +16,8 @@ export const hostSecrets: Check = async ({ home, config, deps }) => {
     if (!secrets.names().includes(secret)) return fault(`${url} needs the secret ${secret}.`, store);
     if (isSsh && !secrets.get(secret).includes("PRIVATE KEY"))
       return fault(`${url} needs a private key, and the secret ${secret} is none.`, `${store} < KEY_FILE`);
+    if (isSsh && hasPassphrase(secrets.get(secret)))
+      return fault(`${url} needs a key without a passphrase, and the secret ${secret} has one.`, `${store} < KEY_FILE`);
     if (isSsh && lacksSsh) return fault(`${url} needs ssh on this device.`, "Install the package openssh-client.");
     return ok(`${url} has the secret ${secret}`);
   });

@@ -78,6 +78,23 @@ test("the server's own complaint, a refused key and a secret that is no key are 
   await store(key.secret);
 });
 
+test.each(["RFC4716", "PEM", "PKCS8"])("a key in the format %s is not used with a passphrase", async (format) => {
+  const dir = folder();
+  sh(`ssh-keygen -q -t ecdsa -m ${format} -N passphrase -f key`, dir);
+  await store(fs.readFileSync(`${dir}/key`, "utf8"));
+  const [{ text }, { stdout }] = [await run("git -C app fetch"), await device.run(["doctor"])];
+  await store(key.secret);
+  expect(text).toContain("is not a private key without a passphrase");
+  expect(stdout).toContain("the secret deploy-key has one");
+});
+
+test("a key that was pasted with indents and spaces at its line ends works", async () => {
+  await store(`\n  ${key.secret.replaceAll("\n", " \r\n  ")}`);
+  const { isError, text } = await run("git -C app fetch");
+  await store(key.secret);
+  expect(isError, text).toBeFalsy();
+});
+
 test("the host's key is pinned on first use, by the operator's known_hosts, or by hostKey", async () => {
   const first = server.hostKey;
   const refused = async () => expect((await run("git -C app fetch")).text).toContain("is not the pinned one");
