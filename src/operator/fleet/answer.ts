@@ -29,9 +29,12 @@ function readerOf({ fleet }: FleetDeps, { from, enrolments: [own] }: SyncRequest
 export const faultsOf = ({ fleet, pins }: Pick<FleetDeps, "fleet" | "pins">): string[] => [
   ...(fleet.fault ? [fleet.fault] : []),
   ...(fleet.place?.unapplied ? ["A part of the fleet's log is not applied. The service's log has the cause."] : []),
-  ...(fleet.place?.member?.kind === "device" ? pins.all() : []).flatMap(({ name, fleet }) =>
-    fleet?.fault ? `${name} holds nothing: ${fleet.fault}` : [],
-  ),
+  ...(fleet.place?.member?.kind === "device" ? pins.all() : []).flatMap(({ name, fleet: mark }) => {
+    if (!mark?.fault) return [];
+    // `fleet grant` looks for the person's name in the fleet, and an earlier pairing may have given the pin another.
+    const person = fleet.log.state.present().find(({ key }) => key === mark.key);
+    return `${person?.name ?? name} holds nothing: ${mark.fault}`;
+  }),
 ];
 
 /** Records prove themselves, so they are taken from anyone. The sender may be known only from them. */

@@ -3,7 +3,7 @@ import fs from "node:fs";
 import { expect, test } from "vitest";
 import { colleague, fleet, fleetDevice, isLinked, newFleet, okFleet } from "../../rig/fleet.js";
 import { Device, folder, fresh, peerFile, until } from "../../rig/index.js";
-import { okOn, on } from "../../rig/operator.js";
+import { enrol, okOn, on } from "../../rig/operator.js";
 
 const { hub, laptop } = await newFleet();
 const work = folder({ "notes.txt": "a note\n" });
@@ -98,6 +98,17 @@ test("a grant that a device refuses is reported, ends the last one, and applies 
   expect((await fleet(laptop, "grant", "ann", "--to", "gate", "--role", "reader", "--read", "/")).stderr).toContain(
     "whole machine",
   );
+});
+
+test("a refused grant is reported also by a device that knew the person under another name", async () => {
+  const paired = await Device.serving();
+  await enrol(paired, { laptop, name: "paired" });
+  await paired.ok("join", (await okFleet(laptop, "invite", "--tags", "paired")).invitation, "--name", "paired");
+  await until(() => isLinked(paired));
+  const flags = ["--role", "reader", "--read", `${folder()}/app`];
+  const refused = await fleet(laptop, "grant", "ann", "--to", "paired", ...flags);
+  await okFleet(laptop, "remove", "paired");
+  expect(refused).toMatchObject({ code: 1, stderr: expect.stringContaining("On paired: ann holds nothing") });
 });
 
 test("an expiry counts from the signing, also on a device whose clock is far behind", async () => {
