@@ -1,4 +1,6 @@
 import type { Command } from "commander";
+import * as z from "zod";
+import { parseJsonc } from "../home/config/jsonc.ts";
 import { attempt, usage } from "../lib/errors.ts";
 import { readInput } from "./arguments.ts";
 import { command, JSON_FLAG, operate, print, printContent, show, warn } from "./common.ts";
@@ -6,6 +8,12 @@ import { command, JSON_FLAG, operate, print, printContent, show, warn } from "./
 /** `policy.deny`, or `labels.0.level` for an item of a list. */
 const pathOf = (key: string): (string | number)[] =>
   key.split(".").map((step) => (/^\d+$/.test(step) ? Number(step) : step));
+
+/** A list or an object is read as it would be in the config file, so a slip in one is not taken for text. */
+function parseValue(typed: string): unknown {
+  if (/^\s*[[{]/.test(typed)) return parseJsonc("The value", typed, z.unknown());
+  return (attempt(() => [JSON.parse(typed)]) ?? [typed])[0];
+}
 
 export function configCommands(program: Command): void {
   const config = command(program, "config", "Read, change and repair the config, also with --on.", "show");
@@ -21,8 +29,7 @@ export function configCommands(program: Command): void {
 
   command(config, "set <key> <value>", "Set one value, given as JSON or as plain text.", "policy.approveAt R2").action(
     async (key: string, typed: string) => {
-      const [value] = attempt(() => [JSON.parse(typed)]) ?? [typed];
-      await operate("configSet", { path: pathOf(key), value });
+      await operate("configSet", { path: pathOf(key), value: parseValue(typed) });
       print(`Set ${key}.`);
     },
   );
