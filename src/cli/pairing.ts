@@ -109,6 +109,7 @@ export function pairingCommands(program: Command): void {
       });
 
       const { powers } = welcome;
+      const on = operator ? ` --on ${name}` : "";
       const next = hub ? "postern invite laptop --role coder --write DIR" : `postern connect EDITOR --peer ${name}`;
       show(options, { name, fingerprint: device.key.kid, knownAs: welcome.name, powers }, () => [
         `Paired with ${name}, which knows this device as ${welcome.name}.`,
@@ -118,7 +119,7 @@ export function pairingCommands(program: Command): void {
         ...(operator ? [`Operate it from here, as in: postern --on ${name} status`] : []),
         ...(powers
           ? ["There it holds:", ...permissionLines(powers as Partial<Permissions>), `Next: ${next}`]
-          : [`It holds nothing there until the operator runs: postern grant ${welcome.name} FLAGS`]),
+          : [`It holds nothing there until the operator runs: postern${on} grant ${welcome.name} FLAGS`]),
       ]);
       if (hub && !listed((powers as Partial<Permissions> | undefined)?.tools ?? [], "hub_link"))
         warn(

@@ -34,10 +34,13 @@ export function serveCommand(program: Command): void {
       print(`listening on ${device.url}`);
       const greet = device.config.current.log === "json" ? (line: string) => log("info", line) : print;
       greet(`key ${device.identity.jwk.kid}`);
+      const next = device.invitations.all().some((issued) => device.invitations.isOpen(issued))
+        ? "An invitation is open, and waits for: postern join"
+        : "Next: postern invite laptop --role reader --read DIR";
       greet(
         admitted > 0
           ? `Peers with a grant: ${admitted}. Watch them with: postern journal --follow`
-          : "Nobody is admitted yet. Next: postern invite laptop --role reader --read DIR",
+          : `Nobody is admitted yet. ${next}`,
       );
       await Promise.race([stopping, launch.restarting]);
       // The next version listens where this one does, also after --port 0.
