@@ -124,7 +124,12 @@ export function switchCommand(program: Command): void {
 export function postureCommands(program: Command): void {
   const posture = command(program, "posture", "Lower what a caller counts as having seen.", "reset laptop");
 
-  command(posture, "reset <name>", "Reopen a caller's ways out, and show what it had read.", "laptop")
+  command(
+    posture,
+    "reset <name>",
+    "Reopen a caller's ways out. This ends its jobs and empties its sandbox's home.",
+    "laptop",
+  )
     .option(...JSON_FLAG)
     .action(async (name: string, options) =>
       show(options, await operate("postureReset", { name }), ({ readings }) => [
@@ -133,6 +138,7 @@ export function postureCommands(program: Command): void {
           ({ what, label, untrusted, searched, call }) =>
             `  ${what} (${untrusted || searched ? "untrusted" : showLabel(label)})${call ? ` in call ${call}` : ""}`,
         ),
+        "Its jobs have ended, and its sandbox's home and /tmp are empty.",
       ]),
     );
 }

@@ -26,7 +26,7 @@ function explanationLines({
     ...(next ? [["", "", advice(next)]] : []),
   ]);
   return [
-    `${caller} ${tool}, risk ${risk}: ${decision}${layer && !stopped ? ` by ${layer}` : ""}`,
+    `${caller} ${tool}, risk ${risk}: ${decision}${layer && !stopped ? ` by ${layer}` : ""}${refusals.length > 0 && !stopped ? ", but refused on the way" : ""}`,
     ...effects.map((effect) => `  ${effect}`),
     "",
     ...table(walk),

@@ -6,7 +6,8 @@ import { bodyLimit } from "hono/body-limit";
 import { getMimeType } from "hono/utils/mime";
 import { sameOriginOnly } from "../doors/http/loopback.ts";
 import { problem, TOO_LARGE } from "../doors/http/problem.ts";
-import { codeOf, messageOf } from "../lib/errors.ts";
+import { codeOf, Failure, messageOf } from "../lib/errors.ts";
+import { log } from "../lib/log.ts";
 import { LIMITS } from "../protocol/limits.ts";
 import { ALLOWED } from "./allowed.ts";
 import { type ActionDeps, changes } from "./changes.ts";
@@ -72,6 +73,15 @@ export function consoleApp(deps: ActionDeps, links: ExpiringSecrets, onUse: () =
     return new Response(ReadableStream.from(lines), { headers: { "content-type": "application/octet-stream" } });
   });
 
+  // Closing cuts every connection, so it follows the answer. The page takes silence for a failure.
+  app.post("/do/consoleClose", (c) => {
+    const channel = { emit() {}, signal: c.req.raw.signal };
+    responseOf(c).once("close", () =>
+      deps.perform("consoleClose", {}, channel).catch((error) => log("error", messageOf(error))),
+    );
+    return c.json(true);
+  });
+
   for (const action of ALLOWED) {
     app.post(`/do/${action}`, limitBody, async (c) => {
       const output = await deps.perform(action, await c.req.json(), { emit() {}, signal: c.req.raw.signal });
@@ -80,6 +90,9 @@ export function consoleApp(deps: ActionDeps, links: ExpiringSecrets, onUse: () =
   }
 
   app.notFound(() => problem(404, "not_found", "The console does not do that."));
-  app.onError((error) => problem(400, codeOf(error) ?? "failed", messageOf(error)));
+  // A 502 says that a remote device was not reached, so the action's outcome is unknown.
+  app.onError((error) =>
+    problem(error instanceof Failure && error.exit === 3 ? 502 : 400, codeOf(error) ?? "failed", messageOf(error)),
+  );
   return app;
 }

@@ -156,7 +156,13 @@ export class RunningCall implements Call {
     const { name: caller, on } = this.caller;
     if (denial) {
       const effects = this.#lastDenied?.code === denial.code ? [this.#lastDenied.effect] : this.facts;
-      journal.note({ kind: "effect", id, caller, denial: this.#scrubber().denial(denial, effects) });
+      journal.note({
+        kind: "effect",
+        id,
+        caller,
+        tool: this.tool.name,
+        denial: this.#scrubber().denial(denial, effects),
+      });
     }
     const status = this.#abort?.signal.aborted ? "cancelled" : result.isError ? "error" : "ok";
     journal.note({
@@ -208,7 +214,12 @@ export class RunningCall implements Call {
     if (verdict.denial) {
       if (this.#denials++ < MAX_DENIALS_JOURNALED) {
         const scrubber = this.#scrubber();
-        journal.note({ ...entry, effect: scrubber.effect(effect), denial: scrubber.denial(verdict.denial, [effect]) });
+        journal.note({
+          ...entry,
+          tool: this.tool.name,
+          effect: scrubber.effect(effect),
+          denial: scrubber.denial(verdict.denial, [effect]),
+        });
       }
       this.#onRefused?.(verdict.denial);
       return verdict;

@@ -43,7 +43,7 @@ function isAbout(record: JournalRecord, caller: string): boolean {
 const isOfTool = (record: JournalRecord, tool: string): boolean =>
   record.kind === "denials"
     ? record.counts?.some((count) => count.tool === tool)
-    : record.kind === "call" && record.tool === tool;
+    : (record.kind === "call" || record.kind === "effect") && record.tool === tool;
 
 export const matches = (record: JournalRecord, { caller, tool, decision, denied, since, all }: Filter): boolean =>
   (all || !isBookkeeping(record)) &&

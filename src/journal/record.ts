@@ -49,8 +49,8 @@ export type Entry =
       /** The caller holds a token, and signs nothing. */
       unsigned?: true;
     }
-  /** A connection that was made, or an effect that was denied, while the call ran. */
-  | { kind: "effect"; id: string; caller: string; effect?: Effect; denial?: Objection }
+  /** A connection that was made, or an effect that was denied, while the call ran. A denial names the call's tool. */
+  | { kind: "effect"; id: string; caller: string; tool?: string; effect?: Effect; denial?: Objection }
   | {
       kind: "outcome";
       id: string;

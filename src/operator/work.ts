@@ -2,7 +2,7 @@
 import { textOf } from "../gate/tool.ts";
 import type { Secrets } from "../home/secrets.ts";
 import type { Clock } from "../lib/clock.ts";
-import { Failure } from "../lib/errors.ts";
+import { attempt, Failure } from "../lib/errors.ts";
 import { asDisplayed } from "../lib/terminal-text.ts";
 import { clip } from "../lib/text.ts";
 import type { Models } from "../models/models.ts";
@@ -26,8 +26,6 @@ interface WorkDeps extends CallerStores {
 const MAX_ENDED_SHOWN = 50;
 const MAX_TITLE_LENGTH = 300;
 const MAX_OUTPUT_BYTES = 32_768;
-// biome-ignore lint/suspicious/noControlCharactersInRegex: colours are dropped, and every other escape is spelled out
-const COLOURS = /\x1b\[[\d;]*m/g;
 
 export interface WorkItem {
   id: string;
@@ -89,11 +87,14 @@ function findWork(deps: WorkDeps, id: string): { item: WorkItem; job?: Job } {
   throw new Failure("work_unknown", `There is no job or task ${clip(id, 40)}. ${why}`);
 }
 
-function jobOutput(job: Job): string {
-  const from = Math.max(0, job.bytes - MAX_OUTPUT_BYTES);
-  const raw = String(job.read(from, job.bytes));
-  const tail = job.record.tty ? asDisplayed(raw) : raw;
-  const text = from > 0 ? `[Earlier output is in ${job.logFile}]\n${tail.slice(tail.indexOf("\n") + 1)}` : tail;
+function jobOutput({ secrets }: WorkDeps, job: Job): string {
+  // More is read than is shown, so that the cut cannot fall inside a secret before that is redacted.
+  const read = secrets.redact(String(job.read(Math.max(0, job.bytes - 2 * MAX_OUTPUT_BYTES), job.bytes)));
+  const tail = read.slice(-MAX_OUTPUT_BYTES);
+  // It starts at a whole line, unless that would leave little.
+  const start = tail.slice(0, MAX_OUTPUT_BYTES / 2).indexOf("\n") + 1;
+  const isWhole = tail === read && job.bytes <= 2 * MAX_OUTPUT_BYTES;
+  const text = isWhole ? tail : `[Earlier output is in ${job.logFile}]\n${tail.slice(start)}`;
   const notes = [...job.notes, ...(job.record.reason ? [`Stopped: ${job.record.reason}.`] : [])];
   return [text.replace(/\r?\n$/, ""), ...notes.map((note) => `[${note}]`)].filter(Boolean).join("\n");
 }
@@ -125,8 +126,10 @@ export const actions = {
   /** One item, with the tail of its output. */
   workShow(deps: WorkDeps, { id }: { id: string }): WorkItem & { output: string } {
     const { item, job } = findWork(deps, id);
-    const output = job ? jobOutput(job) : taskOutput(deps, id);
-    return { ...item, output: deps.secrets.redact(output.replace(COLOURS, "").replaceAll("\r\n", "\n")) };
+    // A quick command is forgotten as it ends, but whoever has looked at it will want to see that end.
+    if (job?.running && !job.record.name) attempt(() => job.persist());
+    const output = job ? jobOutput(deps, job) : taskOutput(deps, id);
+    return { ...item, output: deps.secrets.redact(asDisplayed(output)) };
   },
 
   /** Resolves once the work has ended. Returns false if it had ended already. */

@@ -88,8 +88,11 @@ export const codingRun = (coding: CodingDeps): Tool =>
         options,
         notes.filter((note) => typeof note === "string"),
       );
-      // Nobody else can see or cancel the run's jobs.
-      const release = () => coding.jobs.sandbox.release(narrowed.caller);
+      // Nobody else can see or cancel the run's jobs, or use its approvals.
+      const release = () =>
+        coding.jobs.sandbox
+          .release(narrowed.caller)
+          .finally(() => coding.gate.approvals.withdrawAll(narrowed.caller.id));
       await agent.work().finally(release);
 
       const subject = clip(options.goal.split("\n", 1)[0] ?? "", 72);

@@ -3,20 +3,38 @@ import { visible } from "../../lib/text.ts";
 import type { InputOf, OutputOf } from "../../operator/actions.ts";
 import type { Allowed } from "../allowed.ts";
 import type { Topic } from "../changes.ts";
+import { unconfirmed } from "./fallbacks.ts";
+import { currentNotice, notify } from "./notices.ts";
 
 const RETRY_MS = 2000;
-const UNREACHABLE = "The device does not answer. Check the service and the tunnel.";
+const CONFIRM_MS = 4000;
+/** The device sends a beat every 2 s. */
+export const SILENCE_MS = 8000;
+export const UNREACHABLE = "The device does not answer. Check the service and the tunnel.";
 
 /** The device has no session for this page, and will not have one again. */
 class SignedOut extends Error {}
 
+/** A request got no answer, so it may or may not have been carried out. */
+class Unanswered extends Error {}
+
+const unanswered = (): Promise<never> => Promise.reject(new Unanswered(UNREACHABLE));
+
+let signOut: (error: SignedOut) => void;
+/** Resolves once any request finds the session gone. */
+export const signedOut = new Promise<SignedOut>((resolve) => {
+  signOut = resolve;
+});
+
 /** The session is kept in `sessionStorage`, which belongs to one tab and, unlike a cookie, to one port. */
 async function request(route: string, init: RequestInit, secret = sessionStorage.getItem("session")) {
   const headers = { authorization: `Bearer ${secret}` };
-  const response = await fetch(route, { ...init, headers }).catch(() => Promise.reject(new Error(UNREACHABLE)));
+  const response = await fetch(route, { ...init, headers }).catch(unanswered);
   if (response.ok) return response;
-  const { detail } = await response.json();
-  throw response.status === 401 ? new SignedOut(detail) : new Error(visible(detail));
+  const { detail } = await response.json().catch(unanswered);
+  if (response.status !== 401) throw new (response.status === 502 ? Unanswered : Error)(visible(detail));
+  signOut(new SignedOut(detail));
+  throw await signedOut;
 }
 
 /** Trades the link's secret, if the address has one, for a session. A screen's address starts with `#/`. */
@@ -27,14 +45,27 @@ export async function signIn(): Promise<void> {
   sessionStorage.setItem("session", await (await request("/session", { method: "POST" }, secret)).json());
 }
 
-/** Invisible characters in the answer's strings are escaped here, so that no screen can forget to. */
+/**
+ * Invisible characters in the answer's strings are escaped here, so that no screen can forget to. A change whose
+ * answer is late is reported as not confirmed, until that comes.
+ */
 export async function act<Name extends Allowed>(
   name: Name,
   input: InputOf<Name>,
   signal?: AbortSignal,
 ): Promise<OutputOf<Name>> {
-  const response = await request(`/do/${name}`, { method: "POST", body: JSON.stringify(input), signal });
-  return JSON.parse(await response.text(), (_, value) => (typeof value === "string" ? visible(value) : value));
+  const doubt = unconfirmed(name, input);
+  const late = doubt ? setTimeout(notify, CONFIRM_MS, doubt, true) : undefined;
+  try {
+    const response = await request(`/do/${name}`, { method: "POST", body: JSON.stringify(input), signal });
+    const text = await response.text().catch(unanswered);
+    return JSON.parse(text, (_, value) => (typeof value === "string" ? visible(value) : value));
+  } catch (error) {
+    throw doubt && error instanceof Unanswered ? new Error(doubt) : error;
+  } finally {
+    clearTimeout(late);
+    if (doubt && currentNotice()?.text === doubt) notify();
+  }
 }
 
 /** Emits an event, named after the topic, for each change. */
@@ -42,18 +73,48 @@ export const changes = new EventTarget();
 
 export const announce = (topic: Topic): void => void changes.dispatchEvent(new Event(topic));
 
-/** Follows the device's changes, and reconnects, until it throws SignedOut. */
-export async function follow(onConnected: (connected: boolean) => void): Promise<never> {
+type News = Topic | "lost";
+
+/** Reads the device's stream of changes, and reconnects, until the session ends. */
+async function readChanges(tell: (news: News) => void): Promise<void> {
   for (; ; await new Promise((resolve) => setTimeout(resolve, RETRY_MS))) {
+    const silent = new AbortController();
+    const watch = () => setTimeout(() => silent.abort(), SILENCE_MS);
+    let timer = watch();
     try {
-      const reader = (await request("/changes", {})).body?.pipeThrough(new TextDecoderStream()).getReader();
-      onConnected(true);
+      const { body } = await request("/changes", { signal: silent.signal });
+      const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
       for (let read = await reader?.read(); read?.value; read = await reader?.read()) {
-        for (const topic of new Set(read.value.trim().split("\n"))) announce(topic as Topic);
+        clearTimeout(timer);
+        timer = watch();
+        for (const topic of new Set(read.value.trim().split("\n"))) tell(topic as Topic);
       }
     } catch (error) {
-      if (error instanceof SignedOut) throw error;
+      if (error instanceof SignedOut) return;
+    } finally {
+      clearTimeout(timer);
     }
-    onConnected(false);
+    tell("lost");
   }
+}
+
+/** A browser gives one address six connections, so one tab at a time holds the stream, and tells the others. */
+export function follow(onConnected: (connected: boolean) => void): void {
+  const tabs = new BroadcastChannel("changes");
+  let silence: ReturnType<typeof setTimeout> | undefined;
+  function hear(news: News): void {
+    clearTimeout(silence);
+    onConnected(news !== "lost");
+    if (news === "lost") return;
+    silence = setTimeout(onConnected, SILENCE_MS, false);
+    announce(news);
+  }
+  tabs.onmessage = ({ data }) => hear(data);
+  hear("beat");
+  void navigator.locks.request("changes", () =>
+    readChanges((news) => {
+      tabs.postMessage(news);
+      hear(news);
+    }),
+  );
 }

@@ -1,5 +1,6 @@
 // Small components that the screens share.
-import type { ComponentChildren as Children, ComponentProps } from "preact";
+import { type ComponentChildren as Children, type ComponentProps, createContext } from "preact";
+import { useContext } from "preact/hooks";
 import { oneLine } from "../../lib/text.ts";
 import type { Decision } from "../../operator/journal/activity.ts";
 import { RISK_WORDS, type Tone, VERDICTS } from "./format.ts";
@@ -72,9 +73,20 @@ export const Warnings = ({ of }: { of: readonly string[] }) =>
     </p>
   ));
 
-/** What was last loaded stays visible while a later request fails. */
+/** The warning to show while the page has lost the device. */
+export const Lost = createContext<string | undefined>(undefined);
+
+/** What was last loaded stays visible while a later request fails, and is marked as old. */
 export function Loaded<T>({ live, children }: { live: Live<T>; children: (value: T) => Children }) {
-  if (live.value !== undefined) return <>{children(live.value)}</>;
+  const isSaid = useContext(Lost) !== undefined;
+  if (live.value !== undefined) {
+    return (
+      <>
+        <ErrorNote text={live.fault && !isSaid ? `This may be out of date. ${live.fault}` : undefined} />
+        {children(live.value)}
+      </>
+    );
+  }
   return live.fault ? <ErrorNote text={live.fault} /> : <p class="loading quiet">Loading…</p>;
 }
 

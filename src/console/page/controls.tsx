@@ -5,35 +5,23 @@ import { messageOf } from "../../lib/errors.ts";
 import { act } from "./api.ts";
 import { Button } from "./components.tsx";
 import { useAsyncAction } from "./hooks.ts";
+import { currentNotice, notices, notify } from "./notices.ts";
+import { useSettled } from "./settled.ts";
 
-const NOTICE_MS = 7000;
-
-type Message = { text: string; failed?: boolean };
-
-const listeners = new Set<(message: Message) => void>();
-
-function notify(text: string, failed?: boolean): void {
-  // An open panel covers the page, so the Notice that was mounted last is the visible one.
-  [...listeners].at(-1)?.({ text, failed });
-}
-
-/** A failure stays until it is dismissed. */
 export function Notice() {
-  const [message, setMessage] = useState<Message>();
+  const [message, setMessage] = useState(currentNotice);
   useEffect(() => {
-    listeners.add(setMessage);
-    return () => void listeners.delete(setMessage);
+    const update = (): void => setMessage(currentNotice());
+    notices.addEventListener("change", update);
+    update();
+    return () => notices.removeEventListener("change", update);
   }, []);
-  useEffect(() => {
-    const timer = message?.failed ? undefined : setTimeout(setMessage, NOTICE_MS, undefined);
-    return () => clearTimeout(timer);
-  }, [message]);
   return (
     <div class="notice" role="status">
       {message && (
         <p class={message.failed ? "bad" : ""}>
           {message.text}
-          <Button onClick={() => setMessage(undefined)}>Dismiss</Button>
+          <Button onClick={() => notify()}>Dismiss</Button>
         </p>
       )}
     </div>
@@ -43,22 +31,24 @@ export function Notice() {
 /** Resolves with what to tell the operator. */
 type Work = () => Promise<string | undefined>;
 
-function usePress(work: Work) {
+function usePress(work: Work, meaning?: unknown, urgent?: boolean) {
   const { busy, run } = useAsyncAction();
+  const { ref, isSettled } = useSettled(meaning, urgent);
   const tell = (text?: string): unknown => text && notify(text);
   return {
-    "aria-disabled": busy,
+    ref,
+    "aria-disabled": busy || !isSettled(),
     // The second half of a double click would land on whatever has moved under the pointer.
     onClick: ({ detail }: MouseEvent) =>
-      detail < 2 && run(() => work().then(tell, (error) => notify(messageOf(error), true))),
+      detail < 2 && isSettled() && run(() => work().then(tell, (error) => notify(messageOf(error), true))),
   };
 }
 
 export const Action = ({ run, ...button }: { run: Work; class?: string; title?: string; children: Children }) => (
-  <Button {...button} {...usePress(run)} />
+  <button type="button" {...button} {...usePress(run)} />
 );
 
-/** For what cannot be undone with one click. */
+/** For what cannot be undone with one click. Give it the version that it acts on as its `key`, and it asks anew when that moves. */
 export function ConfirmButton({ word, warning, run }: { word: string; warning: string; run: Work }) {
   const [asking, setAsking] = useState(false);
   return (
@@ -88,8 +78,10 @@ export function Switch({ target }: { target: string }) {
   const press = usePress(async () => {
     await act("switch", { target, on: !on });
     return `The ${name} is ${on ? "off" : "on"}.`;
-  });
-  return <Button role="switch" aria-checked={on} aria-label={name} title={on ? "On" : "Off"} {...press} />;
+  }, on);
+  return (
+    <button type="button" role="switch" aria-checked={on} aria-label={name} title={on ? "On" : "Off"} {...press} />
+  );
 }
 
 export function Stop() {
@@ -99,8 +91,8 @@ export function Stop() {
     return stopped ? "Calls can run again." : "All running work has ended.";
   }
   return (
-    <Action class={stopped ? "primary" : "stop"} run={toggle}>
+    <button type="button" class={stopped ? "primary" : "stop"} {...usePress(toggle, stopped, true)}>
       {stopped ? "Resume" : "Stop everything"}
-    </Action>
+    </button>
   );
 }

@@ -1,6 +1,7 @@
 // Forms. A field keeps its own value, so that the page's updates never disturb typing.
 import type { ComponentChildren as Children } from "preact";
 import { useId } from "preact/hooks";
+import { messageOf } from "../../lib/errors.ts";
 import { ErrorNote } from "./components.tsx";
 import { useAsyncAction } from "./hooks.ts";
 
@@ -58,13 +59,21 @@ export const itemsOf = (text = "", separator = /[,\n]/): string[] =>
 /** Paths may hold commas. */
 export const linesOf = (text?: string): string[] => itemsOf(text, /\n/);
 
+/** The device names a field by its flag. Flags stay in quoted input, and in a command that the message gives to run. */
+const inFieldNames = (message: string, form: HTMLFormElement): string =>
+  message.replace(/"[^"\n]*"|postern .*|--([a-z-]+)/g, (whole, flag = "") => {
+    const field = form.elements.namedItem(flag) as HTMLInputElement | null;
+    return field?.labels?.[0] ? `“${field.labels[0].textContent}”` : whole;
+  });
+
 /** What was typed stays when the device refuses it. */
 export function Form(props: { word: string; run(values: Values): Promise<unknown>; children: Children }) {
   const { busy, fault, run } = useAsyncAction();
   function submit(event: SubmitEvent): void {
     event.preventDefault();
-    const entries = [...new FormData(event.target as HTMLFormElement)];
-    void run(() => props.run(Object.fromEntries(entries.map(([name, value]) => [name, String(value).trim()]))));
+    const form = event.target as HTMLFormElement;
+    const values = Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, String(value).trim()]));
+    void run(() => props.run(values).catch((error) => Promise.reject(inFieldNames(messageOf(error), form))));
   }
   return (
     <form class="stack" onSubmit={submit}>
@@ -79,8 +88,8 @@ export function Form(props: { word: string; run(values: Values): Promise<unknown
   );
 }
 
-export const More = ({ title, children }: { title: string; children: Children }) => (
-  <details class="wide">
+export const More = ({ title, open, children }: { title: string; open?: boolean; children: Children }) => (
+  <details class="wide" open={open}>
     <summary>{title}</summary>
     <div class="fields">{children}</div>
   </details>

@@ -5,7 +5,7 @@ export type Tone = "good" | "bad" | "warn" | "plain";
 
 export const VERDICTS: Record<Decision, { word: string; tone: Tone }> = {
   allow: { word: "Allowed", tone: "good" },
-  ask: { word: "Waiting", tone: "warn" },
+  ask: { word: "Had to wait", tone: "warn" },
   deny: { word: "Denied", tone: "bad" },
 };
 

@@ -3,7 +3,7 @@ import { messageOf } from "../../lib/errors.ts";
 import type { InputOf, OutputOf } from "../../operator/actions.ts";
 import type { Allowed } from "../allowed.ts";
 import type { Topic } from "../changes.ts";
-import { act, announce, changes } from "./api.ts";
+import { act, announce, changes, SILENCE_MS, UNREACHABLE } from "./api.ts";
 
 export interface Live<T> {
   value?: T;
@@ -31,11 +31,16 @@ export function useLoaded<T>(
       for (busy = true; due && !signal.aborted; ) {
         due = false;
         let fault: string | undefined;
+        const late = setTimeout(
+          () => value === undefined || signal.aborted || setLive({ of, value, fault: UNREACHABLE }),
+          SILENCE_MS,
+        );
         try {
           value = await load(signal, value);
         } catch (error) {
           fault = messageOf(error);
         }
+        clearTimeout(late);
         if (!signal.aborted) setLive({ of, value, fault });
       }
       busy = false;
@@ -65,15 +70,38 @@ export function useAsyncAction(): { busy: boolean; fault?: string; run(work: () 
   };
 }
 
-const routeNow = (): string[] => location.hash.split("/").slice(1);
+const queryNow = (): string => /\?.*/.exec(location.hash)?.[0] ?? "";
 
-/** The segments of a URL fragment such as `#/work/ID`. */
-export function useRoute(): string[] {
-  const [route, setRoute] = useState(routeNow);
-  useEffect(() => addEventListener("hashchange", () => setRoute(routeNow())), []);
-  return route;
+function useFragment(): string {
+  const [fragment, setFragment] = useState(location.hash);
+  useEffect(() => {
+    const update = (): void => setFragment(location.hash);
+    addEventListener("hashchange", update);
+    update();
+    return () => removeEventListener("hashchange", update);
+  }, []);
+  return fragment;
 }
 
+/** The segments of a URL fragment such as `#/work/ID`. */
+export const useRoute = (): string[] => useFragment().replace(/\?.*/, "").split("/").slice(1);
+
+type Query = Record<string, string | undefined>;
+
+/** A screen's filters. They are in the fragment, as in `#/activity?caller=ci`, so a reload or a link keeps them. */
+export function useQuery(): [Query, (change: Query) => void] {
+  useFragment();
+  const current = (): Query => Object.fromEntries(new URLSearchParams(queryNow()));
+  function change(changed: Query): void {
+    const set = Object.entries({ ...current(), ...changed }).flatMap(([name, value]) => (value ? [[name, value]] : []));
+    location.hash = `${location.hash.replace(/\?.*/, "") || "/activity"}${set.length > 0 ? "?" : ""}${new URLSearchParams(set)}`;
+  }
+  return [current(), change];
+}
+
+/** An address on the present screen, with its filters. */
+export const hrefOf = (...route: string[]): string => `#/${route.join("/")}${queryNow()}`;
+
 export function go(...route: string[]): void {
-  location.hash = `/${route.join("/")}`;
+  location.hash = hrefOf(...route);
 }

@@ -1,7 +1,7 @@
 // The header and footer around every screen.
 import { useEffect, useRef } from "preact/hooks";
 import { act } from "./api.ts";
-import { ErrorNote } from "./components.tsx";
+import { ErrorNote, Lost } from "./components.tsx";
 import { Action, Notice, Off, Stop } from "./controls.tsx";
 import { capitalize } from "./format.ts";
 import { useLive, useRoute } from "./hooks.ts";
@@ -19,15 +19,10 @@ const DISCONNECTED =
 export function Layout({ connected, onClosed }: { connected: boolean; onClosed(): void }) {
   const [wanted, ...route] = useRoute();
   const [screen, Screen] = SCREENS.find(([name]) => name === wanted) ?? ["activity", Activity];
-  const {
-    name = "",
-    waiting: calls = 0,
-    reports = [],
-    off = [],
-    faults = [],
-    service,
-  } = useLive("status", {}).value ?? {};
+  const status = useLive("status", {});
+  const { name = "", waiting: calls = 0, reports = [], off = [], faults = [], service } = status.value ?? {};
   const waiting = calls + reports.filter(({ kind }) => kind === "escalation").length;
+  const lost = connected && !status.fault ? undefined : DISCONNECTED;
   const stopped = off.includes("all");
   const shown = useRef(screen);
   useEffect(() => {
@@ -35,8 +30,7 @@ export function Layout({ connected, onClosed }: { connected: boolean; onClosed()
     if (shown.current !== screen) document.querySelector("h1")?.focus();
     shown.current = screen;
   }, [screen, waiting, name]);
-  // The port may close before the answer is sent, so a failure counts as success.
-  const shut = () => act("consoleClose", {}).then(onClosed, onClosed) as Promise<undefined>;
+  const shut = () => act("consoleClose", {}).then(onClosed) as Promise<undefined>;
   return (
     <Off.Provider value={off}>
       <header>
@@ -57,10 +51,12 @@ export function Layout({ connected, onClosed }: { connected: boolean; onClosed()
       </header>
       <main class="stack">
         <ErrorNote text={stopped ? "Everything is stopped. Every call is denied until you resume." : undefined} />
-        {(connected ? faults : [DISCONNECTED]).map((fault) => (
+        {(lost ? [lost] : faults).map((fault) => (
           <ErrorNote key={fault} text={fault} />
         ))}
-        <Screen route={route} />
+        <Lost.Provider value={lost}>
+          <Screen route={route} />
+        </Lost.Provider>
       </main>
       <footer>
         <small>postern {service?.version}</small>

@@ -1,9 +1,10 @@
 import { render } from "preact";
 import { messageOf } from "../../lib/errors.ts";
-import { follow, signIn } from "./api.ts";
+import { follow, signedOut, signIn } from "./api.ts";
 import { Layout } from "./layout.tsx";
 
 let ended = false;
+let shown: boolean | undefined;
 
 function end(why: string): void {
   ended = true;
@@ -19,11 +20,13 @@ function end(why: string): void {
 }
 
 function show(connected: boolean): void {
+  if (ended || connected === shown) return;
+  shown = connected;
   const onClosed = (): void => {
     sessionStorage.clear();
     end("You have shut it. Open it again with: postern console");
   };
-  if (!ended) render(<Layout connected={connected} onClosed={onClosed} />, document.body);
+  render(<Layout connected={connected} onClosed={onClosed} />, document.body);
 }
 
 // A new link pasted into this tab differs only in its fragment, which loads nothing.
@@ -31,4 +34,6 @@ addEventListener("hashchange", () => /^#[^/]/.test(location.hash) && location.re
 
 signIn()
   .then(() => follow(show))
-  .catch((error) => ended || end(messageOf(error)));
+  .then(() => signedOut)
+  .catch((error) => error)
+  .then((error) => ended || end(messageOf(error)));

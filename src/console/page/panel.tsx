@@ -1,7 +1,7 @@
 import type { ComponentChildren as Children } from "preact";
-import { useLayoutEffect, useRef } from "preact/hooks";
+import { useContext, useLayoutEffect, useRef } from "preact/hooks";
 import { oneLine } from "../../lib/text.ts";
-import { Button } from "./components.tsx";
+import { Button, ErrorNote, Lost } from "./components.tsx";
 import { Notice, Stop } from "./controls.tsx";
 
 /** A modal panel at the side. It covers the page's Stop button, so it has its own. */
@@ -21,7 +21,10 @@ export function Panel({ title, onClose, children }: { title: string; onClose(): 
         <h2>{oneLine(title)}</h2>
         <Stop />
       </div>
-      <div class="stack">{children}</div>
+      <div class="stack">
+        <ErrorNote text={useContext(Lost)} />
+        {children}
+      </div>
       <Notice />
     </dialog>
   );

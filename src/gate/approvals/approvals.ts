@@ -26,6 +26,8 @@ import { COVERS } from "./text.ts";
 
 export const MAX_WAITING_PER_KEY = 20;
 const MAX_IDS = 20;
+/** The id of a caller that exists only during one call, such as a coding run's agent, ends in that call's id. */
+const WITHIN_A_CALL = />[0-9a-f]{12}$/;
 /** A listing has this many characters of each preview. A longer one is kept in full only on disk. */
 export const PREVIEW_PAGE = 8000;
 
@@ -49,7 +51,8 @@ export class Approvals {
     for (const name of namesIn(home.state("approvals")).filter((name) => name.endsWith(".json"))) {
       try {
         const approval = readStored(home.state("approvals", name), approvalSchema);
-        if (approval) this.#open.set(idOf(approval), approval);
+        if (approval && WITHIN_A_CALL.test(approval.caller.id)) this.remove(approval);
+        else if (approval) this.#open.set(idOf(approval), approval);
       } catch (error) {
         log("warn", `An approval is ignored, so its call will ask again. ${messageOf(error)}`);
       }
@@ -74,10 +77,7 @@ export class Approvals {
 
   /** The unanswered ones whose caller still has a grant. */
   waiting(): Approval[] {
-    return this.all().filter((approval) => {
-      const { root } = approval.caller;
-      return !this.isAnswered(approval) && (this.deps.grantOf(root) || this.deps.isOperator(root));
-    });
+    return this.all().filter((approval) => !this.isAnswered(approval) && this.#hasCaller(approval));
   }
 
   find(id: string): Approval {
@@ -149,6 +149,11 @@ export class Approvals {
     if (approval) this.remove(approval);
   }
 
+  /** Drops the approvals of a caller that will not come again. */
+  withdrawAll(callerId: string): void {
+    for (const approval of this.all()) if (approval.caller.id === callerId) this.remove(approval);
+  }
+
   remove(approval: Approval): void {
     for (const extension of ["json", "preview"]) removeFile(this.#file(approval, extension));
     this.#open.delete(idOf(approval));
@@ -163,6 +168,8 @@ export class Approvals {
     const { name, root, operator } = who;
     const check = (): Approval => {
       const approval = this.find(id);
+      if (allow && !this.#hasCaller(approval))
+        throw new Failure("approval_unknown", `${approval.caller.name} holds no grant any more, so ${id} cannot run.`);
       const why =
         allow || !answersAsOperator(who) ? whyBarred(this.deps.config.current.policy, approval, who) : undefined;
       if (why) throw new Failure("approver_barred", why);
@@ -205,6 +212,10 @@ export class Approvals {
       await this.#change(signal);
     }
     return false;
+  }
+
+  #hasCaller({ caller: { root } }: Approval): boolean {
+    return !!this.deps.grantOf(root) || this.deps.isOperator(root);
   }
 
   #file(approval: Approval, extension = "json"): string {

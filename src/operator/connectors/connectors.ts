@@ -212,7 +212,18 @@ export const actions = {
     return { items };
   },
 
-  async connectorRemove(deps: ConnectorActionDeps, { name }: { name: string }): Promise<void> {
+  async connectorRemove(deps: ConnectorActionDeps, { name, digest }: { name: string; digest?: string }): Promise<void> {
+    if (digest !== undefined && digest !== digestOf(deps.connectors.named(name).saved))
+      throw new Failure("connector_changed", `${name} has changed since you saw it, so it was not removed.`);
+    const { approvals, registry } = deps.gate;
+    const pending = approvals
+      .all()
+      .filter(({ tool, subjects }) =>
+        tool === "connector approve"
+          ? subjects.includes(`the connector ${name}`)
+          : registry.get(tool)?.source === `connector:${name}`,
+      );
+    for (const approval of pending) approvals.remove(approval);
     const pack = deps.connectors.all().find((one) => one.name === name)?.saved.pack;
     await deps.connectors.remove(name);
     if (pack && deps.packs.find(pack)) await deps.packs.remove(pack);

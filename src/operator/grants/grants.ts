@@ -8,6 +8,7 @@ import { keepAnOperator, type LockoutDeps } from "../remote/lockout.ts";
 import { callerNamed, grantOf, type SigningDeps, setGrant } from "./callers.ts";
 import { type PermissionDeps, permissionsOf } from "./permissions.ts";
 import { refuseBlockedSkills, type SkillDeps } from "./skills.ts";
+import { type GrantVersion, refuseStaleGrant } from "./version.ts";
 import {
   droppedRestrictions,
   notNarrowed,
@@ -28,6 +29,7 @@ interface GrantInput {
   /** Replaces what the flags name, removes what `unset` names, and keeps the rest. */
   edit?: boolean;
   unset?: ("commands" | "expires")[];
+  seen?: GrantVersion;
 }
 
 /**
@@ -43,7 +45,8 @@ function refuseFirstCommands(name: string, before: Permissions, { commands, tool
 }
 
 export const actions = {
-  async grant(deps: GrantDeps, { name, add, edit, unset = [], flags }: GrantInput) {
+  async grant(deps: GrantDeps, { name, add, edit, unset = [], flags, seen }: GrantInput) {
+    refuseStaleGrant(deps, name, seen);
     const { tokens, identity, clock } = deps;
     const { root } = callerNamed(deps, name);
     const before = grantOf(deps, root);
@@ -64,6 +67,7 @@ export const actions = {
     if (tokens.find(name)) powers.expires ??= before?.expires ?? clock.now() + DEFAULT_TOKEN_LIFETIME_MS;
     const aboutGrant = await warningsAbout(deps, flags, powers);
     // The checks above take time, and a revoke or an edit meanwhile must not be undone.
+    refuseStaleGrant(deps, name, seen);
     if ((add || edit) && JSON.stringify(grantOf(deps, root)) !== JSON.stringify(before))
       throw usage(`The grant of ${name} was changed meanwhile, so this changed nothing. See it with: postern roster`);
     const aboutChange =
@@ -85,7 +89,8 @@ export const actions = {
   },
 
   /** Returns the name of the peer's second key, which answers approvals, if that still holds a grant. */
-  async revoke(deps: GrantDeps, { name }: { name: string }): Promise<string | undefined> {
+  async revoke(deps: GrantDeps, { name, seen }: { name: string; seen?: GrantVersion }): Promise<string | undefined> {
+    refuseStaleGrant(deps, name, seen);
     keepAnOperator(deps, name);
     setGrant(deps, name, undefined);
     await deps.changed("revoke", { name });

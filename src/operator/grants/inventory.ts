@@ -1,6 +1,8 @@
 // The roster, with what a person needs to judge each tool and each caller.
 import { riskOf } from "../../connectors/settings.ts";
+import type { Reading } from "../../gate/state/postures.ts";
 import type { Tool } from "../../gate/tool.ts";
+import type { Invitations } from "../../home/invitations.ts";
 import type { Journal } from "../../journal/journal.ts";
 import type { Counts } from "../../journal/record.ts";
 import { usage } from "../../lib/errors.ts";
@@ -8,10 +10,14 @@ import type { Risk } from "../../trust/effects.ts";
 import { ROLES } from "../../trust/grant.ts";
 import { connectorSummaries } from "../connectors/connectors.ts";
 import { type PackActionDeps, type PackSummary, packSummaries } from "../packs/packs.ts";
+import { postureVersion } from "../posture.ts";
+import { callerNamed } from "./callers.ts";
 import { type RosterCaller, type RosterDeps, type RosterTool, actions as rosters } from "./roster.ts";
+import { type GrantVersion, grantVersion } from "./version.ts";
 
 interface InventoryDeps extends RosterDeps, PackActionDeps {
   journal: Journal;
+  invitations: Invitations;
 }
 
 /** The risk to show for built-in tools whose `readOnly` hint would mislead. The gate scores each call itself. */
@@ -32,6 +38,10 @@ export type ListedCaller = RosterCaller & {
   kid?: string;
   /** Requests turned away at admission since the start, by code. */
   refusals: Counts;
+  /** The reads that raised its posture. */
+  readings: Reading[];
+  /** To pass as `seen` with a change. */
+  versions: { grant: GrantVersion; posture: string };
 };
 
 function usualRisk({ connectors }: InventoryDeps, packs: PackSummary[], { name, source, readOnly }: Tool): Risk {
@@ -55,14 +65,28 @@ export const actions = {
     return { tools: listed, connectors: connectorSummaries(deps.connectors), packs, faults };
   },
 
-  async callerList(deps: InventoryDeps, _: object): Promise<{ callers: ListedCaller[]; roles: string[] }> {
+  async callerList(deps: InventoryDeps, _: object) {
     const refused = new Map(Object.entries(deps.journal.refusals.totals.callers));
-    const callers = (await rosters.roster(deps, {})).callers.map((caller) => {
+    const callers = (await rosters.roster(deps, {})).callers.map((caller): ListedCaller => {
       // A client learns the epoch from the refusal of its first message, so those are routine.
       const { epoch_stale: _stale, ...refusals } = refused.get(caller.name) ?? {};
-      return { ...caller, kid: deps.pins.find(caller.name)?.key.kid, refusals };
+      const { root } = callerNamed(deps, caller.name);
+      const posture = deps.gate.deps.postures.of(root);
+      const versions = { grant: grantVersion(deps, caller.name), posture: postureVersion(posture) };
+      return { ...caller, kid: deps.pins.find(caller.name)?.key.kid, refusals, readings: posture.readings, versions };
     });
-    return { callers, roles: Object.keys({ ...ROLES, ...deps.config.current.roles }) };
+    const invitations = deps.invitations
+      .all()
+      .filter((issued) => deps.invitations.isOpen(issued))
+      .map(({ key, name, expires, powers, approver, operator }) => ({
+        id: key.kid,
+        name,
+        expires,
+        powers,
+        approver,
+        operator,
+      }));
+    return { callers, invitations, roles: Object.keys({ ...ROLES, ...deps.config.current.roles }) };
   },
 
   /** Splits a command line from the console's form into words, as a shell would. */

@@ -6,8 +6,9 @@ import { countVerdicts, type Decision, decisionOf, type Filter, queryJournal } f
 import type { JournalRecord } from "../../journal/record.ts";
 import type { Clock } from "../../lib/clock.ts";
 import { clip, oneLine } from "../../lib/text.ts";
+import type { Jobs } from "../../sandbox/jobs/jobs.ts";
 import type { Channel } from "../action.ts";
-import { describeRecord, MAX_SUBJECT_LENGTH } from "./describe.ts";
+import { describeRecord, MAX_SUBJECT_LENGTH, subjectsOf } from "./describe.ts";
 import { type ExplainDeps, actions as explain } from "./explain.ts";
 
 interface ActivityDeps {
@@ -19,6 +20,7 @@ const ROWS_IN_A_PAGE = 50;
 const MAX_LINES_OF_A_CALL = 200;
 /** A record is stamped a moment before it is written. */
 const LAG_MS = 10_000;
+const MAX_CHANGES_SEARCHED = 10_000;
 const MAX_CHARTS_KEPT = 16;
 
 /** How many bars each span has, and how long each bar is. */
@@ -47,12 +49,12 @@ function rowOf(record: JournalRecord): Row | undefined {
     // A call that is turned away before its effects are known has not really been scored.
     const scored = effects.length > 0 || decision !== "deny";
     const call = { id, caller, tool: oneLine(tool), decision: record.decision, risk: scored ? risk : undefined, layer };
-    return { ...row(effects.map(subjectOf).join(" ")), call };
+    return { ...row(subjectsOf(effects).join(" ")), call };
   }
   if (kind === "effect" && record.denial) {
-    const { id, caller, effect, denial } = record;
-    const call = { id, caller, tool: "on the way", decision: "deny" as const, layer: denial.layer };
-    return { ...row(effect ? `${effect.kind} ${subjectOf(effect)}` : denial.reason), call };
+    const { id, caller, tool = "", effect, denial } = record;
+    const call = { id, caller, tool, decision: "deny" as const, layer: denial.layer };
+    return { ...row(`on the way: ${effect ? `${effect.kind} ${subjectOf(effect)}` : denial.reason}`), call };
   }
   // These belong to a call, and are shown with it.
   if (kind === "effect" || kind === "outcome") return undefined;
@@ -84,13 +86,24 @@ export const actions = {
     return { rows, cursor, since: asked - LAG_MS };
   },
 
-  /** The result of `why`, with the call's latest records as text. `over` says that the call has ended, or never ran. */
-  async callStory(deps: ExplainDeps, { id }: { id: string }) {
+  /** The callers that the operator's latest changes name, including those that were removed since. */
+  async pastCallers({ home }: ActivityDeps, _: object, { signal }: Channel): Promise<string[]> {
+    const query = { caller: "operator", limit: MAX_CHANGES_SEARCHED, signal };
+    const names = (await queryJournal(home.state("journal"), query)).records.flatMap((record) =>
+      record.kind === "operator" && /^(peer |token |grant$)/.test(record.action) ? (record.detail.name ?? []) : [],
+    );
+    return [...new Set(names.map(String))];
+  },
+
+  /** The result of `why`, with the call's latest records as text. `over` says that the call and its job have ended, or never ran. */
+  async callStory(deps: ExplainDeps & { jobs: Jobs }, { id }: { id: string }) {
     const { records = [], ...explanation } = await explain.why(deps, { id });
     const lines = records.slice(-MAX_LINES_OF_A_CALL).map((record) => {
       return { seq: record.seq, time: record.time, text: describeRecord(record).replace(`${id} `, "") };
     });
-    const over = explanation.decision !== "allow" || records.some(({ kind }) => kind === "outcome");
+    const returned =
+      explanation.decision === "deny" || records.some(({ kind }) => kind === "outcome" || kind === "approval");
+    const over = returned && !deps.jobs.all().some(({ record, running }) => running && record.id === id);
     return { ...explanation, lines, over };
   },
 

@@ -2,6 +2,7 @@ import { decidingObjection } from "../../gate/decide/decide.ts";
 import { subjectOf } from "../../gate/decide/facts.ts";
 import type { JournalRecord } from "../../journal/record.ts";
 import { clip, oneLine } from "../../lib/text.ts";
+import type { Effect } from "../../trust/effects.ts";
 
 export const MAX_SUBJECT_LENGTH = 300;
 
@@ -11,11 +12,14 @@ const pairs = (values: object = {}): string =>
     .flatMap(([name, value]) => (typeof value === "object" ? [] : `${name}=${value}`))
     .join(" ");
 
+/** Each path or host once, though a call may both read and write it. */
+export const subjectsOf = (effects: readonly Effect[]): string[] => [...new Set(effects.map(subjectOf))];
+
 function words(record: JournalRecord): (string | undefined)[] {
   switch (record.kind) {
     case "call": {
       const objection = decidingObjection(record.objections ?? []);
-      const what = [record.tool, ...record.effects.map(subjectOf)].join(" ");
+      const what = [record.tool, ...subjectsOf(record.effects)].join(" ");
       const by = objection && record.decision !== "allow" ? `by ${objection.layer} (${objection.code})` : undefined;
       const who = record.holder ? `${record.holder} (under ${record.caller})` : record.caller;
       return [record.id, who, `${clip(what, MAX_SUBJECT_LENGTH)}:`, record.decision, by];
@@ -34,9 +38,12 @@ function words(record: JournalRecord): (string | undefined)[] {
       ];
     case "posture":
       return [record.id, record.caller, "read", record.what];
+    case "approval":
+      return [record.id, record.caller, `was ${record.allow ? "approved" : "denied"} by ${record.by}`];
     case "operator": {
-      const { name, ...rest } = record.detail;
-      return ["operator", record.action, name?.toString(), pairs(rest), record.by && `by ${record.by}`];
+      const { name, expires, ...rest } = record.detail;
+      const until = expires ? `until ${new Date(expires as number).toISOString().slice(0, 19)}Z` : undefined;
+      return ["operator", record.action, name?.toString(), until, pairs(rest), record.by && `by ${record.by}`];
     }
     case "service":
       return ["service", record.event, pairs(record.detail)];

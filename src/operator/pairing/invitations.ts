@@ -91,6 +91,20 @@ export const actions = {
     };
   },
 
+  async invitationWithdraw(
+    { invitations, changed }: InviteDeps,
+    { id, name }: { id: string; name: string },
+  ): Promise<void> {
+    if (invitations.openFor(name)?.key.kid !== id) {
+      const used = invitations.find(id)?.usedBy;
+      throw usage(
+        used ? `${name} has already joined. Revoke its grant instead.` : "That invitation has already ended.",
+      );
+    }
+    invitations.withdraw(name);
+    await changed("invite withdraw", { name, invitation: id });
+  },
+
   invitationState({ invitations }: InviteDeps, { id }: { id: string }): { open: boolean; usedBy?: string } {
     const issued = invitations.find(id);
     return { open: issued !== undefined && invitations.isOpen(issued), usedBy: issued?.usedBy };

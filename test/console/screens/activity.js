@@ -17,14 +17,14 @@ export function activity(scene) {
     await scene.ci.ok("file_list", { path: "." });
     await scene.laptop.ok("shell_exec", { command: "ls -l" });
     await count(5);
-    await page.getByRole("img", { name: "3 allowed, 0 waiting, 2 denied" }).waitFor();
+    await page.getByRole("img", { name: "3 allowed, 0 had to wait, 2 denied" }).waitFor();
     await looksRight(page, "activity");
   });
 
   test("filters narrow the list and the chart", async () => {
     await choose(page, "Caller", "ci");
     await count(2);
-    await page.getByRole("img", { name: "1 allowed, 0 waiting, 1 denied" }).waitFor();
+    await page.getByRole("img", { name: "1 allowed, 0 had to wait, 1 denied" }).waitFor();
     await choose(page, "Verdict", "Denied");
     await count(1);
     expect(await calls.innerText()).toMatch(/shell_exec.*Denied by scope/s);
@@ -73,10 +73,16 @@ export function activity(scene) {
 
   test("a command that was refused a host shows that it ran, with the refusal and its remedy", async () => {
     await scene.laptop.call("shell_exec", { command: "curl -s http://unlisted.test" });
+    await choose(page, "Tool", "shell_exec");
+    await choose(page, "Verdict", "Denied");
+    await count(2);
     await calls.filter({ hasText: /on the way.*unlisted\.test/ }).click();
     const panel = page.getByRole("dialog");
     await sees(panel, "It ran, and was refused on the way");
     expect(await panel.innerText()).toContain("postern grant laptop --add --hosts unlisted.test");
+    expect(await panel.innerText()).toMatch(/Verdict\s+Refused on the way/);
+    const why = await scene.device.ok("why", /activity\/(\w+)/.exec(page.url())[1]);
+    expect(why).toMatch(/^laptop shell_exec.*but refused on the way\n.*--add --hosts unlisted\.test/s);
     await looksRight(page, "call-refused");
     await press(page, "Close");
   });

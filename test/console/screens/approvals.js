@@ -63,7 +63,8 @@ export function approvals({ device, config, page, app, admit }) {
     await approver.ok("approval_answer", { id: (await device.json("approvals"))[1].id, allow: true });
     await sees(card("rm -rf dist"), "phone (1 of 2)");
     await looksRight(page, "approvals");
-    await card("rm -rf dist").getByRole("button", { name: "Approve" }).dispatchEvent("click", { detail: 2 });
+    const approve = card("rm -rf dist").getByRole("button", { name: "Approve", disabled: false });
+    await approve.dispatchEvent("click", { detail: 2 });
     await press(card("debug"), "Deny");
     await card("debug").waitFor({ state: "detached" });
     expect(await device.json("approvals")).toHaveLength(1);

@@ -36,10 +36,10 @@ export function peers(scene) {
     await fill(panel, "Hosts", "https://docs.example.com");
     await choose(panel, "Mode", "plan");
     await press(panel, "Sign the grant");
-    await sees(panel.getByRole("alert"), "no scheme or path");
+    await sees(panel.getByRole("alert"), /^“Hosts” .*no scheme or path/);
+    await sees(panel.getByRole("definition"), /^CI$/);
     await looksRight(page, "grant");
     await fill(panel, "Hosts", "docs.example.com, *.example.org,");
-    await panel.getByText("More powers").click();
     await choose(panel, "Clearance", "confidential");
     await fill(panel, "Programs", "");
     await panel.getByText("Limits", { exact: true }).click();

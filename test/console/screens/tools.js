@@ -27,6 +27,7 @@ export function tools(scene) {
     await looksRight(page, "add-server-warnings");
     await press(panel, "Save and approve");
     await sees(panel, "Held by");
+    await sees(panel, "Approved 2 definitions");
     await device.ok("grant", "laptop", "--add", "--tools", "notes_echo");
     expect(await scene.laptop.ok("notes_echo", { text: "hello" })).toBe("hello");
   });

@@ -1,16 +1,17 @@
 import { useRef, useState } from "preact/hooks";
 import type { OutputOf } from "../../../operator/actions.ts";
-import type { Decision, Row, Span } from "../../../operator/journal/activity.ts";
+import type { Decision, Row } from "../../../operator/journal/activity.ts";
 import { act } from "../api.ts";
 import { Chart } from "../chart.tsx";
 import { Button, Empty, Heading, Loaded, Risk, Verdict } from "../components.tsx";
 import { Field } from "../fields.tsx";
 import { formatTime, VERDICTS } from "../format.ts";
-import { useLive, useLoaded } from "../hooks.ts";
+import { hrefOf, useLive, useLoaded, useQuery } from "../hooks.ts";
 import { CallPanel } from "./call.tsx";
 
 /** Past this many rows, the list starts again from the newest page. */
 const MAX_ROWS = 200;
+const SPANS = ["hour", "day", "week"] as const;
 
 type Filter = { caller?: string; tool?: string; decision?: Decision };
 type Page = OutputOf<"activity">;
@@ -38,7 +39,7 @@ function Line({ row: { time, text, call } }: { row: Row }) {
   }
   return (
     <li>
-      <a class="call" href={`#/activity/${call.id}`}>
+      <a class="call" href={hrefOf("activity", call.id)}>
         {when}
         <span class="clipped">{call.caller}</span>
         <span class="what clipped">
@@ -96,19 +97,32 @@ function Calls({ filter, paused }: { filter: Filter; paused: boolean }) {
 }
 
 export function Activity({ route: [id] }: { route: string[] }) {
-  const [filter, setFilter] = useState<Filter>({});
-  const [span, setSpan] = useState<Span>("hour");
+  const [query, setQuery] = useQuery();
+  const decision = (Object.keys(VERDICTS) as Decision[]).find((one) => one === query.decision);
+  const filter: Filter = { caller: query.caller, tool: query.tool, decision };
+  const span = SPANS.find((one) => one === query.span) ?? "hour";
   const [paused, setPaused] = useState(false);
   const roster = useLive("roster", {}, "beat").value;
+  const present = [...(roster?.callers.map(({ name }) => name) ?? []), "operator"];
+  // This reads the whole journal, so it is asked again only when the callers change.
+  const past = useLoaded<string[]>(
+    present,
+    async (signal, last) => last ?? (roster ? act("pastCallers", {}, signal) : []),
+  );
+  const tools = roster?.tools.map(({ name }) => name).sort() ?? [];
   const chart = useLive("activityChart", { span, caller: filter.caller, tool: filter.tool }, "beat");
   const verdicts = Object.entries(VERDICTS).map(([decision, { word }]): [string, string] => [decision, word]);
-  const choice = (name: keyof Filter, label: string, options: (string | [string, string])[] = []) => (
+  const others = (known: string[], more: (string | undefined)[], note: string) =>
+    [...new Set(more)].flatMap((name): [string, string][] =>
+      name && !known.includes(name) ? [[name, roster ? `${name}${note}` : name]] : [],
+    );
+  const choice = (name: keyof Filter, label: string, options: (string | [string, string])[]) => (
     <Field
       name={name}
       label={label}
       value={filter[name]}
       options={[["", "All"], ...options]}
-      onChange={(value) => setFilter({ ...filter, [name]: value || undefined })}
+      onChange={(value) => setQuery({ [name]: value })}
     />
   );
   return (
@@ -116,8 +130,8 @@ export function Activity({ route: [id] }: { route: string[] }) {
       <Heading title="Activity" about="Every call and its verdict, as it happens." />
       <section class="card verdicts" aria-label="Chart">
         <div class="spans">
-          {(["hour", "day", "week"] as const).map((one) => (
-            <Button key={one} aria-pressed={one === span} onClick={() => setSpan(one)}>
+          {SPANS.map((one) => (
+            <Button key={one} aria-pressed={one === span} onClick={() => setQuery({ span: one })}>
               {one}
             </Button>
           ))}
@@ -125,8 +139,11 @@ export function Activity({ route: [id] }: { route: string[] }) {
         <Loaded live={chart}>{(value) => <Chart {...value} />}</Loaded>
       </section>
       <div class="filters">
-        {choice("caller", "Caller", [...(roster?.callers.map(({ name }) => name) ?? []), "operator"])}
-        {choice("tool", "Tool", roster?.tools.map(({ name }) => name).sort())}
+        {choice("caller", "Caller", [
+          ...present,
+          ...others(present, [...(past.value ?? []), filter.caller], " (removed)"),
+        ])}
+        {choice("tool", "Tool", [...tools, ...others(tools, [filter.tool], "")])}
         {choice("decision", "Verdict", verdicts)}
         <Button aria-pressed={paused} onClick={() => setPaused(!paused)}>
           Pause list

@@ -77,7 +77,12 @@ export function CallPanel({ id }: { id: string }) {
               of={{
                 Verdict: (
                   <>
-                    <Verdict {...story} /> {story.decision === "ask" && <a href="#/approvals">See the approvals</a>}
+                    {story.refusals?.length ? (
+                      <Badge tone="bad">{story.stopped ? "Stopped" : "Refused on the way"}</Badge>
+                    ) : (
+                      <Verdict {...story} />
+                    )}{" "}
+                    {story.decision === "ask" && !story.over && <a href="#/approvals">See the approvals</a>}
                   </>
                 ),
                 Caller: story.caller,
@@ -95,7 +100,7 @@ export function CallPanel({ id }: { id: string }) {
               }}
             />
             <Refusals {...story} />
-            <h3>The four layers</h3>
+            <h3>{story.refusals?.length ? "The four layers, when it began" : "The four layers"}</h3>
             <Layers {...story} />
             <h3>In the journal</h3>
             <ol class="story">

@@ -2,6 +2,7 @@
 import type { GrantFlags } from "../../../home/config/grant-flags.ts";
 import type { LIMIT_NAMES, Mode, Permissions } from "../../../trust/grant.ts";
 import type { Level } from "../../../trust/labels/labels.ts";
+import { Chips, Facts } from "../components.tsx";
 import { Field, itemsOf, linesOf, More, type Values } from "../fields.tsx";
 import { formatTime } from "../format.ts";
 
@@ -73,23 +74,35 @@ export function changesIn(
   return { flags, unset };
 }
 
+/** What a grant holds that the form has no field for. An edit signs it again. */
+export const otherFacts = ({ secretFiles = [], toolFolders, env }: Permissions) => ({
+  "Secret files": secretFiles.length > 0 && <Chips items={secretFiles} />,
+  "Tool folders": toolFolders.length > 0 && <Chips items={toolFolders} />,
+  Variables: Object.keys(env).length > 0 && <Chips items={Object.keys(env)} />,
+});
+
 /** Without a grant, a role supplies what is left empty. */
-export function GrantFields({ grant, roles }: { grant?: Permissions; roles: string[] }) {
+export function GrantFields({ grant, roles, token }: { grant?: Permissions; roles: string[]; token?: boolean }) {
   const values = valuesOf(grant);
   const field = (name: string, label: string, hint?: string) => ({ name, label, hint, value: values[name] });
   const byRole = grant ? [] : [["", "As the role says"] as const];
-  const until = grant?.expires ? `Now: ${formatTime(grant.expires)}. Give a time such as 8h, or never.` : undefined;
+  const until = grant?.expires
+    ? `Now: ${formatTime(grant.expires)}. Give a time such as 8h${token ? "" : ", or never"}.`
+    : undefined;
+  const others = grant && otherFacts(grant);
+  const hasAny = (keys: string[]): boolean => keys.some((key) => values[key]);
+  const hasMore = hasAny(["models", "peers", "commands", "units", "streams", "compartments", "devices", "sockets"]);
   const tools = <Field {...field("tools", "Tools", "Separated by commas. A name may end in *.")} lines />;
   return (
     <>
       {!grant && <Field name="role" label="Role" value="reader" options={roles} />}
       <Field {...field("mode", "Mode")} options={[...byRole, ...Object.entries(MODES)]} />
-      <Field {...field("expires", "Expires in", until ?? "Such as 8h or 30d. Empty: never.")} />
+      <Field {...field("expires", "Expires in", until ?? `Such as 8h or 30d. Empty: ${token ? "30d" : "never"}.`)} />
       {grant && tools}
       <Field {...field("read", "Folders it reads", "One whole path a line.")} lines />
       <Field {...field("write", "Folders it writes")} lines />
       <Field {...field("hosts", "Hosts", "Such as docs.example.com, *.example.com")} wide />
-      <More title="More powers">
+      <More title="More powers" open={hasMore || (grant && grant.clearance !== "internal")}>
         {!grant && tools}
         <Field {...field("models", "Models")} />
         <Field {...field("peers", "Peers")} />
@@ -101,11 +114,17 @@ export function GrantFields({ grant, roles }: { grant?: Permissions; roles: stri
         <Field {...field("devices", "Device nodes")} />
         <Field {...field("sockets", "Unix sockets", "Each is a way out. Docker's amounts to root.")} />
       </More>
-      <More title="Limits">
+      <More title="Limits" open={hasAny(Object.keys(LIMITS))}>
         {Object.entries(LIMITS).map(([name, [label, hint]]) => (
           <Field key={name} {...field(name, label, hint)} />
         ))}
       </More>
+      {others && Object.values(others).some(Boolean) && (
+        <div class="stack wide">
+          <h3>Also signed, as it is</h3>
+          <Facts of={others} />
+        </div>
+      )}
     </>
   );
 }

@@ -3,10 +3,11 @@ import type { ListedCaller } from "../../../operator/grants/inventory.ts";
 import type { Invited } from "../../../operator/pairing/invitations.ts";
 import { act } from "../api.ts";
 import { Block } from "../block.tsx";
-import { Chips, Facts, Warnings } from "../components.tsx";
+import { Button, Chips, ErrorNote, Facts, Warnings } from "../components.tsx";
 import { Action } from "../controls.tsx";
 import { Field, Form, type Values } from "../fields.tsx";
 import { go, useLive } from "../hooks.ts";
+import { notify } from "../notices.ts";
 import { Panel } from "../panel.tsx";
 import { changesIn, GrantFields } from "./grant-form.tsx";
 
@@ -54,7 +55,7 @@ export function InvitePanel({ roles }: { roles: string[] }) {
         <Form word="Make the invitation" run={invite}>
           <Field name="name" label="Name" required />
           <GrantFields roles={roles} />
-          <Field name="valid" label="Invitation lasts" value="1h" required />
+          <Field name="valid" label="Invitation lasts" value="1h" hint="Such as 30m or 7d." required />
           <Field name="listen" label="Open this device at" hint="Such as 0.0.0.0, with TLS. Empty: no change." />
         </Form>
       )}
@@ -62,26 +63,52 @@ export function InvitePanel({ roles }: { roles: string[] }) {
   );
 }
 
-export function GrantPanel({ caller, roles }: { caller: ListedCaller; roles: string[] }) {
+function GrantForm({ caller, roles, reload }: { caller: ListedCaller; roles: string[]; reload(): void }) {
   // The form is compared with the grant that it was filled from.
-  const [{ name, grant }] = useState(caller);
+  const [{ name, kid, grant, versions }] = useState(caller);
   const [warnings, setWarnings] = useState<string[]>();
   async function save(values: Values): Promise<void> {
-    const saved = await act("grant", { name, edit: !!grant, ...changesIn(values, grant) });
-    if (saved.warnings.length > 0) setWarnings(saved.warnings);
-    else back();
+    const saved = await act("grant", { name, edit: !!grant, seen: versions.grant, ...changesIn(values, grant) });
+    if (saved.warnings.length > 0) return setWarnings(saved.warnings);
+    notify(`The grant of ${name} is signed.`);
+    back();
+  }
+  if (warnings) {
+    return (
+      <>
+        <p role="alert">The grant is signed, and in force. Some of it may not be what you meant:</p>
+        <Warnings of={warnings} />
+      </>
+    );
   }
   return (
-    <Panel title={`Grant for ${name}`} onClose={back}>
-      {warnings ? (
-        <>
-          <p role="alert">The grant is signed, and in force. Some of it may not be what you meant:</p>
-          <Warnings of={warnings} />
-        </>
+    <>
+      {JSON.stringify(caller.versions.grant) !== JSON.stringify(versions.grant) && (
+        <p class="note warn buttons confirm stale" role="status">
+          This grant was {caller.grant ? "changed" : "revoked"} after you opened the form.
+          <Button onClick={reload}>Start again</Button>
+        </p>
+      )}
+      <Form word="Sign the grant" run={save}>
+        <GrantFields grant={grant} roles={roles} token={!kid} />
+      </Form>
+    </>
+  );
+}
+
+export function GrantPanel({ caller, roles }: { caller?: ListedCaller; roles: string[] }) {
+  const [attempt, setAttempt] = useState(0);
+  return (
+    <Panel title={caller ? `Grant for ${caller.name}` : "Grant"} onClose={back}>
+      {caller ? (
+        <GrantForm
+          key={`${caller.name} ${attempt}`}
+          caller={caller}
+          roles={roles}
+          reload={() => setAttempt(attempt + 1)}
+        />
       ) : (
-        <Form word="Sign the grant" run={save}>
-          <GrantFields grant={grant} roles={roles} />
-        </Form>
+        <ErrorNote text="That caller was removed, or never existed." />
       )}
     </Panel>
   );

@@ -1,10 +1,12 @@
+import type { OutputOf } from "../../../operator/actions.ts";
 import type { ListedCaller } from "../../../operator/grants/inventory.ts";
 import type { Permissions } from "../../../trust/grant.ts";
 import { act } from "../api.ts";
-import { Badge, Chips, Empty, Facts, Heading, Loaded } from "../components.tsx";
-import { ConfirmButton, Switch } from "../controls.tsx";
+import { Badge, Chips, Code, Empty, Facts, Heading, Loaded, Rows } from "../components.tsx";
+import { Action, ConfirmButton, Switch } from "../controls.tsx";
 import { capitalize, formatTime, number, plural } from "../format.ts";
 import { useLive } from "../hooks.ts";
+import { otherFacts } from "./grant-form.tsx";
 import { GrantPanel, InvitePanel } from "./peer-panels.tsx";
 
 const HELD = [
@@ -26,7 +28,7 @@ function grantFacts(grant: Permissions) {
   const capped = Object.entries(limits).map((limit) => limit.join("="));
   return {
     ...Object.fromEntries(HELD.map((key) => [capitalize(key), !!grant[key]?.length && <Chips items={grant[key]} />])),
-    "Secret files": !!grant.secretFiles?.length && <Chips items={grant.secretFiles} />,
+    ...otherFacts(grant),
     Mode: mode,
     Clearance: [clearance, ...compartments].join(", "),
     Limits: capped.length > 0 && <Chips items={capped} />,
@@ -34,11 +36,38 @@ function grantFacts(grant: Permissions) {
   };
 }
 
-function Card({ name, kid, status, grant, posture, lastCall, calls, denied, refusals, unused }: ListedCaller) {
+const Invitation = ({
+  id,
+  name,
+  expires,
+  powers,
+  approver,
+  operator,
+}: OutputOf<"callerList">["invitations"][number]) => (
+  <li class="item">
+    <div>
+      <b>{name}</b> {approver && <Badge tone="warn">{operator ? "Operator" : "Approver"}</Badge>}
+      <p class="quiet">Open until {formatTime(expires)}</p>
+      {powers && (
+        <details>
+          <summary>What it grants</summary>
+          <Facts of={{ ...grantFacts(powers), Expires: undefined }} />
+        </details>
+      )}
+    </div>
+    <Action run={() => act("invitationWithdraw", { id, name }).then(() => `The invitation for ${name} is withdrawn.`)}>
+      Withdraw
+    </Action>
+  </li>
+);
+
+function Card(caller: ListedCaller) {
+  const { name, kid, status, grant, posture, readings, versions, lastCall, calls, denied, refusals, unused } = caller;
   const { label, tainted, untrusted, searched } = posture;
   const refused = Object.entries(refusals).map(([code, count]) => `${code} × ${number(count)}`);
-  const resets = () => act("postureReset", { name }).then(() => `The posture of ${name} is clean.`);
-  const revokes = () => act("revoke", { name }).then(() => `${name} holds nothing now.`);
+  const resets = () =>
+    act("postureReset", { name, seen: versions.posture }).then(() => `The posture of ${name} is clean.`);
+  const revokes = () => act("revoke", { name, seen: versions.grant }).then(() => `${name} holds nothing now.`);
   return (
     <article class="card stack" aria-label={name}>
       <div class="top">
@@ -59,6 +88,14 @@ function Card({ name, kid, status, grant, posture, lastCall, calls, denied, refu
                 {!tainted && !untrusted && !searched && <Badge tone="good">Clean</Badge>}
               </span>
             ),
+            "It has read":
+              (tainted || untrusted || searched) &&
+              readings.map(({ what, label, untrusted, call, from }, index) => (
+                <p key={index}>
+                  <Code text={what} /> ({untrusted ? "untrusted" : label.level}
+                  {from && `, on ${from}`}) {call && !from && <a href={`#/activity/${call}`}>See the call</a>}
+                </p>
+              )),
             "Last contact": lastCall ? formatTime(lastCall) : "Never",
             Calls: calls > 0 && `${number(calls)}, of which ${number(denied)} denied`,
             Refusals: <Chips items={refused} none="None since the start" />,
@@ -78,13 +115,19 @@ function Card({ name, kid, status, grant, posture, lastCall, calls, denied, refu
         </a>
         {(tainted || untrusted || searched) && (
           <ConfirmButton
+            key={versions.posture}
             word="Reset posture"
-            warning="Its ways out open again. Do this once its agent has forgotten what it read."
+            warning="Its jobs end, its sandbox's home and /tmp are emptied, and its ways out open again. Do this once its agent has forgotten what it read."
             run={resets}
           />
         )}
         {grant && (
-          <ConfirmButton word="Revoke" warning="Its grant is withdrawn, and its running work ends." run={revokes} />
+          <ConfirmButton
+            key={JSON.stringify(versions.grant)}
+            word="Revoke"
+            warning="Its grant is withdrawn, and its running work ends."
+            run={revokes}
+          />
         )}
       </div>
     </article>
@@ -100,8 +143,8 @@ export function Peers({ route: [kind, name] }: { route: string[] }) {
         </a>
       </Heading>
       <Loaded live={useLive("callerList", {})}>
-        {({ callers, roles }) => {
-          const edited = kind === "grant" && callers.find((caller) => encodeURIComponent(caller.name) === name);
+        {({ callers, invitations, roles }) => {
+          const named = callers.find((caller) => encodeURIComponent(caller.name) === name);
           return (
             <>
               {callers.length === 0 && (
@@ -110,11 +153,17 @@ export function Peers({ route: [kind, name] }: { route: string[] }) {
                   with just the grant that you choose.
                 </Empty>
               )}
+              <Rows title="Open invitations">
+                {invitations.map((one) => (
+                  <Invitation key={one.id} {...one} />
+                ))}
+              </Rows>
+              {invitations.length > 0 && callers.length > 0 && <h2>Admitted</h2>}
               {callers.map((caller) => (
                 <Card key={caller.name} {...caller} />
               ))}
               {kind === "invite" && <InvitePanel roles={roles} />}
-              {edited && <GrantPanel caller={edited} roles={roles} />}
+              {kind === "grant" && <GrantPanel caller={named} roles={roles} />}
             </>
           );
         }}

@@ -1,20 +1,22 @@
 // One connector: how it runs, who holds it, and each definition that it offers.
-import { useState } from "preact/hooks";
+import { useEffect, useState } from "preact/hooks";
 import type { Health, Item } from "../../../connectors/setup/report.ts";
 import { oneLine, quoted } from "../../../lib/text.ts";
 import type { Reviewed } from "../../../operator/connectors/connectors.ts";
 import type { ListedTool } from "../../../operator/grants/inventory.ts";
 import { act } from "../api.ts";
 import { Block } from "../block.tsx";
-import { Badge, Chips, ErrorNote, Facts, Loaded, Risk, Warnings } from "../components.tsx";
+import { Badge, Button, Chips, ErrorNote, Facts, Loaded, Risk, Warnings } from "../components.tsx";
 import { Action, ConfirmButton } from "../controls.tsx";
 import { capitalize, plural } from "../format.ts";
-import { go, useLoaded } from "../hooks.ts";
+import { go, useLive } from "../hooks.ts";
 import { Panel } from "../panel.tsx";
 
 const STATES = { new: "Not approved", changed: "Changed, and off", gone: "No longer offered" };
 
 const isWaiting = ({ state }: Item): boolean => state === "new" || state === "changed";
+
+const versionOf = ({ digest, items }: Reviewed): string => [digest, ...items.map(({ state }) => state)].join();
 
 export const holdersOf = (tools: ListedTool[]): string[] => [...new Set(tools.flatMap(({ holders }) => holders))];
 
@@ -78,20 +80,29 @@ export async function approve({ name, digest }: Reviewed): Promise<string> {
 }
 
 export function ServerPanel({ name, tools }: { name: string; tools: ListedTool[] }) {
-  // Not reloaded in the background, so that an approval covers what the operator has read.
-  const [reading, setReading] = useState(0);
-  const live = useLoaded<Reviewed>(
-    [name, reading],
-    async (signal, last) => last ?? act("connectorShow", { name }, signal),
-  );
-  const thenRead = (work: () => Promise<string>) => () => work().finally(() => setReading(reading + 1));
+  const live = useLive("connectorShow", { name });
+  // Health is live, but the definitions stay as they were shown, so that an approval covers what the operator has read.
+  const [shown, setShown] = useState<Reviewed>();
+  useEffect(() => setShown((before) => before ?? live.value), [live.value]);
+  const read = shown ?? live.value;
+  async function approveShown(): Promise<string> {
+    const said = await approve(read as Reviewed);
+    await act("connectorShow", { name }).then(setShown, () => {});
+    return said;
+  }
+  async function check(): Promise<string> {
+    const report = await act("connectorShow", { name, check: true });
+    setShown(report);
+    return `Checked ${name}: it is ${report.health.state}.`;
+  }
   const holders = holdersOf(tools).map((holder) => {
     const held = tools.filter((tool) => tool.holders.includes(holder)).map((tool) => tool.name);
     return [holder, <Chips key={holder} items={held} />] as const;
   });
-  async function remove(): Promise<undefined> {
-    await act("connectorRemove", { name });
+  async function remove(): Promise<string> {
+    await act("connectorRemove", { name, digest: read?.digest });
     go("tools");
+    return `${name} is removed.`;
   }
   return (
     <Panel title={`Server ${name}`} onClose={() => go("tools")}>
@@ -113,19 +124,23 @@ export function ServerPanel({ name, tools }: { name: string; tools: ListedTool[]
             {report.health.output.length > 0 && (
               <Block label="What it printed" text={report.health.output.join("\n")} follows />
             )}
-            <Report {...report} />
+            {versionOf(report) !== versionOf(read ?? report) && (
+              <p class="note warn buttons confirm stale" role="status">
+                Its definitions or their approval have changed since you opened this.
+                <Button onClick={() => setShown(report)}>Show them</Button>
+              </p>
+            )}
+            <Report {...(read ?? report)} />
           </>
         )}
       </Loaded>
       <div class="buttons foot">
-        {live.value?.items.some(isWaiting) && (
-          <Action class="primary" run={thenRead(() => approve(live.value as Reviewed))}>
+        {read?.items.some(isWaiting) && (
+          <Action key={read.digest} class="primary" run={approveShown}>
             Approve
           </Action>
         )}
-        <Action run={thenRead(() => act("connectorShow", { name, check: true }).then(() => `Checked ${name}.`))}>
-          Check now
-        </Action>
+        <Action run={check}>Check now</Action>
         <ConfirmButton
           word="Remove"
           warning="This deletes its settings, its approvals and what it has stored."

@@ -87,7 +87,7 @@ export function Tools({ route: [kind, name] }: { route: string[] }) {
                 </section>
               ))}
               <small>A tool stands under the most that it usually scores. The gate scores each call by itself.</small>
-              {kind === "server" && name && <ServerPanel name={name} tools={from(`connector:${name}`)} />}
+              {kind === "server" && name && <ServerPanel key={name} name={name} tools={from(`connector:${name}`)} />}
             </>
           );
         }}
