@@ -30,6 +30,8 @@ export const ALLOWED = [
   "grant",
   "revoke",
   "postureReset",
+  "changes",
+  "undo",
   "work",
   "workShow",
   "workCancel",

@@ -5,7 +5,7 @@ import { Failure, usage } from "../lib/errors.ts";
 import { MIB } from "../lib/machine.ts";
 import { outermost, within } from "../lib/paths.ts";
 import { clip, didYouMean, oneLine } from "../lib/text.ts";
-import { randomId } from "../trust/keys.ts";
+import { randomId, sha256 } from "../trust/keys.ts";
 import { OPERATOR } from "../trust/scope.ts";
 import { MAX_PATHS } from "../undo/cover.ts";
 import type { Survey } from "../undo/coverage.ts";
@@ -120,8 +120,11 @@ export const actions = {
     return listed;
   },
 
-  /** `id` in the result names this undo, which is a change like any other. */
-  async undo(deps: UndoDeps, { dryRun, force, ...selection }: Selection & { dryRun?: boolean; force?: boolean }) {
+  /** `id` in the result names this undo, which is a change like any other. `seen` is a dry run's `version`. */
+  async undo(
+    deps: UndoDeps,
+    { dryRun, force, seen, ...selection }: Selection & { dryRun?: boolean; force?: boolean; seen?: string },
+  ) {
     const isSpan = selection.caller !== undefined && (selection.since ?? selection.ago) !== undefined;
     if (
       (selection.id !== undefined) === isSpan ||
@@ -133,10 +136,13 @@ export const actions = {
       rowsOf(change).some(({ time }) => time >= since),
     );
     const plan = await deps.undo.plan(changes, { since, force });
+    const version = sha256(JSON.stringify(plan.steps));
+    if (seen !== undefined && seen !== version)
+      throw new Failure("undo_changed", "Files have changed since the preview, so nothing was undone. Read it again.");
     const id = dryRun || plan.steps.length === 0 ? undefined : randomId();
     if (id)
       await deps.changed("undo", { id, of: selection.id, name: selection.caller, paths: plan.steps.length, force });
     const { steps, left } = id ? await deps.undo.apply(plan, { id, caller: OPERATOR, force }) : plan;
-    return { id: steps.length > 0 ? id : undefined, files: itemsOfSteps(steps), left, leftOut: plan.leftOut };
+    return { id: steps.length > 0 ? id : undefined, files: itemsOfSteps(steps), left, leftOut: plan.leftOut, version };
   },
 };

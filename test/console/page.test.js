@@ -4,6 +4,7 @@ import { Caller, Device, expectDenied, folder, page as otherServer, scriptedMode
 import { follow, looksRight, openBrowser, press, sees, visit } from "./browser.js";
 import { activity } from "./screens/activity.js";
 import { approvals } from "./screens/approvals.js";
+import { changes } from "./screens/changes.js";
 import { peers } from "./screens/peers.js";
 import { tools } from "./screens/tools.js";
 import { work } from "./screens/work.js";
@@ -57,6 +58,7 @@ describe("Approvals", () => approvals(scene));
 describe("Tools", () => tools(scene));
 describe("Peers", () => peers(scene));
 describe("Work", () => work(scene));
+describe("Changes", () => changes(scene));
 
 test("the stop switch ends running work and denies every call, by keyboard", async () => {
   const running = scene.laptop.call("shell_exec", { command: "echo up; sleep 600" });
@@ -88,6 +90,7 @@ test("each action is in the journal as the console's, and the CLI's are not", as
       "revoke",
       "switch off",
       "switch on",
+      "undo",
       "work cancel",
     ],
   ]);

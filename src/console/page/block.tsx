@@ -4,9 +4,19 @@ import { useLayoutEffect, useRef } from "preact/hooks";
 const MARKS: Record<string, string> = { "+": "good", "-": "bad", "@": "quiet" };
 const AT_THE_END_PX = 24;
 
-/** `diff` colours each line after the first `header` by its first character. `follows` scrolls with new text. */
-export function Block(props: { label: string; text: string; diff?: boolean; header?: number; follows?: boolean }) {
-  const { label, text, diff, header = 0, follows } = props;
+/**
+ * `diff` colours each line after the first `header` by its first character. `follows` scrolls with new text. `past`
+ * says that nothing waits for an answer to it.
+ */
+export function Block(props: {
+  label: string;
+  text: string;
+  diff?: boolean;
+  header?: number;
+  follows?: boolean;
+  past?: boolean;
+}) {
+  const { label, text, diff, header = 0, follows, past } = props;
   const [box, pinned] = [useRef<HTMLElement>(null), useRef(true)];
   useLayoutEffect(() => {
     if (follows && pinned.current) box.current?.scrollTo(0, box.current.scrollHeight);
@@ -30,7 +40,7 @@ export function Block(props: { label: string; text: string; diff?: boolean; head
           ))
         )}
       </figure>
-      {!follows && (lines.length > 16 || text.length > 600) && (
+      {!follows && !past && (lines.length > 16 || text.length > 600) && (
         <small>
           {lines.length} lines, {text.length} characters. Read to the end before you answer.
         </small>

@@ -17,6 +17,8 @@ const COMMANDS: { [Name in Allowed]?: (input: InputOf<Name>) => string | undefin
   grant: ({ name, edit }) => `grant ${quoted(name)}${edit ? " --edit" : ""} FLAGS`,
   revoke: ({ name }) => `revoke ${quoted(name)}`,
   postureReset: ({ name }) => `posture reset ${quoted(name)}`,
+  undo: ({ id, caller = "", dryRun }) =>
+    dryRun ? undefined : id ? `undo ${id} --dry-run` : `changes --caller ${quoted(caller)}`,
   workCancel: ({ id }) => `work cancel ${id}`,
   consoleClose: () => "console --close",
 };

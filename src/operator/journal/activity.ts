@@ -104,7 +104,11 @@ export const actions = {
     const returned =
       explanation.decision === "deny" || records.some(({ kind }) => kind === "outcome" || kind === "approval");
     const over = returned && !deps.jobs.all().some(({ record, running }) => running && record.id === id);
-    return { ...explanation, lines, over };
+    // The calls that it dispatched have their changes under their own ids.
+    const mayHaveChanged = records.some(
+      (record) => record.kind === "changes" || (record.kind === "call" && record.parent === id),
+    );
+    return { ...explanation, lines, over, mayHaveChanged };
   },
 
   /** Verdicts in equal steps of time, oldest first. */

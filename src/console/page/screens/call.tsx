@@ -7,6 +7,7 @@ import { Badge, Chips, Facts, Loaded, Risk, Verdict } from "../components.tsx";
 import { capitalize, formatTime, RISK_WORDS, VERDICTS } from "../format.ts";
 import { go, useLoaded } from "../hooks.ts";
 import { Panel } from "../panel.tsx";
+import { CallChanges } from "./changes.tsx";
 
 type Story = OutputOf<"callStory">;
 
@@ -100,6 +101,12 @@ export function CallPanel({ id }: { id: string }) {
               }}
             />
             <Refusals {...story} />
+            {story.mayHaveChanged && (
+              <>
+                <h3>What it changed</h3>
+                <CallChanges id={id} version={story.lines.at(-1)?.seq} />
+              </>
+            )}
             <h3>{story.refusals?.length ? "The four layers, when it began" : "The four layers"}</h3>
             <Layers {...story} />
             <h3>In the journal</h3>

@@ -6,6 +6,7 @@ import { Badge, Chips, Code, Empty, Facts, Heading, Loaded, Rows } from "../comp
 import { Action, ConfirmButton, Switch } from "../controls.tsx";
 import { capitalize, formatTime, number, plural } from "../format.ts";
 import { useLive } from "../hooks.ts";
+import { CallerChanges } from "./changes.tsx";
 import { otherFacts } from "./grant-form.tsx";
 import { GrantPanel, InvitePanel } from "./peer-panels.tsx";
 
@@ -113,6 +114,9 @@ function Card(caller: ListedCaller) {
         <a class="button" href={`#/peers/grant/${encodeURIComponent(name)}`}>
           {grant ? "Edit grant" : "Give a grant"}
         </a>
+        <a class="button" href={`#/peers/changes/${encodeURIComponent(name)}`}>
+          Changes
+        </a>
         {(tainted || untrusted || searched) && (
           <ConfirmButton
             key={versions.posture}
@@ -162,6 +166,7 @@ export function Peers({ route: [kind, name] }: { route: string[] }) {
               {callers.map((caller) => (
                 <Card key={caller.name} {...caller} />
               ))}
+              {kind === "changes" && name && <CallerChanges name={named?.name ?? name} />}
               {kind === "invite" && <InvitePanel roles={roles} />}
               {kind === "grant" && <GrantPanel caller={named} roles={roles} />}
             </>
