@@ -87,6 +87,7 @@ test("each action is in the journal as the console's, and the CLI's are not", as
       "grant",
       "invite",
       "posture reset",
+      "reports dismiss",
       "revoke",
       "switch off",
       "switch on",
