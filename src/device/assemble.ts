@@ -62,7 +62,7 @@ import { unifiedDiff } from "../workspace/change.ts";
 import { Workspace } from "../workspace/workspace.ts";
 import { hooksOf } from "./hooks.ts";
 import { remotePerformer } from "./remote.ts";
-import { builtInTools, packTools } from "./tools.ts";
+import { builtInTools, packTools, streamTools } from "./tools.ts";
 
 /** `postern ask` on the device may attach any file outside the home. The model's clearance still filters. */
 const OPERATOR_PERMISSIONS: Permissions = {
@@ -261,6 +261,8 @@ export function assemble(home: Home, config = new ConfigFile(home)): Device {
   };
   const connectors = new Connectors({ home, gate, secrets, sandbox, egress, whyPackOff, fetch: providerFetch });
   packs.load();
+  // These come last, so that a connector or pack that was already named "stream" keeps its tools.
+  gate.registry.set("streams", streamTools({ config, secrets, streams }));
   for (const part of [egress, labels, sandbox, connectors, runs, undo, streams]) gate.onReview(() => part.review());
 
   const device: Device = {

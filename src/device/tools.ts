@@ -38,6 +38,7 @@ import { queryEffects } from "../tools/models/relay.ts";
 import { peerSend } from "../tools/peer-send.ts";
 import { portForward } from "../tools/port-forward.ts";
 import { report } from "../tools/report.ts";
+import type { StreamDeps } from "../tools/streams/effects.ts";
 import { streamRead, streamResource } from "../tools/streams/read.ts";
 import { streamWrite } from "../tools/streams/write.ts";
 import { webFetch } from "../tools/web-fetch.ts";
@@ -85,7 +86,6 @@ export function builtInTools(core: Core, mechanisms: Mechanisms, widen: Paramete
     fileHeld(jobs.sandbox.guard, workspace),
     hostRead(core),
     hostRestart(core),
-    ...[streamRead, streamWrite, streamResource].map((tool) => tool({ config, secrets, streams: mechanisms.streams })),
     modelQuery(relay),
     modelChat(relay),
     peerSend(peer),
@@ -98,6 +98,8 @@ export function builtInTools(core: Core, mechanisms: Mechanisms, widen: Paramete
     report(gate, core.reports),
   ];
 }
+
+export const streamTools = (deps: StreamDeps): Tool[] => [streamRead(deps), streamWrite(deps), streamResource(deps)];
 
 /** An assessment is no tool of its own: `security_run` runs it. */
 export const packTools = (deps: PackDeps, runs: Runs, added: Added): Tool[] =>

@@ -80,12 +80,18 @@ async function session(broker: Broker, protocolVersion: 4 | 5, sink: Sink, signa
   const socket = dial(broker).setNoDelay();
   const fail = (error: Error): void => void socket.destroy(error);
   const send = (packet: Packet): void => void socket.write(mqtt.generate(packet, { protocolVersion }));
-  const ended = once(socket, "close", { signal }).then(() => Promise.reject(new Error("the broker hung up")));
+  const over = new AbortController();
+  once(socket, "close", { signal }).then(
+    () => over.abort(new Error("the broker hung up")),
+    (error) => over.abort(error),
+  );
   const answers = new EventEmitter();
-  const ask = async <Name extends Packet["cmd"]>(packet: Packet, answer: Name) => {
-    const arrived = once(answers, answer);
+  /** Rejects with the cause if the connection ends first. */
+  const next = async <Name extends Packet["cmd"]>(name: Name): Promise<Extract<Packet, { cmd: Name }>> =>
+    (await once(answers, name, { signal: over.signal }).catch(() => Promise.reject(over.signal.reason)))[0];
+  const ask = <Name extends Packet["cmd"]>(packet: Packet, answer: Name) => {
     send(packet);
-    return (await Promise.race([arrived, ended]))[0] as Extract<Packet, { cmd: Name }>;
+    return next(answer);
   };
 
   const parser = mqtt.parser({ protocolVersion }).on("error", fail);
@@ -132,11 +138,11 @@ async function session(broker: Broker, protocolVersion: 4 | 5, sink: Sink, signa
       const { reasonCode = 0 } = await ask(packet, "puback");
       if (reasonCode >= FIRST_FAILURE_CODE) throw refusal("the message", reasonCode);
     });
-    return await ended;
+    const { reasonCode = 0 } = await next("disconnect");
+    throw refusal("to go on", reasonCode);
   } finally {
     clearTimeout(silence);
     clearInterval(pings);
-    ended.catch(() => {});
     socket.on("error", () => {}).destroy();
   }
 }

@@ -59,6 +59,10 @@ export class Reading {
     const [, epoch, number] = CURSOR.exec(query.after ?? "") ?? [];
     this.#isStale = epoch !== undefined && (epoch !== stream.epoch || Number(number) > stream.ring.end);
     this.#next = this.#isStale ? 0 : epoch ? Number(number) : stream.ring.first;
+    if (query.after !== undefined || query.pattern || query.summary) return;
+    // Only the newest can be shown, so the rest are counted without being read.
+    this.#matched = Math.max(0, stream.ring.end - BATCH.messages - this.#next);
+    this.#next += this.#matched;
   }
 
   /** Reads what is there. While that has nothing to show, it waits up to `waitMs` for more. */

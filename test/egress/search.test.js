@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { Device, expectDenied, folder, page, server } from "../rig/index.js";
+import { resolver } from "./network.js";
 
 const KEY = "key-0123456789";
 const docs = await page("E42 means that the filter is blocked.");
@@ -83,21 +84,29 @@ test("after a search, granted hosts and searching still work, and R2 asks until 
   await caller.ok("web_search", { query });
   await device.stop();
   await device.serve();
-  const remove = () => caller.call("shell_exec", { command: "git push" });
-  expect((await remove()).verdict).toMatchObject({ decision: "ask", layer: "posture", code: "untrusted_content" });
+  const push = () => caller.call("shell_exec", { command: "git push" });
+  expect((await push()).verdict).toMatchObject({ decision: "ask", layer: "posture", code: "untrusted_content" });
   expect(await device.ok("posture", "reset", caller.name)).toContain("search results from");
-  expect((await remove()).verdict.decision).toBe("allow");
+  expect((await push()).verdict.decision).toBe("allow");
 });
 
-test("after a search, * reaches only a result's exact URL", async () => {
-  found({ title: "Forum", url: "https://forum.example/t/1#top" });
-  const caller = await coder("--hosts", "*");
-  // `check` decides a call without making it, so nothing is looked up or dialled.
-  const check = async (url) => (await device.run(["check", caller.name, "web_fetch", JSON.stringify({ url })])).stdout;
-  expect(await check("https://forum.example/t/1?data=x")).not.toContain("* is closed");
+test("after a search, * reaches only a result's exact URL, with its redirects", async () => {
+  // No name resolves, and this proxy plays every public host.
+  const web = await server((response, { url }) =>
+    url.includes("forum")
+      ? response.writeHead(302, { location: "http://wiki.example/e42" }).end()
+      : response.end("Blocked."),
+  );
+  const config = { search: { provider: "searxng", url: provider.url } };
+  const own = await Device.serving(config, { ...resolver({}).env, HTTP_PROXY: web.url });
+  const caller = await own.caller("--role", "coder", "--hosts", "*");
+  found({ title: "Forum", url: "http://forum.example/t/1#top" });
   await caller.ok("web_search", { query });
-  expect(await check("https://forum.example/t/1?data=x")).toContain("* is closed");
-  expect(await check("https://forum.example/t/1")).toMatch(/allow/i);
+  for (const url of ["http://forum.example/t/1?data=x", "http://wiki.example/e42"])
+    expectDenied(await caller.call("web_fetch", { url }), "posture", "network_closed");
+  expect(web.seen).toEqual([]);
+  expect(await caller.ok("web_fetch", { url: "http://forum.example/t/1" })).toContain("Blocked.");
+  expectDenied(await caller.call("web_search", { query }), "posture", "network_closed");
 });
 
 test("a taint closes it, and so do its own results if the policy lists the provider", async () => {

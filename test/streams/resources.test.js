@@ -2,6 +2,7 @@ import fs from "node:fs";
 import { Client } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
 import { expect, test } from "vitest";
+import { added, api, documentFile } from "../connectors/rest/api.js";
 import { atEnd, BUNDLE, Device, folder, until } from "../rig/index.js";
 
 const logs = folder({ app: "started\n", hr: "", other: "" });
@@ -60,3 +61,17 @@ test.each(["legacy", "modern"])(
     expect((await client.readResource({ uri: "stream://app" })).contents[0].text).toContain("more");
   },
 );
+
+test("a connector that was already named stream keeps its tools, and no new one takes that name", async () => {
+  const [old, { url, seen }] = [await Device.create(), await api()];
+  const document = documentFile({ paths: { "/read": { get: { operationId: "read" } } } });
+  const flags = ["--openapi", document, "--url", url, "--operations", "read"];
+  expect((await old.run(["connector", "add", "stream", ...flags])).stderr).toContain("reserved");
+  await added(old, "early", ...flags);
+  const file = (name) => `${old.home}/config/connectors/${name}.json`;
+  fs.writeFileSync(file("stream"), fs.readFileSync(file("early"), "utf8").replaceAll("early", "stream"));
+  fs.rmSync(file("early"));
+  await old.serve();
+  await (await old.caller("--tools", "stream_*")).ok("stream_read");
+  expect(seen.at(-1).url).toBe("/read");
+});

@@ -41,7 +41,7 @@ export const SERVICE_PROMPT: Prompt = { cwd: "/", path: process.env.PATH ?? "" }
 
 /** The prefixes of built-in tools. */
 export const RESERVED =
-  /^(approval|coding|connector|file|grant|host|job|model|pack|peer|security|shell|skill|task|tool|web)(_|$)/;
+  /^(approval|coding|connector|file|grant|host|job|model|pack|peer|security|shell|skill|stream|task|tool|web)(_|$)/;
 
 /** The nearest name that a connector may have. */
 export function nameLike(given: string): string {
