@@ -110,7 +110,9 @@ export class Stream {
       const [{ signal }, started] = [this.#connection, performance.now()];
       const error = await source(sink, signal).catch((error) => signal.reason ?? error);
       // Node reports the addresses of one name together, with no message.
-      const fault = redact(messageOf(error instanceof AggregateError ? error.errors[0] : error));
+      const cause = messageOf(error instanceof AggregateError ? error.errors[0] : error);
+      // A path is opened through a descriptor, whose number says nothing and changes with each attempt.
+      const fault = redact(cause.replace(/, open '\/proc\/self\/fd\/\d+'$/, ""));
       if (fault !== this.fault && !this.isStopped) log("warn", `The stream ${this.name} is not connected: ${fault}`);
       if (this.fault === undefined) lostAt = new Date(now()).toISOString();
       if (this.fault === undefined && performance.now() - started > RETRY_MS.max) pause = RETRY_MS.min;
