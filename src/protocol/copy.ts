@@ -1,5 +1,8 @@
 // The messages of a file copy.
+import path from "node:path";
+import picomatch from "picomatch";
 import * as z from "zod";
+import { NOT_ON_WINDOWS } from "../lib/paths.ts";
 import { labelSchema } from "../trust/labels/labels.ts";
 import type { Fields } from "../trust/signature.ts";
 import { parseJson } from "./json.ts";
@@ -57,7 +60,69 @@ export type Wanted = {
   mode?: number;
   /** The same for the folders that have to be made above it, nearest last. */
   folder_modes?: number[];
+  /** For `cp -p`, in milliseconds. The file then gets this time, and exactly `mode`. */
+  mtime?: number;
 };
+
+/** The most files, or folders, that one call names. */
+export const MAX_BATCH_FILES = 10_000;
+
+/** A path below a folder. */
+const nameSchema = z
+  .string()
+  .max(4096)
+  .refine(
+    (name) =>
+      name
+        .split("/")
+        .every((part) => !/^\.{0,2}$|[\0]/.test(part) && (process.platform !== "win32" || !NOT_ON_WINDOWS.test(part))),
+    "expected names with / between them",
+  );
+
+export const listedSchema = z.strictObject({
+  name: nameSchema,
+  size: z.int().min(0),
+  sha256: sha256Schema,
+  executable: z.boolean().optional(),
+  mode: modeSchema.optional(),
+  mtime: z.int().optional(),
+});
+export type Listed = z.infer<typeof listedSchema>;
+
+/** The device has the `same` file, takes it in `bulk`, or wants it `alone`, by file_put. */
+export const needSchema = z.enum(["same", "bulk", "alone"]);
+export type Need = z.infer<typeof needSchema>;
+
+/** The empty folders of a copy. `.` is the folder itself. */
+export const foldersSchema = z.array(nameSchema.or(z.literal("."))).max(MAX_BATCH_FILES);
+
+/** One upload of many files. An approval is bound to all of this. `modes` are those of folders that have to be made. */
+export const batchSchema = z.strictObject({
+  path: z.string().refine((folder) => path.isAbsolute(folder), "expected the path that file_put_list gave"),
+  files: z.array(listedSchema).max(MAX_BATCH_FILES),
+  folders: foldersSchema,
+  remove: z.array(nameSchema).max(10 * MAX_BATCH_FILES),
+  modes: z.record(z.string(), modeSchema),
+});
+export type Batch = z.infer<typeof batchSchema>;
+
+export const faultSchema = z.object({ name: z.string(), code: z.string(), message: z.string() });
+export type Fault = z.infer<typeof faultSchema>;
+
+/** As rsync reads `--exclude`: a glob matches at any depth unless it starts with `/`, and only folders if it ends so. */
+export function excluder(globs: readonly string[]): (name: string, isFolder: boolean) => boolean {
+  const rules = globs.map((glob) => {
+    const body = glob.replace(/^\.?\/|\/$/g, "") || "\0";
+    const matches = picomatch(/^\.?\//.test(glob) ? body : `**/${body}`, {
+      dot: true,
+      nonegate: true,
+      noextglob: true,
+      nobrace: true,
+    });
+    return { matches, onlyFolders: glob.endsWith("/") };
+  });
+  return (name, isFolder) => rules.some(({ matches, onlyFolders }) => (isFolder || !onlyFolders) && matches(name));
+}
 
 /** On `closed`, the client must call file_put first. `offset` is how much the device has. */
 export const progressSchema = z.object({ state: z.enum(["closed", "open", "done"]), offset: z.int().min(0) });
@@ -70,6 +135,7 @@ const fileSchema = z.object({
   executable: z.boolean(),
   mode: modeSchema.optional(),
   label: labelSchema.optional(),
+  mtime: z.int().optional(),
   /** Differs once the file does. */
   version: z.string(),
   /** Present if the whole file came with this. */
@@ -89,6 +155,9 @@ export type RemoteFolder = z.infer<typeof folderSchema>;
 
 export const foundSchema = z.discriminatedUnion("kind", [fileSchema, folderSchema]);
 export type Found = z.infer<typeof foundSchema>;
+
+/** For each path that file_get_many got to: what is there, or null if it must be asked for alone. */
+export const manySchema = z.object({ found: z.array(foundSchema.nullable()) });
 
 /** On `closed`, the client must call file_get first. */
 export const pieceSchema = z.object({ state: z.enum(["closed", "open", "changed"]), sha256: sha256Schema.optional() });

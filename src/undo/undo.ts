@@ -26,6 +26,8 @@ import { Tracker, type TrackerDeps } from "./tracker.ts";
 
 /** An unused store is opened after this long, to remove what has expired. */
 const MAX_UNOPENED_MS = 60 * 60_000;
+/** Spares a look at the disk for each small file. */
+const MIN_FILE_LIMIT = 64 * 1024;
 /** A larger step of the clock is a correction, and ages nothing. */
 const CLOCK_JUMP_MS = 60_000;
 
@@ -54,6 +56,13 @@ type CommandEnd = (lingers: () => boolean) => Promise<string | undefined>;
 /** A coding run's checkout is a copy, and what the run keeps of it is a branch. */
 const isCheckout = (file: string): boolean => file.includes(`/${RUNS_FOLDER}/`);
 
+function withMissingFolders(paths: readonly string[]): string[] {
+  const folders = new Set(
+    [...new Set(paths.map((file) => path.dirname(file)))].flatMap((folder) => [...between("/", folder), folder]),
+  );
+  return [...new Set([...[...folders].filter((folder) => !statOf(folder)), ...paths])];
+}
+
 /** A caller's own changes include those of its coding runs and of the sub-grants that it signed. */
 export const isOwn = (change: Change, caller: Caller): boolean => `${change.owner}>`.startsWith(`${caller.id}>`);
 
@@ -76,6 +85,7 @@ export class Undo {
   readonly #parts: TrackerDeps;
   /** Exists while the store is open, so one that is found at a start tells of a kill. */
   readonly #openFlag: string;
+  readonly #inBulk = new WeakSet<CallContext>();
   readonly #undoing = new Mutex();
   #opened: Promise<void> | undefined;
   #reviewing: Promise<void> | undefined;
@@ -125,20 +135,31 @@ export class Undo {
 
   /** Runs work that changes one path, and any missing folders above it. `loss` says what could not be kept. */
   async write<T>(call: CallContext, real: string, work: () => Promise<T>): Promise<{ result: T; loss?: string }> {
-    if (isCheckout(real)) return { result: await work() };
+    if (this.#inBulk.has(call)) return { result: await work() };
+    const { result, change } = await this.#write(call, call.id, [real], work);
+    return { result, loss: change && lossOf(itemsOf(rowsOf(change))) };
+  }
+
+  /** As `write`, for many paths at the cost of one, recorded under the call `id`. */
+  async writeAll<T>(call: CallContext, id: string, paths: string[], work: () => Promise<T>): Promise<T> {
+    this.#inBulk.add(call);
+    return (await this.#write(call, id, paths, work).finally(() => this.#inBulk.delete(call))).result;
+  }
+
+  async #write<T>(call: CallContext, id: string, named: string[], work: () => Promise<T>) {
+    if (named.every(isCheckout)) return { result: await work() };
     await this.#open();
     const { scope } = call.callerState();
     // Which build folders are left out is settled before a caller can change what git ignores.
-    if (/\/(\.gitignore|info\/exclude)$/.test(real)) await this.#tracker.sync(scope.write);
-    const paths = [...between("/", real).filter((folder) => !statOf(folder)), real];
+    if (named.some((file) => /\/(\.gitignore|info\/exclude)$/.test(file))) await this.#tracker.sync(scope.write);
+    const paths = withMissingFolders(named);
     await this.#tracker.notice(paths);
-    const active = this.#tracker.begin({ ...this.#author(call, "write", scope.write), paths });
+    const active = this.#tracker.begin({ ...this.#author(call, "write", scope.write), id, paths });
     const result = await work().catch(async (error) => {
       await this.#tracker.end(active);
       throw error;
     });
-    const change = await this.#tracker.end(active);
-    return { result, loss: change && lossOf(itemsOf(rowsOf(change))) };
+    return { result, change: await this.#tracker.end(active) };
   }
 
   /** Starts a command once all that it could change is on disk. What it changed is in `changes` when it has ended. */
@@ -238,7 +259,7 @@ export class Undo {
   /** Whether replacing this file would destroy content that undo cannot keep. */
   isTooLarge(real: string): boolean {
     const stat = statOf(real);
-    return stat?.isFile() === true && stat.size > this.limits.file;
+    return stat?.isFile() === true && stat.size > MIN_FILE_LIMIT && stat.size > this.limits.file;
   }
 
   /** Judges the paths that a command line names. */
@@ -297,10 +318,7 @@ export class Undo {
   ): Promise<{ steps: Step[]; left: Left[] }> {
     return this.#undoing.run(async () => {
       const named = plan.steps.flatMap(({ path, movedTo }) => (movedTo ? [path, movedTo] : path));
-      const missing = [...new Set(named.map((file) => path.dirname(file)))].flatMap((folder) =>
-        between("/", `${folder}/x`).filter((each) => !statOf(each)),
-      );
-      const paths = [...new Set([...missing, ...named])];
+      const paths = withMissingFolders(named);
       await this.#tracker.notice(paths);
       const check = (step: Step): void => {
         confirm(step);

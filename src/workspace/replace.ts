@@ -4,8 +4,8 @@ import fs from "node:fs";
 import fsp from "node:fs/promises";
 import path from "node:path";
 import { promisify } from "node:util";
-import { codeOf, Failure } from "../lib/errors.ts";
-import { copyAccess, newFileMode } from "../lib/fs/access.ts";
+import { attempt, codeOf, Failure } from "../lib/errors.ts";
+import { copyAccess, newFileMode, preserve } from "../lib/fs/access.ts";
 import { draftName } from "../lib/fs/draft-name.ts";
 import { makeFolder } from "../lib/fs/files.ts";
 import { type Held, holdFolder, moved } from "../lib/fs/hold.ts";
@@ -28,7 +28,7 @@ const NEEDS_IN_PLACE = ["EACCES", "EPERM", "EINVAL", "EROFS", "EBUSY"];
 const fsync = promisify(fs.fsync);
 
 /** The new content. A replaced file keeps its permissions, so the modes apply only to new files and folders. */
-export interface Replacement extends Pick<Wanted, "executable" | "mode" | "folder_modes"> {
+export interface Replacement extends Pick<Wanted, "executable" | "mode" | "folder_modes" | "mtime"> {
   /** It may be called a second time. */
   content(): Content;
   /** An open draft beside the file that holds the content already. */
@@ -57,6 +57,7 @@ export async function replace(
   const draft = path.join(folder.at, name);
   const rename = async (fd: number): Promise<boolean> => {
     if (old && !copyAccess(old.fd, fd, executable)) return false;
+    preserve(fd, replacement);
     await fsync(fd);
     confirm();
     if (fs.lstatSync(draft).ino !== fs.fstatSync(fd).ino) throw moved(real);
@@ -85,6 +86,7 @@ export async function replace(
     makeFolder(backups);
     if (part) await writeInPlace(old, part.fd, how);
     else await withDraft(`${stem}.new`, 0o600, content(), (fd) => writeInPlace(old, fd, how));
+    attempt(() => preserve(old.fd, replacement));
     return true;
   } finally {
     folder.release();

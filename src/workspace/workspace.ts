@@ -36,6 +36,8 @@ const EDIT_DIFF_BYTES = 4000;
 /** Keeps what a write replaces, so that it can be put back. `loss` says what it could not keep. */
 export interface WriteTracker {
   write<T>(call: CallContext, real: string, work: () => Promise<T>): Promise<{ result: T; loss?: string }>;
+  /** As one change under the id of the call `id`. Within `work`, a `write` of this call costs nothing more. */
+  writeAll<T>(call: CallContext, id: string, paths: string[], work: () => Promise<T>): Promise<T>;
   isTooLarge(real: string): boolean;
 }
 
@@ -56,7 +58,7 @@ export class Workspace {
   /** `state` is the path of the home's state/ folder. */
   constructor(
     state: string,
-    private readonly tracker: WriteTracker,
+    readonly tracker: WriteTracker,
   ) {
     this.backups = path.join(state, "backups");
     this.drafts = new Drafts(path.join(state, "drafts"));

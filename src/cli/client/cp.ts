@@ -1,6 +1,7 @@
 // `postern cp`, and its progress display.
 import path from "node:path";
 import type { Command } from "commander";
+import type { CopyOptions } from "../../client/copy/copy.ts";
 import { contentsOf, nameOf, placeOf } from "../../client/copy/paths.ts";
 import type { CopySession, Watcher } from "../../client/copy/session.ts";
 import { milliseconds } from "../../lib/duration.ts";
@@ -88,7 +89,7 @@ function refuseSameNames(sources: Place[]): void {
   }
 }
 
-interface Options {
+interface Options extends CopyOptions {
   quiet?: boolean;
   wait: string;
 }
@@ -114,7 +115,7 @@ async function copyAll(sources: Place[], target: Place, options: Options, output
   let exitCode = 0;
 
   for (const source of sources) {
-    const copy = new Copy((to ?? from) as CopySession);
+    const copy = new Copy((to ?? from) as CopySession, undefined, undefined, options);
     let failure: unknown;
     try {
       if (from && to) await copy.across(from, source.path, target.path, into);
@@ -132,7 +133,13 @@ async function copyAll(sources: Place[], target: Place, options: Options, output
     const whole = !failed && !copy.withheld;
     if (!options.quiet && (whole || copy.files > 0)) {
       const files = copy.isFolder ? `${copy.files} ${copy.files === 1 ? "file" : "files"}, ` : "";
-      output.done(`Copied ${shown(source)} to ${where} (${files}${amount(copy.bytes)}).`);
+      const more = [
+        copy.unchanged > 0 && ` ${copy.unchanged} had not changed.`,
+        copy.removed > 0 && ` Deleted ${copy.removed}.`,
+      ];
+      output.done(
+        `Copied ${shown(source)} to ${where} (${files}${amount(copy.bytes)}).${more.filter(Boolean).join("")}`,
+      );
     }
     if (whole) continue;
     exitCode = failure instanceof Failure ? failure.exit : 1;
@@ -140,7 +147,11 @@ async function copyAll(sources: Place[], target: Place, options: Options, output
     else if (copy.isFolder && copy.target) {
       // The same command would now find the folder there, and make a second one inside it.
       const rest = shown({ ...source, path: contentsOf(source.path) });
-      note(`Not all of it was copied. Go on with: postern cp ${quoted(rest)} ${quoted(where)}`);
+      const excludes = options.exclude?.flatMap((glob) => ["--exclude", quoted(glob)]) ?? [];
+      const flags = [options.preserve && "-p", options.delete && "--delete", ...excludes].flatMap((flag) =>
+        flag ? `${flag} ` : [],
+      );
+      note(`Not all of it was copied. Go on with: postern cp ${flags.join("")}${quoted(rest)} ${quoted(where)}`);
     } else if (copy.target && codeOf(failure) === "peer_unreachable") {
       note("Run the same command again to go on from where it stopped.");
     }
@@ -198,6 +209,8 @@ async function cp(words: string[], options: Options): Promise<void> {
   }
   refuseSameNames(sources);
   refuseUnfit(sources, target);
+  if (options.delete && (sources.length > 1 || (sources[0]?.peer && target.peer)))
+    throw usage("--delete takes one source folder, and one side must be this machine. Copy in two steps.");
   milliseconds(options.wait);
   const many = [target.peer, sources[0]?.peer].find((peer) => peer && namesMany(peer));
   if (many) {
@@ -221,6 +234,13 @@ export function cpCommand(program: Command): void {
     "model.onnx jetson:models/\njetson:results .\nmodel.onnx @cameras:models/\njetson:results nas:archive/",
   )
     .option("-r, --recursive", "accepted, as in scp; folders are copied without it too")
+    .option("-p, --preserve", "keep files' times and exact modes")
+    .option(
+      "--exclude <glob>",
+      "leave out what matches, as rsync does; give it again for more",
+      (glob, all: string[] = []) => [...all, glob],
+    )
+    .option("--delete", "remove from the target folder what the source lacks")
     .option("-q, --quiet", "print only what goes wrong")
     .option("--wait <time>", "how long to keep trying when the connection is lost", "2m")
     .action(cp);

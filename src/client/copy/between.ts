@@ -15,7 +15,7 @@ export async function relayFile(
   target: string,
   folderModes?: number[],
 ): Promise<void> {
-  const { size, mode, executable } = file;
+  const { size, mode, executable, mtime } = file;
   const name = path.posix.basename(file.path);
   const piece = (range: object | undefined, how: Parameters<typeof pieceOf>[4]) =>
     from.retry(() => pieceOf(from, file, target, range, how));
@@ -26,6 +26,6 @@ export async function relayFile(
     if (bytes.length === length) return bytes;
     throw new Failure("source_changed", `${oneLine(file.path)} is not as long as ${from.remote.name} said.`);
   };
-  const wanted = { path: target, size, sha256, executable, mode, folder_modes: folderModes };
+  const wanted = { path: target, size, sha256, executable, mode, mtime, folder_modes: folderModes };
   await sendFile(to, wanted, { name, whole: file.sha256 ? file.bytes : undefined, read });
 }

@@ -3,7 +3,7 @@ import fs from "node:fs";
 import path from "node:path";
 import { reuse } from "../../lib/buffer-pool.ts";
 import { codeOf, Failure } from "../../lib/errors.ts";
-import { copyAccess, newFileMode } from "../../lib/fs/access.ts";
+import { copyAccess, newFileMode, preserve } from "../../lib/fs/access.ts";
 import { backupName, draftName, fileBehind, isBackup, isDraft } from "../../lib/fs/draft-name.ts";
 import { syncFolder } from "../../lib/fs/files.ts";
 import { type Held, holdFolder, moved, openHeld } from "../../lib/fs/hold.ts";
@@ -24,7 +24,7 @@ export type MaySave = (source: Found, target: string, replaces?: string) => Prom
 
 /**
  * `target` is a real path, and `folderModes` are for the folders that have to be made above it. `file.bytes` is all of
- * a small file. With `maySave`, a file that has this content already is left alone.
+ * a small file. With `maySave`, or in a folder, a file that has this content already is left alone.
  */
 export async function downloadFile(
   session: CopySession,
@@ -34,11 +34,25 @@ export async function downloadFile(
   maySave?: MaySave,
 ): Promise<void> {
   const old = await withOld(target, async (old) => old?.stat);
-  if (maySave && old?.size === file.size && (await isCopyOf(session, file, target))) return;
+  const isWorthAsking = maySave || (folderModes.length > 0 && !file.sha256);
+  if (isWorthAsking && old?.size === file.size && (await isCopyOf(session, file, target)))
+    return keepTime(target, file);
   await maySave?.(file, target, old && sha256(stampOf(old)));
   const folder = holdFolder(path.dirname(target), folderModes);
   await save(session, file, target, folder, old).finally(folder.release);
-  session.options.progress(file.path, file.size, file.size, "copying");
+  keepTime(target, file);
+  session.progress(file.path, file.size, file.size, "copying");
+}
+
+/** A source has an `mtime` only under `cp -p`. */
+export function keepTime(target: string, file: RemoteFile): void {
+  if (file.mtime === undefined) return;
+  const fd = openHeld(target, "r");
+  try {
+    preserve(fd, file);
+  } finally {
+    fs.closeSync(fd);
+  }
 }
 
 /** Calls `use` with the file that a download would replace, if there is one. While it is open, nobody can run it. */
@@ -142,13 +156,13 @@ async function fill(session: CopySession, file: RemoteFile, part: Part, target: 
   const digest = piece(undefined, { signal: AbortSignal.any([done.signal, session.options.signal]), noTimeout: true });
   digest.catch(() => {});
   try {
-    session.options.progress(path, part.size, size, "copying");
+    session.progress(path, part.size, size, "copying");
     const move = (offset: number, length: number, signal: AbortSignal) => piece({ offset, length }, { signal });
     for await (const { answer, end } of session.chunks(Math.min(part.size, size), size, move)) {
       if (part.size + answer.bytes.length !== end) return undefined;
       await part.append(answer.bytes);
       reuse(answer.bytes);
-      if (end < size) session.options.progress(path, end, size, "copying");
+      if (end < size) session.progress(path, end, size, "copying");
     }
     return (await digest).sha256;
   } finally {

@@ -44,6 +44,8 @@ export type CallOptions = { bytes?: Uint8Array; signal?: AbortSignal; noTimeout?
 export class CopySession {
   /** A peer that has never answered is not retried. */
   reached = false;
+  /** While a folder is copied, progress is that of the whole. `done` counts the files that are finished. */
+  whole: { name: string; done: number; size: number } | undefined;
   #lostAt: number | undefined;
   #takesBare = false;
 
@@ -51,6 +53,13 @@ export class CopySession {
     readonly remote: Remote,
     readonly options: SessionOptions,
   ) {}
+
+  readonly progress: Watcher["progress"] = (name, done, size, stage) => {
+    const { whole } = this;
+    if (whole && stage === "copying")
+      this.options.progress(whole.name, Math.min(whole.done + done, whole.size), whole.size, stage);
+    else this.options.progress(name, done, size, stage);
+  };
 
   /** Fails with the verdict's code if the call was denied, and with `held` if it waits for approval. */
   async call<T>(

@@ -13,6 +13,33 @@ import { type CopySession, sourceChanged } from "./session.ts";
 /** The device may ask for a new file_put, or for an earlier chunk. After this many times the upload fails. */
 const MAX_RESTARTS = 5;
 
+/** Hashes a file. `whole` is the content of a small one, and `check` throws if it has changed since. */
+async function describe(session: CopySession, fd: number, source: string, preserve: boolean, target = "its copy") {
+  const stat = fs.fstatSync(fd);
+  const whole = stat.size <= SMALL_FILE_BYTES ? await readSmall(fd, SMALL_FILE_BYTES, source) : undefined;
+  const size = whole?.length ?? stat.size;
+  const check = (): void => {
+    if (stampOf(fs.fstatSync(fd)) !== stampOf(stat)) throw sourceChanged(oneLine(source), oneLine(target));
+    session.options.signal.throwIfAborted();
+  };
+  const hashing = (done: number): void => {
+    check();
+    session.progress(source, done, size, "hashing");
+  };
+  const hash = whole ? crypto.createHash("sha256").update(whole) : await hashOf(fd, size, hashing);
+  check();
+  const mode = modeToCopy(fd);
+  const executable = mode === undefined ? undefined : (mode & 0o100) !== 0;
+  const mtime = preserve ? Math.round(stat.mtimeMs) : undefined;
+  return { file: { size, sha256: hash.digest("hex"), executable, mode, mtime }, whole, check };
+}
+
+/** `source` is a real path. */
+export async function describeFile(session: CopySession, source: string, preserve: boolean) {
+  const fd = openHeld(source, "r");
+  return describe(session, fd, source, preserve).finally(() => fs.closeSync(fd));
+}
+
 /**
  * `source` is a real path. `folder_modes` is present for a file in a folder that is being copied: then a small file too
  * is left alone if the device has it from an earlier run. Returns its size.
@@ -21,30 +48,15 @@ export async function uploadFile(
   session: CopySession,
   source: string,
   path: string,
-  folder_modes?: number[],
+  folder_modes: number[] | undefined,
+  preserve: boolean,
 ): Promise<number> {
-  const { progress, signal } = session.options;
   const fd = openHeld(source, "r");
   try {
-    const stat = fs.fstatSync(fd);
-    const whole = stat.size <= SMALL_FILE_BYTES ? await readSmall(fd, SMALL_FILE_BYTES, source) : undefined;
-    const size = whole?.length ?? stat.size;
-    const check = (): void => {
-      if (stampOf(fs.fstatSync(fd)) !== stampOf(stat)) throw sourceChanged(oneLine(source), oneLine(path));
-      signal.throwIfAborted();
-    };
-    const hashing = (done: number): void => {
-      check();
-      progress(source, done, size, "hashing");
-    };
-    const hash = whole ? crypto.createHash("sha256").update(whole) : await hashOf(fd, size, hashing);
-    check();
-    const mode = modeToCopy(fd);
-    const executable = mode === undefined ? undefined : (mode & 0o100) !== 0;
-    const wanted: Wanted = { path, size, sha256: hash.digest("hex"), executable, mode, folder_modes };
+    const { file, whole, check } = await describe(session, fd, source, preserve, path);
     const read = (offset: number, length: number) => readAt(fd, offset, length).finally(check);
-    await sendFile(session, wanted, { name: source, whole, read });
-    return size;
+    await sendFile(session, { path, ...file, folder_modes }, { name: source, whole, read });
+    return file.size;
   } finally {
     fs.closeSync(fd);
   }
@@ -58,7 +70,7 @@ interface Content {
 }
 
 export async function sendFile(session: CopySession, wanted: Wanted, { name, whole, read }: Content): Promise<void> {
-  const [{ progress }, { path, size, folder_modes }] = [session.options, wanted];
+  const [{ progress }, { path, size, folder_modes }] = [session, wanted];
   const part = (more: object, how = {}): Promise<Progress> =>
     session.call("file_put_part", { ...wanted, ...more }, progressSchema, how);
 

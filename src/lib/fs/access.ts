@@ -55,6 +55,13 @@ export function folderModeToCopy(folder: string): number | undefined {
 export const newFileMode = ({ mode = 0o666, executable }: { mode?: number; executable?: boolean }): number =>
   modeWith(mode | 0o600, executable);
 
+/** For `cp -p`, which alone gives an `mtime`: the source's time, and exactly its mode. */
+export function preserve(fd: number, { mode, mtime }: { mode?: number; mtime?: number }): void {
+  if (mtime === undefined) return;
+  if (mode !== undefined) fs.fchmodSync(fd, mode);
+  fs.futimesSync(fd, new Date(), new Date(mtime));
+}
+
 /** Sets what a replaced file's mode becomes: that of `old` without its set-ID bits, and executable or not. */
 export function setReplacedMode(fd: number, old: fs.Stats, executable?: boolean): void {
   const mode = modeWith(old.mode, executable) & KEPT_BITS;

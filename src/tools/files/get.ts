@@ -2,7 +2,7 @@ import * as z from "zod";
 import type { Gate } from "../../gate/gate.ts";
 import { type Call, defineTool, type Tool } from "../../gate/tool.ts";
 import { oneLine } from "../../lib/text.ts";
-import { MAX_CHUNK_BYTES } from "../../protocol/copy.ts";
+import { MAX_BATCH_FILES, MAX_CHUNK_BYTES, sha256Schema } from "../../protocol/copy.ts";
 import { Downloads } from "../../workspace/copy/downloads.ts";
 import { plural } from "../../workspace/reply.ts";
 import type { Workspace } from "../../workspace/workspace.ts";
@@ -21,6 +21,21 @@ export function fileGetTools(workspace: Workspace, gate: Gate): Tool[] {
     input: z.strictObject({ path }),
     effects: ({ path }) => [{ kind: "read", path }],
     run: async ({ path }, call) => answer(call, await downloads.find(call, path, await asks(call, path))),
+  });
+
+  const fileGetMany = defineTool({
+    ...reading,
+    name: "file_get_many",
+    comesWith: "file_get",
+    description: "As file_get, for as many of these paths as one answer holds.",
+    input: z.strictObject({
+      files: z.array(z.strictObject({ path, has: sha256Schema.optional() })).max(MAX_BATCH_FILES),
+    }),
+    effects: ({ files }) => files.map(({ path }) => ({ kind: "read", path })),
+    async run(args, call) {
+      const answered = await approvalReasons(gate, call, "file_get_many", args);
+      return answer(call, await downloads.findMany(call, args.files, answered));
+    },
   });
 
   const fileGetPart = defineTool({
@@ -69,5 +84,5 @@ export function fileGetTools(workspace: Workspace, gate: Gate): Tool[] {
     run: async (_, call) => answer(call, {}),
   });
 
-  return [fileGet, fileGetPart, fileGetSave];
+  return [fileGet, fileGetMany, fileGetPart, fileGetSave];
 }

@@ -1,12 +1,13 @@
 import * as z from "zod";
 import type { Gate } from "../../gate/gate.ts";
 import { type Call, defineTool, type EffectsContext, type Tool } from "../../gate/tool.ts";
-import { MAX_COPY_DEPTH, modeSchema, sha256Schema, type Wanted } from "../../protocol/copy.ts";
+import { foldersSchema, MAX_COPY_DEPTH, modeSchema, sha256Schema, type Wanted } from "../../protocol/copy.ts";
 import type { Effect } from "../../trust/effects.ts";
 import { previewUpload, Uploads } from "../../workspace/copy/uploads.ts";
 import type { Workspace } from "../../workspace/workspace.ts";
 import { path } from "./arguments.ts";
 import { answer, approvalReasons, refuseTooLarge } from "./copy.ts";
+import { filePutManyTools } from "./put-many.ts";
 
 const folderModes = z.array(modeSchema).max(MAX_COPY_DEPTH).optional();
 
@@ -18,6 +19,7 @@ const wantedSchema = z.strictObject({
   executable: z.boolean().optional(),
   mode: modeSchema.optional(),
   folder_modes: folderModes,
+  mtime: z.int().optional(),
   data: z.base64().optional(),
 });
 
@@ -86,11 +88,22 @@ export function filePutTools(workspace: Workspace, gate: Gate): Tool[] {
     name: "file_put_place",
     neverAsks: true,
     readOnly: true,
-    description: "Say what a path leads to, and whether that is a folder.",
-    input: z.strictObject({ path }),
+    description:
+      "Say what a path leads to, and whether that is a folder. With `folders`, also which of those it lacks.",
+    input: z.strictObject({ path, folders: foldersSchema.optional() }),
     effects: ({ path }) => [{ kind: "read", path }],
-    run: async ({ path }, call) => answer(call, await workspace.resolve(call, path)),
+    async run({ path, folders }, call) {
+      const place = await workspace.resolve(call, path);
+      const isThere = (name: string): Promise<boolean> =>
+        workspace.resolve(call, `${place.path}/${name}`).then(
+          ({ folder }) => folder,
+          () => false,
+        );
+      const missing: string[] = [];
+      for (const name of folders ?? []) if (!(await isThere(name))) missing.push(name);
+      return answer(call, { ...place, ...(folders && { missing }) });
+    },
   });
 
-  return [filePut, filePutPart, filePutFolder, filePutPlace];
+  return [filePut, filePutPart, filePutFolder, filePutPlace, ...filePutManyTools(workspace, gate, uploads)];
 }

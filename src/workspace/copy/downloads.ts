@@ -2,6 +2,7 @@
 import crypto from "node:crypto";
 import fs from "node:fs";
 import { join } from "node:path";
+import { setImmediate } from "node:timers/promises";
 import { Failure } from "../../lib/errors.ts";
 import { folderModeToCopy, modeToCopy } from "../../lib/fs/access.ts";
 import { hashOf, readAt, readSmall, stampOf } from "../../lib/fs/part-file.ts";
@@ -16,6 +17,8 @@ import type { Workspace } from "../workspace.ts";
 
 const HISTORY_FOLDERS = [".git", ".hg", ".svn", ".jj", ".bzr"];
 const MAX_APPROVED = 256;
+const MAX_ANSWER_BYTES = 2 * 1024 * 1024;
+const ENTRIES_IN_A_TURN = 64;
 
 type WithBytes<T> = T & { bytes?: Uint8Array };
 
@@ -41,6 +44,28 @@ export class Downloads {
     );
   }
 
+  /**
+   * As `find` for each path, until the answer is full. The bytes of the small files follow one another, without those
+   * of a file whose SHA-256 the caller `has`.
+   */
+  async findMany(call: CallContext, wanted: { path: string; has?: string }[], answered: string[]) {
+    const found: (RemoteFile | RemoteFolder | null)[] = [];
+    const contents: Uint8Array[] = [];
+    let size = 0;
+    for (const { path, has } of wanted) {
+      if (size > MAX_ANSWER_BYTES) break;
+      const one = await this.find(call, path, answered).catch((error) => {
+        if (!(error instanceof Failure)) throw error;
+      });
+      const { bytes, ...entry } = one ?? {};
+      found.push(one ? (entry as RemoteFile | RemoteFolder) : null);
+      if (bytes && one?.kind === "file" && one.sha256 !== has) contents.push(bytes);
+      size += (contents.at(-1) === bytes ? (bytes?.length ?? 0) : 0) + JSON.stringify(entry).length;
+      if (found.length % ENTRIES_IN_A_TURN === 0) await setImmediate(undefined, { signal: call.signal });
+    }
+    return { found, bytes: Buffer.concat(contents) };
+  }
+
   /** Returns `closed` if the gate now has an objection, in `asks`, that no approval has answered. */
   async piece(call: CallContext, { path, version, range }: PieceRequest, asks: string[]): Promise<WithBytes<Piece>> {
     const answered = this.#answered.get(`${call.caller.id} ${version}`) ?? [];
@@ -57,7 +82,16 @@ export class Downloads {
   #file(call: CallContext, path: string, answered: string[]): Promise<WithBytes<RemoteFile>> {
     return this.workspace.open(call, path, async ({ fd, stat, verdict: { label } }) => {
       const [version, mode, executable] = [versionOf(stat), modeToCopy(fd), (stat.mode & 0o100) !== 0];
-      const file = { kind: "file", path, size: stat.size, executable, mode, label, version } as const;
+      const file = {
+        kind: "file",
+        path,
+        size: stat.size,
+        executable,
+        mode,
+        mtime: Math.round(stat.mtimeMs),
+        label,
+        version,
+      } as const;
       if (stat.size > SMALL_FILE_BYTES) {
         if (answered.length > 0) this.#answered.set(`${call.caller.id} ${version}`, answered);
         if (this.#answered.size > MAX_APPROVED) this.#answered.delete(this.#answered.keys().next().value ?? "");

@@ -33,14 +33,14 @@ interface Chunk {
   bytes: Uint8Array;
 }
 
-const mismatch = (real: string): Failure =>
+export const mismatch = (real: string): Failure =>
   new Failure(
     "digest_wrong",
     `${oneLine(real)} was not changed: what arrived does not have the size and SHA-256 that were given. ` +
       "The source may have changed during the copy. Copy it again.",
   );
 
-const matchesDigest = ({ size, sha256 }: Wanted, bytes: Uint8Array): boolean =>
+export const matchesDigest = ({ size, sha256 }: Wanted, bytes: Uint8Array): boolean =>
   bytes.length === size && crypto.hash("sha256", bytes) === sha256;
 
 export class Uploads {
@@ -141,7 +141,13 @@ export class Uploads {
 /** An upload is identified by the caller (with its sub-grants), the real path, and the size, content and mode. */
 async function identify(call: CallContext, wanted: Wanted): Promise<{ key: string; target: string; draft: string }> {
   const target = await allowedPath(call, "write", wanted.path);
-  const made = [wanted.size, wanted.sha256, wanted.executable, ...(wanted.mode === undefined ? [] : [wanted.mode])];
+  const made = [
+    wanted.size,
+    wanted.sha256,
+    wanted.executable,
+    ...(wanted.mode === undefined ? [] : [wanted.mode]),
+    ...(wanted.mtime === undefined ? [] : [wanted.mtime]),
+  ];
   const key = sha256(JSON.stringify([call.caller.id, target, ...made]));
   return { key, target, draft: path.join(path.dirname(target), draftName(path.basename(target), key.slice(0, 12))) };
 }
