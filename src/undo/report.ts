@@ -56,7 +56,7 @@ export function itemsOf(rows: readonly Transition[]): Item[] {
         : after?.kind === "folder";
     if (isUncovered(before) && !isIntact) item.uncovered = true;
     if (isBuildFolder(before) || isBuildFolder(after)) item.build = true;
-    if (isProtected(row.path) && !row.path.endsWith(".sample")) item.protected = true;
+    if (isProtected(row.path)) item.protected = true;
     items.set(item.path, item);
   }
   return [...items.values()].sort((a, b) => (a.path < b.path ? -1 : 1));
@@ -151,7 +151,7 @@ function textOf(blobs: Blobs, entry: Entry | undefined): string | undefined {
 /** git's own files have no diff, since a history can hold any label. Those that git runs or obeys do, with `all`. */
 export const hasDiff = ({ path, before, after }: Transition, all = false): boolean =>
   [before, after].some((entry) => entry && entry.kind !== "folder") &&
-  (!gitFolderOf(path) || (all && !isObject(path) && isProtected(path) && !path.endsWith(".sample")));
+  (!gitFolderOf(path) || (all && !isObject(path) && isProtected(path)));
 
 export async function diffOf(
   blobs: Blobs,

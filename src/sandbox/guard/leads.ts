@@ -93,6 +93,8 @@ function leadsFrom(folder: string): Leads[] {
  */
 function setsUpRepository(file: string): boolean {
   if (path.basename(file) === ".git") return !statOf(file)?.isDirectory();
+  // A repository's own logs and refs have files named HEAD, and nobody runs git in those folders.
+  if (/\/\.git\/(logs|refs)\//.test(file)) return false;
   // Whatever lies beside it now, since one call can make all the rest too.
   if (path.basename(file) === "HEAD" && !statOf(file)) return !isProtected(`${path.dirname(file)}/config`);
   return [...between("/", file), file].some((each) => {

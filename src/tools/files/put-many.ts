@@ -13,7 +13,6 @@ import {
 } from "../../protocol/copy.ts";
 import type { CallContext, Effect } from "../../trust/effects.ts";
 import { sha256 } from "../../trust/keys.ts";
-import { isProtected } from "../../trust/labels/protected.ts";
 import { allowedPath } from "../../workspace/confine.ts";
 import { Batches, changedSince, type OpenBatch, stampsOf, targetOf, wantedOf } from "../../workspace/copy/batches.ts";
 import type { Uploads } from "../../workspace/copy/uploads.ts";
@@ -32,7 +31,8 @@ const isAnswered = (ask: string, answered: string[]): boolean =>
   answered.some((each) => each.slice(0, -2) === ask.slice(0, -2) && each >= ask);
 
 export function filePutManyTools(workspace: Workspace, gate: Gate, uploads: Uploads): Tool[] {
-  const batches = new Batches(workspace);
+  const goesAlone = gate.deps.isActedOn;
+  const batches = new Batches(workspace, goesAlone);
   const helper = { unlisted: true, comesWith: "file_put" };
   const sent = (call: Call): Uint8Array => call.bytes?.sent ?? new Uint8Array();
 
@@ -42,7 +42,7 @@ export function filePutManyTools(workspace: Workspace, gate: Gate, uploads: Uplo
     return [
       ...batch.files.map(({ name, size }): Effect => {
         refuseTooLarge(size, context);
-        if (isProtected(targetOf(batch, name)))
+        if (goesAlone(targetOf(batch, name)))
           throw new Error(`${name} is approved by its content, so it needs file_put`);
         return { ...write(name), ...(tracker.isTooLarge(targetOf(batch, name)) && { uncovered: true }) };
       }),

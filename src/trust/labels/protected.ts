@@ -29,8 +29,8 @@ export const EDITOR_NAMES = [...new Set(EDITOR_FILES.flatMap((name) => [name.sli
 /** No editor reads such files in a package or a coding run's checkout, and those must stay removable. */
 const DEPENDENCY = /\/(node_modules|site-packages|\.postern-runs)\//;
 
-/** A submodule's branch may be named `config` or `hooks/…`. */
-const BRANCH = /\/\.git\/.*\/refs\//s;
+/** A submodule's branch may be named `config` or `hooks/…`, and git runs none of its sample hooks. */
+const INERT = /\/\.git\/.*\/refs\/|\/hooks\/[^/]+\.sample$/s;
 
 /** Whether a real path is a git hook or config, an editor's task or MCP file, or the draft of one. */
 export function isProtected(real: string): boolean {
@@ -50,6 +50,6 @@ export const isDependency = (folder: string): boolean => DEPENDENCY.test(`${fold
 
 function isListed(path: string): boolean {
   return (
-    (GIT.test(path) ? !BRANCH.test(path) : EDITOR_FILES.some((name) => path.endsWith(name))) && !DEPENDENCY.test(path)
+    (GIT.test(path) ? !INERT.test(path) : EDITOR_FILES.some((name) => path.endsWith(name))) && !DEPENDENCY.test(path)
   );
 }

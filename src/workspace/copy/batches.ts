@@ -11,7 +11,6 @@ import { forEachAtOnce } from "../../lib/parallel.ts";
 import { type Batch, type Fault, type Listed, MAX_COPY_DEPTH, type Need, type Wanted } from "../../protocol/copy.ts";
 import { allowed, type CallContext, Denied } from "../../trust/effects.ts";
 import { covers, INTERNAL } from "../../trust/labels/labels.ts";
-import { isProtected } from "../../trust/labels/protected.ts";
 import { asFailure } from "../confine.ts";
 import { LeftOut, walk } from "../walk.ts";
 import type { Workspace } from "../workspace.ts";
@@ -50,7 +49,11 @@ function modesAbove({ modes }: Batch, name: string): number[] {
 export class Batches {
   readonly #open = new Map<string, OpenBatch[]>();
 
-  constructor(private readonly workspace: Workspace) {}
+  /** `goesAlone` says whether a file is approved by its content, which no batch is. */
+  constructor(
+    private readonly workspace: Workspace,
+    private readonly goesAlone: (real: string) => boolean,
+  ) {}
 
   /**
    * A file that is labelled, protected, denied or behind a link goes `alone`, where it gets its own verdict and its own
@@ -65,7 +68,11 @@ export class Batches {
       const { denial, label } = judge.peek({ kind: "write", path: target });
       const isPlain = !denial && covers(INTERNAL, label) && attempt(() => realPath(target)) === target;
       const isSame = isPlain && stat?.isFile() && (await holds(target, stat, file, signal));
-      needs[index] = isSame ? "same" : isPlain && !isProtected(target) && (!stat || stat.isFile()) ? "bulk" : "alone";
+      needs[index] = isSame
+        ? "same"
+        : isPlain && !this.goesAlone(target) && (!stat || stat.isFile())
+          ? "bulk"
+          : "alone";
     });
     return needs;
   }
@@ -132,7 +139,8 @@ export class Batches {
         this.#noting(faults, batch, name, async () => {
           if (!matchesDigest(wanted, content)) throw mismatch(wanted.path);
           await this.workspace.replace(call, wanted.path, async (_, real, old) => {
-            if (real !== wanted.path || stampOf(old?.stat) !== batch.stamps[first + index]) throw changedSince();
+            if (real !== wanted.path || this.goesAlone(real) || stampOf(old?.stat) !== batch.stamps[first + index])
+              throw changedSince();
             return { ...wanted, content: () => [content] };
           });
         }),

@@ -122,7 +122,7 @@ test("a git repository asks only about its config", async () => {
   const copy = () => laptop.run(["cp", `${source}/.`, "gateway:repo"]);
   await copy();
   const waiting = (await device.json("approvals")).filter(({ caller }) => JSON.stringify(caller).includes(laptop.name));
-  expect(waiting).toHaveLength(1);
+  expect(waiting.flatMap(({ subjects }) => subjects)).toEqual([`${laptop.work}/repo/.git/config`]);
   await device.ok("approve", waiting[0].id);
   expect(await copy()).toMatchObject({ code: 0, stderr: "" });
   expect(git(`${laptop.work}/repo`, "log", "--format=%s")).toBe("first\n");

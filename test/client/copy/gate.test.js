@@ -152,8 +152,8 @@ test("a part-file has its target's label and protection, for file tools and for 
   const { text } = await other.call("shell_exec", { command });
   expect(text).toContain("{}");
   expect(text).not.toContain("TOKEN");
-  expect(await stateOf(guarded.second())).toBe("done");
-  for (const { wanted } of uploads) await cleared.ok("file_put_part", { ...wanted, cancel: true });
+  expect([await stateOf(guarded.second()), fs.existsSync(`${work}/.mcp.json`)]).toEqual(["open", false]);
+  for (const { wanted } of [...uploads, guarded]) await cleared.ok("file_put_part", { ...wanted, cancel: true });
   expect(draftsIn(work)).toEqual([]);
 });
 
