@@ -3,6 +3,7 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import fs from "node:fs";
 import { expect, test } from "vitest";
+import { attempt } from "../../src/lib/errors.ts";
 import { numbersOf } from "../../src/streams/summary.ts";
 import { atEnd, Device, expectDenied, folder, until } from "../rig/index.js";
 import { arrived, cursorIn, endOf, messagesIn } from "./rig.js";
@@ -53,8 +54,8 @@ test("a serial line is read by lines, takes exact bytes, and is found again afte
   const terminal = fs.realpathSync(port);
   await modem.unplug();
   await says("console", "console is not connected");
-  const open = fs.readdirSync("/proc/self/fd").filter((fd) => fs.existsSync(`/proc/self/fd/${fd}`));
-  expect(open.map((fd) => fs.readlinkSync(`/proc/self/fd/${fd}`))).not.toContain(`${terminal} (deleted)`);
+  const open = fs.readdirSync("/proc/self/fd").map((fd) => attempt(() => fs.readlinkSync(`/proc/self/fd/${fd}`)));
+  expect(open).not.toContain(`${terminal} (deleted)`);
   const again = await plugIn();
   await endOf(caller, "console");
   again.print("back\n");
