@@ -19,8 +19,14 @@ export class Forwards {
   readonly #quota = new Quota(MAX_FORWARDS);
   /** By token, those whose caller has yet to connect. */
   readonly #expected = new Map<string, { forward: Connection; expiry: NodeJS.Timeout }>();
+  readonly #open = new Set<Connection>();
 
   constructor(private readonly egress: Egress) {}
+
+  /** Those that are in use, oldest first. */
+  all(): Connection[] {
+    return [...this.#open];
+  }
 
   /** Returns the token that opens a forward. It counts as a connection of the call, so what cuts those ends it too. */
   offer(call: CallContext, effect: Connect): string {
@@ -35,6 +41,7 @@ export class Forwards {
     this.#expected.set(token, { forward, expiry });
     forward.signal.addEventListener("abort", () => {
       this.#expected.delete(token);
+      this.#open.delete(forward);
       clearTimeout(expiry);
       release();
     });
@@ -50,6 +57,7 @@ export class Forwards {
     if (!forward) return false;
     this.#expected.delete(token);
     clearTimeout(expiry);
+    this.#open.add(forward);
     socket.once("close", () => forward.close());
     forward.signal.addEventListener("abort", () => socket.destroy());
     socket.write("HTTP/1.1 200 OK\r\n\r\n");

@@ -30,6 +30,7 @@ import * as reports from "./reports.ts";
 import * as secrets from "./secrets.ts";
 import * as status from "./service/status.ts";
 import * as unit from "./service/unit.ts";
+import * as streams from "./streams.ts";
 import * as switches from "./switches.ts";
 import * as undo from "./undo.ts";
 import * as upgrade from "./upgrade.ts";
@@ -56,6 +57,7 @@ const ACTIONS = {
   ...doctor.actions,
   ...status.actions,
   ...roster.actions,
+  ...streams.actions,
   ...switches.actions,
   ...grants.actions,
   ...fleet.actions,

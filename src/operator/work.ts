@@ -1,4 +1,6 @@
 // Every caller's jobs, tasks and coding runs, and what each has spent on models.
+import type { Forwards } from "../egress/forwards.ts";
+import { subjectOf } from "../gate/decide/facts.ts";
 import { textOf } from "../gate/tool.ts";
 import type { Secrets } from "../home/secrets.ts";
 import type { Clock } from "../lib/clock.ts";
@@ -16,6 +18,7 @@ import { allCallers, type CallerStores, grantOf } from "./grants/callers.ts";
 
 interface WorkDeps extends CallerStores {
   jobs: Jobs;
+  forwards: Forwards;
   tasks: Tasks;
   models: Models;
   secrets: Secrets;
@@ -122,6 +125,10 @@ export const actions = {
     const shown = [...all.filter(({ open }) => open), ...all.filter(({ open }) => !open).slice(0, MAX_ENDED_SHOWN)];
     return { pieces: shown.map(({ item }) => item()), models: modelUse(deps) };
   },
+
+  /** The ports that callers have forwarded now. `id` is the call that opened one. */
+  forwardList: ({ forwards }: WorkDeps, _: object) =>
+    forwards.all().map(({ call, effect }) => ({ id: call.id, caller: call.caller.name, target: subjectOf(effect) })),
 
   /** One item, with the tail of its output. */
   workShow(deps: WorkDeps, { id }: { id: string }): WorkItem & { output: string } {

@@ -11,6 +11,8 @@ const COMMANDS: { [Name in Allowed]?: (input: InputOf<Name>) => string | undefin
   connectorAdd: ({ dryRun }) => (dryRun ? undefined : "connector list"),
   connectorApprove: ({ name }) => `connector approve ${quoted(name)}`,
   connectorRemove: ({ name }) => `connector remove ${quoted(name)}`,
+  connectorLoginFinish: ({ name }) => `connector show ${quoted(name)}`,
+  connectorLogout: ({ name }) => `connector logout ${quoted(name)}`,
   invite: ({ name }) => `invite ${quoted(name)} FLAGS`,
   // A new invitation withdraws the last.
   invitationWithdraw: ({ name }) => `invite ${quoted(name)} --valid 1s`,

@@ -1,5 +1,6 @@
 // Formats numbers, times and the device's terms for display.
 import type { Decision } from "../../operator/journal/activity.ts";
+import type { Label } from "../../trust/labels/labels.ts";
 
 export type Tone = "good" | "bad" | "warn" | "plain";
 
@@ -22,6 +23,8 @@ export const number = (count: number): string => count.toLocaleString("en");
 export const plural = (count: number, noun: string): string => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 export const capitalize = (text: string): string => text.charAt(0).toUpperCase() + text.slice(1);
+
+export const labelWords = ({ level, compartments }: Label): string => [level, ...compartments].join(", ");
 
 const format = (options: Intl.DateTimeFormatOptions) =>
   new Intl.DateTimeFormat(undefined, { hourCycle: "h23", ...options });

@@ -2,17 +2,18 @@ import { render } from "preact";
 import { messageOf } from "../../lib/errors.ts";
 import { follow, signedOut, signIn } from "./api.ts";
 import { Layout } from "./layout.tsx";
+import { passOnRedirect } from "./screens/login.tsx";
 
 let ended = false;
 let shown: boolean | undefined;
 
-function end(why: string): void {
+function end(why: string, title = "The console is locked"): void {
   ended = true;
   document.title = "postern";
   render(
     <main class="shut">
       <img src="/icon.svg" alt="" width="40" height="40" />
-      <h1>The console is locked</h1>
+      <h1>{title}</h1>
       <p>{why}</p>
     </main>,
     document.body,
@@ -32,8 +33,10 @@ function show(connected: boolean): void {
 // A new link pasted into this tab differs only in its fragment, which loads nothing.
 addEventListener("hashchange", () => /^#[^/]/.test(location.hash) && location.reload());
 
-signIn()
-  .then(() => follow(show))
-  .then(() => signedOut)
-  .catch((error) => error)
-  .then((error) => ended || end(messageOf(error)));
+if (passOnRedirect()) end("The console's own tab shows the outcome.", "You can close this tab");
+else
+  signIn()
+    .then(() => follow(show))
+    .then(() => signedOut)
+    .catch((error) => error)
+    .then((error) => ended || end(messageOf(error)));

@@ -11,6 +11,7 @@ import { Action, ConfirmButton } from "../controls.tsx";
 import { capitalize, plural } from "../format.ts";
 import { go, useLive } from "../hooks.ts";
 import { Panel } from "../panel.tsx";
+import { Login } from "./login.tsx";
 
 const STATES = { new: "Not approved", changed: "Changed, and off", gone: "No longer offered" };
 
@@ -124,6 +125,7 @@ export function ServerPanel({ name, tools }: { name: string; tools: ListedTool[]
             {report.health.output.length > 0 && (
               <Block label="What it printed" text={report.health.output.join("\n")} follows />
             )}
+            {report.health.login && <Login name={name} status={report.health.login} onReport={setShown} />}
             {versionOf(report) !== versionOf(read ?? report) && (
               <p class="note warn buttons confirm stale" role="status">
                 Its definitions or their approval have changed since you opened this.

@@ -5,7 +5,9 @@ import { Switch } from "../controls.tsx";
 import { plural, RISK_WORDS } from "../format.ts";
 import { useLive } from "../hooks.ts";
 import { AddServer } from "./add-server.tsx";
+import { LabelsPanel } from "./labels.tsx";
 import { HealthBadge, holdersOf, ServerPanel } from "./server.tsx";
+import { StreamPanel, StreamState } from "./stream.tsx";
 
 const BARRED = { denied: "Denied by policy", unavailable: "Unavailable", off: "Off" };
 
@@ -28,6 +30,27 @@ const Tool = ({ tool }: { tool: ListedTool }) => (
     )}
     <p class={tool.fault ? "quiet" : "quiet clipped"}>{tool.fault ?? tool.description}</p>
   </Row>
+);
+
+const Data = () => (
+  <Rows title="Data">
+    {[
+      <li key="" class="item">
+        <div>
+          <a href="#/tools/labels">Labels</a>
+          <p class="quiet">Which files are sensitive, and what each rule covers</p>
+        </div>
+      </li>,
+      ...(useLive("status", {}, "beat").value?.streams ?? []).map(({ name, state, fault }) => (
+        <li key={name} class="item">
+          <div>
+            <a href={`#/tools/stream/${name}`}>{name}</a> <StreamState state={state} />
+            <p class="quiet clipped">{fault ?? "A stream"}</p>
+          </div>
+        </li>
+      )),
+    ]}
+  </Rows>
 );
 
 export function Tools({ route: [kind, name] }: { route: string[] }) {
@@ -65,6 +88,7 @@ export function Tools({ route: [kind, name] }: { route: string[] }) {
                   ))}
                 </ul>
               )}
+              <Data />
               <Rows title="Packs">
                 {packs.map(({ name, version, signer, entries }) => (
                   <Row key={name} target={`pack:${name}`} tools={from(`pack:${name}`)}>
@@ -92,6 +116,8 @@ export function Tools({ route: [kind, name] }: { route: string[] }) {
           );
         }}
       </Loaded>
+      {kind === "labels" && <LabelsPanel />}
+      {kind === "stream" && name && <StreamPanel name={name} />}
       {kind === "add" && <AddServer />}
     </>
   );

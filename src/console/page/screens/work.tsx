@@ -28,8 +28,8 @@ const rowsOf = (items: WorkItem[]) =>
           <Code text={item.title} />
         </a>
         <p class="quiet">
-          {capitalize(item.kind)}
-          {item.name && ` ${item.name}`} · {item.caller} · {formatTime(item.started)}
+          {item.name ? `Lasting process ${item.name}` : capitalize(item.kind)} · {item.caller} ·{" "}
+          {formatTime(item.started)}
           {item.seconds !== undefined && ` · ${formatDuration(item.seconds)}`}
         </p>
       </div>
@@ -82,19 +82,32 @@ const Use = ({ caller, queries, tokens, limit }: ModelUse) => (
 );
 
 export function Work({ route: [id] }: { route: string[] }) {
+  const forwards = useLive("forwardList", {}).value ?? [];
   return (
     <>
-      <Heading title="Work" about="Jobs, tasks and coding runs. Open one to follow its output." />
+      <Heading title="Work" about="Jobs, lasting processes, tasks and coding runs. Open one to follow its output." />
       <Loaded live={useLive("work", {})}>
         {({ pieces, models }) => (
           <>
-            {pieces.length === 0 && (
+            {pieces.length + forwards.length === 0 && (
               <Empty title="Nothing is running">
                 Long commands, A2A tasks and coding runs appear here. To let a <a href="#/peers">peer</a> start them,
                 give it the coder role and a folder.
               </Empty>
             )}
             <Rows title="Under way">{rowsOf(pieces.filter(({ open }) => open))}</Rows>
+            <Rows title="Forwarded ports">
+              {forwards.map(({ id, caller, target }) => (
+                <li key={id} class="item">
+                  <div>
+                    <a href={`#/activity/${id}`}>
+                      <Code text={target} />
+                    </a>
+                    <p class="quiet">To {caller}. It ends if you switch that caller off.</p>
+                  </div>
+                </li>
+              ))}
+            </Rows>
             <h2>Model use today (UTC)</h2>
             {models.length === 0 ? (
               <Empty title="No model was asked today" command='postern ask "Hello"'>
