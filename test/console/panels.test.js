@@ -1,9 +1,10 @@
-// The panels for labels, streams, sign-ins, lasting processes and forwards.
+// The panels for labels, streams, sign-ins and forwards, and those that meet a real server and a hub.
 import fs from "node:fs";
 import { afterEach, expect, test } from "vitest";
+import { beside } from "../connectors/connected.js";
 import { issuer, protectedServer } from "../connectors/signing-in.js";
-import { Device, folder, page as otherServer, until } from "../rig/index.js";
-import { follow, looksRight, openBrowser, press, sees, visit } from "./browser.js";
+import { Device, folder, fresh, linkTo, page as otherServer, peerFile, until } from "../rig/index.js";
+import { fill, follow, looksRight, openBrowser, press, sees, visit } from "./browser.js";
 
 const app = folder({ ".env": "TOKEN=hidden\n", "customers/q3.csv": "a\n", "customers/q4.csv": "b\n" });
 const log = `${folder({ "boiler.log": "" })}/boiler.log`;
@@ -11,8 +12,9 @@ const labels = [
   { path: `${app}/customers`, level: "confidential" },
   { path: `${app}/payroll`, level: "secret" },
 ];
+const PATH = `${beside("../programs/node_modules/.bin")}:${process.env.PATH}`;
 const [device, context] = await Promise.all([
-  Device.serving({ labels, streams: { boiler: { file: log } } }),
+  Device.serving({ labels, streams: { boiler: { file: log } } }, { PATH }),
   openBrowser(),
 ]);
 const caller = await device.caller("--role", "coder", "--write", app);
@@ -86,4 +88,50 @@ test("lasting processes and forwarded ports are listed while they last", async (
   await device.ok("switch", "off", "caller:laptop");
   await list.waitFor({ state: "detached" });
   await until(() => forward.exitCode !== null);
+});
+
+test("the official filesystem server is added from its template, and what it writes can be undone", async () => {
+  const work = folder({ "a.txt": "alpha\n" });
+  await visit(page, "Tools");
+  await follow(page, "Add a server");
+  await fill(panel, "Name", "fs");
+  await panel.getByLabel("Template", { exact: true }).selectOption("filesystem");
+  await fill(panel, "Folders it writes", work);
+  await press(panel, "Inspect");
+  await panel.getByRole("alert").waitFor();
+  expect(await panel.innerText()).toContain("fs_write_file");
+  await press(panel, "Save and approve");
+  await sees(panel, /Approved \d+ definitions/);
+  const writer = await device.caller("--tools", "fs_*", "--write", work, "--mode", "auto");
+  await writer.ok("fs_write_file", { path: `${work}/a.txt`, content: "beta\n" });
+  await visit(page, "Activity");
+  expect(await page.getByText(/Approved \d+ definitions/).count()).toBe(0);
+  await page.getByRole("link", { name: "fs_write_file" }).click();
+  await sees(panel, "+beta");
+  await looksRight(page, "real-server");
+  await press(panel, "Undo");
+  await press(panel, "Yes, undo");
+  await sees(panel, "Undid 1 path.");
+  expect(fs.readFileSync(`${work}/a.txt`, "utf8")).toBe("alpha\n");
+});
+
+test("an invitation's form names a wrong field, and its line joins through a hub", async () => {
+  const hub = await Device.serving();
+  await linkTo(hub, device, "shed");
+  await visit(page, "Peers");
+  await follow(page, "Invite");
+  await fill(panel, "Name", "far");
+  await fill(panel, "Folders it reads", app);
+  await fill(panel, "Invitation lasts", "soon");
+  await press(panel, "Make the invitation");
+  await sees(panel.getByRole("alert"), '“Invitation lasts”: "soon" is not a length of time');
+  await fill(panel, "Invitation lasts", "1h");
+  await press(panel, "Make the invitation");
+  const [, ...words] = (await panel.getByRole("figure", { name: "The invitation" }).innerText()).trim().split(" ");
+  const far = fresh();
+  await far.ok(...words, "--name", "shed");
+  await sees(panel, "It has joined");
+  // Without its own address, the device can be reached only through the hub.
+  expect(peerFile(far, "shed", { url: undefined, otherUrls: undefined }).hubs).toHaveLength(1);
+  await far.ok("call", "shed", "whoami");
 });

@@ -26,6 +26,9 @@ export function Block(props: {
     pinned.current = scrollHeight - scrollTop - clientHeight < AT_THE_END_PX;
   }
   const lines = text.replace(/\n$/, "").split("\n");
+  const startsFile = (at: number): boolean =>
+    ["--- /", "+++ /", "@@ "].every((start, offset) => lines[at + offset]?.startsWith(start));
+  const isHeader = (at: number): boolean => at < header || (!!past && (startsFile(at) || startsFile(at - 1)));
   return (
     <>
       {/* biome-ignore lint/a11y/noNoninteractiveTabindex: the keyboard must be able to scroll it */}
@@ -34,7 +37,7 @@ export function Block(props: {
           <div>{text}</div>
         ) : (
           lines.map((line, index) => (
-            <div key={index} class={diff ? (index < header ? "quiet" : MARKS[line.charAt(0)]) : undefined}>
+            <div key={index} class={diff ? (isHeader(index) ? "quiet" : MARKS[line.charAt(0)]) : undefined}>
               {line}
             </div>
           ))

@@ -8,6 +8,9 @@ import { useAsyncAction } from "./hooks.ts";
 import { currentNotice, notices, notify } from "./notices.ts";
 import { useSettled } from "./settled.ts";
 
+// "Cancelled." would be misread on whatever a link opens next.
+addEventListener("click", ({ target }) => (target as Element).closest("a") && !currentNotice()?.failed && notify());
+
 export function Notice() {
   const [message, setMessage] = useState(currentNotice);
   useEffect(() => {

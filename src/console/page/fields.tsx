@@ -66,6 +66,14 @@ const inFieldNames = (message: string, form: HTMLFormElement): string =>
     return field?.labels?.[0] ? `“${field.labels[0].textContent}”` : whole;
   });
 
+/** A message that starts by quoting what was typed in one field gets that field's name. */
+function withFieldName(message: string, form: HTMLFormElement): string {
+  const [field, other] = [...form.querySelectorAll("input")].filter(({ value }) =>
+    message.startsWith(`"${value.trim()}"`),
+  );
+  return field && !other ? `“${field.labels?.[0]?.textContent}”: ${message}` : inFieldNames(message, form);
+}
+
 /** What was typed stays when the device refuses it. */
 export function Form(props: { word: string; run(values: Values): Promise<unknown>; children: Children }) {
   const { busy, fault, run } = useAsyncAction();
@@ -73,7 +81,7 @@ export function Form(props: { word: string; run(values: Values): Promise<unknown
     event.preventDefault();
     const form = event.target as HTMLFormElement;
     const values = Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, String(value).trim()]));
-    void run(() => props.run(values).catch((error) => Promise.reject(inFieldNames(messageOf(error), form))));
+    void run(() => props.run(values).catch((error) => Promise.reject(withFieldName(messageOf(error), form))));
   }
   return (
     <form class="stack" onSubmit={submit}>

@@ -38,6 +38,13 @@ function words(record: JournalRecord): (string | undefined)[] {
       ];
     case "posture":
       return [record.id, record.caller, "read", record.what];
+    case "changes": {
+      const counts = (["made", "changed", "removed"] as const).flatMap((verb) =>
+        record[verb] ? `${verb} ${record[verb]}` : [],
+      );
+      const lost = record.uncovered > 0 ? `(${record.uncovered} with no copy kept)` : undefined;
+      return [record.id, record.caller, "files:", counts.join(", "), lost];
+    }
     case "approval":
       return [record.id, record.caller, `was ${record.allow ? "approved" : "denied"} by ${record.by}`];
     case "operator": {

@@ -112,7 +112,15 @@ test("the console is served by the laptop, and acts with the operator's key", as
   expect((await gateway.journal()).at(-1)).toMatchObject({ by: "laptop-approver", detail: { via: "console" } });
   expect((await act("switch", { target: "all", on: true })).status).toBe(200);
   expect((await act("secretList", {})).status).toBe(404);
-  await act("consoleClose", {}).catch(() => {});
+  // The page reloads after each record, so a read that was always recorded would never let it rest.
+  for (const action of ["reports", "forwardList", "changes", "labelList", "connectorTemplates"]) {
+    const records = async () => (await gateway.journal()).filter(({ detail }) => detail?.action === action).length;
+    expect((await act(action, {})).status).toBe(200);
+    const before = await records();
+    await act(action, {});
+    expect(await records(), action).toBe(before);
+  }
+  expect((await act("consoleClose", {})).status).toBe(200);
   expect((await serving.ended).code).toBe(0);
   expect(await isShut(origin)).toBe(true);
 });
