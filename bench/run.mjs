@@ -13,6 +13,7 @@ const PARTS = {
   ...(await import("./size.mjs")),
   ...(await import("./growth.mjs")),
   ...(await import("./copy.mjs")),
+  ...(await import("./folders.mjs")),
   ...(await import("./labels.mjs")),
   ...(await import("./undo.mjs")),
   ...(await import("./streams.mjs")),

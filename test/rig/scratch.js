@@ -21,7 +21,13 @@ export async function cleanUp() {
       errors.push(error);
     }
   }
-  if (root) fs.rmSync(root, { recursive: true, force: true, maxRetries: 5 });
+  // A killed service's children may write for a moment more.
+  const removed = () =>
+    fs.promises.rm(root, { recursive: true, force: true }).then(
+      () => true,
+      () => false,
+    );
+  if (root) await until(removed);
   root = undefined;
   if (errors.length > 0) throw new AggregateError(errors, "Cleaning up failed.");
 }
