@@ -29,7 +29,7 @@ export async function folders({ rounds, scale }) {
         [PORTS.farPostern, PORTS.postern],
       ])
         await start(children, [...network.device, process.execPath, DELAY, DEVICE, `${far}`, `${near}`], /ready/);
-      const peers = `${dir}/other/certs/peers`;
+      const peers = `${dir}/other/config/peers`;
       for (const name of fs.readdirSync(peers))
         fs.writeFileSync(
           `${peers}/${name}`,

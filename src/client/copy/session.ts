@@ -71,7 +71,7 @@ export class CopySession {
     const { remote } = this;
     signal.throwIfAborted();
     const url = remote.url(BYTES_ROUTE);
-    const goesBare = this.#takesBare && url.protocol === "https:" && tool.endsWith("_part");
+    const goesBare = this.#takesBare && url.protocol === "https:" && /^file_(get|put)_part$/.test(tool);
     const message = (goesBare ? bare : frame)({ tool, arguments: args }, bytes);
     const send = (signal: AbortSignal) => remote.send({ ...message, method: "POST", url, bare: goesBare, signal });
     const sending = noTimeout ? send(signal) : withTimeout(TIMEOUT_MS, signal, send);

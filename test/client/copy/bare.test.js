@@ -77,3 +77,12 @@ test("over TLS, copies that run at once keep their bytes apart, and one that is 
   );
   await device.ok("journal", "verify");
 });
+
+test("over TLS, a folder of small files that takes several calls arrives, with a digest on each", async () => {
+  const { device, work, here, copies } = await copyRig({ config: () => ({ listen: { tls: "pinned" } }) });
+  const files = Array.from({ length: 40 }, () => noise(60_000));
+  for (const [name, bytes] of files.entries()) fs.writeFileSync(`${here}/${name}`, bytes);
+  await copies(".", "gateway:");
+  for (const [name, bytes] of files.entries()) expectBytes(`${work}/${name}`, bytes);
+  expect(await bareCallsOf(device)).toEqual([]);
+});
