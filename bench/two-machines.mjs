@@ -57,7 +57,10 @@ export async function startSshd(children, dir, { laptop, device }) {
   fs.writeFileSync(`${dir}/sshd_config`, config.join("\n"));
   fs.writeFileSync(`${dir}/known`, `${DEVICE} ${fs.readFileSync(`${dir}/host.pub`)}`);
   // An sshd that was only unpacked lacks its user, so its own mount namespace gets one.
-  fs.writeFileSync(`${dir}/passwd`, `${fs.readFileSync("/etc/passwd")}sshd:x:65533:65534::/run/sshd:/usr/sbin/nologin\n`);
+  fs.writeFileSync(
+    `${dir}/passwd`,
+    `${fs.readFileSync("/etc/passwd")}sshd:x:65533:65534::/run/sshd:/usr/sbin/nologin\n`,
+  );
   const serve = `mount --bind ${dir}/passwd /etc/passwd && mount -t tmpfs none /run && mkdir /run/sshd && exec "$(command -v sshd)" -D -e -f ${dir}/sshd_config`;
   const { pid } = await start(children, [...device, "unshare", "--mount", "sh", "-c", serve], /Server listening/);
   const options = ["-F", "none", "-i", `${dir}/user`, "-o", `UserKnownHostsFile=${dir}/known`, "-o", "BatchMode=yes"];
