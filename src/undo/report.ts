@@ -4,6 +4,7 @@ import path from "node:path";
 import { decodeText } from "../lib/fs/files.ts";
 import { within } from "../lib/paths.ts";
 import { oneLine } from "../lib/text.ts";
+import { withoutCredentials } from "../trust/labels/credentials.ts";
 import { INTERNAL, join, type Label } from "../trust/labels/labels.ts";
 import { isProtected } from "../trust/labels/protected.ts";
 import type { Blobs } from "./blobs.ts";
@@ -140,11 +141,13 @@ export function planLines(
 }
 
 /** A path's text, or undefined if it has none that can be shown. */
-function textOf(blobs: Blobs, entry: Entry | undefined): string | undefined {
+function textOf(blobs: Blobs, file: string, entry: Entry | undefined): string | undefined {
   if (entry?.kind === "link") return `A link to ${Buffer.from(entry.target, "latin1")}\n`;
   if (entry?.kind !== "file") return "";
   const blob = entry.hash && entry.size <= MAX_BYTES_DIFFED ? blobs.pathOf(entry.hash) : undefined;
-  const text = blob && fs.existsSync(blob) ? decodeText(fs.readFileSync(blob)) : undefined;
+  const bytes = blob && fs.existsSync(blob) ? fs.readFileSync(blob) : undefined;
+  // A git folder's files are kept with no label, and a remote's URL may hold a token.
+  const text = bytes && decodeText(gitFolderOf(file) ? withoutCredentials(bytes) : bytes);
   return text?.includes("\0") ? undefined : text;
 }
 
@@ -164,7 +167,7 @@ export async function diffOf(
   const modes = [before, after].map((entry) => (entry?.kind === "file" ? entry.mode.toString(8) : undefined));
   const mode = modes[0] && modes[1] && modes[0] !== modes[1] ? [`${name}: mode ${modes[0]} became ${modes[1]}`] : [];
   if (before?.kind === "file" && after?.kind === "file" && sameContent(before, after)) return mode.join();
-  const [old, now] = [textOf(blobs, before), textOf(blobs, after)];
+  const [old, now] = [textOf(blobs, row.path, before), textOf(blobs, row.path, after)];
   const sizes = [before, after].map((entry) => (entry?.kind === "file" ? `${entry.size} bytes` : "nothing"));
   const isText = old !== undefined && now !== undefined;
   const body = isText

@@ -103,3 +103,11 @@ test("git's state is left whole if a person has built on it", async () => {
     });
   expect(stateOf(coder.work)).toEqual(before);
 });
+
+test("a diff of git's config shows no token", async () => {
+  const coder = await coderInRepository();
+  git(coder.work, "remote", "add", "origin", "https://me:hunter2hunter2@git.example.com/app.git");
+  const shown = await device.ok("changes", idOf(await coder.sh("git remote add other https://git.example.com/b.git")));
+  expect(shown).toContain("+[remote");
+  expect(shown).not.toContain("hunter2");
+});

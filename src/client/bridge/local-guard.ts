@@ -5,6 +5,7 @@ import { fileBehind } from "../../lib/fs/draft-name.ts";
 import { linkFreePath } from "../../lib/fs/files.ts";
 import { foldName, slashed } from "../../lib/paths.ts";
 import { oneLine } from "../../lib/text.ts";
+import { isActedOn } from "../../sandbox/guard/leads.ts";
 import { covers, INTERNAL, join, type Labels, showLabel } from "../../trust/labels/labels.ts";
 import { isProtected } from "../../trust/labels/protected.ts";
 import type { Admit } from "../copy/copy.ts";
@@ -29,7 +30,9 @@ export const confinedTo =
     const spelled = slashed(real, paths);
     const folded = foldName(spelled);
     if (fileBehind(folded) !== folded) throw refuse("is a draft of postern's own");
-    if (use === "write" && isProtected(spelled)) throw refuse("is a file that git or an editor runs");
+    // Where git's settings and links lead is asked of the disk, so only on this system's own paths.
+    if (use === "write" && (isProtected(spelled) || (paths === path && source?.kind === "file" && isActedOn(spelled))))
+      throw refuse("is a file that git or an editor runs");
     if (source?.kind === "folder") return real;
     // A download keeps its label: it lands only where this machine's rules give it the same one.
     const [here, there] = [labels.of(spelled), join(INTERNAL, source?.label ?? INTERNAL)];

@@ -50,6 +50,10 @@ test("nothing outside the folder, no secret and no hook is read or written", asy
   expect(fs.readdirSync(`${work}/app`)).toEqual(["main.py"]);
   expect((await call("download", { remote: "repo", local: "." })).text).toContain("git or an editor runs");
   expect(fs.existsSync(`${local}/repo/.git/hooks/pre-commit`)).toBe(false);
+  fs.mkdirSync(`${local}/own/.git`, { recursive: true });
+  fs.writeFileSync(`${local}/own/.git/config`, "[core]\nhooksPath = .githooks\n");
+  const hook = await call("download", { remote: "result.bin", local: "own/.githooks/pre-push" });
+  expect(hook.text).toContain("git or an editor runs");
 });
 
 test("a link that cannot be followed to its end leads nowhere", async () => {
