@@ -40,7 +40,7 @@ const withoutJose = {
 
 const common = { absWorkingDir: root, bundle: true, platform: "node", target: "node20.19", minify: true };
 
-/** `import value from "PREFIX:./PATH"` gives the module whose source `make` returns for that path at build time. */
+/** `import value from "PREFIX:./PATH"` gives what `make` returns for that path at build time. */
 const embedded = (prefix, make) => ({
   name: `embedded-${prefix}`,
   setup(bundler) {
@@ -50,31 +50,16 @@ const embedded = (prefix, make) => ({
       namespace: prefix,
     }));
     bundler.onLoad({ filter: /./, namespace: prefix }, async ({ path }) => ({
-      contents: await make(join(root, path)),
-      resolveDir: root,
+      contents: JSON.stringify(await make(join(root, path))),
+      loader: "json",
     }));
   },
 });
 
-/**
- * A file, bundled by itself, as text for `new Worker`. The tables of East Asian encodings take 150 KB, so a worker that
- * needs them is given the main bundle's copy.
- */
+/** A file, bundled by itself, as text for `new Worker`. */
 const embeddedWorkers = embedded("worker", async (path) => {
-  let tables;
-  const sharedTables = {
-    name: "shared-tables",
-    setup: (bundler) =>
-      bundler.onLoad({ filter: /[\\/]multi-byte\.encodings\.json$/ }, (file) => {
-        tables = file.path;
-        return { contents: "module.exports = encodingTables();" };
-      }),
-  };
-  const options = { entryPoints: [path], format: "cjs", write: false, plugins: [sharedTables] };
-  const source = JSON.stringify((await build({ ...common, ...options })).outputFiles[0].text);
-  if (!tables) return `export default ${source};`;
-  return `import tables from ${JSON.stringify(tables)};
-    export default ${source} + "function encodingTables() { return " + JSON.stringify(tables) + "; }";`;
+  const { outputFiles } = await build({ ...common, entryPoints: [path], format: "cjs", write: false });
+  return outputFiles[0].text;
 });
 
 /** The text of each file that a browser loads for the page in a folder. */
@@ -89,8 +74,7 @@ const embeddedPages = embedded("page", async (path) => {
     entryPoints: ["index.html", "icon.svg", "main.tsx", "style.css"].map((name) => join(path, name)),
     loader: { ".html": "copy", ".svg": "copy" },
   });
-  const files = Object.fromEntries(outputFiles.map((file) => [basename(file.path), file.text]));
-  return `export default ${JSON.stringify(files)};`;
+  return Object.fromEntries(outputFiles.map((file) => [basename(file.path), file.text]));
 });
 
 const esm = {

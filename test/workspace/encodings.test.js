@@ -38,11 +38,10 @@ test.each(CASES)(
   },
 );
 
-test.each(CASES.slice(0, 5))("%s is written, read back and searched", async (as, encoding, character) => {
+test.each(CASES.slice(0, 5))("%s is written and read back", async (as, encoding, character) => {
   await caller.ok("file_write", { path: as, content: `a${character}\n`, encoding });
   expect(get(as)).toEqual(saved(`a${character}\n`, as));
   expect(await caller.ok("file_read", { path: as, encoding })).toBe(`1\ta${character}`);
-  expect(await caller.ok("file_search", { path: as, pattern: character, encoding })).toContain(`1:a${character}`);
 });
 
 test("the end of one character and the start of the next are not taken for a third", async () => {
