@@ -23,7 +23,7 @@ test("a damaged request is refused, or asks the gate about one plain host and po
     },
     open: () => Promise.reject(new Error("nothing is dialled")),
   });
-  const commandFor = (token) => (token === "token" ? { call: {}, refused() {} } : undefined);
+  const commandFor = (token) => (token === "token" ? { call: { caller: {} }, refused() {} } : undefined);
   const { port } = await listening(
     net.createServer({ allowHalfOpen: true }, (socket) => broker.accept(socket, commandFor)),
   );

@@ -97,7 +97,7 @@ test.skipIf(process.getuid() !== 0)("as root: on a full disk a caller can still 
   });
   const remove = () => caller.call("shell_exec", { command: "rm -r cache" });
   await device.ok("approve", (await remove()).verdict.id);
-  expect((await remove()).isError).toBeFalsy();
+  expect((await remove()).text).toMatch(/^Exit code 0/);
   await until(() => pieces() === whole);
   expect((await write()).verdict.decision).toBe("ask");
   expect(await verify(device)).toMatchObject({ code: 0 });

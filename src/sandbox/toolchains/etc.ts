@@ -7,6 +7,7 @@ import path from "node:path";
 import { attempt, messageOf } from "../../lib/errors.ts";
 import { log } from "../../lib/log.ts";
 import { between, within, withinAny } from "../../lib/paths.ts";
+import { isNearlyFull } from "../limits/disk-reserve.ts";
 import type { Mount } from "../mounts.ts";
 import { DPKG_STATUS, INSIDE, userName } from "../system.ts";
 
@@ -60,8 +61,15 @@ export class PackagedEtc {
       const content = await fs.readFile(file).catch(() => undefined);
       if (!content || md5(content) !== digest) continue;
       const target = folder + file.slice("/etc".length);
-      await fs.mkdir(path.dirname(target), { recursive: true });
-      await fs.writeFile(target, content, { mode: stat.mode & 0o777 });
+      try {
+        await fs.mkdir(path.dirname(target), { recursive: true });
+        if (isNearlyFull(folder)) throw new Error("the disk is nearly full");
+        await fs.writeFile(target, content, { mode: stat.mode & 0o777 });
+      } catch (error) {
+        // What little is free is needed to start a command that deletes.
+        await fs.rm(folder, { recursive: true, force: true });
+        throw error;
+      }
       copy.files.push(file);
     }
     this.#copies.set(folder, copy);
