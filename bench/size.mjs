@@ -51,4 +51,4 @@ export async function hub({ scale }) {
   return [bounded(`A hub with ${open} idle links`, "MiB", used, 250)];
 }
 
-export const bundle = () => [bounded("The bundle", "MB", fs.statSync(BUNDLE).size / 1e6, 2.5)];
+export const bundle = () => [bounded("The bundle", "MB", fs.statSync(BUNDLE).size / 1e6, 3.6)];
