@@ -7,7 +7,7 @@ import { coderOn } from "../sandbox/commands.js";
 const device = await Device.serving();
 const outside = folder({ "a.txt": "outside the grant" });
 
-test("a sub-grant cannot climb out of a wildcard in its parent's devices", async () => {
+test("a sub-grant cannot climb out of a wildcard in its parent's devices", { tags: "slow" }, async () => {
   const parent = await coderOn(device, {}, "--devices", "/dev/sh*");
   const child = await subgrantHolder(parent, "--devices", `/dev/shm/../..${outside}`);
   expect((await child.call("shell_exec", { command: `cat ${outside}/a.txt` })).text).toContain("No such file");

@@ -8,7 +8,9 @@ const device = await Device.spawned();
 const coder = (...flags) => device.caller("--role", "coder", "--write", work, "--hosts", silent.host, ...flags);
 const read = (caller) => caller.call("file_read", { path: "a.txt" });
 
-test("a rate limit counts one key's calls of its tools, at once, through sub-grants and across a crash", async () => {
+test("a rate limit counts one key's calls of its tools, at once, through sub-grants and across a crash", {
+  tags: "slow",
+}, async () => {
   const [caller, other] = [await coder(), await coder()];
   device.configure({ policy: { rateLimits: [{ tools: ["file_*"], calls: 3, per: "1h" }] } });
   const results = await Promise.all(Array.from({ length: 6 }, () => read(caller)));

@@ -21,7 +21,9 @@ const cleared = () =>
 const fetchAs = (caller) => caller.call("web_fetch", { url: site.url });
 const taint = (caller) => caller.call("file_read", { path: "customers/q3.csv" });
 
-test("a confidential read closes that caller's network, across a crash, until it is reset", async () => {
+test("a confidential read closes that caller's network, across a crash, until it is reset", {
+  tags: "slow",
+}, async () => {
   const [caller, other] = [await cleared(), await cleared()];
   const { verdict } = await taint(caller);
   await device.stop("SIGKILL");

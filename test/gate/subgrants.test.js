@@ -56,7 +56,9 @@ test("a sub-grant's folder is compared as its real path at each use", async () =
   expectDenied(await read(holder, `${work}/current/a.txt`), "scope");
 });
 
-test("a chain works only as signed, for its last key, at its device, four links deep, until it expires", async () => {
+test("a chain works only as signed, for its last key, at its device, four links deep, until it expires", {
+  tags: "slow",
+}, async () => {
   const parent = await device.caller(...GRANT);
   const first = await subgrantHolder(parent, "--tools", "file_read");
   const second = await subgrantHolder(first);
@@ -92,7 +94,7 @@ test("a posture is shared by a key and all its sub-grants, old and new", async (
     expectDenied(await caller.call("web_fetch", { url: site.url }), "posture");
 });
 
-test("a sub-agent's home takes a sub-grant, and postern mcp narrows one editor", async () => {
+test("a sub-agent's home takes a sub-grant, and postern mcp narrows one editor", { tags: "slow" }, async () => {
   const [laptop, agent] = [await device.paired("laptop", ...GRANT), await Device.create()];
   const key = `${folder({ key: JSON.stringify(agent.jwk) })}/key`;
   const printed = JSON.parse(await laptop.ok("subgrant", "gateway", "--key", key, "--role", "reader"));

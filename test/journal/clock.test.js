@@ -4,7 +4,7 @@ import { verify } from "./files.js";
 
 const device = await Device.create();
 
-test("device time goes on from the last record until the operator sets it", async () => {
+test("device time goes on from the last record until the operator sets it", { tags: "slow" }, async () => {
   await device.ok("clock", "set", "2099-01-31 14:30Z");
   await device.serve({}, { ownProcess: true });
   expect((await device.json("clock")).device).toMatch(/^2099-01-31T14:3/);

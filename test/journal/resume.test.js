@@ -58,7 +58,7 @@ test("a head that a crash left a checkpoint behind is no fault", async () => {
   expect(await verify(copy)).toMatchObject({ code: 0, notes: [] });
 });
 
-test("a killed service loses no verdict, and the next start signs what it left", async () => {
+test("a killed service loses no verdict, and the next start signs what it left", { tags: "slow" }, async () => {
   const killed = await Device.spawned();
   const { verdict } = await (await killed.caller("--role", "reader", "--read", folder())).call("whoami");
   await killed.stop("SIGKILL");

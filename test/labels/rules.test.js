@@ -23,7 +23,7 @@ function relink(target, link) {
   fs.renameSync(`${link}.next`, link);
 }
 
-test("a file that only sometimes holds a credential is judged by what it holds now", async () => {
+test("a file that only sometimes holds a credential is judged by what it holds now", { tags: "slow" }, async () => {
   const key = `-----BEGIN PRIVATE KEY-----\nSECRET-VALUE\n-----END PRIVATE KEY-----\n`;
   const plain = {
     ".npmrc": "save-exact=true\n",
@@ -49,7 +49,7 @@ test("the denial of a harmless file advises a rule for that file alone, and the 
   expectDenied(await reader.call("file_read", { path: "real.key" }), "scope", "not_cleared");
 });
 
-test("a secret that is a link is refused by both names, also once the link is gone", async () => {
+test("a secret that is a link is refused by both names, also once the link is gone", { tags: "slow" }, async () => {
   const work = folder({ "shared/environment": SECRET });
   fs.symlinkSync("shared/environment", `${work}/.env`);
   const coder = await coderOn(device, work);
@@ -146,7 +146,9 @@ test("editors' backups of a labelled file have its label", async () => {
   await expectClosed(await coderOn(device, work), ...names);
 });
 
-test("label add, list and remove edit the config, keep its comments, and say what each rule covers", async () => {
+test("label add, list and remove edit the config, keep its comments, and say what each rule covers", {
+  tags: "slow",
+}, async () => {
   const work = folder({ "customers/q3.csv": SECRET, "customers/q4.csv": SECRET });
   device.configure("// mine\n{}");
   const coder = await coderOn(device, work);

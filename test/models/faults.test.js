@@ -158,7 +158,9 @@ test("a fallback is used only if it is cleared too", { tags: "slow" }, async () 
   expect(spare.seen).toHaveLength(1);
 });
 
-test("usage is journaled, also of a stream, and a grant's daily cap holds across a crash", async () => {
+test("usage is journaled, also of a stream, and a grant's daily cap holds across a crash", {
+  tags: "slow",
+}, async () => {
   behave = (response, { stream, stream_options }) => {
     if (!stream) return json(response, { ...ANSWER, usage: USAGE });
     events(

@@ -60,7 +60,7 @@ describe("a file that a rename cannot replace", () => {
     expect(fs.readdirSync(device.home, { recursive: true }).filter((name) => name.includes("theirs"))).toEqual([]);
   });
 
-  test("one in a closed folder is written in place, and a read-only one is refused", async () => {
+  test("one in a closed folder is written in place, and a read-only one is refused", { tags: "slow" }, async () => {
     const files = { "closed/conf": "old", locked: "old" };
     const { caller, work, get, fails } = await desk({ files, options: { wrapper: POWERLESS } });
     fs.chmodSync(`${work}/locked`, 0o444);
@@ -72,7 +72,7 @@ describe("a file that a rename cannot replace", () => {
   });
 });
 
-test("a full disk leaves the old file whole, by rename and in place", async () => {
+test("a full disk leaves the old file whole, by rename and in place", { tags: "slow" }, async () => {
   const work = folder();
   const prepare = `cd ${work} && mkdir closed && echo old | tee conf >closed/conf && chmod 555 closed && exec "$@"`;
   const wrapper = [...POWERLESS, "--size", "65536", "--tmpfs", work, "sh", "-c", prepare, "sh"];

@@ -97,7 +97,7 @@ test("the card is also at the older path", async () => {
   expect(await (await fetch(`${device.url}/.well-known/agent.json`)).json()).toEqual(card);
 });
 
-test("the same messageId is one task, at once and after a crash", async () => {
+test("the same messageId is one task, at once and after a crash", { tags: "slow" }, async () => {
   const { send } = await clientOf("1.0");
   const once = () => send("shell_exec", { command: "echo ran >> once.txt" }, { messageId: "same" });
   const tasks = await Promise.all([once(), once()]);

@@ -76,7 +76,7 @@ test("the operator's commands work on a token", async () => {
   expect([await answerTo(bot.token), await answerTo(other.token)]).toEqual(["grant_missing", 200]);
 });
 
-test("a token expires", async () => {
+test("a token expires", { tags: "slow" }, async () => {
   const { token } = await holder("brief", ...GRANT, "--expires", "1s");
   await until(async () => (await answerTo(token)) === "grant_missing");
   expect(await device.ok("token", "list")).toMatch(/brief +expired/);

@@ -40,7 +40,7 @@ describe.each(["/mcp", "/a2a", "/v1/chat/completions", "/bytes"])("%s", (route) 
   });
 });
 
-test("parsed values count in a key's share while their call runs", async () => {
+test("parsed values count in a key's share while their call runs", { tags: "slow" }, async () => {
   const body = `{"messages":[{}],"padding":${list("{}", 190_000)}}`;
   const running = [1, 2].map(() => post("/v1/chat/completions", body));
   await until(() => held.length === 2);

@@ -35,7 +35,7 @@ describe.each(
     "the old client through the bridge": () => connected(new OldClient(info), new OldStdio(bridge)),
   }),
 )("%s", (name, connect) => {
-  test("lists what it holds, reads, writes and is denied", async () => {
+  test("lists what it holds, reads, writes and is denied", { tags: "slow" }, async () => {
     const client = await connect();
     const call = async (tool, args) => handy(await client.callTool({ name: tool, arguments: args }));
     expect(client.getInstructions()).toContain(work);

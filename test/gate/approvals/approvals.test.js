@@ -11,7 +11,9 @@ const write = (caller, path, content = "new\n") => caller.call("file_write", { p
 const decisionOf = async (call) => (await call).verdict.decision;
 const exists = (path) => fs.existsSync(`${work}/${path}`);
 
-test("a waiting call shows its diff, survives a restart, and once approved runs once, for that caller alone", async () => {
+test("a waiting call shows its diff, survives a restart, and once approved runs once, for that caller alone", {
+  tags: "slow",
+}, async () => {
   const [caller, other] = [await asker(), await asker()];
   const { verdict, text } = await write(caller, "app.conf", "port=2\n");
   expect(verdict).toMatchObject({ decision: "ask", layer: "mode", risk: "R1" });

@@ -10,7 +10,7 @@ beforeAll(async () => {
   device = await Device.serving();
 });
 
-test("ordinary coding asks nothing, and destroying or pushing asks", async () => {
+test("ordinary coding asks nothing, and destroying or pushing asks", { tags: "slow" }, async () => {
   const caller = await coder();
   const ordinary = ["git init -q", "ls src 2>/dev/null", "grep -rn old src > /tmp/x", "sed -i s/old/new/ src/a.js"];
   ordinary.push("npm test --no-update-notifier", "make", "mkdir b && cp src/a.js b/c && mv b/c b/d", "rm b/d");
