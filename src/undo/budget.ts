@@ -1,7 +1,7 @@
 // Keeps the store within its size and age. The baseline may take half of it, and past changes get the rest.
 import { diskOf, MIB } from "../lib/machine.ts";
 import { within } from "../lib/paths.ts";
-import { blocksOf, hashOf, keptBytes } from "./entry.ts";
+import { blocksOf, keptBytes } from "./entry.ts";
 import { gitFolderOf, removesObject } from "./git.ts";
 import { type Change, ROW_BYTES, rowsOf, type Store } from "./store.ts";
 
@@ -76,7 +76,7 @@ export function rebalance(store: Store, limits: Limits, roots: readonly string[]
   const kept = roots.flatMap((top) =>
     [...baseline.below(top)].flatMap(([file, entry]) => {
       held.set(top, (held.get(top) ?? 0) + keptBytes(entry));
-      return entry.kind === "file" && hashOf(entry) ? { top, file, entry } : [];
+      return entry.kind === "file" && entry.hash ? { top, file, entry } : [];
     }),
   );
   const part = limits.baseline / Math.max(1, held.size + Number(!held.has(root)));

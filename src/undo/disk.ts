@@ -4,6 +4,7 @@ import fs from "node:fs";
 import path from "node:path";
 import { codeOf } from "../lib/errors.ts";
 import { type Held, hold } from "../lib/fs/hold.ts";
+import { contentStampOf } from "../lib/fs/part-file.ts";
 import type { Entry } from "./entry.ts";
 
 /** In a name that is not UTF-8, each byte above 127 is spelled as a lone surrogate, which no real name has. */
@@ -46,8 +47,7 @@ export function inFolder<T>(folder: string, look: (at: string) => T): T | undefi
 export const statIn = (at: string, name: string): fs.Stats | undefined =>
   fs.lstatSync(nameIn(at, name), { throwIfNoEntry: false });
 
-export const stampOf = (stat: fs.Stats): string =>
-  stat.isFile() ? `${stat.ino},${stat.size},${stat.mtimeMs}` : `${stat.ino}`;
+export const stampOf = (stat: fs.Stats): string => (stat.isFile() ? contentStampOf(stat) : `${stat.ino}`);
 
 export const isUnchanged = (entry: Entry | undefined, stat: fs.Stats): boolean =>
   entry?.kind === "file" && entry.ctime === stat.ctimeMs && entry.stamp === stampOf(stat);

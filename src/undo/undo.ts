@@ -375,9 +375,9 @@ export class Undo {
     const changes = [...store.changes.values()];
     for (const change of jump > CLOCK_JUMP_MS ? changes : [])
       this.#jumped.set(change, (this.#jumped.get(change) ?? 0) + jump);
+    const keepMs = this.#keepMs;
     const expired = changes.filter(
-      (change) =>
-        now - change.time - (this.#jumped.get(change) ?? 0) > this.#keepMs && !this.#tracker.isWriting(change.id),
+      (change) => now - change.time - (this.#jumped.get(change) ?? 0) > keepMs && !this.#tracker.isWriting(change.id),
     );
     if (expired.length === 0 && store.bytes <= this.limits.total) return;
     await this.#tracker.recorder.commit(() => {

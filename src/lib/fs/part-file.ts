@@ -20,6 +20,9 @@ export const isAbandoned = ({ mtimeMs }: fs.Stats): boolean => Date.now() - mtim
 export const stampOf = (stat: fs.Stats | undefined): string =>
   stat ? [stat.ino, stat.size, stat.mtimeMs, stat.ctimeMs].join() : "absent";
 
+/** As `stampOf`, without the ctime, which a rename, a new mode or a new link changes too. */
+export const contentStampOf = ({ ino, size, mtimeMs }: fs.Stats): string => `${ino},${size},${mtimeMs}`;
+
 export function refuseIfNoRoom(folder: string, bytes: number, target: string): void {
   const { bfree, bavail, bsize, blocks } = fs.statfsSync(folder);
   const free = (process.getuid?.() === 0 ? bfree : bavail) * bsize;
