@@ -1,4 +1,5 @@
 // The ways to a device's waiting calls: its control socket, its operator's route, or its approver's tools.
+import { callOnce } from "../client/mcp-client.ts";
 import type { Waiting } from "../gate/approvals/approval.ts";
 import { waitingLines } from "../gate/approvals/text.ts";
 import { type ToolResult, textOf } from "../gate/tool.ts";
@@ -54,7 +55,7 @@ function remoteOperatorClient(peer: string): ApprovalClient {
 
 function approverClient(remote: Remote): ApprovalClient {
   async function call(name: string, args: Record<string, unknown>): Promise<ToolResult> {
-    const result = await (await import("../client/mcp-client.ts")).callOnce(remote, name, args);
+    const result = await callOnce(remote, name, args);
     if (result.isError) throw new Failure("approval_failed", textOf(result));
     return result;
   }

@@ -4,6 +4,7 @@ import fs from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { gzipSync } from "node:zlib";
 import type { Command } from "commander";
+import { promptly } from "../client/mcp-client.ts";
 import { FleetStore } from "../home/fleet.ts";
 import { readPeer } from "../home/pins.ts";
 import { milliseconds } from "../lib/duration.ts";
@@ -77,11 +78,8 @@ class Target {
 
   /** Why this machine's editors would get no tools there, if they would not. */
   async callFault(): Promise<string | undefined> {
-    const [{ connectMcp }, how] = [await import("../client/mcp-client.ts"), { timeout: TIMEOUT_MS.ask }];
-    const list = async (): Promise<undefined> => {
-      const client = await connectMcp(remoteNamed(home(), this.name), how);
-      await client.request({ method: "tools/list" }, how).finally(() => client.close());
-    };
+    const list = async (): Promise<undefined> =>
+      void (await promptly(remoteNamed(home(), this.name), "tools/list", TIMEOUT_MS.ask));
     return list()
       .catch(list)
       .catch((error) => `It no longer lists its tools. ${messageOf(error)}`);

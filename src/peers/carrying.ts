@@ -14,8 +14,8 @@ import type { Marking } from "../protocol/propagation.ts";
 import type { Permissions } from "../trust/grant.ts";
 import { PUBLIC } from "../trust/labels/labels.ts";
 import { fanOut } from "./fan-out.ts";
-import { MAX_ANSWER_BYTES, type Outgoing, outgoingOf, responseOf } from "./http.ts";
-import { type Remote, remoteNamed } from "./remote.ts";
+import { MAX_ANSWER_BYTES, type Outgoing } from "./http.ts";
+import { fetchOf, type Remote, remoteNamed } from "./remote.ts";
 import type { Send } from "./signing-fetch.ts";
 
 const CARRIES_TAINT: Need = { protocol: 2, for: "for a taint to cross to or from it" };
@@ -82,12 +82,12 @@ export function clientRemote(home: Home, name: string, { only, amongOthers }: Cl
     return sendOnce(message, true);
   };
 
-  const fetch: Remote["fetch"] = async (input, init) => {
-    const { incoming, body } = await send(await outgoingOf(input, init));
-    const response = responseOf(incoming, body);
-    return body ? response : new Response(response.body?.pipeThrough(watching((text) => store(text, []))), response);
+  const responseOf: Remote["responseOf"] = (answer) => {
+    const response = remote.responseOf(answer);
+    if (answer.body) return response;
+    return new Response(response.body?.pipeThrough(watching((text) => store(text, []))), response);
   };
-  return { ...remote, send, fetch };
+  return { ...remote, send, responseOf, fetch: fetchOf({ send, responseOf }) };
 }
 
 function headerOf(taints: Taint[], checked: boolean): string {

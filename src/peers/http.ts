@@ -25,6 +25,8 @@ export interface Outgoing {
   needs?: Need;
   /** It is sent whatever the device's version, as an upgrade must be. */
   anyVersion?: boolean;
+  /** Called before each copy is sent that the peer could accept. One that only asks for the epoch cannot run. */
+  onSend?(): void;
   /** Called with the headers of each answer that the peer has signed, and the code of a refusal. */
   onAnswer?(headers: Fields, refused: string | undefined): void;
 }

@@ -14,7 +14,7 @@ import { outgoingOf, responseOf } from "./http.ts";
 import { narrowed } from "./narrow.ts";
 import { announce } from "./pairing.ts";
 import { originOf, successionsOf } from "./reach.ts";
-import { type Ends, type Recover, type Send, signingSend } from "./signing-fetch.ts";
+import { type Answer, type Ends, type Recover, type Send, signingSend } from "./signing-fetch.ts";
 
 /** A peer that can be called. */
 export interface Remote {
@@ -24,18 +24,22 @@ export interface Remote {
   fetch: typeof fetch;
   /** As `fetch`, without the copies that it makes of each body. */
   send: Send;
+  /** An answer of `send`, as `fetch` gives it. A stream must be read through this. */
+  responseOf(answer: Answer): Response;
 }
+
+export const fetchOf =
+  ({ send, responseOf }: Pick<Remote, "send" | "responseOf">): typeof fetch =>
+  async (input, init) =>
+    responseOf(await send(await outgoingOf(input, init)));
 
 function remoteOf(home: Home, self: Identity, peer: Peer, recover: Recover): Remote {
   const { name } = peer;
   if (!hasAddress(peer))
     throw usage(`${name} has no address. Give it one with: postern peer add ${name} --key FILE --url URL`);
   const send = carryingHead(home, peer, signingSend(self, peer, remindingOfLog(home, recover), home));
-  const fetch: Remote["fetch"] = async (input, init) => {
-    const { incoming, body } = await send(await outgoingOf(input, init));
-    return responseOf(incoming, body);
-  };
-  return { name, url: (route) => new URL(route, originOf(peer)), fetch, send };
+  const calls = { send, responseOf: ({ incoming, body }: Answer) => responseOf(incoming, body) };
+  return { name, url: (route) => new URL(route, originOf(peer)), ...calls, fetch: fetchOf(calls) };
 }
 
 /**

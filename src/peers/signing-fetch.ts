@@ -1,15 +1,16 @@
 import type { IncomingMessage } from "node:http";
+import { cachedEpoch, cacheEpoch } from "../home/epoch-cache.ts";
 import type { Home } from "../home/home.ts";
 import type { Peer } from "../home/pins.ts";
 import { codeOf, Failure, messageOf } from "../lib/errors.ts";
 import { exchange } from "../lib/http.ts";
-import { refuseIncompatible, type Speaks, speaksOf } from "../protocol/compatibility.ts";
+import { OWN_SPEAKS, refuseIncompatible, type Speaks, speaksOf } from "../protocol/compatibility.ts";
 import { isBare } from "../protocol/copy.ts";
 import { LIMITS } from "../protocol/limits.ts";
 import { onField } from "../protocol/operator.ts";
 import { addressesOf } from "../protocol/route.ts";
 import { type Identity, publicKeyOf, randomToken } from "../trust/keys.ts";
-import { claimOf, signRequest, verifyClaim, verifyDigest } from "../trust/signature.ts";
+import { claimOf, type Fields, signRequest, verifyClaim, verifyDigest } from "../trust/signature.ts";
 import { fieldsOf, type Outgoing, type Problem, problemIn, readBody, refusal } from "./http.ts";
 import { agentFor, keyChanged } from "./reach.ts";
 
@@ -21,23 +22,33 @@ export type Recover = (
 ) => Promise<Ends | undefined>;
 export type Ends = [Identity, Peer];
 
+const NO_EPOCH = "none";
+
 /** A stream has no `body`. */
-type Answer = { incoming: IncomingMessage; body?: Buffer };
+export type Answer = { incoming: IncomingMessage; body?: Buffer };
 export type Send = (message: Outgoing) => Promise<Answer>;
 
 /** Signs each request to one peer, and accepts only responses that the pinned key has signed. */
 export function signingSend(self: Identity, peer: Peer, recover: Recover, home?: Home): Send {
   let [key, agent] = [publicKeyOf(peer.key), agentFor({ ...peer, home })];
-  let epoch = "none";
+  let epoch = (home && cachedEpoch(home, peer.key.kid)) ?? NO_EPOCH;
   /** Learnt with the first epoch, before which no request can run. */
-  let speaks: Speaks | undefined;
+  let speaks: Speaks | undefined = epoch === NO_EPOCH ? undefined : OWN_SPEAKS;
+
+  function learnFrom(headers: Fields, problem: Problem | undefined): void {
+    const [before, isStale] = [epoch, problem?.code === "epoch_stale"];
+    epoch = headers["postern-epoch"] ?? epoch;
+    if (isStale) speaks = speaksOf(headers);
+    if (home && epoch !== before && (isStale || !problem) && speaks?.protocol === OWN_SPEAKS.protocol)
+      cacheEpoch(home, peer.key.kid, epoch);
+  }
 
   function checkVersion({ needs }: Outgoing): void {
     try {
       if (speaks) refuseIncompatible(peer.name, speaks, needs);
     } catch (error) {
       // The next request asks again, and so finds an upgrade.
-      [speaks, epoch] = [undefined, "none"];
+      [speaks, epoch] = [undefined, NO_EPOCH];
       throw error;
     }
   }
@@ -59,6 +70,7 @@ export function signingSend(self: Identity, peer: Peer, recover: Recover, home?:
       const why = `${peer.name} did not answer (${messageOf(error) || codeOf(error)}).`;
       throw new Failure("peer_unreachable", `${why} Check that postern is serving there.`, 3);
     };
+    if (epoch !== NO_EPOCH) message.onSend?.();
     const incoming = await exchange(url, { method, headers, signal, agent }, request.body).catch(unreachable);
     const head = { status: incoming.statusCode ?? 0, headers: fieldsOf(incoming), request };
     // Content-Type is not signed, so an answer counts as a stream only if it was signed without a digest.
@@ -73,8 +85,7 @@ export function signingSend(self: Identity, peer: Peer, recover: Recover, home?:
       incoming.destroy();
       throw notAuthenticated(peer, problem, error);
     }
-    epoch = head.headers["postern-epoch"] ?? epoch;
-    if (problem?.code === "epoch_stale") speaks = speaksOf(head.headers);
+    learnFrom(head.headers, problem);
     try {
       message.onAnswer?.(head.headers, problem?.code);
     } catch (error) {

@@ -13,6 +13,8 @@ export interface Speaks {
   min: number;
 }
 
+export const OWN_SPEAKS: Speaks = { version: VERSION, protocol: PROTOCOL, min: MIN_PROTOCOL };
+
 /** `Postern-Version: "0.2.0";protocol=2;min=1` */
 export const VERSION_FIELD: Fields = {
   "postern-version": serializeItem([VERSION, new Map(Object.entries({ protocol: PROTOCOL, min: MIN_PROTOCOL }))]),

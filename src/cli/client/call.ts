@@ -4,6 +4,7 @@ import path from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Command } from "commander";
 import { groupedResults, statusOf } from "../../client/answers.ts";
+import { callOnce } from "../../client/mcp-client.ts";
 import { failed, type Pending, type ToolResult, textOf, type Verdict } from "../../gate/tool.ts";
 import { type GrantFlags, parseNarrowing } from "../../home/config/grant-flags.ts";
 import { loadIdentity } from "../../home/home.ts";
@@ -26,10 +27,6 @@ import { grantFlagsOf, withNarrowingFlags } from "../grant-flags.ts";
 const RATE_LIMITED_MS = 5000;
 
 const pendingOf = ({ _meta }: ToolResult): Pending | undefined => _meta?.["postern/pending"] as Pending;
-
-/** The MCP client is large, so the other commands do not load it. */
-const callOnce = async (remote: Remote, tool: string, args: Record<string, unknown>): Promise<ToolResult> =>
-  (await import("../../client/mcp-client.ts")).callOnce(remote, tool, args);
 
 const verdictOf = ({ _meta }: ToolResult): Partial<Verdict> => Object(_meta?.["postern/verdict"]);
 

@@ -1,10 +1,10 @@
 // Speaks MCP to an editor on stdio, in either protocol era, and forwards each request to one peer or several, signed.
-import type { RequestOptions } from "@modelcontextprotocol/client";
 import { CLIENT_CAPABILITIES_META_KEY, Server, type ServerContext } from "@modelcontextprotocol/server";
 import { serveStdio } from "@modelcontextprotocol/server/stdio";
 import { messageOf } from "../../lib/errors.ts";
 import type { Devices } from "../../peers/targets.ts";
 import { VERSION } from "../../protocol/version.ts";
+import type { RequestOptions } from "../mcp-client.ts";
 import { DeviceTools, type Reach, type Tools } from "./device-tools.ts";
 import { ManyDevices } from "./many.ts";
 import { boundedStdio } from "./stdio.ts";
@@ -57,7 +57,7 @@ function serveResourcesAndPrompts(server: Server, upstream: Upstream): void {
       const [what, empty] = LISTS[method as keyof typeof LISTS] ?? [];
       if (what && !upstream.offers(what)) return empty as never;
       const { _meta, ...params } = request.params ?? {};
-      return upstream.send((client, how) => client.request({ method, params }, how), optionsOf(context)) as never;
+      return upstream.send<never>(method, params, optionsOf(context));
     });
   }
   server.setRequestHandler("resources/subscribe", ({ params }) => upstream.follow([params.uri]).then(() => ({})));

@@ -1,7 +1,7 @@
 // The tools that a bridge offers for one device: the device's, and the bridge's own.
-import type { RequestOptions } from "@modelcontextprotocol/client";
 import type { CallToolResult, Tool } from "@modelcontextprotocol/server";
 import type { Remote } from "../../peers/remote.ts";
+import type { RequestOptions } from "../mcp-client.ts";
 import { Upstream } from "./upstream.ts";
 
 /** A tool that the bridge serves itself. */
@@ -73,10 +73,10 @@ export class DeviceTools implements Tools {
   call({ options, exchange, ...call }: ToolCall): Promise<CallToolResult> {
     const tool = this.own.find(({ definition }) => definition.name === call.name);
     if (tool) return tool.run(call.arguments, options);
-    const params = { ...call, ...exchange };
-    return this.upstream.send((client, how) => client.request({ method: "tools/call", params }, how), {
-      ...options,
-      allowInputRequired: exchange !== undefined,
-    });
+    return this.upstream.send(
+      "tools/call",
+      { ...call, ...exchange },
+      { ...options, allowInputRequired: exchange !== undefined },
+    );
   }
 }

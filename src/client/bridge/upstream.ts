@@ -2,23 +2,36 @@
 import { randomInt } from "node:crypto";
 import { EventEmitter, once } from "node:events";
 import { setTimeout as delay } from "node:timers/promises";
-import { type Client, ProtocolError, type RequestOptions, type Tool } from "@modelcontextprotocol/client";
+import type { DiscoverResult, Tool } from "@modelcontextprotocol/server";
 import { codeOf, Failure, messageOf } from "../../lib/errors.ts";
 import { log } from "../../lib/log.ts";
 import { Mutex } from "../../lib/mutex.ts";
+import { withTimeout } from "../../lib/timeout.ts";
 import type { Remote } from "../../peers/remote.ts";
-import { connectMcp, NO_TIMEOUT, notSent, unansweredFailure } from "../mcp-client.ts";
+import { RpcError } from "../../protocol/mcp.ts";
+import {
+  HEARTBEAT_MS,
+  notSent,
+  promptly,
+  type RequestOptions,
+  request,
+  TimedOut,
+  unansweredFailure,
+} from "../mcp-client.ts";
 
 const RETRY_MS = { min: 250, max: 5000 };
-/** How often a quiet device is asked for its tools. That detects a dead connection. */
-const HEARTBEAT_MS = 30_000;
-const TIMEOUT_MS = 30_000;
 /** How long an editor waits for the tools of a device that does not answer. */
 export const LIST_TIMEOUT_MS = 4000;
 
 const CHANGES = ["tools", "resources", "prompts"] as const;
 /** After these the device offers nothing. After any other fault it may soon be back, so its last list stands. */
 const ACCESS_LOST = ["grant_missing", "key_unknown", "key_changed", "peer_older", "peer_newer"];
+
+/** An open `subscriptions/listen` stream. */
+interface Subscription {
+  closed: Promise<unknown>;
+  close(): void;
+}
 
 export class Upstream {
   /** Undefined while the device is not known to offer anything. */
@@ -32,12 +45,12 @@ export class Upstream {
   /** The resources that the editor follows, and the stream that brings their updates. */
   readonly #followed = new Set<string>();
   readonly #following = new Mutex();
-  #updates: Awaited<ReturnType<Client["listen"]>> | undefined;
-  /** The current protocol has no session, so one client outlasts the device's restarts. */
-  #client: Client | undefined;
+  #updates: Subscription | undefined;
+  /** What the device said of itself when it last came up. */
+  #device: DiscoverResult | undefined;
   #up = false;
-  /** Aborted when the device has fallen silent, so that no request waits for ever. */
-  #link = new AbortController();
+  /** The requests under way. They are aborted when the device has fallen silent, so that none waits for ever. */
+  readonly #pending = new Set<AbortController>();
   readonly #events = new EventEmitter();
 
   #closed = false;
@@ -54,7 +67,7 @@ export class Upstream {
   /** Ends its stream and all its requests. */
   close(): void {
     this.#closed = true;
-    this.#link.abort();
+    for (const pending of this.#pending) pending.abort();
     this.#events.emit("recheck");
   }
 
@@ -65,7 +78,7 @@ export class Upstream {
   }
 
   get instructions(): string | undefined {
-    return this.fault ?? this.#client?.getInstructions();
+    return this.fault ?? this.#device?.instructions;
   }
 
   /** Brings `tools` and `fault` up to date, unless the device is too slow. */
@@ -74,7 +87,7 @@ export class Upstream {
   }
 
   offers(what: "resources" | "prompts"): boolean {
-    return this.#up && this.#client?.getServerCapabilities()?.[what] !== undefined;
+    return this.#up && this.#device?.capabilities?.[what] !== undefined;
   }
 
   /** Resolves once the device sends updates of these resources, or is found to be down. Then it will when it is back. */
@@ -83,56 +96,81 @@ export class Upstream {
     for (const uri of removed) this.#followed.delete(uri);
     await this.#following.run(async () => {
       const [before, filter] = [this.#updates, { resourceSubscriptions: [...this.#followed] }];
-      const client = this.#followed.size > 0 ? await this.#connect().catch(() => undefined) : undefined;
-      const opened = await client?.listen(filter, { timeout: TIMEOUT_MS }).catch(() => undefined);
+      const opened = this.#followed.size > 0 ? await this.#listen(filter) : undefined;
       this.#updates = opened;
       void opened?.closed.then(() => {
         if (this.#updates === opened) this.#updates = undefined;
       });
-      await before?.close().catch(() => {});
+      before?.close();
     });
   }
 
   /** Sends a request once and never again. A failure says whether it may have run. */
-  async send<T>(request: (client: Client, options: RequestOptions) => Promise<T>, options: RequestOptions): Promise<T> {
+  async send<Result>(method: string, params: Record<string, unknown>, options: RequestOptions): Promise<Result> {
     // A device that is not known to be up is probed first: if the probe fails, the request was certainly not sent.
-    const client = await this.#connect().catch(notSent);
+    if (!this.#up) await this.#connect().catch(notSent);
     if (!this.watch && this.fault) void this.list();
-    const signal = AbortSignal.any([this.#link.signal, ...(options.signal ? [options.signal] : [])]);
+    const pending = new AbortController();
+    const cancel = (): void => pending.abort();
+    options.signal?.throwIfAborted();
+    options.signal?.addEventListener("abort", cancel);
+    this.#pending.add(pending);
     // Without a stream, only this finds a link that dies in silence.
     const heartbeat = this.watch ? undefined : setInterval(() => this.list(), HEARTBEAT_MS);
     try {
-      return await request(client, { ...NO_TIMEOUT, ...options, signal });
+      return await request(this.remote, method, params, { ...options, signal: pending.signal });
     } catch (error) {
-      if (error instanceof ProtocolError || options.signal?.aborted) throw error;
+      if (error instanceof RpcError || options.signal?.aborted) throw error;
       this.#up = false;
       this.#events.emit("recheck");
-      throw unansweredFailure(this.remote, error);
+      throw unansweredFailure(this.remote, pending.signal.reason ?? error);
     } finally {
       clearInterval(heartbeat);
+      this.#pending.delete(pending);
+      options.signal?.removeEventListener("abort", cancel);
     }
   }
 
-  async #connect(): Promise<Client> {
-    if (!this.#client) {
-      const client = await connectMcp(this.remote, { timeout: TIMEOUT_MS });
-      for (const what of CHANGES) {
-        client.setNotificationHandler(`notifications/${what}/list_changed`, () =>
-          what === "tools" ? void this.list() : this.onChange(what),
-        );
-      }
-      client.setNotificationHandler("notifications/resources/updated", ({ params }) => this.onUpdate(params.uri));
-      this.#client ??= client;
-    } else if (!this.#up) await this.#client.discover({ timeout: TIMEOUT_MS });
+  async #connect(): Promise<void> {
+    if (this.#up) return;
+    this.#device = await promptly(this.remote, "server/discover");
     if (!this.#up) this.#events.emit("recheck");
     this.#up = true;
-    return this.#client;
+  }
+
+  /** Resolves once the device has acknowledged the stream, or with nothing if it is down or refuses it. */
+  async #listen(notifications: object): Promise<Subscription | undefined> {
+    const stream = new AbortController();
+    const close = (): void => stream.abort();
+    try {
+      await this.#connect();
+      return await withTimeout(HEARTBEAT_MS, undefined, (timeout) => {
+        timeout.addEventListener("abort", close);
+        return new Promise<Subscription>((resolve, reject) => {
+          const onNotification = (method: string, { uri }: { uri?: unknown }): void => {
+            if (method === "notifications/subscriptions/acknowledged") resolve({ closed, close });
+            else this.#notified(method, String(uri));
+          };
+          const options = { signal: stream.signal, onNotification };
+          const closed = request(this.remote, "subscriptions/listen", { notifications }, options).then(reject, reject);
+        });
+      });
+    } catch {
+      return undefined;
+    }
+  }
+
+  #notified(method: string, uri: string): void {
+    const changed = CHANGES.find((what) => method === `notifications/${what}/list_changed`);
+    if (changed === "tools") void this.list();
+    else if (changed) this.onChange(changed);
+    else if (method === "notifications/resources/updated") this.onUpdate(uri);
   }
 
   /** Asks for the tools, and tells the editor if they have changed. Resolves to whether the device answered. */
   async list(): Promise<boolean> {
     const answer = await this.#connect()
-      .then((client) => client.request({ method: "tools/list" }, { timeout: TIMEOUT_MS }))
+      .then(() => promptly<{ tools: Tool[] }>(this.remote, "tools/list"))
       .catch((error: Error) => ({ error }));
     const [tools, fault] = [JSON.stringify(this.tools), this.fault];
     if ("tools" in answer) [this.tools, this.fault] = [answer.tools, undefined];
@@ -148,20 +186,17 @@ export class Upstream {
     this.fault =
       error instanceof Failure ? error.message : `${this.remote.name} does not answer (${messageOf(error)}).`;
     if (ACCESS_LOST.includes(codeOf(error) ?? "")) this.tools = undefined;
-    if (codeOf(error) !== "REQUEST_TIMEOUT") return;
-    this.#link.abort(error);
-    this.#link = new AbortController();
+    if (error instanceof TimedOut) for (const pending of this.#pending) pending.abort(error);
   }
 
   /** Subscribes to list changes. If the device refuses the subscription, the heartbeat finds them. */
   async #watch(): Promise<void> {
     const filter = { toolsListChanged: true, resourcesListChanged: true, promptsListChanged: true };
-    let stream: Awaited<ReturnType<Client["listen"]>> | undefined;
+    let stream: Subscription | undefined;
     for (let retryMs = RETRY_MS.min; !this.#closed; ) {
       // The stream comes first, so that no change falls between it and the list.
-      const client = await this.#connect().catch(() => undefined);
-      if (!stream && client) {
-        const opened = await client.listen(filter, { timeout: TIMEOUT_MS }).catch(() => undefined);
+      if (!stream) {
+        const opened = await this.#listen(filter);
         stream = opened;
         void opened?.closed.then(() => {
           if (stream !== opened) return;
@@ -170,12 +205,12 @@ export class Upstream {
         });
       }
       const answered = await this.list();
-      if (!answered) await Promise.allSettled([stream?.close(), this.#updates?.close()]);
+      if (!answered) for (const open of [stream, this.#updates]) open?.close();
       else if (!this.#updates && this.#followed.size > 0) await this.follow([]);
       const signal = AbortSignal.timeout(answered && this.#up ? HEARTBEAT_MS : retryMs + randomInt(RETRY_MS.min));
       await once(this.#events, "recheck", { signal }).catch(() => {});
       retryMs = answered ? RETRY_MS.min : Math.min(2 * retryMs, RETRY_MS.max);
     }
-    await stream?.close().catch(() => {});
+    stream?.close();
   }
 }

@@ -46,19 +46,19 @@ export function syncFolder(folder: string): void {
   }
 }
 
-/** Replaces a file with a private one, atomically, and on disk when this returns. */
-export function writeAtomic(file: string, data: string | Uint8Array, { replace = true } = {}): void {
+/** Replaces a file with a private one, atomically. If `durable`, it is on disk when this returns. */
+export function writeAtomic(file: string, data: string | Uint8Array, { replace = true, durable = true } = {}): void {
   const folder = path.dirname(file);
   const draft = path.join(folder, `.${randomBytes(6).toString("hex")}.tmp`);
   makeFolder(folder);
   try {
-    fs.writeFileSync(draft, data, { mode: 0o600, flush: true });
+    fs.writeFileSync(draft, data, { mode: 0o600, flush: durable });
     chownToFolderOwner(draft);
     (replace ? fs.renameSync : fs.linkSync)(draft, file);
   } finally {
     fs.rmSync(draft, { force: true });
   }
-  syncFolder(folder);
+  if (durable) syncFolder(folder);
 }
 
 /** Removes what a kill in the middle of `writeAtomic` left. Call it only as the folder's sole writer. */

@@ -1,4 +1,5 @@
 // Checks of the machines that this one calls.
+import { callOnce } from "../../client/mcp-client.ts";
 import type { ModelConfig } from "../../home/config/schema.ts";
 import type { Home } from "../../home/home.ts";
 import { type Peer, type Pins, peerNames, readPeer } from "../../home/pins.ts";
@@ -23,13 +24,10 @@ const MAX_SKEW_MS = 5 * 60_000;
 async function checkPeer(home: Home, { name, answeredFor, fleet }: Peer): Promise<Finding> {
   const [remote, signal] = [remoteNamed(home, name), AbortSignal.timeout(CHECK_TIMEOUT_MS)];
   let date = "";
-  const fetch: typeof remote.fetch = async (input, init) => {
-    const response = await remote.fetch(input, { ...init, signal });
-    date = response.headers.get("date") ?? date;
-    return response;
-  };
+  const send: typeof remote.send = (message) =>
+    remote.send({ ...message, signal, onAnswer: (headers) => (date = headers.date ?? date) });
   try {
-    await (await import("../../client/mcp-client.ts")).callOnce({ ...remote, fetch }, "whoami", {});
+    await callOnce({ ...remote, send }, "whoami", {});
   } catch (error) {
     // Exit code 1 marks a signed refusal. A machine that only operates or approves there needs no grant.
     const isUngranted = error instanceof Failure && error.code === "grant_missing" && error.exit === 1;
