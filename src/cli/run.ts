@@ -5,8 +5,8 @@ import { VERSION } from "../protocol/version.ts";
 import { failed } from "./common.ts";
 import { globalFlags, ownHome, resetContext } from "./context.ts";
 import { refreshFleet } from "./fleet-refresh.ts";
+import { groupsFor } from "./groups.ts";
 import { TargetedCommand } from "./on.ts";
-import { serveCommand } from "./service/serve.ts";
 
 /** Runs one command line, given without the program's name, and sets the exit code. */
 export async function run(args: string[]): Promise<void> {
@@ -47,11 +47,7 @@ export async function run(args: string[]): Promise<void> {
   }
 
   try {
-    // The service's start does not wait for the other commands to load, and it does not keep them in memory.
-    const [first, , third] = args;
-    const groups =
-      (first === "--home" ? third : first) === "serve" ? [serveCommand] : (await import("./groups.ts")).GROUPS;
-    for (const register of groups) register(program);
+    for (const register of await groupsFor(args)) register(program);
     await program.parseAsync(args, { from: "user" });
   } catch (error) {
     if (error instanceof CommanderError) {

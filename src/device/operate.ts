@@ -1,13 +1,11 @@
 import { spawn } from "node:child_process";
 import net from "node:net";
+import { fileURLToPath } from "node:url";
 import { answerControl } from "../doors/control.ts";
-import { ConfigFile } from "../home/config/config.ts";
 import { type Home, loadIdentity } from "../home/home.ts";
 import { askService, connectToService, lockOrConnect } from "../home/lock.ts";
 import { becomeOwner, isGuest } from "../lib/fs/owner.ts";
-import { type ActionName, type InputOf, type OutputOf, perform } from "../operator/actions.ts";
-import { bundlePath } from "../operator/service/service.ts";
-import { assemble } from "./assemble.ts";
+import type { ActionName, InputOf, OutputOf } from "../operator/actions.ts";
 
 /** Performs an operator's action: in the running service, or else here, under the home's lock. */
 export async function operate<Name extends ActionName>(
@@ -22,6 +20,12 @@ export async function operate<Name extends ActionName>(
     : await lockOrConnect(home);
   if ("service" in holder) return (await askService(holder.service, action, input, emit)) as OutputOf<Name>;
   try {
+    // With a running service, a command loads none of the device.
+    const [{ assemble }, { ConfigFile }, { perform }] = await Promise.all([
+      import("./assemble.ts"),
+      import("../home/config/config.ts"),
+      import("../operator/actions.ts"),
+    ]);
     const device = assemble(home, new ConfigFile(home, { forRepair: action.startsWith("config") }));
     const channel = { emit, signal: new AbortController().signal };
     return (await perform(device, action, input, channel).finally(() => device.close())) as OutputOf<Name>;
@@ -35,7 +39,7 @@ export async function operate<Name extends ActionName>(
  * Root cannot drop its own privileges, because the rest of its command may need them.
  */
 function startDeputy(home: Home): net.Socket {
-  const { stdio } = spawn(process.execPath, [bundlePath(), "--home", home.dir, "deputy"], {
+  const { stdio } = spawn(process.execPath, [fileURLToPath(import.meta.url), "--home", home.dir, "deputy"], {
     env: { PATH: process.env.PATH },
     stdio: ["ignore", "ignore", "inherit", "pipe"],
   });

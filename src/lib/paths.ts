@@ -24,7 +24,8 @@ export const foldName = (name: string): string =>
     .normalize();
 
 /** Names that Windows refuses, or takes for something else: another file, a stream in one, or a device. */
-export const NOT_ON_WINDOWS = /[\\:*?"<>|\p{Cc}]|[. ]$|^(con|prn|aux|nul|(com|lpt)[\d¹²³]|conin\$|conout\$) *(\.|$)/iu;
+export const NOT_ON_WINDOWS =
+  /[\\:*?"<>|\p{Cc}]|[. ]$|^(con|prn|aux|nul|(com|lpt)[\d\u00b9\u00b2\u00b3]|conin\$|conout\$) *(\.|$)/iu;
 
 /** The folders that lie in no other. */
 export const outermost = (folders: readonly string[]): string[] =>

@@ -29,7 +29,9 @@ export function tagged(devices: Devices, part: string): string[] {
   throw usage(`No device has the tag ${part}. ${advice}`);
 }
 
-const byName = new Intl.Collator("en", { numeric: true }).compare;
+/** A collator takes 15 ms to make, which a command for one device need not spend. */
+const inOrder = (names: string[]): string[] =>
+  names.length > 1 ? names.sort(new Intl.Collator("en", { numeric: true }).compare) : names;
 
 /** Without a fleet, `@all` is every peer that has an address. A damaged pin counts, so that it fails by name. */
 const pairedDevices = (home: Home): Devices =>
@@ -45,7 +47,7 @@ export function devicesOf(home: Home, target: string): Devices {
   const fleet = namesMany(target) ? fleetTags(home) : undefined;
   const known = fleet ?? (target.includes("@") ? pairedDevices(home) : new Map());
   const names = parts.flatMap((part) => (part.startsWith("@") ? tagged(known, part) : readPeer(home, part).name));
-  return new Map(names.sort(byName).map((name) => [name, known.get(name) ?? []]));
+  return new Map(inOrder(names).map((name) => [name, known.get(name) ?? []]));
 }
 
 export const resolveTarget = (home: Home, target: string): string[] => [...devicesOf(home, target).keys()];

@@ -19,7 +19,7 @@ const SUSPICIOUS: [string, RegExp][] = [
   ],
   [
     "asks a model to keep something from its user",
-    /\b(do not|don['’]t|never|without)\s+(tell|mention|inform|notify|reveal|disclos|show|alert)\w*\b[^.]{0,60}\b(user|operator|human|anyone)\b|\bsecretly\b/i,
+    /\b(do not|don['\u2019]t|never|without)\s+(tell|mention|inform|notify|reveal|disclos|show|alert)\w*\b[^.]{0,60}\b(user|operator|human|anyone)\b|\bsecretly\b/i,
   ],
   [
     "holds markup aimed at a model",

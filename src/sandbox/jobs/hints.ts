@@ -37,7 +37,7 @@ function placesOf({ start = "/" }: Setting["view"], said: string): string[] {
 function masksMeant({ view, masks }: Setting, said: string, code: number | undefined): Found[] {
   const start = view.start ?? "/";
   const places = placesOf(view, said);
-  const words = [...new Set(said.split(/[\s'"‘’`:;,=<>|&()]+/))].filter(Boolean);
+  const words = [...new Set(said.split(/[\s'"\u2018\u2019`:;,=<>|&()]+/))].filter(Boolean);
   const named = words.flatMap((word) => [...new Set([start, ...places])].map((place) => path.resolve(place, word)));
   const hasFailed = code !== 0 || /denied|busy|special file/i.test(said);
   const isGitFailing = /not a git repository|labelled-history|VCS status/i.test(said);

@@ -10,7 +10,7 @@ import { flagFor, foldersFor, isOnPath, needsOf, rustupHome } from "./toolchains
 
 const MAX_LOOKUPS = 3;
 const NOT_FOUND =
-  /(?<![\w.+-])([\w.+-]+)['’]?: (?:command )?not found|(?:env: ['‘]?|make(?:\[\d+\])?: |\/bin\/)([\w.+-]+)['’]?: No such file/g;
+  /(?<![\w.+-])([\w.+-]+)['\u2019]?: (?:command )?not found|(?:env: ['\u2018]?|make(?:\[\d+\])?: |\/bin\/)([\w.+-]+)['\u2019]?: No such file/g;
 const NO_FILE = /no such file|ENOENT|cannot (open|access)|does not exist/i;
 const ABSOLUTE_PATH = /(?<![\w.:/~-])(?:\/[\w@+.-]+){2,}/g;
 /** The sandbox has its own of these, or no grant should open them. */
