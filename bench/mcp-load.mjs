@@ -7,8 +7,7 @@ export const [OLD, NEW] = ["2025-11-25", "2026-07-28"];
 const INFO = { name: "bench", version: "1" };
 
 /** A folder with a 1 KiB file, and what a right answer holds of it. */
-export function smallFile() {
-  const work = folder();
+export function smallFile(work = folder()) {
   fs.writeFileSync(
     `${work}/small.txt`,
     `${"A line of plain text, with sixty-three characters before it end\n".repeat(15)}${"the last line ".padEnd(63, ".")}\n`,

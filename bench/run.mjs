@@ -9,6 +9,7 @@ needPrograms({ bwrap: "bubblewrap", socat: "socat", rg: "ripgrep" });
 
 const PARTS = {
   ...(await import("./calls.mjs")),
+  ...(await import("./editor.mjs")),
   ...(await import("./tools.mjs")),
   ...(await import("./size.mjs")),
   ...(await import("./growth.mjs")),

@@ -8,6 +8,8 @@ import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 
 const BUNDLE = fileURLToPath(new URL("../build/postern.mjs", import.meta.url));
+const DELAY = fileURLToPath(new URL("delay.mjs", import.meta.url));
+const PORTS = { ssh: 22, postern: 7717, farSsh: 2222, farPostern: 7718 };
 /** These exist only inside the two namespaces. */
 const LAPTOP = "10.77.0.1";
 export const DEVICE = "10.77.0.2";
@@ -91,6 +93,23 @@ export async function withScratch(work) {
     fs.rmSync(dir, { recursive: true, force: true });
   }
 }
+
+/** Runs `work` with sshd and postern on the device. `ssh(far)` and `laptop(far)` start a command line on the laptop. */
+export const twoMachines = (work) =>
+  withScratch(async (dir, children) => {
+    const network = await namespaces(children);
+    const [sshd, postern] = [await startSshd(children, dir, network), await startPostern(children, dir, network)];
+    for (const [far, near] of [
+      [PORTS.farSsh, PORTS.ssh],
+      [PORTS.farPostern, PORTS.postern],
+    ])
+      await start(children, [...network.device, process.execPath, DELAY, DEVICE, `${far}`, `${near}`], /ready/);
+    const pin = `${dir}/other/config/peers/device.json`;
+    fs.writeFileSync(pin, fs.readFileSync(pin, "utf8").replaceAll(`:${PORTS.postern}`, `:${PORTS.farPostern}`));
+    const port = (far) => ["-o", `HostKeyAlias=${DEVICE}`, "-p", `${far ? PORTS.farSsh : PORTS.ssh}`];
+    const ssh = (far) => ["ssh", ...sshd.options, ...port(far)];
+    return work({ dir, children, network, postern, ssh, laptop: (far) => postern.on(far ? "other" : "laptop") });
+  });
 
 /** Why these cannot run here, if they cannot. */
 export async function lacking(...programs) {
