@@ -1,6 +1,6 @@
 // Builds the bundle that postern ships as, with its source map, and the small library that its package exports.
 import { chmod, copyFile, writeFile } from "node:fs/promises";
-import { basename, join, relative } from "node:path";
+import { basename, join, relative, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import * as esbuild from "esbuild";
 import { notices } from "./notices.mjs";
@@ -40,30 +40,52 @@ const withoutJose = {
 
 const common = { absWorkingDir: root, bundle: true, platform: "node", target: "node20.19", minify: true };
 
-/** `import value from "PREFIX:./PATH"` gives what `make` returns for that path at build time. */
-const embedded = (prefix, make) => ({
-  name: `embedded-${prefix}`,
+/** An import of "PREFIX:./PATH", or one that `filter` matches, gives the module that `make` writes for the path. */
+const generated = (prefix, make, filter = new RegExp(`^${prefix}:`)) => ({
+  name: `generated-${prefix}`,
   setup(bundler) {
-    bundler.onResolve({ filter: new RegExp(`^${prefix}:`) }, ({ path, resolveDir }) => ({
+    bundler.onResolve({ filter }, ({ path, resolveDir }) => ({
       // Relative, so that the output does not depend on where the checkout is.
-      path: relative(root, join(resolveDir, path.slice(prefix.length + 1))),
+      path: relative(root, resolve(resolveDir, path.replace(`${prefix}:`, ""))),
       namespace: prefix,
     }));
     bundler.onLoad({ filter: /./, namespace: prefix }, async ({ path }) => ({
-      contents: JSON.stringify(await make(join(root, path))),
-      loader: "json",
+      contents: await make(join(root, path)),
+      resolveDir: root,
     }));
   },
 });
 
-/** A file, bundled by itself, as text for `new Worker`. */
-const embeddedWorkers = embedded("worker", async (path) => {
-  const { outputFiles } = await build({ ...common, entryPoints: [path], format: "cjs", write: false });
+const alone = (path) => ({ ...common, entryPoints: [path], format: "cjs", write: false });
+
+/**
+ * A large library that both the main thread and a worker need is imported through a `.shared.ts` file. That is
+ * bundled once, into a function that refers to nothing outside itself. The main thread calls the function, and the
+ * worker's text starts with the function's own.
+ */
+const sharedFunctions = generated("function", async (path) => {
+  const banner = { js: "module.exports = function (require) { const module = {};" };
+  const footer = { js: "return module.exports; };" };
+  const { outputFiles } = await build({ ...alone(path), banner, footer, minify: false, sourcemap: "inline" });
   return outputFiles[0].text;
+});
+const functionOf = (path) => `require(${JSON.stringify(`function:${relative(root, path)}`)})`;
+
+/** Makes the exports of each `.shared.ts` file the expression that `exportsOf` gives. */
+const shared = (exportsOf) =>
+  generated("shared", (path) => `module.exports = ${exportsOf(path)};`, /^\..*\.shared\.ts$/);
+const sharedWithMain = shared((path) => `${functionOf(path)}(require)`);
+
+/** A file, bundled by itself, as text for `new Worker`. */
+const embeddedWorkers = generated("worker", async (path) => {
+  const paths = [];
+  const { outputFiles } = await build({ ...alone(path), plugins: [shared((one) => `SHARED[${paths.push(one) - 1}]`)] });
+  const calls = paths.map((one) => `"(" + ${functionOf(one)} + ")(require),"`);
+  return `export default ${[`'"use strict"; const SHARED = ['`, ...calls, JSON.stringify(`];${outputFiles[0].text}`)].join(" + ")};`;
 });
 
 /** The text of each file that a browser loads for the page in a folder. */
-const embeddedPages = embedded("page", async (path) => {
+const embeddedPages = generated("page", async (path) => {
   const { outputFiles } = await build({
     ...common,
     platform: "browser",
@@ -74,7 +96,8 @@ const embeddedPages = embedded("page", async (path) => {
     entryPoints: ["index.html", "icon.svg", "main.tsx", "style.css"].map((name) => join(path, name)),
     loader: { ".html": "copy", ".svg": "copy" },
   });
-  return Object.fromEntries(outputFiles.map((file) => [basename(file.path), file.text]));
+  const files = Object.fromEntries(outputFiles.map((file) => [basename(file.path), file.text]));
+  return `export default ${JSON.stringify(files)};`;
 });
 
 const esm = {
@@ -84,7 +107,7 @@ const esm = {
   // The MQTT codec brings this copy of Node's own streams, of 90 KB.
   alias: { "readable-stream": "node:stream" },
   loader: { ".jsonc": "text", ".service": "text" },
-  plugins: [embeddedWorkers, embeddedPages, lightValidator, withoutJose],
+  plugins: [embeddedWorkers, embeddedPages, sharedFunctions, sharedWithMain, lightValidator, withoutJose],
   logLevel: "warning",
   // Node prints the whole line on which an uncaught error was thrown.
   lineLimit: 500,

@@ -3,9 +3,8 @@ import converter from "worker:./markdown.worker.ts";
 import { once } from "node:events";
 import { MIMEType } from "node:util";
 import { Worker } from "node:worker_threads";
-import { legacyHookDecode } from "@exodus/bytes/encoding.js";
-import { getEncoding } from "encoding-sniffer/sniffer";
 import type { Secrets } from "../home/secrets.ts";
+import { getEncoding, legacyHookDecode } from "../lib/encodings.shared.ts";
 import { attempt, Failure } from "../lib/errors.ts";
 import { type Download, MAX_BYTES } from "./download.ts";
 

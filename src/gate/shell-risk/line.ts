@@ -1,5 +1,6 @@
 // Reads a command line with bash's grammar, and scores each thing that it would do. Loaded on first use.
-import { type Command, forEachChild, parse, type Redirect, type SyntaxNode } from "unbash";
+import type { Command, Redirect, SyntaxNode } from "unbash";
+import { forEachChild, parse } from "../../lib/bash.shared.ts";
 import type { Invocation } from "../../trust/commands.ts";
 import { higherRisk, type Risk, type Targets } from "../../trust/effects.ts";
 import { assigns, BUILTINS, WRAPPERS } from "./builtins.ts";

@@ -2,7 +2,8 @@
 // This only spares a second approval. The broker judges each request, so a miss here lets nothing through.
 import { METHODS } from "node:http";
 import path from "node:path";
-import { forEachChild, parse, type SyntaxNode } from "unbash";
+import type { SyntaxNode } from "unbash";
+import { forEachChild, parse } from "../../lib/bash.shared.ts";
 import { type Arg, argOf, has } from "./words.ts";
 
 /** `remote` is a name or a URL. Without one, git's settings choose. */

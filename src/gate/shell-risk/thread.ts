@@ -1,4 +1,4 @@
-// Scores a command line in a worker thread. Loaded on first use, since it holds a second copy of the parser.
+// Scores a command line in a worker thread. Loaded on first use.
 import source from "worker:./line.worker.ts";
 import { once } from "node:events";
 import { Worker } from "node:worker_threads";

@@ -91,7 +91,7 @@ export const actions = {
 
   /** Splits a command line from the console's form into words, as a shell would. */
   async connectorWords(_: object, { line }: { line: string }): Promise<string[]> {
-    const { commands, errors = [] } = (await import("unbash")).parse(line);
+    const { commands, errors = [] } = (await import("../../lib/bash.shared.ts")).parse(line);
     const [first, ...others] = commands;
     const command = first?.command;
     const plain = command?.type === "Command" && command.prefix.length + command.redirects.length === 0;

@@ -1,7 +1,11 @@
 // A file's encoding and line endings. A byte-order mark decides the encoding, else the caller's `encoding`, else UTF-8.
-import { TextDecoder as Decoder, getBOMEncoding, normalizeEncoding } from "@exodus/bytes/encoding.js";
-import { createMultibyteEncoder } from "@exodus/bytes/multi-byte.js";
-import { createSinglebyteEncoder } from "@exodus/bytes/single-byte.js";
+import {
+  createMultibyteEncoder,
+  createSinglebyteEncoder,
+  TextDecoder as Decoder,
+  getBOMEncoding,
+  normalizeEncoding,
+} from "../../lib/encodings.shared.ts";
 import { attempt, Failure } from "../../lib/errors.ts";
 
 /** In these, a byte from the middle of a character can also be the start of another, or one by itself. */
