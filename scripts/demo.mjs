@@ -28,7 +28,9 @@ async function step(device, args, expected) {
   console.log(`${device}$ postern ${args.map((word) => (/^[\w./:-]+$/.test(word) ? word : `'${word}'`)).join(" ")}`);
   const { output } = await run(device, ...args);
   console.log(output.trimEnd().replace(/^/gm, "    "));
-  if (!expected.test(output)) throw new Error(`The demo expected ${expected}.`);
+  if (expected.test(output)) return output;
+  console.error(`\nThe demo stops here: that output should have matched ${expected}.`);
+  process.exit(1);
 }
 const heading = (text) => console.log(`\n# ${text}`);
 const call = (tool, args, expected) => step("laptop", ["call", "gateway", tool, JSON.stringify(args)], expected);
@@ -81,16 +83,29 @@ const grant = [
   "--clearance",
   "confidential",
 ];
-await step("gateway", ["grant", "laptop", ...grant], /holds/);
+const granted = await step("gateway", ["grant", "laptop", ...grant], /holds/);
+const [, noSandbox] = /shell_exec does not work on this device\. (.*)/.exec(granted) ?? [];
 await step("laptop", ["peer", "add", "gateway", "--key", "gateway.jwk", "--url", url], /Pinned/);
 
-heading("Read a file, run a command in the sandbox, and fetch a granted page.");
+heading("Read a file, and fetch a granted page.");
 await call("file_read", { path: "app.log" }, /E42/);
-await call("shell_exec", { command: "grep -c error app.log" }, /^1$|does not work on this device/m);
 await call("web_fetch", { url: `http://${vendor}/e42` }, /unplugged/);
 
 heading("A secret is refused.");
 await call("file_read", { path: ".env" }, /Denied by scope/);
+
+if (noSandbox) heading("SKIPPED: running commands. This machine has no sandbox, and postern runs none without one.");
+else {
+  heading("Commands run in a sandbox, where the secret is masked too.");
+  await call("shell_exec", { command: "grep -c error app.log" }, /^1$/m);
+  await call("shell_exec", { command: "cat .env" }, /Permission denied/);
+}
+
+heading("A mistake can be taken back.");
+if (noSandbox) await call("file_write", { path: "app.log", content: "" }, /app\.log/);
+else await call("shell_exec", { command: "echo oops > app.log" }, /changed/i);
+await step("gateway", ["undo", "--caller", "laptop", "--since", "1h"], /app\.log/);
+await call("file_read", { path: "app.log" }, /E42/);
 
 heading("An A2A task passes the same gate.");
 await step("laptop", ["send", "gateway", "--tool", "file_read", '{"path":"app.log"}'], /E42/);
@@ -105,4 +120,5 @@ await call("web_fetch", { url: `http://${vendor}/e42` }, /Denied by posture/);
 
 heading("All of it is on record.");
 await step("gateway", ["journal", "verify"], /whole/);
+if (noSandbox) heading(`The demo was not complete: it ran no command. ${noSandbox}`);
 process.exit(0);
