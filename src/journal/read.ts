@@ -45,7 +45,7 @@ const isOfTool = (record: JournalRecord, tool: string): boolean =>
     ? record.counts?.some((count) => count.tool === tool)
     : (record.kind === "call" || record.kind === "effect") && record.tool === tool;
 
-export const matches = (record: JournalRecord, { caller, tool, decision, denied, since, all }: Filter): boolean =>
+const matches = (record: JournalRecord, { caller, tool, decision, denied, since, all }: Filter): boolean =>
   (all || !isBookkeeping(record)) &&
   (caller === undefined || isAbout(record, caller)) &&
   (tool === undefined || isOfTool(record, tool)) &&

@@ -7,6 +7,7 @@ import { caughtUp } from "../lib/fs/watch.ts";
 import { parentOf } from "../lib/fs/watched-tree.ts";
 import { outermost, slashed, within } from "../lib/paths.ts";
 import { VERSION } from "../protocol/version.ts";
+import type { RunSandboxed } from "../trust/git.ts";
 import { sha256 } from "../trust/keys.ts";
 import { type ContentKind, isGitConfig, withoutCredentials } from "../trust/labels/credentials.ts";
 import {
@@ -25,7 +26,6 @@ import { fileAdvice, filesOf, historyAdvice } from "./advice.ts";
 import { type Access, Aliases } from "./aliases.ts";
 import { fileHoldsCredential } from "./content.ts";
 import { FolderIndex, type Indexed } from "./folder-index.ts";
-import type { RunSandboxed } from "./history/git-objects.ts";
 import { type Closure, Histories } from "./history/histories.ts";
 
 /** A folder that no call has needed for this long is no longer watched. */

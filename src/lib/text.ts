@@ -34,7 +34,7 @@ export function table(rows: string[][]): string[] {
 }
 
 /** The likeliest intended candidate: one that contains `word`, or differs in at most a third of its characters. */
-export function nearest(word: string, candidates: readonly string[]): string | undefined {
+function nearest(word: string, candidates: readonly string[]): string | undefined {
   const typed = word.slice(0, 64).toLowerCase();
   const isPartOf = (candidate: string): boolean => typed.length > 2 && candidate.toLowerCase().includes(typed);
   return candidates

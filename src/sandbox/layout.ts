@@ -1,8 +1,10 @@
 // Turns what a caller may see (view.ts) into the mounts of its sandbox.
+
 import { realPath, statOf } from "../lib/fs/files.ts";
 import { outermost, withinAny } from "../lib/paths.ts";
+import { COPY_FOLDER } from "../trust/git.ts";
 import { isProtected } from "../trust/labels/protected.ts";
-import { COPY_FOLDER, type ConfigCopy } from "./guard/config-copy.ts";
+import type { ConfigCopy } from "./guard/config-copy.ts";
 import type { Found } from "./masks/scanner.ts";
 import type { Mount } from "./mounts.ts";
 import { dataFolders, INSIDE, systemMounts } from "./system.ts";

@@ -1,19 +1,13 @@
 // What undo needs to know of git. git runs in a read-only sandbox, and none of a repository's settings can start a
 // program there.
+
 import fs from "node:fs";
 import path from "node:path";
 import type { Readable } from "node:stream";
 import { text } from "node:stream/consumers";
 import { outermost } from "../lib/paths.ts";
+import { COPY_FOLDER, type RunSandboxed } from "../trust/git.ts";
 import type { Row } from "./entry.ts";
-
-/** Runs a program in a sandbox that shows `folders` read-only and has a scratch folder at /run/scratch. */
-export type RunSandboxed = (
-  folders: readonly string[],
-  argv: readonly string[],
-  input: string,
-  read: (output: Readable) => Promise<void>,
-) => Promise<{ code: number | null }>;
 
 const TIMEOUT_S = "20";
 
@@ -41,17 +35,14 @@ export const isIndex = (file: string): boolean =>
 export const isGitNote = (file: string): boolean =>
   /\/(FETCH_HEAD|ORIG_HEAD|COMMIT_EDITMSG|AUTO_MERGE|info\/refs)$/.test(file);
 
-/** The empty folder on which a sandbox mounts its private copy of a repository's config. */
-export const MOUNT_POINT = "postern";
-
 /** git's lock files and that mount point come and go, and are no part of a repository's state. */
 export const isTransient = (file: string): boolean =>
   gitFolderOf(file) !== undefined &&
   (file.endsWith(".lock") ||
-    (file.endsWith(`/${MOUNT_POINT}`) && fs.existsSync(`${path.dirname(file)}/HEAD`) && !file.includes("/refs/")));
+    (file.endsWith(`/${COPY_FOLDER}`) && fs.existsSync(`${path.dirname(file)}/HEAD`) && !file.includes("/refs/")));
 
 /** The top of the work tree that holds a path. */
-export function workTreeOf(file: string): string | undefined {
+function workTreeOf(file: string): string | undefined {
   const folder = path.dirname(file);
   if (folder === file) return undefined;
   return fs.existsSync(path.join(folder, ".git")) ? folder : workTreeOf(folder);

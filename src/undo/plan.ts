@@ -1,15 +1,17 @@
 // Works out what an undo would do. It changes nothing.
+
 import fs from "node:fs";
 import path from "node:path";
 import { attempt } from "../lib/errors.ts";
 import { headOf } from "../lib/fs/files.ts";
 import { within, withinAny } from "../lib/paths.ts";
+import { COPY_FOLDER } from "../trust/git.ts";
 import { covers, type Label, showLabel } from "../trust/labels/labels.ts";
 import { isDependency } from "../trust/labels/protected.ts";
 import { digest } from "./blobs.ts";
 import { inFolder, namesOf } from "./disk.ts";
 import { type Entry, hashOf, isBuildFolder, isUncovered, type Row, same, sameContent } from "./entry.ts";
-import { type Git, gitFolderOf, isGitNote, isIndex, isObject, MOUNT_POINT, removesObject } from "./git.ts";
+import { type Git, gitFolderOf, isGitNote, isIndex, isObject, removesObject } from "./git.ts";
 import { observe } from "./observe.ts";
 import { type Change, rowsOf, type Store } from "./store.ts";
 
@@ -173,8 +175,8 @@ async function keepConsistent(
   const isInside = ({ path }: { path: string }): boolean => within(gitFolder, path);
   const inside = plan.steps.filter(isInside);
   const removesAll = inside.some(({ path, to }) => path === gitFolder && !to);
-  const mountPoint = removesAll && (await present(deps, `${gitFolder}/${MOUNT_POINT}`));
-  if (mountPoint) inside.push({ path: `${gitFolder}/${MOUNT_POINT}`, from: mountPoint, to: undefined });
+  const mountPoint = removesAll && (await present(deps, `${gitFolder}/${COPY_FOLDER}`));
+  if (mountPoint) inside.push({ path: `${gitFolder}/${COPY_FOLDER}`, from: mountPoint, to: undefined });
   const steps = removesAll ? inside : inside.filter(({ path, from }) => !isObject(path) || !from);
   const needsObjects = !removesAll && steps.some(({ path }) => !isObject(path));
   const planned = new Set(steps.map(({ path }) => path));

@@ -1,5 +1,6 @@
 // The entry point of undo. Whatever changes a granted folder tells it before and after: `write` for one path, and
 // `command` for a sandbox. Nothing is read from disk until it is first needed.
+
 import fs from "node:fs";
 import path from "node:path";
 import type { ConfigFile } from "../home/config/config.ts";
@@ -11,13 +12,14 @@ import { log } from "../lib/log.ts";
 import { Mutex } from "../lib/mutex.ts";
 import { between, outermost, withinAny } from "../lib/paths.ts";
 import type { CallContext, Effect, Targets, TargetVerdict } from "../trust/effects.ts";
+import type { RunSandboxed } from "../trust/git.ts";
 import { randomId } from "../trust/keys.ts";
 import { covers, type Label, RUNS_FOLDER, taints } from "../trust/labels/labels.ts";
 import { type Caller, clearanceOf, type Scope } from "../trust/scope.ts";
 import { drop, type Limits, limitsOf, makeRoom } from "./budget.ts";
 import { assess, type Survey, survey } from "./coverage.ts";
 import { type Author, isUncovered, type Row, same } from "./entry.ts";
-import { Git, type RunSandboxed } from "./git.ts";
+import { Git } from "./git.ts";
 import { type Left, type Plan, planUndo, type Step } from "./plan.ts";
 import { buildLossOf, type Diff, diffOf, itemsOf, labelOf, lossOf, summaryOf } from "./report.ts";
 import { type RestoreDeps, restore } from "./restore.ts";

@@ -1,15 +1,9 @@
 // Asks git what a repository's objects hold. git runs in a sandbox, and sees none of the repository's own settings.
+
 import type { Readable } from "node:stream";
 import { text } from "node:stream/consumers";
 import { Failure } from "../../lib/errors.ts";
-
-/** Runs a program in a sandbox that shows `folders` read-only and has a scratch folder at /run/scratch. */
-export type RunSandboxed = (
-  folders: readonly string[],
-  argv: readonly string[],
-  input: string,
-  read: (output: Readable) => Promise<void>,
-) => Promise<{ code: number | null; stderr: string }>;
+import type { RunSandboxed } from "../../trust/git.ts";
 
 /** One version of a file. `path` is relative to the work tree. */
 export interface Version {

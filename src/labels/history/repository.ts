@@ -1,5 +1,6 @@
 // Finds the labelled files in one repository's history. It goes by objects and not by branches, because git prints a
 // dropped stash or an amended commit as readily as any other. Each pack and each loose object is read once.
+
 import crypto from "node:crypto";
 import fs from "node:fs";
 import path from "node:path";
@@ -8,11 +9,12 @@ import { readStored, writeStored } from "../../home/stored.ts";
 import { attempt, Failure, messageOf } from "../../lib/errors.ts";
 import { headOf, statOf } from "../../lib/fs/files.ts";
 import { parentOf } from "../../lib/fs/watched-tree.ts";
+import type { RunSandboxed } from "../../trust/git.ts";
 import { sha256 } from "../../trust/keys.ts";
 import { type ContentKind, holdsCredential, searchedBytes, urlCredentials } from "../../trust/labels/credentials.ts";
 import { type Label, labelSchema } from "../../trust/labels/labels.ts";
 import { resolved } from "../aliases.ts";
-import { GitObjects, type RunSandboxed, type Version } from "./git-objects.ts";
+import { GitObjects, type Version } from "./git-objects.ts";
 
 const MAX_VERSIONS = 50_000;
 /** The most of the tracked, labelled files that is kept in memory, to show to commands in place of the real ones. */

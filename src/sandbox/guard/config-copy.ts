@@ -1,17 +1,18 @@
 // A caller's private copy of one repository's config. git saves its config by rename, which a mount point refuses, but
 // it follows a link first. So the sandbox has a link mounted over `.git/config`, which leads into a private folder that
 // is mounted on `.git/postern`. The link is relative, so that `cp -r` makes a repository with a config of its own.
+
 import fs from "node:fs";
 import { attempt, messageOf } from "../../lib/errors.ts";
 import { headOf, makeFolder, statOf } from "../../lib/fs/files.ts";
 import { holdFolder, openHeld, withHeld } from "../../lib/fs/hold.ts";
+import { COPY_FOLDER } from "../../trust/git.ts";
 import { sha256 } from "../../trust/keys.ts";
 import { withoutCredentials } from "../../trust/labels/credentials.ts";
 import type { Sight } from "../masks/scanner.ts";
 import { type GitConfig, namesRemote, type Settings } from "./git-config.ts";
 import { MAX_FILE_BYTES, readVersion, writeVersion } from "./version.ts";
 
-export const COPY_FOLDER = "postern";
 export const COPY_LINK = `${COPY_FOLDER}/config`;
 const MAX_KEYS_NAMED = 5;
 

@@ -1,6 +1,7 @@
 // Sees to it that no command leaves behind a hook, a git setting or an editor's file that the operator's own programs
 // would run. It remembers each such file, and when one changes while a command could have written it, puts it back and
 // asks for approval. One guard serves all leases, since they share files. watch.ts decides when it looks.
+
 import { isUtf8 } from "node:buffer";
 import fs from "node:fs";
 import path from "node:path";
@@ -13,9 +14,10 @@ import { log } from "../../lib/log.ts";
 import { KeyedMutex } from "../../lib/mutex.ts";
 import { within, withinAny } from "../../lib/paths.ts";
 import { oneLine } from "../../lib/text.ts";
+import { COPY_FOLDER } from "../../trust/git.ts";
 import { randomId, sha256 } from "../../trust/keys.ts";
 import type { Caller } from "../../trust/scope.ts";
-import { COPY_FOLDER, COPY_LINK, type ConfigCopy } from "./config-copy.ts";
+import { COPY_LINK, type ConfigCopy } from "./config-copy.ts";
 import { GitConfig } from "./git-config.ts";
 import { filesOf, isActedOn, type Leads, leadsOfConfig, leadsOfLink, leadsTo } from "./leads.ts";
 import { Pending, type PendingChange } from "./pending.ts";

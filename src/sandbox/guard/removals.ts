@@ -1,16 +1,17 @@
 // The kernel lets no command remove a mount point, and a labelled file gets a mount as soon as it is made. So the `rm`
 // of a sandbox asks postern to remove what is busy, with a link beside it. postern does so for a labelled file that the
 // caller made, an empty folder, and the mounts that are left of a repository.
+
 import fs from "node:fs";
 import path from "node:path";
 import { attempt } from "../../lib/errors.ts";
 import { statOf } from "../../lib/fs/files.ts";
 import { withHeld } from "../../lib/fs/hold.ts";
 import { withinAny } from "../../lib/paths.ts";
+import { COPY_FOLDER } from "../../trust/git.ts";
 import { randomId } from "../../trust/keys.ts";
 import type { Layout } from "../layout.ts";
 import type { Found } from "../masks/scanner.ts";
-import { COPY_FOLDER } from "./config-copy.ts";
 import type { Guard, Writer } from "./guard.ts";
 import { inFolderOf, readVersion } from "./version.ts";
 

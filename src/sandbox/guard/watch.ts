@@ -1,6 +1,7 @@
 // The guard's part of one lease (a running sandbox): it has the guard look before and after each command, and whenever
 // a guarded file changes in between. The kernel does not say who changed a file, so this also tells whether the lease's
 // processes can have.
+
 import fs from "node:fs";
 import path from "node:path";
 import { attempt, messageOf } from "../../lib/errors.ts";
@@ -10,6 +11,7 @@ import { caughtUp, type WatchEvent } from "../../lib/fs/watch.ts";
 import { log } from "../../lib/log.ts";
 import { Mutex } from "../../lib/mutex.ts";
 import { withinAny } from "../../lib/paths.ts";
+import { COPY_FOLDER } from "../../trust/git.ts";
 import { editorFilesIn, isProtected } from "../../trust/labels/protected.ts";
 import type { Caller } from "../../trust/scope.ts";
 import type { Command } from "../command.ts";
@@ -18,7 +20,6 @@ import { emailOf } from "../masks/git.ts";
 import { linkedIn, type Masks, masksIn } from "../masks/masks.ts";
 import type { Found, MaskScanner } from "../masks/scanner.ts";
 import { rowsOf } from "../mounts.ts";
-import { COPY_FOLDER } from "./config-copy.ts";
 import { type Guard, type Kind, kindOf, type Writer } from "./guard.ts";
 import { holdsRefs } from "./provenance.ts";
 import { isRequest, Removals } from "./removals.ts";

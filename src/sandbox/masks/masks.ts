@@ -1,5 +1,6 @@
 // A mask is a mount that covers a file or a folder which commands may not read. This adds the masks of one lease
 // (a running sandbox), at its start and whenever a labelled file appears or is replaced while its processes run.
+
 import fs from "node:fs";
 import path from "node:path";
 import { Failure, messageOf } from "../../lib/errors.ts";
@@ -7,10 +8,11 @@ import { statOf } from "../../lib/fs/files.ts";
 import type { WatchEvent } from "../../lib/fs/watch.ts";
 import { Mutex } from "../../lib/mutex.ts";
 import { between, within, withinAny } from "../../lib/paths.ts";
+import { COPY_FOLDER } from "../../trust/git.ts";
 import { sha256 } from "../../trust/keys.ts";
 import type { StandIn } from "../../trust/labels/labels.ts";
 import type { RunningSandbox } from "../backend.ts";
-import { COPY_FOLDER, COPY_LINK } from "../guard/config-copy.ts";
+import { COPY_LINK } from "../guard/config-copy.ts";
 import type { Layout } from "../layout.ts";
 import { type Bind, type Row, rowsOf } from "../mounts.ts";
 import { INSIDE } from "../system.ts";
