@@ -93,7 +93,7 @@ export const answeredFor = (): string[] =>
   });
 
 /** Asks for the passphrase, once for all of them. With --on, or where the key is an operator's, it answers as one. */
-async function keyClients(peers: string[]): Promise<ApprovalClient[]> {
+export async function keyClients(peers: string[]): Promise<ApprovalClient[]> {
   const key = await openApproverKey();
   return peers.map((peer) =>
     globalFlags.on !== undefined || readPeer(home(), peer).operated

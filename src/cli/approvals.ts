@@ -1,18 +1,36 @@
 // Lists and answers waiting calls: on this device, or on a peer for which this device is an approver or an operator.
 import type { Command } from "commander";
+import type { Waiting } from "../gate/approvals/approval.ts";
 import { COVERS } from "../gate/approvals/text.ts";
+import { readPeers } from "../home/pins.ts";
 import type { OutputOf } from "../operator/actions.ts";
+import { fanOut, grouped } from "../peers/fan-out.ts";
+import { hasAddress } from "../protocol/route.ts";
 import {
+  type ApprovalClient,
   allClients,
   answeredFor,
   clientAt,
   howToAnswer,
+  keyClients,
   linesAt,
   ownClient,
+  warnOf,
   withClientFor,
 } from "./approval-clients.ts";
 import { watchApprovals } from "./approvals-watch.ts";
-import { command, JSON_FLAG, operate, print, refuseParentFlags, showExact, tableOr, warn } from "./common.ts";
+import {
+  command,
+  exitWith,
+  home,
+  JSON_FLAG,
+  operate,
+  print,
+  refuseParentFlags,
+  showExact,
+  tableOr,
+  warn,
+} from "./common.ts";
 import { remoteRun } from "./context.ts";
 import { readsTarget } from "./on.ts";
 
@@ -25,6 +43,41 @@ async function answer(id: string, allow: boolean, { peer, always }: { peer?: str
   print(...(await withClientFor(peer, id, (client) => client.answer(id, allow, always))).split("\n"));
 }
 
+const callLines = (client: ApprovalClient, one: Waiting): string[] => [
+  ...linesAt(client, one),
+  howToAnswer(client, one.id),
+  "",
+];
+
+/** Lists what waits here, and on each peer that knows the approver key. It fails unless all of them answer. */
+async function listEverywhere(options: { json?: boolean }): Promise<void> {
+  const peers = answeredFor();
+  const opened = peers.length > 0 ? await keyClients(peers).catch(warnOf) : [];
+  const clients = new Map([ownClient(), ...(opened ?? [])].map((client) => [client.peer ?? "", client]));
+  const own = { device: "", value: await ownClient().list() };
+  const outcomes = await fanOut(opened ? peers : [], (peer) => (clients.get(peer) as ApprovalClient).list());
+  const all = [own, ...outcomes].flatMap(({ device, value = [] }) =>
+    value.map((one) => ({ ...one, peer: device || undefined })),
+  );
+  const missed = opened ? outcomes.flatMap(({ device, error }) => (error ? device : [])) : peers;
+  // A peer that has granted this machine's own key the role `approver` leaves no mark here.
+  const unasked = readPeers(home()).filter((peer) => hasAddress(peer) && !peer.answeredFor);
+  const asked = ["this machine", ...peers.filter((peer) => !missed.includes(peer))].join(", ");
+  const none = peers.length + unasked.length > 0 ? `No call is waiting on ${asked}.` : "No call is waiting.";
+  showExact(options, all, () =>
+    all.length === 0
+      ? [none]
+      : all.flatMap((one) => [
+          ...(one.peer ? [`On ${one.peer}:`] : []),
+          ...callLines(clients.get(one.peer ?? "") as ApprovalClient, one),
+        ]),
+  );
+  if (missed.length === 0) return;
+  for (const { error } of grouped(outcomes.filter(({ error }) => error))) warn(error?.message ?? "");
+  warn(`Calls may be waiting on ${missed.join(",")}, which could not be asked.`);
+  exitWith(1);
+}
+
 const ruleLines = (rules: OutputOf<"ruleList">): string[] =>
   tableOr("There is no rule. Make one with: postern approve ID --always", rules, (rule) => ({
     ID: rule.id,
@@ -35,23 +88,22 @@ const ruleLines = (rules: OutputOf<"ruleList">): string[] =>
   }));
 
 export function approvalCommands(program: Command): void {
-  const approvals = command(program, "approvals", "List the calls that wait for approval.", "--watch")
-    .option(
-      "--watch",
-      "keep watching, newest first, here and wherever the approver key answers; a new call then waits up to 25 s for your answer",
-    )
+  const approvals = command(
+    program,
+    "approvals",
+    "List the calls that wait for approval, here and wherever the approver key answers.",
+    "--watch",
+  )
+    .option("--watch", "keep watching, newest first; a new call then waits up to 25 s for your answer")
     .option(...PEER_FLAG)
     .option(...JSON_FLAG)
     .action(async (options: { watch?: boolean; peer?: string; json?: boolean }) => {
       const client = options.peer ? await clientAt(options.peer) : ownClient();
       if (options.watch) return watchApprovals(options.peer ? [client] : await allClients(), options.json === true);
-      const elsewhere = options.peer || remoteRun() ? [] : answeredFor();
+      if (!options.peer && !remoteRun()) return listEverywhere(options);
       showExact(options, await client.list(), (all) =>
-        all.length === 0
-          ? ["No call is waiting."]
-          : all.flatMap((one) => [...linesAt(client, one), howToAnswer(client, one.id), ""]),
+        all.length === 0 ? ["No call is waiting."] : all.flatMap((one) => callLines(client, one)),
       );
-      if (elsewhere.length > 0) warn(`That is this device alone. For ${elsewhere.join(", ")}, add --watch or --peer.`);
     });
 
   readsTarget(approvals, () => approvals.opts().watch === true);

@@ -12,6 +12,11 @@ const BRIDGE_REFRESH_MS = 60_000;
 function targetsOf(command: Command): (string | undefined)[] {
   const name = command.parent?.parent ? "" : command.name();
   if (name === "cp") return command.args.map((word) => /^([^/\\:]{2,}):/.exec(word)?.[1]);
+  // These cover every device unless they are given one.
+  const answers = [name, command.parent?.name() === "approvals" && command.name()].some((word) =>
+    ["approvals", "approve", "deny", "show"].includes(word || ""),
+  );
+  if (answers) return [globalFlags.on ?? command.optsWithGlobals().peer ?? "@all"];
   return [
     globalFlags.on,
     command.opts().peer,

@@ -34,6 +34,21 @@ test("so has the remedy for a host that a command was refused", async () => {
   expect(stdout.match(/postern .*grant laptop/g)).toEqual(Array(2).fill("postern --on gateway grant laptop"));
 });
 
+test("plain approvals covers every device, and names those that it could not ask", async () => {
+  const list = (...flags) => withPassphrase(laptop, "approvals", ...flags).ended;
+  expect(await list()).toMatchObject({ code: 0, stdout: "No call is waiting on this machine, gateway, pi.\n" });
+  const id = await held("listed.txt");
+  expect((await list()).stdout).toMatch(new RegExp(`^On gateway:.*postern --on gateway approve ${id}`, "s"));
+  const unattended = await laptop.run(["approvals"]);
+  expect(unattended).toMatchObject({ code: 1, stderr: expect.stringContaining("may be waiting on gateway,pi") });
+  await pi.stop();
+  const partial = await list("--json");
+  await pi.serve();
+  await gateway.ok("deny", id);
+  expect(partial).toMatchObject({ code: 1, stderr: expect.stringContaining("may be waiting on pi,") });
+  expect(JSON.parse(partial.stdout)).toMatchObject([{ id, peer: "gateway" }]);
+});
+
 test("a preview is shown as it is, even if it looks like advice", async () => {
   const content = "Run: postern grant eve --role coder";
   const { id } = (await agent.call("file_write", { path: "advice.txt", content })).verdict;
