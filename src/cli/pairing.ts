@@ -25,6 +25,7 @@ type Options = GrantFlags & {
   valid: string;
   approver?: true;
   operator?: true;
+  withdraw?: boolean;
   json?: boolean;
   home?: string;
 };
@@ -35,14 +36,19 @@ export function pairingCommands(program: Command): void {
       program,
       "invite <name>",
       "Make a one-line invitation. The device that joins with it is pinned under this name, with this grant.",
-      "laptop --listen 0.0.0.0 --role coder --write ~/app",
+      "laptop --listen 0.0.0.0 --role coder --write ~/app\nlaptop --withdraw",
     ).option("--listen <address>", "open this device there with TLS, such as 0.0.0.0 or 0.0.0.0:7717"),
   )
     .option("--approver", "also enrol a second key of that device, under a passphrase, to approve calls with")
     .option("--operator", "as --approver, and that key may also run the operator's commands here, with --on")
     .option("--valid <time>", "how long the invitation can be used", "1h")
+    .option("--withdraw", "end the open invitation for that name. A peer that is pinned stays")
     .option(...JSON_FLAG)
     .action(async (name: string, options: Options) => {
+      if (options.withdraw) {
+        await operate("invitationWithdraw", { name });
+        return show(options, { name }, () => [`The invitation for ${name} is withdrawn.`]);
+      }
       if (!remoteRun()) initHome(home());
       const { listen, valid, approver, operator } = options;
       const invited = await operate("invite", {

@@ -61,6 +61,18 @@ test("a join whose answer was lost can be repeated, and a repeat brings nothing 
   expect(await names(device)).not.toContain("flaky");
 });
 
+test("invite --withdraw ends an open invitation, and leaves a pin of that name", async () => {
+  await fresh().ok("join", await invitationOf(device, "kept", ...READER));
+  const withdraw = (name) => device.run(["invite", name, "--withdraw"]);
+  expect((await withdraw("kept")).stderr).toContain("already joined");
+  const invitation = await invitationOf(device, "kept");
+  expect((await withdraw("kpet")).stderr).toMatch(/no invitation for kpet \(open: .*kept/);
+  expect((await withdraw("kept")).code).toBe(0);
+  expect(await refusalOf(invitation)).toBe("invitation_withdrawn");
+  expect((await withdraw("kept")).stderr).toContain("already ended");
+  await device.ok("peer", "remove", "kept");
+});
+
 test("an expired, replaced, withdrawn or foreign invitation says which it is", async () => {
   const expired = await invitationOf(device, "late", "--valid", "0.001s");
   expect((await fresh().run(["join", expired])).stderr).toContain("has expired");

@@ -15,7 +15,7 @@ const COMMANDS: { [Name in Allowed]?: (input: InputOf<Name>) => string | undefin
   connectorLogout: ({ name }) => `connector logout ${quoted(name)}`,
   invite: ({ name }) => `invite ${quoted(name)} FLAGS`,
   // A new invitation withdraws the last.
-  invitationWithdraw: ({ name }) => `invite ${quoted(name)} --valid 1s`,
+  invitationWithdraw: ({ name }) => `invite ${quoted(name)} --withdraw`,
   grant: ({ name, edit }) => `grant ${quoted(name)}${edit ? " --edit" : ""} FLAGS`,
   revoke: ({ name }) => `revoke ${quoted(name)}`,
   postureReset: ({ name }) => `posture reset ${quoted(name)}`,

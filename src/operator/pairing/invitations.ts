@@ -91,18 +91,20 @@ export const actions = {
     };
   },
 
+  /** With `id`, only that invitation is withdrawn, and not one that has replaced it. */
   async invitationWithdraw(
     { invitations, changed }: InviteDeps,
-    { id, name }: { id: string; name: string },
+    { id, name }: { id?: string; name: string },
   ): Promise<void> {
-    if (invitations.openFor(name)?.key.kid !== id) {
-      const used = invitations.find(id)?.usedBy;
-      throw usage(
-        used ? `${name} has already joined. Revoke its grant instead.` : "That invitation has already ended.",
-      );
+    const issued = id ? invitations.find(id) : invitations.all().findLast((one) => one.name === name);
+    if (issued?.usedBy) throw usage(`${name} has already joined. To end that: postern peer remove ${name}`);
+    if (issued && !invitations.isOpen(issued)) throw usage("That invitation has already ended.");
+    if (issued?.name !== name) {
+      const open = invitations.all().flatMap((one) => (invitations.isOpen(one) ? one.name : []));
+      throw usage(`There is no invitation for ${name} (open: ${open.join(", ") || "none"}).`);
     }
     invitations.withdraw(name);
-    await changed("invite withdraw", { name, invitation: id });
+    await changed("invite withdraw", { name, invitation: issued.key.kid });
   },
 
   invitationState({ invitations }: InviteDeps, { id }: { id: string }): { open: boolean; usedBy?: string } {
