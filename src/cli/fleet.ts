@@ -2,19 +2,24 @@ import type { Command } from "commander";
 import type { GrantFlags } from "../home/config/grant-flags.ts";
 import { FleetStore, readPlace } from "../home/fleet.ts";
 import { initHome, loadIdentity } from "../home/home.ts";
-import { readPeer } from "../home/pins.ts";
+import { ownPeerName, readPeer, readPeers } from "../home/pins.ts";
 import { usage } from "../lib/errors.ts";
 import { table } from "../lib/text.ts";
 import {
-  addChange,
+  addChanges,
   confirmations,
+  droppedByLog,
+  expirations,
   grantChange,
+  invitationName,
   inviteChange,
+  laptopKeys,
   removeChanges,
   signChanges,
   tagChange,
 } from "../operator/fleet/changes.ts";
 import type { Contact, FleetStatus, Published } from "../operator/fleet/fleet.ts";
+import { fanOut } from "../peers/fan-out.ts";
 import { remoteNamed } from "../peers/remote.ts";
 import {
   type Change,
@@ -26,7 +31,7 @@ import {
 } from "../protocol/fleet.ts";
 import { CARRY_ROUTE } from "../protocol/fleet-sync.ts";
 import { decodeInvitation, encodeInvitation, type Invitation, invitationKey } from "../protocol/invitation.ts";
-import { MAX_HUBS, urlsOf } from "../protocol/route.ts";
+import { hasAddress, MAX_HUBS, urlsOf } from "../protocol/route.ts";
 import { isLoopback } from "../trust/hosts.ts";
 import { randomToken } from "../trust/keys.ts";
 import { signEntry } from "../trust/membership.ts";
@@ -62,15 +67,15 @@ async function askToCarry(name: string, first: Entry): Promise<void> {
 }
 
 /** Takes the newest log, and signs what `draft` makes of it. The passphrase is asked for only if that succeeds. */
-async function sign(draft: (fleet: FleetStore) => Change[]): Promise<{ fleet: FleetStore; entries: Entry[] }> {
+async function sign(draft: (fleet: FleetStore, hubs: Contact[]) => Change[]) {
   const own = home();
-  await operate("fleetSync", {});
+  const hubs = await operate("fleetSync", {});
   const fleet = new FleetStore(own);
-  const changes = draft(fleet);
+  const changes = draft(fleet, hubs);
   const self = fleet.log.state.present().find(({ key }) => key === fleet.place?.member?.key);
   if (!self?.operator)
     throw usage("Only an operator changes the fleet, and this machine is none. `postern fleet status` lists them.");
-  return { fleet, entries: signChanges(fleet, await openApproverKey(), changes) };
+  return { fleet, changes, entries: signChanges(fleet, await openApproverKey(), changes) };
 }
 
 const lacking = (contacts: Contact[]): Contact[] => contacts.filter(({ current }) => !current);
@@ -92,10 +97,35 @@ async function publish(entries: Entry[], toDevices: boolean): Promise<Published>
   return published;
 }
 
-/** Signs one change with the confirmations that are due, and sends them out. */
-async function change(draft: (fleet: FleetStore) => Change, toDevices: boolean): Promise<Published> {
-  const { entries } = await sign((fleet) => [...confirmations(fleet), draft(fleet)]);
-  return publish(entries, toDevices);
+/** Signs changes with the confirmations and expirations that are due, and sends them out. */
+async function change(draft: (fleet: FleetStore) => Change | Change[], toDevices: boolean) {
+  const signed = await sign((fleet, hubs) => {
+    // A hub that has not answered may know of someone who used an invitation in time.
+    const ended = hubs.every(({ online }) => online) ? expirations(fleet) : [];
+    return [...confirmations(fleet), ...ended, draft(fleet)].flat();
+  });
+  return { ...(await publish(signed.entries, toDevices)), ...signed };
+}
+
+/** Removes a laptop's keys from the peers that may not follow the log, where this machine is an operator. */
+async function removeElsewhere(fleet: FleetStore, name: string, keys: string[]): Promise<void> {
+  const peers = keys.length > 0 ? readPeers(home()).filter((peer) => hasAddress(peer) && !peer.fleet?.tags) : [];
+  const operated = peers.flatMap((peer) => (peer.operated ? peer.name : []));
+  const outcomes = await fanOut(operated, (peer) => operatorAt(peer)("peerRemoveKeys", { keys }) as Promise<string[]>);
+  const isHub = (peer: string): boolean =>
+    fleet.log.state.hubs.some(({ key }) => key === peers.find((one) => one.name === peer)?.fleet?.key);
+  for (const { device, value, error } of outcomes) {
+    if (value?.length) warn(`On ${device}, which does not follow the fleet's log, also removed: ${value.join(", ")}`);
+    // A hub that is offline gets the entry later, and one that has it no longer knows an operator who removed itself.
+    if (!error || (isHub(device) && error.code !== "usage")) continue;
+    warn(`Warning: ${device} may still admit ${name}. ${error.message}\nThen run again: postern fleet remove ${name}`);
+    exitWith(1);
+  }
+  const others = peers.flatMap((peer) => (peer.operated || (peer.fleet && !peer.fleet.paired) ? [] : peer.name));
+  if (others.length > 0)
+    warn(
+      `Warning: You are no operator of ${others.join(",")}. If ${name} was paired there, ask one to remove that peer.`,
+    );
 }
 
 function showReach(options: Json, published: Published, done: string): void {
@@ -106,14 +136,12 @@ function showReach(options: Json, published: Published, done: string): void {
   ]);
 }
 
-/** Equal faults are shown once. Returns whether there are any. */
-function warnOfFaults(contacts: Contact[], about = ""): boolean {
+/** Equal ones are shown once. Returns whether there are any. */
+function warnOfEach(contacts: Contact[], textsOf: (contact: Contact) => string[]): boolean {
   const groups = new Map<string, Contact[]>();
-  for (const contact of contacts) {
-    for (const fault of contact.faults)
-      if (fault.startsWith(about)) groups.set(fault, [...(groups.get(fault) ?? []), contact]);
-  }
-  for (const [fault, where] of groups) warn(`Warning: On ${namesOf(where)}: ${fault}`);
+  for (const contact of contacts)
+    for (const text of textsOf(contact)) groups.set(text, [...(groups.get(text) ?? []), contact]);
+  for (const [text, where] of groups) warn(`Warning: On ${namesOf(where)}: ${text}`);
   return groups.size > 0;
 }
 
@@ -133,9 +161,15 @@ function statusLines({ name, id, seq, self, hubs, devices, people, invitations }
     "",
     ...table([
       ["PERSON", "IS", "GRANTED ON"],
-      ...people.map(({ name, operator, fingerprint, grants }) => [
+      ...people.map(({ name, operator, fingerprint, expires, expired, grants }) => [
         name,
-        fingerprint ? (operator ? "operator" : "member") : "invited",
+        fingerprint
+          ? operator
+            ? "operator"
+            : "member"
+          : expired
+            ? "invited, expired"
+            : `invited${expires ? ` until ${expires}` : ""}`,
         grants.map(({ to, flags }) => `${to} (${flags.role ?? flags.tools})`).join("; "),
       ]),
     ]),
@@ -143,8 +177,8 @@ function statusLines({ name, id, seq, self, hubs, devices, people, invitations }
       ? [
           "",
           ...table([
-            ["INVITATION", "TAGS", "USES LEFT"],
-            ...invitations.map(({ name, tags, left }) => [name, tags.join(","), String(left)]),
+            ["INVITATION", "TAGS", "USES LEFT", "EXPIRES"],
+            ...invitations.map(({ name, tags, left, expires = "" }) => [name, tags.join(","), String(left), expires]),
           ]),
         ]
       : []),
@@ -266,27 +300,31 @@ function inviteCommands(fleet: Command): void {
   command(fleet, "invite", "Make one invitation for many devices, which take it with join.", "--tags lab,pi --uses 20")
     .option("--tags <list>", "the tags that each gets", commaList)
     .option("--uses <n>", "how many devices it enrols", "1")
+    .option("--valid <time>", "how long it can be used; an image may need more", "7d")
     .option(...JSON_FLAG)
-    .action(async ({ tags = [], uses, json }: Json & { tags?: string[]; uses: string }) => {
+    .action(async ({ tags = [], uses, valid, json }: Json & { tags?: string[]; uses: string; valid: string }) => {
       const secret = randomToken();
-      await change(() => inviteChange(invitationKey(secret).jwk.x, tags, Number(uses)), false);
+      const key = invitationKey(secret).jwk.x;
+      await change(() => inviteChange(key, tags, Number(uses), valid), false);
       show({ json }, { invitation: encodeFor("device", secret) }, ({ invitation }) => [
-        `On ${uses === "1" ? "the device" : `each of up to ${uses} devices`}, run:`,
+        `On ${uses === "1" ? "the device" : `each of up to ${uses} devices`}, within ${valid}, run:`,
         "",
         `  postern join ${invitation} --name NAME`,
         "",
-        "It works for whoever has it, until it is used up or removed. Such a device can call nobody.",
+        "It works for whoever has it. Such a device can call nobody.",
+        `To withdraw it: postern fleet remove ${invitationName(key)}`,
       ]);
     });
 
   command(fleet, "add <name>", "Invite a person's laptop, once for all devices.", "alice")
     .option("--operator", "their passphrase key becomes an operator of the fleet, and of each device")
+    .option("--valid <time>", "how long the invitation can be used", "1d")
     .option(...JSON_FLAG)
-    .action(async (name: string, { operator = false, json }: Json & { operator?: boolean }) => {
+    .action(async (name: string, { operator = false, valid, json }: Json & { operator?: boolean; valid: string }) => {
       const secret = randomToken();
-      await change((fleet) => addChange(fleet, invitationKey(secret).jwk.x, name, operator), false);
+      await change((fleet) => addChanges(fleet, invitationKey(secret).jwk.x, name, operator, valid), false);
       show({ json }, { invitation: encodeFor(operator ? "operator" : "person", secret) }, ({ invitation }) => [
-        `On ${name}'s laptop, run:`,
+        `On ${name}'s laptop, within ${valid}, run:`,
         "",
         `  postern join ${invitation}`,
         "",
@@ -317,10 +355,13 @@ function grantCommands(fleet: Command): void {
         true,
       );
       showReach(options, published, `${name} is granted on ${options.to.join(",")}.`);
-      const named = published.devices.filter(({ name, tags = [] }) =>
-        ["@all", name, ...tags.map((tag) => `@${tag}`)].some((one) => options.to.includes(one)),
+      const { fleet, devices } = published;
+      const targets = options.to.map((part) => (part.startsWith("@") ? part : ownPeerName(home(), part)));
+      const named = devices.filter(({ name, tags = [] }) =>
+        ["@all", name, ...tags.map((tag) => `@${tag}`)].some((one) => targets.includes(one)),
       );
-      if (warnOfFaults(named, `${name} `)) exitWith(1);
+      warnOfEach(named, (one) => (one.current ? one.warnings : droppedByLog(home(), fleet, one.name, name)));
+      if (warnOfEach(named, ({ faults }) => faults.filter((fault) => fault.startsWith(`${name} `)))) exitWith(1);
     });
 
   command(fleet, "revoke <name>", "Withdraw a person's grant on those devices.", "alice --to @lab")
@@ -342,6 +383,8 @@ function grantCommands(fleet: Command): void {
     .action(async (name: string, options: Json & { tags: string[] }) => {
       const published = await change((fleet) => tagChange(home(), fleet, name, options.tags), true);
       showReach(options, published, `The tags of ${name} are: ${options.tags.join(", ") || "none"}.`);
+      const tagged = published.devices.filter((one) => one.name === ownPeerName(home(), name));
+      warnOfEach(tagged, ({ warnings, faults }) => [...warnings, ...faults]);
     });
 
   command(
@@ -352,8 +395,10 @@ function grantCommands(fleet: Command): void {
   )
     .option(...JSON_FLAG)
     .action(async (name: string, options: Json) => {
-      const { entries } = await sign((fleet) => removeChanges(home(), fleet, name));
-      showReach(options, await publish(entries, true), `Removed ${name}.`);
+      const { fleet, changes, entries } = await sign((fleet) => removeChanges(home(), fleet, name));
+      const elsewhere = removeElsewhere(fleet, name, laptopKeys(fleet.log.state, changes));
+      const [published] = await Promise.all([publish(entries, true), elsewhere]);
+      showReach(options, published, `Removed ${name}.`);
     });
 }
 
@@ -375,7 +420,7 @@ export function fleetCommands(program: Command): Command {
       show(options, status, statusLines);
       if (options.json) return;
       warnAll(status.self.faults);
-      warnOfFaults([...status.hubs, ...status.devices]);
+      warnOfEach([...status.hubs, ...status.devices], ({ faults }) => faults);
     });
   return fleet;
 }

@@ -3,6 +3,7 @@ import fs from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Command } from "commander";
 import { loadIdentity } from "../home/home.ts";
+import { ownPeerName } from "../home/pins.ts";
 import { type Head, headText, readHead } from "../journal/checkpoint.ts";
 import { filesOf } from "../journal/lines.ts";
 import type { Filter } from "../journal/read.ts";
@@ -153,7 +154,9 @@ async function list(options: ListOptions): Promise<void> {
   const folder = remoteRun() && options.dir === undefined ? undefined : folderOf(options);
   const lineOf = (record: JournalRecord): string =>
     options.json ? jsonText(record) : `${oneLine(record.time)} #${record.seq} ${describeRecord(record)}`;
-  for (let [query, warned] = [queryOf(options), false]; ; ) {
+  const isOwn = folder !== undefined && options.dir === undefined;
+  const caller = isOwn && options.caller ? ownPeerName(home(), options.caller) : options.caller;
+  for (let [query, warned] = [queryOf({ ...options, caller }), false]; ; ) {
     const page = await (folder ? listPage(folder, query) : remotePage(query, options.follow));
     query = page.next;
     page.warnings.forEach(warn);

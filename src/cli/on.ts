@@ -104,9 +104,10 @@ function jsonOf({ device, status, value }: Outcome<Printed>): object {
 async function runOnMany(devices: string[], command: () => Promise<void>, { json, follow }: Flags): Promise<void> {
   async function runOn(name: string): Promise<Printed> {
     const printed: Printed = { status: "ok", stdout: "", stderr: "" };
+    const operate = operatorAt(name);
     const run: RemoteRun = {
       name,
-      operate: operatorAt(name),
+      operate: (action, input, options) => operate(action, input, { ...options, amongOthers: true }),
       exitCode: 0,
       write(stream, text) {
         if (follow) writeLive(name, stream, text, json);

@@ -139,6 +139,7 @@ function buildCore(home: Home, config: ConfigFile) {
     ...{ home: home.dir, config, labels, postures, switches, rates, usage, grantOf },
     hooks: hooksOf(config, secrets, (name) => namesOf(gate.registry.get(name) ?? { name })),
     isOperator: (root) => isOperator(core, root),
+    isRemoved: (kid) => fleet.removedKeys.has(kid),
     redact: (text) => secrets.redact(text),
     redactorOf: (root) => secretFiles.redactorOf(root),
     resolve: realPath,

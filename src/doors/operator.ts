@@ -27,10 +27,10 @@ async function answer(deps: OperatorDoorDeps, admitted: Admitted, emit: Channel[
   const stopReviewing = deps.gate.onReview(() => void (isOperator(deps, caller.root) || removed.abort()));
   const signal = AbortSignal.any([removed.signal, request.signal, deps.stopping ?? []].flat());
   try {
-    const { input, hubs, via } = operatorRequestSchema.safeParse(json()).data ?? {};
+    const { input, hubs, via, amongOthers } = operatorRequestSchema.safeParse(json()).data ?? {};
     if (!input || !hubs) throw usage("This device cannot read the request. Upgrade postern on both sides.");
     const action = new URL(request.url).pathname.slice(OPERATOR_ROUTE.length + 1);
-    const operator = { caller, arrival: arrivalOf(socket), hubs, via };
+    const operator = { caller, arrival: arrivalOf(socket), hubs, via, amongOthers };
     const channel = { emit: (event: unknown) => void (signal.aborted || emit(event)), signal };
     return { output: await deps.performFor(operator, action, input, channel) };
   } catch (error) {

@@ -160,7 +160,7 @@ export class Gate implements GateApi {
         id,
         parent: parent?.id,
         caller: caller.name,
-        holder: caller.holder,
+        holder: caller.holder ?? caller.alias,
         keys: caller.rotatedTo ?? caller.id,
         trace: caller.trace,
         tool: scrubber.tool.name,
@@ -227,14 +227,14 @@ export class Gate implements GateApi {
       await this.raise(call.caller, source, call.id);
   }
 
-  /** The same outside a call too: `from` names the other devices on which the caller says that it has read this. */
-  async raise({ root, name }: Caller, source: Source & { from?: string }, id: string): Promise<void> {
+  /** The same outside a call too: `from` and `as` say where else the caller claims to have read this, and as whom. */
+  async raise({ root, name }: Caller, source: Source & { from?: string; as?: string }, id: string): Promise<void> {
     const { postures, config } = this.deps;
     if (postures.wouldRaise(root, source)) {
       const { what, label, untrusted, searched } = source;
       const reading = { what, label, untrusted: untrusted || undefined, searched };
       try {
-        postures.raise(root, source.from ? { ...reading, from: source.from } : { ...reading, call: id });
+        postures.raise(root, source.from ? { ...reading, from: source.from, as: source.as } : { ...reading, call: id });
       } finally {
         // The posture has risen in memory even if it could not be saved, so connections must close either way.
         if (untrusted || searched || taints(label, config.current.policy.taintAt)) {

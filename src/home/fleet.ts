@@ -1,11 +1,13 @@
 // The fleet that this home belongs to, if any: its place in it, and its copy of the membership log.
 import fs from "node:fs";
+import { isDeepStrictEqual } from "node:util";
 import * as z from "zod";
 import { attempt, messageOf } from "../lib/errors.ts";
 import { readText, removeFile, writeAtomic } from "../lib/fs/files.ts";
 import { log } from "../lib/log.ts";
 import { type Records, recordsSchema } from "../protocol/fleet.ts";
 import { FleetDevices } from "../trust/fleet-devices.ts";
+import { jwkOf } from "../trust/keys.ts";
 import { MembershipLog } from "../trust/membership.ts";
 import type { Home } from "./home.ts";
 import { peerNames, readPeer } from "./pins.ts";
@@ -27,6 +29,8 @@ const placeSchema = z.object({
   sponsor: z.string().optional(),
   /** On a hub that holds the log only because another of its cluster does. The log gives nobody anything there. */
   viaCluster: z.literal(true).optional(),
+  /** By key: when an open invitation came here, if this home's clock was then behind its signer's. */
+  arrived: z.record(z.string(), z.number()).optional(),
   /** The pins and grants may lag behind the log. */
   unapplied: z.boolean().optional(),
 });
@@ -47,6 +51,8 @@ export function fleetTags(home: Home): Map<string, string[]> | undefined {
 /** The value of `Postern-Fleet`, which a member sends with each call. */
 export const headField = ({ id, head }: Place): string => [id, ...head.toSorted()].join(" ");
 
+type Loaded = { log: MembershipLog; devices: FleetDevices; removed?: Map<string, string> };
+
 const isEmpty = ({ entries, enrolments }: Records): boolean => entries.length + enrolments.length === 0;
 
 /** Anyone may read it. Only the holder of the home's lock may change it. */
@@ -57,7 +63,7 @@ export class FleetStore {
   readonly #file: string;
   readonly #listeners = new Set<(accepted: Records) => unknown>();
   #lines = 0;
-  #loaded: { log: MembershipLog; devices: FleetDevices } | undefined;
+  #loaded: Loaded | undefined;
 
   constructor(readonly home: Home) {
     this.#file = home.state("fleet.jsonl");
@@ -75,6 +81,32 @@ export class FleetStore {
   /** False while the log lacks entries that this home has had, as after damage to the file. */
   get isWhole(): boolean {
     return this.place !== undefined && this.log.has(this.place.head);
+  }
+
+  /** The keys (JWK `x`) that are barred here, by id. A fleet that a hub merely carries has no say over its own peers. */
+  get removedKeys(): ReadonlyMap<string, string> {
+    if (!this.place?.obeys && !this.place?.member) return new Map();
+    const loaded = this.#load();
+    loaded.removed ??= new Map([...loaded.log.state.removed.keys()].map((key) => [jwkOf(key).kid, key]));
+    return loaded.removed;
+  }
+
+  /** The keys of the open invitations whose time is up. It counts from the signing or the arrival, whichever is earlier. */
+  expired(now: number): string[] {
+    const isUp = (key: string, { at, ms }: { at: number; ms: number }) =>
+      now >= (this.place?.arrived?.[key] ?? at) + ms;
+    return this.log.state.open().flatMap(({ key, valid }) => (valid && isUp(key, valid) ? key : []));
+  }
+
+  /** Starts the time of each new invitation that this home's clock has yet to reach, so that a slow clock prolongs none. */
+  noteArrivals(now: number): void {
+    const place = this.place as Place;
+    const early = this.log.state.open().flatMap(({ key, valid }) => {
+      const time = place.arrived?.[key] ?? now;
+      return valid && time < valid.at ? [[key, time] as const] : [];
+    });
+    const arrived = early.length > 0 ? Object.fromEntries(early) : undefined;
+    if (!isDeepStrictEqual(arrived, place.arrived)) this.enter({ ...place, arrived });
   }
 
   /** Whether a caller's `Postern-Fleet` names an entry of this fleet that is missing here. */
@@ -103,14 +135,17 @@ export class FleetStore {
 
   /**
    * Takes what is new and valid, from any source, and resolves with it once every listener is done. It passes over
-   * the rest, such as an entry whose parents have not come yet: offer that again with them.
+   * the rest, such as an entry whose parents have not come yet: offer that again with them. An invitation in
+   * `expired` signs no person in.
    */
-  async offer({ entries = [], enrolments = [] }: Partial<Records>): Promise<Records> {
+  async offer({ entries = [], enrolments = [] }: Partial<Records>, expired: string[] = []): Promise<Records> {
     if (!this.place) return { entries: [], enrolments: [] };
     const loaded = this.#load();
-    const accepted: Records = { entries: loaded.log.accept(entries), enrolments: [] };
-    if (accepted.entries.length > 0)
+    const accepted: Records = { entries: loaded.log.accept(entries, expired), enrolments: [] };
+    if (accepted.entries.length > 0) {
       loaded.devices = new FleetDevices(loaded.log.state, loaded.devices.enrolments.values());
+      loaded.removed = undefined;
+    }
     accepted.enrolments = loaded.devices.accept(enrolments);
     if (isEmpty(accepted)) return accepted;
     this.#save(accepted);
@@ -152,7 +187,7 @@ export class FleetStore {
     }
   }
 
-  #load(): { log: MembershipLog; devices: FleetDevices } {
+  #load(): Loaded {
     if (this.#loaded) return this.#loaded;
     const lines = (readText(this.#file) ?? "").split("\n");
     this.#lines = lines.length;

@@ -1,6 +1,6 @@
 import type { KeyObject } from "node:crypto";
 import * as z from "zod";
-import { usage } from "../lib/errors.ts";
+import { attempt, usage } from "../lib/errors.ts";
 import { routeSchema } from "../protocol/route.ts";
 import { keysAfter, MAX_SUCCESSIONS, type Succession } from "../protocol/succession.ts";
 import { grantSchema } from "../trust/grant.ts";
@@ -32,6 +32,8 @@ const peerSchema = routeSchema.extend({
     .object({
       /** The key by which the log knows it. */
       key: z.string(),
+      /** Its name in the log, if it is pinned under another. */
+      name: z.string().optional(),
       /** Present if it is one of the fleet's devices, and this home is a person's. */
       tags: z.array(z.string()).optional(),
       /** Hashes of the route and of the grant's entry that were last applied. The operator's own changes last until these do. */
@@ -39,11 +41,13 @@ const peerSchema = routeSchema.extend({
       grant: z.string().optional(),
       /** Why that grant could not be applied. */
       fault: z.string().optional(),
+      /** The restrictions that it took away from the grant before it, with the number of the log's newest entry then. */
+      dropped: z.object({ seq: z.int(), warnings: z.array(z.string()) }).optional(),
       /** The hash of a person's ticket for the fleet's hubs. */
       ticketHash: z.string().optional(),
       /** The fleet has added it to `hubs` in the config. */
       linked: z.literal(true).optional(),
-      /** It was pinned before the fleet named it, and stays when this home leaves the fleet. */
+      /** It was also paired outside the fleet, and stays when this home leaves the fleet. */
       paired: z.literal(true).optional(),
     })
     .optional(),
@@ -66,6 +70,20 @@ export function readPeer(home: Home, name: string): Peer {
   const known = peerNames(home).slice(0, 20).join(", ") || "none";
   throw usage(`No peer is named "${name}" (pinned: ${known}). Pin it with: postern peer add ${name} --key FILE`);
 }
+
+/** The pins that can be read. It needs no lock. */
+export const readPeers = (home: Home): Peer[] =>
+  peerNames(home).flatMap((name) => attempt(() => readPeer(home, name)) ?? []);
+
+/** The name of the pin that a name of the fleet stands for, if the two differ. A person's second key follows its owner. */
+export function pinnedAs(peers: Peer[], name: string): string | undefined {
+  const [, owner, suffix = ""] = /^(.*?)(-approver)?$/s.exec(name) ?? [];
+  return peers.find(({ fleet }) => fleet?.name === owner)?.name.concat(suffix);
+}
+
+/** As `pinnedAs`, for a command that holds no lock. A pin that has the name itself comes first. */
+export const ownPeerName = (home: Home, name: string): string =>
+  attempt(() => readPeer(home, name))?.name ?? pinnedAs(readPeers(home), name) ?? name;
 
 /** The pinned peers. `withId` finds each by its present key, and by those before it. */
 export class Pins extends CallerStore<Peer> {

@@ -11,8 +11,15 @@ import { readStored, writeStored } from "./stored.ts";
 
 const reportSchema = z.object({ device: z.string(), posture: carriedSchema });
 
-/** `root` is the id of the device's first key, and `device` its name here. A damaged file has no `device`. */
+/**
+ * `root` is the id of the device's first key, and `device` its name here. A damaged file has no `device`. What an
+ * editor has read on this machine itself is stored too, with the `root` that `editorRoot` gives.
+ */
 export type Taint = { file: string; root: string; device?: string; posture: Carried };
+
+export const editorRoot = (editor: string): string => `@${editor}`;
+
+export const editorOf = (root: string): string | undefined => (root.startsWith("@") ? root.slice(1) : undefined);
 
 const folderOf = (home: Home): string => home.state("taints");
 

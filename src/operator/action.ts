@@ -17,6 +17,8 @@ export interface RemoteOperator {
   /** The keys (JWK `x`) of the hubs through which that machine knows this device. */
   hubs: string[];
   via?: "console";
+  /** The same command goes to other devices too. */
+  amongOthers?: boolean;
 }
 
 /** Ends an action that changed something. Once it resolves, the change applies to running work and is journalled. */

@@ -12,6 +12,7 @@ import * as publish from "./connectors/publish.ts";
 import * as consoles from "./console.ts";
 import * as doctor from "./doctor/doctor.ts";
 import * as fleet from "./fleet/fleet.ts";
+import { withOwnNames } from "./fleet/names.ts";
 import * as clients from "./grants/clients.ts";
 import * as grants from "./grants/grants.ts";
 import * as inventory from "./grants/inventory.ts";
@@ -85,5 +86,5 @@ export async function perform(deps: AllDeps, name: string, input: unknown, chann
   if (!Object.hasOwn(ACTIONS, name))
     throw usage("The running service is older than this command. Upgrade or restart it.");
   deps.config.refresh();
-  return ACTIONS[name as ActionName](deps, input as never, channel);
+  return ACTIONS[name as ActionName](deps, withOwnNames(deps, name, input) as never, channel);
 }

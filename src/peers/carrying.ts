@@ -1,13 +1,23 @@
 // Carries a taint from one device to the next: stores the posture that each reports, and sends it to all the others.
 // This binds only those who call through it. A device cannot make a client tell.
+import fs from "node:fs";
+import path from "node:path";
 import { createParser } from "eventsource-parser";
+import { editorHome, machineHome, THIS_DEVICE } from "../home/editors.ts";
 import { readPlace } from "../home/fleet.ts";
 import type { Home } from "../home/home.ts";
 import { peerNames, readPeer, rootOf } from "../home/pins.ts";
-import { forgetTaint, readTaints, storeTaint, type Taint } from "../home/taints.ts";
+import { editorOf, editorRoot, forgetTaint, readTaints, storeTaint, type Taint } from "../home/taints.ts";
 import { attempt, Failure, messageOf } from "../lib/errors.ts";
 import { withTimeout } from "../lib/timeout.ts";
-import { carriedText, joinMarkings, POSTURE_COMMENT, POSTURE_HEADER, parseCarried } from "../protocol/carried.ts";
+import {
+  carriedText,
+  joinMarkings,
+  OWN_MACHINE,
+  POSTURE_COMMENT,
+  POSTURE_HEADER,
+  parseCarried,
+} from "../protocol/carried.ts";
 import type { Need } from "../protocol/compatibility.ts";
 import { LIMITS } from "../protocol/limits.ts";
 import type { Marking } from "../protocol/propagation.ts";
@@ -37,9 +47,13 @@ interface ClientOptions {
 }
 
 /** As `remoteNamed`, for a person or an editor. The service does not use this: each of its callers has a posture. */
-export function clientRemote(home: Home, name: string, { only, amongOthers }: ClientOptions = {}): Remote {
-  const remote = remoteNamed(home, name, only);
-  const root = rootOf(readPeer(home, name));
+export function clientRemote(own: Home, name: string, { only, amongOthers }: ClientOptions = {}): Remote {
+  const remote = remoteNamed(own, name, only);
+  // An editor's entry for the machine that it runs on shares its taints with the entries for that machine's peers.
+  const home = name === THIS_DEVICE ? machineHome(own) : own;
+  const root = home === own ? rootOf(readPeer(home, name)) : editorRoot(path.basename(own.dir));
+  /** Two editors on this machine are two callers of one device, which keeps their postures apart. */
+  const isElsewhere = (taint: Taint): boolean => (home === own ? taint.root !== root : !editorOf(taint.root));
 
   function store(header: string | undefined, earlier: Taint[]): void {
     const posture = header === undefined ? undefined : parseCarried(header);
@@ -56,7 +70,7 @@ export function clientRemote(home: Home, name: string, { only, amongOthers }: Cl
   function sendOnce(message: Outgoing, checked: boolean, onRefused?: (code?: string) => void): ReturnType<Send> {
     const all = readTaints(home);
     const earlier = all.filter((taint) => taint.root === root);
-    const carried = holdsData(message) ? all.filter((taint) => taint.root !== root) : [];
+    const carried = holdsData(message) ? all.filter(isElsewhere) : [];
     const header = carried.length > 0 && { [POSTURE_HEADER]: headerOf(carried, checked) };
     return remote.send({
       ...message,
@@ -92,9 +106,17 @@ export function clientRemote(home: Home, name: string, { only, amongOthers }: Cl
 
 function headerOf(taints: Taint[], checked: boolean): string {
   const all = taints.reduce<Marking>((sum, { posture }) => joinMarkings(sum, posture), { label: PUBLIC });
-  const names = [...new Set(taints.map(({ device }) => device ?? "@all"))];
-  const from = names.length > MAX_NAMED || names.includes("@all") ? "@all" : names.join(",");
-  return carriedText({ label: all.label, untrusted: !!all.untrusted, from, checked });
+  // The caller's name on each, for the advice.
+  const editors = new Set(taints.flatMap(({ root }) => editorOf(root) ?? []));
+  const devices = new Map(
+    taints.flatMap(({ root, device = "@all", posture }) => (editorOf(root) ? [] : [[device, posture.as ?? "@all"]])),
+  );
+  const sources = [
+    ...[...editors].slice(0, MAX_NAMED).map((editor) => [OWN_MACHINE, editor]),
+    ...(devices.size > MAX_NAMED || devices.has("@all") ? [["@all", "@all"]] : devices),
+  ];
+  const [from, as] = [0, 1].map((part) => sources.map((source) => source[part]).join(","));
+  return carriedText({ label: all.label, untrusted: !!all.untrusted, from, as, checked });
 }
 
 /** Passes a stream on, and reports each rise in the posture before the data that follows it. */
@@ -115,6 +137,17 @@ function watching(onPosture: (header: string) => void): TransformStream<Uint8Arr
 const nameOf = (home: Home, root: string): string | undefined =>
   peerNames(home).find((name) => (attempt(() => rootOf(readPeer(home, name))) ?? root) === root);
 
+/** The device that has reported a taint, unless it is no longer pinned. `device` is its name at that time. */
+function sourceOf(home: Home, root: string, device = nameOf(home, root)): Remote | undefined {
+  const editor = editorOf(root);
+  if (editor) {
+    const own = editorHome(home, editor);
+    return fs.existsSync(own.dir) ? clientRemote(own, THIS_DEVICE) : undefined;
+  }
+  const peer = device === undefined ? undefined : attempt(() => readPeer(home, device), "usage");
+  return peer && rootOf(peer) === root ? clientRemote(home, peer.name) : undefined;
+}
+
 /** By home: the recheck that is under way. The devices of one call share it. */
 const rechecks = new Map<string, Promise<unknown>>();
 
@@ -122,16 +155,14 @@ const rechecks = new Map<string, Promise<unknown>>();
 function recheck(home: Home): Promise<unknown> {
   const running = rechecks.get(home.dir);
   if (running) return running;
-  const taints = readTaints(home).map((taint) => ({ ...taint, device: taint.device ?? nameOf(home, taint.root) }));
-  for (const taint of taints) if (!taint.device) forgetTaint(taint);
-  const asking = fanOut([...new Set(taints.flatMap(({ device }) => device ?? []))], async (name) => {
-    const peer = attempt(() => readPeer(home, name), "usage");
-    const remote = peer && clientRemote(home, name);
-    await withTimeout(LIMITS.connectMs, undefined, async (signal) =>
-      remote?.fetch(remote.url("/.well-known/agent-card.json"), { signal }),
-    );
+  const taints = readTaints(home);
+  const asking = fanOut([...new Set(taints.map(({ root }) => root))], async (root) => {
+    const remote = sourceOf(home, root, taints.find((taint) => taint.root === root)?.device);
     // A key that the operator has removed can never report a reset, so its taint ends with its pin.
-    for (const taint of taints) if (taint.device === name && taint.root !== (peer && rootOf(peer))) forgetTaint(taint);
+    if (!remote) return void taints.filter((taint) => taint.root === root).forEach(forgetTaint);
+    await withTimeout(LIMITS.connectMs, undefined, (signal) =>
+      remote.fetch(remote.url("/.well-known/agent-card.json"), { signal }),
+    );
   }).finally(() => rechecks.delete(home.dir));
   rechecks.set(home.dir, asking);
   return asking;

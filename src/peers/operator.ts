@@ -17,6 +17,7 @@ export interface OperateOptions {
   emit?: (event: unknown) => void;
   signal?: AbortSignal;
   via?: "console";
+  amongOthers?: boolean;
 }
 
 export type Operate = (action: string, input: unknown, options?: OperateOptions) => Promise<unknown>;
@@ -38,8 +39,8 @@ export function operateOn(home: Home, name: string, key: Identity): Operate {
   const lost = (why: string): Failure =>
     new Failure("outcome_unknown", `${why}\nIt may have done what was asked. See: postern --on ${name} journal`, 3);
 
-  return async (action, input, { emit, signal, via } = {}) => {
-    const request = { input, salt: randomToken(), hubs, via } as OperatorRequest;
+  return async (action, input, { emit, signal, ...how } = {}) => {
+    const request = { input, salt: randomToken(), hubs, ...how } as OperatorRequest;
     const { incoming, body } = await remote
       .send({
         method: "POST",

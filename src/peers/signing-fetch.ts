@@ -58,7 +58,7 @@ export function signingSend(self: Identity, peer: Peer, recover: Recover, home?:
     const headers = {
       ...message.headers,
       ...(peer.subgrant && { "postern-grant": peer.subgrant }),
-      ...(peer.operated && onField(peer.name)),
+      ...((peer.operated || peer.fleet?.tags) && onField(peer.name)),
       "postern-audience": peer.key.kid,
       "postern-epoch": epoch,
     };

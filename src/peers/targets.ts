@@ -2,7 +2,7 @@
 
 import { fleetTags } from "../home/fleet.ts";
 import type { Home } from "../home/home.ts";
-import { peerNames, readPeer } from "../home/pins.ts";
+import { ownPeerName, peerNames, readPeer } from "../home/pins.ts";
 import { attempt, usage } from "../lib/errors.ts";
 import { didYouMean } from "../lib/text.ts";
 import { hasAddress } from "../protocol/route.ts";
@@ -46,7 +46,9 @@ export function devicesOf(home: Home, target: string): Devices {
   const parts = partsOf(target);
   const fleet = namesMany(target) ? fleetTags(home) : undefined;
   const known = fleet ?? (target.includes("@") ? pairedDevices(home) : new Map());
-  const names = parts.flatMap((part) => (part.startsWith("@") ? tagged(known, part) : readPeer(home, part).name));
+  const names = parts.flatMap((part) =>
+    part.startsWith("@") ? tagged(known, part) : readPeer(home, ownPeerName(home, part)).name,
+  );
   return new Map(inOrder(names).map((name) => [name, known.get(name) ?? []]));
 }
 

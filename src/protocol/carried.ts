@@ -10,16 +10,21 @@ export const POSTURE_HEADER = "postern-posture";
 /** A label with more counts as having all, so that neither a header nor a posture grows without bound. */
 const MAX_COMPARTMENTS = 16;
 
+/** Among a request's sources: the machine that the caller runs on. */
+export const OWN_MACHINE = ".";
+
+/** These go into advice, so they hold nothing for a shell. */
+const names = z.string().regex(/^(?:(?:\.|@all|[\p{L}\p{N}][\p{L}\p{N}_.-]{0,63})(?:,|$)){1,8}$/u);
+
 export const carriedSchema = z.object({
   label: z.object({ level: z.enum(LEVELS), compartments: z.array(compartmentSchema.or(z.literal("*"))) }),
   untrusted: z.boolean(),
   /** In an answer: the call that last raised it. It tells a taint from an equal one before a reset. */
   call: z.string().max(64).optional(),
-  /** In a request: the target that names those other devices. It goes into advice, so it holds nothing for a shell. */
-  from: z
-    .string()
-    .regex(/^[\p{L}\p{N}@][\p{L}\p{N}_.,-]{0,255}$/u)
-    .optional(),
+  /** In a request: a list of those other devices. */
+  from: names.optional(),
+  /** In an answer: the caller's name on that device. In a request: its name on each in `from`, or `@all` if unknown. */
+  as: names.optional(),
   /** In a request: the sender has just asked them whether it still stands. */
   checked: z.boolean().optional(),
 });
@@ -32,7 +37,7 @@ export function joinMarkings(a: Marking, b: Marking): Required<Marking> {
   return { label: { level, compartments: all ? ["*"] : compartments }, untrusted: !!(a.untrusted || b.untrusted) };
 }
 
-/** `confidential;compartments="hr sales";untrusted;from="gateway"` */
+/** `confidential;compartments="hr sales";untrusted;from="gateway";as="laptop"` */
 export function carriedText(carried: Carried): string {
   const { label, untrusted } = joinMarkings(carried, carried);
   const params = {
@@ -40,6 +45,7 @@ export function carriedText(carried: Carried): string {
     untrusted,
     call: carried.call,
     from: carried.from && encodeURIComponent(carried.from),
+    as: carried.as && encodeURIComponent(carried.as),
     checked: carried.checked,
   };
   const present = Object.entries(params).flatMap(([name, value]) => (value ? [[name, value] as const] : []));
@@ -50,7 +56,7 @@ export function carriedText(carried: Carried): string {
 export function parseCarried(text: string): Carried {
   try {
     const [level, params] = parseItem(text);
-    const { compartments = "", untrusted = false, from, ...rest } = Object.fromEntries(params);
+    const { compartments = "", untrusted = false, from, as, ...rest } = Object.fromEntries(params);
     return carriedSchema.parse({
       ...rest,
       label: {
@@ -59,6 +65,7 @@ export function parseCarried(text: string): Carried {
       },
       untrusted,
       from: from && decodeURIComponent(String(from)),
+      as: as && decodeURIComponent(String(as)),
     });
   } catch {
     throw new Failure("signature_invalid", "The Postern-Posture header is malformed.", 3);

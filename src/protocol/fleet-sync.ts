@@ -42,6 +42,8 @@ export const syncAnswerSchema = z.object({
     /** The hubs of the receiver's cluster. */
     cluster: z.string().optional(),
     faults: z.array(z.string()).optional(),
+    /** About the grants that the newest entry replaced there. */
+    warnings: z.array(z.string()).optional(),
     signature: z.string(),
   }),
 });

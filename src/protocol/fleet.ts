@@ -51,14 +51,17 @@ export type FleetHub = z.infer<typeof hubsSchema>[number];
  */
 const memberKeys = { key: idSchema, signer: idSchema, proof: z.string().max(100) };
 
+/** An invitation lasts for `ms` from its signing, which was at the signer's time `at`. */
+const valid = z.object({ at: z.number(), ms: z.number() }).optional();
+
 export const changeSchema = z.discriminatedUnion("kind", [
   /** `recovery` is an operator key that cannot be removed. */
   z.object({ kind: z.literal("create"), name: fleetName, recovery: idSchema }),
   z.object({ kind: z.literal("hubs"), hubs: hubsSchema }),
   /** Lets whoever has the private half of `key` enrol devices. */
-  z.object({ kind: z.literal("invite"), key: idSchema, tags, uses: z.int().positive() }),
+  z.object({ kind: z.literal("invite"), key: idSchema, tags, uses: z.int().positive(), valid }),
   /** Lets whoever has the private half of `key` sign one `person`, whose id is that key. */
-  z.object({ kind: z.literal("add"), key: idSchema, name: fleetName, operator: z.boolean() }),
+  z.object({ kind: z.literal("add"), key: idSchema, name: fleetName, operator: z.boolean(), valid }),
   /** `ticket` is the hash of what the person shows to hubs, and `operator` is their passphrase key. */
   z.object({
     kind: z.literal("person"),

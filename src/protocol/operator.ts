@@ -12,6 +12,8 @@ export const operatorRequestSchema = z.object({
   /** The keys (JWK `x`) of the hubs through which the operator knows this device. */
   hubs: z.array(z.string()).default([]),
   via: z.literal("console").optional(),
+  /** The same command goes to other devices too. */
+  amongOthers: z.boolean().optional(),
 });
 
 export type OperatorRequest = z.input<typeof operatorRequestSchema>;
@@ -23,7 +25,7 @@ export type OperatorMessage =
 /** An action failed on the device. Its advice is about that device, unlike that of a failure to reach it. */
 export class DeviceFailure extends Failure {}
 
-/** A caller whose machine is an operator of the device says what it calls that device. It only changes advice. */
+/** A caller whose machine is an operator of the device, or in its fleet, says what it calls that device. It only changes advice. */
 export const onField = (name: string): Record<string, string> => ({ "postern-on": encodeURIComponent(name) });
 
 export const onOf = (field: string | undefined): string | undefined =>
@@ -34,8 +36,9 @@ const DEVICE_COMMANDS =
   "approvals|approve|changes|check|clock|config|connector|console|deny|doctor|engagement|grant|invite|journal|key|" +
   "label|pack (?!sign)|peer|posture|revoke|roster|secret|service (?:status|logs)|status|switch|token|undo|why|work";
 
+/** A reset that another follows is for the reader's own machine. */
 const ADVICE = new RegExp(
-  `(?<=^\\s*|[:,\`(&|] ?|\\b(?:[Rr]un|with|[Ss]ee|or) )postern (?=(?:${DEVICE_COMMANDS})\\b)`,
+  `(?<=^\\s*|[:,\`(&|] ?|\\b(?:[Rr]un|with|[Ss]ee|or) )postern (?!posture reset \\S+ && )(?=(?:${DEVICE_COMMANDS})\\b)`,
   "gm",
 );
 

@@ -56,10 +56,19 @@ export class Membership {
     return [...this.people.values()].filter(({ id, key }) => !this.removed.has(id) && !this.removed.has(key));
   }
 
-  /** The newest grant that names the device or one of its tags. */
-  grantAt(person: string, device: { key: string; tags: string[] }): FleetGrant | undefined {
+  /** The invitations that are not removed, and have not signed a person in. */
+  open(): ChangeOf<"invite" | "add">[] {
+    return [...this.invitations.values()].filter(({ key }) => !this.removed.has(key) && !this.people.has(key));
+  }
+
+  /** A person's grants that name the device or one of its tags. The last one counts. */
+  grantsAt(person: string, device: { key: string; tags: string[] }): FleetGrant[] {
     const names = ["@all", device.key, ...device.tags.map((tag) => `@${tag}`)];
-    return this.grants.findLast((grant) => grant.person === person && grant.to.some((to) => names.includes(to)));
+    return this.grants.filter((grant) => grant.person === person && grant.to.some((to) => names.includes(to)));
+  }
+
+  grantAt(person: string, device: { key: string; tags: string[] }): FleetGrant | undefined {
+    return this.grantsAt(person, device).at(-1);
   }
 
   /** An operator may sign anything. A person's invitation may sign that person in, once. */
@@ -173,9 +182,9 @@ export class MembershipLog {
   /**
    * Takes the entries that are new and valid, in any order, and returns them, oldest first. The signer must have its
    * right now, so a removed key cannot add an entry by dating it back. An entry that fails only that test is still
-   * taken once an operator's entry builds on it.
+   * taken once an operator's entry builds on it. So is one that an `expired` invitation has signed.
    */
-  accept(entries: Entry[]): Entry[] {
+  accept(entries: Entry[], expired: string[] = []): Entry[] {
     const unproven = new Map<string, Held>();
     const taken: Held[] = [];
     for (const held of entries.map(heldOf).sort(inOrder)) {
@@ -183,7 +192,7 @@ export class MembershipLog {
       if (this.#held.has(hash) || !this.#follows(held, unproven)) continue;
       if (held.bytes > Math.min(MAX_ENTRY_BYTES, MAX_LOG_BYTES - this.bytes)) continue;
       const mayVouch = entry.seq === 1 || this.state.isOperator(entry.by);
-      const mayJoin = this.state.invitations.has(entry.by) && this.has(entry.parents);
+      const mayJoin = this.state.invitations.has(entry.by) && !expired.includes(entry.by) && this.has(entry.parents);
       // No honest carrier sends a forgery, so one ends the work.
       if ((mayVouch || mayJoin) && !isSignedBy(entry.by, "entry", entry)) break;
       unproven.set(hash, held);

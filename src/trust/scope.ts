@@ -14,6 +14,8 @@ export interface Caller {
   id: string;
   /** The name of the sub-grant's holder, if it has one. It is only for the journal. */
   holder?: string;
+  /** The pinned key's name in the fleet, if that is another. It is only for the journal and for advice. */
+  alias?: string;
   /** The id of the pinned key's present successor, once that signs in its place. */
   rotatedTo?: string;
   /** The sub-grants that narrow the pinned key's grant, outermost first. What one leaves out, it inherits. */
@@ -24,7 +26,7 @@ export interface Caller {
   label?: Label;
   /** The signed text and the signature that admitted the request, and the signer's JWK `x`. Absent if nothing is signed. */
   proof?: { base: string; signature: string; key: string };
-  /** Set if the sender's machine is an operator here: its name for this device, for the commands in advice. */
+  /** Set if the sender's machine is an operator here, or in the fleet: its name for this device, for the commands in advice. */
   on?: string;
   /** It came with a bearer token. */
   unsigned?: true;

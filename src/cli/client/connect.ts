@@ -4,7 +4,8 @@ import { type Command, Option } from "commander";
 import { EditorFile, runsBridge, syntaxOf } from "../../client/editors/config-file.ts";
 import { EDITORS, type Editor } from "../../client/editors/editors.ts";
 import { type GrantFlags, parseNarrowing } from "../../home/config/grant-flags.ts";
-import { type Home, homeAt, initHome, loadIdentity } from "../../home/home.ts";
+import { editorHome, THIS_DEVICE } from "../../home/editors.ts";
+import { type Home, initHome, loadIdentity } from "../../home/home.ts";
 import { Pins, peerNames, readPeer } from "../../home/pins.ts";
 import { usage } from "../../lib/errors.ts";
 import { typedPath } from "../../lib/fs/user-path.ts";
@@ -29,9 +30,6 @@ interface Options extends GrantFlags {
   model?: string;
 }
 
-/** The name by which an editor on the device knows the device. */
-const THIS_DEVICE = "device";
-
 const MAX_LIST_NAME = 24;
 
 const OWN_SHELL_WARNING =
@@ -39,8 +37,7 @@ const OWN_SHELL_WARNING =
   "key and change its own grant. The grant binds it only if the service runs as another user. Pair the two users " +
   "with `postern invite`, then connect with --peer.";
 
-/** An editor on the device is a device of its own, kept inside the home, where no grant reaches. */
-const homeOfEditor = (id: string): Home => homeAt(`${home().dir}/editors/${id}`);
+const homeOfEditor = (id: string): Home => editorHome(home(), id);
 
 function fileOf(editor: Editor, { file, project }: Options): string {
   if (project && !editor.projectFile) throw usage(`${editor.title} has no config for a project. Leave out --project.`);

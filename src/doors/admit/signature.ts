@@ -156,8 +156,12 @@ export class SignatureAuthenticator implements Authenticator {
   #checkGrant(caller: Caller): Refusal | undefined {
     if (this.#signers.refusal) return this.#signers.refusal(caller);
     if (this.deps.gate.scopeOf(caller)) return undefined;
-    if (this.deps.gate.scopeOf({ ...caller, narrowed: [] }))
-      return [403, "grant_missing", "Your sub-grant has expired. Whoever signed it can sign another."];
+    if (this.deps.gate.scopeOf({ ...caller, id: caller.root, narrowed: [] }))
+      return [
+        403,
+        "grant_missing",
+        "Your sub-grant has expired, or its key was removed. Whoever signed it can sign another.",
+      ];
     const next = `The operator can sign one with: postern grant ${caller.name} --role reader --read DIR`;
     return [
       403,
@@ -198,29 +202,26 @@ class Signers {
 
   of(keyid: string, subgrant: string | undefined): Signer {
     if (subgrant === undefined) {
-      const { name, root, jwk, key } = this.#pinned(keyid);
+      const { name, alias, root, jwk, key } = this.#pinned(keyid);
       const rotatedTo = keyid === root ? undefined : keyid;
-      return { caller: { name, root, id: root, rotatedTo, narrowed: [] }, key, x: jwk.x };
+      return { caller: { name, alias, root, id: root, rotatedTo, narrowed: [] }, key, x: jwk.x };
     }
     const { chain, keys, key } = this.#verified.get(subgrant) ?? this.#verify(subgrant);
-    const { name, root } = this.#pinned(chain.root);
+    const { name, alias, root } = this.#pinned(chain.root);
     const holder = keys.at(-1);
     if (holder?.kid !== keyid)
       throw new Failure("key_unknown", "The sub-grant is for another key than the one that signed.");
     const id = [root, ...keys.map(({ kid }) => kid)].join(">");
     // The name under which this device has pinned a key counts before the one that a signer gave it.
     const names = keys.map(({ kid }, index) => this.pins.withKid(kid)?.name ?? chain.links[index]?.name);
-    return {
-      caller: { name, root, id, holder: names.findLast(Boolean), narrowed: chain.links.map(({ powers }) => powers) },
-      key,
-      x: holder.x,
-    };
+    const narrowed = chain.links.map(({ powers }) => powers);
+    return { caller: { name, alias, root, id, holder: names.findLast(Boolean), narrowed }, key, x: holder.x };
   }
 
-  #pinned(kid: string): { name: string; root: string; jwk: PublicJwk; key: KeyObject } {
+  #pinned(kid: string): { name: string; alias?: string; root: string; jwk: PublicJwk; key: KeyObject } {
     const [peer, key] = [this.pins.withKid(kid), this.pins.publicKey(kid)];
     if (!peer || !key) throw new Failure("key_unknown", "Your key is not pinned on this device.");
-    return { name: peer.name, root: rootOf(peer), jwk: peer.key, key };
+    return { name: peer.name, alias: peer.fleet?.name, root: rootOf(peer), jwk: peer.key, key };
   }
 
   #verify(subgrant: string): Verified {

@@ -52,6 +52,8 @@ export interface GateDeps {
   grantOf(root: string): Permissions | undefined;
   /** Whether that key is a remote operator now. */
   isOperator(root: string): boolean;
+  /** Whether a fleet has removed the key with this id. */
+  isRemoved(kid: string): boolean;
   /** Follows the links in an absolute path. */
   resolve(path: string): string;
   exists(path: string): boolean;
@@ -61,8 +63,9 @@ export interface GateDeps {
   now(): number;
 }
 
-/** What a caller may do now. Undefined if its grant is revoked, or if that or one of its sub-grants has expired. */
+/** What a caller may do now. Undefined if its grant or a sub-grant has expired, or is revoked or for a removed key. */
 export function liveScope(deps: GateDeps, caller: Caller): Scope | undefined {
+  if (caller.id !== caller.root && caller.id.split(">").some(deps.isRemoved)) return undefined;
   const grant = deps.grantOf(caller.root);
   const scope = grant && scopeOf(grant, caller.narrowed, (folder) => resolvedFolder(deps, folder));
   return scope?.expires !== undefined && scope.expires <= deps.now() ? undefined : scope;

@@ -1,5 +1,6 @@
 import { within } from "../../lib/paths.ts";
 import { quoted } from "../../lib/text.ts";
+import { OWN_MACHINE } from "../../protocol/carried.ts";
 import { grantsByName, ruleFor } from "../../trust/hosts.ts";
 import { covers, INTERNAL, PUBLIC, showLabel, taints } from "../../trust/labels/labels.ts";
 import { clearanceOf } from "../../trust/scope.ts";
@@ -18,9 +19,22 @@ function because(reading: Reading | undefined): string {
 
 /** A taint that came from other devices would come back, unless it is reset there first. */
 function resetCommand({ caller, posture }: DecisionInput): string {
-  const sources = new Set(posture.readings.flatMap(({ from }) => from?.split(",") ?? []));
-  const there = sources.size > 0 ? `postern --on ${[...sources].join(",")} posture reset ${caller} && ` : "";
-  return `${there}postern posture reset ${caller}`;
+  const own = new Set<string>();
+  const devicesByName = new Map<string, Set<string>>();
+  for (const { from, as } of posture.readings) {
+    for (const [index, device] of (from?.split(",") ?? []).entries()) {
+      const name = as?.split(",")[index] ?? caller;
+      if (device === OWN_MACHINE) own.add(name);
+      else devicesByName.set(name, (devicesByName.get(name) ?? new Set()).add(device));
+    }
+  }
+  const commands = [
+    ...[...own].map((name) => `postern posture reset ${name}`),
+    ...[...devicesByName].map(([name, devices]) => `postern --on ${[...devices].join(",")} posture reset ${name}`),
+    `postern posture reset ${caller}`,
+  ];
+  const where = own.size > 0 ? `\nThe reset of ${[...own].join(" and ")} is to be run on your own machine.` : "";
+  return `${commands.join(" && ")}${where}`;
 }
 
 /**

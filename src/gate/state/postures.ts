@@ -16,6 +16,8 @@ const readingSchema = z.object({
   call: z.string().optional(),
   /** The other devices on which it was read, by the caller's word and under its names for them. */
   from: z.string().optional(),
+  /** The caller's name on each of those. */
+  as: z.string().optional(),
 });
 const markingSchema = z.object({ label: labelSchema, untrusted: z.boolean() });
 const postureSchema = markingSchema.extend({

@@ -14,7 +14,7 @@ interface Reader {
   removal?: string;
 }
 
-function readerOf({ fleet }: FleetDeps, { from, enrolments: [own] }: SyncRequest): Reader | undefined {
+function readerOf({ fleet, clock }: FleetDeps, { from, enrolments: [own] }: SyncRequest): Reader | undefined {
   const { state } = fleet.log;
   const reader = (kind: Reader["kind"], key: string): Reader => ({ kind, key, removal: state.removed.get(key) });
   if (from === state.recovery) return reader("person", from);
@@ -22,34 +22,47 @@ function readerOf({ fleet }: FleetDeps, { from, enrolments: [own] }: SyncRequest
   const person = [...state.people.values()].find(({ signer }) => signer === from);
   if (person) return reader("person", person.key);
   const isOpen = state.invitations.get(from)?.kind === "add" && !state.people.has(from) && !state.removed.has(from);
-  return isOpen ? reader("invitation", from) : undefined;
+  return isOpen && !fleet.expired(clock.now()).includes(from) ? reader("invitation", from) : undefined;
 }
 
 /** What keeps this device from doing as the log says. */
 export const faultsOf = ({ fleet, pins }: Pick<FleetDeps, "fleet" | "pins">): string[] => [
   ...(fleet.fault ? [fleet.fault] : []),
   ...(fleet.place?.unapplied ? ["A part of the fleet's log is not applied. The service's log has the cause."] : []),
-  ...(fleet.place?.member?.kind === "device" ? pins.all() : []).flatMap(({ name, fleet: mark }) => {
-    if (!mark?.fault) return [];
-    // `fleet grant` looks for the person's name in the fleet, and an earlier pairing may have given the pin another.
-    const person = fleet.log.state.present().find(({ key }) => key === mark.key);
-    return `${person?.name ?? name} holds nothing: ${mark.fault}`;
-  }),
+  ...(fleet.place?.member?.kind === "device" ? pins.all() : []).flatMap(({ name, fleet: mark }) =>
+    mark?.fault ? `${mark.name ?? name} holds nothing: ${mark.fault}` : [],
+  ),
 ];
+
+/** What the grants of the log's newest entry have dropped here. */
+export const warningsOf = ({ fleet, pins }: Pick<FleetDeps, "fleet" | "pins">): string[] =>
+  (fleet.place?.member?.kind === "device" ? pins.all() : []).flatMap(({ name, fleet: mark }) =>
+    mark?.dropped?.seq === fleet.log.seq ? mark.dropped.warnings.map((text) => `${mark.name ?? name}: ${text}`) : [],
+  );
 
 /** Records prove themselves, so they are taken from anyone. The sender may be known only from them. */
 export async function answerSync(deps: FleetDeps, request: SyncRequest): Promise<SyncAnswer> {
   const { fleet, identity } = deps;
   const elsewhere = new Failure("fleet_unknown", "This device does not hold that fleet's log.");
   if (request.fleet !== fleet.place?.id) throw elsewhere;
+  let isSigned: boolean | undefined;
+  const provenReader = (): Reader | undefined => {
+    const named = readerOf(deps, request);
+    if (!named) return undefined;
+    isSigned ??= isSignedBy(request.from, syncTo(identity.jwk.kid, request.nonce), { signature: request.signature });
+    return isSigned ? named : undefined;
+  };
+  const [sender, expired] = [provenReader(), fleet.expired(deps.clock.now())];
   // A device needs no other device's enrolment, and takes none.
-  await fleet.offer({ entries: request.entries, enrolments: isHub(deps) ? request.enrolments.slice(0, 1) : [] });
+  const enrolments = (isHub(deps) ? request.enrolments.slice(0, 1) : []).filter(
+    ({ key, invitation }) => fleet.devices.all.has(key) || !expired.includes(invitation),
+  );
+  // A member may bring, late, the entry of a person who joined in time elsewhere.
+  const isMember = sender && sender.kind !== "invitation" && !sender.removal;
+  await fleet.offer({ entries: request.entries, enrolments }, isMember ? [] : expired);
   if (request.fleet !== fleet.place?.id) throw elsewhere;
   const { log, devices } = fleet;
-  const named = readerOf(deps, request);
-  const isSigned =
-    named && isSignedBy(request.from, syncTo(identity.jwk.kid, request.nonce), { signature: request.signature });
-  const reader = isSigned ? named : undefined;
+  const reader = provenReader();
   const isPerson = reader?.kind === "person" && !reader.removal;
   const status = signAs(identity, answerTo(request.nonce), {
     head: log.head,
@@ -58,6 +71,7 @@ export async function answerSync(deps: FleetDeps, request: SyncRequest): Promise
     knownAs: reader && devices.all.get(reader.key)?.name,
     cluster: reader && deps.cluster && encodeHubs(deps.cluster.hubs),
     faults: isPerson ? faultsOf(deps) : undefined,
+    warnings: isPerson ? warningsOf(deps) : undefined,
   });
   if (!reader || !log.has(request.head)) return { status };
   const entries = log.after(request.head, reader.removal ? [reader.removal] : log.head);

@@ -24,9 +24,10 @@ import { canonical } from "../../trust/signed.ts";
 import type { ClusterControl } from "../cluster.ts";
 import { forgetApprovals } from "../grants/callers.ts";
 import { type PermissionDeps, permissionsOf } from "../grants/permissions.ts";
+import { droppedRestrictions } from "../grants/warnings.ts";
 import type { AddressDeps } from "../pairing/addresses.ts";
 import { approverOf, checkApprover, pinApprover } from "../pairing/approver.ts";
-import { forgetPeer, type PeerDeps } from "../pairing/peers.ts";
+import { forgetPeer, type PeerDeps, pinsOf } from "../pairing/peers.ts";
 
 export interface FleetDeps extends PeerDeps, PermissionDeps, AddressDeps {
   fleet: FleetStore;
@@ -101,9 +102,9 @@ function directRoute(address: Address = {}, hubs: Address[]): Address {
 }
 
 /** Removes the pins of removed keys, and takes back what the fleet gave to those that it no longer names. */
-function dropPins(deps: FleetDeps, wanted: Map<string, Wanted>, removed: Iterable<string>): Note[] {
+function dropPins(deps: FleetDeps, wanted: Map<string, Wanted>, removed: string[]): Note[] {
   const { pins, config } = deps;
-  const gone = new Set([...removed].map((key) => pins.withId(jwkOf(key).kid)));
+  const gone = pinsOf(deps, removed);
   const kept = new Set([...wanted].flatMap(([key, { operator }]) => [key, operator]));
   const notes: Note[] = [];
   for (const peer of pins.all()) {
@@ -163,6 +164,7 @@ function applyPin(deps: FleetDeps, key: string, wanted: Wanted, notes: Note[]): 
   const mark: NonNullable<Peer["fleet"]> = {
     ...(before && (before.fleet ?? { paired: true })),
     key,
+    name: wanted.name === name ? undefined : wanted.name,
     tags: wanted.tags,
   };
   const peer: Peer = { key: jwkOf(key), ...before, name, fleet: mark };
@@ -191,6 +193,9 @@ function applyPin(deps: FleetDeps, key: string, wanted: Wanted, notes: Note[]): 
       mark.fault = messageOf(error);
     }
     if (entry !== mark.grant || !mark.fault) {
+      const flags = wanted.grant?.flags as GrantFlags;
+      const warnings = powers ? droppedRestrictions(flags, pins.powers(peer.key.kid), powers) : [];
+      mark.dropped = warnings.length > 0 ? { seq: deps.fleet.log.seq, warnings } : undefined;
       [mark.grant, peer.grant] = [entry, sign(powers)];
       const detail = { name, entry: wanted.grant?.entry, fault: mark.fault };
       notes.push(
@@ -235,16 +240,15 @@ async function report(deps: FleetDeps, notes: Note[]): Promise<void> {
 /** Brings the pins and grants in line with the log. Resolves once what they no longer allow has ended. */
 export async function applyLog(deps: FleetDeps, accepted?: Records): Promise<void> {
   const { fleet } = deps;
+  if (!fleet.place) return;
+  warnOf(() => fleet.noteArrivals(deps.clock.now()));
   const { place } = fleet;
-  if (!place) return;
   const { state, seq } = fleet.log;
   // Enrolments remove nothing, and a hub may get thousands, so each costs only its own pin.
   const only = accepted?.entries.length === 0 ? accepted.enrolments.map(({ key }) => key) : undefined;
   const wanted = wantedPins(deps, place, only);
-  // A fleet that a hub merely carries has no say over the hub's own peers.
-  const removed = place.obeys || place.member ? state.removed.keys() : [];
   // A log that has lost entries may have lost a removal, so it can only take away.
-  const notes: Note[] = only ? [] : dropPins(deps, wanted, removed);
+  const notes: Note[] = only ? [] : dropPins(deps, wanted, [...fleet.removedKeys.values()]);
   const failed = [...(fleet.isWhole ? wanted : [])].filter(
     ([key, one]) => !warnOf(() => applyPin(deps, key, one, notes)),
   );

@@ -14,7 +14,7 @@ import { suffixed } from "../../trust/fleet-devices.ts";
 import { jwkOf } from "../../trust/keys.ts";
 import { listenAt, ownRoute } from "../pairing/addresses.ts";
 import { keepAnOperator, keepAWayIn } from "../remote/lockout.ts";
-import { carry, faultsOf } from "./answer.ts";
+import { carry, faultsOf, warningsOf } from "./answer.ts";
 import { applyLog, type FleetDeps, isHub, leaveFleet } from "./apply.ts";
 import { invitationName, liveInvitations } from "./changes.ts";
 import { type JoinInput, joinFleet, ownName } from "./join.ts";
@@ -45,6 +45,7 @@ export interface Contact {
   /** Why it was not reached. */
   error?: string;
   faults: string[];
+  warnings: string[];
 }
 
 function placeOf({ fleet }: FleetDeps): Place {
@@ -96,6 +97,7 @@ async function contact(deps: FleetDeps, peers: Peer[], options: Parameters<typeo
       current,
       error: error?.message,
       faults: value?.faults ?? [],
+      warnings: value?.warnings ?? [],
     };
   });
   if (peers.length > 0) attempt(() => writeStored(file, { contacts: stored }));
@@ -165,7 +167,8 @@ export const actions = {
 
   async fleetJoin(deps: FleetDeps, input: JoinInput) {
     const joined = await joinFleet(deps, input);
-    if (input.invitation.fleet?.role === "device") return { ...joined, devices: [], faults: faultsOf(deps) };
+    if (input.invitation.fleet?.role === "device")
+      return { ...joined, devices: [], faults: [...faultsOf(deps), ...warningsOf(deps)] };
     await refresh(deps, CONTACT_TIMEOUT_MS);
     // A recovery removes keys, so it must not wait on the hubs' good will.
     const devices = input.invitation.fleet?.role === "recovery" ? await contact(deps, devicePins(deps), {}) : [];
@@ -215,6 +218,8 @@ export const actions = {
     const nameOf = (to: string): string =>
       to.startsWith("@") ? to : (devices.all.get(to)?.name ?? state.devices.get(to)?.name ?? to);
     const invitations = liveInvitations(state);
+    const expired = deps.fleet.expired(deps.clock.now());
+    const endOf = ({ valid }: (typeof invitations)[number]) => valid && new Date(valid.at + valid.ms).toISOString();
     const self = member && (devices.all.get(member.key) ?? state.present().find(({ key }) => key === member.key));
     return {
       name: state.name,
@@ -233,13 +238,15 @@ export const actions = {
           name: one.name,
           operator: one.operator,
           fingerprint,
+          expires: person ? undefined : endOf(one),
+          expired: expired.includes(one.key) || undefined,
           grants: [...latest].flatMap(([to, flags]) => (flags ? { to, flags } : [])),
         };
       }),
       invitations: invitations.flatMap((one) => {
         const left = one.kind === "invite" ? one.uses - devices.usesOf(one.key) : 0;
-        return one.kind === "invite" && left > 0 && member?.kind !== "device"
-          ? { name: invitationName(one.key), tags: one.tags, left }
+        return one.kind === "invite" && left > 0 && !expired.includes(one.key) && member?.kind !== "device"
+          ? { name: invitationName(one.key), tags: one.tags, left, expires: endOf(one) }
           : [];
       }),
     };

@@ -62,7 +62,10 @@ export async function catchUp(deps: FleetDeps, hub: string, via?: HubRoute): Pro
     timeoutMs: 2 * LIMITS.connectMs,
   });
   if (version === undefined)
-    throw new Failure("fleet_unknown", "The hub does not know this device. Its invitation was used up or withdrawn.");
+    throw new Failure(
+      "fleet_unknown",
+      "The hub does not know this device. Its invitation was used up, withdrawn or expired.",
+    );
 }
 
 /** Does something with the first of the hubs that can be reached. */
@@ -93,9 +96,7 @@ function replaceOperators(log: MembershipLog, name: string, person: ChangeOf<"pe
     ...lost.flatMap(({ id, key }) => [id, key]),
     ...earlier.map(({ id }) => id),
     ...[...state.operators].filter((key) => key !== state.recovery && key !== person.operator?.key),
-    ...[...state.invitations.values()].flatMap(({ kind, key }) =>
-      kind === "add" && !state.people.has(key) ? key : [],
-    ),
+    ...state.open().flatMap(({ kind, key }) => (kind === "add" ? key : [])),
   ];
   const isTaken = state.present().some((other) => other.name === name && !keys.includes(other.id));
   const free = isTaken ? suffixed(name.slice(0, 31), person.key) : name;
@@ -123,7 +124,10 @@ export async function joinFleet(deps: FleetDeps, { invitation, name, listen, ope
   const enrolments = role === "device" ? [signEnrolment(identity, signer, invited, chosen, ownAddress(deps))] : [];
   const refused = (): Failure => {
     const next = `An operator can make another with: postern fleet ${role === "device" ? "invite" : "add NAME"}`;
-    return new Failure("invitation_used", `The invitation is used up or was withdrawn. ${next}\n${REMOVED}`);
+    return new Failure(
+      "invitation_used",
+      `The invitation is used up, has expired or was withdrawn. ${next}\n${REMOVED}`,
+    );
   };
 
   async function enrolAt(hub: Target): Promise<string | undefined> {

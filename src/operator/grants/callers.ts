@@ -2,7 +2,7 @@
 
 import type { Gate } from "../../gate/gate.ts";
 import type { Invitations } from "../../home/invitations.ts";
-import { type Pins, rootOf } from "../../home/pins.ts";
+import { type Pins, pinnedAs, rootOf } from "../../home/pins.ts";
 import type { Tokens } from "../../home/tokens.ts";
 import type { Clock } from "../../lib/clock.ts";
 import { usage } from "../../lib/errors.ts";
@@ -72,8 +72,10 @@ export function forgetApprovals({ approvals, rules }: Gate, name: string): void 
 }
 
 /** One name means one caller, in commands, switches and the journal. */
-export function refuseTakenName({ tokens }: CallerStores, name: string): void {
+export function refuseTakenName({ pins, tokens }: CallerStores, name: string): void {
   if (["operator", "all"].includes(name)) throw usage(`The name "${name}" is reserved. Pick another.`);
   if (tokens.find(name))
     throw usage(`A token is named ${name}. Pick another name, or first run: postern token remove ${name}`);
+  const pinned = !pins.find(name) && pinnedAs(pins.all(), name);
+  if (pinned) throw usage(`${name} is the fleet's name for ${pinned}. Pick another name.`);
 }

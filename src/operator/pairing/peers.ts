@@ -5,6 +5,7 @@ import type { Gate } from "../../gate/gate.ts";
 import type { Postures } from "../../gate/state/postures.ts";
 import type { ConfigFile } from "../../home/config/config.ts";
 import { httpUrl } from "../../home/config/schema.ts";
+import type { FleetStore } from "../../home/fleet.ts";
 import { checkedName } from "../../home/home.ts";
 import { type Peer, rootOf } from "../../home/pins.ts";
 import { messageOf, usage } from "../../lib/errors.ts";
@@ -20,6 +21,7 @@ import { approverOf } from "./approver.ts";
 
 export interface PeerDeps extends SigningDeps, LockoutDeps {
   gate: Gate;
+  fleet: FleetStore;
   postures: Postures;
 }
 
@@ -52,6 +54,28 @@ export function checkPin(deps: CallerStores, name: string, key: PublicJwk): void
   if (sameKey && sameName !== sameKey) throw usage(`That key is already pinned as ${sameKey.name}.`);
 }
 
+/** The log would take such a pin away again. */
+export function refuseRemoved({ fleet }: { fleet: FleetStore }, ...keys: (PublicJwk | undefined)[]): void {
+  if (!keys.some((key) => key && fleet.removedKeys.has(key.kid))) return;
+  const next = "That machine needs new ones: there, run `postern key rotate`, and move any certs/approver.json away.";
+  throw usage(`That key was removed from the fleet ${fleet.log.state.name}. ${next}`);
+}
+
+/** The pins of the machines that have or had these keys (JWK `x`). A machine's two keys go together. */
+export function pinsOf({ pins, fleet }: PeerDeps, keys: string[]): Set<Peer> {
+  if (keys.length === 0) return new Set();
+  const named = new Set(keys);
+  const found = [
+    ...keys.flatMap((key) => pins.withId(jwkOf(key).kid) ?? []),
+    // A pin remembers only so many of its earlier keys.
+    ...pins.all().filter((peer) => named.has(peer.fleet?.key ?? "")),
+  ];
+  // A person whose passphrase key was replaced stays in the fleet.
+  const staying = fleet.log.state.present().map(({ key }) => pins.withId(jwkOf(key).kid));
+  const owners = found.flatMap(({ approverOf: name }) => (name && pins.find(name)) || []);
+  return new Set([...owners.filter((owner) => !staying.includes(owner)), ...found]);
+}
+
 /** Unpins a peer and its approver key, whose name it returns. Its posture stays, so that pinning it again does not clear that. */
 export function forgetPeer(deps: PeerDeps, peer: Peer): string | undefined {
   const { pins, postures } = deps;
@@ -70,6 +94,7 @@ export const actions = {
   async peerAdd(deps: PeerDeps, input: { name: string; key: unknown; url?: string }) {
     const [name, key] = [input.name, checkedJwk(input.key)];
     checkPin(deps, name, key);
+    refuseRemoved(deps, key);
     // What `postern subgrant` prints is the peer's key, with its address and the chain.
     const { subgrant, ...route } = offeredSchema.safeParse(input.key).data ?? {};
     if (subgrant !== undefined && decodeChain(subgrant).links.at(-1)?.subject !== deps.identity.jwk.x) {
@@ -111,6 +136,20 @@ export const actions = {
     forgetApprovals(deps.gate, name);
   },
 
+  /** Removes a machine that a fleet has removed, on a device that does not follow its log. Returns the names that it had. */
+  async peerRemoveKeys(deps: PeerDeps, { keys }: { keys: string[] }): Promise<string[]> {
+    const found = [...pinsOf(deps, keys)].filter(({ fleet }) => !fleet);
+    const sponsor = found.find((peer) => rootOf(peer) === deps.fleet.place?.sponsor);
+    if (sponsor) {
+      const hubs = deps.fleet.log.state.hubs.map(({ name }) => name).join(",");
+      throw usage(
+        `It carries the fleet under the grant of ${sponsor.name}. Take that over with: postern fleet hub ${hubs}`,
+      );
+    }
+    for (const { name } of found) if (deps.pins.find(name)) await actions.peerRemove(deps, { name });
+    return found.map(({ name }) => name);
+  },
+
   /** The name that an inviting device will get here. It is checked before joining, so a clash uses up no invitation. */
   joinName(deps: JoinDeps, input: { name?: string; offered: string; key: string; hub?: boolean }): string {
     const key = checkedJwk(jwkOf(input.key));
@@ -148,7 +187,9 @@ export const actions = {
     const { pins, config } = deps;
     const { name, key, route } = input;
     checkPin(deps, name, key);
-    const peer = { ...pins.find(name), name, key, knownAs: input.knownAs, subgrant: undefined, ...routeOf(route) };
+    const before = pins.find(name);
+    const fleet = before?.fleet && { ...before.fleet, paired: true as const };
+    const peer = { ...before, name, key, fleet, knownAs: input.knownAs, subgrant: undefined, ...routeOf(route) };
     pins.save(input.approver ? { ...peer, answeredFor: true, operated: input.operator } : peer);
     if (input.hub) config.edit([["hubs"], [...new Set([...config.current.hubs, name])]]);
     await deps.changed("join", { name, key: key.x, url: route.url });

@@ -1,4 +1,5 @@
 // Pairing: answers a join request that presents one of this device's invitations.
+import type { FleetStore } from "../../home/fleet.ts";
 import type { Issued } from "../../home/invitations.ts";
 import { rootOf } from "../../home/pins.ts";
 import { Failure } from "../../lib/errors.ts";
@@ -10,10 +11,10 @@ import { signDocument } from "../../trust/signed.ts";
 import type { SigningDeps } from "../grants/callers.ts";
 import { isOperator, type OperatorDeps } from "../remote/operators.ts";
 import { approverName, checkApprover, pinApprover } from "./approver.ts";
-import { checkPin } from "./peers.ts";
+import { checkPin, refuseRemoved } from "./peers.ts";
 
 /** Answers a join: pins its key, with the invitation's grant. The key that has joined may ask again. */
-export async function welcome(deps: SigningDeps & OperatorDeps, join: Join): Promise<object> {
+export async function welcome(deps: SigningDeps & OperatorDeps & { fleet: FleetStore }, join: Join): Promise<object> {
   const { identity, invitations, pins } = deps;
   const issued = invitations.find(join.invitation);
   const refuse = (code: string, why: string): Failure =>
@@ -39,7 +40,9 @@ export async function welcome(deps: SigningDeps & OperatorDeps, join: Join): Pro
         "The invitation needs a second key, to approve with. Upgrade postern, and join again.",
       );
     }
-    await admit(deps, issued, key, join.ticket, offered ? checkedJwk(jwkOf(offered)) : undefined);
+    const approver = offered ? checkedJwk(jwkOf(offered)) : undefined;
+    refuseRemoved(deps, key, approver);
+    await admit(deps, issued, key, join.ticket, approver);
   }
   const granted = pins.powers(key.kid);
   return signDocument(identity, welcomeTo(join), {

@@ -37,8 +37,9 @@ test("a hub alone passes a removal on, and where it does not, the next caller wh
 
   // A colleague learns of it from the device, and so carries it on.
   const headOf = ({ home }) => JSON.parse(fs.readFileSync(`${home}/state/fleet.json`)).head;
-  expect(await calls(other)).toBe(true);
-  await until(() => String(headOf(other)) === String(headOf(laptop)));
+  // It fetches the entry after the answer, and only a real process stays for that.
+  expect((await other.run(["call", "pi", "whoami"], { wrapper: [] })).code).toBe(0);
+  expect(headOf(other)).toEqual(headOf(laptop));
 
   // The hub comes back with its old log, and learns from the device.
   await hub.serve();
