@@ -193,7 +193,8 @@ export async function joinFleet(
   const { role } = invitation.fleet ?? {};
   if (role !== "device" && options.listen !== undefined)
     throw usage("--listen is for a device, and this invitation is a person's.");
-  if (role !== "device" || !remoteRun()) initHome(home());
+  if (role !== "device") initHome(home());
+  else if (!remoteRun()) initHome(home(), options.name && checkedFleetName("device", options.name));
   const isOperator = role === "operator" || role === "recovery";
   const operator = isOperator ? operatorProof(await approverKeyToEnrol(), loadIdentity(home()).jwk.x) : undefined;
   const { serving, faults, ...joined } = await operate("fleetJoin", {

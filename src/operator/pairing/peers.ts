@@ -126,7 +126,8 @@ export const actions = {
     const { pins, invitations } = deps;
     const { fleet, approverOf: owner = name } = pins.find(name) ?? {};
     if (fleet) {
-      const next = `Remove it everywhere with \`postern fleet remove ${owner}\`, or shut it out here with \`postern revoke ${name}\`.`;
+      const member = pins.find(owner)?.fleet?.name ?? owner;
+      const next = `Remove it everywhere with \`postern fleet remove ${member}\`, or shut it out here with \`postern revoke ${name}\`.`;
       throw usage(`The fleet's log names ${name}, so it would be pinned again. ${next}`);
     }
     keepAnOperator(deps, name, approverOf(deps, name)?.name);

@@ -56,6 +56,7 @@ test("a person's name in the fleet works on every device, in each command that n
   expect(fs.existsSync(`${work}/old.txt`)).toBe(false);
   expect(await okOn(laptop, "old", "journal", "--caller", "ann")).toContain("ann (under laptop) file_write");
   expect(await old.ok("journal", "--caller", "ann-approver")).toContain("posture reset");
+  expect((await old.run(["peer", "remove", "laptop"])).stderr).toContain("postern fleet remove ann`");
   expect((await old.run(["token", "create", "ann", "--tools", "whoami"])).stderr).toContain("fleet's name for laptop");
 });
 
