@@ -42,6 +42,6 @@ console.log(
 row(["Measure", "postern", "Beside", "Ratio (range)", "Target"]);
 row(Array(5).fill("---"));
 for (const name of positionals.length > 0 ? positionals : Object.keys(PARTS)) {
-  for (const cells of await PARTS[name](size)) row(cells);
+  for await (const cells of await PARTS[name](size)) row(cells);
 }
 process.exit(0);

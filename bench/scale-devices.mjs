@@ -1,5 +1,6 @@
 // Many devices in one process, for bench/scale.mjs, which bundles this with postern's source. Each is a whole device,
 // with its own home, key, gate, journal and link. They lack only a sandbox and a control socket.
+import fs from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { assemble } from "../src/device/assemble.ts";
 import { openNetwork } from "../src/device/network.ts";
@@ -22,10 +23,12 @@ const isLinked = (device) => {
 };
 
 const REQUESTS = {
-  async join({ invitation, dir, names }) {
+  async join({ invitation, dir, names, hubs }) {
     const enrol = async (name) => {
       const home = homeAt(`${dir}/${name}`);
       initHome(home, name);
+      // Else the join edits this three times, and each edit starts a program, which is slow from so large a process.
+      fs.writeFileSync(home.config("postern.jsonc"), JSON.stringify({ name, hubs }));
       const device = assemble(home);
       // As at a first boot, a join that times out is tried again. On a busy machine some do.
       for (let tries = 1; ; tries++) {
@@ -38,6 +41,8 @@ const REQUESTS = {
           process.exit(1);
         }
       }
+      // Each hub names its cluster in its answer. A device that has not heard that would first link to all three.
+      await perform(device, "fleetSync", {});
       await openNetwork(device, { port: 0 });
       devices.push(device);
     };

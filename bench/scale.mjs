@@ -5,7 +5,6 @@ import { execFileSync, fork, spawn } from "node:child_process";
 import { once } from "node:events";
 import fs from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import tls from "node:tls";
 import { fileURLToPath } from "node:url";
 import { unpackProgram } from "../scripts/programs.mjs";
 import { Nats } from "../test/rig/nats.js";
@@ -15,8 +14,10 @@ import { bounded, mebibytesOf, median, millisecondsOf, reported } from "./measur
 import { BUNDLE, folder, Postern } from "./servers.mjs";
 
 const here = (path) => fileURLToPath(new URL(path, import.meta.url));
+const HUBS = ["hub1", "hub2", "hub3"];
 const MAX_ROUNDS = 3;
 const DEVICE_PROCESSES = 2;
+const JOINS_PER_STEP = 100;
 const IDLE_MS = 12_000;
 const PATIENCE_MS = 120_000;
 
@@ -49,24 +50,18 @@ async function withPassphrase({ home }, args, onTyped) {
 const invitationIn = (text) => /postern1\.[\w+.]+/.exec(text)[0];
 
 async function startHubs(nats, laptop) {
-  const hubs = [];
-  for (const name of ["hub1", "hub2", "hub3"]) {
+  const start = async (name) => {
+    const hub = new Postern();
+    await hub.run("init");
     const config = { name, listen: { tls: "pinned" }, cluster: { nats: nats.urls } };
-    const hub = Object.assign(await (await Postern.create(config, "--role", "reader")).start(), { name });
-    await withPassphrase(laptop, ["join", invitationIn(await hub.run("invite", "laptop", "--operator"))]);
-    hubs.push(hub);
-  }
-  for (const hub of hubs) await until(() => hub.run("cluster", "status").catch(() => {}), PATIENCE_MS);
+    fs.writeFileSync(`${hub.home}/config/postern.jsonc`, JSON.stringify(config));
+    await hub.start();
+    await until(() => hub.run("cluster", "status").catch(() => {}), PATIENCE_MS);
+    return Object.assign(hub, { invitation: invitationIn(await hub.run("invite", "laptop", "--operator")) });
+  };
+  const hubs = await Promise.all(HUBS.map(start));
+  for (const { invitation } of hubs) await withPassphrase(laptop, ["join", invitation]);
   return hubs;
-}
-
-/** The machine's OpenSSL config chooses it, and a handshake on P-384 costs about four times one on X25519. */
-async function keyExchangeOf({ url }) {
-  const socket = tls.connect({ host: "127.0.0.1", port: new URL(url).port, rejectUnauthorized: false });
-  await once(socket, "secureConnect");
-  const { name } = socket.getEphemeralKeyInfo();
-  socket.destroy();
-  return name ?? "an unnamed group";
 }
 
 /** Their homes are in memory, since real devices do not wait for each other's disks. */
@@ -90,75 +85,88 @@ function startDevices() {
   return { children, ask, stop };
 }
 
-export async function scale({ rounds, scale, devices: count = 1000 * scale }) {
+export async function* scale({ rounds, scale, devices: count = 1000 * scale }) {
+  const began = performance.now();
+  const progress = (text) => console.error(`[${Math.round((performance.now() - began) / 1000)} s] ${text}`);
+  progress("Starting NATS and the hubs");
   unpackProgram("nats-server", "nats-server", here("../test/programs/unpacked"), "usr/sbin");
   const nats = await Nats.start(folder());
   process.on("exit", () => nats.stop());
   const laptop = new Postern();
   const fleet = (...args) => withPassphrase(laptop, ["fleet", ...args]);
   const hubs = await startHubs(nats, laptop);
-  const group = await keyExchangeOf(hubs[0]);
   const [hubProcesses, natsProcesses] = [hubs.map(({ child }) => child), nats.nodes.map((node) => node.process)];
 
-  await fleet("create", "bench", "--hub", "hub1,hub2,hub3", "--as", "ann");
+  progress("Making the fleet");
+  await fleet("create", "bench", "--hub", HUBS.join(), "--as", "ann");
   const people = Array.from({ length: Math.min(rounds, MAX_ROUNDS) }, (_, round) => `lost${round}`);
   for (const name of people) await new Postern().run("join", invitationIn(await fleet("add", name)));
   const invitation = invitationIn(await fleet("invite", "--tags", "all-of-them", "--uses", String(count)));
   for (const name of ["ann", ...people]) await fleet("grant", name, "--to", "@all", "--tools", "whoami");
   const emptyMiB = total(hubProcesses, mebibytesOf);
-  const devices = startDevices();
-  const names = Array.from({ length: count }, (_, index) => `device${index}`);
-  const share = (index) => names.filter((_, at) => at % DEVICE_PROCESSES === index);
-  const joinMs = await millisecondsOf(() => devices.ask("join", (index) => ({ invitation, names: share(index) })));
 
+  const devices = startDevices();
+  const joinMs = await millisecondsOf(async () => {
+    for (let from = 0; from < count; from += JOINS_PER_STEP) {
+      progress(`Enrolling: ${from} of ${count} are linked`);
+      const names = Array.from({ length: Math.min(JOINS_PER_STEP, count - from) }, (_, at) => `device${from + at}`);
+      const share = (index) => names.filter((_, at) => at % DEVICE_PROCESSES === index);
+      await devices.ask("join", (index) => ({ invitation, hubs: HUBS, names: share(index) }));
+    }
+  });
+  yield reported(`Enrolling ${count} devices`, "s", joinMs / 1000);
+
+  progress("Idling");
   const idleFrom = total(hubProcesses, cpuMsOf);
   await sleep(IDLE_MS);
   const idleCpuMs = total(hubProcesses, cpuMsOf) - idleFrom;
   const [hubMiB, natsMiB] = [hubProcesses, natsProcesses].map((processes) => total(processes, mebibytesOf));
+  yield reported("The hubs' CPU for each idle device", "ms/s", idleCpuMs / (IDLE_MS / 1000) / count);
+  yield reported("The hubs' memory for each device", "KiB", ((hubMiB - emptyMiB) * 1024) / count);
+  yield reported("The memory of one hub", "MiB", hubMiB / hubs.length);
+  yield reported("The memory of one NATS server", "MiB", natsMiB / natsProcesses.length);
 
   /** A call that fails anywhere has missed its target, however soon it ended. */
   async function timeCall() {
+    progress("Calling all");
+    // The laptop keeps each device's epoch for two minutes, which would save these calls a request that most must make.
+    const cache = `${laptop.home}/cache`;
+    for (const file of fs.readdirSync(cache)) if (file.startsWith("epoch-")) fs.rmSync(`${cache}/${file}`);
     const started = performance.now();
     const outcomes = JSON.parse(await laptop.run("call", "@all", "whoami", "--json").catch(({ stdout }) => stdout));
     const failed = outcomes.filter(({ status }) => status !== "ok");
     assert.equal(outcomes.length, count);
-    if (failed.length > 0) console.error(`${failed.length} calls failed, such as: ${JSON.stringify(failed[0])}`);
+    if (failed.length > 0) progress(`${failed.length} calls failed, such as: ${JSON.stringify(failed[0])}`);
     return failed.length > 0 ? Infinity : (performance.now() - started) / 1000;
   }
-  // The first call also teaches the laptop of the devices.
-  const firstCall = await timeCall();
+  yield reported("The first call to all, which pins them on the laptop", "s", await timeCall());
   const cpuNow = () => [cpuMsOf(process.pid, 13), total(hubProcesses, cpuMsOf), total(devices.children, cpuMsOf)];
   const [calls, removals, cpuFrom] = [[], [], cpuNow()];
   for (const _ of people) calls.push(await timeCall());
   const [laptopMs, hubMs, deviceMs] = cpuNow().map((ms, index) => (ms - cpuFrom[index]) / calls.length / count);
+  yield bounded(`A call to all of ${count} devices behind three hubs`, "s", median(calls), 10);
+  yield reported("CPU for each device called: on the laptop", "ms", laptopMs);
+  yield reported("CPU for each device called: on the hubs", "ms", hubMs);
+  yield reported("CPU for each device called: on the device", "ms", deviceMs);
 
   for (const name of people) {
+    progress(`Removing ${name}`);
     let typed;
     const reached = devices.ask("removed", () => ({ name })).then(() => performance.now());
     await withPassphrase(laptop, ["fleet", "remove", name], () => (typed = performance.now()));
-    removals.push(((await reached) - typed) / 1000);
+    removals.push({ reached: ((await reached) - typed) / 1000, confirmed: (performance.now() - typed) / 1000 });
   }
+  yield bounded(`A removal reaches all ${count}`, "s", median(removals.map(({ reached }) => reached)), 5);
+  yield reported("Each has confirmed it to the laptop", "s", median(removals.map(({ confirmed }) => confirmed)));
 
+  progress("Killing a hub and the NATS leader");
   const leader = await nats.leader();
   hubs[0].child.kill("SIGKILL");
   const moveMs = await millisecondsOf(() => Promise.all([leader.kill(), devices.ask("left", () => ({ hub: "hub1" }))]));
-  const afterwards = await timeCall();
+  yield bounded("All are linked again after a hub and the NATS leader are killed", "s", moveMs / 1000, 15);
+  yield reported("A call to all, right after that", "s", await timeCall());
 
+  progress("Stopping");
   devices.stop();
   await Promise.all([nats.stop(), ...hubs.slice(1).map((hub) => hub.stop())]);
-  return [
-    bounded(`A call to all of ${count} devices behind three hubs, with TLS on ${group}`, "s", median(calls), 10),
-    reported("The first such call, which pins them all on the laptop", "s", firstCall),
-    bounded(`A removal reaches all ${count}`, "s", median(removals), 5),
-    bounded("All are linked again after a hub and the NATS leader are killed", "s", moveMs / 1000, 15),
-    reported("A call to all, right after that", "s", afterwards),
-    reported(`Enrolling ${count} devices`, "s", joinMs / 1000),
-    reported("CPU for each device called: on the laptop", "ms", laptopMs),
-    reported("CPU for each device called: on the hubs", "ms", hubMs),
-    reported("CPU for each device called: on the device", "ms", deviceMs),
-    reported("The hubs' CPU for each idle device", "ms/s", idleCpuMs / (IDLE_MS / 1000) / count),
-    reported("The hubs' memory for each device", "KiB", ((hubMiB - emptyMiB) * 1024) / count),
-    reported("The memory of one hub", "MiB", hubMiB / hubs.length),
-    reported("The memory of one NATS server", "MiB", natsMiB / natsProcesses.length),
-  ];
 }
