@@ -8,8 +8,15 @@ import { portOf, unbracketed } from "../lib/http.ts";
 
 const KEEP_ALIVE_MS = 15_000;
 
+/**
+ * A machine's OpenSSL config may prefer P-384, which makes a handshake four times as costly and is wasted beside a
+ * pinned Ed25519 key. From 3.5 on, OpenSSL prefers a post-quantum hybrid, so there the choice is left to it.
+ */
+const HAS_HYBRID = process.versions.openssl.localeCompare("3.5", "en", { numeric: true }) >= 0;
+const PINNED_GROUPS = HAS_HYBRID ? undefined : "X25519:P-256:P-384:P-521";
+
 /** Making one takes longer than a handshake. */
-let secureContext: tls.SecureContext | undefined;
+const contexts: { pinned?: tls.SecureContext; named?: tls.SecureContext } = {};
 
 /** Which certificate to accept. Without `key` any will do, which is only for fetching signed documents. */
 interface Trust {
@@ -38,8 +45,9 @@ export async function dial(url: URL, key: string | undefined, pinned: boolean, s
 /** Starts TLS on a connection. A pinned certificate's dates and names are not checked. */
 export async function secure(socket: Duplex, { key, host }: Trust, signal: AbortSignal): Promise<tls.TLSSocket> {
   const servername = host && !net.isIP(host) ? host : undefined;
-  secureContext ??= tls.createSecureContext();
-  const secured = tls.connect({ socket, host, servername, secureContext, rejectUnauthorized: false });
+  const kind = host ? "named" : "pinned";
+  contexts[kind] ??= tls.createSecureContext({ ecdhCurve: host ? undefined : PINNED_GROUPS });
+  const secured = tls.connect({ socket, host, servername, secureContext: contexts[kind], rejectUnauthorized: false });
   await ready(secured, "secureConnect", signal);
   const shown = secured.getPeerX509Certificate()?.publicKey;
   const x = shown?.asymmetricKeyType === "ed25519" ? shown.export({ format: "jwk" }).x : undefined;

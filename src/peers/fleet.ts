@@ -60,12 +60,16 @@ export function exchangeLog(
   });
 }
 
+/** Deriving one takes a millisecond, and a person's machine may ask thousands of devices. */
+let lastSigner: { secret: string; signer: Identity } | undefined;
+
 /** As a member, which sends its own enrolment if it is a device. Nothing is taken from the answer. */
 export async function sendLog(fleet: FleetStore, target: Target, options: SyncOptions = {}): Promise<SyncAnswer> {
   const member = fleet.place?.member;
   if (!member) throw new Failure("fleet_missing", "This machine is no member of a fleet.", 2);
   const own = fleet.devices.enrolments.get(member.key);
-  const answer = await exchangeLog({ ...target, home: fleet.home }, fleet.log, signerOf(member.secret), {
+  if (lastSigner?.secret !== member.secret) lastSigner = { secret: member.secret, signer: signerOf(member.secret) };
+  const answer = await exchangeLog({ ...target, home: fleet.home }, fleet.log, lastSigner.signer, {
     ...options,
     enrolments: own && [own],
   });

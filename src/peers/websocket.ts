@@ -13,9 +13,13 @@ export const SOCKET_OPTIONS = { maxPayload: LIMITS.hubMessageBytes, perMessageDe
 
 const MAX_UNSENT_BYTES = 1 << 20;
 
-/** Skips the pong while the other end is not reading, since pongs would pile up in memory. */
+const isHeartbeat = (ping: Buffer): boolean => String(ping) === HEARTBEAT.payload;
+
+/** Skips the pong while the other end is not reading, since pongs would pile up in memory. A heartbeat needs none. */
 export const answerPings = (ws: WebSocket): WebSocket =>
-  ws.on("error", () => {}).on("ping", (data) => ws.bufferedAmount < MAX_UNSENT_BYTES && ws.pong(data));
+  ws
+    .on("error", () => {})
+    .on("ping", (data) => !isHeartbeat(data) && ws.bufferedAmount < MAX_UNSENT_BYTES && ws.pong(data));
 
 /**
  * Ends a WebSocket once a hub that has promised heartbeats falls silent. TCP would take minutes to notice a hub that
@@ -32,7 +36,7 @@ function endOnSilence(ws: WebSocket, socket: Socket): void {
     ws.terminate();
   };
   ws.once("close", () => clearInterval(timer)).on("ping", (data) => {
-    if (String(data) === HEARTBEAT.payload) timer ??= setInterval(check, 1000).unref();
+    if (isHeartbeat(data)) timer ??= setInterval(check, 1000).unref();
   });
 }
 

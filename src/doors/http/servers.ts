@@ -1,5 +1,5 @@
 // The HTTP servers behind the device's port and its links to hubs. None listens itself: each is handed its connections.
-import { webcrypto, X509Certificate } from "node:crypto";
+import { constants, webcrypto, X509Certificate } from "node:crypto";
 import fs from "node:fs";
 import http from "node:http";
 import https from "node:https";
@@ -24,6 +24,9 @@ export const TIMEOUTS = {
   keepAliveTimeout: 65_000,
   connectionsCheckingInterval: 5000,
 };
+
+/** No caller resumes a session, and making a ticket for one costs a sixth of a handshake. */
+const PINNED_TLS = { minVersion: "TLSv1.3", secureOptions: constants.SSL_OP_NO_TICKET } as const;
 
 type Tls = NonNullable<Config["listen"]["tls"]>;
 
@@ -55,7 +58,7 @@ export class Servers {
     const { home, identity } = this.deps;
     const kind = tls === "pinned" ? tls : "own";
     const read = (file: string): Buffer => fs.readFileSync(path.resolve(home.certs(), expandTilde(file)));
-    const pinned = tls === "pinned" && { ...(await pinnedCertificate(home, identity)), minVersion: "TLSv1.3" as const };
+    const pinned = tls === "pinned" && { ...(await pinnedCertificate(home, identity)), ...PINNED_TLS };
     try {
       const options = typeof tls === "object" ? { cert: read(tls.cert), key: read(tls.key) } : pinned || {};
       this.#secure[kind]?.setSecureContext(options);
