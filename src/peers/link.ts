@@ -1,4 +1,5 @@
 // A device's persistent connection to one hub. Over it the hub asks the device to open one more for each caller.
+// A caller of many devices comes on a channel of the link itself.
 // If that hub is in a cluster, the link moves to another of its hubs when it ends.
 import { once } from "node:events";
 import type { Duplex } from "node:stream";
@@ -17,6 +18,7 @@ import { type Entry, entrySchema } from "../protocol/fleet.ts";
 import { LIMITS } from "../protocol/limits.ts";
 import { type HubRoute, routeOf } from "../protocol/route.ts";
 import type { PublicJwk } from "../trust/keys.ts";
+import { Channels } from "./channels.ts";
 import { learnHubs, openAtHub } from "./reach.ts";
 import { remoteNamed } from "./remote.ts";
 
@@ -58,6 +60,8 @@ export class Link {
   readonly status: LinkState;
   readonly #stopped = new AbortController();
   #ws: WebSocket | undefined;
+  /** Ends the link that is up, and leaves the callers on its channels to finish. */
+  #leave: (() => void) | undefined;
   #sent: { text: string; acknowledged: Promise<unknown> } | undefined;
   /** Connections for callers that have failed since the last log line. Absent when the next may be logged at once. */
   #unlogged: { count: number; why?: string } | undefined;
@@ -74,7 +78,7 @@ export class Link {
   async syncTickets(): Promise<void> {
     const ws = this.#ws;
     if (!ws) return;
-    const text = JSON.stringify({ tickets: this.deps.tickets().slice(-LIMITS.hubTickets) });
+    const text = JSON.stringify({ tickets: this.deps.tickets().slice(-LIMITS.hubTickets), channels: true });
     if (text !== this.#sent?.text) {
       ws.send(text);
       ws.ping();
@@ -89,7 +93,7 @@ export class Link {
   /** Connections that it carries are left to finish. */
   stop(): void {
     this.#stopped.abort();
-    this.#ws?.terminate();
+    this.#leave?.();
   }
 
   async #reconnectLoop(): Promise<void> {
@@ -164,8 +168,19 @@ export class Link {
       reason = "The hub went silent.";
       ws.terminate();
     }, 2.5 * LIMITS.hubPingMs);
-    const closed = new Promise((resolve) => ws.once("close", resolve));
-    ws.on("ping", () => silence.refresh()).on("message", (data) => this.#receive(via, String(data)));
+    const channels = new Channels(ws, LIMITS.linkChannels, (channel) => this.#acceptChannel(channel));
+    const ended = new Promise<void>((resolve) => {
+      ws.once("close", () => resolve(clearTimeout(silence)));
+      this.#leave = () => {
+        if (channels.size === 0) ws.terminate();
+        else ws.send(JSON.stringify({ tickets: [], leaving: true }), () => channels.end());
+        resolve();
+      };
+    });
+    ws.on("ping", () => silence.refresh()).on("message", (data, isBinary) => {
+      if (isBinary) silence.refresh();
+      else if (ws === this.#ws) this.#receive(via, String(data));
+    });
     ws.once("error", ({ message }) => {
       reason = message;
     });
@@ -177,9 +192,8 @@ export class Link {
       Object.assign(this.status, { state: "up", via: via?.name, fault: undefined });
       log("info", `The link to the hub ${this.status.hub} is up${via ? `, at ${via.name} of its cluster` : ""}.`);
     }
-    await closed;
-    clearTimeout(silence);
-    this.#ws = undefined;
+    await ended;
+    [this.#ws, this.#leave] = [undefined, undefined];
     return reason;
   }
 
@@ -195,18 +209,24 @@ export class Link {
   #receive(via: HubRoute | undefined, text: string): void {
     const message: unknown = attempt(() => JSON.parse(text));
     const { hubs, entry } = newsSchema.safeParse(message).data ?? {};
-    const ws = this.#ws;
+    const leave = this.#leave;
     // If an earlier entry is missing, the next link catches up.
     if (entry)
       void this.deps
         .offer(entry)
         .catch(() => false)
-        .then((isHeld) => isHeld || ws?.terminate());
+        .then((isHeld) => isHeld || leave?.());
     else if (hubs === undefined) void this.#acceptCaller(via, message);
     else {
       attempt(() => learnHubs(this.deps.home, this.#hub(), via ?? this.#hub(), hubs));
       this.deps.onCluster();
     }
+  }
+
+  #acceptChannel(channel: Duplex): void {
+    if (this.status.connections >= LIMITS.hubConnections) return void channel.destroy();
+    this.status.connections++;
+    this.deps.accept(channel.once("close", () => this.status.connections--));
   }
 
   /** The device keeps its own count, since it does not rely on the hub to. */

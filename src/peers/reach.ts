@@ -17,6 +17,7 @@ import { isLoopback } from "../trust/hosts.ts";
 import { jwkOf, type PublicJwk } from "../trust/keys.ts";
 import { dial, secure } from "./dial.ts";
 import { readBody } from "./http.ts";
+import { Trunk } from "./trunk.ts";
 
 /** How long one attempt runs before the next starts in parallel (RFC 8305). */
 const STAGGER_MS = 250;
@@ -28,6 +29,8 @@ const MAX_FOUND_ADDRESSES = 16;
 /** Under the 65 s after which a device closes an idle connection. */
 const IDLE_MS = 50_000;
 const MAX_AGENTS = 64;
+/** To all targets together, since each takes one of the places at its hub. */
+const MAX_IDLE_CONNECTIONS = 256;
 const MAX_COUNTED_HUBS = 256;
 
 /** A peer, a hub, or a device that has sent an invitation. `home` keeps the ways to it that are learned later. */
@@ -93,7 +96,8 @@ function candidatesFor(target: Target): Candidate[] {
         label: `through the hub ${via.url}`,
         timeoutMs: 3 * LIMITS.connectMs,
         stagger: () => hubGoesQuiet(via),
-        open: (key, signal) => throughHub(hub, via, target, key, signal),
+        open: async (key, signal) =>
+          (await throughTrunk(hub, via, target, key, signal)) ?? throughHub(hub, via, target, key, signal),
       }),
     );
   const found: Candidate = {
@@ -170,6 +174,37 @@ export async function openAtHub(
   });
 }
 
+/** By the hub's key. */
+const trunks = new Map<string, Trunk>();
+
+/** Undefined if it does not work. A WebSocket of its own may, and a hub gives its reason for refusing that. */
+async function throughTrunk(
+  hub: HubRoute,
+  via: HubRoute,
+  { home, key: { kid }, ticket = "" }: Target,
+  key: string | undefined,
+  signal: AbortSignal,
+): Promise<Duplex | undefined> {
+  if (trunks.size >= MAX_COUNTED_HUBS && !trunks.has(via.key)) trunks.clear();
+  const trunk = trunks.get(via.key) ?? new Trunk();
+  trunks.set(via.key, trunk);
+  const channel = await trunk.channelTo(kid, ticket, () =>
+    withTimeout(LIMITS.connectMs, undefined, (signal) =>
+      openAtHub({ home, hub, via }, `/hub/trunk/${kid}`, () => ticket, signal),
+    ),
+  );
+  if (!channel) return undefined;
+  try {
+    const inner = await withTimeout(LIMITS.connectMs, signal, (signal) => secure(channel, { key }, signal));
+    countAnswer(via);
+    return Object.assign(inner, { ref: channel.ref, unref: channel.unref });
+  } catch {
+    channel.destroy();
+    signal.throwIfAborted();
+    return undefined;
+  }
+}
+
 async function throughHub(
   hub: HubRoute,
   via: HubRoute,
@@ -224,17 +259,41 @@ export async function connect(target: Target, signal?: AbortSignal): Promise<Dup
 }
 
 const agents = new Map<string, http.Agent>();
+/** The oldest first. */
+const idle = new Set<Duplex>();
+
+/** Keeps its idle connections in `idle`, and closes the oldest of those when there are too many. */
+class Agent extends http.Agent {
+  override keepSocketAlive(socket: Duplex): unknown {
+    idle.add(socket);
+    const [oldest = socket] = idle;
+    if (idle.size > MAX_IDLE_CONNECTIONS && idle.delete(oldest)) oldest.destroy();
+    return super.keepSocketAlive(socket);
+  }
+
+  override reuseSocket(socket: Duplex, request: http.ClientRequest): void {
+    idle.delete(socket);
+    super.reuseSocket(socket, request);
+  }
+}
 
 /** Keeps connections to a target for reuse. A request gets one only after its key was checked. */
 export function agentFor(target: Target): http.Agent {
   const id = JSON.stringify([target.home?.dir, target.name, target.key.x, routeOf(target)]);
   const agent =
     agents.get(id) ??
-    Object.assign(new http.Agent({ keepAlive: true, timeout: IDLE_MS }), {
+    Object.assign(new Agent({ keepAlive: true, timeout: IDLE_MS }), {
       protocol: new URL(originOf(target)).protocol,
       defaultPort: originOf(target).startsWith("https:") ? 443 : 80,
       createConnection(_: unknown, done: (error: unknown, socket?: Duplex) => void): void {
-        connect(target).then((socket) => done(null, socket), done);
+        connect(target).then(
+          (socket) =>
+            done(
+              null,
+              socket.once("close", () => idle.delete(socket)),
+            ),
+          done,
+        );
       },
     });
   agents.delete(id);

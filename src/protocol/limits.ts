@@ -33,6 +33,9 @@ export const LIMITS = {
   /** For each device at a hub: callers' connections at once, and tickets. */
   hubConnections: 64,
   hubTickets: 1024,
+  /** Channels on a caller's trunk to a hub, and on a device's link. Few there, since a removal queues behind them. */
+  trunkChannels: 512,
+  linkChannels: 4,
   /** How many devices may hand one piece of work on. */
   hops: 4,
 } as const;

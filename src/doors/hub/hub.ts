@@ -1,6 +1,7 @@
 // The hub relays connections to devices that cannot be dialled. Each device keeps a WebSocket open to it, its link.
 // When a caller connects, the device is told to dial a second WebSocket, and the two are piped together. They carry
-// TLS between the caller and the device, which the hub cannot read.
+// TLS between the caller and the device, which the hub cannot read. A caller of many devices instead opens one
+// WebSocket for all, its trunk, and each of that one's channels is piped to a channel of a device's link.
 //
 // In a cluster, a hub also takes the links of devices that another has pinned, and hands on callers whose device is
 // linked elsewhere.
@@ -11,6 +12,8 @@ import * as z from "zod";
 import { policyRefusal } from "../../gate/decide/policy.ts";
 import { textOf } from "../../gate/tool.ts";
 import { rootOf } from "../../home/pins.ts";
+import { attempt } from "../../lib/errors.ts";
+import { Channels } from "../../peers/channels.ts";
 import { answerPings, SOCKET_OPTIONS, streamOf } from "../../peers/websocket.ts";
 import { encodeHubs, HEARTBEAT, HUBS_HEADER, isLinkProof } from "../../protocol/cluster.ts";
 import type { Entry } from "../../protocol/fleet.ts";
@@ -28,10 +31,18 @@ import { FORWARDED_HEADER, forward } from "./forward.ts";
 const MAX_CONNECTIONS = 2048;
 /** Those that are handed on to other hubs. Their tickets are not checked here, so they have a count of their own. */
 const MAX_FORWARDED = 2048;
+/** In all, and of one ticket. A caller that gets none uses a WebSocket for each device. */
+const MAX_TRUNKS = { all: 32, each: 4 };
 
 const FULL = "the hub carries all the connections that it can: try again soon";
 
-const ticketsSchema = z.object({ tickets: z.array(z.string().length(43)).max(LIMITS.hubTickets) });
+const ticketsSchema = z.object({
+  tickets: z.array(z.string().length(43)).max(LIMITS.hubTickets),
+  /** The device takes callers on channels of this link. */
+  channels: z.boolean().optional(),
+  /** The link is over, and stays open only until its channels have ended. */
+  leaving: z.boolean().optional(),
+});
 
 type Accept = (use: (ws: WebSocket) => void) => void;
 
@@ -44,11 +55,15 @@ interface Device {
   /** The token that opens its link, until that is used. */
   token?: string;
   link?: WebSocket;
-  /** Whether the link has answered the last ping. */
+  /** Its last link, which may still be open for the callers on its channels. */
+  left?: WebSocket;
+  /** Of its link, if it takes callers there. */
+  channels?: Channels;
+  /** Whether the link has answered the last ping, or sent anything else since. */
   answered: boolean;
   /** The hashes of the tickets (bearer secrets) of callers that may connect. Absent until the device sends them. */
   tickets?: string[];
-  /** Its callers' sockets, each with the hash of its ticket. */
+  /** Its callers' sockets and channels, each with the hash of its ticket. */
   connections: Map<Duplex, string>;
 }
 
@@ -62,6 +77,7 @@ export class Hub {
   readonly #expected = new Map<string, (ws: WebSocket) => void>();
   readonly #pingTimer = setInterval(() => this.#ping(), LIMITS.hubPingMs).unref();
   readonly #forwarded = new Set<Duplex>();
+  readonly #trunks = new Map<WebSocket, { holder: string; channels: Channels }>();
   #connections = 0;
   #cluster: Cluster | undefined;
   #heartbeatTimer: NodeJS.Timeout | undefined;
@@ -114,9 +130,10 @@ export class Hub {
         use(answerPings(ws));
       });
     socket.on("error", () => {});
-    const [, route, kid = ""] = /^\/hub\/(to|link)\/([\w-]+)$/.exec(request.url ?? "") ?? [];
+    const [, route, kid = ""] = /^\/hub\/(to|trunk|link)\/([\w-]+)$/.exec(request.url ?? "") ?? [];
     const expected = this.#expected.get(token);
     if (route === "to") this.#connect(request, kid, token, socket, accept);
+    else if (route === "trunk") this.#openTrunk(kid, sha256(token), socket, accept);
     else if (route === "link") this.#linkForCluster(kid, token, socket, accept);
     else if (request.url === "/hub/socket" && expected) {
       this.#expected.delete(token);
@@ -128,6 +145,7 @@ export class Hub {
     clearInterval(this.#pingTimer);
     clearInterval(this.#heartbeatTimer);
     for (const socket of this.#forwarded) socket.destroy();
+    for (const ws of this.#trunks.keys()) ws.terminate();
     for (const device of this.#devices.values()) this.#drop(device);
   }
 
@@ -159,47 +177,91 @@ export class Hub {
     device.link?.terminate();
     this.#cluster?.setLinked(device.id, true);
     Object.assign(device, { link: ws, answered: true, tickets: undefined });
-    ws.on("pong", () => {
-      device.answered = true;
-    });
-    ws.on("message", (data) => {
-      try {
-        device.tickets = ticketsSchema.parse(JSON.parse(String(data))).tickets;
-      } catch {
-        ws.terminate();
-      }
-    });
-    ws.once("close", () => {
+    const channels = new Channels(ws, LIMITS.linkChannels);
+    const unlink = (): void => {
       if (device.link !== ws) return;
       Object.assign(device, { link: undefined, tickets: undefined });
       if (!this.#devices.get(device.id)?.link) this.#cluster?.setLinked(device.id, false);
+    };
+    ws.once("close", unlink).on("pong", () => {
+      device.answered = true;
+    });
+    ws.on("message", (data, isBinary) => {
+      if (device.link !== ws) return;
+      device.answered = true;
+      if (isBinary) return;
+      const said = attempt(() => ticketsSchema.parse(JSON.parse(String(data))));
+      if (!said) return ws.terminate();
+      Object.assign(device, { tickets: said.tickets, channels: said.channels ? channels : undefined });
+      if (!said.leaving) return;
+      unlink();
+      device.left?.terminate();
+      device.left = ws;
+      channels.end();
     });
   }
 
-  #connect(request: IncomingMessage, kid: string, ticket: string, socket: Duplex, accept: Accept): void {
+  /** The id under which a key's device is known, and the device if it has asked for a link here. */
+  #find(kid: string): { id: string; device?: Device } {
     const peer = this.deps.pins.withId(kid);
     const id = this.#cluster?.carried(kid)?.id ?? (peer ? rootOf(peer) : kid);
-    const device = this.#devices.get(id) ?? (peer && this.#devices.get(rootOf(peer)));
+    return { id, device: this.#devices.get(id) ?? (peer && this.#devices.get(rootOf(peer))) };
+  }
+
+  /** A ticket gets no more connections than remain free, so that its holder cannot shut the others out. */
+  #hasRoom({ connections }: Device, holder: string): boolean {
+    const held = [...connections.values()].filter((each) => each === holder).length;
+    return held < LIMITS.hubConnections - connections.size && this.#connections < MAX_CONNECTIONS;
+  }
+
+  #count(device: Device, holder: string, connection: Duplex): void {
+    this.#connections++;
+    device.connections.set(connection, holder);
+    connection.once("close", () => {
+      this.#connections--;
+      device.connections.delete(connection);
+    });
+  }
+
+  /** It takes the ticket for any device that is linked here. Each channel then shows the ticket for its own. */
+  #openTrunk(kid: string, holder: string, socket: Duplex, accept: Accept): void {
+    if (!this.#find(kid).device?.tickets?.includes(holder))
+      return void refuse(socket, 403, "hub_refused", "no device here knows that ticket");
+    const held = [...this.#trunks.values()].filter((trunk) => trunk.holder === holder).length;
+    if (held >= MAX_TRUNKS.each || this.#trunks.size >= MAX_TRUNKS.all)
+      return void refuse(socket, 503, "hub_refused", FULL);
+    accept((ws) => {
+      const channels = new Channels(ws, LIMITS.trunkChannels, (channel, text) => this.#connectChannel(channel, text));
+      this.#trunks.set(ws, { holder, channels });
+      ws.once("close", () => this.#trunks.delete(ws));
+    });
+  }
+
+  /** A refusal gives no reason, since the caller then tries a WebSocket of its own. */
+  #connectChannel(ours: Duplex, text: string): void {
+    const [kid = "", ticket = ""] = text.split(" ", 2);
+    const [{ device }, holder] = [this.#find(kid), sha256(ticket)];
+    const theirs = device?.tickets?.includes(holder) && this.#hasRoom(device, holder) && device.channels?.open();
+    if (!device || !theirs) return void ours.destroy();
+    this.#count(device, holder, ours);
+    ours.pipe(theirs).pipe(ours);
+  }
+
+  #connect(request: IncomingMessage, kid: string, ticket: string, socket: Duplex, accept: Accept): void {
+    const { id, device } = this.#find(kid);
     if (!device?.link || !device.tickets) return void this.#forward(request, id, socket);
     const holder = sha256(ticket);
     if (!device.tickets.includes(holder)) {
       const why = "the device does not know your ticket: it has removed your key, or the invitation expired long ago";
       return void refuse(socket, 403, "hub_refused", why);
     }
-    // A ticket gets no more connections than remain free, so that its holder cannot shut the others out.
-    const held = [...device.connections.values()].filter((each) => each === holder).length;
-    if (held >= LIMITS.hubConnections - device.connections.size || this.#connections >= MAX_CONNECTIONS) {
-      return void refuse(socket, 503, "hub_refused", FULL);
-    }
+    if (!this.#hasRoom(device, holder)) return void refuse(socket, 503, "hub_refused", FULL);
     const token = randomToken();
     const timeout = setTimeout(() => refuse(socket, 504, "hub_offline", HUB_OFFLINE), LIMITS.connectMs);
-    this.#connections++;
-    device.connections.set(socket, holder);
+    this.#count(device, holder, socket);
     socket.once("close", () => {
       clearTimeout(timeout);
-      this.#connections--;
       this.#expected.delete(token);
-      device.connections.delete(socket);
     });
     this.#expected.set(token, (dialled) => {
       clearTimeout(timeout);
@@ -267,11 +329,12 @@ export class Hub {
       if (device.link && !device.answered) this.#drop(device);
       device.answered = false;
     }
+    for (const [ws, { channels }] of this.#trunks) if (channels.size === 0) ws.terminate();
     for (const ws of this.#server.clients) ws.ping();
   }
 
   #drop(device: Device): void {
-    device.link?.terminate();
+    for (const ws of [device.link, device.left]) ws?.terminate();
     for (const socket of device.connections.keys()) socket.destroy();
     this.#expected.delete(device.token ?? "");
     this.#devices.delete(device.id);
