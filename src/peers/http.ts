@@ -31,8 +31,9 @@ export interface Outgoing {
   onAnswer?(headers: Fields, refused: string | undefined): void;
 }
 
+/** Node has already joined every repeated field but one. */
 export const fieldsOf = ({ headers }: http.IncomingMessage): Fields =>
-  Object.fromEntries(Object.entries(headers).map(([name, value = ""]) => [name, [value].flat().join(", ")]));
+  ({ ...headers, ...(headers["set-cookie"] && { "set-cookie": headers["set-cookie"].join(", ") }) }) as Fields;
 
 export function responseOf(incoming: http.IncomingMessage, body?: Uint8Array): Response {
   const status = incoming.statusCode ?? 502;

@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import type { IncomingMessage } from "node:http";
 import { cachedEpoch, cacheEpoch } from "../home/epoch-cache.ts";
 import type { Home } from "../home/home.ts";
@@ -9,7 +10,7 @@ import { isBare } from "../protocol/copy.ts";
 import { LIMITS } from "../protocol/limits.ts";
 import { onField } from "../protocol/operator.ts";
 import { addressesOf } from "../protocol/route.ts";
-import { type Identity, publicKeyOf, randomToken } from "../trust/keys.ts";
+import { type Identity, publicKeyOf } from "../trust/keys.ts";
 import { claimOf, type Fields, signRequest, verifyClaim, verifyDigest } from "../trust/signature.ts";
 import { fieldsOf, type Outgoing, type Problem, problemIn, readBody, refusal } from "./http.ts";
 import { agentFor, keyChanged } from "./reach.ts";
@@ -96,7 +97,7 @@ export function signingSend(self: Identity, peer: Peer, recover: Recover, home?:
   }
 
   return async (message) => {
-    const [nonce, sent] = [randomToken(), performance.now()];
+    const [nonce, sent] = [randomUUID(), performance.now()];
     // Always the same nonce, so that the message cannot run twice even if an earlier copy was in fact accepted.
     const untried = new Set(["epoch_stale", "key_changed", "key_unknown", "fleet_behind"]);
     for (;;) {

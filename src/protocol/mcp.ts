@@ -1,4 +1,5 @@
-// The few names of MCP that postern uses where it passes a call on without the SDK.
+// The little of MCP that postern needs where it passes a tool's call on without the SDK, which would double its cost.
+import * as z from "zod";
 
 /** The revision that two posterns speak. */
 export const MCP_REVISION = "2026-07-28";
@@ -10,6 +11,48 @@ export const MCP_META = {
   clientCapabilities: "io.modelcontextprotocol/clientCapabilities",
   serverInfo: "io.modelcontextprotocol/serverInfo",
 } as const;
+
+const id = z.union([z.string(), z.int()]);
+const object = z.custom<Record<string, unknown>>(
+  (value) => typeof value === "object" && value !== null && !Array.isArray(value),
+);
+
+const plainCallSchema = z.strictObject({
+  jsonrpc: z.literal("2.0"),
+  id,
+  method: z.literal("tools/call"),
+  params: z.strictObject({
+    name: z.string(),
+    arguments: object.optional(),
+    _meta: z
+      .looseObject({
+        progressToken: id.optional(),
+        [MCP_META.protocolVersion]: z.literal(MCP_REVISION).optional(),
+        [MCP_META.clientCapabilities]: object.optional(),
+        [MCP_META.clientInfo]: z.object({ name: z.string(), version: z.string() }).optional(),
+      })
+      .optional(),
+  }),
+});
+
+export interface PlainCall {
+  id: string | number;
+  name: string;
+  arguments?: Record<string, unknown>;
+  progressToken?: string | number;
+  /** The client's. Only a request in `MCP_REVISION` has them. */
+  capabilities?: Record<string, unknown>;
+}
+
+/** A well-formed `tools/call` with only a name and arguments. Any other message is for the SDK, to serve or refuse. */
+export function plainCallOf(message: unknown): PlainCall | undefined {
+  const call = Object(message).method === "tools/call" ? plainCallSchema.safeParse(message).data : undefined;
+  if (!call) return undefined;
+  const { name, arguments: args, _meta = {} } = call.params;
+  const capabilities = _meta[MCP_META.clientCapabilities];
+  if (!capabilities !== !_meta[MCP_META.protocolVersion]) return undefined;
+  return { id: call.id, name, arguments: args, progressToken: _meta.progressToken, capabilities };
+}
 
 export const RPC_INTERNAL_ERROR = -32603;
 

@@ -74,7 +74,9 @@ const plain = (name: string): Item => [name, new Map()];
 /** Binds a response to the request that it answers. */
 const REQUEST_INPUT: Item = ["signature-input", new Map([["req", true]])];
 
-const nameOf = (item: Item): string => serializeItem(item);
+/** Each message names a dozen components several times, and nearly all are words that need no escape. */
+const nameOf = (item: Item): string =>
+  item[1].size === 0 && typeof item[0] === "string" && /^[\w@-]+$/.test(item[0]) ? `"${item[0]}"` : serializeItem(item);
 
 /** The components that a message's signature must cover. */
 function required(head: Head, undigested: boolean): Item[] {
@@ -133,6 +135,7 @@ export const verifyClaimAsync = ({ base, signature }: Proof, key: KeyObject): Pr
 /** Takes the body, or its `contentDigest`. */
 export function verifyDigest(headers: Fields, body: Uint8Array | string): void {
   const expected = typeof body === "string" ? body : contentDigest(body);
+  if (headers["content-digest"] === expected) return;
   const sent = dictionary(headers, "content-digest").get("sha-256")?.[0];
   if (!(sent instanceof ArrayBuffer) || `sha-256=:${Buffer.from(sent).toString("base64")}:` !== expected) {
     throw invalid("Content-Digest is not the sha-256 of the body");

@@ -1,46 +1,33 @@
 // Speaks MCP to an editor on stdio, in either protocol era, and forwards each request to one peer or several, signed.
-import { CLIENT_CAPABILITIES_META_KEY, Server, type ServerContext } from "@modelcontextprotocol/server";
+import { type CallToolResult, Server, type ServerContext } from "@modelcontextprotocol/server";
 import { serveStdio } from "@modelcontextprotocol/server/stdio";
-import { messageOf } from "../../lib/errors.ts";
 import type { Devices } from "../../peers/targets.ts";
+import { MCP_META } from "../../protocol/mcp.ts";
 import { VERSION } from "../../protocol/version.ts";
 import type { RequestOptions } from "../mcp-client.ts";
 import { DeviceTools, type Reach, type Tools } from "./device-tools.ts";
 import { ManyDevices } from "./many.ts";
-import { boundedStdio } from "./stdio.ts";
+import { callTool, exchangeOf, PlainCalls, progressTo } from "./plain-calls.ts";
+import { EditorStdio } from "./stdio.ts";
 import type { Upstream } from "./upstream.ts";
 
-/** Progress is asked for only if the editor asked: it turns the answer into a stream, whose body is not signed. */
-function optionsOf({ mcpReq: { signal, notify, _meta } }: ServerContext): RequestOptions {
-  const progressToken = _meta?.progressToken;
-  if (progressToken === undefined) return { signal };
-  return {
-    signal,
-    onprogress: (progress) =>
-      void notify({ method: "notifications/progress", params: { ...progress, progressToken } }).catch(() => {}),
-  };
-}
+const optionsOf = ({ mcpReq: { signal, notify, _meta } }: ServerContext): RequestOptions => ({
+  signal,
+  onprogress: progressTo(_meta?.progressToken, notify),
+});
 
-/** The editor's capabilities and replies, for a connector that asks for input. The SDK adapts an older editor. */
-function inputExchangeOf(server: Server, { mcpReq }: ServerContext): object {
-  const key = CLIENT_CAPABILITIES_META_KEY;
-  const { elicitation, sampling, roots } = Object(mcpReq.envelope)[key] ?? server.getClientCapabilities() ?? {};
-  const { inputResponses, requestState } = mcpReq;
-  return { inputResponses, requestState: requestState(), _meta: { [key]: { elicitation, sampling, roots } } };
-}
-
-function serveTools(server: Server, tools: Tools): void {
+/** The SDK puts a connector's questions to an older editor, and calls the handler again with its replies. */
+function serveTools(server: Server, tools: Tools, plain: PlainCalls): void {
   server.setRequestHandler("tools/list", async () => {
     await tools.refresh();
     return { tools: tools.list() };
   });
-  server.setRequestHandler("tools/call", async ({ params }, context) => {
-    const [options, exchange] = [optionsOf(context), inputExchangeOf(server, context)];
-    try {
-      return await tools.call({ name: params.name, arguments: params.arguments, options, exchange });
-    } catch (error) {
-      return { isError: true, content: [{ type: "text", text: messageOf(error) }] };
-    }
+  server.setRequestHandler("tools/call", ({ params }, context): CallToolResult | Promise<CallToolResult> => {
+    const { id, envelope, inputResponses, requestState } = context.mcpReq;
+    const capabilities = Object(envelope)[MCP_META.clientCapabilities] ?? server.getClientCapabilities();
+    const exchange = { inputResponses, requestState: requestState(), ...exchangeOf(capabilities) };
+    const call = { name: params.name, arguments: params.arguments, options: optionsOf(context), exchange };
+    return plain.takeResult(id) ?? callTool(tools, call);
   });
 }
 
@@ -74,9 +61,10 @@ export const serveMany = (resolve: () => Devices, reach: (name: string) => Reach
 function serve(tools: Tools): void {
   const { upstream } = tools;
   const changing = { listChanged: true };
-  const transport = boundedStdio();
+  const transport = new EditorStdio();
+  const plain = new PlainCalls(tools, transport);
   serveStdio(
-    async () => {
+    async ({ era }) => {
       await tools.refresh();
       const server = new Server(
         { name: `postern-${tools.name}`, version: VERSION },
@@ -88,7 +76,8 @@ function serve(tools: Tools): void {
           instructions: tools.instructions,
         },
       );
-      serveTools(server, tools);
+      serveTools(server, tools, plain);
+      plain.editor = { era, capabilities: () => server.getClientCapabilities() };
       if (upstream) serveResourcesAndPrompts(server, upstream);
       tools.onChange = (what) =>
         void server.notification({ method: `notifications/${what}/list_changed` }).catch(() => {});
@@ -96,12 +85,11 @@ function serve(tools: Tools): void {
     },
     { transport },
   );
-  // The SDK answers `subscriptions/listen` itself, and does not say which resources were asked for.
-  const receive = transport.onmessage;
-  transport.onmessage = (message) => {
+  transport.intercept = (message) => {
+    // The SDK answers `subscriptions/listen` itself, and does not say which resources were asked for.
     const { method, params } = Object(message);
     const uris = method === "subscriptions/listen" && params?.notifications?.resourceSubscriptions;
     if (Array.isArray(uris)) void upstream?.follow(uris.map(String));
-    receive?.(message);
+    return plain.take(message);
   };
 }

@@ -37,7 +37,7 @@ interface BufferedResponse {
   onSent?: () => void;
 }
 
-type Reply = Response | BufferedResponse;
+export type Reply = Response | BufferedResponse;
 
 /** A door turns an admitted request into calls of the gate. */
 export type Door = (admitted: Admitted) => Reply | Promise<Reply>;

@@ -33,6 +33,19 @@ export function eventStream(headers: Record<string, string> = {}): EventStream {
     () => full() || controller.enqueue(Buffer.from(": waiting\n\n")),
     KEEP_ALIVE_MS,
   ).unref();
+  /** Shared by all who send while the stream is full. */
+  let drained: Promise<void> | undefined;
+  async function waitForReader(): Promise<void> {
+    const stalled = setTimeout(() => {
+      close();
+      controller.error(new Error("The reader stalled."));
+    }, STALL_TIMEOUT_MS);
+    await new Promise<void>((resolve) => {
+      onDrain = resolve;
+    });
+    clearTimeout(stalled);
+    drained = undefined;
+  }
   return {
     response: new Response(body, {
       headers: { ...headers, "content-type": "text/event-stream", "cache-control": "no-cache" },
@@ -42,14 +55,8 @@ export function eventStream(headers: Record<string, string> = {}): EventStream {
       const text = typeof data === "string" ? data : JSON.stringify(data);
       controller.enqueue(Buffer.from(`${name ? `event: ${name}\n` : ""}data: ${text}\n\n`));
       if (!full()) return;
-      const stalled = setTimeout(() => {
-        close();
-        controller.error(new Error("The reader stalled."));
-      }, STALL_TIMEOUT_MS);
-      await new Promise<void>((resolve) => {
-        onDrain = resolve;
-      });
-      clearTimeout(stalled);
+      drained ??= waitForReader();
+      await drained;
     },
     end() {
       if (open) controller.close();

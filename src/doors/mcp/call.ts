@@ -7,7 +7,7 @@ import {
   type ServerContext,
 } from "@modelcontextprotocol/server";
 import type { Gate } from "../../gate/gate.ts";
-import { type ToolResult, textOf } from "../../gate/tool.ts";
+import { type CallOptions, type ToolResult, textOf } from "../../gate/tool.ts";
 import { INPUT_EXCHANGE } from "../../protocol/input-exchange.ts";
 import type { Caller } from "../../trust/scope.ts";
 
@@ -25,6 +25,20 @@ export function argumentsOf(
   return {
     ...args,
     [INPUT_EXCHANGE]: { capabilities, inputResponses: mcpReq.inputResponses, requestState: mcpReq.requestState() },
+  };
+}
+
+/** Turns what a tool emits into progress notifications, if the client has asked for them with a token. */
+export function progressTo(
+  progressToken: string | number | undefined,
+  notify: (notification: { method: string; params: Record<string, unknown> }) => Promise<void>,
+): CallOptions["emit"] {
+  if (progressToken === undefined) return undefined;
+  let count = 0;
+  return async (event) => {
+    if ("chunk" in event) return;
+    const params = { progressToken, ...event, progress: event.progress ?? ++count };
+    await notify({ method: "notifications/progress", params });
   };
 }
 

@@ -1,4 +1,5 @@
-// MCP over Streamable HTTP, with no session. Each message is answered by a new SDK server that knows only its caller.
+// MCP over Streamable HTTP, with no session. A plain call of a tool goes straight to the gate. Any other message is
+// answered by a new SDK server that knows only its caller.
 // As in the SDK, "modern" is revision 2026-07-28, and "legacy" is every earlier one.
 import {
   classifyInboundRequest,
@@ -7,13 +8,14 @@ import {
   isJsonContentType,
   type JSONRPCRequest,
   PerRequestHTTPServerTransport,
-  type Server,
   SUPPORTED_PROTOCOL_VERSIONS,
 } from "@modelcontextprotocol/server";
 import type { Gate } from "../../gate/gate.ts";
 import { messageOf } from "../../lib/errors.ts";
+import { type PlainCall, plainCallOf } from "../../protocol/mcp.ts";
 import { randomToken } from "../../trust/keys.ts";
-import type { Admitted, Door } from "../admit/admit.ts";
+import type { Admitted, Door, Reply } from "../admit/admit.ts";
+import { answerPlainCall, CANCELLED, servesPlainly } from "./plain-call.ts";
 import { mcpServer } from "./server.ts";
 import { Subscriptions } from "./subscriptions.ts";
 import { MAX_SUBSCRIBED_URIS } from "./updates.ts";
@@ -44,8 +46,22 @@ const requestKey = ({ caller, headers }: Admitted, id: unknown): string =>
 
 export function mcpDoor({ gate, stopping }: McpDeps): Door {
   const subscriptions = new Subscriptions(gate, stopping);
-  /** The server of each running legacy request. Those are cancelled by a notification, not by a dropped connection. */
-  const running = new Map<string, Server>();
+  /** What ends each running legacy request. Those are cancelled by a notification, not by a dropped connection. */
+  const running = new Map<string, { close(): unknown }>();
+
+  function answerPlain(admitted: Admitted, call: PlainCall): Promise<Reply> {
+    const cancel = new AbortController();
+    const handle = { close: (): void => cancel.abort() };
+    const { socket, caller } = admitted;
+    if (call.capabilities) {
+      if (socket.destroyed) handle.close();
+      socket.once("close", handle.close);
+      return answerPlainCall(gate, caller, call, cancel.signal, () => socket.off("close", handle.close));
+    }
+    const key = requestKey(admitted, call.id);
+    running.set(key, handle);
+    return answerPlainCall(gate, caller, call, cancel.signal, () => running.get(key) === handle && running.delete(key));
+  }
 
   async function answerModern({ caller, request }: Admitted, body: unknown): Promise<Response> {
     const { method, id, params } = Object(body);
@@ -75,7 +91,7 @@ export function mcpDoor({ gate, stopping }: McpDeps): Door {
     await server.connect(transport);
     const response = await transport
       .handleMessage(message)
-      .catch(() => rpcError(200, -32800, "The request was cancelled.", message.id));
+      .catch(() => rpcError(200, CANCELLED.code, CANCELLED.message, message.id));
     if (message.method === "initialize") response.headers.set("mcp-session-id", randomToken());
     // Legacy clients take a 404 for a lost session, so an unknown method gets a 200.
     return response.ok ? response : Response.json(await response.json());
@@ -105,6 +121,8 @@ export function mcpDoor({ gate, stopping }: McpDeps): Door {
     } catch (error) {
       return rpcError(400, -32700, messageOf(error));
     }
+    const call = plainCallOf(body);
+    if (call && servesPlainly(gate, call, headers)) return answerPlain(admitted, call);
     if (Array.isArray(body) && body.length > MAX_BATCH_MESSAGES)
       return rpcError(400, -32600, `A batch holds at most ${MAX_BATCH_MESSAGES} messages.`);
     if (!isLegacy(headers["mcp-protocol-version"], body)) return answerModern(admitted, body);

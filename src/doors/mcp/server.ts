@@ -6,7 +6,7 @@ import type { Gate } from "../../gate/gate.ts";
 import type { CallOptions, Tool } from "../../gate/tool.ts";
 import { VERSION } from "../../protocol/version.ts";
 import type { Caller } from "../../trust/scope.ts";
-import { argumentsOf, questionsIn } from "./call.ts";
+import { argumentsOf, progressTo, questionsIn } from "./call.ts";
 import { servePrompts } from "./prompts.ts";
 import { serveResources } from "./resources.ts";
 
@@ -20,16 +20,7 @@ const definitionOf = (tool: Tool): McpTool => ({
 
 function optionsOf({ mcpReq: { signal, notify, _meta } }: ServerContext): CallOptions {
   const progressToken = _meta?.progressToken;
-  if (progressToken === undefined) return { signal };
-  let count = 0;
-  return {
-    signal,
-    async emit(event) {
-      if ("chunk" in event) return;
-      const params = { progressToken, ...event, progress: event.progress ?? ++count };
-      await notify({ method: "notifications/progress", params }).catch(() => {});
-    },
-  };
+  return { signal, emit: progressTo(progressToken, (notification) => notify(notification).catch(() => {})) };
 }
 
 /**
