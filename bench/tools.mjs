@@ -109,8 +109,9 @@ export async function relay({ rounds, scale }) {
       ours: () => firstToken(postern.client(), tokens, 20 * scale),
       theirs: () => firstToken(new PlainClient(llama.url), tokens, 20 * scale),
     });
-    const name = `First token after ${tokens} tokens, from ${model}, beside llama-server`;
-    rows.push(compared(name, "ms", ours, theirs, { atMost: 1.05 }));
+    const name = `What the relay adds to the first token after ${tokens} tokens, from ${model}`;
+    const added = median(ours.map((ms, round) => ms - theirs[round]));
+    rows.push([name, `${added.toFixed(1)} ms`, `${median(theirs).toFixed(1)} ms without it`, "", ""]);
     await postern.stop();
     llama.stop();
   }

@@ -20,3 +20,7 @@ test("a bundled package that states no licence stops the build", () => {
   const inputs = { "node_modules/a/node_modules/@b/c/index.js": { bytesInOutput: 1 } };
   expect(() => notices(root, [{ outputs: { out: { inputs } } }])).toThrow("@b/c is bundled, but states no licence");
 });
+
+test("the bundle is within Latin-1, since one character beyond would double the memory that its text takes", () => {
+  expect(read("build/postern.mjs").match(/.{0,40}[\u0100-\uffff]/)?.[0]).toBeUndefined();
+});

@@ -12,8 +12,9 @@ const KEEP_ALIVE_MS = 15_000;
  * A machine's OpenSSL config may prefer P-384, which makes a handshake four times as costly and is wasted beside a
  * pinned Ed25519 key. From 3.5 on, OpenSSL prefers a post-quantum hybrid, so there the choice is left to it.
  */
-const HAS_HYBRID = process.versions.openssl.localeCompare("3.5", "en", { numeric: true }) >= 0;
-const PINNED_GROUPS = HAS_HYBRID ? undefined : "X25519:P-256:P-384:P-521";
+const PINNED_GROUPS = /^([12]\.|3\.[0-4]\.)/.test(process.versions.openssl) ? "X25519:P-256:P-384:P-521" : undefined;
+/** A pinned key needs no authority, and loading Node's own takes 25 ms. */
+const PINNED = { ecdhCurve: PINNED_GROUPS, ca: [] };
 
 /** Making one takes longer than a handshake. */
 const contexts: { pinned?: tls.SecureContext; named?: tls.SecureContext } = {};
@@ -46,7 +47,7 @@ export async function dial(url: URL, key: string | undefined, pinned: boolean, s
 export async function secure(socket: Duplex, { key, host }: Trust, signal: AbortSignal): Promise<tls.TLSSocket> {
   const servername = host && !net.isIP(host) ? host : undefined;
   const kind = host ? "named" : "pinned";
-  contexts[kind] ??= tls.createSecureContext({ ecdhCurve: host ? undefined : PINNED_GROUPS });
+  contexts[kind] ??= tls.createSecureContext(host ? {} : PINNED);
   const secured = tls.connect({ socket, host, servername, secureContext: contexts[kind], rejectUnauthorized: false });
   await ready(secured, "secureConnect", signal);
   const shown = secured.getPeerX509Certificate()?.publicKey;

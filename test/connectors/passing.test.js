@@ -106,6 +106,8 @@ test("an old editor answers a question through the bridge", async () => {
   await editor.connect(new StdioClientTransport({ command: process.execPath, args }));
   atEnd(() => editor.close());
   expect((await editor.callTool({ name: "t_input_required_result_elicitation" })).content[0].text).toContain("Ada");
+  // One call brings the question, and one the reply.
+  expect((await device.journal()).filter(({ kind, caller }) => kind === "call" && caller === "laptop")).toHaveLength(2);
   expect((await editor.getPrompt({ name: "t_simple_prompt" })).messages).toHaveLength(1);
 });
 

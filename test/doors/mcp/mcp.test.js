@@ -124,6 +124,26 @@ test("a call whose headers or envelope are wrong is refused, and nothing runs", 
   expect(await status({})).toBe(200);
 });
 
+test.each(["2025-06-18", "2026-07-28"])(
+  "in %s, a call's answer is the same with the SDK and without",
+  async (version) => {
+    const envelope = version === "2026-07-28" && {
+      "io.modelcontextprotocol/protocolVersion": version,
+      "io.modelcontextprotocol/clientCapabilities": {},
+    };
+    const headers = { "mcp-protocol-version": version, "mcp-method": "tools/call", "mcp-name": "file_read" };
+    const answer = async (path, more) => {
+      const params = { name: "file_read", arguments: { path }, _meta: { ...envelope }, ...more };
+      const response = await caller.post("/mcp", { jsonrpc: "2.0", id: "a", method: "tools/call", params }, headers);
+      return [response.status, JSON.parse((await response.text()).replace(/\b[0-9a-f]{12}\b/g, "ID"))];
+    };
+    for (const path of ["notes.txt", "missing.txt", ".env", 7]) {
+      // An unknown parameter is left to the SDK, which ignores it.
+      expect(await answer(path)).toEqual(await answer(path, { unknown: true }));
+    }
+  },
+);
+
 test("an old client's cancel ends its own call, and not another session's with the same id", async () => {
   const silent = await server(() => {});
   const fetcher = await device.caller("--tools", "web_fetch", "--hosts", silent.host);
