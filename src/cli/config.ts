@@ -45,7 +45,7 @@ export function configCommands(program: Command): void {
     async (file: string) => {
       const text = await readInput(file);
       if (!text?.trim()) throw usage(`${file} is missing or empty. For the defaults, give a file that holds {}.`);
-      await operate("configReplace", { text });
+      await operate("configReplace", { text, source: file === "-" ? "stdin" : file });
       print("Replaced the config.");
     },
   );

@@ -284,8 +284,8 @@ function createCommands(fleet: Command): void {
     .option(...JSON_FLAG)
     .action(async (file: string, options: Json & { name?: string }) => {
       const text = file.startsWith("postern1.") ? file : await readInput(file);
-      if (text === undefined)
-        throw usage(`There is no file ${file}. Save the key that \`postern fleet create\` printed in one.`);
+      if (!text?.trim())
+        throw usage(`${file} is missing or empty. Save the key that \`postern fleet create\` printed in it.`);
       const invitation = decodeInvitation(text);
       if (invitation.fleet?.role !== "recovery")
         throw usage("That is an invitation, and no recovery key. Use it with: postern join");

@@ -43,7 +43,11 @@ export const actions = {
     await replace(deps, config.edited([path, value]), "config set", { name });
   },
 
-  configReplace: (deps: ConfigDeps, { text }: { text: string }): Promise<void> => replace(deps, text, "config replace"),
+  /** `source` is the file that the text came from. */
+  async configReplace(deps: ConfigDeps, { text, source }: { text: string; source?: string }): Promise<void> {
+    deps.config.parse(text, source);
+    await replace(deps, text, "config replace");
+  },
 
   /** Returns where the broken file was kept, if there was one. */
   async configRestore(deps: ConfigDeps, _: object): Promise<string | undefined> {

@@ -55,8 +55,9 @@ export class ConfigFile {
     }
   }
 
-  parse(text: string): Config {
-    return parseJsonc(this.file, text, configSchema);
+  /** `source` is the file that an error names. */
+  parse(text: string, source = this.file): Config {
+    return parseJsonc(source, text, configSchema);
   }
 
   /** Reloads the file if it changed. One `stat` before each call is cheap, and unlike a watcher it is never late. */

@@ -13,7 +13,7 @@ const { invitation } = await okFleet(laptop, "invite", "--uses", "2");
 const pi = await fleetDevice(invitation, "pi", { config });
 // The laptop calls it `old` and is `laptop` there. The fleet calls them `shed` and `ann`.
 const old = await Device.serving(config);
-await enrol(old, { laptop, name: "old", flags: ["--operator", ...CODER, "--commands", "ls"] });
+await enrol(old, { laptop, name: "old", flags: ["--operator", ...CODER] });
 await old.ok("join", invitation, "--name", "shed");
 await until(() => isLinked(old));
 
@@ -28,7 +28,8 @@ async function follow({ stdout }) {
   }
 }
 
-test("a grant names the restrictions that it drops, those of a pairing and of an offline device too", async () => {
+test("a grant names the restrictions that it drops, a device's own and an offline device's too", async () => {
+  await old.ok("grant", "laptop", ...CODER, "--commands", "ls");
   const grant = async (...flags) => (await fleet(laptop, "grant", "ann", "--to", "@all", ...CODER, ...flags)).stderr;
   expect(await grant("--limits", "memory_mb=512")).toMatch(/Warning: On old: ann: .* drops .*: --commands ls\.\n$/);
   await pi.stop();

@@ -153,7 +153,7 @@ describe("with a broken config", () => {
     const doctor = await on(laptop, "gateway", "doctor");
     expect([doctor.code, doctor.stdout]).toEqual([1, expect.stringContaining("postern --on gateway config restore")]);
     const files = folder({ bad: '{ "lables": [] }', good: '{ "name": "mended" }' });
-    expect((await on(laptop, "gateway", "config", "replace", `${files}/bad`)).stderr).toContain("lables");
+    expect((await on(laptop, "gateway", "config", "replace", `${files}/bad`)).stderr).toMatch(/\/bad, .*lables/);
     expect((await read()).code).toBe(3);
     await okOn(laptop, "gateway", "config", "replace", `${files}/good`);
     expect((await read()).code).toBe(0);
