@@ -122,15 +122,8 @@ const command = {
   ...esm,
   entryPoints: ["src/cli/main.ts"],
   outfile: "build/postern.mjs",
-  // As `require` calls, Node's own modules load with the part that needs them. As imports, all load at every start.
-  format: "cjs",
-  define: { "import.meta.url": "bundleUrl" },
   banner: {
-    js: [
-      "#!/usr/bin/env node",
-      "// Bundled libraries' licences: THIRD-PARTY.txt, beside this file.",
-      `${banner.js} const bundleUrl = import.meta.url;`,
-    ].join("\n"),
+    js: `#!/usr/bin/env node\n// Bundled libraries' licences: THIRD-PARTY.txt, beside this file.\n${banner.js}`,
   },
   legalComments: "none",
   sourcemap: true,

@@ -36,7 +36,8 @@ const KILL_MS = 10_000;
 /** How often a lasting command that has gone into the background is looked for. */
 const DAEMON_POLL_MS = 500;
 /** Before Linux 5.14, RLIMIT_NPROC counts all of a user's processes, and not those of one sandbox. */
-const NPROC_IS_PER_SANDBOX = os.release().localeCompare("5.14", "en", { numeric: true }) >= 0;
+const [KERNEL_MAJOR = 0, KERNEL_MINOR = 0] = os.release().split(/\D/, 2).map(Number);
+const NPROC_IS_PER_SANDBOX = KERNEL_MAJOR > 5 || (KERNEL_MAJOR === 5 && KERNEL_MINOR >= 14);
 
 export interface LeasePlan {
   view: View;
