@@ -37,9 +37,11 @@ interface TunnelOptions {
   refused?(reason: string): void;
 }
 
-/** So that a cut transfer never looks complete. A socket that has begun to shut down cannot be reset. */
+/** So that a cut transfer never looks complete. A socket that has shut down, with all written, cannot be reset. */
 export const reset = (socket: Socket): void =>
-  void (socket.writableEnded ? socket.destroy() : socket.destroyed || socket.resetAndDestroy());
+  void (socket.writableEnded && socket.writableLength === 0
+    ? socket.destroy()
+    : socket.destroyed || socket.resetAndDestroy());
 
 export class Tunnel {
   /** Resolves when the wire has closed, and with it every connection. */

@@ -3,7 +3,7 @@ import { once } from "node:events";
 import net from "node:net";
 import { PassThrough } from "node:stream";
 import { expect, test } from "vitest";
-import { Tunnel } from "../../src/lib/tunnel.ts";
+import { reset, Tunnel } from "../../src/lib/tunnel.ts";
 import { listening } from "../egress/network.js";
 import { until } from "../rig/index.js";
 
@@ -46,4 +46,15 @@ test("credit from an end that does not read fills no memory", async () => {
   await until(() => wire.writableNeedDrain);
   expect(wire.writableLength).toBeLessThan(1e6);
   far.destroy();
+});
+
+test("a connection that is cut while its last bytes wait to be written is reset", async () => {
+  const server = net.createServer();
+  const reader = net.connect({ port: (await listening(server)).port, host: "127.0.0.1", allowHalfOpen: true }).pause();
+  const [[socket]] = await Promise.all([once(server, "connection"), once(reader, "connect")]);
+  reset(socket.on("error", () => {}).end(Buffer.alloc(64e6)));
+  await once(socket, "close");
+  // After a plain close, this write would succeed.
+  const error = await new Promise((resolve) => reader.on("error", () => {}).write("?", resolve));
+  expect(error?.code).toMatch(/ECONNRESET|EPIPE/);
 });
