@@ -193,9 +193,14 @@ export class FleetStore {
     this.#lines = lines.length;
     const saved = lines.flatMap((line) => attempt(() => recordsSchema.parse(JSON.parse(line))) ?? []);
     const entries = saved.flatMap(({ entries }) => entries).sort((a, b) => a.seq - b.seq);
-    const log = new MembershipLog(this.place?.id ?? "", entries);
+    const found = new MembershipLog(this.place?.id ?? "", entries);
+    if (this.place && !found.has(this.place.head))
+      log(
+        "warn",
+        `${this.#file} has lost entries, so it grants nothing new. An operator sends them with: postern fleet status`,
+      );
     const enrolments = saved.flatMap(({ enrolments }) => enrolments);
-    this.#loaded = { log, devices: new FleetDevices(log.state, enrolments) };
+    this.#loaded = { log: found, devices: new FleetDevices(found.state, enrolments) };
     return this.#loaded;
   }
 }

@@ -2,8 +2,9 @@
 // so they are redacted from every result and log.
 import * as z from "zod";
 import { readStored, writeStored } from "../../home/stored.ts";
-import { attempt } from "../../lib/errors.ts";
+import { attempt, messageOf } from "../../lib/errors.ts";
 import { removeFile } from "../../lib/fs/files.ts";
+import { log } from "../../lib/log.ts";
 import { KeyedMutex } from "../../lib/mutex.ts";
 import type { ConnectorDeps } from "../connector.ts";
 import type { Settings } from "../settings.ts";
@@ -73,6 +74,7 @@ export class Login {
   readonly #file: string;
   /** Why the last refresh failed, if trying again may help. */
   #refreshFault: string | undefined;
+  #hasWarned = false;
 
   constructor(
     readonly deps: ConnectorDeps,
@@ -91,10 +93,18 @@ export class Login {
     return Object.keys({ ...env, ...secrets }).some((header) => /^authorization$/i.test(header)) ? undefined : url;
   }
 
-  /** Undefined also if it is damaged, or is for another URL. */
+  /** Undefined also if it is for another URL. One that cannot be read counts as signed out. */
   get stored(): Stored | undefined {
-    const stored = this.server ? attempt(() => readStored(this.#file, storedSchema)) : undefined;
-    return stored?.server === this.server ? stored : undefined;
+    const { server } = this;
+    if (!server) return undefined;
+    try {
+      const stored = readStored(this.#file, storedSchema);
+      return stored?.server === server ? stored : undefined;
+    } catch (error) {
+      if (!this.#hasWarned) log("warn", `The connector ${this.name} is signed out. ${messageOf(error)}`);
+      this.#hasWarned = true;
+      return { server };
+    }
   }
 
   get status(): LoginStatus | undefined {

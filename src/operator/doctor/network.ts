@@ -82,7 +82,10 @@ export const fleet: Check = async ({ deps }) => {
     await sendLog(deps.fleet, deps.pins.named(hub), { timeoutMs: CHECK_TIMEOUT_MS });
     return [ok(`the hub ${hub} answers`)];
   });
-  return [ok(`it holds the log of ${name}; postern fleet status asks the devices`), ...faults, ...answers];
+  const held = deps.fleet.isWhole
+    ? ok(`it holds the log of ${name}; postern fleet status asks the devices`)
+    : fault("Its copy of the fleet's log has lost entries.", "On an operator's laptop, run: postern fleet status");
+  return [held, ...faults, ...answers];
 };
 
 export const cluster: Check = async ({ config, deps }) => {

@@ -79,7 +79,12 @@ export class Provenance {
   #unsaved = false;
 
   constructor(private readonly file: string) {
-    const stored = attempt(() => readStored(file, schema));
+    let stored: z.infer<typeof schema> | undefined;
+    try {
+      stored = readStored(file, schema);
+    } catch (error) {
+      log("warn", `What was known of callers' commits is left out. ${messageOf(error)}`);
+    }
     [this.#trusted, this.#callers] = [new Set(stored?.trusted), new Set(stored?.callers)];
   }
 
