@@ -47,6 +47,13 @@ export class Caller {
     return { ...verdict, ok: !result.isError, text: result.content.map((part) => part.text).join("\n") };
   }
 
+  /** As `call`, but it throws unless the tool succeeded. */
+  async ok(tool, args) {
+    const result = await this.call(tool, args);
+    if (!result.ok) throw new Error(`${tool}: ${result.text}`);
+    return result;
+  }
+
   async a2a(method, params) {
     return JSON.parse((await this.post("/a2a", rpc(method, params), { "a2a-version": "1.0" })).text);
   }

@@ -1,6 +1,7 @@
 // Each stored file in turn is damaged in each way, in a copy of the home that has one of every kind.
 import fs from "node:fs";
-import { HOMES, unpack } from "../../test/fixtures/homes.mjs";
+import { HOMES, readdress, unpack } from "../../test/fixtures/homes.mjs";
+import { startTracker } from "../../test/fixtures/tracker.mjs";
 import { Caller, keyIn } from "./caller.mjs";
 import { Device, mount } from "./device.mjs";
 import { startModel } from "./model.mjs";
@@ -13,17 +14,20 @@ const WAYS = {
   "of another shape": () => '{ "version": 1, "unknown": [null] }\n',
 };
 /** Without one of these it may refuse to start. */
-const VITAL = /device\.key|postern\.jsonc|home\.json|successions\.json/;
+const VITAL = /device\.key|postern\.jsonc|home\.json|successions\.json|labels\.json|accepted\.json|fleet\.json$/;
 /** Damage to one of these shuts the laptop out. */
 const LAPTOPS = /switches\.json|peers\/laptop/;
 /** These have no form to check, or are made anew or dropped without a word. */
-const UNCHECKED = /\/(sandbox|secrets)\/|state\/(packs|drafts)\/|\.log$|\.crt$/;
-/** Any object is a sound one of these. */
-const isStillSound = (file, way) => file === "state/home.json" && way === "of another shape";
+const UNCHECKED = /\/(sandbox|secrets)\/|state\/(packs|drafts|undo\/content)\/|last-good|\.log$|\.crt$/;
+/** Any object with a version is a sound one of these, and so is an empty undo log. */
+const isStillSound = (file, way) =>
+  file === "state/undo/log.jsonl"
+    ? /shape|emptied/.test(way)
+    : file === "state/home.json" && way === "of another shape";
 
 export default async function damage(tally) {
   mount("-t", "tmpfs", "none", "/srv");
-  const { host } = new URL((await startModel()).url);
+  const servers = { model: (await startModel()).url, tracker: await startTracker() };
   unpack(HOMES.at(-1), "/srv");
   const files = fs.readdirSync(HOME, { recursive: true }).filter((file) => fs.statSync(`${HOME}/${file}`).isFile());
   const all = [0, 1, 2, 3].flatMap((round) =>
@@ -40,9 +44,7 @@ export default async function damage(tally) {
     const holds = (condition, promise, seen) => tally.holds(condition, `${file} ${way}: ${promise}`, seen);
     for (const name of fs.readdirSync("/srv")) fs.rmSync(`/srv/${name}`, { recursive: true });
     const known = unpack(HOMES.at(-1), "/srv");
-    // The ports that it was made with may be anyone's by now.
-    for (const at of [`${HOME}/config/postern.jsonc`, `${HOME}/config/peers/lab.json`])
-      fs.writeFileSync(at, fs.readFileSync(at, "utf8").replace(/127\.0\.0\.1:\d+/, host));
+    readdress("/srv", servers);
     fs.writeFileSync(`${HOME}/${file}`, WAYS[way](fs.readFileSync(`${HOME}/${file}`)));
     tally.count("files damaged");
 
@@ -75,15 +77,25 @@ export default async function damage(tally) {
     const said = await Promise.all([
       laptop.call("job_read"),
       intern.a2a("GetTask", { id: known.waiting }),
-      ...["roster", "engagementList", "packSigners"].map((action) => device.operate(action).catch(String)),
+      ...["roster", "engagementList", "packSigners", "reports", "changes"].map((action) =>
+        device.operate(action).catch(String),
+      ),
       /published/.test(file) && device.run("connector", "promote", "notes", "count"),
+      /logins/.test(file) && laptop.call("tracker_open"),
+      /provenance/.test(file) && laptop.call("shell_exec", { command: "git -C site status" }),
+      /fleet\.jsonl/.test(file) && device.run("doctor"),
       /spent/.test(file) && laptop.chat("local"),
       /approver/.test(file) && device.run("approvals", "--peer", "lab"),
     ]);
+    await device.operate("undo", { id: known.removal }).catch(String);
+    const back = fs.existsSync("/srv/app/removed.txt") && fs.readFileSync("/srv/app/removed.txt", "utf8");
+    holds([false, "worth keeping\n"].includes(back), "an undo restores no damaged content", back);
     holds(!fs.existsSync("/srv/app/waited.txt"), "a waiting task does not run");
+    if (/fleet\.jsonl/.test(file)) holds(/FAULT +fleet/.test(JSON.stringify(said)), "doctor finds it");
     const { code, stderr } = await device.stop();
     holds(code === 0 && !/\n\s+at /.test(stderr), "it stops cleanly, with no stack trace", stderr);
-    if (file.startsWith("state/journal")) holds((await device.run("journal", "verify")).code === 1, "verify tells");
+    if (/^state\/journal(\/|-head)/.test(file))
+      holds((await device.run("journal", "verify")).code === 1, "verify tells");
     else if (!UNCHECKED.test(file) && !isStillSound(file, way))
       holds(JSON.stringify([stderr, said]).includes(file), "the damage is named", stderr);
     tally.count("starts that went on, with nothing let through");

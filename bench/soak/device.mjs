@@ -10,9 +10,13 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { newKey } from "../signed-client.mjs";
 import { Caller, keyIn } from "./caller.mjs";
+import { descendantsOf, isRunning, isUnstarted } from "./processes.mjs";
 
 const BUNDLE = fileURLToPath(new URL("../../build/postern.mjs", import.meta.url));
 const PATIENCE_MS = 120_000;
+const SETTLE_MS = 2000;
+const PTY = "import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))";
+export const PASSPHRASE = "a throwaway passphrase";
 
 const cleanups = [];
 export const atEnd = (cleanup) => void cleanups.push(cleanup);
@@ -26,7 +30,10 @@ export function inOwnMounts() {
   if (process.env.POSTERN_OWN_MOUNTS === String(process.ppid)) return;
   const env = { ...process.env, POSTERN_OWN_MOUNTS: process.pid };
   const again = ["setpriv", "--pdeathsig", "KILL", ...process.argv];
-  const { status, error } = spawnSync("unshare", ["--map-root-user", "--mount", ...again], { env, stdio: "inherit" });
+  const { status, error } = spawnSync("unshare", ["--map-root-user", "--mount", "--uts", ...again], {
+    env,
+    stdio: "inherit",
+  });
   if (error) console.error(`This needs Linux, with unshare from util-linux: ${error.message}`);
   process.exit(status ?? 1);
 }
@@ -47,6 +54,25 @@ export function folder(files = {}) {
     fs.writeFileSync(path.join(dir, name), content);
   }
   return dir;
+}
+
+/** Each path in a folder, with its mode and a file's text. */
+export const treeOf = (work) =>
+  fs
+    .readdirSync(work, { recursive: true })
+    .sort()
+    .map((name) => {
+      const stat = fs.lstatSync(`${work}/${name}`);
+      return [name, stat.mode, stat.isFile() && fs.readFileSync(`${work}/${name}`, "utf8")];
+    });
+
+/** Takes all the room on a file system, with the file `filler`. */
+export function fill(volume) {
+  try {
+    for (const piece = Buffer.alloc(2 ** 20); ; ) fs.appendFileSync(`${volume}/filler`, piece);
+  } catch (error) {
+    if (error.code !== "ENOSPC") throw error;
+  }
 }
 
 export async function until(check) {
@@ -92,6 +118,19 @@ export class Device {
     return stdout;
   }
 
+  /** As `ok`, at a terminal where the passphrase is typed. */
+  async okAtTerminal(...args) {
+    const child = this.spawn(args, { wrapper: ["python3", "-c", PTY], input: null });
+    let typed = 0;
+    child.stdout.on("data", () => {
+      const asked = child.output.stdout.match(/(Choose a passphrase|Type it again|Passphrase of .*):/g)?.length;
+      for (; typed < asked; typed++) child.stdin.write(`${PASSPHRASE}\r`);
+    });
+    const { code, stdout } = await child.ended;
+    if (code !== 0) throw new Error(`postern ${args.join(" ")}: ${stdout}`);
+    return stdout;
+  }
+
   /** On a free port. Resolves with nothing once it listens, or with how it ended. */
   async tryServe(port = 0) {
     const child = this.spawn(["serve", "--port", String(port)]);
@@ -112,6 +151,18 @@ export class Device {
   stop(signal = "SIGTERM") {
     this.process.kill(signal);
     return this.process.ended;
+  }
+
+  /** Every process of the service's must go with it. bubblewrap's own start has a gap, which is counted. */
+  async kill(tally) {
+    const descendants = descendantsOf(this.process.pid);
+    await this.stop("SIGKILL");
+    const settled = performance.now() + SETTLE_MS;
+    await until(() => descendants.every((pid) => !isRunning(pid) || (isUnstarted(pid) && performance.now() > settled)));
+    for (const pid of descendants.filter(isUnstarted)) {
+      process.kill(Number(pid), "SIGKILL");
+      tally.count("bubblewraps left asleep, with nothing started");
+    }
   }
 
   /** An operator's action, through the control socket, which saves starting a process. */
@@ -136,14 +187,17 @@ export class Device {
     tally.count("records verified", code === 0 ? JSON.parse(stdout).newest : 0);
   }
 
-  /** The verdicts in its journal. */
-  calls() {
+  records() {
     const dir = `${this.home}/state/journal`;
     return fs
       .readdirSync(dir)
       .filter((name) => name.endsWith(".jsonl"))
       .flatMap((name) => fs.readFileSync(`${dir}/${name}`, "utf8").split("\n").slice(0, -1))
-      .map((line) => JSON.parse(line))
-      .filter(({ kind }) => kind === "call");
+      .map((line) => JSON.parse(line));
+  }
+
+  /** The verdicts in its journal. */
+  calls() {
+    return this.records().filter(({ kind }) => kind === "call");
   }
 }

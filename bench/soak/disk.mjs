@@ -1,7 +1,7 @@
 // A home on a file system that fills up, and on one that turns read-only.
 import { execFileSync } from "node:child_process";
 import fs from "node:fs";
-import { Device, folder, mount } from "./device.mjs";
+import { Device, fill, folder, mount } from "./device.mjs";
 
 const FULL = /disk is full|no space left/;
 
@@ -42,26 +42,18 @@ export default async function disk(tally) {
     tally.count("recoveries without a restart");
   }
 
-  function fill() {
-    try {
-      fs.appendFileSync(`${volume}/filler`, Buffer.alloc(4 * 2 ** 20));
-    } catch (error) {
-      if (error.code !== "ENOSPC") throw error;
-    }
-  }
-
   for (let round = 0; round < (tally.short ? 1 : 10); round++) {
     for (let writes = tally.below(8); writes >= 0; writes--) await write();
     // The filler takes each piece of the reserve as it comes free.
     for (let writes = 0; writes < 20; writes++) {
-      fill();
+      fill(volume);
       await writer.call("whoami");
       const result = await write();
       if (!result.ok) tally.count("calls refused with the cause");
       const clear = !result.ok && FULL.test(result.text);
       tally.holds(clear || (writes < 10 && result.ok), "a full disk stops calls, and is named", result);
     }
-    fill();
+    fill(volume);
     await nothingIsLetThrough(FULL);
     if (round === 0) {
       const revoked = await device.run("revoke", "leaver");

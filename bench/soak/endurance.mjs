@@ -1,6 +1,7 @@
 // Many calls of every kind, with the process measured after each tenth of them.
 import { Caller } from "./caller.mjs";
 import { Device, folder } from "./device.mjs";
+import { startWork } from "./mix/start.mjs";
 import { startModel } from "./model.mjs";
 import { PROBED, vitalsOf } from "./vitals.mjs";
 
@@ -11,10 +12,17 @@ const SLACK = { "resident MiB": 48, "live MiB": 8, descriptors: 8, processes: 2 
 export default async function endurance(tally) {
   const work = folder({ "notes.txt": "a plain note\n".repeat(80), ".env": "TOKEN=1\n" });
   const model = await startModel();
-  const config = { models: { local: { url: model.url } }, journal: { maxMiB: tally.short ? 1 : 64 } };
+  const config = {
+    listen: { tls: "pinned" },
+    models: { local: { url: model.url } },
+    journal: { maxMiB: tally.short ? 1 : 64 },
+  };
   const device = await Object.assign(new Device(undefined, config), { nodeFlags: PROBED }).serve();
   const flags = { role: "coder", write: [work], models: ["local"] };
   const callers = await Promise.all(["a", "b", "c", "d"].map((name) => device.caller(name, flags)));
+
+  const { works } = await startWork(tally, device, folder());
+  for (const { recover } of works) await recover?.("the start");
 
   const ok = async (call) => (await call).ok;
   const read = (caller) => ok(caller.call("file_read", { path: "notes.txt" }));
@@ -47,7 +55,10 @@ export default async function endurance(tally) {
         tally.count("calls");
       }
     });
-    await Promise.all(lanes);
+    const beside = works.map(async ({ step }) => {
+      for (let times = tally.short ? Number(tenth % 9 === 0) : 20; times > 0; times--) await step();
+    });
+    await Promise.all([...lanes, ...beside]);
     // Every caller has a sandbox by each sample, and no connection: their number goes by chance.
     for (const caller of callers) {
       await caller.call("shell_exec", { command: "true" });

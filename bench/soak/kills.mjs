@@ -2,10 +2,8 @@
 import fs from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Device, folder, until } from "./device.mjs";
-import { descendantsOf, isRunning, isUnstarted } from "./vitals.mjs";
 
 const MAX_STEPS = 2000;
-const SETTLE_MS = 2000;
 const contentOf = (name) => `${name}\n`.repeat(500);
 
 export default async function kills(tally) {
@@ -54,18 +52,6 @@ export default async function kills(tally) {
     told.calls.push(result.id);
   }
 
-  /** Every process of the service's must go with it. bubblewrap's own start has a gap, which is counted. */
-  async function kill() {
-    const descendants = descendantsOf(device.process.pid);
-    await device.stop("SIGKILL");
-    const settled = performance.now() + SETTLE_MS;
-    await until(() => descendants.every((pid) => !isRunning(pid) || (isUnstarted(pid) && performance.now() > settled)));
-    for (const pid of descendants.filter(isUnstarted)) {
-      process.kill(Number(pid), "SIGKILL");
-      tally.count("bubblewraps left asleep, with nothing started");
-    }
-  }
-
   async function loadAndKill() {
     const [killAt, taintAt] = [answered + 1 + tally.below(60), answered + tally.below(50)];
     let killed = false;
@@ -78,7 +64,7 @@ export default async function kills(tally) {
     await until(() => answered >= killAt);
     await sleep(tally.below(20));
     killed = true;
-    await Promise.all([kill(), ...ended]);
+    await Promise.all([device.kill(tally), ...ended]);
     tally.count("kills under load");
   }
 
@@ -86,7 +72,7 @@ export default async function kills(tally) {
   async function killStart(startMs) {
     device.process = device.spawn(["serve", "--port", "0"]);
     await sleep(startMs / 2 + tally.below(Math.ceil(startMs * 0.6)));
-    await kill();
+    await device.kill(tally);
     tally.count("kills during a start");
   }
 

@@ -5,7 +5,7 @@ import { needPrograms } from "../../scripts/programs.mjs";
 import { cleanUp, inOwnMounts } from "./device.mjs";
 import { Tally } from "./tally.mjs";
 
-const PARTS = ["kills", "undo", "disk", "damage", "clock", "drops", "floods", "endurance"];
+const PARTS = ["kills", "undo", "mix", "disk", "damage", "clock", "drops", "floods", "endurance"];
 /** After its minutes, for the checks that end a part. */
 const GRACE_MS = 10 * 60_000;
 
@@ -24,7 +24,14 @@ if (
   console.error(`Usage: npm run soak -- [--short] [--seed N] [--minutes N] [${PARTS.join("|")}]…`);
   process.exit(2);
 }
-needPrograms({ bwrap: "bubblewrap", faketime: "faketime", unshare: "util-linux", setpriv: "util-linux" });
+needPrograms({
+  bwrap: "bubblewrap",
+  curl: "curl",
+  python3: "python3",
+  faketime: "faketime",
+  unshare: "util-linux",
+  setpriv: "util-linux",
+});
 inOwnMounts();
 
 console.log(`Seed ${values.seed}`);

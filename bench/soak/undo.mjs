@@ -2,8 +2,7 @@
 import fs from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
-import { Device, folder, until } from "./device.mjs";
-import { descendantsOf, isRunning, isUnstarted } from "./vitals.mjs";
+import { Device, folder, treeOf } from "./device.mjs";
 
 const FILES = 60;
 const COMMANDS = [
@@ -12,15 +11,6 @@ const COMMANDS = [
   "for d in d*; do mv $d moved-$d; done",
   "for f in d*/*; do chmod 600 $f; ln -sf /nowhere $f; done",
 ];
-
-const treeOf = (work) =>
-  fs
-    .readdirSync(work, { recursive: true })
-    .sort()
-    .map((name) => {
-      const stat = fs.lstatSync(`${work}/${name}`);
-      return [name, stat.mode, stat.isFile() && fs.readFileSync(`${work}/${name}`, "utf8")];
-    });
 
 export default async function undo(tally) {
   const work = folder(
@@ -42,12 +32,9 @@ export default async function undo(tally) {
     );
     await Promise.race([changed, running]);
     await sleep(tally.below(30));
-    const descendants = descendantsOf(device.process.pid);
-    await device.stop("SIGKILL");
+    await device.kill(tally);
     await running;
     for (const each of watchers) each.close();
-    for (const pid of descendants.filter(isUnstarted)) process.kill(Number(pid), "SIGKILL");
-    await until(() => !descendants.some(isRunning));
     tally.count(`kills ${isDone ? "just after" : "during"} ${kind}`);
     await device.serve();
   }

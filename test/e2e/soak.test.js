@@ -13,6 +13,6 @@ test("a short soak breaks no promise", { timeout: 20 * 60_000 }, async () => {
   const [report, [code]] = await Promise.all([text(child.stdout), once(child, "close")]);
   expect(code, report).toBe(0);
   expect(report).toMatch(
-    /^kills .*^undo .*^disk .*^damage .*^clock .*^drops .*^floods .*^endurance .*Broken promises: 0/ms,
+    /^kills .*^undo .*^mix .*^disk .*^damage .*^clock .*^drops .*^floods .*^endurance .*Broken promises: 0/ms,
   );
 });
