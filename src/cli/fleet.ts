@@ -109,14 +109,16 @@ async function change(draft: (fleet: FleetStore) => Change | Change[], toDevices
 
 /** Removes a laptop's keys from the peers that may not follow the log, where this machine is an operator. */
 async function removeElsewhere(fleet: FleetStore, name: string, keys: string[]): Promise<void> {
-  const peers = keys.length > 0 ? readPeers(home()).filter((peer) => hasAddress(peer) && !peer.fleet?.tags) : [];
+  // A laptop that removes itself is not lost, and keeps its other devices.
+  if (keys.length === 0 || keys.includes(fleet.place?.member?.key ?? "")) return;
+  const peers = readPeers(home()).filter((peer) => hasAddress(peer) && !peer.fleet?.tags);
   const operated = peers.flatMap((peer) => (peer.operated ? peer.name : []));
   const outcomes = await fanOut(operated, (peer) => operatorAt(peer)("peerRemoveKeys", { keys }) as Promise<string[]>);
   const isHub = (peer: string): boolean =>
     fleet.log.state.hubs.some(({ key }) => key === peers.find((one) => one.name === peer)?.fleet?.key);
   for (const { device, value, error } of outcomes) {
     if (value?.length) warn(`On ${device}, which does not follow the fleet's log, also removed: ${value.join(", ")}`);
-    // A hub that is offline gets the entry later, and one that has it no longer knows an operator who removed itself.
+    // A hub that is offline gets the entry later.
     if (!error || (isHub(device) && error.code !== "usage")) continue;
     warn(`Warning: ${device} may still admit ${name}. ${error.message}\nThen run again: postern fleet remove ${name}`);
     exitWith(1);

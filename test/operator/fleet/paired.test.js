@@ -145,3 +145,11 @@ test("a hub that carries the fleet for a removed laptop goes on until an operato
   expect(await peers(made.hub)).toEqual(["bobs", "bobs-approver"]);
   await okFleet(bob, "remove", "ann");
 });
+
+test("an operator who leaves a fleet to another keeps the devices outside it", async () => {
+  const [{ laptop: ann }, own] = [await newFleet(), await Device.serving()];
+  await colleague(ann, "bob", "--operator");
+  await enrol(own, { laptop: ann });
+  await okFleet(ann, "remove", "ann");
+  expect(await peers(own)).toEqual(["laptop", "laptop-approver"]);
+});
