@@ -3,10 +3,11 @@ import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
 import fs from "node:fs";
 import { fileURLToPath } from "node:url";
-import { compared, interleaved, millisecondsOf } from "./measure.mjs";
+import { compared, interleaved, mebibytesOf, millisecondsOf, reported } from "./measure.mjs";
 import { DEVICE, lacking, namespaces, run, start, startPostern, startSshd, withScratch } from "./two-machines.mjs";
 
 const DELAY = fileURLToPath(new URL("delay.mjs", import.meta.url));
+const WAYS = ["up", "down"];
 const PORTS = { ssh: 22, postern: 7717, farSsh: 2222, farPostern: 7718 };
 
 function sources(folder, count) {
@@ -18,7 +19,7 @@ function sources(folder, count) {
 }
 
 export async function folders({ rounds, scale }) {
-  const notRun = await lacking("sshd", "rsync");
+  const notRun = await lacking("sshd", "rsync", "time");
   return (
     notRun ??
     withScratch(async (dir, children) => {
@@ -47,41 +48,43 @@ export async function folders({ rounds, scale }) {
 
       const rows = [];
       let made = 0;
+      const ends = (way, peer, source, target) => (way === "up" ? [source, peer + target] : [peer + source, target]);
+      const cp = (way, far, source, target) => [
+        ...laptop(far),
+        "cp",
+        "-q",
+        ...ends(way, "device:", `${source}/.`, target),
+      ];
+      const rsync = (way, far, source, target) => [
+        ...[...network.laptop, "rsync", "-rt", "-e", ssh(far).join(" ")],
+        ...ends(way, `${DEVICE}:`, `${source}/`, target),
+      ];
       /** `targetOf` gives each side's folder for one round. */
-      async function compare(measure, source, far, atMost, targetOf, times = rounds) {
-        const timed = (side, command) => async () => {
-          const target = targetOf(side);
+      async function compare(measure, { way, far, source, atMost, targetOf = fresh, times = rounds }) {
+        const timed = (command) => async () => {
+          const target = targetOf(command, way);
           await run(["sync"]);
-          const ms = await millisecondsOf(() => run(command(target)));
+          const ms = await millisecondsOf(() => run(command(way, far, source, target)));
           await run(["diff", "-r", source, target]);
           return ms / 1000;
         };
-        const { ours, theirs } = await interleaved(times, {
-          ours: timed("ours", (target) => [...laptop(far), "cp", "-q", `${source}/.`, `device:${target}`]),
-          theirs: timed("theirs", (target) => [
-            ...network.laptop,
-            "rsync",
-            "-rt",
-            "-e",
-            ssh(far).join(" "),
-            `${source}/`,
-            `${DEVICE}:${target}`,
-          ]),
-        });
+        const { ours, theirs } = await interleaved(times, { ours: timed(cp), theirs: timed(rsync) });
         rows.push(compared(`${measure}, beside rsync`, "s", ours, theirs, { atMost }));
       }
-      // rsync's copies lie outside the grant, so that undo does not pay for them.
-      const last = {};
-      const fresh = (side) => {
-        last[side] = `${dir}/${side === "ours" ? "work/" : ""}copy${++made}`;
-        return last[side];
-      };
-      const few = sources(`${dir}/few`, 300);
-      await compare("300 files of 4 KB, far", few, true, 1.5, fresh);
-      await compare("The same again, one file changed", few, true, 1, (side) => {
-        fs.writeFileSync(`${few}/d0/f0`, randomBytes(4096 + ++made));
-        return last[side];
-      });
+      // Only postern's uploads lie in the grant, so that undo does not pay for the other copies.
+      const last = new Map();
+      const fresh = (command, way) =>
+        last.set(command, `${dir}/${command === cp && way === "up" ? "work/" : ""}copy${++made}`).get(command);
+      const sourceOf = (way, count) => sources(`${dir}/${way === "up" ? "" : "work/"}source${++made}`, count);
+      for (const way of WAYS) {
+        const few = { way, far: true, source: sourceOf(way, 300) };
+        await compare(`300 files of 4 KB ${way}, far`, { ...few, atMost: 1.5 });
+        const targetOf = (command) => {
+          fs.writeFileSync(`${few.source}/d0/f0`, randomBytes(4096 + ++made));
+          return last.get(command);
+        };
+        await compare("The same again, one file changed", { ...few, atMost: 1, targetOf });
+      }
 
       const answering = (command) => () =>
         millisecondsOf(async () => assert.match((await run(command)).stdout, /hello/));
@@ -91,9 +94,23 @@ export async function folders({ rounds, scale }) {
       });
       rows.push(compared("One far command from a shell, beside ssh", "ms", ours, theirs, { atMost: 0.7 }));
 
-      const many = sources(`${dir}/many`, 10_000 * scale);
-      for (const far of [false, true])
-        await compare(`${10_000 * scale} files of 4 KB, ${far ? "far" : "near"}`, many, far, 3, fresh, 1);
+      for (const way of WAYS) {
+        let source;
+        for (const count of [1000 * scale, 10_000 * scale]) {
+          source = sourceOf(way, count);
+          fs.writeFileSync(`/proc/${postern.pid}/clear_refs`, "5");
+          const target = fresh(cp, way);
+          const { stderr } = await run(["time", "-f", "%M", ...cp(way, false, source, target)]);
+          const peaks = { device: mebibytesOf(postern.pid, "VmHWM"), laptop: stderr.trim().split("\n").at(-1) / 1024 };
+          await run(["diff", "-r", source, target]);
+          for (const [side, peak] of Object.entries(peaks))
+            rows.push(reported(`${count} files of 4 KB ${way}: the ${side}'s peak memory`, "MiB", peak));
+        }
+        for (const far of [false, true]) {
+          const measure = `${10_000 * scale} files of 4 KB ${way}, ${far ? "far" : "near"}`;
+          await compare(measure, { way, far, source, atMost: 3, times: scale < 1 ? 1 : 3 });
+        }
+      }
       return rows;
     })
   );

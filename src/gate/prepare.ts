@@ -1,6 +1,7 @@
 // Validates a call, works out what it would do, and passes that to the decision.
 
 import { messageOf } from "../lib/errors.ts";
+import { mapInSlices } from "../lib/parallel.ts";
 import { clip } from "../lib/text.ts";
 import { parseArguments } from "../protocol/arguments.ts";
 import { alteration, formatIssues } from "../protocol/json.ts";
@@ -63,7 +64,9 @@ export async function prepare(
     const effects = await tool.effects(args, { caller, dryRun, ...callerStateOf(deps, caller, scope) });
     if (effects.some((effect) => "path" in effect)) await deps.labels.prepare(caller.root);
     const start = effects.some(({ kind }) => kind === "run") ? scope.start : undefined;
-    const facts = effects.map((effect) => factOf(deps, withRealPath(deps, effect, scope, caller, tool), caller.root));
+    const facts = await mapInSlices(effects, (effect) =>
+      factOf(deps, withRealPath(deps, effect, scope, caller, tool), caller.root),
+    );
     return { ...prepared, args, start, facts };
   } catch (error) {
     return { ...prepared, invalid: error instanceof Denied ? error.denial : badArguments(name, messageOf(error)) };

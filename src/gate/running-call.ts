@@ -73,6 +73,8 @@ export class RunningCall implements Call {
   #callerSignal: AbortSignal | undefined;
   #abort: AbortController | undefined;
   #denials = 0;
+  /** The kind and subject of each of `facts`, of which a folder's copy has thousands. */
+  #covered: Set<string> | undefined;
   /** The labels of files have been brought up to date for this call, which is needed only once. */
   #labelsFresh: boolean;
   /** The last effect that was denied while it ran. If that denial ends the call, the journal names this effect. */
@@ -198,7 +200,7 @@ export class RunningCall implements Call {
     // reads, and one that the call's verdict already covered.
     const needsNoApproval = (): boolean =>
       (fact.kind !== "write" && fact.kind !== "peer" && fact.kind !== "act" && (fact.risk ?? "R0") === "R0") ||
-      this.facts.some((known) => known.kind === fact.kind && subjectOf(known) === subjectOf(fact));
+      this.#covers(fact);
     const denied = objection && (objection.decision === "deny" || !needsNoApproval());
     if (denied) this.#lastDenied = { effect, code: objection.code };
     return effectVerdictOf(input, fact, denied ? { ...objection, decision: "deny" } : undefined);
@@ -276,6 +278,12 @@ export class RunningCall implements Call {
     view.#dispatchAs = narrowedBy(permissions);
     view.label = this.label;
     return view;
+  }
+
+  #covers(fact: Fact): boolean {
+    const keyOf = (each: Fact): string => `${each.kind} ${subjectOf(each)}`;
+    this.#covered ??= new Set(this.facts.map(keyOf));
+    return this.#covered.has(keyOf(fact));
   }
 
   #scrubber(): Scrubber {

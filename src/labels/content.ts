@@ -2,7 +2,7 @@
 import { headOf, statOf } from "../lib/fs/files.ts";
 import { type ContentKind, holdsCredential, searchedBytes } from "../trust/labels/credentials.ts";
 
-const MAX_REMEMBERED = 4096;
+const MAX_REMEMBERED = 16_384;
 
 const remembered = new Map<string, { stamp: string; holds: boolean }>();
 

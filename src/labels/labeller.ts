@@ -72,6 +72,8 @@ export class Labeller {
   #compiledFrom: unknown;
   #bases: Labels["rules"] | undefined;
   #namesChanged = false;
+  /** The gate asks for one key's labels again for each path. They hold no state of their own. */
+  #last: { root: string | undefined; labels: Labels } | undefined;
   /** The git work trees, by the repository that their `.git` leads to. */
   #workTrees = new Map<string, string[]>();
   readonly #marked = new WeakSet<Indexed>();
@@ -168,7 +170,13 @@ export class Labeller {
   }
 
   /** The labels for the key `root`, whose folders (with `more`) decide which symlinks count. With no key, all do. */
-  for(root: string | undefined, more: readonly string[] = []): Labels {
+  for(root: string | undefined, more?: readonly string[]): Labels {
+    if (more) return this.#labelsFor(root, more);
+    if (!this.#last || this.#last.root !== root) this.#last = { root, labels: this.#labelsFor(root, []) };
+    return this.#last.labels;
+  }
+
+  #labelsFor(root: string | undefined, more: readonly string[]): Labels {
     const access = (): Access => {
       const { read, write } = this.deps.foldersOf(root ?? "");
       return { read: [...read, ...more], write };

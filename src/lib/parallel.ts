@@ -1,7 +1,32 @@
 import { setImmediate as turn } from "node:timers/promises";
 
-/** How long the work may keep others waiting. */
+/** How long synchronous work may keep other callers waiting. */
 const SLICE_MS = 8;
+
+/** For a long loop: `if (slice.isOver) await slice.pause()`. */
+export class TimeSlice {
+  #started = performance.now();
+
+  get isOver(): boolean {
+    return performance.now() - this.#started >= SLICE_MS;
+  }
+
+  /** Lets the event loop turn, and starts the next slice. */
+  async pause(signal?: AbortSignal): Promise<void> {
+    await turn(undefined, { signal });
+    this.#started = performance.now();
+  }
+}
+
+/** As `items.map`, with pauses for other callers. */
+export async function mapInSlices<T, R>(items: readonly T[], work: (item: T) => R): Promise<R[]> {
+  const [slice, results] = [new TimeSlice(), [] as R[]];
+  for (const item of items) {
+    if (slice.isOver) await slice.pause();
+    results.push(work(item));
+  }
+  return results;
+}
 
 /** Runs `work` on each item, at most `atOnce` at a time. After a failure it starts no more, and waits for the rest. */
 export async function forEachAtOnce<T>(
@@ -12,11 +37,9 @@ export async function forEachAtOnce<T>(
   let next = 0;
   const lane = async (): Promise<void> => {
     try {
-      for (let resumed = performance.now(); next < items.length; ) {
+      for (const slice = new TimeSlice(); next < items.length; ) {
         await work(items[next] as T, next++);
-        if (performance.now() - resumed < SLICE_MS) continue;
-        await turn();
-        resumed = performance.now();
+        if (slice.isOver) await slice.pause();
       }
     } finally {
       next = items.length;

@@ -12,6 +12,8 @@ export const BYTES_ROUTE = "/bytes";
 
 /** A file up to this size travels whole, in the first call. */
 export const SMALL_FILE_BYTES = 64 * 1024;
+/** In a folder, a file up to this size travels whole, together with others. */
+export const BULK_FILE_BYTES = 1024 * 1024;
 export const MAX_CHUNK_BYTES = 4 * 1024 * 1024;
 
 const LINE_FEED = 10;
@@ -67,15 +69,17 @@ export type Wanted = {
 /** The most files, or folders, that one call names. */
 export const MAX_BATCH_FILES = 10_000;
 
+/** The most names of a source that a copy with `--delete` can have. */
+export const MAX_NAMES_KEPT = 150_000;
+
 /** A path below a folder. */
 const nameSchema = z
   .string()
   .max(4096)
   .refine(
     (name) =>
-      name
-        .split("/")
-        .every((part) => !/^\.{0,2}$|[\0]/.test(part) && (process.platform !== "win32" || !NOT_ON_WINDOWS.test(part))),
+      !/(^|\/)\.{0,2}(\/|$)|\0/.test(name) &&
+      (process.platform !== "win32" || !name.split("/").some((part) => NOT_ON_WINDOWS.test(part))),
     "expected names with / between them",
   );
 
@@ -89,14 +93,17 @@ export const listedSchema = z.strictObject({
 });
 export type Listed = z.infer<typeof listedSchema>;
 
-/** The device has the `same` file, takes it in `bulk`, or wants it `alone`, by file_put. */
-export const needSchema = z.enum(["same", "bulk", "alone"]);
+/**
+ * The device has the `same` file, takes it in `bulk`, or wants it `alone`, by file_put. On a `clash`, its file system
+ * takes the name for an earlier one of the list.
+ */
+export const needSchema = z.enum(["same", "bulk", "alone", "clash"]);
 export type Need = z.infer<typeof needSchema>;
 
 /** The empty folders of a copy. `.` is the folder itself. */
 export const foldersSchema = z.array(nameSchema.or(z.literal("."))).max(MAX_BATCH_FILES);
 
-/** One upload of many files. An approval is bound to all of this. `modes` are those of folders that have to be made. */
+/** One upload of many files. An approval is bound to all of this. `modes` are for folders, named `.` or `NAME/`. */
 export const batchSchema = z.strictObject({
   path: z.string().refine((folder) => path.isAbsolute(folder), "expected the path that file_put_list gave"),
   files: z.array(listedSchema).max(MAX_BATCH_FILES),
@@ -105,6 +112,17 @@ export const batchSchema = z.strictObject({
   modes: z.record(z.string(), modeSchema),
 });
 export type Batch = z.infer<typeof batchSchema>;
+
+/** The modes of the folders above a name, from `.` down. A folder that `modes` does not name has the mode of `.`. */
+export function modesAbove(modes: Batch["modes"], name: string): number[] {
+  const top = modes["."] ?? 0o777;
+  const above = [top];
+  for (let end = name.indexOf("/"); end >= 0; end = name.indexOf("/", end + 1)) {
+    const folder = `${name.slice(0, end)}/`;
+    above.push(modes[folder] ?? top);
+  }
+  return above;
+}
 
 export const faultSchema = z.object({ name: z.string(), code: z.string(), message: z.string() });
 export type Fault = z.infer<typeof faultSchema>;

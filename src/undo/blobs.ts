@@ -1,17 +1,14 @@
 // Kept content: one private file for each SHA-256, removed when nothing refers to it any more.
-import { execFile } from "node:child_process";
-import { createHash } from "node:crypto";
+import { createHash, hash as hashOnce } from "node:crypto";
 import fs from "node:fs";
 import fsp from "node:fs/promises";
 import path from "node:path";
 import { setImmediate as turn } from "node:timers/promises";
-import { promisify } from "node:util";
-import { makeFolder, namesIn, syncFolder } from "../lib/fs/files.ts";
+import { makeFolder, namesIn } from "../lib/fs/files.ts";
+import { syncAll } from "../lib/fs/sync.ts";
 import { blocksOf } from "./entry.ts";
 
 const CHUNK_BYTES = 256 * 1024;
-/** Past this many new files, one sync of the file system is far quicker than a sync of each. */
-const MAX_SYNCED_SINGLY = 32;
 
 /** Reads the first `size` bytes of an open file, and returns their hash. With `to`, it copies them there. */
 export async function digest(from: number, size: number, to?: number): Promise<string> {
@@ -44,19 +41,29 @@ export class Blobs {
   /** Stores an open file's content. One call at a time. */
   async put(from: number, size: number): Promise<string> {
     if (this.#known.size === 0) makeFolder(this.folder);
+    if (size <= CHUNK_BYTES) {
+      const buffer = Buffer.allocUnsafe(size);
+      const content = buffer.subarray(0, size && fs.readSync(from, buffer, 0, size, 0));
+      return this.#add(hashOnce("sha256", content), size, (file) => fs.writeFileSync(file, content, { mode: 0o600 }));
+    }
     const draft = this.pathOf("draft");
     const to = fs.openSync(draft, "w", 0o600);
     try {
       const hash = await digest(from, size, to).finally(() => fs.closeSync(to));
-      if (this.#known.has(hash)) return hash;
-      fs.renameSync(draft, this.pathOf(hash));
-      this.#known.set(hash, { references: 0, bytes: blocksOf(size) });
-      this.#unused.add(hash);
-      this.#unsynced.add(hash);
-      return hash;
+      return this.#add(hash, size, (file) => fs.renameSync(draft, file));
     } finally {
       fs.rmSync(draft, { force: true });
     }
+  }
+
+  /** If `store` fails half-way, what it left is removed as unused. */
+  #add(hash: string, size: number, store: (file: string) => void): string {
+    if (this.#known.has(hash)) return hash;
+    this.#unused.add(hash);
+    store(this.pathOf(hash));
+    this.#known.set(hash, { references: 0, bytes: blocksOf(size) });
+    this.#unsynced.add(hash);
+    return hash;
   }
 
   /** Counts one reference more or less. */
@@ -72,17 +79,8 @@ export class Blobs {
 
   /** Resolves once all that was put is on disk. */
   async sync(): Promise<void> {
-    const hashes = [...this.#unsynced];
-    if (hashes.length === 0) return;
-    if (hashes.length > MAX_SYNCED_SINGLY && process.platform === "linux") {
-      await promisify(execFile)("sync", ["-f", this.folder], { env: { PATH: "/usr/bin:/bin" } });
-    } else {
-      for (const hash of hashes) {
-        const file = await fsp.open(this.pathOf(hash), "r+");
-        await file.sync().finally(() => file.close());
-      }
-      syncFolder(this.folder);
-    }
+    const files = [...this.#unsynced].map((hash) => this.pathOf(hash));
+    if (files.length > 0) await syncAll(files, [this.folder]);
     this.#unsynced.clear();
   }
 

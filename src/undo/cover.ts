@@ -2,16 +2,16 @@
 // the kernel has reported a change, so its cost follows what changed.
 import type fs from "node:fs";
 import path from "node:path";
-import { setImmediate as turn } from "node:timers/promises";
 import { attempt } from "../lib/errors.ts";
 import { isDraft } from "../lib/fs/draft-name.ts";
 import { statOf } from "../lib/fs/files.ts";
 import { caughtUp, overflowCount, watchFolder } from "../lib/fs/watch.ts";
+import { TimeSlice } from "../lib/parallel.ts";
 import { within } from "../lib/paths.ts";
 import type { Baseline } from "./baseline.ts";
 import { hasBuildName, isPlainlyBuild } from "./build-folders.ts";
 import { inFolder, isEscaped, isUnchanged, namesOf, stampOf, statIn } from "./disk.ts";
-import type { FolderState } from "./entry.ts";
+import type { FileEntry, FolderState } from "./entry.ts";
 import { type Git, gitFolderOf, isObject, isTransient } from "./git.ts";
 
 /** Under one granted folder. A folder that would pass it is closed. */
@@ -19,8 +19,6 @@ export const MAX_PATHS = 100_000;
 /** With more reports waiting than this, the next scan is a full one. */
 const MAX_REPORTED = 50_000;
 const NAMES_AT_ONCE = 256;
-/** How long a scan may keep other callers waiting. */
-const SLICE_MS = 8;
 
 /** A path that may have changed. */
 export interface Suspect {
@@ -33,6 +31,8 @@ export interface Suspect {
   reported?: boolean;
   /** Its folder was left out until now. It is new to undo, and not to the disk. */
   revealed?: boolean;
+  /** A copy has just made it so. Its content is read only once a call could change it. */
+  made?: FileEntry;
 }
 
 export interface CoverDeps {
@@ -53,7 +53,7 @@ interface Scan {
   added: number;
   known?: number;
   isFull: boolean;
-  resumed: number;
+  slice: TimeSlice;
 }
 
 export class Cover {
@@ -85,7 +85,7 @@ export class Cover {
     // If this scan fails half-way, the next one starts afresh.
     this.#identity = "";
     const isFull = full || !this.isWatching || reported.has(this.root);
-    const scan: Scan = { suspects: [], reported, undecided: [], added: 0, isFull, resumed: performance.now() };
+    const scan: Scan = { suspects: [], reported, undecided: [], added: 0, isFull, slice: new TimeSlice() };
     if (this.#ignored.size > 0 && [...reported].some((file) => /\/(\.gitignore|info\/exclude)$/.test(file))) {
       for (const folder of this.#ignored.keys()) reported.add(folder);
       this.#ignored.clear();
@@ -142,9 +142,7 @@ export class Cover {
         }
         await this.#path(scan, { path: file, reported: scan.reported.has(file), revealed }, stats?.[index]);
       }
-      if (performance.now() - scan.resumed < SLICE_MS) continue;
-      await turn();
-      scan.resumed = performance.now();
+      if (scan.slice.isOver) await scan.slice.pause();
     }
   }
 

@@ -44,6 +44,22 @@ export function inFolder<T>(folder: string, look: (at: string) => T): T | undefi
   }
 }
 
+/** As `inFolder` for many paths in a row: it keeps the last folder held, until `release`. */
+export class LastFolder {
+  #last: { folder: string; held: Held | undefined } | undefined;
+
+  readonly enter: typeof inFolder = (folder, look) => {
+    if (this.#last?.folder !== folder) this.release();
+    this.#last ??= { folder, held: holdIfThere(folder) };
+    return this.#last.held && look(this.#last.held.at);
+  };
+
+  release(): void {
+    this.#last?.held?.release();
+    this.#last = undefined;
+  }
+}
+
 export const statIn = (at: string, name: string): fs.Stats | undefined =>
   fs.lstatSync(nameIn(at, name), { throwIfNoEntry: false });
 

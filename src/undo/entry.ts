@@ -16,6 +16,8 @@ const fileSchema = z.object({
   ctime: z.number(),
   /** The SHA-256 of its content, under which the store holds that. Absent if the content is not kept. */
   hash: z.hex().length(64).optional(),
+  /** In place of `hash`, for a file that a copy has made: undoing that takes no content, only proof of no change. */
+  digest: z.hex().length(64).optional(),
   /** Its label at that moment, if above `internal`. */
   label: labelSchema.optional(),
   /** No command can open it, so there is no need for a copy of such a secret. */
@@ -78,8 +80,10 @@ export function same(a: Entry | undefined, b: Entry | undefined): boolean {
   return a === b;
 }
 
-export const sameContent = (a: FileEntry, b: FileEntry): boolean =>
-  a.hash && b.hash ? a.hash === b.hash : a.stamp === b.stamp;
+export function sameContent(a: FileEntry, b: FileEntry): boolean {
+  const [first, second] = [a.hash ?? a.digest, b.hash ?? b.digest];
+  return first && second ? first === second : a.stamp === b.stamp;
+}
 
 export const hashOf = (entry: Entry | undefined): string | undefined =>
   entry?.kind === "file" ? entry.hash : undefined;

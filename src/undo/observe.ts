@@ -17,14 +17,19 @@ export type Keep = (fd: number, size: number) => Promise<Pick<FileEntry, "hash" 
 
 const accessOf = ({ mode, uid, gid }: fs.Stats) => ({ mode: mode & 0o7777, uid, gid });
 
-function fileEntry(stat: fs.Stats): FileEntry {
+export function fileEntry(stat: fs.Stats): FileEntry {
   const tick = stat.ctimeMs % 10 === 0 ? COARSE_TICK_MS : FINE_TICK_MS;
   const ctime = Math.abs(Date.now() - stat.ctimeMs) < tick ? 0 : stat.ctimeMs;
   return { kind: "file", ...accessOf(stat), size: stat.size, stamp: stampOf(stat), ctime };
 }
 
 /** Returns `known` itself if nothing has changed, or if the path's folder is closed. Pipes and sockets count as absent. */
-export async function observe(suspect: Suspect, known: Entry | undefined, keep: Keep): Promise<Entry | undefined> {
+export async function observe(
+  suspect: Suspect,
+  known: Entry | undefined,
+  keep: Keep,
+  enter = inFolder,
+): Promise<Entry | undefined> {
   const name = path.basename(suspect.path);
   let fd: number | undefined;
   const look = (at: string): Entry | undefined => {
@@ -41,7 +46,7 @@ export async function observe(suspect: Suspect, known: Entry | undefined, keep: 
     return opened.isFile() ? fileEntry(opened) : undefined;
   };
   try {
-    const found = attempt(() => [inFolder(path.dirname(suspect.path), look)]);
+    const found = attempt(() => [enter(path.dirname(suspect.path), look)]);
     const entry = found ? found[0] : known;
     if (entry?.kind !== "file" || entry === known) return entry;
     const kept = fd === undefined ? undefined : await keep(fd, entry.size).catch(() => undefined);

@@ -1,10 +1,11 @@
 // Brings the baseline up to date, and records each difference as a change by whoever could have made it.
-import { setImmediate as turn } from "node:timers/promises";
 import { Mutex } from "../lib/mutex.ts";
+import { TimeSlice } from "../lib/parallel.ts";
 import { covers, INTERNAL, join, type Label } from "../trust/labels/labels.ts";
 import { ENTRY_BYTES } from "./baseline.ts";
 import { type Limits, makeRoom, rebalance } from "./budget.ts";
 import type { Suspect } from "./cover.ts";
+import { LastFolder } from "./disk.ts";
 import { type Author, authorSchema, blocksOf, type Entry, keptBytes, type Row, same } from "./entry.ts";
 import { gitFolderOf, isObject, removesObject } from "./git.ts";
 import { type Keep, observe } from "./observe.ts";
@@ -13,7 +14,6 @@ import type { Store } from "./store.ts";
 /** Other callers get a turn after a batch of this many paths or bytes. */
 const BATCH_PATHS = 2000;
 const BATCH_BYTES = 16 * 1024 * 1024;
-const SLICE_MS = 8;
 
 export interface RecorderDeps {
   store: Store;
@@ -29,6 +29,7 @@ export type Blame = (row: Pick<Row, "path" | "before" | "after">) => Author | un
 
 export class Recorder {
   readonly #mutex = new Mutex();
+  readonly #folder = new LastFolder();
 
   constructor(private readonly deps: RecorderDeps) {}
 
@@ -62,11 +63,16 @@ export class Recorder {
       await this.commit(async () => {
         const limits = this.deps.limits();
         const end = Math.min(suspects.length, next + BATCH_PATHS);
-        for (let [bytes, resumed] = [0, performance.now()]; next < end && bytes < BATCH_BYTES; next++) {
-          bytes += await this.#recordOne(suspects[next] as Suspect, blame, limits, isScan);
-          if (performance.now() - resumed < SLICE_MS) continue;
-          await turn();
-          resumed = performance.now();
+        const slice = new TimeSlice();
+        try {
+          for (let bytes = 0; next < end && bytes < BATCH_BYTES; next++) {
+            bytes += await this.#recordOne(suspects[next] as Suspect, blame, limits, isScan);
+            if (!slice.isOver) continue;
+            this.#folder.release();
+            await slice.pause();
+          }
+        } finally {
+          this.#folder.release();
         }
       });
     }
@@ -77,6 +83,12 @@ export class Recorder {
     const { store } = this.deps;
     const file = suspect.path;
     const before = store.baseline.get(file);
+    if (suspect.made && !before) {
+      const row = { path: file, after: suspect.made, seq: store.seq + 1, time: this.deps.now() };
+      makeRoom(store, limits, 0);
+      this.#addRow(row, blame(row));
+      return 0;
+    }
     let read = 0;
     const keep: Keep = async (fd, size) => {
       const label = this.#labelOf(file);
@@ -93,8 +105,8 @@ export class Recorder {
       read = size;
       return { label, hash: await store.blobs.put(fd, size) };
     };
-    const after = await observe(suspect, before, keep);
-    if (JSON.stringify(after) === JSON.stringify(before)) return read;
+    const after = await observe(suspect, before, keep, this.#folder.enter);
+    if (after === before || (before && JSON.stringify(after) === JSON.stringify(before))) return read;
     if (!same(before, after) && (before || !suspect.revealed)) {
       const row = {
         path: file,

@@ -1,14 +1,15 @@
 // Puts changes and undos into words.
+import crypto from "node:crypto";
 import fs from "node:fs";
 import path from "node:path";
-import { decodeText } from "../lib/fs/files.ts";
+import { decodeText, headOf } from "../lib/fs/files.ts";
 import { within } from "../lib/paths.ts";
 import { oneLine } from "../lib/text.ts";
 import { withoutCredentials } from "../trust/labels/credentials.ts";
 import { INTERNAL, join, type Label } from "../trust/labels/labels.ts";
 import { isProtected } from "../trust/labels/protected.ts";
 import type { Blobs } from "./blobs.ts";
-import { type Entry, isBuildFolder, isUncovered, type Row, sameContent } from "./entry.ts";
+import { type Entry, type FileEntry, isBuildFolder, isUncovered, type Row, sameContent } from "./entry.ts";
 import { gitFolderOf, isObject } from "./git.ts";
 import type { Plan, Step } from "./plan.ts";
 
@@ -140,12 +141,18 @@ export function planLines(
   ];
 }
 
+/** What a copy has made is not kept with that change, so it can be shown while the file still holds it. */
+function contentOf(blobs: Blobs, file: string, { hash, digest, size }: FileEntry): Buffer | undefined {
+  if (hash) return fs.existsSync(blobs.pathOf(hash)) ? fs.readFileSync(blobs.pathOf(hash)) : undefined;
+  const present = digest ? headOf(file, size + 1) : undefined;
+  return present && crypto.hash("sha256", present) === digest ? present : undefined;
+}
+
 /** A path's text, or undefined if it has none that can be shown. */
 function textOf(blobs: Blobs, file: string, entry: Entry | undefined): string | undefined {
   if (entry?.kind === "link") return `A link to ${Buffer.from(entry.target, "latin1")}\n`;
   if (entry?.kind !== "file") return "";
-  const blob = entry.hash && entry.size <= MAX_BYTES_DIFFED ? blobs.pathOf(entry.hash) : undefined;
-  const bytes = blob && fs.existsSync(blob) ? fs.readFileSync(blob) : undefined;
+  const bytes = entry.size <= MAX_BYTES_DIFFED ? contentOf(blobs, file, entry) : undefined;
   // A git folder's files are kept with no label, and a remote's URL may hold a token.
   const text = bytes && decodeText(gitFolderOf(file) ? withoutCredentials(bytes) : bytes);
   return text?.includes("\0") ? undefined : text;
@@ -172,6 +179,6 @@ export async function diffOf(
   const isText = old !== undefined && now !== undefined;
   const body = isText
     ? await diff(name, old, now, 1, maxBytes)
-    : `${name}: ${sizes.join(" became ")} (binary, or too large to show)`;
+    : `${name}: ${sizes.join(" became ")} (binary, too large to show, or not kept)`;
   return [...mode, body].join("\n");
 }

@@ -204,7 +204,9 @@ export class Store {
   /** Consecutive rows of one path are merged, so that a file which is written again and again is kept only twice. */
   #addRow(change: Change, row: Row): void {
     const rows = change.rows.get(row.path) ?? [];
-    const last = same(rows.at(-1)?.after, row.before) ? rows.pop() : undefined;
+    // A scan may find a file that the change is known to have made.
+    const isRepeat = !row.before && same(rows.at(-1)?.after, row.after);
+    const last = isRepeat || same(rows.at(-1)?.after, row.before) ? rows.pop() : undefined;
     const merged = last ? { ...row, before: last.before } : row;
     if (!same(merged.before, merged.after)) {
       rows.push(merged);

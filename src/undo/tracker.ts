@@ -8,7 +8,7 @@ import { outermost, within, withinAny } from "../lib/paths.ts";
 import type { Label } from "../trust/labels/labels.ts";
 import { drop } from "./budget.ts";
 import { Cover, type CoverDeps } from "./cover.ts";
-import type { Author } from "./entry.ts";
+import type { Author, FileEntry } from "./entry.ts";
 import { gitFolderOf, isIndex } from "./git.ts";
 import { type Blame, Recorder, type RecorderDeps } from "./recorder.ts";
 import { countsOf } from "./report.ts";
@@ -46,6 +46,8 @@ export interface Active extends Traits {
   key: number;
   writer: Writer;
   paths?: Set<string>;
+  /** Those of `paths` that it has made, where it knows their content. */
+  made?: Map<string, FileEntry>;
   /** By the wall clock, which is the one that files are stamped with. */
   began: number;
   ended?: number;
@@ -74,6 +76,7 @@ export class Tracker {
   /** Commands that have ended since their folders were last scanned in full. */
   #recent: Active[] = [];
   #keys = 0;
+  #syncs = 0;
   /** Grows whenever labels may have changed. */
   relabels = 0;
   #poll: NodeJS.Timeout | undefined;
@@ -104,12 +107,21 @@ export class Tracker {
 
   /** Resolves once all that is in these folders now is in the baseline, and on disk. */
   async sync(folders: readonly string[]): Promise<void> {
-    for (const root of this.#rootsOf(folders)) await this.#scan(root, false, this.#blame);
+    this.#syncs++;
+    try {
+      for (const root of this.#rootsOf(folders)) await this.#scan(root, false, this.#blame);
+    } finally {
+      this.#syncs--;
+    }
   }
 
   /** As `sync`, for single paths, which need not be in a covered folder. */
-  notice(paths: readonly string[]): Promise<void> {
-    const suspects = paths.map((path) => ({ path, revealed: !this.#isListed(path) && !this.#isClaimed(path) }));
+  notice(paths: readonly string[], made?: Active["made"]): Promise<void> {
+    const suspects = paths.map((path) => ({
+      path,
+      revealed: !this.#isClaimed(path) && !this.#isListed(path),
+      made: made?.get(path),
+    }));
     return this.recorder.record(suspects, this.#blame);
   }
 
@@ -125,7 +137,9 @@ export class Tracker {
   async end(active: Active, next?: () => void): Promise<Change | undefined> {
     const { writer, key } = active;
     try {
-      await (writer.paths ? this.notice(writer.paths) : this.sync(writer.folders));
+      await (writer.paths
+        ? this.notice(writer.paths, this.#isQuiet(writer) ? active.made : undefined)
+        : this.sync(writer.folders));
     } catch (error) {
       log("warn", `Undo could not record what call ${writer.id} changed: ${messageOf(error)}`);
     }
@@ -133,16 +147,21 @@ export class Tracker {
     this.#store.mark(key);
     next?.();
     if (!writer.paths) this.#recent = [...this.#recent.slice(1 - MAX_RECENT), { ...active, ended: Date.now() }];
-    const strays = writer.paths?.filter((file) => !this.#isListed(file) && !this.#isClaimed(file)) ?? [];
+    const strays =
+      writer.paths?.filter(
+        (file) => this.#store.baseline.get(file) && !this.#isListed(file) && !this.#isClaimed(file),
+      ) ?? [];
     if (strays.length > 0) await this.recorder.commit(() => strays.forEach((file) => void this.#store.add({ file })));
     const change = this.#store.changes.get(writer.id);
     if (!change) return undefined;
     // `git status` rewrites the index with the same content.
-    if (rowsOf(change).every(({ path }) => active.reads && isIndex(path))) {
+    if (change.rows.size === 0 || (active.reads && rowsOf(change).every(({ path }) => isIndex(path)))) {
       await this.recorder.commit(() => drop(this.#store, change));
       return undefined;
     }
-    this.deps.journal.note({ kind: "changes", id: writer.id, caller: writer.caller, ...countsOf(rowsOf(change)) });
+    // The parts of a folder's copy share one change, and each counts its own rows.
+    const rows = writer.paths?.flatMap((file) => change.rows.get(file) ?? []) ?? rowsOf(change);
+    this.deps.journal.note({ kind: "changes", id: writer.id, caller: writer.caller, ...countsOf(rows) });
     return change;
   }
 
@@ -205,6 +224,12 @@ export class Tracker {
       if ((!best || rankOf(active) >= rankOf(best)) && couldMake(active, row)) best = active;
     return best?.writer;
   };
+
+  /** No command is running or about to, so a scan comes before anything can change what this writer has made. */
+  #isQuiet({ folders }: Writer): boolean {
+    const isScanned = this.#syncs > 0 || this.#rootsOf(folders).some((root) => this.#mutex.busy(root));
+    return !isScanned && [...this.#active].every(({ paths }) => paths);
+  }
 
   #isClaimed(file: string): boolean {
     return [...this.#active].some(({ paths }) => paths?.has(file));

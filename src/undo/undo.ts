@@ -18,8 +18,9 @@ import { covers, type Label, RUNS_FOLDER, taints } from "../trust/labels/labels.
 import { type Caller, clearanceOf, type Scope } from "../trust/scope.ts";
 import { drop, type Limits, limitsOf, makeRoom } from "./budget.ts";
 import { assess, type Survey, survey } from "./coverage.ts";
-import { type Author, isUncovered, type Row, same } from "./entry.ts";
-import { Git } from "./git.ts";
+import { type Author, type FileEntry, isUncovered, type Row, same } from "./entry.ts";
+import { Git, gitFolderOf } from "./git.ts";
+import { fileEntry } from "./observe.ts";
 import { type Left, type Plan, planUndo, type Step } from "./plan.ts";
 import { buildLossOf, type Diff, diffOf, itemsOf, labelOf, lossOf, summaryOf } from "./report.ts";
 import { type RestoreDeps, restore } from "./restore.ts";
@@ -87,7 +88,7 @@ export class Undo {
   readonly #parts: TrackerDeps;
   /** Exists while the store is open, so one that is found at a start tells of a kill. */
   readonly #openFlag: string;
-  readonly #inBulk = new WeakSet<CallContext>();
+  readonly #inBulk = new WeakMap<CallContext, Map<string, FileEntry>>();
   readonly #undoing = new Mutex();
   #opened: Promise<void> | undefined;
   #reviewing: Promise<void> | undefined;
@@ -144,8 +145,13 @@ export class Undo {
 
   /** As `write`, for many paths at the cost of one, recorded under the call `id`. */
   async writeAll<T>(call: CallContext, id: string, paths: string[], work: () => Promise<T>): Promise<T> {
-    this.#inBulk.add(call);
+    this.#inBulk.set(call, new Map());
     return (await this.#write(call, id, paths, work).finally(() => this.#inBulk.delete(call))).result;
+  }
+
+  /** Within `writeAll`: a file with this SHA-256 was made where there was none, so undo need not read it. */
+  created(call: CallContext, real: string, stat: fs.Stats, digest: string): void {
+    if (!gitFolderOf(real)) this.#inBulk.get(call)?.set(real, Object.assign(fileEntry(stat), { digest }));
   }
 
   async #write<T>(call: CallContext, id: string, named: string[], work: () => Promise<T>) {
@@ -157,6 +163,7 @@ export class Undo {
     const paths = withMissingFolders(named);
     await this.#tracker.notice(paths);
     const active = this.#tracker.begin({ ...this.#author(call, "write", scope.write), id, paths });
+    active.made = this.#inBulk.get(call);
     const result = await work().catch(async (error) => {
       await this.#tracker.end(active);
       throw error;

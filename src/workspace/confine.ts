@@ -52,7 +52,7 @@ export interface OpenFile extends OldFile {
 /** Refuses folders, pipes, devices, and the temporary files of writes in progress. */
 export function openRegularFile(verdict: EffectVerdict, flags: "r" | "r+" = "r"): OpenFile {
   const { what } = verdict;
-  if (isDraft(path.basename(what))) throw new Failure("not_a_file", `${oneLine(what)} is a draft of postern's own.`);
+  refuseDraft(what);
   // This pins the inode with O_PATH, which opens no device or pipe. `at` is its path under /proc/self/fd.
   return withHeld(what, ({ at, stat }) => {
     if (stat.isFile()) return { fd: fs.openSync(at, flags), stat, verdict };
@@ -92,6 +92,10 @@ export async function withStat<T>(
   const withItsStat = (root: EffectVerdict) => withHeld(root.what, ({ stat }) => ({ root, stat }));
   const { root, stat } = await withAllowedPath(call, "read", givenPath, withItsStat);
   return usingFile(root.what, undefined, () => work(root, stat));
+}
+
+export function refuseDraft(real: string): void {
+  if (isDraft(path.basename(real))) throw new Failure("not_a_file", `${oneLine(real)} is a draft of postern's own.`);
 }
 
 export function refuseFolderName(givenPath: string): void {

@@ -23,7 +23,12 @@ const uploadSchema = z.object({
 
 export type Upload = z.infer<typeof uploadSchema>;
 
-const recordSchema = z.object({ draft: z.string(), upload: uploadSchema.optional() });
+const recordSchema = z.object({
+  draft: z.string(),
+  /** The other drafts of a folder's copy. */
+  others: z.array(z.string()).optional(),
+  upload: uploadSchema.optional(),
+});
 
 export class Drafts {
   /** By the real path of the part-file, oldest first. */
@@ -33,7 +38,12 @@ export class Drafts {
   constructor(private readonly folder: string) {
     for (const name of namesIn(folder)) {
       try {
-        const { draft, upload } = readStored(path.join(folder, name), recordSchema) as z.infer<typeof recordSchema>;
+        const {
+          draft,
+          others = [],
+          upload,
+        } = readStored(path.join(folder, name), recordSchema) as z.infer<typeof recordSchema>;
+        others.forEach(unlink);
         if (upload && !this.isAbandoned(draft)) this.uploads.set(draft, upload);
         else this.remove(draft);
       } catch (error) {
@@ -48,10 +58,13 @@ export class Drafts {
     if (upload) {
       writeStored(this.#recordFile(draft), { draft, upload });
       this.uploads.set(draft, upload);
-    } else {
-      makeFolder(this.folder);
-      fs.writeFileSync(this.#recordFile(draft), storedText({ draft }), { mode: 0o600 });
-    }
+    } else this.trackAll(draft, []);
+  }
+
+  /** One record for many drafts, under the name of the first. */
+  trackAll(draft: string, others: string[]): void {
+    makeFolder(this.folder);
+    fs.writeFileSync(this.#recordFile(draft), storedText({ draft, others }), { mode: 0o600 });
   }
 
   /** Removes the record of a draft that no longer exists. */
@@ -61,11 +74,7 @@ export class Drafts {
   }
 
   remove(draft: string): void {
-    try {
-      withHeld(path.dirname(draft), ({ at }) => fs.unlinkSync(path.join(at, path.basename(draft))));
-    } catch (error) {
-      if (codeOf(error) !== "ENOENT") log("warn", `The draft ${draft} could not be removed: ${messageOf(error)}`);
-    }
+    unlink(draft);
     this.untrack(draft);
   }
 
@@ -75,5 +84,13 @@ export class Drafts {
 
   #recordFile(draft: string): string {
     return path.join(this.folder, `${sha256(draft)}.json`);
+  }
+}
+
+function unlink(draft: string): void {
+  try {
+    withHeld(path.dirname(draft), ({ at }) => fs.unlinkSync(path.join(at, path.basename(draft))));
+  } catch (error) {
+    if (codeOf(error) !== "ENOENT") log("warn", `The draft ${draft} could not be removed: ${messageOf(error)}`);
   }
 }

@@ -1,10 +1,10 @@
 // Walks a folder, yielding only what the caller may read.
 import fs from "node:fs";
 import path from "node:path";
-import { setImmediate } from "node:timers/promises";
 import { isDraft } from "../lib/fs/draft-name.ts";
 import { realPath } from "../lib/fs/files.ts";
 import { type Held, hold } from "../lib/fs/hold.ts";
+import { TimeSlice } from "../lib/parallel.ts";
 import type { CallContext, EffectVerdict } from "../trust/effects.ts";
 import { kindOf } from "./confine.ts";
 import { type IgnoreRules, isIgnored, rulesAbove, rulesFor } from "./ignored.ts";
@@ -12,9 +12,7 @@ import { plural } from "./reply.ts";
 
 const MAX_NAMES_IN_A_FOLDER = 100_000;
 const MAX_DEPTH = 64;
-/** The walk yields to the event loop after this many entries, or sooner if they take long, as with a costly glob. */
-const BATCH_SIZE = 128;
-const BATCH_MS = 10;
+const NAMES_IN_A_READ = 128;
 /** Large, and seldom what is looked for. They are entered only when the walk starts in them. */
 const SKIPPED_FOLDERS = [".git", "node_modules", "__pycache__", ".venv"];
 
@@ -59,15 +57,11 @@ export async function* walk(
   depth = Infinity,
   ignoredLast = false,
 ): AsyncGenerator<Entry> {
-  let [steps, resumed] = [0, performance.now()];
-  async function pause(): Promise<void> {
-    await setImmediate(undefined, { signal: call.signal });
-    resumed = performance.now();
-  }
+  const slice = new TimeSlice();
 
   async function namesIn({ at }: Held): Promise<fs.Dirent[]> {
     const found: fs.Dirent[] = [];
-    const folder = fs.opendirSync(at, { bufferSize: BATCH_SIZE });
+    const folder = fs.opendirSync(at, { bufferSize: NAMES_IN_A_READ });
     try {
       for (let entry = folder.readSync(); entry; entry = folder.readSync()) {
         if (found.length === MAX_NAMES_IN_A_FOLDER) {
@@ -75,7 +69,7 @@ export async function* walk(
           break;
         }
         if (!isDraft(entry.name)) found.push(entry);
-        if (++steps % BATCH_SIZE === 0) await pause();
+        if (slice.isOver) await slice.pause(call.signal);
       }
     } finally {
       folder.closeSync();
@@ -98,7 +92,7 @@ export async function* walk(
       const rules = above && rulesFor(call, path.resolve(root, prefix), above);
       const ignored: fs.Dirent[] = [];
       for (const entry of only ?? (await namesIn(folder))) {
-        if (++steps % BATCH_SIZE === 0 || performance.now() - resumed > BATCH_MS) await pause();
+        if (slice.isOver) await slice.pause(call.signal);
         const [name, kind] = [prefix + entry.name, kindOf(entry)];
         const real = path.join(root, name);
         if (rules && isIgnored(rules, real, kind === "folder")) {

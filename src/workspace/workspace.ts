@@ -2,11 +2,15 @@ import { createHash } from "node:crypto";
 import fs from "node:fs";
 import path from "node:path";
 import { Failure } from "../lib/errors.ts";
+import { createAll, type NewFile } from "../lib/fs/create-all.ts";
+import { draftName } from "../lib/fs/draft-name.ts";
 import { statOf } from "../lib/fs/files.ts";
 import { moved } from "../lib/fs/hold.ts";
 import { KeyedMutex } from "../lib/mutex.ts";
+import { withinAny } from "../lib/paths.ts";
 import { oneLine } from "../lib/text.ts";
-import { type CallContext, type Effect, type EffectVerdict, MAX_PREVIEW_BYTES } from "../trust/effects.ts";
+import { allowed, type CallContext, type Effect, type EffectVerdict, MAX_PREVIEW_BYTES } from "../trust/effects.ts";
+import { randomId } from "../trust/keys.ts";
 import type { Plan } from "./change.ts";
 import {
   allowedPath,
@@ -14,6 +18,7 @@ import {
   type OpenFile,
   openIfExists,
   openRegularFile,
+  refuseDraft,
   refuseFolderName,
   usingFile,
   withAllowedPath,
@@ -38,6 +43,7 @@ export interface WriteTracker {
   write<T>(call: CallContext, real: string, work: () => Promise<T>): Promise<{ result: T; loss?: string }>;
   /** As one change under the id of the call `id`. Within `work`, a `write` of this call costs nothing more. */
   writeAll<T>(call: CallContext, id: string, paths: string[], work: () => Promise<T>): Promise<T>;
+  created(call: CallContext, real: string, stat: fs.Stats, sha256: string): void;
   isTooLarge(real: string): boolean;
 }
 
@@ -176,6 +182,39 @@ export class Workspace {
         return { ...planned, loss, splitLinks: !inPlace && (old?.stat.nlink ?? 0) > 1 };
       });
     });
+  }
+
+  /**
+   * Creates many files at real paths, with a few syncs for all. Call it within `tracker.writeAll`. `check` throws to
+   * leave a file out, and the others go on unless `failed` throws.
+   */
+  async createAll<T extends NewFile & { sha256: string }>(
+    call: CallContext,
+    files: T[],
+    check: (file: T) => void,
+    failed: (file: T, error: unknown) => void,
+  ): Promise<void> {
+    const prefix = randomId().slice(0, 8);
+    const idOf = (index: number): string => prefix + index.toString(36).padStart(4, "0");
+    const drafts = new Map(files.map((file, index) => [file, draftName(path.basename(file.path), idOf(index))]));
+    const [first, ...others] = [...drafts].map(([file, draft]) => `${path.dirname(file.path)}${path.sep}${draft}`);
+    if (!first) return;
+    this.drafts.trackAll(first, others);
+    await createAll(files, {
+      draftOf: (file) => drafts.get(file) as string,
+      mayMake: (folder) => withinAny(call.callerState().scope.write, folder),
+      prepare: (file) => {
+        refuseDraft(file.path);
+        check(file);
+        return this.onWrite(file.path, () => [file.bytes]);
+      },
+      confirm: (file) => void allowed(call.peek({ kind: "write", path: file.path })),
+      created: (file, stat) => {
+        this.#seen.wrote(call.caller, file.path, undefined, stat);
+        this.tracker.created(call, file.path, stat, file.sha256);
+      },
+      failed,
+    }).finally(() => this.drafts.untrack(first));
   }
 
   /** Resolves a path, and says whether it is a folder. Nothing counts as read. */

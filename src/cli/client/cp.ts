@@ -209,8 +209,7 @@ async function cp(words: string[], options: Options): Promise<void> {
   }
   refuseSameNames(sources);
   refuseUnfit(sources, target);
-  if (options.delete && (sources.length > 1 || (sources[0]?.peer && target.peer)))
-    throw usage("--delete takes one source folder, and one side must be this machine. Copy in two steps.");
+  if (options.delete && sources.length > 1) throw usage("--delete takes one source folder. Copy them one at a time.");
   milliseconds(options.wait);
   const many = [target.peer, sources[0]?.peer].find((peer) => peer && namesMany(peer));
   if (many) {

@@ -2,31 +2,32 @@
 import crypto from "node:crypto";
 import fs from "node:fs";
 import path from "node:path";
-import * as z from "zod";
+import type * as z from "zod";
 import { codeOf, Failure, messageOf } from "../../lib/errors.ts";
 import { folderModeToCopy } from "../../lib/fs/access.ts";
-import { isDraft } from "../../lib/fs/draft-name.ts";
+import { canCreateInBulk, createAll, type NewFile } from "../../lib/fs/create-all.ts";
+import { draftName, isDraft } from "../../lib/fs/draft-name.ts";
 import { headOf, linkFreePath, statOf } from "../../lib/fs/files.ts";
 import { holdFolder } from "../../lib/fs/hold.ts";
-import { forEachAtOnce } from "../../lib/parallel.ts";
+import { forEachAtOnce, mapInSlices, TimeSlice } from "../../lib/parallel.ts";
 import { foldName } from "../../lib/paths.ts";
 import { oneLine } from "../../lib/text.ts";
 import {
+  BULK_FILE_BYTES,
   excluder,
   type Found,
-  foundSchema,
   MAX_COPY_DEPTH,
-  manySchema,
   placeSchema,
   type RemoteFolder,
-  SMALL_FILE_BYTES,
 } from "../../protocol/copy.ts";
-import { relayFile } from "./between.ts";
-import { downloadFile, keepTime, type MaySave } from "./download.ts";
-import { explaining, isInside, isPlainName, nameOf, TakenNames } from "./paths.ts";
-import { type CopySession, isLost } from "./session.ts";
-import { uploadFile } from "./upload.ts";
-import { type Tree, uploadTree } from "./upload-folder.ts";
+import { type PeerFile, peerTree, relayFile } from "./between.ts";
+import { downloadFile, keepTime, type MaySave, wrongDigest } from "./download.ts";
+import { findAll, findOne, type Source } from "./find.ts";
+import { explained, explaining, isInside, isPlainName, nameOf, TakenNames } from "./paths.ts";
+import { type Pruning, prune, remove } from "./prune.ts";
+import type { CopySession } from "./session.ts";
+import { type LocalFile, localTree, uploadFile } from "./upload.ts";
+import { type FolderUpload, type Tree, type TreeFile, TreeUpload } from "./upload-folder.ts";
 
 /** These concern one file, so the rest of its folder is still copied. */
 const PER_FILE_ERRORS = [
@@ -44,10 +45,21 @@ export type Admit = (file: string, use: "read" | "locate" | "write", source?: Fo
 /** A source folder above the current entry. */
 type Ancestor = { path: string; mode?: number };
 
-type Source = Found & { bytes: Uint8Array };
+/** An entry of a peer's folder. `name` is relative to the copy's source. */
+type Entry = { name: string; source: string; above: Ancestor[] };
 
-/** An entry of a folder that is being downloaded. `has` is the SHA-256 of the local file, and `claim` gives its real path. */
-type Wanted = { name: string; source: string; local: string; above: Ancestor[]; has?: string; claim(): string };
+/** One that is being downloaded. */
+interface Wanted extends Entry {
+  local: string;
+  /** The SHA-256 of the local file. */
+  has?: string;
+  /** Nothing is at `local`, so that is its real path. */
+  isNew: boolean;
+  /** `--delete` applies to its folder. */
+  isPruned: boolean;
+  /** Gives its real path. */
+  claim(): string;
+}
 
 /** As the flags of `cp`. */
 export interface CopyOptions {
@@ -56,15 +68,14 @@ export interface CopyOptions {
   delete?: boolean;
 }
 
-const PATHS_IN_A_CALL = 1000;
 const SAVES_AT_ONCE = 16;
 
-function smallHashOf(file: string): string | undefined {
-  const content = (statOf(file)?.size ?? Infinity) <= SMALL_FILE_BYTES ? headOf(file, SMALL_FILE_BYTES) : undefined;
+function smallHashOf(file: string, stat: fs.Stats | undefined): string | undefined {
+  const content = stat && stat.size <= BULK_FILE_BYTES ? headOf(file, BULK_FILE_BYTES) : undefined;
   return content && crypto.hash("sha256", content);
 }
 
-const modesOf = (folders: Ancestor[]): number[] => folders.flatMap(({ mode }) => mode ?? []);
+const anywhere: Admit = (file) => linkFreePath(path.resolve(file));
 
 /** The copy of one source. Its counters stay valid after a failure. */
 export class Copy {
@@ -81,21 +92,36 @@ export class Copy {
   target: string | undefined;
   isFolder = false;
   readonly #excludes: ReturnType<typeof excluder>;
+  readonly #pruning: Pruning;
+  readonly #slice = new TimeSlice();
 
   constructor(
     private readonly session: CopySession,
-    private readonly admit: Admit = (file) => linkFreePath(path.resolve(file)),
+    private readonly admit: Admit = anywhere,
     private readonly maySave?: MaySave,
     private readonly options: CopyOptions = {},
   ) {
     this.#excludes = excluder(options.exclude ?? []);
+    this.#pruning = {
+      excludes: this.#excludes,
+      removed: () => this.removed++,
+      failed: (file, error) => this.#failed(file, error, "Not deleted"),
+    };
   }
 
   /** `into` demands that the target is a folder, as with several sources. */
   async up(source: string, typed: string, into = false): Promise<void> {
     await explaining(source, async () => {
       this.isFolder = fs.statSync(this.admit(source, "read")).isDirectory();
-      await this.#up(source, await this.#aim(typed, nameOf(source, path), into));
+      const aiming = this.#aim(typed, nameOf(source, path), into);
+      const preserve = this.options.preserve === true;
+      if (!this.isFolder) {
+        const target = await aiming;
+        return this.#count(await uploadFile(this.session, this.#regular(source).real, target, undefined, preserve));
+      }
+      const tree = localTree(this.session, preserve);
+      const [target] = await Promise.all([aiming, this.#walk(source, ".", [], tree)]);
+      await this.#upTree(source, target, tree);
     });
   }
 
@@ -106,7 +132,24 @@ export class Copy {
     const target = await this.#aim(typed, nameOf(source, path.posix), into);
     if (from.remote.name === this.session.remote.name && isInside(found.path, target, path.posix))
       throw new Failure("usage", `${oneLine(found.path)} cannot be copied onto or into itself.`, 2);
-    await this.#across(from, found, target, []);
+    if (found.kind === "file") {
+      await relayFile(from, found, this.session, target);
+      return this.#count(found.size);
+    }
+    // A copy of a folder's content into the folder above could delete the source.
+    if (
+      this.options.delete &&
+      from.remote.name === this.session.remote.name &&
+      isInside(target, found.path, path.posix)
+    )
+      throw new Failure("usage", `--delete would remove the source, which lies in ${oneLine(target)}.`, 2);
+    const tree = peerTree(from, this.session);
+    await this.#walkPeer(from, found, tree);
+    // An approval is bound to the list, so each run must give the same.
+    tree.files.sort((a, b) => (a.name < b.name ? -1 : 1));
+    tree.empty.sort();
+    tree.folders = new Map([...tree.folders].sort(([a], [b]) => (a < b ? -1 : 1)));
+    await this.#upTree(found.path, target, tree);
   }
 
   async down(source: string, typed: string, into = false): Promise<void> {
@@ -142,29 +185,22 @@ export class Copy {
   }
 
   async #find(source: string, session = this.session): Promise<Source> {
-    return this.#timed(await session.retry(() => session.call("file_get", { path: source }, foundSchema)));
+    return this.#timed(await findOne(session, source));
   }
 
-  async #up(source: string, target: string): Promise<void> {
-    const { session } = this;
-    const preserve = this.options.preserve === true;
-    if (!this.isFolder)
-      return this.#count(await uploadFile(session, this.#regular(source).real, target, undefined, preserve));
-    const tree: Tree = { files: [], folders: new Map(), empty: [] };
-    await this.#walk(source, ".", [], tree);
+  #upTree<T extends TreeFile>(source: string, target: string, tree: Tree<T>): Promise<void> {
+    const { session, options } = this;
     // As in rsync: a source that could not be read whole must not empty its copy.
-    const removes = this.options.delete && this.faults === 0;
-    if (this.options.delete && !removes)
+    const removes = options.delete && this.faults === 0 && !this.withheld;
+    if (options.delete && !removes)
       session.options.note("Nothing is deleted, since not all of the source could be read.");
-    await uploadTree(
-      {
-        ...{ session, source, target, preserve, removeAllBut: removes ? (this.options.exclude ?? []) : undefined },
-        each: (name, work) => this.#skipping(path.join(source, name), work),
-        count: (size, isSame) => this.#count(size, isSame),
-        removed: (count) => (this.removed += count),
-      },
-      tree,
-    );
+    const job: FolderUpload = {
+      ...{ session, source, target, removeAllBut: removes ? (options.exclude ?? []) : undefined },
+      failed: (name, error) => this.#failed(path.join(source, name), error),
+      count: (size, isSame) => this.#count(size, isSame),
+      removed: (count) => (this.removed += count),
+    };
+    return new TreeUpload(job, tree).run();
   }
 
   #regular(source: string): { real: string; stat: fs.Stats } {
@@ -174,49 +210,59 @@ export class Copy {
     throw new Failure("not_a_file", `${oneLine(source)} is not a regular file or a folder.`);
   }
 
-  async #walk(source: string, name: string, above: Ancestor[], tree: Tree): Promise<void> {
+  async #walk(source: string, name: string, above: Ancestor[], tree: Tree<LocalFile>): Promise<void> {
     const { real, stat } = this.#regular(source);
     if (stat.isFile()) return void tree.files.push({ name, real, size: stat.size });
     const mode = folderModeToCopy(real);
     const entered = enter(source, { path: real, mode }, above);
+    const prefix = name === "." ? "" : `${name}/`;
     const entries = fs
       .readdirSync(real, { withFileTypes: true })
-      .filter(
-        (entry) => !isDraft(entry.name) && !this.#excludes(path.posix.join(name, entry.name), entry.isDirectory()),
-      );
+      .filter((entry) => !isDraft(entry.name) && !this.#excludes(prefix + entry.name, entry.isDirectory()))
+      .sort((a, b) => (a.name < b.name ? -1 : 1));
     tree.folders.set(name, mode);
     if (entries.length === 0) tree.empty.push(name);
-    for (const entry of entries.map((each) => each.name).sort()) {
-      const inner = path.join(source, entry);
-      await this.#skipping(inner, () => this.#walk(inner, path.posix.join(name, entry), entered, tree));
+    for (const entry of entries) {
+      if (this.#slice.isOver) await this.#slice.pause(this.session.options.signal);
+      // A regular file in a real folder needs no resolving.
+      const file = path.join(real, entry.name);
+      const own = this.admit === anywhere && entry.isFile() ? statOf(file) : undefined;
+      if (own?.isFile()) tree.files.push({ name: prefix + entry.name, real: file, size: own.size });
+      else {
+        const inner = path.join(source, entry.name);
+        await this.#skipping(inner, () => this.#walk(inner, prefix + entry.name, entered, tree));
+      }
     }
   }
 
-  async #across(from: CopySession, found: Found & { bytes: Uint8Array }, target: string, above: Ancestor[]) {
-    if (found.kind === "file") {
-      await relayFile(from, found, this.session, target, above.length > 0 ? modesOf(above) : undefined);
-      return this.#count(found.size);
-    }
-    const entered = enter(found.path, found, above);
-    if (found.names.length === 0) await this.#makeFolder(target, entered);
-    this.#noteLeftOut(found);
-    for (const name of found.names) {
-      const inner = `${found.path}/${name}`;
-      await this.#skipping(inner, async () => {
-        if (!isPlainName(name, false)) throw new Failure("name_refused", `"${oneLine(name)}" cannot name a file.`);
-        const to = path.posix.join(target, name);
-        const isExcluded = (isFolder: boolean) => this.#excludes(path.posix.relative(this.target ?? "", to), isFolder);
-        const entry = isExcluded(false) ? undefined : await this.#find(inner, from);
-        if (entry && !isExcluded(entry.kind === "folder")) await this.#across(from, entry, to, entered);
-      });
-    }
+  /** Lists a peer's folder level by level, with the hashes of its small files and none of their bytes. */
+  async #walkPeer(from: CopySession, top: RemoteFolder, tree: Tree<PeerFile>): Promise<void> {
+    const queue: Entry[] = [];
+    const add = (folder: RemoteFolder, name: string, above: Ancestor[]): void => {
+      const entries = this.#entriesOf(folder, name, enter(folder.path, folder, above));
+      tree.folders.set(name || ".", folder.mode);
+      if (entries.length === 0) tree.empty.push(name || ".");
+      for (const entry of entries) queue.push(entry);
+    };
+    add(top, "", []);
+    for await (const answers of findAll(from, queue, true))
+      for (const [{ name, source, above }, answer] of answers)
+        await this.#skipping(source, async () => {
+          const { bytes: _, ...found } = answer ? this.#timed(answer) : await this.#find(source, from);
+          if (found.kind === "file") tree.files.push({ name, size: found.size, found });
+          else if (!this.#excludes(name, true)) add(found, name, above);
+        });
   }
 
-  /** Files make the folders above them, so that only an empty one needs a call, or an approval, of its own. */
-  async #makeFolder(target: string, folders: Ancestor[]): Promise<void> {
-    if ((await this.#place(target)).folder) return;
-    const args = { path: target, folder_modes: modesOf(folders) };
-    await this.session.retry(() => this.session.call("file_put_folder", args, z.object({})));
+  /** Without those that are excluded whatever they are. `above` ends with this folder. */
+  #entriesOf(folder: RemoteFolder, prefix: string, above: Ancestor[]): Entry[] {
+    this.#noteLeftOut(folder);
+    return folder.names.flatMap((own) => {
+      const [name, source] = [prefix ? `${prefix}/${own}` : own, `${folder.path}/${own}`];
+      if (isPlainName(own, false)) return this.#excludes(name, false) ? [] : { name, source, above };
+      this.#failed(source, new Failure("name_refused", `"${oneLine(own)}" cannot name a file here.`));
+      return [];
+    });
   }
 
   #noteLeftOut({ path, leftOut }: RemoteFolder): void {
@@ -226,55 +272,65 @@ export class Copy {
     }
   }
 
-  /** Takes a folder level by level, many paths in each call. */
+  /** Takes a folder level by level, and saves each answer's new files while it waits for the next. */
   async #down(found: Source, target: string): Promise<void> {
     if (found.kind === "file") return this.#save(found, target, []);
     const queue = await this.#enter(found, { name: "", target, above: [] });
     const whole = { name: found.path, done: 0, size: 0 };
     this.session.whole = whole;
+    let creating: Promise<void> | undefined;
     try {
-      while (queue.length > 0) {
-        const asked = queue.slice(0, PATHS_IN_A_CALL);
-        const answers = await this.#findMany(asked);
-        queue.splice(0, answers.length);
-        for (const answer of answers) whole.size += answer?.kind === "file" ? answer.size : 0;
-        const save = (answer: Source | undefined, index: number): Promise<void> => {
-          const { name, local, source, above, has, claim } = asked[index] as Wanted;
-          return this.#skipping(local, async () => {
-            const inner = claim();
-            const entry = answer ?? (await this.#find(source));
-            if (this.#excludes(name, entry.kind === "folder")) return;
-            const target = this.admit(inner, "write", entry);
-            if (entry.kind === "folder")
-              for (const next of await this.#enter(entry, { name, target, above })) queue.push(next);
-            else
-              await this.#save(entry, target, above, answer !== undefined && has !== undefined && entry.sha256 === has);
-            whole.done += entry.kind === "file" ? entry.size : 0;
-          });
-        };
+      for await (const answers of findAll(this.session, queue)) {
+        await creating;
+        const [fresh, others] = [[] as (NewFile & { sha256: string })[], [] as typeof answers];
+        for (const [wanted, answer] of answers) {
+          const file = answer && this.#timed(answer);
+          whole.size += file?.kind === "file" ? file.size : 0;
+          if (!wanted.isNew || file?.kind !== "file" || !file.sha256 || !canCreateInBulk(file))
+            others.push([wanted, file]);
+          else fresh.push(newFileOf(wanted, file, file.sha256));
+        }
         // Saves that run together share the disk's syncs. Names that may be one on this file system must go in turn.
-        const isSerial = this.maySave || new Set(asked.map(({ local }) => foldName(local))).size < asked.length;
-        const isPlain = answers.every((answer) => answer && (answer.kind === "folder" || answer.sha256));
-        await forEachAtOnce(answers, isSerial || !isPlain ? 1 : SAVES_AT_ONCE, save);
+        const isSerial = this.maySave || new Set(others.map(([{ local }]) => foldName(local))).size < others.length;
+        const isPlain = others.every(([, answer]) => answer && (answer.kind === "folder" || answer.sha256));
+        await forEachAtOnce(others, isSerial || !isPlain ? 1 : SAVES_AT_ONCE, ([wanted, answer]) =>
+          this.#skipping(wanted.local, async () => {
+            const entry = await this.#take(wanted, answer, queue);
+            whole.done += entry.kind === "file" ? entry.size : 0;
+          }),
+        );
+        creating = createAll(fresh, {
+          // The same in each run, so that the next one removes what an interrupted one has left.
+          draftOf: (file) => draftName(path.basename(file.path), crypto.hash("sha256", file.path).slice(0, 12)),
+          prepare({ path, bytes, sha256 }) {
+            if (crypto.hash("sha256", bytes) !== sha256) throw wrongDigest("its source", path);
+          },
+          created: ({ bytes }) => {
+            this.#count(bytes.length);
+            whole.done += bytes.length;
+            this.session.progress("", 0, 0, "copying");
+          },
+          failed: ({ path }, error) => this.#failed(path, error),
+        });
+        creating.catch(() => {});
       }
     } finally {
-      this.session.whole = undefined;
+      await creating?.finally(() => (this.session.whole = undefined));
     }
   }
 
-  /** At least one answer. Where it is undefined, the path must be asked for alone, which gives the reason. */
-  async #findMany(asked: Wanted[]): Promise<(Source | undefined)[]> {
-    const files = asked.map(({ source, has }) => ({ path: source, has }));
-    const many = await this.session
-      .retry(() => this.session.call("file_get_many", { files }, manySchema))
-      .catch((error) => (isLost(error) || codeOf(error) === "held" ? Promise.reject(error) : undefined));
-    if (!many?.found.length) return asked.map(() => undefined);
-    let offset = 0;
-    return many.found.slice(0, asked.length).map((entry, index) => {
-      const size = entry?.kind === "file" && entry.sha256 && entry.sha256 !== asked[index]?.has ? entry.size : 0;
-      offset += size;
-      return entry ? this.#timed({ ...entry, bytes: many.bytes.subarray(offset - size, offset) }) : undefined;
-    });
+  /** Saves one entry of a folder, or adds what it holds to the queue. */
+  async #take(wanted: Wanted, answer: Source | undefined, queue: Wanted[]): Promise<Source> {
+    const { name, local, source, above, has } = wanted;
+    const inner = wanted.claim();
+    const entry = answer ?? (await this.#find(source));
+    if (this.#excludes(name, entry.kind === "folder")) return entry;
+    const old = wanted.isPruned && inner === local ? statOf(local) : undefined;
+    if (old && old.isDirectory() !== (entry.kind === "folder")) remove(local, name, this.#pruning);
+    const target = this.admit(inner, "write", entry);
+    if (entry.kind === "folder") for (const next of await this.#enter(entry, { name, target, above })) queue.push(next);
+    else await this.#save(entry, target, above, answer !== undefined && has !== undefined && entry.sha256 === has);
+    return entry;
   }
 
   async #save(file: Source & { kind: "file" }, target: string, above: Ancestor[], isSame = false): Promise<void> {
@@ -299,54 +355,44 @@ export class Copy {
     { name, target, above }: { name: string; target: string; above: Ancestor[] },
   ): Promise<Wanted[]> {
     const entered = enter(target, found, above);
+    const stat = fs.statSync(target, { throwIfNoEntry: false });
+    if (stat && !stat.isDirectory())
+      throw new Failure("not_a_file", `${oneLine(target)} is a file, where a folder is needed.`);
+    // Through a link, this listing would be applied to another folder of the target.
+    const mayPrune = this.options.delete && stat && target === path.join(this.target ?? "", name);
+    const isPruned = Boolean(mayPrune && found.leftOut.length === 0);
+    if (isPruned) prune(target, name, found.names, this.#pruning);
+    else if (mayPrune)
+      this.session.options.note(`Nothing is deleted in ${oneLine(target)}, since not all of its source could be read.`);
+    const entries = this.#entriesOf(found, name, entered);
     // As in an upload, files make the folders above them. So a download that is refused leaves none.
-    if (!fs.statSync(target, { throwIfNoEntry: false })?.isDirectory()) {
-      if (fs.existsSync(target))
-        throw new Failure("not_a_file", `${oneLine(target)} is a file, where a folder is needed.`);
-      if (found.names.length === 0) {
-        await this.maySave?.(found, target);
-        holdFolder(target, [...above.map(({ mode }) => mode), found.mode]).release();
-      }
-    } else if (this.options.delete && found.leftOut.length === 0)
-      this.#prune(target, name, new Set(found.names.map(foldName)));
-    this.#noteLeftOut(found);
+    if (!stat && entries.length === 0 && found.leftOut.length === 0) {
+      await this.maySave?.(found, target);
+      holdFolder(target, [...above.map(({ mode }) => mode), found.mode]).release();
+    }
     const taken = new TakenNames();
-    const wanted = found.names.filter((entry) => !this.#excludes(path.posix.join(name, entry), false));
-    return wanted.map((entry) => {
+    // Two names that may be one here, and all of an editor's downloads, need each file's own checks.
+    const isBulk =
+      this.admit === anywhere && !this.maySave && new Set(found.names.map(foldName)).size === found.names.length;
+    return mapInSlices(entries, (entry) => {
+      const own = path.posix.basename(entry.name);
       const claim = (): string => {
-        const inner = below(target, entry, this.target);
-        taken.take(target, entry);
+        const inner = below(target, own, this.target);
+        taken.take(target, own);
         return inner;
       };
-      const local = path.join(target, entry);
+      const local = path.join(target, own);
       // Only a plain name is looked up here, so that the peer learns nothing of other files.
-      const has = !this.maySave && isPlainName(entry) ? smallHashOf(local) : undefined;
-      return {
-        name: path.posix.join(name, entry),
-        source: `${found.path}/${entry}`,
-        local,
-        above: entered,
-        has,
-        claim,
-      };
+      const isPlain = !this.maySave && isPlainName(own);
+      const old = isPlain && stat ? statOf(local) : undefined;
+      const isNew = isBulk && isPlain && !old;
+      return Object.assign(entry, { local, has: smallHashOf(local, old), isNew, isPruned, claim });
     });
-  }
-
-  /** Removes what a local folder holds beyond `kept`, apart from what is excluded. */
-  #prune(folder: string, prefix: string, kept = new Set<string>()): void {
-    for (const entry of fs.readdirSync(folder, { withFileTypes: true })) {
-      const [file, name] = [path.join(folder, entry.name), path.posix.join(prefix, entry.name)];
-      if (kept.has(foldName(entry.name)) || isDraft(entry.name) || this.#excludes(name, entry.isDirectory())) continue;
-      if (entry.isDirectory()) this.#prune(file, name);
-      if (entry.isDirectory() && fs.readdirSync(file).length > 0) continue;
-      (entry.isDirectory() ? fs.rmdirSync : fs.unlinkSync)(file);
-      this.removed++;
-    }
   }
 
   /** A source's time counts only under `preserve`. */
   #timed(found: Source): Source {
-    return this.options.preserve || found.kind === "folder" ? found : { ...found, mtime: undefined };
+    return this.options.preserve || found.kind === "folder" ? found : Object.assign(found, { mtime: undefined });
   }
 
   #count(size: number, isSame = false): void {
@@ -356,12 +402,21 @@ export class Copy {
   }
 
   #skipping(local: string, work: () => Promise<void>): Promise<void> {
-    return explaining(local, work).catch((error) => {
-      if (!PER_FILE_ERRORS.includes(codeOf(error) ?? "")) throw error;
-      this.faults++;
-      this.session.options.note(`Not copied: ${oneLine(local)}\n${messageOf(error)}`);
-    });
+    return work().catch((error) => this.#failed(local, error));
   }
+
+  /** Reports a fault that concerns one file, and throws any other. */
+  #failed(local: string, thrown: unknown, heading = "Not copied"): void {
+    const error = explained(local, thrown);
+    if (!PER_FILE_ERRORS.includes(codeOf(error) ?? "")) throw error;
+    this.faults++;
+    this.session.options.note(`${heading}: ${oneLine(local)}\n${messageOf(error)}`);
+  }
+}
+
+function newFileOf({ local, above }: Wanted, file: Source & { kind: "file" }, sha256: string) {
+  const { bytes, mode, executable, mtime } = file;
+  return { path: local, bytes, sha256, mode, executable, mtime, folder_modes: above.map(({ mode }) => mode) };
 }
 
 const notAFolder = (typed: string): Failure =>

@@ -44,6 +44,11 @@ export async function downloadFile(
   session.progress(file.path, file.size, file.size, "copying");
 }
 
+export function wrongDigest(source: string, target: string): Failure {
+  const why = `what arrived does not have the SHA-256 of ${oneLine(source)}`;
+  return new Failure("digest_wrong", `${oneLine(target)} was not changed: ${why}. Copy it again.`);
+}
+
 /** A source has an `mtime` only under `cp -p`. */
 export function keepTime(target: string, file: RemoteFile): void {
   if (file.mtime === undefined) return;
@@ -99,10 +104,7 @@ async function save(
       refuseIfNoRoom(folder.at, file.size - part.size, target);
       if (file.sha256) await part.append(file.bytes.subarray(part.size));
       const expected = file.sha256 ?? (await session.retry(() => fill(session, file, part, target)));
-      if (part.size !== file.size || (await part.seal()) !== expected) {
-        const why = `what arrived does not have the SHA-256 of ${oneLine(file.path)}`;
-        throw new Failure("digest_wrong", `${oneLine(target)} was not changed: ${why}. Copy it again.`);
-      }
+      if (part.size !== file.size || (await part.seal()) !== expected) throw wrongDigest(file.path, target);
       const wroteInPlace = await withOld(target, async (now) => {
         if (!now || copyAccess(now.fd, part.fd, file.executable)) return false;
         const backup = path.join(path.dirname(target), backupName(name));

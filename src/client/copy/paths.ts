@@ -57,12 +57,16 @@ const FAULTS: Record<string, string> = {
   EACCES: "is closed to you. Check its mode and owner, and its folder's.",
 };
 
-/** Runs `work`, and turns a system error on this machine into a message about the file `local`. */
+/** Turns a system error on this machine into a message about the file `local`. Any other is returned as it is. */
+export function explained(local: string, error: unknown): unknown {
+  if (!(error instanceof Error && "syscall" in error)) return error;
+  const [name, code = ""] = [oneLine(local), codeOf(error)];
+  if (code === "ENOSPC" || code === "EDQUOT")
+    return new Failure("disk_full", `${name} was not changed: the disk is full. Free some space, then try again.`);
+  if (code === "ENOENT" && local.includes("\uFFFD"))
+    return new Failure("name_refused", `${name} has a name that is not UTF-8. Rename it.`);
+  return new Failure("local_fault", `${name} ${FAULTS[code] ?? `cannot be used (${messageOf(error)}).`}`);
+}
+
 export const explaining = (local: string, work: () => Promise<void>): Promise<void> =>
-  work().catch((error) => {
-    if (!(error instanceof Error && "syscall" in error)) throw error;
-    const [name, code = ""] = [oneLine(local), codeOf(error)];
-    if (code === "ENOSPC" || code === "EDQUOT")
-      throw new Failure("disk_full", `${name} was not changed: the disk is full. Free some space, then try again.`);
-    throw new Failure("local_fault", `${name} ${FAULTS[code] ?? `cannot be used (${messageOf(error)}).`}`);
-  });
+  work().catch((error) => Promise.reject(explained(local, error)));

@@ -10,7 +10,10 @@ import { BYTES_ROUTE, bare, frame, unframe } from "../../protocol/copy.ts";
 /** Longer than a call waits for its approval, or a chunk for the one before it. */
 const TIMEOUT_MS = 90_000;
 const RETRY_MS = { min: 200, max: 3000 };
-const MAX_IN_FLIGHT = 3;
+/** Calls in flight, so that both ends and the link work at the same time. */
+export const CALLS_AT_ONCE = 3;
+/** After a folder's call that took longer than this, the next go one at a time, or all might time out. */
+export const SLOW_MS = 10_000;
 /** Chunks grow while they are quick, so that a slow link still shows progress and loses little when it drops. */
 const CHUNK = { minBytes: 64 * 1024, maxBytes: 2 * 1024 * 1024, quickMs: 1000, slowMs: 5000 };
 
@@ -129,7 +132,7 @@ export class CopySession {
     try {
       launch();
       for (let oldest = inFlight[0]; oldest; oldest = inFlight[0]) {
-        while (next < size && inFlight.length < MAX_IN_FLIGHT) launch();
+        while (next < size && inFlight.length < CALLS_AT_ONCE) launch();
         const answer = await oldest.answer;
         inFlight.shift();
         this.#lostAt = undefined;

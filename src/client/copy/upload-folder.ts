@@ -2,17 +2,22 @@
 import path from "node:path";
 import * as z from "zod";
 import { Failure } from "../../lib/errors.ts";
+import { Mutex } from "../../lib/mutex.ts";
+import { forEachAtOnce } from "../../lib/parallel.ts";
 import { oneLine } from "../../lib/text.ts";
 import {
+  type Batch,
+  BULK_FILE_BYTES,
   type Fault,
   faultSchema,
   type Listed,
   MAX_BATCH_FILES,
+  MAX_NAMES_KEPT,
+  modesAbove,
+  type Need,
   needSchema,
-  SMALL_FILE_BYTES,
 } from "../../protocol/copy.ts";
-import type { CopySession } from "./session.ts";
-import { describeFile, uploadFile } from "./upload.ts";
+import { CALLS_AT_ONCE, type CopySession, SLOW_MS } from "./session.ts";
 
 /** Of one call. A slow link still shows progress, and loses little when it drops. */
 const PART = { bytes: 2 * 1024 * 1024, files: 1000 };
@@ -22,134 +27,225 @@ const MAX_REOPENINGS = 5;
 const listSchema = z.object({ path: z.string(), needs: z.array(needSchema), extras: z.array(z.string()) });
 const takenSchema = z.object({ batch: z.string().optional(), faults: z.array(faultSchema) });
 
-/** What a walk of the source found. Names are relative to it, with `/` between their parts. */
-export interface Tree {
-  files: { name: string; real: string; size: number }[];
+/** `name` is relative to the source, with `/` between its parts. */
+export type TreeFile = { name: string; size: number };
+
+/** What a walk of the source found, on this machine or on another peer, and how to read it. */
+export interface Tree<T extends TreeFile> {
+  files: T[];
   /** Each folder's mode, where it has one. The source itself is `.`. */
   folders: Map<string, number | undefined>;
   empty: string[];
+  describe(file: T): Promise<Omit<Listed, "name">>;
+  /** Undefined for a file that can no longer be read. */
+  read(files: T[]): Promise<(Uint8Array | undefined)[]>;
+  sendAlone(file: T, listed: Listed, target: string, folderModes: number[]): Promise<unknown>;
 }
 
 export interface FolderUpload {
   session: CopySession;
   source: string;
   target: string;
-  preserve: boolean;
   /** With this, what the target holds beyond the tree is removed, apart from what these globs match. */
   removeAllBut?: string[];
-  /** Runs one file's work, and reports a fault that concerns only that file. */
-  each(name: string, work: () => Promise<void>): Promise<void>;
+  /** Reports a fault that concerns only one file, and throws any other. */
+  failed(name: string, error: unknown): void;
   count(size: number, isSame?: boolean): void;
   removed(count: number): void;
 }
 
-type Pending = Listed & { real: string };
+type Pending<T> = { file: T; listed: Listed; need?: Need; isDone?: true };
 
-const withoutPath = ({ real, ...file }: Pending): Listed => file;
+function* slicesOf<T>(items: T[], size: number): Generator<T[]> {
+  for (let first = 0; first < items.length; first += size) yield items.slice(first, first + size);
+}
 
-export async function uploadTree(job: FolderUpload, tree: Tree): Promise<void> {
-  const { session } = job;
-  session.whole = { name: job.source, done: 0, size: tree.files.reduce((sum, { size }) => sum + size, 0) };
-  try {
-    for (let first = 0; first === 0 || first < tree.files.length; first += MAX_BATCH_FILES) {
-      const pending: Pending[] = [];
-      for (const { name, real } of tree.files.slice(first, first + MAX_BATCH_FILES))
-        await job.each(
-          name,
-          async () => void pending.push({ name, real, ...(await describeFile(session, real, job.preserve)).file }),
-        );
-      const left = new Set(pending);
-      for (let tries = 0; !(await session.retry(() => sendBatch(job, tree, left, first === 0))); tries++)
-        if (tries === MAX_REOPENINGS)
-          throw new Failure("target_busy", `${oneLine(job.target)} keeps closing the copy. Try again.`);
+const isLarge = ({ listed }: Pending<unknown>): boolean => listed.size > BULK_FILE_BYTES;
+
+export class TreeUpload<T extends TreeFile> {
+  /** The target's real path, once the device has said it. */
+  #folder = "";
+  #extras: string[] = [];
+  #missing: string[] = [];
+  readonly #modes: Batch["modes"];
+
+  constructor(
+    private readonly job: FolderUpload,
+    private readonly tree: Tree<T>,
+  ) {
+    const top = tree.folders.get(".");
+    const others = [...tree.folders].filter(([, mode]) => mode !== top).map(([name, mode]) => [`${name}/`, mode]);
+    this.#modes = top === undefined ? {} : { ".": top, ...Object.fromEntries(others) };
+  }
+
+  async run(): Promise<void> {
+    const { job, tree } = this;
+    job.session.whole = { name: job.source, done: 0, size: tree.files.reduce((sum, { size }) => sum + size, 0) };
+    try {
+      for (let first = 0; first === 0 || first < tree.files.length; first += MAX_BATCH_FILES) {
+        const listing = this.#list(tree.files.slice(first, first + MAX_BATCH_FILES));
+        const ended = await Promise.allSettled([listing, first === 0 && this.#survey()]);
+        for (const each of ended) if (each.status === "rejected") throw each.reason;
+        let pending = await listing;
+        for (let tries = 0; !(await this.#send(pending)); tries++) {
+          if (tries === MAX_REOPENINGS)
+            throw new Failure("target_busy", `${oneLine(job.target)} keeps closing the copy. Try again.`);
+          pending = await this.#list(pending.filter(({ isDone }) => !isDone).map(({ file }) => file));
+        }
+      }
+    } finally {
+      job.session.whole = undefined;
     }
-  } finally {
-    session.whole = undefined;
   }
-}
 
-/** Takes each file that is dealt with out of `left`. Returns false if the device has closed the batch. */
-async function sendBatch(job: FolderUpload, tree: Tree, left: Set<Pending>, isFirst: boolean): Promise<boolean> {
-  const { session, removeAllBut: exclude } = job;
-  const all = [...left];
-  const names = isFirst &&
-    exclude && [...tree.files.map(({ name }) => name), ...[...tree.folders.keys()].map((name) => `${name}/`)];
-  const listing = { path: job.target, files: all.map(withoutPath), ...(names && { keep: names, exclude }) };
-  const { path: folder, needs, extras } = await session.call("file_put_list", listing, listSchema, { noTimeout: true });
-  const finish = (file: Pending, fault?: Fault, isSame?: boolean): Promise<void> =>
-    job.each(file.name, async () => {
-      left.delete(file);
-      if (session.whole) session.whole.done += file.size;
-      if (fault) throw new Failure(fault.code === "disk_full" ? fault.code : "call_failed", fault.message);
-      job.count(file.size, isSame);
+  #call<R>(tool: string, args: object, schema: z.ZodType<R>, how = {}): Promise<R> {
+    return this.job.session.retry(() => this.job.session.call(tool, args, schema, how));
+  }
+
+  async #compare(more: object): Promise<z.infer<typeof listSchema>> {
+    const answer = await this.#call("file_put_list", { path: this.job.target, ...more }, listSchema, {
+      noTimeout: true,
     });
-  const alone = (file: Pending): Promise<void> =>
-    job
-      .each(file.name, async () => {
-        const parts = file.name.split("/");
-        const modes = parts.flatMap((_, depth) => tree.folders.get(parts.slice(0, depth).join("/") || ".") ?? []);
-        await uploadFile(session, file.real, path.posix.join(folder, file.name), modes, job.preserve);
-        await finish(file);
-      })
-      .then(() => void left.delete(file));
-  const having = (need: string): Pending[] => all.filter((_, index) => needs[index] === need);
-  for (const file of having("same")) await finish(file, undefined, true);
+    this.#folder = answer.path;
+    return answer;
+  }
 
-  // With --delete, what was in the way may be gone by then, so the lone files come last.
-  const isLarge = ({ size }: Pending): boolean => size > SMALL_FILE_BYTES;
-  const files = having("bulk").sort((a, b) => Number(isLarge(a)) - Number(isLarge(b)));
-  const folders = isFirst ? await missingOf(job, folder, tree.empty) : [];
-  const modes = Object.fromEntries([...tree.folders].filter(([, mode]) => mode !== undefined));
-  const opening = { path: folder, files: files.map(withoutPath), folders, remove: extras, modes };
-  let batch: string | undefined;
-  for (let first = 0; first < files.length || (!batch && folders.length + extras.length > 0); ) {
-    const large = files[first] && isLarge(files[first] as Pending) ? files[first] : undefined;
-    const contents = large
-      ? []
-      : await readSome(
-          job,
-          files.slice(first, first + PART.files).filter((file) => !isLarge(file)),
+  /** Hashes the files, and asks about each thousand while it hashes the next. */
+  async #list(files: T[]): Promise<Pending<T>[]> {
+    const [hashing, lists] = [new Mutex(), [] as Pending<T>[][]];
+    await forEachAtOnce([...slicesOf(files, PART.files)], CALLS_AT_ONCE, async (slice, index) => {
+      const pending: Pending<T>[] = [];
+      lists[index] = pending;
+      const describe = (file: T): Promise<void> =>
+        this.tree.describe(file).then(
+          (described) => void pending.push({ file, listed: { name: file.name, ...described } }),
+          (error) => this.job.failed(file.name, error),
         );
-    const [count, bytes] = [large ? 1 : contents.length, Buffer.concat(contents)];
-    const taken = batch
-      ? await session.call("file_put_many_part", { batch, first, count }, takenSchema, { bytes })
-      : await session.call("file_put_many", { ...opening, count }, takenSchema, { bytes, noTimeout: true });
-    if (!taken.batch) return false;
-    const faults = new Map(taken.faults.map((fault) => [fault.name, fault]));
-    const others = batch ? [] : [...extras, ...folders].flatMap((name) => faults.get(name) ?? []);
-    for (const { name, message } of others)
-      await job.each(name, () => Promise.reject(new Failure("call_failed", message)));
-    if (!batch) job.removed(extras.filter((name) => !faults.has(name)).length);
-    batch = taken.batch;
-    for (const file of files.slice(first, first + count))
-      await (large ? alone(file) : finish(file, faults.get(file.name)));
-    session.progress("", 0, 0, "copying");
-    first += count;
+      await hashing.run(() => forEachAtOnce(slice, 1, describe));
+      const { needs } = await this.#compare({ files: pending.map(({ listed }) => listed) });
+      for (const [index, each] of pending.entries()) each.need = needs[index] ?? "alone";
+    });
+    return lists.flat();
   }
-  for (const file of having("alone")) await alone(file);
-  return true;
+
+  /** Finds what is to be removed, and the empty folders to make: one that is there needs no write, and so no approval. */
+  async #survey(): Promise<void> {
+    const { job, tree } = this;
+    if (job.removeAllBut) {
+      const keep = [...tree.files.map(({ name }) => name), ...[...tree.folders.keys()].map((name) => `${name}/`)];
+      if (keep.length > MAX_NAMES_KEPT)
+        throw new Failure("usage", `--delete takes at most ${MAX_NAMES_KEPT} names. Copy the folder in parts.`, 2);
+      this.#extras = (await this.#compare({ files: [], keep, exclude: job.removeAllBut })).extras;
+    } else if (tree.files.length === 0) await this.#compare({ files: [] });
+    const schema = z.object({ missing: z.array(z.string()) });
+    for (const folders of slicesOf(tree.empty, MAX_BATCH_FILES))
+      this.#missing.push(...(await this.#call("file_put_place", { path: job.target, folders }, schema)).missing);
+  }
+
+  /** Returns false if the device has closed the batch. */
+  async #send(pending: Pending<T>[]): Promise<boolean> {
+    const having = (wanted: Need): Pending<T>[] => pending.filter(({ need }) => need === wanted);
+    for (const each of having("same")) this.#finish(each, undefined, true);
+    const clash = "The device's file system takes this name for another of the folder. Copy it to another name.";
+    for (const each of having("clash")) this.#finish(each, new Failure("name_refused", clash));
+    while (Math.max(this.#extras.length, this.#missing.length) > MAX_BATCH_FILES) await this.#open([], 0);
+
+    const files = having("bulk").sort((a, b) => Number(isLarge(a)) - Number(isLarge(b)));
+    const parts = partsOf(files);
+    let batch: string | undefined;
+    let isOpen = true;
+    const send = async ({ first, count }: Part): Promise<void> => {
+      if (!isOpen) return;
+      const some = files.slice(first, first + count);
+      const bytes = await this.#bytesOf(some.filter((each) => !isLarge(each)));
+      const taken = batch
+        ? await this.#call("file_put_many_part", { batch, first, count }, takenSchema, { bytes })
+        : await this.#open(files, count, bytes);
+      isOpen &&= taken.batch !== undefined;
+      if (!taken.batch) return;
+      batch = taken.batch;
+      const faults = new Map(taken.faults.map((fault) => [fault.name, failureOf(fault)]));
+      for (const each of some)
+        isLarge(each) ? await this.#sendAlone(each) : this.#finish(each, faults.get(each.file.name));
+      this.job.session.progress("", 0, 0, "copying");
+    };
+    const started = performance.now();
+    if (files.length + this.#extras.length + this.#missing.length > 0)
+      await send(parts.shift() ?? { first: 0, count: 0 });
+    const atOnce = performance.now() - started < SLOW_MS ? CALLS_AT_ONCE : 1;
+    const isSingle = ({ first }: Part): boolean => isLarge(files[first] as Pending<T>);
+    await forEachAtOnce(
+      parts.filter((part) => !isSingle(part)),
+      atOnce,
+      send,
+    );
+    for (const part of parts.filter(isSingle)) await send(part);
+    // With --delete, what was in the way is gone by now.
+    if (isOpen) for (const each of having("alone")) await this.#sendAlone(each);
+    return isOpen;
+  }
+
+  /** Opens a batch, which also removes and makes as much as one call may. */
+  async #open(pending: Pending<T>[], count: number, bytes?: Uint8Array): Promise<z.infer<typeof takenSchema>> {
+    const remove = this.#extras.splice(0, MAX_BATCH_FILES);
+    const folders = this.#extras.length > 0 ? [] : this.#missing.splice(0, MAX_BATCH_FILES);
+    const files = pending.map(({ listed }) => listed);
+    const batch = { path: this.#folder, files, folders, remove, modes: this.#modes, count };
+    const { batch: id, faults } = await this.#call("file_put_many", batch, takenSchema, { bytes, noTimeout: true });
+    const [removing, making] = [new Set(remove), new Set(folders)];
+    for (const fault of faults)
+      if (removing.delete(fault.name) || making.has(fault.name)) this.job.failed(fault.name, failureOf(fault));
+    this.job.removed(removing.size);
+    return { batch: id, faults };
+  }
+
+  /** A file that has changed since it was listed fails its hash on the device. */
+  async #bytesOf(some: Pending<T>[]): Promise<Uint8Array> {
+    const contents = some.length > 0 ? await this.tree.read(some.map(({ file }) => file)) : [];
+    return Buffer.concat(
+      some.map(({ listed: { size } }, index) =>
+        contents[index]?.length === size ? contents[index] : Buffer.alloc(size),
+      ),
+    );
+  }
+
+  #sendAlone(each: Pending<T>): Promise<void> {
+    const { name } = each.file;
+    return this.tree
+      .sendAlone(each.file, each.listed, path.posix.join(this.#folder, name), modesAbove(this.#modes, name))
+      .then(
+        () => this.#finish(each),
+        (error) => this.#finish(each, error),
+      );
+  }
+
+  #finish(each: Pending<T>, error?: unknown, isSame?: boolean): void {
+    const { job } = this;
+    each.isDone = true;
+    if (job.session.whole) job.session.whole.done += each.file.size;
+    if (error) job.failed(each.file.name, error);
+    else job.count(each.listed.size, isSame);
+  }
 }
 
-/** An empty folder that is there already needs no write, and so no approval. */
-async function missingOf({ session }: FolderUpload, folder: string, empty: string[]): Promise<string[]> {
-  if (empty.length === 0) return [];
-  const { missing } = await session.call(
-    "file_put_place",
-    { path: folder, folders: empty },
-    z.object({ missing: z.array(z.string()) }),
-  );
-  return missing;
+type Part = { first: number; count: number };
+
+/** Runs of small files, each for one call. A large file is a part by itself. */
+function partsOf(files: Pending<unknown>[]): Part[] {
+  const parts: Part[] = [];
+  let bytes = Infinity;
+  for (const [first, each] of files.entries()) {
+    const last = parts.at(-1);
+    bytes += isLarge(each) ? Infinity : each.listed.size;
+    if (last && bytes <= PART.bytes && last.count < PART.files) last.count++;
+    else {
+      parts.push({ first, count: 1 });
+      bytes = each.listed.size;
+    }
+  }
+  return parts;
 }
 
-/** The content of as many of these files as one call takes. One that has changed since it was listed fails its hash. */
-async function readSome({ session }: FolderUpload, files: Pending[]): Promise<Uint8Array[]> {
-  const contents: Uint8Array[] = [];
-  let bytes = 0;
-  for (const { real, size } of files) {
-    if (bytes + size > PART.bytes) break;
-    bytes += size;
-    const { whole } = await describeFile(session, real, false).catch(() => ({ whole: undefined }));
-    contents.push(whole?.length === size ? whole : new Uint8Array(size));
-  }
-  return contents;
-}
+/** Only a full disk stops the other files too. */
+const failureOf = ({ code, message }: Fault): Failure =>
+  new Failure(code === "disk_full" ? code : "call_failed", message);

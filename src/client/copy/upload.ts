@@ -2,21 +2,40 @@
 import crypto from "node:crypto";
 import fs from "node:fs";
 import { reuse } from "../../lib/buffer-pool.ts";
-import { codeOf, Failure } from "../../lib/errors.ts";
+import { attempt, codeOf, Failure } from "../../lib/errors.ts";
 import { modeToCopy } from "../../lib/fs/access.ts";
-import { openHeld } from "../../lib/fs/hold.ts";
+import { openHeld, withHeld } from "../../lib/fs/hold.ts";
 import { hashOf, readAt, readSmall, stampOf } from "../../lib/fs/part-file.ts";
+import { mapInSlices } from "../../lib/parallel.ts";
 import { oneLine } from "../../lib/text.ts";
-import { type Progress, progressSchema, SMALL_FILE_BYTES, type Wanted } from "../../protocol/copy.ts";
+import {
+  BULK_FILE_BYTES,
+  type Listed,
+  type Progress,
+  progressSchema,
+  SMALL_FILE_BYTES,
+  type Wanted,
+} from "../../protocol/copy.ts";
 import { type CopySession, sourceChanged } from "./session.ts";
+import type { Tree, TreeFile } from "./upload-folder.ts";
 
 /** The device may ask for a new file_put, or for an earlier chunk. After this many times the upload fails. */
 const MAX_RESTARTS = 5;
 
-/** Hashes a file. `whole` is the content of a small one, and `check` throws if it has changed since. */
-async function describe(session: CopySession, fd: number, source: string, preserve: boolean, target = "its copy") {
+/**
+ * Hashes a file. `whole` is the content of a small one, and `check` throws if it has changed since. A large
+ * one that was `listed` is not hashed again: if it has changed, the device refuses it.
+ */
+async function describe(
+  session: CopySession,
+  fd: number,
+  source: string,
+  preserve: boolean,
+  target = "its copy",
+  listed?: Listed,
+) {
   const stat = fs.fstatSync(fd);
-  const whole = stat.size <= SMALL_FILE_BYTES ? await readSmall(fd, SMALL_FILE_BYTES, source) : undefined;
+  const whole = stat.size <= SMALL_FILE_BYTES ? await readSmall(fd, stat, SMALL_FILE_BYTES, source) : undefined;
   const size = whole?.length ?? stat.size;
   const check = (): void => {
     if (stampOf(fs.fstatSync(fd)) !== stampOf(stat)) throw sourceChanged(oneLine(source), oneLine(target));
@@ -26,18 +45,33 @@ async function describe(session: CopySession, fd: number, source: string, preser
     check();
     session.progress(source, done, size, "hashing");
   };
-  const hash = whole ? crypto.createHash("sha256").update(whole) : await hashOf(fd, size, hashing);
+  const known = whole ? crypto.hash("sha256", whole) : listed?.size === size && listed.sha256;
+  const sha256 = known || (await hashOf(fd, size, hashing)).digest("hex");
   check();
-  const mode = modeToCopy(fd);
+  const mode = modeToCopy(fd, stat);
   const executable = mode === undefined ? undefined : (mode & 0o100) !== 0;
   const mtime = preserve ? Math.round(stat.mtimeMs) : undefined;
-  return { file: { size, sha256: hash.digest("hex"), executable, mode, mtime }, whole, check };
+  return { file: { size, sha256, executable, mode, mtime }, whole, check };
 }
 
-/** `source` is a real path. */
-export async function describeFile(session: CopySession, source: string, preserve: boolean) {
-  const fd = openHeld(source, "r");
-  return describe(session, fd, source, preserve).finally(() => fs.closeSync(fd));
+export type LocalFile = TreeFile & { real: string };
+
+export const localTree = (session: CopySession, preserve: boolean): Tree<LocalFile> => ({
+  files: [],
+  folders: new Map(),
+  empty: [],
+  async describe({ real }) {
+    const fd = openHeld(real, "r");
+    return (await describe(session, fd, real, preserve).finally(() => fs.closeSync(fd))).file;
+  },
+  read: (files) => mapInSlices(files, (file) => attempt(() => contentOf(file))),
+  sendAlone: ({ real }, listed, target, modes) => uploadFile(session, real, target, modes, preserve, listed),
+});
+
+function contentOf({ real }: LocalFile): Buffer | undefined {
+  return withHeld(real, ({ at, stat }) =>
+    stat.isFile() && stat.size <= BULK_FILE_BYTES ? fs.readFileSync(at) : undefined,
+  );
 }
 
 /**
@@ -50,10 +84,11 @@ export async function uploadFile(
   path: string,
   folder_modes: number[] | undefined,
   preserve: boolean,
+  listed?: Listed,
 ): Promise<number> {
   const fd = openHeld(source, "r");
   try {
-    const { file, whole, check } = await describe(session, fd, source, preserve, path);
+    const { file, whole, check } = await describe(session, fd, source, preserve, path, listed);
     const read = (offset: number, length: number) => readAt(fd, offset, length).finally(check);
     await sendFile(session, { path, ...file, folder_modes }, { name: source, whole, read });
     return file.size;
@@ -92,7 +127,7 @@ export async function sendFile(session: CopySession, wanted: Wanted, { name, who
   };
 
   const data = whole && Buffer.from(whole).toString("base64");
-  const attempt = async (again: boolean): Promise<void> => {
+  const tryOnce = async (again: boolean): Promise<void> => {
     let now: Progress = whole && !again && !folder_modes ? { state: "closed", offset: 0 } : await part({});
     for (let starts = 0; now.state !== "done"; starts++) {
       if (starts === MAX_RESTARTS) {
@@ -102,7 +137,7 @@ export async function sendFile(session: CopySession, wanted: Wanted, { name, who
       if (now.state === "open") now = await sendFrom(now.offset);
     }
   };
-  await session.retry(attempt).catch(async (error) => {
+  await session.retry(tryOnce).catch(async (error) => {
     if (codeOf(error) === "source_changed") await part({ cancel: true }).catch(() => {});
     throw error;
   });

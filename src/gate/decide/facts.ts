@@ -102,7 +102,7 @@ export function withRealPath(
   // A denial must not tell which names exist where the caller may not look.
   const isVisible = (): boolean =>
     scope !== undefined && withinAny(scope.read, saved) && covers(clearanceOf(scope), deps.labels.for(root).of(saved));
-  return { ...effect, path: saved !== typed && isVisible() ? saved : typed };
+  return Object.assign({}, effect, { path: saved !== typed && isVisible() ? saved : typed });
 }
 
 /** Linux tells `é` from `e` with an accent, which is how a Mac saves it. A missing name is tried in both forms. */
@@ -115,7 +115,8 @@ function asSaved(deps: GateDeps, real: string): string {
 
 export function factOf({ config, labels, isActedOn }: GateDeps, effect: Effect, root?: string): Fact {
   if (effect.kind === "read" || effect.kind === "write") {
-    const fact: Fact = { ...effect, label: labels.for(root).of(effect.path) };
+    // After a spread, V8 gives each object a shape of its own, which slows all that reads it. A copy has thousands.
+    const fact: Fact = Object.assign({}, effect, { label: labels.for(root).of(effect.path) });
     return effect.kind === "write" && isActedOn(effect.path) ? { ...fact, risk: "R3" } : fact;
   }
   if (effect.kind !== "model") return effect;

@@ -30,9 +30,9 @@ function modeWith(mode: number, executable: boolean | undefined): number {
 }
 
 /** The permissions that a copy of this open file or folder may have. Undefined on Windows. */
-export function modeToCopy(fd: number): number | undefined {
+export function modeToCopy(fd: number, stat = fs.fstatSync(fd)): number | undefined {
   if (process.platform === "win32") return undefined;
-  const mode = fs.fstatSync(fd).mode & 0o777;
+  const mode = stat.mode & 0o777;
   // Under an ACL the group's bits are its mask, and say nothing of what the group itself may do.
   const masked = process.platform === "linux" && (mode & 0o044) === 0o040 && hasAcl(fd);
   return masked ? mode & ~0o070 : mode;

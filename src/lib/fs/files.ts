@@ -139,6 +139,12 @@ const linkTarget = (file: string): string | undefined =>
 export const statOf = (file: string): fs.Stats | undefined =>
   attempt(() => fs.lstatSync(file, { throwIfNoEntry: false }));
 
+/** Whether two spellings name one file or folder, as they do where the file system ignores case. */
+export function isSameEntry(a: string, b: string): boolean {
+  const [first, second] = [a, b].map((file) => attempt(() => fs.lstatSync(file, { bigint: true })));
+  return first !== undefined && first.ino === second?.ino && first.dev === second.dev;
+}
+
 /** The start of a regular file that anyone may have replaced: this follows no link, and waits on no pipe. */
 export function headOf(file: string, bytes: number): Buffer | undefined {
   const stat = statOf(file);

@@ -54,19 +54,27 @@ export function withHeld<T>(real: string, use: (held: Held) => T): T {
   }
 }
 
-/** Holds a folder, and first makes it and those above it, as far as `mayMake` allows. The last of `modes` is its own. */
-export function holdFolder(real: string, modes: (number | undefined)[], mayMake = (_folder: string) => true): Held {
+/**
+ * Holds a folder, and first makes it and those above it, as far as `mayMake` allows. The last of `modes` is its own.
+ * `sync` gets each folder in which one was made, as a held path and as a real one.
+ */
+export function holdFolder(
+  real: string,
+  modes: (number | undefined)[],
+  mayMake = (_folder: string) => true,
+  sync: (at: string, real: string) => void = syncFolder,
+): Held {
   try {
     return hold(real);
   } catch (error) {
     if (codeOf(error) !== "ENOENT" || real === path.dirname(real) || !mayMake(real)) throw error;
   }
-  const parent = holdFolder(path.dirname(real), modes.slice(0, -1), mayMake);
+  const parent = holdFolder(path.dirname(real), modes.slice(0, -1), mayMake, sync);
   try {
     const mode = (modes.at(-1) ?? 0o777) | 0o700;
     // Recursive only so that a folder which another call has just made is no error.
     fs.mkdirSync(path.join(parent.at, path.basename(real)), { recursive: true, mode });
-    syncFolder(parent.at);
+    sync(parent.at, path.dirname(real));
   } finally {
     parent.release();
   }

@@ -58,9 +58,14 @@ export async function readAt(fd: number, offset: number, length: number): Promis
 }
 
 /** All of a file whose stated size is at most `maxBytes`. Those under /proc and /sys do not know their own size. */
-export async function readSmall(fd: number, maxBytes: number, name: string): Promise<Buffer> {
+export async function readSmall(fd: number, stat: fs.Stats, maxBytes: number, name: string): Promise<Buffer> {
+  // A hop to another thread costs more than this read. A file with no blocks may be the kernel's, and could wait.
+  if (stat.blocks > 0) {
+    const bytes = Buffer.allocUnsafe(stat.size + 1);
+    if (fs.readSync(fd, bytes, 0, bytes.length, 0) === stat.size) return bytes.subarray(0, stat.size);
+  }
   const bytes = await readAt(fd, 0, maxBytes + 1);
-  if (bytes.length <= maxBytes) return bytes;
+  if (bytes.length <= maxBytes) return Buffer.from(bytes);
   const why = `${oneLine(name)} is growing, or holds more than its size says.`;
   throw new Failure("source_changed", `${why} Save it to an ordinary file, and copy that.`);
 }

@@ -1,10 +1,8 @@
 import fs from "node:fs";
-import { setImmediate as turn } from "node:timers/promises";
+import { TimeSlice } from "../parallel.ts";
 import { overflowCount, type WatchEvent, watchFolder } from "./watch.ts";
 
 export const MAX_FOLDERS = 200_000;
-/** How long a scan may keep other callers waiting. */
-const SLICE_MS = 8;
 
 interface Listing {
   folders: Set<string>;
@@ -28,7 +26,6 @@ export class WatchedTree<T> {
   readonly #replaced = new Set<string>();
   readonly #unwatched = new Set<string>();
   #stamp = "";
-  #sliceStart = 0;
   #last: T[] = [];
 
   constructor(
@@ -54,16 +51,16 @@ export class WatchedTree<T> {
     // If this scan fails half-way, the next one starts afresh.
     this.#stamp = "";
     this.truncated = false;
-    this.#sliceStart = performance.now();
+    const slice = new TimeSlice();
     for (const folder of due) {
       // Its parent was removed from the index after this folder was queued.
       if (!this.roots.includes(folder) && !this.#listings.get(parentOf(folder))?.folders.has(folder)) continue;
-      for (const inner of await this.#list(folder)) {
+      for (const inner of await this.#list(folder, slice)) {
         if (this.#listings.has(inner)) continue;
         if (this.#listings.size < MAX_FOLDERS) due.push(inner);
         else this.truncated = true;
       }
-      if (this.#isSliceOver) await this.#pause();
+      if (slice.isOver) await slice.pause();
     }
     this.#stamp = stamp;
     this.#last = [...this.#found.values()].flat();
@@ -81,15 +78,6 @@ export class WatchedTree<T> {
     this.#stamp = "";
   }
 
-  get #isSliceOver(): boolean {
-    return performance.now() - this.#sliceStart > SLICE_MS;
-  }
-
-  async #pause(): Promise<void> {
-    await turn();
-    this.#sliceStart = performance.now();
-  }
-
   #forget(folder: string): void {
     const listing = this.#listings.get(folder);
     this.#listings.delete(folder);
@@ -100,7 +88,7 @@ export class WatchedTree<T> {
   }
 
   /** Reads one folder, and returns those in it. The watch comes first, so that no change falls between the two. */
-  async #list(folder: string): Promise<string[]> {
+  async #list(folder: string, slice: TimeSlice): Promise<string[]> {
     const before = this.#listings.get(folder);
     const parent = this.#listings.get(parentOf(folder));
     const changed = (name: string, event: WatchEvent): void => {
@@ -118,7 +106,7 @@ export class WatchedTree<T> {
     const [found, folders]: [T[], string[]] = [[], []];
     for (const item of this.reader.read(folder, folders)) {
       if (item !== undefined) found.push(item);
-      if (this.#isSliceOver) await this.#pause();
+      if (slice.isOver) await slice.pause();
     }
     if (found.length > 0) this.#found.set(folder, found);
     else this.#found.delete(folder);

@@ -13,8 +13,12 @@ import { MAX_FILE_BYTES } from "./version.ts";
 /** Of the files that one config includes, at any depth. */
 const MAX_INCLUDED = 32;
 
+const EDITOR_TOPS = EDITOR_NAMES.filter((name) => !name.includes("/"));
+
 const HOOK_NAME =
   /^((applypatch|pre|post|prepare|commit|proc|reference|push|sendemail|fsmonitor|p4)-[a-z-]+|update|h)$/;
+
+const REPOSITORY_PART = /[\\/](config|config\.worktree|commondir|hooks|objects|refs)([\\/]|$)/;
 
 /** The files that git or an editor reads in turn, and the folders in which git looks for hooks. */
 export interface Leads {
@@ -77,7 +81,10 @@ function leadsOfLinks(files: string[]): Leads[] {
 
 /** What the editors' files and the repository of one folder lead to. */
 function leadsFrom(folder: string): Leads[] {
-  const editors = leadsOfLinks(EDITOR_NAMES.map((name) => `${folder}/${name}`));
+  if (!fs.existsSync(folder)) return [];
+  const present = EDITOR_TOPS.filter((top) => statOf(`${folder}/${top}`));
+  const names = EDITOR_NAMES.filter((name) => present.some((top) => within(top, name)));
+  const editors = leadsOfLinks(names.map((name) => `${folder}/${name}`));
   if (!statOf(`${folder}/.git`)) return editors;
   const gitDir = gitFolderAt(`${folder}/.git`);
   const common = commonFolderOf(gitDir);
@@ -97,6 +104,7 @@ function setsUpRepository(file: string): boolean {
   if (/\/\.git\/(logs|refs)\//.test(file)) return false;
   // Whatever lies beside it now, since one call can make all the rest too.
   if (path.basename(file) === "HEAD" && !statOf(file)) return !isProtected(`${path.dirname(file)}/config`);
+  if (!REPOSITORY_PART.test(file)) return false;
   return [...between("/", file), file].some((each) => {
     const [folder, name] = [path.dirname(each), path.basename(each)];
     const isSetting = /^(config|config\.worktree|commondir|hooks)$/.test(name);
@@ -108,13 +116,15 @@ function setsUpRepository(file: string): boolean {
 /** By folder. A call can write thousands of files, so this is kept until the next turn of the event loop. */
 const recent = new Map<string, Leads[]>();
 
-/** Whether the operator's git or editor would act on a write to this real path, as the disk stands now. */
-export function isActedOn(file: string): boolean {
-  if (isProtected(file) || setsUpRepository(file)) return true;
-  return between("/", file).some((folder) => {
-    if (recent.size === 0) setImmediate(() => recent.clear()).unref();
-    const leads = recent.get(folder) ?? leadsFrom(folder);
-    recent.set(folder, leads);
-    return leads.some((each) => leadsTo(each, file));
-  });
+/** Those of a folder, and of all above it. */
+function leadsAround(folder: string): Leads[] {
+  if (folder === path.dirname(folder)) return [];
+  const leads = recent.get(folder) ?? [...leadsAround(path.dirname(folder)), ...leadsFrom(folder)];
+  if (recent.size === 0) setImmediate(() => recent.clear()).unref();
+  recent.set(folder, leads);
+  return leads;
 }
+
+/** Whether the operator's git or editor would act on a write to this real path, as the disk stands now. */
+export const isActedOn = (file: string): boolean =>
+  isProtected(file) || setsUpRepository(file) || leadsAround(path.dirname(file)).some((each) => leadsTo(each, file));

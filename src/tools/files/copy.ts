@@ -1,5 +1,7 @@
 // What the tools behind `postern cp` have in common.
 
+import { type Decision, decide } from "../../gate/decide/decide.ts";
+import { decisionInputOf } from "../../gate/decide/facts.ts";
 import { widen } from "../../gate/decide/input.ts";
 import type { Gate } from "../../gate/gate.ts";
 import { outOfScope } from "../../gate/outcome.ts";
@@ -18,9 +20,17 @@ export function refuseTooLarge(size: number, { scope, caller }: EffectsContext):
  * The copy stops as soon as there is a reason that this approval did not cover.
  */
 export async function approvalReasons(gate: Gate, call: Call, tool: string, args: object): Promise<string[]> {
-  const { objections, risk } = await gate.check(call.caller, tool, args);
-  return objections.filter(({ decision }) => decision === "ask").map(({ layer, code }) => `${layer} ${code} ${risk}`);
+  return reasonsOf(await gate.check(call.caller, tool, args));
 }
+
+/** The same for the effects of this very call, which the gate has looked up already. */
+export function ownApprovalReasons(gate: Gate, { caller, facts }: Call, tool: string): string[] {
+  const named = gate.registry.get(tool) ?? { name: tool };
+  return reasonsOf(decide(decisionInputOf(gate.deps, caller, gate.scopeOf(caller), named, facts)));
+}
+
+const reasonsOf = ({ objections, risk }: Decision): string[] =>
+  objections.filter(({ decision }) => decision === "ask").map(({ layer, code }) => `${layer} ${code} ${risk}`);
 
 /** Bytes are sent raw if the protocol allows it, and otherwise in the result as base64. */
 export function answer(call: Call, { bytes, ...fields }: { bytes?: Uint8Array; [field: string]: unknown }): ToolResult {

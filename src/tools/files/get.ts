@@ -7,12 +7,12 @@ import { Downloads } from "../../workspace/copy/downloads.ts";
 import { plural } from "../../workspace/reply.ts";
 import type { Workspace } from "../../workspace/workspace.ts";
 import { path } from "./arguments.ts";
-import { answer, approvalReasons, refuseTooLarge } from "./copy.ts";
+import { answer, ownApprovalReasons, refuseTooLarge } from "./copy.ts";
 
 export function fileGetTools(workspace: Workspace, gate: Gate): Tool[] {
   const downloads = new Downloads(workspace);
   const reading = { unlisted: true, readOnly: true };
-  const asks = (call: Call, path: string): Promise<string[]> => approvalReasons(gate, call, "file_get", { path });
+  const asks = (call: Call): string[] => ownApprovalReasons(gate, call, "file_get");
 
   const fileGet = defineTool({
     ...reading,
@@ -20,7 +20,7 @@ export function fileGetTools(workspace: Workspace, gate: Gate): Tool[] {
     description: "Start to copy a file from the device, or list the names in a folder. A small file comes whole.",
     input: z.strictObject({ path }),
     effects: ({ path }) => [{ kind: "read", path }],
-    run: async ({ path }, call) => answer(call, await downloads.find(call, path, await asks(call, path))),
+    run: async ({ path }, call) => answer(call, await downloads.find(call, path, asks(call))),
   });
 
   const fileGetMany = defineTool({
@@ -30,12 +30,10 @@ export function fileGetTools(workspace: Workspace, gate: Gate): Tool[] {
     description: "As file_get, for as many of these paths as one answer holds.",
     input: z.strictObject({
       files: z.array(z.strictObject({ path, has: sha256Schema.optional() })).max(MAX_BATCH_FILES),
+      omit_data: z.boolean().optional(),
     }),
     effects: ({ files }) => files.map(({ path }) => ({ kind: "read", path })),
-    async run(args, call) {
-      const answered = await approvalReasons(gate, call, "file_get_many", args);
-      return answer(call, await downloads.findMany(call, args.files, answered));
-    },
+    run: async (request, call) => answer(call, await downloads.findMany(call, request, asks(call))),
   });
 
   const fileGetPart = defineTool({
@@ -50,7 +48,7 @@ export function fileGetTools(workspace: Workspace, gate: Gate): Tool[] {
       range: z.strictObject({ offset: z.int().min(0), length: z.int().min(0).max(MAX_CHUNK_BYTES) }).optional(),
     }),
     effects: ({ path }) => [{ kind: "read", path }],
-    run: async (request, call) => answer(call, await downloads.piece(call, request, await asks(call, request.path))),
+    run: async (request, call) => answer(call, await downloads.piece(call, request, asks(call))),
   });
 
   // The bridge calls this before its `download` writes, so that the mode, the policy and the journal cover that too.

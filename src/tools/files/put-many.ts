@@ -2,26 +2,29 @@
 import * as z from "zod";
 import type { Gate } from "../../gate/gate.ts";
 import { type Call, defineTool, type EffectsContext, type Tool } from "../../gate/tool.ts";
+import { mapInSlices } from "../../lib/parallel.ts";
 import { oneLine } from "../../lib/text.ts";
 import {
   type Batch,
+  BULK_FILE_BYTES,
   batchSchema,
   excluder,
+  type Fault,
   listedSchema,
   MAX_BATCH_FILES,
-  SMALL_FILE_BYTES,
+  MAX_NAMES_KEPT,
 } from "../../protocol/copy.ts";
 import type { CallContext, Effect } from "../../trust/effects.ts";
 import { sha256 } from "../../trust/keys.ts";
 import { allowedPath } from "../../workspace/confine.ts";
 import { Batches, changedSince, type OpenBatch, stampsOf, targetOf, wantedOf } from "../../workspace/copy/batches.ts";
+import { compare, extrasIn, inspector } from "../../workspace/copy/compare.ts";
 import type { Uploads } from "../../workspace/copy/uploads.ts";
 import { plural } from "../../workspace/reply.ts";
 import type { Workspace } from "../../workspace/workspace.ts";
 import { path } from "./arguments.ts";
-import { answer, approvalReasons, refuseTooLarge } from "./copy.ts";
+import { answer, approvalReasons, ownApprovalReasons, refuseTooLarge } from "./copy.ts";
 
-const MAX_NAMES_KEPT = 150_000;
 const MAX_EXCLUDES = 256;
 
 const count = z.int().min(0).max(MAX_BATCH_FILES);
@@ -36,19 +39,20 @@ export function filePutManyTools(workspace: Workspace, gate: Gate, uploads: Uplo
   const helper = { unlisted: true, comesWith: "file_put" };
   const sent = (call: Call): Uint8Array => call.bytes?.sent ?? new Uint8Array();
 
-  function effectsOf(batch: Batch, context: EffectsContext): Effect[] {
-    const { tracker } = workspace;
-    const write = (name: string) => ({ kind: "write", path: targetOf(batch, name) }) as const;
-    return [
-      ...batch.files.map(({ name, size }): Effect => {
-        refuseTooLarge(size, context);
-        if (goesAlone(targetOf(batch, name)))
-          throw new Error(`${name} is approved by its content, so it needs file_put`);
-        return { ...write(name), ...(tracker.isTooLarge(targetOf(batch, name)) && { uncovered: true }) };
-      }),
-      ...batch.folders.map(write),
-      ...batch.remove.map((name): Effect => ({ ...write(name), exact: true, risk: "R2" })),
-    ];
+  const asks = (call: Call): string[] => ownApprovalReasons(gate, call, "file_put_many");
+
+  /** A path that is real needs no resolving by the gate. A batch writes no other, and follows no link that comes later. */
+  function writesOf(batch: Batch, context: EffectsContext, opens = false): Promise<Effect[]> {
+    const inspect = inspector();
+    return mapInSlices(batch.files, ({ name, size }): Effect => {
+      refuseTooLarge(size, context);
+      const path = targetOf(batch, name);
+      const { isReal, stat } = inspect(path);
+      if (!isReal) return { kind: "write", path };
+      if (opens && goesAlone(path)) throw new Error(`${name} is approved by its content, so it needs file_put`);
+      const effect = { kind: "write", path, exact: true } as const;
+      return stat && workspace.tracker.isTooLarge(path) ? { ...effect, uncovered: true } : effect;
+    });
   }
 
   const partOf = (batch: Batch, first: number, count: number): Batch => ({
@@ -57,15 +61,20 @@ export function filePutManyTools(workspace: Workspace, gate: Gate, uploads: Uplo
   });
 
   /** A large file is only opened here, and its chunks then go by file_put_part. */
-  async function take(call: Call, batch: OpenBatch, first: number, count: number) {
-    const large = batch.files[first];
-    if (first + count >= batch.files.length) batches.close(call.caller, batch);
-    if (!large || count !== 1 || large.size <= SMALL_FILE_BYTES)
-      return batches.write(call, batch, first, count, sent(call));
-    if (stampsOf(partOf(batch, first, 1))[0] !== batch.stamps[first]) throw changedSince();
-    const wanted = wantedOf(batch, large);
-    await uploads.open(call, wanted, await approvalReasons(gate, call, "file_put", wanted));
-    return [];
+  function take(call: Call, batch: OpenBatch, first: number, count: number): Promise<Fault[]> {
+    return batches.once(call, batch, first, count, async () => {
+      const large = batch.files[first];
+      if (!large || count !== 1 || large.size <= BULK_FILE_BYTES)
+        return batches.write(call, batch, first, count, sent(call));
+      const wanted = wantedOf(batch, large);
+      const reasons = await approvalReasons(gate, call, "file_put", wanted);
+      const [stamp] = await stampsOf(partOf(batch, first, 1));
+      const real = await allowedPath(call, "write", wanted.path);
+      if (real !== wanted.path || goesAlone(real) || stamp !== batch.stamps[first]) throw changedSince();
+      if (!reasons.every((ask) => isAnswered(ask, batch.answered))) throw changedSince();
+      await uploads.open(call, wanted, reasons);
+      return [];
+    });
   }
 
   /** A call's arguments are one object from `effects` to `run`. */
@@ -90,8 +99,8 @@ export function filePutManyTools(workspace: Workspace, gate: Gate, uploads: Uplo
       },
       async run(args, call) {
         const folder = await allowedPath(call, "read", args.path);
-        const needs = await batches.compare(judges.get(args) as CallContext, call.signal, folder, args.files);
-        const extras = args.keep && (await batches.extras(call, folder, new Set(args.keep), excluder(args.exclude)));
+        const needs = await compare(judges.get(args) as CallContext, call.signal, folder, args.files, goesAlone);
+        const extras = args.keep && (await extrasIn(call, folder, args.keep, excluder(args.exclude)));
         return answer(call, { path: folder, needs, extras: extras ?? [] });
       },
     }),
@@ -101,9 +110,14 @@ export function filePutManyTools(workspace: Workspace, gate: Gate, uploads: Uplo
       description:
         "Open a batch of uploads into a real folder. The bytes of its first `count` files come with this call.",
       input: batchSchema.extend({ count }),
-      effects: effectsOf,
+      async effects(batch, context) {
+        const effects = await writesOf(batch, context, true);
+        const write = (name: string) => ({ kind: "write", path: targetOf(batch, name) }) as const;
+        const removals = batch.remove.map((name): Effect => ({ ...write(name), exact: true, risk: "R2" }));
+        return [...effects, ...batch.folders.map(write), ...removals];
+      },
       async preview(batch) {
-        const stamps = stampsOf(batch);
+        const stamps = await stampsOf(batch);
         const lines = [
           `Copy ${plural(batch.files.length, "file")} into ${oneLine(batch.path)}:`,
           ...batch.remove.map((name) => `remove   ${oneLine(name)}`),
@@ -116,11 +130,14 @@ export function filePutManyTools(workspace: Workspace, gate: Gate, uploads: Uplo
         return { text: lines.join("\n"), state: sha256(stamps.join()) };
       },
       async run({ count, ...batch }, call) {
-        const answered = await approvalReasons(gate, call, "file_put_many", { ...batch, count });
+        const answered = asks(call);
         call.notes.files = batch.files.length;
         call.began();
         const { open, faults } = await batches.open(call, batch, answered);
-        return answer(call, { batch: open.id, faults: [...faults, ...(await take(call, open, 0, count))] });
+        return answer(call, {
+          batch: open.id,
+          faults: [...faults, ...(count > 0 || open.left === 0 ? await take(call, open, 0, count) : [])],
+        });
       },
     }),
     defineTool({
@@ -131,13 +148,11 @@ export function filePutManyTools(workspace: Workspace, gate: Gate, uploads: Uplo
       input: z.strictObject({ batch: z.string().max(64), first: count, count }),
       effects({ batch, first, count }, context) {
         const open = batches.find(context.caller, batch);
-        return open ? effectsOf(partOf(open, first, count), context) : [];
+        return open ? writesOf(partOf(open, first, count), context) : [];
       },
       async run({ batch, first, count }, call) {
         const open = batches.find(call.caller, batch);
-        const asks =
-          open && (await approvalReasons(gate, call, "file_put_many", { ...partOf(open, first, count), count }));
-        if (!open || !asks?.every((ask) => isAnswered(ask, open.answered))) return answer(call, { faults: [] });
+        if (!open || !asks(call).every((ask) => isAnswered(ask, open.answered))) return answer(call, { faults: [] });
         call.began();
         return answer(call, { batch, faults: await take(call, open, first, count) });
       },

@@ -1,6 +1,7 @@
 import * as z from "zod";
 import type { Gate } from "../../gate/gate.ts";
 import { type Call, defineTool, type EffectsContext, type Tool } from "../../gate/tool.ts";
+import { forEachAtOnce } from "../../lib/parallel.ts";
 import { foldersSchema, MAX_COPY_DEPTH, modeSchema, sha256Schema, type Wanted } from "../../protocol/copy.ts";
 import type { Effect } from "../../trust/effects.ts";
 import { previewUpload, Uploads } from "../../workspace/copy/uploads.ts";
@@ -100,7 +101,7 @@ export function filePutTools(workspace: Workspace, gate: Gate): Tool[] {
           () => false,
         );
       const missing: string[] = [];
-      for (const name of folders ?? []) if (!(await isThere(name))) missing.push(name);
+      await forEachAtOnce(folders ?? [], 1, async (name) => void ((await isThere(name)) || missing.push(name)));
       return answer(call, { ...place, ...(folders && { missing }) });
     },
   });

@@ -32,8 +32,15 @@ const DEPENDENCY = /\/(node_modules|site-packages|\.postern-runs)\//;
 /** A submodule's branch may be named `config` or `hooks/…`, and git runs none of its sample hooks. */
 const INERT = /\/\.git\/.*\/refs\/|\/hooks\/[^/]+\.sample$/s;
 
+/** Spares most paths the rest. Any character beyond ASCII may fold into one of these. */
+const MAY_BE_LISTED = new RegExp(
+  [String.raw`[^ -~]|\.git`, ...new Set(EDITOR_FILES.map((name) => name.slice(name.lastIndexOf("/") + 1)))].join("|"),
+  "i",
+);
+
 /** Whether a real path is a git hook or config, an editor's task or MCP file, or the draft of one. */
 export function isProtected(real: string): boolean {
+  if (!MAY_BE_LISTED.test(real)) return false;
   // The file system may ignore case.
   return [slashed(real), foldName(slashed(real))].some((path) => isListed(fileBehind(path) ?? path));
 }

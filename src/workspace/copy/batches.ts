@@ -1,22 +1,23 @@
-// Receives a folder in bulk. The caller lists its files and learns which differ. One call then names those, so that one
-// approval covers them, and their bytes follow many files at a time. The gate judges each file as a write, every time.
-import crypto from "node:crypto";
+// Receives a folder in bulk. One call names the files that differ, so that one approval covers them, and their bytes
+// follow many files at a time. The gate judges each file as a write: in that call, with its bytes, and as it lands.
 import fs from "node:fs";
 import path from "node:path";
 import { attempt, codeOf, Failure, messageOf } from "../../lib/errors.ts";
-import { realPath, statOf } from "../../lib/fs/files.ts";
-import { openHeld, withHeld } from "../../lib/fs/hold.ts";
-import { hashOf, stampOf } from "../../lib/fs/part-file.ts";
-import { forEachAtOnce } from "../../lib/parallel.ts";
-import { type Batch, type Fault, type Listed, MAX_COPY_DEPTH, type Need, type Wanted } from "../../protocol/copy.ts";
+import { canCreateInBulk } from "../../lib/fs/create-all.ts";
+import { statOf } from "../../lib/fs/files.ts";
+import { withHeld } from "../../lib/fs/hold.ts";
+import { stampOf } from "../../lib/fs/part-file.ts";
+import { syncAll } from "../../lib/fs/sync.ts";
+import { forEachAtOnce, mapInSlices } from "../../lib/parallel.ts";
+import { oneLine } from "../../lib/text.ts";
+import { type Batch, type Fault, type Listed, modesAbove, type Wanted } from "../../protocol/copy.ts";
 import { allowed, type CallContext, Denied } from "../../trust/effects.ts";
-import { covers, INTERNAL } from "../../trust/labels/labels.ts";
 import { asFailure } from "../confine.ts";
-import { LeftOut, walk } from "../walk.ts";
 import type { Workspace } from "../workspace.ts";
+import { inspector } from "./compare.ts";
 import { matchesDigest, mismatch } from "./uploads.ts";
 
-/** Writes that run together share the disk's syncs. */
+/** Replacements that run together share the disk's syncs. */
 const WRITES_AT_ONCE = 16;
 const MAX_OPEN_PER_KEY = 4;
 
@@ -29,21 +30,22 @@ export interface OpenBatch extends Batch {
   answered: string[];
   /** The version of each file's target when it was allowed. */
   stamps: string[];
+  /** The parts that have come, by their first file, and how many files are still to come. */
+  parts: Map<number, Promise<Fault[]>>;
+  left: number;
 }
 
 export const targetOf = (batch: Pick<Batch, "path">, name: string): string => path.join(batch.path, name);
 
-export const stampsOf = (batch: Batch): string[] =>
-  batch.files.map(({ name }) => stampOf(statOf(targetOf(batch, name))));
-
-/** With the modes of the folders above it. */
-export function wantedOf(batch: Batch, { name, ...file }: Listed): Wanted {
-  return { ...file, path: targetOf(batch, name), folder_modes: modesAbove(batch, name) };
+export function stampsOf(batch: Batch): Promise<string[]> {
+  const inspect = inspector();
+  return mapInSlices(batch.files, ({ name }) => stampOf(inspect(targetOf(batch, name)).stat));
 }
 
-function modesAbove({ modes }: Batch, name: string): number[] {
-  const parts = name.split("/");
-  return parts.map((_, depth) => modes[parts.slice(0, depth).join("/") || "."] ?? 0o777);
+/** With the modes of the folders above it. */
+export function wantedOf(batch: Batch, { name, size, sha256, executable, mode, mtime }: Listed): Wanted {
+  const folder_modes = modesAbove(batch.modes, name);
+  return { path: targetOf(batch, name), size, sha256, executable, mode, mtime, folder_modes };
 }
 
 export class Batches {
@@ -55,65 +57,25 @@ export class Batches {
     private readonly goesAlone: (real: string) => boolean,
   ) {}
 
-  /**
-   * A file that is labelled, protected, denied or behind a link goes `alone`, where it gets its own verdict and its own
-   * preview. So no hash of a labelled file is ever compared. `judge` answers as the gate would.
-   */
-  async compare(judge: CallContext, signal: AbortSignal, folder: string, files: Listed[]): Promise<Need[]> {
-    const needs: Need[] = [];
-    await forEachAtOnce(files, 1, async (file, index) => {
-      signal.throwIfAborted();
-      const target = path.join(folder, file.name);
-      const stat = statOf(target);
-      const { denial, label } = judge.peek({ kind: "write", path: target });
-      const isPlain = !denial && covers(INTERNAL, label) && attempt(() => realPath(target)) === target;
-      const isSame = isPlain && stat?.isFile() && (await holds(target, stat, file, signal));
-      needs[index] = isSame
-        ? "same"
-        : isPlain && !this.goesAlone(target) && (!stat || stat.isFile())
-          ? "bulk"
-          : "alone";
-    });
-    return needs;
-  }
-
-  /** What a folder holds beyond the names in `kept`, each folder after its content. What `spares` says so is left. */
-  async extras(
-    call: CallContext,
-    folder: string,
-    kept: Set<string>,
-    spares: (name: string, isFolder: boolean) => boolean,
-  ) {
-    const found: string[] = [];
-    const enter = async (prefix: string): Promise<void> => {
-      for await (const entry of walk(call, path.join(folder, prefix), new LeftOut(), 1)) {
-        const name = prefix + entry.name;
-        if (spares(name, entry.kind === "folder")) continue;
-        if (entry.kind === "folder" && name.split("/").length < MAX_COPY_DEPTH) await enter(`${name}/`);
-        // A folder's name ends in a slash, so that a file of the same name replaces it.
-        if (!kept.has(entry.kind === "folder" ? `${name}/` : name) && !(entry.kind === "link" && kept.has(`${name}/`)))
-          found.push(name);
-      }
-    };
-    if (statOf(folder)?.isDirectory()) await enter("");
-    return found;
-  }
-
   /** Removes and makes what needs no bytes, and keeps the batch for the calls that bring those. */
   async open(call: CallContext, batch: Batch, answered: string[]): Promise<{ open: OpenBatch; faults: Fault[] }> {
     const faults: Fault[] = [];
+    const each = (names: string[], work: (target: string, name: string) => Promise<unknown>): Promise<void> =>
+      forEachAtOnce(names, 1, async (name) => {
+        await work(targetOf(batch, name), name).catch((error) => faults.push(faultOf(batch, name, error)));
+      });
     const paths = [...batch.remove, ...batch.folders].map((name) => targetOf(batch, name));
     await this.workspace.tracker.writeAll(call, call.id, paths, async () => {
-      await forEachAtOnce(batch.remove, 1, (name) =>
-        this.#noting(faults, batch, name, async () => remove(call, targetOf(batch, name))),
+      await each(batch.remove, async (target) => remove(call, target));
+      await syncAll([], [...new Set(paths.slice(0, batch.remove.length).map((file) => path.dirname(file)))]);
+      await each(batch.folders, (target, name) =>
+        this.workspace.makeFolder(call, target, modesAbove(batch.modes, `${name}/`)),
       );
-      for (const name of batch.folders)
-        await this.#noting(faults, batch, name, () =>
-          this.workspace.makeFolder(call, targetOf(batch, name), modesAbove(batch, `${name}/`)),
-        );
     });
-    const open = { ...batch, id: call.id, owner: call.caller.id, answered, stamps: stampsOf(batch) };
-    this.#open.set(call.caller.root, [...(this.#open.get(call.caller.root) ?? []).slice(1 - MAX_OPEN_PER_KEY), open]);
+    const { id, caller } = call;
+    const [stamps, left] = [await stampsOf(batch), batch.files.length];
+    const open = { ...batch, remove: [], folders: [], id, owner: caller.id, answered, stamps, parts: new Map(), left };
+    this.#open.set(caller.root, [...(this.#open.get(caller.root) ?? []).slice(1 - MAX_OPEN_PER_KEY), open]);
     return { open, faults };
   }
 
@@ -121,70 +83,69 @@ export class Batches {
     return this.#open.get(root)?.find((each) => each.id === batch && each.owner === id);
   }
 
-  close({ root }: CallContext["caller"], batch: OpenBatch): void {
-    this.#open.set(root, this.#open.get(root)?.filter((each) => each !== batch) ?? []);
+  /** Runs `work` for a part. One that comes again, because its answer was lost, only gets that answer. */
+  once({ caller }: CallContext, batch: OpenBatch, first: number, count: number, work: () => Promise<Fault[]>) {
+    if (!batch.parts.has(first)) {
+      batch.parts.set(first, work());
+      batch.left -= Math.max(count, 1);
+    }
+    if (batch.left <= 0) this.#open.set(caller.root, this.#open.get(caller.root)?.filter((one) => one !== batch) ?? []);
+    return batch.parts.get(first) as Promise<Fault[]>;
   }
 
   /** `bytes` are those of `count` files from `first` on, one after another. */
   async write(call: CallContext, batch: OpenBatch, first: number, count: number, bytes: Uint8Array): Promise<Fault[]> {
     const faults: Fault[] = [];
     let offset = 0;
-    const parts = batch.files.slice(first, first + count).map((file) => {
+    const files = batch.files.slice(first, first + count).map((file, index) => {
       offset += file.size;
-      return { name: file.name, wanted: wantedOf(batch, file), content: bytes.subarray(offset - file.size, offset) };
+      const more = { name: file.name, stamp: batch.stamps[first + index] };
+      return Object.assign(wantedOf(batch, file), more, { bytes: bytes.subarray(offset - file.size, offset) });
     });
-    const paths = parts.map(({ wanted }) => wanted.path);
-    await this.workspace.tracker.writeAll(call, batch.id, paths, () =>
-      forEachAtOnce(parts, WRITES_AT_ONCE, ({ name, wanted, content }, index) =>
-        this.#noting(faults, batch, name, async () => {
-          if (!matchesDigest(wanted, content)) throw mismatch(wanted.path);
-          await this.workspace.replace(call, wanted.path, async (_, real, old) => {
-            if (real !== wanted.path || this.goesAlone(real) || stampOf(old?.stat) !== batch.stamps[first + index])
-              throw changedSince();
-            return { ...wanted, content: () => [content] };
-          });
-        }),
-      ),
-    );
+    type File = (typeof files)[number];
+    const failed = ({ name }: File, error: unknown): void => void faults.push(faultOf(batch, name, error));
+    const check = (file: File): void => {
+      if (!matchesDigest(file, file.bytes)) throw mismatch(file.path);
+      if (this.goesAlone(file.path)) throw changedSince();
+    };
+    const isNew = (file: File): boolean => file.stamp === stampOf(undefined) && canCreateInBulk(file);
+    const replace = (file: File): Promise<unknown> =>
+      this.workspace.replace(call, file.path, async (_, real, old) => {
+        if (real !== file.path || stampOf(old?.stat) !== file.stamp) throw changedSince();
+        check(file);
+        return { ...file, content: () => [file.bytes] };
+      });
+    const paths = files.map(({ path }) => path);
+    await this.workspace.tracker.writeAll(call, batch.id, paths, async () => {
+      await this.workspace.createAll(call, files.filter(isNew), check, failed);
+      const others = files.filter((file) => !isNew(file));
+      await forEachAtOnce(others, WRITES_AT_ONCE, async (file) => {
+        await replace(file).catch((error) => failed(file, error));
+      });
+    });
     return faults;
   }
+}
 
-  /** One file's fault does not stop the others. */
-  async #noting(faults: Fault[], batch: Batch, name: string, work: () => Promise<unknown>): Promise<void> {
-    await work().catch((error) => {
-      if (error instanceof Denied) throw error;
-      const failure = asFailure(error, targetOf(batch, name));
-      faults.push({ name, code: codeOf(failure) ?? "call_failed", message: messageOf(failure) });
-    });
-  }
+/** One file's fault does not stop the others, but a denial does. */
+function faultOf(batch: Batch, name: string, error: unknown): Fault {
+  if (error instanceof Denied) throw error;
+  const failure = asFailure(error, targetOf(batch, name));
+  return { name, code: codeOf(failure) ?? "call_failed", message: messageOf(failure) };
 }
 
 export const changedSince = (): Failure =>
   new Failure("file_changed", "Another program changed it during the copy, so it was left as it is. Copy it again.");
 
-async function holds(target: string, stat: fs.Stats, file: Listed, signal: AbortSignal): Promise<boolean> {
-  const isExecutable = (stat.mode & 0o100) !== 0;
-  if (stat.size !== file.size || isExecutable !== (file.executable ?? isExecutable)) return false;
-  if (
-    file.mtime !== undefined &&
-    (Math.round(stat.mtimeMs) !== file.mtime || (stat.mode & 0o777) !== (file.mode ?? stat.mode & 0o777))
-  )
-    return false;
-  const fd = attempt(() => openHeld(target, "r"));
-  if (fd === undefined) return false;
-  const hash =
-    stat.size < 2 ** 16
-      ? Promise.resolve(crypto.createHash("sha256").update(fs.readFileSync(fd)))
-      : hashOf(fd, stat.size, () => signal.throwIfAborted());
-  return (await hash.finally(() => fs.closeSync(fd))).digest("hex") === file.sha256;
-}
-
-/** A folder that still holds something excluded or unreadable stays. */
+/** A folder that still holds something, such as a part-file, stays. */
 function remove(call: CallContext, target: string): void {
   allowed(call.peek({ kind: "write", path: target }));
   withHeld(path.dirname(target), ({ at }) => {
     const entry = path.join(at, path.basename(target));
-    if (!statOf(entry)?.isDirectory()) fs.rmSync(entry, { force: true });
-    else attempt(() => fs.rmdirSync(entry), "ENOTEMPTY");
+    const stat = statOf(entry);
+    if (!stat && target.includes("\uFFFD"))
+      throw new Failure("name_refused", `${oneLine(target)} has a name that is not UTF-8. Remove it with a command.`);
+    if (stat?.isDirectory()) attempt(() => fs.rmdirSync(entry), "ENOTEMPTY");
+    else if (stat) fs.unlinkSync(entry);
   });
 }

@@ -2,12 +2,18 @@
 import crypto from "node:crypto";
 import fs from "node:fs";
 import { join } from "node:path";
-import { setImmediate } from "node:timers/promises";
-import { Failure } from "../../lib/errors.ts";
+import { attempt, Failure } from "../../lib/errors.ts";
 import { folderModeToCopy, modeToCopy } from "../../lib/fs/access.ts";
 import { hashOf, readAt, readSmall, stampOf } from "../../lib/fs/part-file.ts";
+import { TimeSlice } from "../../lib/parallel.ts";
 import { oneLine } from "../../lib/text.ts";
-import { type Piece, type RemoteFile, type RemoteFolder, SMALL_FILE_BYTES } from "../../protocol/copy.ts";
+import {
+  BULK_FILE_BYTES,
+  type Piece,
+  type RemoteFile,
+  type RemoteFolder,
+  SMALL_FILE_BYTES,
+} from "../../protocol/copy.ts";
 import { adviceOn } from "../../protocol/operator.ts";
 import { type CallContext, explain } from "../../trust/effects.ts";
 import { sha256 } from "../../trust/keys.ts";
@@ -18,7 +24,10 @@ import type { Workspace } from "../workspace.ts";
 const HISTORY_FOLDERS = [".git", ".hg", ".svn", ".jj", ".bzr"];
 const MAX_APPROVED = 256;
 const MAX_ANSWER_BYTES = 2 * 1024 * 1024;
-const ENTRIES_IN_A_TURN = 64;
+/** What describes a file in an answer, apart from its path. */
+const ENTRY_BYTES = 300;
+/** Of files that are hashed for one answer, whether they are sent or not. */
+const MAX_READ_BYTES = 32 * 1024 * 1024;
 
 type WithBytes<T> = T & { bytes?: Uint8Array };
 
@@ -27,6 +36,11 @@ interface PieceRequest {
   version: string;
   /** Without a range, the file's SHA-256 is returned. */
   range?: { offset: number; length: number };
+}
+
+interface ManyRequest {
+  files: { path: string; has?: string }[];
+  omit_data?: boolean;
 }
 
 const versionOf = (stat: fs.Stats): string => sha256(stampOf(stat));
@@ -40,7 +54,7 @@ export class Downloads {
   /** Starts a download. `answered` are the gate's objections to this read, which an approval has answered. */
   find(call: CallContext, givenPath: string, answered: string[]): Promise<WithBytes<RemoteFile | RemoteFolder>> {
     return withStat<WithBytes<RemoteFile | RemoteFolder>>(call, givenPath, ({ what }, stat) =>
-      stat.isDirectory() ? folderAt(call, what) : this.#file(call, what, answered),
+      stat.isDirectory() ? folderAt(call, what) : this.#file(call, what, answered, SMALL_FILE_BYTES),
     );
   }
 
@@ -48,20 +62,28 @@ export class Downloads {
    * As `find` for each path, until the answer is full. The bytes of the small files follow one another, without those
    * of a file whose SHA-256 the caller `has`.
    */
-  async findMany(call: CallContext, wanted: { path: string; has?: string }[], answered: string[]) {
+  async findMany(call: CallContext, { files, omit_data }: ManyRequest, answered: string[]) {
     const found: (RemoteFile | RemoteFolder | null)[] = [];
     const contents: Uint8Array[] = [];
-    let size = 0;
-    for (const { path, has } of wanted) {
-      if (size > MAX_ANSWER_BYTES) break;
-      const one = await this.find(call, path, answered).catch((error) => {
+    const slice = new TimeSlice();
+    let [size, read] = [0, 0];
+    for (const { path, has } of files) {
+      if (size > MAX_ANSWER_BYTES || read > MAX_READ_BYTES) break;
+      if (slice.isOver) await slice.pause(call.signal);
+      // This only chooses the way. Each of the two asks the gate, and checks what it opens.
+      const isFile = attempt(() => fs.statSync(path).isFile());
+      const finding = isFile ? this.#file(call, path, answered, BULK_FILE_BYTES) : this.find(call, path, answered);
+      const one = await finding.catch((error) => {
         if (!(error instanceof Failure)) throw error;
       });
       const { bytes, ...entry } = one ?? {};
       found.push(one ? (entry as RemoteFile | RemoteFolder) : null);
-      if (bytes && one?.kind === "file" && one.sha256 !== has) contents.push(bytes);
-      size += (contents.at(-1) === bytes ? (bytes?.length ?? 0) : 0) + JSON.stringify(entry).length;
-      if (found.length % ENTRIES_IN_A_TURN === 0) await setImmediate(undefined, { signal: call.signal });
+      const isSent = bytes && one?.kind === "file" && one.sha256 !== has && !omit_data;
+      if (isSent) contents.push(bytes);
+      read += bytes?.length ?? 0;
+      size +=
+        (isSent ? bytes.length : 0) +
+        (one?.kind === "folder" ? JSON.stringify(entry).length : ENTRY_BYTES + path.length);
     }
     return { found, bytes: Buffer.concat(contents) };
   }
@@ -79,9 +101,9 @@ export class Downloads {
     });
   }
 
-  #file(call: CallContext, path: string, answered: string[]): Promise<WithBytes<RemoteFile>> {
-    return this.workspace.open(call, path, async ({ fd, stat, verdict: { label } }) => {
-      const [version, mode, executable] = [versionOf(stat), modeToCopy(fd), (stat.mode & 0o100) !== 0];
+  #file(call: CallContext, given: string, answered: string[], wholeBytes: number): Promise<WithBytes<RemoteFile>> {
+    return this.workspace.open(call, given, async ({ fd, stat, verdict: { label, what: path } }) => {
+      const [version, mode, executable] = [versionOf(stat), modeToCopy(fd, stat), (stat.mode & 0o100) !== 0];
       const file = {
         kind: "file",
         path,
@@ -92,14 +114,14 @@ export class Downloads {
         label,
         version,
       } as const;
-      if (stat.size > SMALL_FILE_BYTES) {
+      if (stat.size > wholeBytes) {
         if (answered.length > 0) this.#answered.set(`${call.caller.id} ${version}`, answered);
         if (this.#answered.size > MAX_APPROVED) this.#answered.delete(this.#answered.keys().next().value ?? "");
         return file;
       }
-      const bytes = await readSmall(fd, SMALL_FILE_BYTES, path);
-      if (versionOf(fs.fstatSync(fd)) === version) {
-        return { ...file, size: bytes.length, sha256: crypto.hash("sha256", bytes), bytes };
+      const bytes = await readSmall(fd, stat, Math.max(stat.size, SMALL_FILE_BYTES), path);
+      if (stampOf(fs.fstatSync(fd)) === stampOf(stat)) {
+        return Object.assign(file, { size: bytes.length, sha256: crypto.hash("sha256", bytes), bytes });
       }
       throw new Failure(
         "source_changed",

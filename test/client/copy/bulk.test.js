@@ -19,7 +19,7 @@ const many = (count) =>
   Object.fromEntries(Array.from({ length: count }, (_, n) => [`d${n % 7}/e${n % 3}/f${n}`, `${n}`.repeat(n)]));
 
 test("a folder goes in a few calls each way, only what changed goes again, and one undo takes it back", async () => {
-  const source = folder({ ...many(120), big: randomBytes(200_000) });
+  const source = folder({ ...many(120), big: randomBytes(1_200_000) });
   fs.mkdirSync(`${source}/empty`);
   const laptop = await laptopWith();
   await laptop.ok("cp", `${source}/.`, "gateway:");
@@ -27,7 +27,7 @@ test("a folder goes in a few calls each way, only what changed goes again, and o
   const back = folder();
   await laptop.ok("cp", "gateway:.", back);
   expect(treeOf(back)).toEqual(treeOf(source));
-  expect((await laptop.calls()).length).toBeLessThan(25);
+  expect((await laptop.calls()).length).toBeLessThan(35);
 
   const before = treeOf(laptop.work);
   const inodes = (root) => ["d1/e1/f1", "big"].map((name) => fs.statSync(`${root}/${name}`).ino);
@@ -41,7 +41,7 @@ test("a folder goes in a few calls each way, only what changed goes again, and o
 });
 
 test("one approval covers a folder with its large files, shows its list, and is for that content alone", async () => {
-  const source = folder({ a: "a", "in/b": "b", big: randomBytes(200_000) });
+  const source = folder({ a: "a", "in/b": "b", big: randomBytes(1_200_000) });
   const laptop = await laptopWith({ a: "old" }, "--mode", "ask");
   const copy = () => laptop.run(["cp", `${source}/.`, "gateway:"]);
   const approve = async () => {
@@ -103,7 +103,7 @@ test("--exclude and --delete work as in rsync, both ways, and deleting on the de
 });
 
 test("-p keeps times and modes both ways", async () => {
-  const source = folder({ small: "s", big: randomBytes(200_000) });
+  const source = folder({ small: "s", big: randomBytes(1_200_000) });
   const stats = (root) =>
     ["small", "big"].map((name) => fs.statSync(`${root}/${name}`)).map(({ mode, mtimeMs }) => [mode & 0o777, mtimeMs]);
   for (const name of ["small", "big"]) {

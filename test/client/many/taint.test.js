@@ -93,6 +93,14 @@ test("a copy between devices lands only where the label is kept", async () => {
   expect(fs.readFileSync(`${c.work}/private/of-a.csv`, "utf8")).toBe("the figures of a\n");
 });
 
+test("so does a folder, in bulk", async () => {
+  const { code, stderr } = await laptop.run(["cp", "a:private", "c:leak"]);
+  expect([code, stderr]).toEqual([1, expect.stringContaining("closed to writing")]);
+  expect(fs.existsSync(`${c.work}/leak`)).toBe(false);
+  await laptop.ok("cp", "a:private", "c:private/from-a");
+  expect(fs.readFileSync(`${c.work}/private/from-a/q3.csv`, "utf8")).toBe("the figures of a\n");
+});
+
 test("a taint stands while its device is offline or its file is damaged, and ends with the pin", async () => {
   await call("a", "file_read", SECRET);
   await a.stop();
