@@ -69,6 +69,8 @@ export default async function mix(tally) {
       } catch (error) {
         tally.holds(state !== "sound", `${name} fails only under a fault`, error.message);
         tally.holds(/\w/.test(error.message) && !/\n\s+at /.test(error.message), `${name} says why`, error.message);
+        const blamesFolder = kind === "full homes" && /(changed: |\()the disk is full/.test(error.message);
+        tally.holds(!blamesFolder, `${name} says which disk is full`, error.message);
         tally.count("steps that a fault cut short");
       }
     });

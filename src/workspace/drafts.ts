@@ -4,7 +4,7 @@ import fs from "node:fs";
 import path from "node:path";
 import * as z from "zod";
 import { readStored, storedText, writeStored } from "../home/stored.ts";
-import { codeOf, messageOf } from "../lib/errors.ts";
+import { codeOf, Failure, messageOf } from "../lib/errors.ts";
 import { makeFolder, namesIn } from "../lib/fs/files.ts";
 import { withHeld } from "../lib/fs/hold.ts";
 import { isAbandoned } from "../lib/fs/part-file.ts";
@@ -56,15 +56,30 @@ export class Drafts {
   /** Call this before creating the draft. Only an upload's record is synced: a plain write should not wait for that. */
   track(draft: string, upload?: Upload): void {
     if (upload) {
-      writeStored(this.#recordFile(draft), { draft, upload });
+      this.#record(() => writeStored(this.#recordFile(draft), { draft, upload }));
       this.uploads.set(draft, upload);
     } else this.trackAll(draft, []);
   }
 
   /** One record for many drafts, under the name of the first. */
   trackAll(draft: string, others: string[]): void {
-    makeFolder(this.folder);
-    fs.writeFileSync(this.#recordFile(draft), storedText({ draft, others }), { mode: 0o600 });
+    this.#record(() => {
+      makeFolder(this.folder);
+      fs.writeFileSync(this.#recordFile(draft), storedText({ draft, others }), { mode: 0o600 });
+    });
+  }
+
+  /** The caller's folder may be on another disk, with room. */
+  #record(write: () => void): void {
+    try {
+      write();
+    } catch (error) {
+      if (codeOf(error) !== "ENOSPC") throw error;
+      throw new Failure(
+        "disk_full",
+        "The disk is full where postern has its home. Free some space there, then try again.",
+      );
+    }
   }
 
   /** Removes the record of a draft that no longer exists. */
