@@ -68,7 +68,8 @@ export function readPeer(home: Home, name: string): Peer {
   const stored = readStored(callerFile(home, "peer", name), peerSchema);
   if (stored) return { name, ...stored };
   const known = peerNames(home).slice(0, 20).join(", ") || "none";
-  throw usage(`No peer is named "${name}" (pinned: ${known}). Pin it with: postern peer add ${name} --key FILE`);
+  const next = `Run postern invite there and postern join here, or pin it with: postern peer add ${name} --key FILE`;
+  throw usage(`No peer is named "${name}" (pinned: ${known}). ${next}`);
 }
 
 /** The pins that can be read. It needs no lock. */
