@@ -108,7 +108,7 @@ export async function folders({ rounds, scale }) {
         }
         for (const far of [false, true]) {
           const measure = `${10_000 * scale} files of 4 KB ${way}, ${far ? "far" : "near"}`;
-          await compare(measure, { way, far, source, atMost: 3, times: scale < 1 ? 1 : 3 });
+          await compare(measure, { way, far, source, atMost: 3, times: Math.floor(rounds / 2) });
         }
       }
       return rows;

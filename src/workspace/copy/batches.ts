@@ -30,7 +30,7 @@ export interface OpenBatch extends Batch {
   answered: string[];
   /** The version of each file's target when it was allowed. */
   stamps: string[];
-  /** The parts that have come, by their first file, and how many files are still to come. */
+  /** The parts that have come, by their first file, and how many files are not yet done. */
   parts: Map<number, Promise<Fault[]>>;
   left: number;
 }
@@ -85,11 +85,12 @@ export class Batches {
 
   /** Runs `work` for a part. One that comes again, because its answer was lost, only gets that answer. */
   once({ caller }: CallContext, batch: OpenBatch, first: number, count: number, work: () => Promise<Fault[]>) {
-    if (!batch.parts.has(first)) {
-      batch.parts.set(first, work());
-      batch.left -= Math.max(count, 1);
-    }
-    if (batch.left <= 0) this.#open.set(caller.root, this.#open.get(caller.root)?.filter((one) => one !== batch) ?? []);
+    const end = (): void => {
+      batch.left -= count;
+      if (batch.left <= 0)
+        this.#open.set(caller.root, this.#open.get(caller.root)?.filter((one) => one !== batch) ?? []);
+    };
+    if (!batch.parts.has(first)) batch.parts.set(first, work().finally(end));
     return batch.parts.get(first) as Promise<Fault[]>;
   }
 
