@@ -108,26 +108,46 @@ async function change(draft: (fleet: FleetStore) => Change | Change[], toDevices
 }
 
 /** Removes a laptop's keys from the peers that may not follow the log, where this machine is an operator. */
-async function removeElsewhere(fleet: FleetStore, name: string, keys: string[]): Promise<void> {
+async function removeElsewhere(fleet: FleetStore, name: string, keys: string[]) {
+  const outcome = { notes: [] as string[], failed: false };
   // A laptop that removes itself is not lost, and keeps its other devices.
-  if (keys.length === 0 || keys.includes(fleet.place?.member?.key ?? "")) return;
+  if (keys.length === 0 || keys.includes(fleet.place?.member?.key ?? "")) return outcome;
   const peers = readPeers(home()).filter((peer) => hasAddress(peer) && !peer.fleet?.tags);
   const operated = peers.flatMap((peer) => (peer.operated ? peer.name : []));
   const outcomes = await fanOut(operated, (peer) => operatorAt(peer)("peerRemoveKeys", { keys }) as Promise<string[]>);
   const isHub = (peer: string): boolean =>
     fleet.log.state.hubs.some(({ key }) => key === peers.find((one) => one.name === peer)?.fleet?.key);
   for (const { device, value, error } of outcomes) {
-    if (value?.length) warn(`On ${device}, which does not follow the fleet's log, also removed: ${value.join(", ")}`);
+    if (value?.length)
+      outcome.notes.push(`On ${device}, which does not follow the fleet's log, also removed: ${value.join(", ")}`);
     // A hub that is offline gets the entry later.
     if (!error || (isHub(device) && error.code !== "usage")) continue;
-    warn(`Warning: ${device} may still admit ${name}. ${error.message}\nThen run again: postern fleet remove ${name}`);
-    exitWith(1);
+    outcome.notes.push(
+      `Warning: ${device} may still admit ${name}. ${error.message}\nThen run again: postern fleet remove ${name}`,
+    );
+    outcome.failed = true;
   }
   const others = peers.flatMap((peer) => (peer.operated || (peer.fleet && !peer.fleet.paired) ? [] : peer.name));
   if (others.length > 0)
-    warn(
+    outcome.notes.push(
       `Warning: You are no operator of ${others.join(",")}. If ${name} was paired there, ask one to remove that peer.`,
     );
+  return outcome;
+}
+
+/** `send` publishes the entries, and `check` may refuse the log as it is. `notes` are about peers outside the fleet. */
+export async function removeEverywhere(
+  name: string,
+  send: (entries: Entry[]) => Promise<Published>,
+  check?: (fleet: FleetStore) => void,
+) {
+  const { fleet, changes, entries } = await sign((fleet) => {
+    check?.(fleet);
+    return removeChanges(home(), fleet, name);
+  });
+  const elsewhere = removeElsewhere(fleet, name, laptopKeys(fleet.log.state, changes));
+  const [published, outcome] = await Promise.all([send(entries), elsewhere]);
+  return { ...published, ...outcome };
 }
 
 function showReach(options: Json, published: Published, done: string): void {
@@ -398,9 +418,9 @@ function grantCommands(fleet: Command): void {
   )
     .option(...JSON_FLAG)
     .action(async (name: string, options: Json) => {
-      const { fleet, changes, entries } = await sign((fleet) => removeChanges(home(), fleet, name));
-      const elsewhere = removeElsewhere(fleet, name, laptopKeys(fleet.log.state, changes));
-      const [published] = await Promise.all([publish(entries, true), elsewhere]);
+      const published = await removeEverywhere(name, (entries) => publish(entries, true));
+      for (const note of published.notes) warn(note);
+      if (published.failed) exitWith(1);
       showReach(options, published, `Removed ${name}.`);
     });
 }

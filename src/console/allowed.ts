@@ -1,9 +1,11 @@
-import type { ActionName } from "../operator/actions.ts";
+import type { ActionName, InputOf, OutputOf } from "../operator/actions.ts";
+import type { FleetActions } from "./fleet/fleet.ts";
 
-/** All that the console can do. Secrets, keys, tokens and the clock stay with the CLI. */
+/** All that the console can do to a device. Secrets, keys, tokens and the clock stay with the CLI. */
 export const ALLOWED = [
   "status",
   "switch",
+  "switchVersions",
   "activity",
   "activityChart",
   "pastCallers",
@@ -44,4 +46,10 @@ export const ALLOWED = [
   "consoleClose",
 ] as const satisfies readonly ActionName[];
 
-export type Allowed = (typeof ALLOWED)[number];
+type Allowed = (typeof ALLOWED)[number];
+type Actions = { [Name in Allowed]: (input: InputOf<Name>) => OutputOf<Name> } & FleetActions;
+
+/** What the page can ask for: of a device, or of a console for several. */
+export type PageAction = keyof Actions;
+export type PageInput<Name extends PageAction> = Parameters<Actions[Name]>[0];
+export type PageOutput<Name extends PageAction> = Awaited<ReturnType<Actions[Name]>>;

@@ -14,7 +14,6 @@ import { type ActionDeps, changes } from "./changes.ts";
 import { ExpiringSecrets } from "./expiring-secrets.ts";
 
 const SESSION_MS = 12 * 3_600_000;
-const AGAIN = "Get a new link with: postern console";
 
 const HEADERS = {
   "content-security-policy":
@@ -38,6 +37,7 @@ const responseOf = (c: Context): HttpBindings["outgoing"] => c.env.outgoing;
 
 /** `onUse` is called whenever a session is used. */
 export function consoleApp(deps: ActionDeps, links: ExpiringSecrets, onUse: () => void): Hono {
+  const again = `Get a new link with: postern ${deps.remote ? `--on ${deps.remote.target} ` : ""}console`;
   const sessions = new ExpiringSecrets();
   const inSession = (c: Context): boolean => {
     const valid = sessions.has(secretOf(c));
@@ -58,15 +58,17 @@ export function consoleApp(deps: ActionDeps, links: ExpiringSecrets, onUse: () =
 
   app.post("/session", (c) => {
     if (!links.spend(secretOf(c)))
-      return problem(401, "link_spent", `This link was used or has expired. ${AGAIN}`, CHALLENGE);
+      return problem(401, "link_spent", `This link was used or has expired. ${again}`, CHALLENGE);
     onUse();
     void deps.record("console sign in", {});
     return c.json(sessions.issue(SESSION_MS));
   });
 
   app.use(async (c, next) =>
-    inSession(c) ? next() : problem(401, "session_missing", `You are not signed in. ${AGAIN}`, CHALLENGE),
+    inSession(c) ? next() : problem(401, "session_missing", `You are not signed in. ${again}`, CHALLENGE),
   );
+
+  app.get("/target", (c) => c.json({ target: deps.remote?.target, isFleet: !!deps.remote?.fleet }));
 
   app.get("/changes", (c) => {
     const lines = changes(deps, () => !responseOf(c).destroyed && inSession(c));
@@ -84,10 +86,13 @@ export function consoleApp(deps: ActionDeps, links: ExpiringSecrets, onUse: () =
 
   for (const action of ALLOWED) {
     app.post(`/do/${action}`, limitBody, async (c) => {
-      const output = await deps.perform(action, await c.req.json(), { emit() {}, signal: c.req.raw.signal });
-      return c.json((output ?? null) as null);
+      const channel = { emit() {}, signal: c.req.raw.signal };
+      return c.json(((await deps.perform(action, await c.req.json(), channel, c.req.query("on"))) ?? null) as null);
     });
   }
+
+  for (const [name, action] of Object.entries(deps.remote?.fleet ?? {}))
+    app.post(`/do/${name}`, limitBody, async (c) => c.json((await action(await c.req.json())) ?? null));
 
   app.notFound(() => problem(404, "not_found", "The console does not do that."));
   // A 502 says that a remote device was not reached, so the action's outcome is unknown.

@@ -27,6 +27,8 @@ const POLLED: ReadonlySet<string> = new Set<ActionName>([
   "ruleList",
   "status",
   "streamShow",
+  "summaryWatch",
+  "switchVersions",
   "upgradeStatus",
   "work",
   "workShow",

@@ -138,7 +138,7 @@ async function loadConsole(device: Device): Promise<ConsoleDoor> {
   return (await import("../console/door.ts")).consoleDoor({
     egress: device.egress,
     stopping: device.stopping,
-    perform: (...action) => perform({ ...device, via, changed }, ...action),
+    perform: (action, input, channel) => perform({ ...device, via, changed }, action, input, channel),
     record: device.changed,
   });
 }

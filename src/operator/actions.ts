@@ -30,6 +30,7 @@ import * as posture from "./posture.ts";
 import * as reports from "./reports.ts";
 import * as secrets from "./secrets.ts";
 import * as status from "./service/status.ts";
+import * as summary from "./service/summary.ts";
 import * as unit from "./service/unit.ts";
 import * as streams from "./streams.ts";
 import * as switches from "./switches.ts";
@@ -57,6 +58,7 @@ const ACTIONS = {
   ...explain.actions,
   ...doctor.actions,
   ...status.actions,
+  ...summary.actions,
   ...roster.actions,
   ...streams.actions,
   ...switches.actions,

@@ -1,5 +1,5 @@
 import type { Gate } from "../gate/gate.ts";
-import { usage } from "../lib/errors.ts";
+import { Failure, usage } from "../lib/errors.ts";
 import { didYouMean } from "../lib/text.ts";
 import type { Packs } from "../packs/packs.ts";
 import type { Changed } from "./action.ts";
@@ -33,10 +33,26 @@ function switchNamed(deps: SwitchDeps, typed: string): string {
 }
 
 export const actions = {
-  /** Returns the switch's full name and all that are now off, once the work that it stops has ended. */
-  async switch(deps: SwitchDeps, input: { target: string; on: boolean }): Promise<{ target: string; off: string[] }> {
+  /** The switches that are off, each with its version. */
+  switchVersions({ gate }: SwitchDeps, _: object): Record<string, string | undefined> {
+    const { switches } = gate.deps;
+    return Object.fromEntries([...switches.off].map((target) => [target, switches.versionOf(target)]));
+  },
+
+  /**
+   * Returns the switch's full name and all that are now off, once the work that it stops has ended. `seen` is the
+   * version that the operator means to turn on. Turning off is never refused for that.
+   */
+  async switch(
+    deps: SwitchDeps,
+    input: { target: string; on: boolean; seen?: string },
+  ): Promise<{ target: string; off: string[] }> {
     const { switches } = deps.gate.deps;
     const target = switchNamed(deps, input.target);
+    if (input.on && input.seen !== undefined && input.seen !== (switches.versionOf(target) ?? input.seen)) {
+      const why = "It was switched off again after you saw it, or the service has restarted";
+      throw new Failure("switch_changed", `${why}, so it stays off. Activity shows who did that.`);
+    }
     if (!input.on && target.startsWith("caller:")) keepAnOperator(deps, target.slice("caller:".length));
     try {
       switches.set(target, input.on);

@@ -32,7 +32,7 @@ export async function visit(page, screen) {
 
 /**
  * Checks what is on the screen, wide and at a phone's width, light and dark: axe finds nothing, nothing runs off the
- * side, and the stop switch is in sight. With `SCREENSHOTS=FOLDER`, it saves a picture of each.
+ * side, and the stop switch is in sight, unless the page is locked. With `SCREENSHOTS=FOLDER`, it saves a picture of each.
  */
 export async function looksRight(page, name) {
   await page.getByText("Loading…").first().waitFor({ state: "detached" });
@@ -55,6 +55,9 @@ export async function looksRight(page, name) {
     expect(found, `${name}, ${size}, ${colorScheme}`).toEqual([]);
     const wider = "[...document.querySelectorAll('html, dialog')].filter((box) => box.scrollWidth > box.clientWidth)";
     expect(await page.evaluate(`${wider}.length`), `${name} runs off the side`).toBe(0);
-    expect(await top.getByRole("button", { name: /^(Stop everything|Resume)$/ }).isVisible()).toBe(true);
+    if (await page.getByRole("heading", { name: "The console is locked" }).count()) continue;
+    expect(await top.getByRole("button", { name: /^(Stop everything|Stop all devices|Resume)$/ }).isVisible()).toBe(
+      true,
+    );
   }
 }

@@ -131,6 +131,7 @@ test("an invitation's form names a wrong field, and its line joins through a hub
   const far = fresh();
   await far.ok(...words, "--name", "shed");
   await sees(panel, "It has joined");
+  await looksRight(page, "joined");
   // Without its own address, the device can be reached only through the hub.
   expect(peerFile(far, "shed", { url: undefined, otherUrls: undefined }).hubs).toHaveLength(1);
   await far.ok("call", "shed", "whoami");

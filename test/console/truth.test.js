@@ -88,6 +88,7 @@ test("a token's expiry cannot be never", async () => {
   await fill(panel, "Expires in", "never");
   await press(panel, "Sign the grant");
   await sees(panel.getByRole("alert"), "A token always expires");
+  await looksRight(page, "token-expiry");
 });
 
 test("a tainted card names its cause, and a reset says what it costs and covers only what was seen", async () => {
@@ -118,7 +119,46 @@ test("an open invitation is listed, and can be withdrawn", async () => {
   await list.waitFor({ state: "detached" });
   expect((await (await Device.create()).run(["join", invitation])).stderr).toContain("withdrawn");
   await visit(page, "Activity");
-  await sees(page, /invite guest until \d{4}-\d\d-\d\d/);
+  await sees(page, /The operator invited guest until \d{4}-\d\d-\d\d/);
+  expect(await page.getByRole("list", { name: "Calls and changes" }).innerText()).not.toMatch(/\w=\w/);
+});
+
+test("an invitation's form replaces neither an invitation nor a grant that it has not seen", async () => {
+  const { name } = await coder();
+  await visit(page, "Peers");
+  await card(name).waitFor();
+  await follow(page, "Invite");
+  await fill(panel, "Folders it reads", app);
+  await device.ok("invite", "guest");
+  await device.ok("revoke", name);
+  const late = await coder();
+  for (const [invited, why] of [
+    ["guest", "Another invitation for guest was made"],
+    [name, "It was revoked"],
+    [late.name, `${late.name} has joined`],
+  ]) {
+    await fill(panel, "Name", invited);
+    await press(panel, "Make the invitation");
+    await sees(panel.getByRole("alert"), why);
+  }
+  const { act } = await signedIn(device);
+  expect((await act("callerList")).invitations).toMatchObject([{ name: "guest" }]);
+  await act("invitationWithdraw", { name: "guest" });
+});
+
+test("a Resume that arrives after another's stop is refused, and a stop never is", async () => {
+  await visit(page, "Work");
+  await press(page, "Stop everything");
+  await page.route("**/do/switch", (route) => device.ok("switch", "off", "all").then(() => route.continue()), {
+    times: 1,
+  });
+  await press(page, "Resume");
+  await sees(page, "It was switched off again after you saw it");
+  const { act } = await signedIn(device);
+  expect((await act("switch", { target: "all", on: false, seen: "older" })).off).toEqual(["all"]);
+  await page.reload();
+  await press(page, "Resume");
+  await sees(page, "Calls can run again");
 });
 
 test("a second click neither resumes nor approves the next card", async () => {
@@ -140,7 +180,7 @@ test("a second click neither resumes nor approves the next card", async () => {
 
   await visit(page, "Activity");
   await page.getByRole("img", { name: "2 had to wait" }).waitFor();
-  await sees(page, `${caller.name} was denied by operator`);
+  await sees(page, `of ${caller.name} was denied by operator`);
   const row = await page.getByRole("link", { name: "file_edit" }).first().innerText();
   expect(row.split("a.txt")).toHaveLength(2);
 });
@@ -213,6 +253,7 @@ test("Save and approve says so when it fails", async () => {
   await press(panel, "Save and approve");
   await sees(panel, "Held by");
   await sees(panel, "nothing was approved");
+  await looksRight(page, "approve-failed");
   await press(panel, "Dismiss");
 });
 
@@ -297,6 +338,7 @@ test("when the tunnel drops, neither Stop nor Shut claims success, and the page 
   await press(tab, "Shut the console");
   await sees(tab, /Not confirmed.*postern console --close/);
   await sees(tab, "this may be out of date");
+  await looksRight(tab, "tunnel-down");
   isUp = true;
   await tab.getByText("this may be out of date").first().waitFor({ state: "detached" });
   expect((await device.json("roster")).off).toEqual([]);
@@ -310,4 +352,5 @@ test("a session that expires locks its page", async () => {
   await sees(tab, "No calls yet");
   await timed.clock.advance(12 * 3_600_000);
   await sees(tab, "You are not signed in");
+  await looksRight(tab, "locked");
 });

@@ -7,6 +7,7 @@ import { clip, oneLine, table } from "../../lib/text.ts";
 import type { OutputOf } from "../../operator/actions.ts";
 import type { Diagnosis } from "../../operator/doctor/doctor.ts";
 import type { WorkItem } from "../../operator/work.ts";
+import { namesMany } from "../../peers/targets.ts";
 import { VERSION } from "../../protocol/version.ts";
 import { showLabel } from "../../trust/labels/labels.ts";
 import {
@@ -21,7 +22,8 @@ import {
   showExact,
   tableOr,
 } from "../common.ts";
-import { remoteRun } from "../context.ts";
+import { globalFlags, remoteRun } from "../context.ts";
+import { readsTarget } from "../on.ts";
 import { portNumber } from "./serve.ts";
 
 /** With the other lines, this fits a terminal of 24 rows. */
@@ -154,10 +156,16 @@ function linkLines(url: string, validMs: number): string[] {
     url,
     "",
     `The link works once, within ${within}. Whoever opens it is the operator.`,
-    remoteRun()
+    globalFlags.on !== undefined
       ? "It is served from this machine, until you shut it or press Ctrl-C."
       : `From another machine, use --on there, or first run: ssh -N -L ${port}:127.0.0.1:${port} USER@THIS-DEVICE`,
   ];
+}
+
+async function openConsole(input: { port?: number; idle: string }) {
+  if (globalFlags.on === undefined) return operate("consoleOpen", input);
+  const [{ openFleetConsole, openRemoteConsole }, remote] = [await import("./remote-console.ts"), remoteRun()];
+  return remote ? openRemoteConsole(remote, input) : openFleetConsole(globalFlags.on, input);
 }
 
 export function statusCommands(program: Command): void {
@@ -172,7 +180,13 @@ export function statusCommands(program: Command): void {
       show(options, { ...status, unit: unit ?? null }, () => statusLines(status, unit && describeUnit(unit)));
     });
 
-  command(program, "console", "Open the console, and print a one-time link to it.", "--port 7718")
+  const consoleCommand = command(
+    program,
+    "console",
+    "Open the console, and print a one-time link to it.",
+    "--port 7718",
+  );
+  readsTarget(consoleCommand, () => namesMany(globalFlags.on ?? "") && !consoleCommand.opts().close)
     .option("--port <port>", "its port on loopback (default: a free one)", portNumber)
     .option("--idle <time>", "shut it when no page has been open for this long", "15m")
     .option("--close", "shut it now, and end every session")
@@ -182,11 +196,7 @@ export function statusCommands(program: Command): void {
         const closed = await operate("consoleClose", {});
         return show(options, { closed }, () => [closed ? "The console is shut." : "The console was not open."]);
       }
-      const [remote, input] = [remoteRun(), { port: options.port, idle: options.idle }];
-      if (remote?.write) throw usage("A console shows one device. Give --on a single name.");
-      const opened = remote
-        ? await (await import("./remote-console.ts")).openRemoteConsole(remote, input)
-        : await operate("consoleOpen", input);
+      const opened = await openConsole({ port: options.port, idle: options.idle });
       show(options, { url: opened.url }, () => linkLines(opened.url, opened.validMs));
       if ("closed" in opened) await opened.closed;
     });

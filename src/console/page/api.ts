@@ -1,12 +1,13 @@
 // The page's requests to the device.
 import { visible } from "../../lib/text.ts";
-import type { InputOf, OutputOf } from "../../operator/actions.ts";
-import type { Allowed } from "../allowed.ts";
+import type { PageAction, PageInput, PageOutput } from "../allowed.ts";
 import type { Topic } from "../changes.ts";
 import { unconfirmed } from "./fallbacks.ts";
 import { currentNotice, notify } from "./notices.ts";
+import { openedDevice, scope } from "./target.ts";
 
 const RETRY_MS = 2000;
+const MAX_READS = 4;
 const CONFIRM_MS = 4000;
 /** The device sends a beat every 2 s. */
 export const SILENCE_MS = 8000;
@@ -37,28 +38,51 @@ async function request(route: string, init: RequestInit, secret = sessionStorage
   throw await signedOut;
 }
 
-/** Trades the link's secret, if the address has one, for a session. A screen's address starts with `#/`. */
+/** Trades the link's secret, if the address has one, for a session, and learns the scope. A screen's address starts with `#/`. */
 export async function signIn(): Promise<void> {
   const secret = /^#([\w-]+)$/.exec(location.hash)?.[1];
-  if (!secret) return;
-  history.replaceState(null, "", "/");
-  sessionStorage.setItem("session", await (await request("/session", { method: "POST" }, secret)).json());
+  if (secret) {
+    history.replaceState(null, "", "/");
+    sessionStorage.setItem("session", await (await request("/session", { method: "POST" }, secret)).json());
+  }
+  Object.assign(scope, await (await request("/target", {})).json());
+}
+
+/**
+ * A browser gives one address six connections. The reads of all tabs share four, so that a device that hangs cannot
+ * take the ones for the stream and for a change.
+ */
+function asRead<T>(read: () => Promise<T>): Promise<T> {
+  const begun = new AbortController();
+  return new Promise((resolve, reject) => {
+    function begin(): unknown {
+      if (begun.signal.aborted) return undefined;
+      begun.abort();
+      return read().then(resolve, reject);
+    }
+    for (let lane = 0; lane < MAX_READS; lane++)
+      navigator.locks.request(`read ${lane}`, { signal: begun.signal }, begin).catch(() => {});
+  });
 }
 
 /**
  * Invisible characters in the answer's strings are escaped here, so that no screen can forget to. A change whose
- * answer is late is reported as not confirmed, until that comes.
+ * answer is late is reported as not confirmed, until that comes. Only the page's own reloads have a `signal`.
+ * `on` is the device, in a console for several.
  */
-export async function act<Name extends Allowed>(
+export async function act<Name extends PageAction>(
   name: Name,
-  input: InputOf<Name>,
+  input: PageInput<Name>,
   signal?: AbortSignal,
-): Promise<OutputOf<Name>> {
-  const doubt = unconfirmed(name, input);
+  on = openedDevice,
+): Promise<PageOutput<Name>> {
+  const doubt = unconfirmed(name, input, on);
+  const route = `/do/${name}${on ? `?${new URLSearchParams({ on })}` : ""}`;
   const late = doubt ? setTimeout(notify, CONFIRM_MS, doubt, true) : undefined;
   try {
-    const response = await request(`/do/${name}`, { method: "POST", body: JSON.stringify(input), signal });
-    const text = await response.text().catch(unanswered);
+    const init = { method: "POST", body: JSON.stringify(input), signal };
+    const send = async (): Promise<string> => (await request(route, init)).text().catch(unanswered);
+    const text = await (signal ? asRead(send) : send());
     return JSON.parse(text, (_, value) => (typeof value === "string" ? visible(value) : value));
   } catch (error) {
     throw doubt && error instanceof Unanswered ? new Error(doubt) : error;

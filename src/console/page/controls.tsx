@@ -34,7 +34,7 @@ export function Notice() {
 /** Resolves with what to tell the operator. */
 type Work = () => Promise<string | undefined>;
 
-function usePress(work: Work, meaning?: unknown, urgent?: boolean) {
+export function usePress(work: Work, meaning?: unknown, urgent?: boolean) {
   const { busy, run } = useAsyncAction();
   const { ref, isSettled } = useSettled(meaning, urgent);
   const tell = (text?: string): unknown => text && notify(text);
@@ -71,26 +71,27 @@ export function ConfirmButton({ word, warning, run }: { word: string; warning: s
   );
 }
 
-/** The kill switches that are off. */
-export const Off = createContext<readonly string[]>([]);
+/** The kill switches that are off, each with its version. */
+export const Off = createContext<Record<string, string | undefined>>({});
 
 /** A kill switch, by its full name. */
 export function Switch({ target }: { target: string }) {
-  const on = !useContext(Off).includes(target);
+  const seen = useContext(Off)[target];
+  const on = !seen;
   const name = target.replace(":", " ");
   const press = usePress(async () => {
-    await act("switch", { target, on: !on });
+    await act("switch", { target, on: !on, seen });
     return `The ${name} is ${on ? "off" : "on"}.`;
-  }, on);
+  }, seen);
   return (
     <button type="button" role="switch" aria-checked={on} aria-label={name} title={on ? "On" : "Off"} {...press} />
   );
 }
 
 export function Stop() {
-  const stopped = useContext(Off).includes("all");
+  const stopped = useContext(Off).all;
   async function toggle(): Promise<string> {
-    await act("switch", { target: "all", on: stopped });
+    await act("switch", { target: "all", on: !!stopped, seen: stopped });
     return stopped ? "Calls can run again." : "All running work has ended.";
   }
   return (

@@ -1,9 +1,9 @@
 // For each action that changes the device, the command to run if the page gets no answer.
 import { quoted } from "../../lib/text.ts";
-import type { InputOf } from "../../operator/actions.ts";
-import type { Allowed } from "../allowed.ts";
+import type { PageAction, PageInput } from "../allowed.ts";
+import { scope } from "./target.ts";
 
-const COMMANDS: { [Name in Allowed]?: (input: InputOf<Name>) => string | undefined } = {
+const COMMANDS: { [Name in PageAction]?: (input: PageInput<Name>) => string | undefined } = {
   switch: ({ target, on }) => `switch ${on ? "on" : "off"} ${quoted(target)}`,
   answer: ({ id, allow, always }) => `${allow ? "approve" : "deny"} ${id}${always ? " --always" : ""}`,
   ruleRemove: ({ id }) => `approvals forget ${id}`,
@@ -23,10 +23,24 @@ const COMMANDS: { [Name in Allowed]?: (input: InputOf<Name>) => string | undefin
     dryRun ? undefined : id ? `undo ${id} --dry-run` : `changes --caller ${quoted(caller)}`,
   workCancel: ({ id }) => `work cancel ${id}`,
   consoleClose: () => "console --close",
+  fleetStop: () => "switch off all",
+  fleetResume: () => "status",
+  fleetRemove: () => "fleet status",
 };
 
 /** What to say when an action gets no answer. Undefined for one that only reads. */
-export function unconfirmed<Name extends Allowed>(name: Name, input: InputOf<Name>): string | undefined {
-  const command = COMMANDS[name]?.(input);
-  return command && `Not confirmed: the device has not answered. To be sure, run this there: postern ${command}`;
+export function unconfirmed<Name extends PageAction>(
+  name: Name,
+  input: PageInput<Name>,
+  device?: string,
+): string | undefined {
+  const [command, on] = [COMMANDS[name]?.(input), device ?? scope.target];
+  if (!command) return undefined;
+  if (!on) return `Not confirmed: the device has not answered. To be sure, run this there: postern ${command}`;
+  if (name === "consoleClose")
+    return "Not confirmed. To be sure, press Ctrl-C in the terminal that opened the console.";
+  if (name === "fleetRemove")
+    return `Not confirmed: not all devices have answered. To be sure, run: postern ${command}`;
+  const who = scope.isFleet && !device ? "not all devices have" : `${on} has not`;
+  return `Not confirmed: ${who} answered. To be sure, run: postern --on ${quoted(on)} ${command}`;
 }

@@ -44,7 +44,7 @@ export function Field({ name, label, value = "", hint, options, lines, required,
       ) : lines ? (
         <textarea {...typed} rows={Math.min(6, value.split("\n").length + 1)} />
       ) : (
-        <input {...typed} type="text" />
+        <input {...typed} type="text" onInput={(event) => onChange?.(event.currentTarget.value)} />
       )}
       {hint && <small id={`${id}-hint`}>{hint}</small>}
     </div>

@@ -46,3 +46,9 @@ export function formatDuration(seconds: number): string {
   const minutes = Math.floor(seconds / 60);
   return minutes < 60 ? `${minutes} min` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 }
+
+const MAX_NAMES = 10;
+
+/** A list that may have a thousand names. */
+export const someOf = (names: string[]): string =>
+  `${names.slice(0, MAX_NAMES).join(", ")}${names.length > MAX_NAMES ? ` and ${number(names.length - MAX_NAMES)} more` : ""}`;

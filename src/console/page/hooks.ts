@@ -1,7 +1,6 @@
 import { useEffect, useState } from "preact/hooks";
 import { messageOf } from "../../lib/errors.ts";
-import type { InputOf, OutputOf } from "../../operator/actions.ts";
-import type { Allowed } from "../allowed.ts";
+import type { PageAction, PageInput, PageOutput } from "../allowed.ts";
 import type { Topic } from "../changes.ts";
 import { act, announce, changes, SILENCE_MS, UNREACHABLE } from "./api.ts";
 
@@ -52,8 +51,11 @@ export function useLoaded<T>(
   return live.of === of ? live : {};
 }
 
-export const useLive = <Name extends Allowed>(name: Name, input: InputOf<Name>, topic?: Topic): Live<OutputOf<Name>> =>
-  useLoaded([name, input], (signal) => act(name, input, signal), topic);
+export const useLive = <Name extends PageAction>(
+  name: Name,
+  input: PageInput<Name>,
+  topic?: Topic,
+): Live<PageOutput<Name>> => useLoaded([name, input], (signal) => act(name, input, signal), topic);
 
 /** Runs one action at a time for a control or a form, and keeps its error. */
 export function useAsyncAction(): { busy: boolean; fault?: string; run(work: () => Promise<unknown>): Promise<void> } {
@@ -94,7 +96,7 @@ export function useQuery(): [Query, (change: Query) => void] {
   const current = (): Query => Object.fromEntries(new URLSearchParams(queryNow()));
   function change(changed: Query): void {
     const set = Object.entries({ ...current(), ...changed }).flatMap(([name, value]) => (value ? [[name, value]] : []));
-    location.hash = `${location.hash.replace(/\?.*/, "") || "/activity"}${set.length > 0 ? "?" : ""}${new URLSearchParams(set)}`;
+    location.hash = `${location.hash.replace(/\?.*/, "") || "/"}${set.length > 0 ? "?" : ""}${new URLSearchParams(set)}`;
   }
   return [current(), change];
 }

@@ -1,8 +1,10 @@
 import { render } from "preact";
 import { messageOf } from "../../lib/errors.ts";
 import { follow, signedOut, signIn } from "./api.ts";
+import { FleetLayout } from "./fleet/fleet.tsx";
 import { Layout } from "./layout.tsx";
 import { passOnRedirect } from "./screens/login.tsx";
+import { openCommand, openedDevice, scope } from "./target.ts";
 
 let ended = false;
 let shown: boolean | undefined;
@@ -25,9 +27,10 @@ function show(connected: boolean): void {
   shown = connected;
   const onClosed = (): void => {
     sessionStorage.clear();
-    end("You have shut it. Open it again with: postern console");
+    end(`You have shut it. Open it again with: ${openCommand()}`);
   };
-  render(<Layout connected={connected} onClosed={onClosed} />, document.body);
+  const Page = scope.isFleet && !openedDevice ? FleetLayout : Layout;
+  render(<Page connected={connected} onClosed={onClosed} />, document.body);
 }
 
 // A new link pasted into this tab differs only in its fragment, which loads nothing.

@@ -30,7 +30,7 @@ export const liveInvitations = (state: Membership) =>
 const personNamed = (state: Membership, name: string) =>
   liveInvitations(state).find((invitation) => invitation.kind === "add" && invitation.name === name);
 
-const peopleNames = (state: Membership): string[] =>
+export const peopleNames = (state: Membership): string[] =>
   liveInvitations(state).flatMap((one) => (one.kind === "add" ? one.name : []));
 
 /** By the name of its pin, which is the one that `call` takes, or else by its name in the log. */

@@ -209,10 +209,12 @@ export const actions = {
   fleetPublish: (deps: FleetDeps, { entries, toDevices }: { entries: Entry[]; toDevices: boolean }) =>
     publish(deps, entries, toDevices),
 
-  async fleetStatus(deps: FleetDeps, _: object) {
+  /** With `only`, no other devices are asked or listed. */
+  async fleetStatus(deps: FleetDeps, { only }: { only?: string[] }) {
     const { id, member } = placeOf(deps);
     const hubs = await refresh(deps, CONTACT_TIMEOUT_MS);
-    const contacts = await contact(deps, devicePins(deps), {});
+    const asked = devicePins(deps).filter(({ name }) => only?.includes(name) ?? true);
+    const contacts = await contact(deps, asked, {});
     const { log, devices } = deps.fleet;
     const { state } = log;
     const nameOf = (to: string): string =>

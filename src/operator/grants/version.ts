@@ -2,7 +2,7 @@
 import { Failure } from "../../lib/errors.ts";
 import { clip } from "../../lib/text.ts";
 import { sha256 } from "../../trust/keys.ts";
-import { type CallerStores, callerNamed, grantOf } from "./callers.ts";
+import { type CallerStores, callerNamed, grantOf, type SigningDeps } from "./callers.ts";
 
 const MAX_VALUE_LENGTH = 200;
 
@@ -27,6 +27,19 @@ function inWords(field: string, value: unknown): string {
   if (field === "env") return Object.keys(value ?? {}).join(", ") || "none";
   if (field === "limits") return JSON.stringify(value ?? {});
   return [value].flat().join(", ") || "none";
+}
+
+/** What an invitation for a name replaces: the open one, by its id, and the grant of the peer with that name. */
+export type InviteVersion = { invitation?: string; grant?: GrantVersion };
+
+export function refuseStaleInvite(deps: SigningDeps, name: string, seen?: InviteVersion): void {
+  if (!seen) return;
+  const [open, isPinned] = [deps.invitations.openFor(name)?.key.kid, !!deps.pins.find(name)];
+  const stale = (what: string): Failure =>
+    new Failure("invitation_changed", `${what} since you opened the form, so nothing was done. Close it to see.`);
+  if (open && open !== seen.invitation) throw stale(`Another invitation for ${name} was made`);
+  if (isPinned !== !!seen.grant) throw stale(isPinned ? `${name} has joined` : `${name} was removed`);
+  refuseStaleGrant(deps, name, seen.grant);
 }
 
 /** Throws, with what differs, if `seen` is given and is not the present version. */

@@ -8,8 +8,9 @@ import type { Clock } from "../../lib/clock.ts";
 import { clip, oneLine } from "../../lib/text.ts";
 import type { Jobs } from "../../sandbox/jobs/jobs.ts";
 import type { Channel } from "../action.ts";
-import { describeRecord, MAX_SUBJECT_LENGTH, subjectsOf } from "./describe.ts";
+import { MAX_SUBJECT_LENGTH, subjectsOf } from "./describe.ts";
 import { type ExplainDeps, actions as explain } from "./explain.ts";
+import { sentenceOf } from "./sentences.ts";
 
 interface ActivityDeps {
   home: Home;
@@ -60,7 +61,9 @@ function rowOf(record: JournalRecord): Row | undefined {
   if (kind === "effect" || kind === "outcome") return undefined;
   // A client learns the epoch from the refusal of its first message, so those are routine.
   if (kind === "refusals" && Object.keys(record.codes).every((code) => code === "epoch_stale")) return undefined;
-  return row(describeRecord(record));
+  // A remote console's own requests would fill its page. What they change has a record too.
+  if (kind === "operator" && record.action === "request" && record.detail.via === "console") return undefined;
+  return row(sentenceOf(record));
 }
 
 /** Caches each chart's counts up to record `seq`, so that a refresh reads only newer records. */
@@ -99,7 +102,7 @@ export const actions = {
   async callStory(deps: ExplainDeps & { jobs: Jobs }, { id }: { id: string }) {
     const { records = [], ...explanation } = await explain.why(deps, { id });
     const lines = records.slice(-MAX_LINES_OF_A_CALL).map((record) => {
-      return { seq: record.seq, time: record.time, text: describeRecord(record).replace(`${id} `, "") };
+      return { seq: record.seq, time: record.time, text: sentenceOf(record) };
     });
     const returned =
       explanation.decision === "deny" || records.some(({ kind }) => kind === "outcome" || kind === "approval");

@@ -10,6 +10,7 @@ import { accessWarnings } from "../access.ts";
 import type { GrantDeps } from "../grants/grants.ts";
 import { permissionsOf } from "../grants/permissions.ts";
 import { refuseBlockedSkills } from "../grants/skills.ts";
+import { type InviteVersion, refuseStaleInvite } from "../grants/version.ts";
 import { droppedRestrictions, refuseWiping, toolchainWarnings, warningsAbout } from "../grants/warnings.ts";
 import { keepAnOperator } from "../remote/lockout.ts";
 import { type AddressDeps, isOffline, listenAt, ownRoute } from "./addresses.ts";
@@ -24,11 +25,20 @@ export const actions = {
   /** A new invitation for a name withdraws the last one. */
   async invite(
     deps: InviteDeps,
-    input: { name: string; listen?: string; valid: string; flags: GrantFlags; approver?: true; operator?: true },
+    input: {
+      name: string;
+      listen?: string;
+      valid: string;
+      flags: GrantFlags;
+      approver?: true;
+      operator?: true;
+      seen?: InviteVersion;
+    },
   ) {
     const { name, listen, valid, flags, operator, approver = operator } = input;
     const { identity, invitations, clock, config, pins, network } = deps;
     checkName(deps, name);
+    refuseStaleInvite(deps, name, input.seen);
     if (approver) checkApprover(deps, name);
     // The joiner may bring a new second key, which would replace an operator's without becoming one.
     if (approver && !operator) keepAnOperator(deps, approverName(name));

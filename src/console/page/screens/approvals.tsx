@@ -7,29 +7,30 @@ import { Badge, Chips, Empty, Facts, Heading, Loaded, Risk, Rows } from "../comp
 import { Action } from "../controls.tsx";
 import { capitalize, formatTime } from "../format.ts";
 import { useLive, useLoaded } from "../hooks.ts";
+import { deviceHref } from "../target.ts";
 import { Reports } from "./reports.tsx";
 
-function Card(waiting: Waiting) {
-  const { id, caller, tool, risk, reasons, more, always, label, approvedBy, needs, expires } = waiting;
-  // A listing has only the start of a long preview. Nothing can be approved until all of it is on the page.
-  const whole = useLoaded<Waiting>(
-    id,
-    async (signal, last) => last ?? (more ? act("approvalShow", { id }, signal) : waiting),
-  );
-  const preview = whole.value?.preview ?? waiting.preview;
-  const isWhole = !more || whole.value !== undefined;
+/** Nothing can be approved until the preview `isWhole`. `device` is where it waits, in a list for several. */
+export function WaitingCard(props: { waiting: Waiting; isWhole: boolean; fault?: string; device?: string }) {
+  const { waiting, isWhole, fault, device } = props;
+  const { id, caller, tool, risk, reasons, preview, more, always, label, approvedBy, needs, expires } = waiting;
   const shown = otherSubjects(waiting);
   const answer = (allow: boolean, always?: boolean) => async () => {
-    const said = await act("answer", { id, allow, always });
+    const said = await act("answer", { id, allow, always }, undefined, device);
     // This card disappears, and the focus must not land on the next card's Approve button.
     document.querySelector("h1")?.focus({ preventScroll: true });
-    return said;
+    return device ? `On ${device}: ${said}` : said;
   };
   return (
-    <article class="card stack" aria-label={`${caller} wants ${tool}`}>
+    <article class="card stack" aria-label={`${caller} wants ${tool}${device ? ` on ${device}` : ""}`}>
       <div class="top">
         <h2>
-          {caller} <span class="quiet">wants</span> {tool}
+          {caller} <span class="quiet">wants</span> {tool}{" "}
+          {device && (
+            <>
+              <span class="quiet">on</span> <a href={deviceHref(device, "approvals")}>{device}</a>
+            </>
+          )}
         </h2>
         <Risk risk={risk} />
         {label.level !== "internal" && <Badge>{label.level}</Badge>}
@@ -38,7 +39,7 @@ function Card(waiting: Waiting) {
         </small>
       </div>
       <Block label="What it would do" text={preview} diff={/^--- .*\n\+\+\+ /.test(preview)} header={2} />
-      {!isWhole && <p class="note warn">{whole.fault ?? `Loading the other ${more} characters.`}</p>}
+      {!isWhole && <p class="note warn">{fault ?? `Loading the other ${more} characters.`}</p>}
       <Facts
         of={{
           On: shown.length > 0 && <Chips items={shown} />,
@@ -64,6 +65,17 @@ function Card(waiting: Waiting) {
       </div>
     </article>
   );
+}
+
+/** A listing has only the start of a long preview. */
+function Card(waiting: Waiting) {
+  const { id, more } = waiting;
+  const { value, fault } = useLoaded<Waiting>(
+    id,
+    async (signal, last) => last ?? (more ? act("approvalShow", { id }, signal) : waiting),
+  );
+  const preview = value?.preview ?? waiting.preview;
+  return <WaitingCard waiting={{ ...waiting, preview }} isWhole={!more || !!value} fault={fault} />;
 }
 
 export function Approvals() {

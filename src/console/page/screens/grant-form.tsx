@@ -27,18 +27,9 @@ const LIMITS: Record<(typeof LIMIT_NAMES)[number], [string, string]> = {
 };
 
 const FOLDERS = ["read", "write"] as const;
-const LISTS = [
-  "tools",
-  "hosts",
-  "models",
-  "peers",
-  "commands",
-  "units",
-  "streams",
-  "devices",
-  "sockets",
-  "compartments",
-] as const;
+/** What a grant holds besides tools and folders, in the order in which it is shown. */
+export const HELD = ["hosts", "models", "peers", "commands", "units", "streams", "devices", "sockets"] as const;
+const LISTS = ["tools", ...HELD, "compartments"] as const;
 
 const valuesOf = (grant?: Permissions): Values =>
   Object.fromEntries([
@@ -91,7 +82,7 @@ export function GrantFields({ grant, roles, token }: { grant?: Permissions; role
     : undefined;
   const others = grant && otherFacts(grant);
   const hasAny = (keys: string[]): boolean => keys.some((key) => values[key]);
-  const hasMore = hasAny(["models", "peers", "commands", "units", "streams", "compartments", "devices", "sockets"]);
+  const hasMore = hasAny(LISTS.filter((key) => key !== "tools" && key !== "hosts"));
   const tools = <Field {...field("tools", "Tools", "Separated by commas. A name may end in *.")} lines />;
   return (
     <>

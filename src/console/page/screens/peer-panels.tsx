@@ -1,4 +1,5 @@
 import { useState } from "preact/hooks";
+import type { OutputOf } from "../../../operator/actions.ts";
 import type { ListedCaller } from "../../../operator/grants/inventory.ts";
 import type { Invited } from "../../../operator/pairing/invitations.ts";
 import { act } from "../api.ts";
@@ -41,11 +42,17 @@ function Invitation({ invitation, id, kid, route, powers, warnings }: Invited) {
   );
 }
 
-export function InvitePanel({ roles }: { roles: string[] }) {
+export function InvitePanel({ roles, ...listed }: OutputOf<"callerList">) {
+  // The panel covers the list, so the operator has seen it only as it was.
+  const [{ callers, invitations }] = useState(listed);
   const [invited, setInvited] = useState<Invited>();
   async function invite(values: Values): Promise<void> {
     const { name = "", valid = "", listen } = values;
-    setInvited(await act("invite", { name, valid, listen: listen || undefined, flags: changesIn(values).flags }));
+    const seen = {
+      invitation: invitations.find((one) => one.name === name)?.id,
+      grant: callers.find((one) => one.name === name)?.versions.grant,
+    };
+    setInvited(await act("invite", { name, valid, seen, listen: listen || undefined, flags: changesIn(values).flags }));
   }
   return (
     <Panel title="Invite a peer" onClose={back}>

@@ -7,28 +7,19 @@ import { Action, ConfirmButton, Switch } from "../controls.tsx";
 import { capitalize, formatTime, number, plural } from "../format.ts";
 import { useLive } from "../hooks.ts";
 import { CallerChanges } from "./changes.tsx";
-import { otherFacts } from "./grant-form.tsx";
+import { HELD, otherFacts } from "./grant-form.tsx";
 import { GrantPanel, InvitePanel } from "./peer-panels.tsx";
-
-const HELD = [
-  "tools",
-  "read",
-  "write",
-  "hosts",
-  "models",
-  "peers",
-  "commands",
-  "units",
-  "streams",
-  "devices",
-  "sockets",
-] as const;
 
 function grantFacts(grant: Permissions) {
   const { mode, clearance, compartments, expires, limits } = grant;
   const capped = Object.entries(limits).map((limit) => limit.join("="));
   return {
-    ...Object.fromEntries(HELD.map((key) => [capitalize(key), !!grant[key]?.length && <Chips items={grant[key]} />])),
+    ...Object.fromEntries(
+      (["tools", "read", "write", ...HELD] as const).map((key) => [
+        capitalize(key),
+        !!grant[key]?.length && <Chips items={grant[key]} />,
+      ]),
+    ),
     ...otherFacts(grant),
     Mode: mode,
     Clearance: [clearance, ...compartments].join(", "),
@@ -167,7 +158,7 @@ export function Peers({ route: [kind, name] }: { route: string[] }) {
                 <Card key={caller.name} {...caller} />
               ))}
               {kind === "changes" && name && <CallerChanges name={named?.name ?? name} />}
-              {kind === "invite" && <InvitePanel roles={roles} />}
+              {kind === "invite" && <InvitePanel {...{ callers, invitations, roles }} />}
               {kind === "grant" && <GrantPanel caller={named} roles={roles} />}
             </>
           );
