@@ -31,22 +31,21 @@ export async function visit(page, screen) {
 }
 
 /**
- * Checks what is on the screen, wide and at a phone's width, light and dark: axe finds nothing, nothing runs off the
- * side, and the stop switch is in sight, unless the page is locked. With `SCREENSHOTS=FOLDER`, it saves a picture of each.
+ * Checks what is on the screen, wide and light, and dark at a phone's width: axe finds nothing, nothing runs off the
+ * side, and the stop switch is in sight, unless the page is locked.
+ * With `SCREENSHOTS=FOLDER`, it saves a picture of each.
  */
 export async function looksRight(page, name) {
   await page.getByText("Loading…").first().waitFor({ state: "detached" });
   if (!(await page.evaluate("'axe' in window"))) await page.evaluate(axe.source);
   const { SCREENSHOTS } = process.env;
   const views = [
-    ["phone", "dark", true],
-    ["phone", "light", SCREENSHOTS],
-    ["wide", "dark", SCREENSHOTS],
-    ["wide", "light", true],
+    ["phone", "dark"],
+    ["wide", "light"],
   ];
   const panel = page.getByRole("dialog");
   const top = (await panel.count()) > 0 ? panel : page.getByRole("banner");
-  for (const [size, colorScheme] of views.filter(([, , wanted]) => wanted)) {
+  for (const [size, colorScheme] of views) {
     await page.setViewportSize(size === "wide" ? WIDE : PHONE);
     await page.emulateMedia({ colorScheme });
     if (SCREENSHOTS) await page.screenshot({ path: `${SCREENSHOTS}/${name}-${size}-${colorScheme}.png` });

@@ -72,7 +72,7 @@ test("calls that wait on any device are in one list, and an offline device is na
   await press(card("pi-1"), "Approve");
   await sees(page, "On pi-1: Approved");
   await press(card("jetson"), "Deny");
-  await sees(page, "Nothing is waiting on the connected devices");
+  await sees(page, "No call is waiting on the connected devices");
   expect((await Promise.all(calls)).map(({ verdict }) => verdict.decision)).toEqual(["allow", "deny"]);
 });
 
@@ -130,7 +130,7 @@ test("a device's own screens are a click away, and act on it alone", async () =>
   await sees(page, "Everything is stopped");
   expect([await offOn(one), await offOn(two)]).toEqual([["all"], []]);
   await press(page, "Resume");
-  await sees(page, "Calls can run again");
+  await page.getByRole("button", { name: "Stop everything" }).waitFor();
   expect((await act("status?on=hub", {})).detail).toContain('not opened for a device named "hub"');
   expect((await act("secretList?on=pi-1", {})).code).toBe("not_found");
   await one.stop();

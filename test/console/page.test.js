@@ -43,7 +43,7 @@ const scene = { device, config, page, app, admit };
 
 test.each([
   ["Activity", "No calls yet"],
-  ["Approvals", "Nothing is waiting"],
+  ["Approvals", "No call is waiting"],
   ["Tools", "No servers yet"],
   ["Peers", "Nobody is admitted yet"],
   ["Work", "Nothing is running"],

@@ -237,7 +237,7 @@ test("a server's panel follows its death, and its waiting calls go with it", asy
   const { act } = await signedIn(device);
   expect((await act("connectorRemove", { name: "notes", digest: "old" })).code).toBe("connector_changed");
   await device.ok("connector", "remove", "notes");
-  await sees(page, "Nothing is waiting");
+  await sees(page, "No call is waiting");
   await call;
 });
 
@@ -271,13 +271,13 @@ test("an approval goes with its coding run, and cannot be given once its caller 
   await sees(page, "rm -r customers.old");
   const [run] = (await device.json("work")).pieces.filter(({ kind }) => kind === "coding run");
   await device.ok("work", "cancel", run.id);
-  await sees(page, "Nothing is waiting");
+  await sees(page, "No call is waiting");
 
   const call = caller.call("shell_exec", { command: "rm -r customers.old" });
   await sees(page, "rm -r customers.old");
   const [{ id }] = await device.json("approvals");
   await device.ok("revoke", caller.name);
-  await sees(page, "Nothing is waiting");
+  await sees(page, "No call is waiting");
   expect((await device.run(["approve", id])).stderr).toContain("holds no grant any more");
   await device.ok("deny", id);
   await call;

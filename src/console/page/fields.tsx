@@ -5,6 +5,9 @@ import { messageOf } from "../../lib/errors.ts";
 import { ErrorNote } from "./components.tsx";
 import { useAsyncAction } from "./hooks.ts";
 
+/** About what a phone fits. A form must show all that it signs, also where a textarea cannot grow by itself. */
+const CHARACTERS_IN_A_ROW = 36;
+
 interface FieldProps {
   name: string;
   label: string;
@@ -42,7 +45,7 @@ export function Field({ name, label, value = "", hint, options, lines, required,
           ))}
         </select>
       ) : lines ? (
-        <textarea {...typed} rows={Math.min(6, value.split("\n").length + 1)} />
+        <textarea {...typed} rows={value.split("\n").length + Math.ceil(value.length / CHARACTERS_IN_A_ROW)} />
       ) : (
         <input {...typed} type="text" onInput={(event) => onChange?.(event.currentTarget.value)} />
       )}

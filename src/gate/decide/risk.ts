@@ -5,7 +5,7 @@ import type { Fact } from "./input.ts";
 
 export const MEANING: Record<Risk, string> = {
   R0: "it reads",
-  R1: "it changes your folders",
+  R1: "it changes granted folders",
   R2: "it destroys, or acts outside the device",
   R3: "it acts on the host itself",
 };

@@ -19,7 +19,7 @@ export function approvals({ device, config, page, app, admit }) {
     await sees(page.getByRole("navigation"), "2");
     await press(card("file_edit"), "Approve");
     await press(card("shell_exec"), "Deny");
-    await sees(page, "Nothing is waiting");
+    await sees(page, "No call is waiting");
     // Neither was asked twice: with the page open, a call waits for its answer.
     const [edited, removed] = await Promise.all(first);
     expect(edited.verdict.decision).toBe("allow");

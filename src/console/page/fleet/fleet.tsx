@@ -91,7 +91,7 @@ function Approvals({ waiting, devices }: FleetView) {
         <Call key={`${call.device} ${call.id}`} {...call} />
       ))}
       {waiting.length === 0 && (
-        <Empty title={unwatched.length > 0 ? "Nothing is waiting on the connected devices" : "Nothing is waiting"}>
+        <Empty title={unwatched.length > 0 ? "No call is waiting on the connected devices" : "Nothing is waiting"}>
           A call waits here when its risk is above what its caller's mode allows.
         </Empty>
       )}

@@ -33,7 +33,7 @@ function Line({ row: { time, text, call } }: { row: Row }) {
     return (
       <li class="call event">
         {when}
-        <span class="what clipped">{text}</span>
+        <span class="what">{text}</span>
       </li>
     );
   }

@@ -91,7 +91,7 @@ export function Approvals() {
           waiting.length > 0 ? (
             waiting.map((one) => <Card key={one.id} {...one} />)
           ) : (
-            <Empty title="Nothing is waiting">
+            <Empty title="No call is waiting">
               A call waits here when its risk is above what its caller's mode allows. To be asked about every change,
               set a <a href="#/peers">peer's</a> mode to ask.
             </Empty>

@@ -28,6 +28,13 @@ function Next({ text }: { text: string }) {
   );
 }
 
+/** The gate words its reasons for the caller, so "you" in one is not the operator. */
+const Told = ({ text }: { text: string }) => (
+  <p>
+    <i>The caller was told:</i> {oneLine(text)}
+  </p>
+);
+
 function Layers({ layers, decision: verdict }: Story) {
   return (
     <ol class="card rows layers">
@@ -38,7 +45,7 @@ function Layers({ layers, decision: verdict }: Story) {
           <li key={layer}>
             <b>{capitalize(layer)}</b>
             <Badge tone={VERDICTS[approved ? "allow" : decision].tone}>{word}</Badge>
-            <p class={reason ? "" : "quiet"}>{reason ? capitalize(oneLine(reason)) : ASKS[layer]}</p>
+            {reason ? <Told text={reason} /> : <p class="quiet">{ASKS[layer]}</p>}
             {next && !approved && <Next text={oneLine(next)} />}
           </li>
         );
@@ -57,7 +64,7 @@ function Refusals({ refusals = [], stopped }: Story) {
           <li key={reason}>
             <b>{capitalize(layer)}</b>
             <Badge tone={VERDICTS.deny.tone}>Refused</Badge>
-            <p>{oneLine(reason)}</p>
+            <Told text={reason} />
             <Next text={oneLine(next)} />
           </li>
         ))}

@@ -16,7 +16,7 @@ const MODES: Record<Mode, string> = {
 };
 
 /** Each limit's label, and what applies while its field is empty. */
-const LIMITS: Record<(typeof LIMIT_NAMES)[number], [string, string]> = {
+export const LIMITS: Record<(typeof LIMIT_NAMES)[number], [string, string]> = {
   memory_mb: ["Memory, in MB", "Of all its commands. Empty: half the machine's."],
   processes: ["Processes and threads", "Empty: 256 to 2,048, by the machine's size."],
   disk_mb: ["Home and /tmp, in MB", "Empty: a quarter of the disk."],
@@ -92,7 +92,7 @@ export function GrantFields({ grant, roles, token }: { grant?: Permissions; role
       {grant && tools}
       <Field {...field("read", "Folders it reads", "One whole path a line.")} lines />
       <Field {...field("write", "Folders it writes")} lines />
-      <Field {...field("hosts", "Hosts", "Such as docs.example.com, *.example.com")} wide />
+      <Field {...field("hosts", "Hosts", "Such as docs.example.com, *.example.com")} lines />
       <More title="More powers" open={hasMore || (grant && grant.clearance !== "internal")}>
         {!grant && tools}
         <Field {...field("models", "Models")} />

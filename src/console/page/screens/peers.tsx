@@ -7,16 +7,22 @@ import { Action, ConfirmButton, Switch } from "../controls.tsx";
 import { capitalize, formatTime, number, plural } from "../format.ts";
 import { useLive } from "../hooks.ts";
 import { CallerChanges } from "./changes.tsx";
-import { HELD, otherFacts } from "./grant-form.tsx";
+import { HELD, LIMITS, otherFacts } from "./grant-form.tsx";
 import { GrantPanel, InvitePanel } from "./peer-panels.tsx";
+
+/** Where the form's name for a field is not the grant's. */
+const TERMS: Record<string, string> = { commands: "Programs", devices: "Device nodes" };
 
 function grantFacts(grant: Permissions) {
   const { mode, clearance, compartments, expires, limits } = grant;
-  const capped = Object.entries(limits).map((limit) => limit.join("="));
+  const capped = Object.entries(LIMITS).flatMap(([key, [label]]) => {
+    const limit = limits[key as keyof typeof LIMITS];
+    return limit === undefined ? [] : `${label}: ${number(limit)}`;
+  });
   return {
     ...Object.fromEntries(
       (["tools", "read", "write", ...HELD] as const).map((key) => [
-        capitalize(key),
+        TERMS[key] ?? capitalize(key),
         !!grant[key]?.length && <Chips items={grant[key]} />,
       ]),
     ),
