@@ -15,10 +15,22 @@ export async function openBrowser() {
   const browser = await chromium.launch({ executablePath, args: [...QUIET, "--no-proxy-server"] });
   atEnd(() => browser.close());
   const context = await browser.newContext({ viewport: WIDE, permissions: ["clipboard-read", "clipboard-write"] });
+  await context.addInitScript(() => {
+    const note = ({ target }) => {
+      window.wasHeeded = !!target.closest("button:not([aria-disabled=true])");
+    };
+    addEventListener("click", note, true);
+  });
   return context;
 }
 
-export const press = (within, name) => within.getByRole("button", { name, exact: true }).click();
+/** A control that moves just as it is clicked ignores that, and is clicked again, as a person would. */
+export async function click(button) {
+  do await button.click();
+  while (!(await button.page().evaluate("window.wasHeeded")));
+}
+
+export const press = (within, name) => click(within.getByRole("button", { name, exact: true }));
 export const follow = (within, name) => within.getByRole("link", { name, exact: true }).first().click();
 export const sees = (within, text) => within.getByText(text).first().waitFor();
 export const fill = (within, label, text) => within.getByLabel(label, { exact: true }).fill(text);

@@ -330,7 +330,7 @@ test("when the tunnel drops, neither Stop nor Shut claims success, and the page 
   link.port = tunnel.address().port;
   const tab = await context.newPage();
   await tab.goto(link.href);
-  await sees(tab, "Allowed");
+  await sees(tab, "signed in to the console");
   isUp = false;
   for (const socket of sockets) socket.destroy();
   await press(tab, "Stop everything");

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { Device, until } from "../../rig/index.js";
-import { choose, fill, follow, looksRight, press, sees, visit } from "../browser.js";
+import { choose, click, fill, follow, looksRight, press, sees, visit } from "../browser.js";
 
 export function peers(scene) {
   const { device, page, app } = scene;
@@ -70,7 +70,7 @@ export function peers(scene) {
   });
 
   test("a caller can be switched off and revoked, and its refusals are counted", async () => {
-    await card("ci").getByRole("switch").click();
+    await click(card("ci").getByRole("switch"));
     await until(async () => (await callerOf("ci")).status === "off");
     await press(card("ci"), "Revoke");
     await press(card("ci"), "Yes, revoke");

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { scripted, tool } from "../../connectors/connected.js";
 import { expectDenied, folder } from "../../rig/index.js";
-import { fill, follow, looksRight, press, sees, visit } from "../browser.js";
+import { click, fill, follow, looksRight, press, sees, visit } from "../browser.js";
 
 export function tools(scene) {
   const { device, page } = scene;
@@ -60,11 +60,11 @@ export function tools(scene) {
       ["pack lab", "lab_blink", {}],
     ]) {
       const position = (checked) => page.getByRole("switch", { name, checked, exact: true });
-      await position(true).click();
+      await click(position(true));
       await position(false).waitFor();
       expectDenied(await scene.laptop.call(called, args), "policy");
       if (name === "pack lab") await looksRight(page, "tools");
-      await position(false).click();
+      await click(position(false));
       await position(true).waitFor();
       await scene.laptop.ok(called, args);
     }
