@@ -9,16 +9,14 @@ import { fileURLToPath } from "node:url";
 import { unpackProgram } from "../scripts/programs.mjs";
 import { Nats } from "../test/rig/nats.js";
 import { until } from "../test/rig/scratch.js";
-import { UNDER_PTY } from "../test/rig/terminal.js";
-import { bounded, mebibytesOf, median, millisecondsOf, reported } from "./measure.mjs";
+import { bounded, mebibytesOf, millisecondsOf, reported } from "./measure.mjs";
 import { BUNDLE, folder, Postern } from "./servers.mjs";
 
 const here = (path) => fileURLToPath(new URL(path, import.meta.url));
 const HUBS = ["hub1", "hub2", "hub3"];
-const MAX_ROUNDS = 3;
 const DEVICE_PROCESSES = 2;
 const JOINS_PER_STEP = 100;
-const IDLE_MS = 12_000;
+const IDLE_MS = 6000;
 const PATIENCE_MS = 120_000;
 
 /** In /proc, times are in hundredths of a second. `field` 11 is a process's own, and 13 that of its ended children. */
@@ -32,10 +30,18 @@ const cpuMsOf = (pid, field = 11) =>
 
 const total = (processes, of) => processes.reduce((sum, { pid }) => sum + of(pid), 0);
 
+/** Gives a command a terminal as its input. It stays in this session, by which Linux shares out the processor. */
+const AT_TERMINAL = `
+import os, subprocess, sys, threading
+keyboard, terminal = os.openpty()
+def type_input():
+    while line := os.read(0, 256): os.write(keyboard, line)
+threading.Thread(target=type_input, daemon=True).start()
+sys.exit(subprocess.call(sys.argv[1:], stdin=terminal, stderr=1))`;
+
 /** Runs a command at a terminal, and types the passphrase. `onTyped` is called just before that. */
 async function withPassphrase({ home }, args, onTyped) {
-  const [program, ...wrapper] = UNDER_PTY;
-  const child = spawn(program, [...wrapper, process.execPath, BUNDLE, "--home", home, ...args]);
+  const child = spawn("python3", ["-c", AT_TERMINAL, process.execPath, BUNDLE, "--home", home, ...args]);
   let screen = "";
   child.stdout.setEncoding("utf8").on("data", (text) => {
     screen += text;
@@ -85,7 +91,7 @@ function startDevices() {
   return { children, ask, stop };
 }
 
-export async function* scale({ rounds, scale, devices: count = 1000 * scale }) {
+export async function* scale({ scale, devices: count = 1000 * scale }) {
   const began = performance.now();
   const progress = (text) => console.error(`[${Math.round((performance.now() - began) / 1000)} s] ${text}`);
   progress("Starting NATS and the hubs");
@@ -99,10 +105,9 @@ export async function* scale({ rounds, scale, devices: count = 1000 * scale }) {
 
   progress("Making the fleet");
   await fleet("create", "bench", "--hub", HUBS.join(), "--as", "ann");
-  const people = Array.from({ length: Math.min(rounds, MAX_ROUNDS) }, (_, round) => `lost${round}`);
-  for (const name of people) await new Postern().run("join", invitationIn(await fleet("add", name)));
+  await new Postern().run("join", invitationIn(await fleet("add", "lost")));
   const invitation = invitationIn(await fleet("invite", "--tags", "all-of-them", "--uses", String(count)));
-  for (const name of ["ann", ...people]) await fleet("grant", name, "--to", "@all", "--tools", "whoami");
+  for (const name of ["ann", "lost"]) await fleet("grant", name, "--to", "@all", "--tools", "whoami");
   const emptyMiB = total(hubProcesses, mebibytesOf);
 
   const devices = startDevices();
@@ -126,12 +131,14 @@ export async function* scale({ rounds, scale, devices: count = 1000 * scale }) {
   yield reported("The memory of one hub", "MiB", hubMiB / hubs.length);
   yield reported("The memory of one NATS server", "MiB", natsMiB / natsProcesses.length);
 
+  /** The laptop keeps each device's epoch for two minutes, which saves a request. Most calls to all come later. */
+  function forgetEpochs() {
+    const cache = `${laptop.home}/cache`;
+    for (const file of fs.readdirSync(cache)) if (file.startsWith("epoch-")) fs.rmSync(`${cache}/${file}`);
+  }
   /** A call that fails anywhere has missed its target, however soon it ended. */
   async function timeCall() {
     progress("Calling all");
-    // The laptop keeps each device's epoch for two minutes, which would save these calls a request that most must make.
-    const cache = `${laptop.home}/cache`;
-    for (const file of fs.readdirSync(cache)) if (file.startsWith("epoch-")) fs.rmSync(`${cache}/${file}`);
     const started = performance.now();
     const outcomes = JSON.parse(await laptop.run("call", "@all", "whoami", "--json").catch(({ stdout }) => stdout));
     const failed = outcomes.filter(({ status }) => status !== "ok");
@@ -140,24 +147,22 @@ export async function* scale({ rounds, scale, devices: count = 1000 * scale }) {
     return failed.length > 0 ? Infinity : (performance.now() - started) / 1000;
   }
   yield reported("The first call to all, which pins them on the laptop", "s", await timeCall());
+  forgetEpochs();
   const cpuNow = () => [cpuMsOf(process.pid, 13), total(hubProcesses, cpuMsOf), total(devices.children, cpuMsOf)];
-  const [calls, removals, cpuFrom] = [[], [], cpuNow()];
-  for (const _ of people) calls.push(await timeCall());
-  const [laptopMs, hubMs, deviceMs] = cpuNow().map((ms, index) => (ms - cpuFrom[index]) / calls.length / count);
-  yield bounded(`A call to all of ${count} devices behind three hubs`, "s", median(calls), 10);
+  const cpuFrom = cpuNow();
+  yield bounded(`A call to all of ${count} devices behind three hubs`, "s", await timeCall(), 10);
+  const [laptopMs, hubMs, deviceMs] = cpuNow().map((ms, index) => (ms - cpuFrom[index]) / count);
   yield reported("CPU for each device called: on the laptop", "ms", laptopMs);
   yield reported("CPU for each device called: on the hubs", "ms", hubMs);
   yield reported("CPU for each device called: on the device", "ms", deviceMs);
+  yield reported("The same call again at once, with their epochs known", "s", await timeCall());
 
-  for (const name of people) {
-    progress(`Removing ${name}`);
-    let typed;
-    const reached = devices.ask("removed", () => ({ name })).then(() => performance.now());
-    await withPassphrase(laptop, ["fleet", "remove", name], () => (typed = performance.now()));
-    removals.push({ reached: ((await reached) - typed) / 1000, confirmed: (performance.now() - typed) / 1000 });
-  }
-  yield bounded(`A removal reaches all ${count}`, "s", median(removals.map(({ reached }) => reached)), 5);
-  yield reported("Each has confirmed it to the laptop", "s", median(removals.map(({ confirmed }) => confirmed)));
+  progress("Removing a person");
+  let typed;
+  const reached = devices.ask("removed", () => ({ name: "lost" })).then(() => performance.now());
+  await withPassphrase(laptop, ["fleet", "remove", "lost"], () => (typed = performance.now()));
+  yield bounded(`A removal reaches all ${count}`, "s", ((await reached) - typed) / 1000, 5);
+  yield reported("Each has confirmed it to the laptop", "s", (performance.now() - typed) / 1000);
 
   progress("Killing a hub and the NATS leader");
   const leader = await nats.leader();
