@@ -14,8 +14,11 @@ const WINDOW = 8;
 const ACK_COUNT = WINDOW / 2;
 /** What a message that waits to be sent is taken to cost, besides its payload. */
 const OVERHEAD_BYTES = 512;
-/** A channel waits for each DATA to leave before it sends the next. Beside it may be an OPEN, two ACKs and a CLOSE. */
-const MAX_UNSENT_BYTES_EACH = MAX_DATA_BYTES + 5 * OVERHEAD_BYTES;
+/**
+ * A channel waits for each DATA to leave before it sends the next. Beside it may wait an OPEN, two ACKs and a CLOSE,
+ * and as much again of the closed channel whose place it took.
+ */
+const MAX_UNSENT_BYTES_EACH = 2 * (MAX_DATA_BYTES + 5 * OVERHEAD_BYTES);
 
 const NOTHING = Buffer.alloc(0);
 

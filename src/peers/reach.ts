@@ -44,7 +44,7 @@ interface Candidate {
   label: string;
   timeoutMs: number;
   /** Resolves when the next should start beside it. */
-  stagger(): Promise<unknown>;
+  stagger(won: AbortSignal): Promise<unknown>;
   open(key: string | undefined, signal: AbortSignal): Promise<Duplex>;
 }
 
@@ -62,8 +62,8 @@ function countAnswer({ key }: HubRoute): void {
 }
 
 /** A call to many devices makes each attempt slow. Trying them all at a second hub too would only double the work. */
-async function hubGoesQuiet({ key }: HubRoute): Promise<void> {
-  for (let waited = 0; waited < HUB_STAGGER.busyMs; waited += HUB_STAGGER.quietMs) {
+async function hubGoesQuiet({ key }: HubRoute, won: AbortSignal): Promise<void> {
+  for (let waited = 0; waited < HUB_STAGGER.busyMs && !won.aborted; waited += HUB_STAGGER.quietMs) {
     const before = hubAnswers.get(key);
     await pause(HUB_STAGGER.quietMs);
     // Answers that came while this process was busy are read first.
@@ -95,7 +95,7 @@ function candidatesFor(target: Target): Candidate[] {
       ({ hub, via }): Candidate => ({
         label: `through the hub ${via.url}`,
         timeoutMs: 3 * LIMITS.connectMs,
-        stagger: () => hubGoesQuiet(via),
+        stagger: (won) => hubGoesQuiet(via, won),
         open: async (key, signal) =>
           (await throughTrunk(hub, via, target, key, signal)) ?? throughHub(hub, via, target, key, signal),
       }),
@@ -246,7 +246,7 @@ export async function connect(target: Target, signal?: AbortSignal): Promise<Dup
       abandon();
       return socket;
     });
-    turn = started.then(() => Promise.race([attempt, candidate.stagger()]).catch(() => {}));
+    turn = started.then(() => Promise.race([attempt, candidate.stagger(won.signal)]).catch(() => {}));
     return attempt;
   });
   try {

@@ -55,10 +55,10 @@ describe("with a real device", async () => {
 });
 
 describe("the hub", async () => {
-  const hub = await Device.serving();
+  const shared = await Device.serving();
 
   /** A device that echoes on each channel, or with `channels: false` one of version 0.1.0. */
-  async function linked(tickets, channels = true) {
+  async function linked(tickets, channels = true, hub = shared) {
     const device = await hub.caller("--role", "carried");
     const link = await upgrade(hub, "/hub/socket", (await (await device.post("/hub/link", "")).json()).token);
     new Channels(link, 64, (channel) => channel.pipe(channel));
@@ -68,7 +68,7 @@ describe("the hub", async () => {
     await once(link, "pong");
     return { name: device.name, kid: device.jwk.kid };
   }
-  const trunkBy = async ({ kid }, ticket) => new Channels(await upgrade(hub, `/hub/trunk/${kid}`, ticket), 64);
+  const trunkBy = async ({ kid }, ticket) => new Channels(await upgrade(shared, `/hub/trunk/${kid}`, ticket), 64);
 
   /** The channel, unless the hub refuses it. */
   async function reach(trunk, { kid }, ticket) {
@@ -85,7 +85,7 @@ describe("the hub", async () => {
     expect(await reach(trunk, other, "a")).toBeUndefined();
     expect(await reach(trunk, old, "a")).toBeUndefined();
     const channel = await reach(trunk, mine, "a");
-    await hub.ok("switch", "off", mine.name);
+    await shared.ok("switch", "off", mine.name);
     expect(await buffer(channel)).toHaveLength(0);
     expect(await reach(trunk, mine, "a")).toBeUndefined();
     expect(await reach(trunk, other, "b")).toBeDefined();
@@ -101,7 +101,7 @@ describe("the hub", async () => {
     const channels = [];
     for (let n = 0; n < 5; n++) channels.push(await reach(trunk, device, "greedy"));
     expect(channels.map(Boolean)).toEqual([true, true, true, true, false]);
-    const connect = (ticket) => upgrade(hub, `/hub/to/${device.kid}`, ticket);
+    const connect = (ticket) => upgrade(shared, `/hub/to/${device.kid}`, ticket);
     for (let n = 4; n < 32; n++) await connect("greedy");
     await expect(connect("greedy")).rejects.toThrow("503");
 
@@ -110,5 +110,13 @@ describe("the hub", async () => {
     await until(() => connect("greedy").catch(() => {}));
     expect(await reach(trunk, device, "greedy")).toBeUndefined();
     await until(() => reach(trunk, device, "fair"));
+  });
+
+  test("closes a trunk that has no channel", async () => {
+    const own = await Device.serving();
+    const device = await linked(["a"], true, own);
+    const closed = once(await upgrade(own, `/hub/trunk/${device.kid}`, "a"), "close");
+    await own.clock.advance(20_000);
+    await closed;
   });
 });
