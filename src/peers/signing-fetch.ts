@@ -38,10 +38,11 @@ export function signingSend(self: Identity, peer: Peer, recover: Recover, home?:
 
   function learnFrom(headers: Fields, problem: Problem | undefined): void {
     const [before, isStale] = [epoch, problem?.code === "epoch_stale"];
-    epoch = headers["postern-epoch"] ?? epoch;
+    // Another refusal may come before the epoch is checked, from a version that is not known yet.
+    if (problem && !isStale) return;
     if (isStale) speaks = speaksOf(headers);
-    if (home && epoch !== before && (isStale || !problem) && speaks?.protocol === OWN_SPEAKS.protocol)
-      cacheEpoch(home, peer.key.kid, epoch);
+    epoch = headers["postern-epoch"] ?? epoch;
+    if (home && epoch !== before && speaks?.protocol === OWN_SPEAKS.protocol) cacheEpoch(home, peer.key.kid, epoch);
   }
 
   function checkVersion({ needs }: Outgoing): void {
