@@ -174,7 +174,7 @@ export async function openAtHub(
   });
 }
 
-/** By the hub's key. */
+/** By the hub's key and addresses, since an address that an authority vouches for need not show that key. */
 const trunks = new Map<string, Trunk>();
 
 /** Undefined if it does not work. A WebSocket of its own may, and a hub gives its reason for refusing that. */
@@ -185,9 +185,10 @@ async function throughTrunk(
   key: string | undefined,
   signal: AbortSignal,
 ): Promise<Duplex | undefined> {
-  if (trunks.size >= MAX_COUNTED_HUBS && !trunks.has(via.key)) trunks.clear();
-  const trunk = trunks.get(via.key) ?? new Trunk();
-  trunks.set(via.key, trunk);
+  const id = JSON.stringify([via.key, via.tls, urlsOf(via)]);
+  if (trunks.size >= MAX_COUNTED_HUBS && !trunks.has(id)) trunks.clear();
+  const trunk = trunks.get(id) ?? new Trunk();
+  trunks.set(id, trunk);
   const channel = await trunk.channelTo(kid, ticket, () =>
     withTimeout(LIMITS.connectMs, undefined, (signal) =>
       openAtHub({ home, hub, via }, `/hub/trunk/${kid}`, () => ticket, signal),

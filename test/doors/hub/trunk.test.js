@@ -5,9 +5,10 @@ import { once } from "node:events";
 import fs from "node:fs";
 import { buffer } from "node:stream/consumers";
 import { describe, expect, test } from "vitest";
+import { WebSocketServer } from "ws";
 import { Channels } from "../../../src/peers/channels.ts";
 import { identityOf, newKeyPem, sha256 } from "../../../src/trust/keys.ts";
-import { Device, folder, joined, linkTo, peerFile, relayTo, until } from "../../rig/index.js";
+import { Device, folder, joined, linkTo, peerFile, relayTo, server, until } from "../../rig/index.js";
 import { upgrade } from "./rig.js";
 
 describe("with a real device", async () => {
@@ -41,6 +42,25 @@ describe("with a real device", async () => {
     expect(relay.sockets).toHaveLength(before);
     expect(fs.readFileSync(`${work}/big`, "utf8") === content).toBe(true);
     expect(absent0).toMatchObject({ status: "offline", error: { message: expect.stringContaining("is offline") } });
+  });
+
+  test("an address that only claims the hub's key is not shown the tickets for the hub's devices", async () => {
+    // No key is checked on loopback, as none is at a name with a certificate from an authority.
+    const [impostor, shown] = [await server(() => {}), []];
+    new WebSocketServer({ server: impostor.listener }).on("connection", (ws, { url }) => {
+      if (!url.startsWith("/hub/trunk/")) return ws.terminate();
+      new Channels(ws, 64, (channel, text) => shown.push(text) && channel.destroy());
+    });
+    const hubs = [{ url: impostor.url, key: hub.jwk.x }];
+    const files = Array.from({ length: 9 }, (_, n) => `${laptop.home}/config/peers/a${n}.json`);
+    for (const file of files) {
+      const pin = { ...peerFile(laptop, "gateway"), key: identityOf(newKeyPem()).jwk, hubs, ticket: "its-own" };
+      fs.writeFileSync(file, JSON.stringify(pin));
+    }
+    const { gateway } = await callAll("whoami", {});
+    for (const file of files) fs.rmSync(file);
+    expect(gateway.status).toBe("ok");
+    expect(new Set(shown.map((text) => text.split(" ")[1]))).toEqual(new Set(["its-own"]));
   });
 
   test("a call on a channel finishes after the device has given up the link", async () => {
