@@ -13,9 +13,8 @@ export const MCP_META = {
 } as const;
 
 const id = z.union([z.string(), z.int()]);
-const object = z.custom<Record<string, unknown>>(
-  (value) => typeof value === "object" && value !== null && !Array.isArray(value),
-);
+const isObject = (value: unknown): boolean => typeof value === "object" && value !== null && !Array.isArray(value);
+const object = z.custom<Record<string, unknown>>(isObject);
 
 const plainCallSchema = z.strictObject({
   jsonrpc: z.literal("2.0"),
@@ -52,6 +51,12 @@ export function plainCallOf(message: unknown): PlainCall | undefined {
   const capabilities = _meta[MCP_META.clientCapabilities];
   if (!capabilities !== !_meta[MCP_META.protocolVersion]) return undefined;
   return { id: call.id, name, arguments: args, progressToken: _meta.progressToken, capabilities };
+}
+
+/** Before `MCP_REVISION` a structured result must be an object. Any other value is wrapped, as the SDK wraps it. */
+export function forLegacyClient<Result extends { structuredContent?: unknown }>(result: Result): Result {
+  const value = result.structuredContent;
+  return value === undefined || isObject(value) ? result : { ...result, structuredContent: { result: value } };
 }
 
 export const RPC_INTERNAL_ERROR = -32603;

@@ -2,7 +2,7 @@
 import { type CallToolResult, Server, type ServerContext } from "@modelcontextprotocol/server";
 import { serveStdio } from "@modelcontextprotocol/server/stdio";
 import type { Devices } from "../../peers/targets.ts";
-import { MCP_META } from "../../protocol/mcp.ts";
+import { forLegacyClient, MCP_META } from "../../protocol/mcp.ts";
 import { VERSION } from "../../protocol/version.ts";
 import type { RequestOptions } from "../mcp-client.ts";
 import { DeviceTools, type Reach, type Tools } from "./device-tools.ts";
@@ -22,12 +22,13 @@ function serveTools(server: Server, tools: Tools, plain: PlainCalls): void {
     await tools.refresh();
     return { tools: tools.list() };
   });
-  server.setRequestHandler("tools/call", ({ params }, context): CallToolResult | Promise<CallToolResult> => {
+  server.setRequestHandler("tools/call", async ({ params }, context): Promise<CallToolResult> => {
     const { id, envelope, inputResponses, requestState } = context.mcpReq;
     const capabilities = Object(envelope)[MCP_META.clientCapabilities] ?? server.getClientCapabilities();
     const exchange = { inputResponses, requestState: requestState(), ...exchangeOf(capabilities) };
     const call = { name: params.name, arguments: params.arguments, options: optionsOf(context), exchange };
-    return plain.takeResult(id) ?? callTool(tools, call);
+    const result = plain.takeResult(id) ?? (await callTool(tools, call));
+    return plain.editor?.era === "legacy" ? forLegacyClient(result) : result;
   });
 }
 

@@ -1,7 +1,7 @@
 // Passes an editor's usual `tools/call` on, and its result back, without building either anew through the SDK's server.
 import type { CallToolResult } from "@modelcontextprotocol/server";
 import { messageOf } from "../../lib/errors.ts";
-import { MCP_META, type PlainCall, plainCallOf } from "../../protocol/mcp.ts";
+import { forLegacyClient, MCP_META, type PlainCall, plainCallOf } from "../../protocol/mcp.ts";
 import type { RequestOptions } from "../mcp-client.ts";
 import type { ToolCall, Tools } from "./device-tools.ts";
 import type { EditorStdio } from "./stdio.ts";
@@ -76,6 +76,6 @@ export class PlainCalls {
       return this.stdio.deliver(message);
     }
     if (call.capabilities) result.resultType = "complete";
-    await this.stdio.send({ jsonrpc: "2.0", id, result });
+    await this.stdio.send({ jsonrpc: "2.0", id, result: call.capabilities ? result : forLegacyClient(result) });
   }
 }

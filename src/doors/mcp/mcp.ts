@@ -46,21 +46,29 @@ const requestKey = ({ caller, headers }: Admitted, id: unknown): string =>
 
 export function mcpDoor({ gate, stopping }: McpDeps): Door {
   const subscriptions = new Subscriptions(gate, stopping);
-  /** What ends each running legacy request. Those are cancelled by a notification, not by a dropped connection. */
+  /** What ends each running legacy request. A dropped connection cancels one only once its answer is a stream. */
   const running = new Map<string, { close(): unknown }>();
 
-  function answerPlain(admitted: Admitted, call: PlainCall): Promise<Reply> {
+  async function answerPlain(admitted: Admitted, call: PlainCall): Promise<Reply> {
     const cancel = new AbortController();
     const handle = { close: (): void => cancel.abort() };
     const { socket, caller } = admitted;
+    const endWithSocket = (): unknown => (socket.destroyed ? handle.close() : socket.once("close", handle.close));
     if (call.capabilities) {
-      if (socket.destroyed) handle.close();
-      socket.once("close", handle.close);
+      endWithSocket();
       return answerPlainCall(gate, caller, call, cancel.signal, () => socket.off("close", handle.close));
     }
     const key = requestKey(admitted, call.id);
+    let hasEnded = false;
     running.set(key, handle);
-    return answerPlainCall(gate, caller, call, cancel.signal, () => running.get(key) === handle && running.delete(key));
+    const reply = await answerPlainCall(gate, caller, call, cancel.signal, () => {
+      hasEnded = true;
+      socket.off("close", handle.close);
+      if (running.get(key) === handle) running.delete(key);
+    });
+    // The reply is a stream. From now on only that counts against the key's quota, so the call must not outlive it.
+    if (!hasEnded) endWithSocket();
+    return reply;
   }
 
   async function answerModern({ caller, request }: Admitted, body: unknown): Promise<Response> {

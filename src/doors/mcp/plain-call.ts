@@ -3,7 +3,7 @@ import { SUPPORTED_PROTOCOL_VERSIONS } from "@modelcontextprotocol/server";
 import type { Gate } from "../../gate/gate.ts";
 import type { ToolResult } from "../../gate/tool.ts";
 import { messageOf } from "../../lib/errors.ts";
-import { MCP_META, MCP_REVISION, type PlainCall, RPC_INTERNAL_ERROR } from "../../protocol/mcp.ts";
+import { forLegacyClient, MCP_META, MCP_REVISION, type PlainCall, RPC_INTERNAL_ERROR } from "../../protocol/mcp.ts";
 import { VERSION } from "../../protocol/version.ts";
 import type { Caller } from "../../trust/scope.ts";
 import type { Fields } from "../../trust/signature.ts";
@@ -27,7 +27,7 @@ export function servesPlainly(gate: Gate, { name, capabilities }: PlainCall, hea
 function resultOf({ content, structuredContent, isError, _meta }: ToolResult, isModern: boolean): object {
   return isModern
     ? { content, structuredContent, isError, resultType: "complete", _meta: { ...SERVER_INFO, ..._meta } }
-    : { content, structuredContent, isError, _meta };
+    : forLegacyClient({ content, structuredContent, isError, _meta });
 }
 
 /** The answer comes whole, so that its body is signed, unless the tool reports progress that the client asked for. */

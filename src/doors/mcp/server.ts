@@ -4,6 +4,7 @@ import { briefing } from "../../gate/briefing.ts";
 import { advertised, advertisedSchemaOf } from "../../gate/catalog.ts";
 import type { Gate } from "../../gate/gate.ts";
 import type { CallOptions, Tool } from "../../gate/tool.ts";
+import { forLegacyClient } from "../../protocol/mcp.ts";
 import { VERSION } from "../../protocol/version.ts";
 import type { Caller } from "../../trust/scope.ts";
 import { argumentsOf, progressTo, questionsIn } from "./call.ts";
@@ -48,7 +49,7 @@ export function mcpServer(gate: Gate, caller: Caller, method: unknown, era: "leg
   }));
   server.setRequestHandler("tools/call", async ({ params }, context) => {
     const { result } = await gate.call(caller, params.name, argumentsOf(gate, params, context), optionsOf(context));
-    return questionsIn(result) ?? result;
+    return questionsIn(result) ?? (era === "legacy" ? forLegacyClient(result) : result);
   });
   serveResources(server, gate, caller);
   servePrompts(server, gate, caller);

@@ -4,12 +4,28 @@ import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
 import { Client as OldClient } from "@modelcontextprotocol/sdk/client/index.js";
 import { StdioClientTransport as OldStdio } from "@modelcontextprotocol/sdk/client/stdio.js";
 import { StreamableHTTPClientTransport as OldHttp } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
+import { createMcpHandler, Server } from "@modelcontextprotocol/server";
 import { describe, expect, test } from "vitest";
 import { atEnd, BUNDLE, Device, expectDenied, folder, handy, server, until } from "../../rig/index.js";
 
 const work = folder({ "notes.txt": "a plain note\n", ".env": "TOKEN=hidden\n" });
 const device = await Device.serving();
-const GRANT = ["--tools", "file_read,file_write", "--write", work];
+// Only since 2026-07-28 may a tool's structured result be other than an object.
+const rows = createMcpHandler(() => {
+  const mcp = new Server({ name: "rows", version: "1" }, { capabilities: { tools: {} } });
+  mcp.setRequestHandler("tools/list", () => ({ tools: [{ name: "get", inputSchema: { type: "object" } }] }));
+  mcp.setRequestHandler("tools/call", ({ params }) => ({ content: [], structuredContent: params.arguments.value }));
+  return mcp;
+});
+const served = await server(async (response, seen) => {
+  const answer = await rows.fetch(new Request(served.url, { ...seen, body: seen.body || undefined }));
+  response.writeHead(answer.status, Object.fromEntries(answer.headers));
+  for await (const chunk of answer.body ?? []) response.write(chunk);
+  response.end();
+});
+await device.ok("connector", "add", "rows", "--url", served.url, "--risk", "R0");
+await device.ok("connector", "approve", "rows");
+const GRANT = ["--tools", "file_read,file_write,rows_*", "--write", work];
 const caller = await device.caller(...GRANT);
 const laptop = await device.paired("laptop", ...GRANT);
 
@@ -44,6 +60,7 @@ describe.each(
       "file_read",
       "file_undo",
       "file_write",
+      "rows_get",
       "whoami",
     ]);
 
@@ -57,6 +74,11 @@ describe.each(
     expectDenied(await call("file_read", { path: "notes.txt", colour: 1 }), "scope", "arguments_invalid");
     expectDenied(await call("shell_exec", { command: "true" }), "scope", "tool_not_granted");
     expectDenied(await call("no_such_tool", {}), "scope", "tool_not_granted");
+
+    for (const value of [[1, 2], null]) {
+      const { text, structuredContent } = await call("rows_get", { value });
+      expect([text, structuredContent]).toEqual([JSON.stringify(value), /old/.test(name) ? { result: value } : value]);
+    }
   });
 });
 
@@ -156,4 +178,17 @@ test("an old client's cancel ends its own call, and not another session's with t
   expect(await (await first).json()).toMatchObject({ id: 7, error: { code: -32800 } });
   silent.close();
   expect((await (await second).json()).result.isError).toBe(true);
+});
+
+test("an old client's call ends with its stream, as its share of the key's quota does", { tags: "slow" }, async () => {
+  const coder = await device.caller("--role", "coder", "--write", work, "--mode", "auto");
+  const params = { name: "shell_exec", arguments: { command: "sleep 600" }, _meta: { progressToken: 1 } };
+  const dropped = new AbortController();
+  const message = { jsonrpc: "2.0", id: 1, method: "tools/call", params };
+  const { headers } = await coder.post("/mcp", message, {}, dropped.signal);
+  expect(headers.get("content-type")).toBe("text/event-stream");
+  dropped.abort();
+  const { id } = (await device.journal()).find((one) => one.kind === "call" && one.caller === coder.name);
+  const outcome = async () => (await device.journal()).find((one) => one.kind === "outcome" && one.id === id);
+  expect((await until(outcome)).status).toBe("cancelled");
 });
