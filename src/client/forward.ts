@@ -19,8 +19,9 @@ import { callOnce } from "./mcp-client.ts";
 /** How much of one connection's download is held here while its client is not reading. */
 const WINDOW_BYTES = 2 * 1024 * 1024;
 const CONNECT_MS = 60_000;
-/** A connection that has lasted this long starts the retries afresh. */
+/** While connections keep ending sooner than this, the pause before the next one grows, up to `MAX_PAUSE_MS`. */
 const STABLE_MS = 15_000;
+const MAX_PAUSE_MS = 5000;
 
 export class Forward {
   /** Whose port it is, once it has been opened. */
@@ -53,17 +54,24 @@ export class Forward {
 
   /** Opens it again whenever its connection ends. Rejects once the device refuses that, or stays out of reach. */
   async keepOpen(): Promise<never> {
-    for (let failures = 0; ; ) {
+    for (let pauseMs = 0; ; pauseMs = Math.min(pauseMs + 1000, MAX_PAUSE_MS)) {
       const since = performance.now();
       await this.#tunnel?.closed;
-      if (performance.now() - since > STABLE_MS) failures = 0;
-      await sleep(RECONNECT_MS[Math.min(failures++, RECONNECT_MS.length - 1)]);
+      if (performance.now() - since > STABLE_MS) pauseMs = 0;
+      await sleep(pauseMs);
+      await this.#reopen();
+      this.warn(`The connection to ${this.peer} was lost, and is back.`);
+    }
+  }
+
+  async #reopen(): Promise<void> {
+    for (const [tries, ms] of RECONNECT_MS.entries()) {
+      await sleep(ms);
       try {
-        await this.open();
-        this.warn(`The connection to ${this.peer} was lost, and is back.`);
+        return await this.open();
       } catch (error) {
         const isLost = ["peer_unreachable", "outcome_unknown"].includes(codeOf(error) ?? "");
-        if (!isLost || failures >= RECONNECT_MS.length) throw error;
+        if (!isLost || tries === RECONNECT_MS.length - 1) throw error;
       }
     }
   }

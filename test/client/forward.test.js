@@ -5,6 +5,7 @@ import fs from "node:fs";
 import http from "node:http";
 import net from "node:net";
 import { buffer, text } from "node:stream/consumers";
+import { setTimeout as sleep } from "node:timers/promises";
 import { beforeAll, expect, test } from "vitest";
 import { WebSocket, WebSocketServer } from "ws";
 import { cableTo } from "../rig/cable.js";
@@ -56,8 +57,8 @@ async function laptopWith(...flags) {
 
 const startApp = (laptop) => laptop.ok("call", "gateway", "shell_exec", JSON.stringify({ command: START }));
 
-async function forwarded(laptop, port) {
-  const child = laptop.spawn(["forward", "gateway", `0:${port}`]);
+async function forwarded(laptop, port, how = "spawn") {
+  const child = laptop[how](["forward", "gateway", `0:${port}`]);
   const forward = { said: "", exit: once(child, "close").then(([code]) => code), child };
   child.stderr.on("data", (chunk) => (forward.said += chunk));
   const [line] = await Promise.race([once(child.stdout, "data"), forward.exit.then(() => expect.fail(forward.said))]);
@@ -222,6 +223,24 @@ test("it comes back after its connection is lost", async () => {
   await expect(forward.get()).rejects.toThrow();
   cable.mend();
   await until(() => forward.said.includes("is back"));
+  expect(await forward.get()).toBe("DEVICE");
+});
+
+test("on a link that keeps dropping, each loss still has its minute", async () => {
+  const site = await page("DEVICE");
+  const [laptop, cable] = [await laptopWith("--hosts", site.host), await cableTo(device)];
+  peerFile(laptop, "gateway", { url: cable.url });
+  const forward = await forwarded(laptop, site.port, "start");
+  for (let losses = 1; losses <= 8; losses++) {
+    cable.cut();
+    await expect(forward.get()).rejects.toThrow();
+    const passSecond = () => laptop.clock.advance(1000).then(() => sleep(20));
+    if (losses === 8) for (let seconds = 0; seconds < 32; seconds++) await passSecond();
+    const { bytes } = cable;
+    cable.mend();
+    await until(() => cable.bytes > bytes || passSecond());
+    await until(() => forward.said.split("is back").length > losses);
+  }
   expect(await forward.get()).toBe("DEVICE");
 });
 
