@@ -43,7 +43,7 @@ const ENVELOPE = {
 };
 
 type Params = Record<string, unknown>;
-export type Progress = { progress: number; total?: number; message?: string };
+type Progress = { progress: number; total?: number; message?: string };
 
 export interface RequestOptions {
   /** Aborting drops the connection, which cancels the request. */

@@ -12,7 +12,7 @@ import { remoteAsApprover } from "./remote.ts";
 /** A stream has a keep-alive every 15 s. */
 const STREAM_TIMEOUT_MS = 45_000;
 
-export interface OperateOptions {
+interface OperateOptions {
   /** Asks for the action's events. */
   emit?: (event: unknown) => void;
   signal?: AbortSignal;

@@ -40,7 +40,7 @@ export const plainName = (name: string): string =>
 
 const tags = z.array(fleetName).max(MAX_TAGS);
 const addressSchema = routeSchema.pick({ url: true, otherUrls: true, tls: true });
-export const hubsSchema = z.array(addressSchema.extend({ name: fleetName, key: idSchema })).max(MAX_HUBS);
+const hubsSchema = z.array(addressSchema.extend({ name: fleetName, key: idSchema })).max(MAX_HUBS);
 
 export type Address = z.infer<typeof addressSchema>;
 export type FleetHub = z.infer<typeof hubsSchema>[number];

@@ -23,7 +23,7 @@ export function namesOf(at: string): string[] {
 }
 
 /** Undefined if the folder is gone, or is now a file or a link. */
-export function holdIfThere(folder: string): Held | undefined {
+function holdIfThere(folder: string): Held | undefined {
   try {
     const held = hold(folder);
     if (held.stat.isDirectory()) return held;

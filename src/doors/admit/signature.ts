@@ -176,7 +176,7 @@ function unauthorized(error: unknown): Refusal {
   return [401, error.code, error.code === "signature_invalid" ? error.message : `${error.message} ${HOW_TO_GET_IN}`];
 }
 
-export interface Signer {
+interface Signer {
   caller: Caller;
   key: KeyObject;
   /** The public key itself (its JWK's `x`), for the journal. */
