@@ -44,6 +44,8 @@ export function fleetConsole(deps: FleetDeps, closed: AbortSignal) {
     if (state !== before || state === "connected") news.emit("topic", "fleet");
   });
 
+  const isConnected = (name: string): boolean => streams.devices.get(name)?.state === "connected";
+
   function findDevices(): void {
     try {
       const found = bounded(deps.devices());
@@ -60,7 +62,7 @@ export function fleetConsole(deps: FleetDeps, closed: AbortSignal) {
     membership.expire();
     findDevices();
     while (!closed.aborted && (pages > 0 || performance.now() - lastPageAt < LINGER_MS)) {
-      if (await membership.check([...devices.keys()])) findDevices();
+      if (await membership.check([...devices.keys()], isConnected)) findDevices();
       news.emit("topic", "fleet");
       await sleep(TICK_MS, 0, { signal: closed }).catch(() => {});
     }
@@ -135,7 +137,7 @@ export function fleetConsole(deps: FleetDeps, closed: AbortSignal) {
 
     /** Those that are connected go first, so that they do not wait for those that are away. */
     fleetStop(_: object) {
-      const isAway = (name: string): number => Number(streams.devices.get(name)?.state !== "connected");
+      const isAway = (name: string): number => Number(!isConnected(name));
       return switchAll(
         [...devices.keys()].sort((a, b) => isAway(a) - isAway(b)),
         () => ({ on: false }),

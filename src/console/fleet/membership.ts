@@ -48,7 +48,7 @@ export class Membership {
   }
 
   /** Asks those of `devices` that are due. Returns whether it asked anyone. */
-  async check(devices: string[]): Promise<boolean> {
+  async check(devices: string[], isConnected: (name: string) => boolean): Promise<boolean> {
     const [now, head] = [performance.now(), this.deps.head()];
     if (head === undefined) {
       [this.#head, this.status] = [undefined, undefined];
@@ -61,6 +61,9 @@ export class Membership {
       [this.#head, this.#askedAt.all] = [head, now];
     }
     if (this.due.size === 0 && now - this.#askedAt.hubs < HUBS_EVERY_MS) return false;
+    // On a busy network, a check can time out although the device is there.
+    if (this.due.size === 0)
+      for (const [name, { online }] of this.#contacts) if (!online && isConnected(name)) this.due.add(name);
     const asked = [...this.due].slice(0, MAX_DEVICES_IN_A_CHECK);
     const removals = this.removals;
     for (const name of asked) this.due.delete(name);
