@@ -11,7 +11,7 @@ import { syncAll } from "../../lib/fs/sync.ts";
 import { forEachAtOnce, mapInSlices } from "../../lib/parallel.ts";
 import { oneLine } from "../../lib/text.ts";
 import { type Batch, type Fault, type Listed, modesAbove, type Wanted } from "../../protocol/copy.ts";
-import { allowed, type CallContext, Denied } from "../../trust/effects.ts";
+import { allowed, type CallContext, Denied, type Effect } from "../../trust/effects.ts";
 import { asFailure } from "../confine.ts";
 import type { Workspace } from "../workspace.ts";
 import { inspector } from "./compare.ts";
@@ -95,7 +95,13 @@ export class Batches {
   }
 
   /** `bytes` are those of `count` files from `first` on, one after another. */
-  async write(call: CallContext, batch: OpenBatch, first: number, count: number, bytes: Uint8Array): Promise<Fault[]> {
+  async write(
+    call: CallContext & { facts: readonly Effect[] },
+    batch: OpenBatch,
+    first: number,
+    count: number,
+    bytes: Uint8Array,
+  ): Promise<Fault[]> {
     const faults: Fault[] = [];
     let offset = 0;
     const files = batch.files.slice(first, first + count).map((file, index) => {
@@ -105,9 +111,11 @@ export class Batches {
     });
     type File = (typeof files)[number];
     const failed = ({ name }: File, error: unknown): void => void faults.push(faultOf(batch, name, error));
+    // Where a link was in the way, the gate has judged what that led to. The link may be gone by now.
+    const judged = new Set(call.facts.flatMap((fact) => (fact.kind === "write" ? fact.path : [])));
     const check = (file: File): void => {
       if (!matchesDigest(file, file.bytes)) throw mismatch(file.path);
-      if (this.goesAlone(file.path)) throw changedSince();
+      if (!judged.has(file.path) || this.goesAlone(file.path)) throw changedSince();
     };
     const isNew = (file: File): boolean => file.stamp === stampOf(undefined) && canCreateInBulk(file);
     const replace = (file: File): Promise<unknown> =>
