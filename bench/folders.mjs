@@ -2,13 +2,10 @@
 import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
 import fs from "node:fs";
-import { fileURLToPath } from "node:url";
 import { compared, interleaved, mebibytesOf, millisecondsOf, reported } from "./measure.mjs";
-import { DEVICE, lacking, namespaces, run, start, startPostern, startSshd, withScratch } from "./two-machines.mjs";
+import { DEVICE, lacking, run, twoMachines } from "./two-machines.mjs";
 
-const DELAY = fileURLToPath(new URL("delay.mjs", import.meta.url));
 const WAYS = ["up", "down"];
-const PORTS = { ssh: 22, postern: 7717, farSsh: 2222, farPostern: 7718 };
 
 function sources(folder, count) {
   for (let n = 0; n < count; n++) {
@@ -22,30 +19,7 @@ export async function folders({ rounds, scale }) {
   const notRun = await lacking("sshd", "rsync", "time");
   return (
     notRun ??
-    withScratch(async (dir, children) => {
-      const network = await namespaces(children);
-      const [sshd, postern] = [await startSshd(children, dir, network), await startPostern(children, dir, network)];
-      for (const [far, near] of [
-        [PORTS.farSsh, PORTS.ssh],
-        [PORTS.farPostern, PORTS.postern],
-      ])
-        await start(children, [...network.device, process.execPath, DELAY, DEVICE, `${far}`, `${near}`], /ready/);
-      const peers = `${dir}/other/config/peers`;
-      for (const name of fs.readdirSync(peers))
-        fs.writeFileSync(
-          `${peers}/${name}`,
-          fs.readFileSync(`${peers}/${name}`, "utf8").replaceAll(`:${PORTS.postern}`, `:${PORTS.farPostern}`),
-        );
-      const ssh = (far) => [
-        "ssh",
-        ...sshd.options,
-        "-o",
-        `HostKeyAlias=${DEVICE}`,
-        "-p",
-        `${far ? PORTS.farSsh : PORTS.ssh}`,
-      ];
-      const laptop = (far) => postern.on(far ? "other" : "laptop");
-
+    twoMachines(async ({ dir, network, postern, ssh, laptop }) => {
       const rows = [];
       let made = 0;
       const ends = (way, peer, source, target) => (way === "up" ? [source, peer + target] : [peer + source, target]);
