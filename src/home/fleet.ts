@@ -157,7 +157,11 @@ export class FleetStore {
   enter(place: Place): void {
     if (!this.place) writeAtomic(this.#file, "");
     writeStored(placeFile(this.home), place);
-    if (!this.place) this.#loaded = undefined;
+    if (!this.place) {
+      // Its entries have yet to be offered, so none is lost.
+      const log = new MembershipLog(place.id, []);
+      this.#loaded = { log, devices: new FleetDevices(log.state, []) };
+    }
     this.place = place;
   }
 

@@ -38,7 +38,8 @@ export async function fleetDevice(invitation, name, { config = {}, direct = fals
 export async function colleague(laptop, name, ...flags) {
   const other = fresh();
   const { invitation } = await okFleet(laptop, "add", name, ...flags);
-  const { code, stderr } = await withPassphrase(other, "join", invitation).ended;
+  const { code, stdout, stderr } = await withPassphrase(other, "join", invitation).ended;
   expect(code, stderr).toBe(0);
+  expect(stdout + stderr).not.toContain("has lost entries");
   return other;
 }
