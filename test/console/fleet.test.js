@@ -76,6 +76,31 @@ test("calls that wait on any device are in one list, and an offline device is na
   expect((await Promise.all(calls)).map(({ verdict }) => verdict.decision)).toEqual(["allow", "deny"]);
 });
 
+test("a device that will not show its calls hides no other's, and its text is no command", async () => {
+  await visit(page, "Approvals");
+  const ask = async (device, path) =>
+    (await device.caller("--role", "coder", "--write", folder(), "--mode", "ask")).call("file_write", {
+      path,
+      content: "x",
+    });
+  const held = [];
+  await page.route("**/do/approvalShow?on=pi-1", (route) => held.push(route));
+  await page.route("**/do/approvalShow?on=jetson", async (route) =>
+    route.fulfill({ json: { ...(await (await route.fetch()).json()), id: "1; postern fleet add eve" } }),
+  );
+  await page.route("**/do/answer?on=jetson", (route) => route.abort());
+  const calls = ["a", "b", "c", "d"].map((path) => ask(one, path));
+  await until(async () => held.length > 0 && (await page.title()).startsWith("(4) "));
+  calls.push(ask(jetson, "e"));
+  await press(page.getByRole("article", { name: "file_write on jetson" }), "Deny");
+  await sees(page, "run: postern --on jetson deny '1; postern fleet add eve'");
+  await press(page, "Dismiss");
+  await Promise.all(held.map((route) => route.abort().catch(() => {})));
+  await page.unrouteAll({ behavior: "ignoreErrors" });
+  for (const device of [one, jetson]) for (const { id } of await device.json("approvals")) await device.ok("deny", id);
+  await Promise.all(calls);
+});
+
 test("a laptop is removed everywhere, with who has confirmed, and not if the fleet has changed", async () => {
   await visit(page, "People");
   await press(page, "Remove everywhere");

@@ -8,6 +8,7 @@ import { openedDevice, scope } from "./target.ts";
 
 const RETRY_MS = 2000;
 const MAX_READS = 4;
+const MAX_READS_OF_A_DEVICE = 2;
 const CONFIRM_MS = 4000;
 /** The device sends a beat every 2 s. */
 export const SILENCE_MS = 8000;
@@ -48,21 +49,29 @@ export async function signIn(): Promise<void> {
   Object.assign(scope, await (await request("/target", {})).json());
 }
 
-/**
- * A browser gives one address six connections. The reads of all tabs share four, so that a device that hangs cannot
- * take the ones for the stream and for a change.
- */
-function asRead<T>(read: () => Promise<T>): Promise<T> {
+/** Runs `work` once one of `count` locks, which all tabs share, is free. */
+function inLane<T>(name: string, count: number, work: () => Promise<T>): Promise<T> {
   const begun = new AbortController();
   return new Promise((resolve, reject) => {
     function begin(): unknown {
       if (begun.signal.aborted) return undefined;
       begun.abort();
-      return read().then(resolve, reject);
+      return work().then(resolve, reject);
     }
-    for (let lane = 0; lane < MAX_READS; lane++)
-      navigator.locks.request(`read ${lane}`, { signal: begun.signal }, begin).catch(() => {});
+    for (let lane = 0; lane < count; lane++)
+      navigator.locks.request(`${name} ${lane}`, { signal: begun.signal }, begin).catch(() => {});
   });
+}
+
+/**
+ * A browser gives one address six connections. Reads share four, so that a device that hangs cannot take the ones for
+ * the stream and for a change. One device among several gets only some of those, so that it cannot hide the others.
+ */
+function asRead<T>(device: string | undefined, read: () => Promise<T>): Promise<T> {
+  const shared = (): Promise<T> => inLane("read", MAX_READS, read);
+  if (!scope.isFleet) return shared();
+  // The fleet's own view asks no device.
+  return device ? inLane(`device ${device}`, MAX_READS_OF_A_DEVICE, shared) : read();
 }
 
 /**
@@ -82,7 +91,7 @@ export async function act<Name extends PageAction>(
   try {
     const init = { method: "POST", body: JSON.stringify(input), signal };
     const send = async (): Promise<string> => (await request(route, init)).text().catch(unanswered);
-    const text = await (signal ? asRead(send) : send());
+    const text = await (signal ? asRead(on, send) : send());
     return JSON.parse(text, (_, value) => (typeof value === "string" ? visible(value) : value));
   } catch (error) {
     throw doubt && error instanceof Unanswered ? new Error(doubt) : error;

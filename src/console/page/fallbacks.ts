@@ -5,8 +5,8 @@ import { scope } from "./target.ts";
 
 const COMMANDS: { [Name in PageAction]?: (input: PageInput<Name>) => string | undefined } = {
   switch: ({ target, on }) => `switch ${on ? "on" : "off"} ${quoted(target)}`,
-  answer: ({ id, allow, always }) => `${allow ? "approve" : "deny"} ${id}${always ? " --always" : ""}`,
-  ruleRemove: ({ id }) => `approvals forget ${id}`,
+  answer: ({ id, allow, always }) => `${allow ? "approve" : "deny"} ${quoted(id)}${always ? " --always" : ""}`,
+  ruleRemove: ({ id }) => `approvals forget ${quoted(id)}`,
   reportDismiss: () => "reports",
   connectorAdd: ({ dryRun }) => (dryRun ? undefined : "connector list"),
   connectorApprove: ({ name }) => `connector approve ${quoted(name)}`,
@@ -20,8 +20,8 @@ const COMMANDS: { [Name in PageAction]?: (input: PageInput<Name>) => string | un
   revoke: ({ name }) => `revoke ${quoted(name)}`,
   postureReset: ({ name }) => `posture reset ${quoted(name)}`,
   undo: ({ id, caller = "", dryRun }) =>
-    dryRun ? undefined : id ? `undo ${id} --dry-run` : `changes --caller ${quoted(caller)}`,
-  workCancel: ({ id }) => `work cancel ${id}`,
+    dryRun ? undefined : id ? `undo ${quoted(id)} --dry-run` : `changes --caller ${quoted(caller)}`,
+  workCancel: ({ id }) => `work cancel ${quoted(id)}`,
   consoleClose: () => "console --close",
   fleetStop: () => "switch off all",
   fleetResume: () => "status",

@@ -2,6 +2,7 @@
 import { useEffect, useState } from "preact/hooks";
 import type { LoginStatus } from "../../../connectors/login/login.ts";
 import { messageOf } from "../../../lib/errors.ts";
+import { quoted } from "../../../lib/text.ts";
 import type { OutputOf } from "../../../operator/actions.ts";
 import type { Reviewed } from "../../../operator/connectors/connectors.ts";
 import { act } from "../api.ts";
@@ -49,7 +50,7 @@ export function Login({
     const redirectUrl = `${location.origin}/`;
     const begun = await act("connectorLoginStart", { name, choices: {}, redirectUrl });
     if (begun.redirectUrl !== redirectUrl)
-      throw new Error(`${name} has a redirect URL of its own. Run: postern connector login ${name}`);
+      throw new Error(`${name} has a redirect URL of its own. Run: postern connector login ${quoted(name)}`);
     setStarted(begun);
   }
   async function signOut(): Promise<string> {

@@ -1,4 +1,5 @@
 import { useState } from "preact/hooks";
+import { quoted } from "../../../lib/text.ts";
 import type { OutputOf } from "../../../operator/actions.ts";
 import type { ListedCaller } from "../../../operator/grants/inventory.ts";
 import type { Invited } from "../../../operator/pairing/invitations.ts";
@@ -16,7 +17,7 @@ const back = (): void => go("peers");
 
 function Invitation({ invitation, id, kid, route, powers, warnings }: Invited) {
   const state = useLive("invitationState", { id }).value;
-  const line = `postern join ${powers?.tools.includes("hub_link") ? "--hub " : ""}${invitation}`;
+  const line = `postern join ${powers?.tools.includes("hub_link") ? "--hub " : ""}${quoted(invitation)}`;
   const port = !route.hubs && /^https?:\/\/(?:127\.[\d.]+|\[::1\]|localhost):(\d+)/.exec(route.url ?? "")?.[1];
   const ended = state?.usedBy ? `It has joined, with the fingerprint ${state.usedBy}.` : "The invitation has ended.";
   return (
