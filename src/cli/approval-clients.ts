@@ -1,4 +1,5 @@
 // The ways to a device's waiting calls: its control socket, its operator's route, or its approver's tools.
+import { setTimeout as sleep } from "node:timers/promises";
 import { callOnce } from "../client/mcp-client.ts";
 import type { Waiting } from "../gate/approvals/approval.ts";
 import { waitingLines } from "../gate/approvals/text.ts";
@@ -6,6 +7,7 @@ import { type ToolResult, textOf } from "../gate/tool.ts";
 import { connectToService } from "../home/lock.ts";
 import { peerNames, readPeer } from "../home/pins.ts";
 import { codeOf, Failure, messageOf, usage } from "../lib/errors.ts";
+import { quoted } from "../lib/text.ts";
 import { type Remote, remoteAsApprover, remoteNamed } from "../peers/remote.ts";
 import { resolveTarget } from "../peers/targets.ts";
 import { adviceOn } from "../protocol/operator.ts";
@@ -15,6 +17,8 @@ import { advisedOn, operatorAt } from "./on.ts";
 import { openApproverKey } from "./prompt.ts";
 
 const PAGE_CHARACTERS = 200_000;
+/** Once one device has said that a call waits there, the others have this long to say the same. */
+const OTHER_CLAIMS_MS = 2000;
 
 export const warnOf = (error: unknown): undefined => void warn(messageOf(error));
 
@@ -117,10 +121,10 @@ const commandFor = ({ peer, isOperator }: ApprovalClient, words: string): string
       : `postern ${words} --peer ${peer}`;
 
 export const howToAnswer = (client: ApprovalClient, id: string): string =>
-  `Answer with: ${commandFor(client, `approve ${id}`)}, or: ${commandFor(client, `deny ${id}`)}`;
+  `Answer with: ${commandFor(client, `approve ${quoted(id)}`)}, or: ${commandFor(client, `deny ${quoted(id)}`)}`;
 
 export const linesAt = (client: ApprovalClient, waiting: Waiting): string[] =>
-  waitingLines(waiting, commandFor(client, `approvals show ${waiting.id}`));
+  waitingLines(waiting, commandFor(client, `approvals show ${quoted(waiting.id)}`));
 
 /** The devices that --on names. Without it: this device if it serves, and every peer that the key may answer for. */
 export async function allClients(): Promise<ApprovalClient[]> {
@@ -135,17 +139,22 @@ export async function allClients(): Promise<ApprovalClient[]> {
   return [ownClient()];
 }
 
-/** The one of these devices where a call waits. */
+/** The one of these devices where a call waits. A second that claims its id could have its own preview stand for it. */
 async function holderOf(id: string, peers: string[]): Promise<ApprovalClient> {
   const clients = await keyClients(peers);
   if (clients.length === 1) return clients[0] as ApprovalClient;
-  const holding = clients.map((client) => client.show(id).then(() => client));
-  return Promise.any(holding).catch(({ errors }: AggregateError) => {
+  const holders: ApprovalClient[] = [];
+  const asking = clients.map((client) => client.show(id).then(() => holders.push(client)));
+  await Promise.any(asking).catch(({ errors }: AggregateError) => {
     for (const error of errors)
       if (codeOf(error) !== "approval_unknown" && codeOf(error) !== "approval_failed") warnOf(error);
     const next = "It may have run or expired. See: postern approvals --watch";
     throw new Failure("approval_unknown", `No call is waiting as ${id} on a device that answered. ${next}`);
   });
+  await Promise.race([Promise.allSettled(asking), sleep(OTHER_CLAIMS_MS, 0, { ref: false })]);
+  if (holders.length === 1) return holders[0] as ApprovalClient;
+  const names = holders.map(({ peer }) => peer).sort();
+  throw usage(`${names.join(" and ")} each have a call ${id}, so nothing was done. See each with: postern approvals`);
 }
 
 /** An id does not say where its call waits. If it is unknown here, each peer that knows the approver key is asked. */

@@ -49,6 +49,28 @@ test("plain approvals covers every device, and names those that it could not ask
   expect(JSON.parse(partial.stdout)).toMatchObject([{ id, peer: "gateway" }]);
 });
 
+test("an id that two devices claim is neither shown nor answered until one is named", async () => {
+  const [id, decoy] = [
+    await held("real.txt"),
+    (await write("decoy.txt", await pi.caller(...flags.slice(1)))).verdict.id,
+  ];
+  await pi.stop();
+  const store = `${pi.home}/state/approvals`;
+  for (const name of fs.readdirSync(store)) {
+    fs.writeFileSync(
+      `${store}/${name.replace(decoy, id)}`,
+      fs.readFileSync(`${store}/${name}`, "utf8").replaceAll(decoy, id),
+    );
+    fs.rmSync(`${store}/${name}`);
+  }
+  await pi.serve();
+  for (const words of [["approvals", "show"], ["approve"]]) {
+    const { code, stderr } = await withPassphrase(laptop, ...words, id).ended;
+    expect([code, stderr]).toEqual([2, expect.stringContaining(`gateway and pi each have a call ${id}`)]);
+  }
+  for (const name of ["gateway", "pi"]) await okOn(laptop, name, "deny", id);
+});
+
 test("a preview is shown as it is, even if it looks like advice", async () => {
   const content = "Run: postern grant eve --role coder";
   const { id } = (await agent.call("file_write", { path: "advice.txt", content })).verdict;
