@@ -7,10 +7,10 @@ import { DEVICE, lacking, run, twoMachines } from "./two-machines.mjs";
 
 const WAYS = ["up", "down"];
 
-function sources(folder, count) {
+function sources(folder, count, bytes = 4096) {
   for (let n = 0; n < count; n++) {
     if (n % 30 === 0) fs.mkdirSync(`${folder}/d${n / 30}`, { recursive: true });
-    fs.writeFileSync(`${folder}/d${Math.floor(n / 30)}/f${n}`, randomBytes(4096));
+    fs.writeFileSync(`${folder}/d${Math.floor(n / 30)}/f${n}`, randomBytes(bytes));
   }
   return folder;
 }
@@ -58,15 +58,28 @@ export async function folders({ rounds, scale }) {
           return last.get(command);
         };
         await compare("The same again, one file changed", { ...few, atMost: 1, targetOf });
+        const allChanged = (command) => {
+          sources(few.source, 300, 4096 + ++made);
+          return last.get(command);
+        };
+        await compare("The same again, every file changed", { ...few, targetOf: allChanged, times: 3 });
       }
 
       const answering = (command) => () =>
         millisecondsOf(async () => assert.match((await run(command)).stdout, /hello/));
-      const { ours, theirs } = await interleaved(rounds, {
-        ours: answering([...laptop(true), "call", "device", "shell_exec", '{"command":"echo hello"}']),
+      const call = answering([...laptop(true), "call", "device", "shell_exec", '{"command":"echo hello"}']);
+      const { ours, first, theirs } = await interleaved(rounds, {
+        ours: call,
+        first() {
+          fs.rmSync(`${dir}/other/cache`, { recursive: true });
+          return call();
+        },
         theirs: answering([...network.laptop, ...ssh(true), DEVICE, "echo hello"]),
       });
-      rows.push(compared("One far command from a shell, beside ssh", "ms", ours, theirs, { atMost: 0.7 }));
+      rows.push(
+        compared("One far command from a shell, beside ssh", "ms", ours, theirs, { atMost: 0.7 }),
+        compared("The same after a pause, when it must ask for the epoch", "ms", first, theirs, {}),
+      );
 
       for (const way of WAYS) {
         let source;

@@ -27,10 +27,10 @@ export const folder = () => fs.mkdtempSync(`${root}/f`);
 
 const UNIT = fs.readFileSync(here("../config/postern.service"), "utf8");
 
-/** What postern's systemd unit does to save memory. The unit gives Node's flag on the command line. */
+/** What postern's systemd unit does to save memory. */
 const OF_THE_UNIT = {
-  ...Object.fromEntries([...UNIT.matchAll(/(MALLOC_\w+)=(\d+)/g)].map(([, name, value]) => [name, value])),
-  NODE_OPTIONS: /--max-semi-space-size=\d+/.exec(UNIT)[0],
+  flags: /^ExecStart=\{\{node\}\} (.*) \{\{/m.exec(UNIT)[1].split(" "),
+  variables: Object.fromEntries([...UNIT.matchAll(/(MALLOC_\w+)=(\d+)/g)].map(([, name, value]) => [name, value])),
 };
 
 export function node(args, variables) {
@@ -98,7 +98,8 @@ export class Bridge extends Server {
 
 export class Postern extends Server {
   home = `${folder()}/home`;
-  variables = OF_THE_UNIT;
+  flags = OF_THE_UNIT.flags;
+  variables = OF_THE_UNIT.variables;
 
   /** A device with one caller, `bench`, that holds a grant of these flags. */
   static async create(config, ...flags) {
@@ -138,7 +139,7 @@ export class Postern extends Server {
   }
 
   argv(port) {
-    return [BUNDLE, "serve", "--home", this.home, "--port", port];
+    return [...this.flags, BUNDLE, "serve", "--home", this.home, "--port", port];
   }
 
   client(key = this.key) {

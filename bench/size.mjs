@@ -13,7 +13,7 @@ export async function memory({ scale }) {
   const devices = [];
   for (const how of ["as a service", "started by hand"]) {
     const postern = await Postern.create({}, "--role", "coder", "--write", work);
-    if (how === "started by hand") postern.variables = undefined;
+    if (how === "started by hand") Object.assign(postern, { flags: [], variables: {} });
     await new Load(await postern.start(), NEW, "file_read", args, expected).warm(30_000 * scale);
     const { pid } = postern.child;
     devices.push({ how, postern, peak: mebibytesOf(pid, "VmHWM"), idle: sleep(60_000).then(() => mebibytesOf(pid)) });
