@@ -32,6 +32,9 @@ function currentFile(home: Home, installed: string): string | undefined {
   return undefined;
 }
 
+/** Whether a start of this postern would serve an upgrade's bundle in its place. */
+export const isUpgraded = (home: Home): boolean => !!attempt(() => currentFile(home, fileURLToPath(import.meta.url)));
+
 /** Hands this process over to the home's current bundle, if there is one to run. Returns whether it has. */
 export async function handOver(home: Home): Promise<boolean> {
   if (process.env[INSTALLED]) return false;

@@ -1,6 +1,7 @@
 // The commands that show what a device is doing.
 import fs from "node:fs";
 import type { Command } from "commander";
+import { isUpgraded } from "../../device/launcher.ts";
 import { messageOf, usage } from "../../lib/errors.ts";
 import { becomeOwner } from "../../lib/fs/owner.ts";
 import { clip, oneLine, table } from "../../lib/text.ts";
@@ -41,7 +42,7 @@ function span(seconds: number): string {
 function callerLines(callers: Status["callers"]): string[] {
   const lines = tableOr("No caller holds a grant.", callers.slice(0, MAX_CALLERS), (caller) => ({
     CALLER: caller.name,
-    GRANT: caller.status === "on" ? caller.mode : caller.status,
+    GRANT: caller.status !== "on" ? caller.status : caller.operator ? "operator" : caller.mode,
     POSTURE:
       [caller.tainted && "tainted", caller.untrusted && "untrusted", caller.searched && "searched"]
         .filter(Boolean)
@@ -54,6 +55,13 @@ function callerLines(callers: Status["callers"]): string[] {
   return more > 0 ? [...lines, `${more} more: postern roster`] : lines;
 }
 
+/** For a service of another version. A restart changes nothing if it is another machine's, or an upgrade brought it. */
+function versionNote(): string {
+  const own = `This command is version ${VERSION}.`;
+  if (remoteRun()) return own;
+  return `${own} ${isUpgraded(home()) ? "The service's came with a fleet upgrade." : "Restart the service to match."}`;
+}
+
 function statusLines(status: Status, unit: string | undefined): string[] {
   const { name, key, service, waiting, running, reports, faults } = status;
   const list = (names: string[]): string => clip(names.join(", "), 60);
@@ -61,7 +69,7 @@ function statusLines(status: Status, unit: string | undefined): string[] {
     ["Device", `${name ?? "unnamed"}, in ${status.home}`],
     ["Key", key],
     ["Service", service ? `${service.url}, up ${span(service.seconds)}, version ${service.version}` : "not running"],
-    ["", service && service.version !== VERSION && `This command is version ${VERSION}. Restart the service to match.`],
+    ["", service && service.version !== VERSION && versionNote()],
     ["Unit", unit],
     ["Peers", list(status.peers)],
     ["Hubs", list(status.hubs.map(({ hub, state, via }) => `${hub} (${via ? `${state} at ${via}` : state})`))],

@@ -5,6 +5,7 @@ import { wavesOf } from "../../../src/cli/upgrade.ts";
 import { VERSION } from "../../../src/protocol/version.ts";
 import { colleague, fleet, isLinked, newFleet, okFleet } from "../../rig/fleet.js";
 import { folder, until } from "../../rig/index.js";
+import { on } from "../../rig/operator.js";
 import { bundleOf, fileWith, spawnedDevice, versionOf } from "./rig.js";
 
 const { laptop } = await newFleet();
@@ -62,6 +63,8 @@ test("a good bundle reaches all, lasts through a restart, and goes on with those
   await a.serve();
   expect(await versionOf(a)).toBe("8.0.0");
   await a.ok("journal", "verify");
+  expect(await a.ok("status")).toContain(`version ${VERSION}. The service's came with a fleet upgrade.`);
+  expect((await on(laptop, "a", "status")).stdout).toContain(`This command is version ${VERSION}.\n`);
 
   await a.stop();
   fs.appendFileSync(`${a.home}/upgrades/${bundlesOf(a)[0]}`, "damage");
