@@ -58,7 +58,7 @@ function rosterLines({ off, tools, callers }: Roster): string[] {
       ...callers.map((one) => [
         one.name,
         one.status,
-        one.grant?.mode ?? "",
+        one.operator ? "operator" : (one.grant?.mode ?? ""),
         postureOf(one),
         `${one.calls}`,
         `${one.denied}`,

@@ -151,6 +151,11 @@ test("a device's own screens are a click away, and act on it alone", async () =>
   await follow(page, "pi-1");
   await sees(page, /ann-approver switched everything on, in the console/);
   await looksRight(page, "fleet-device");
+  await visit(page, "Peers");
+  const operator = await page.getByRole("article", { name: "ann-approver" }).innerText();
+  expect(operator).toMatch(/^ann-approver\s+Operator/);
+  expect(operator).not.toMatch(/Last contact|Never used/);
+  for (const command of ["status", "roster"]) expect(await one.ok(command)).toMatch(/ann-approver +(on +)?operator/);
   await press(page, "Stop everything");
   await sees(page, "Everything is stopped");
   expect([await offOn(one), await offOn(two)]).toEqual([["all"], []]);

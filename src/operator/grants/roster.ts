@@ -27,22 +27,25 @@ async function toolRow({ gate, config }: RosterDeps, tool: Tool, callers: Caller
   return { name: tool.name, source: tool.source, status, fault, holders: holders.map(({ name }) => name) };
 }
 
-function callerRow({ gate }: RosterDeps, caller: Caller) {
+function callerRow({ gate, pins }: RosterDeps, caller: Caller) {
   const { deps } = gate;
   const [grant, use, scope] = [deps.grantOf(caller.root), deps.usage.of(caller.root), gate.scopeOf(caller)];
   const { seen, tainted, untrusted, searched } = callerStateOf(deps, caller, scope);
   const isOff = deps.switches.off.has(`caller:${caller.name}`);
   const status: "on" | "off" | "expired" | "no grant" = !grant ? "no grant" : !scope ? "expired" : isOff ? "off" : "on";
+  const operator = (pins.find(caller.name)?.operator !== undefined && deps.isOperator(caller.root)) || undefined;
   return {
     name: caller.name,
     status,
     grant,
+    /** It may also run the operator's commands. Those are not calls, so nothing below counts them. */
+    operator,
     posture: { label: seen, tainted, untrusted, searched },
     lastCall: use && new Date(use.last).toISOString(),
     calls: use?.calls ?? 0,
     denied: use?.denied ?? 0,
     /** Entries of the grant that no call has needed, such as `hosts docs.example.com`. */
-    unused: grant ? deps.usage.unused(caller.root, grant) : [],
+    unused: grant && !operator ? deps.usage.unused(caller.root, grant) : [],
   };
 }
 

@@ -49,9 +49,11 @@ export const actions = {
         url === undefined ? null : { url, version: VERSION, pid: process.pid, seconds: Math.round(process.uptime()) },
       callers: callers
         .filter(({ grant }) => grant)
-        .map(({ name, status, grant, posture: { tainted, untrusted, searched }, lastCall, calls, denied }) => {
-          return { name, status, mode: grant?.mode, tainted, untrusted, searched, lastCall, calls, denied };
-        })
+        .map(
+          ({ name, status, grant, operator, posture: { tainted, untrusted, searched }, lastCall, calls, denied }) => {
+            return { name, status, mode: grant?.mode, operator, tainted, untrusted, searched, lastCall, calls, denied };
+          },
+        )
         .sort((a, b) => (b.lastCall ?? "").localeCompare(a.lastCall ?? "")),
       peers: pins.all().flatMap((peer) => (hasAddress(peer) ? peer.name : [])),
       hubs: deps.network?.links() ?? [],

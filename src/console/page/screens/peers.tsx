@@ -71,9 +71,11 @@ function Card(caller: ListedCaller) {
       <div class="top">
         <h2>{name}</h2>
         {!kid && <Badge>Token</Badge>}
+        {caller.operator && <Badge tone="warn">Operator</Badge>}
         {status !== "on" && <Badge tone="warn">{capitalize(status)}</Badge>}
         <Switch target={`caller:${name}`} />
       </div>
+      {caller.operator && <p>This key can run every operator's command here. Activity shows what it has done.</p>}
       <div class="halves">
         {grant ? <Facts of={grantFacts(grant)} /> : <p class="quiet">It is known here, and may call nothing.</p>}
         <Facts
@@ -94,7 +96,7 @@ function Card(caller: ListedCaller) {
                   {from && `, on ${from}`}) {call && !from && <a href={`#/activity/${call}`}>See the call</a>}
                 </p>
               )),
-            "Last contact": lastCall ? formatTime(lastCall) : "Never",
+            "Last contact": lastCall ? formatTime(lastCall) : !caller.operator && "Never",
             Calls: calls > 0 && `${number(calls)}, of which ${number(denied)} denied`,
             Refusals: <Chips items={refused} none="None since the start" />,
             "Never used": unused.length > 0 && (
@@ -126,7 +128,7 @@ function Card(caller: ListedCaller) {
           <ConfirmButton
             key={JSON.stringify(versions.grant)}
             word="Revoke"
-            warning="Its grant is withdrawn, and its running work ends."
+            warning={`Its grant is withdrawn, and its running work ends.${caller.operator ? " It stops being an operator." : ""}`}
             run={revokes}
           />
         )}
