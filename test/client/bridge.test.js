@@ -120,7 +120,7 @@ describe.each(Object.keys(ERAS))("an editor on the %s protocol", (era) => {
     const { device, laptop } = await setUp();
     await device.stop();
     const { client, tools, call, toldOf } = await editorOn(laptop, era);
-    expect(client.getInstructions()).toContain("gateway cannot be reached");
+    expect(client.getInstructions()).toMatch(/gateway cannot be reached.*at the start of this session/s);
     expect(await tools()).toEqual(["whoami"]);
     expect([(await client.listResources()).resources, (await client.listPrompts()).prompts]).toEqual([[], []]);
     expect((await call("whoami")).text).toMatch(/cannot be reached.*Nothing was run/s);

@@ -77,8 +77,10 @@ export class Upstream {
     if (!(await this.list())) notSent(new Error(this.fault));
   }
 
+  /** An editor reads these once, and its model keeps them after the device is back. */
   get instructions(): string | undefined {
-    return this.fault ?? this.#device?.instructions;
+    if (!this.fault) return this.#device?.instructions;
+    return `${this.fault}\nThat was at the start of this session. Call whoami to see whether it still holds.`;
   }
 
   /** Brings `tools` and `fault` up to date, unless the device is too slow. */
