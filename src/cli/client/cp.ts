@@ -102,6 +102,13 @@ interface Output extends Watcher {
   amongMany?: boolean;
 }
 
+/** Names a folder's contents: the same command would now find the folder there, and make a second one inside it. */
+function goOnWith(contents: string, target: string, options: Options): string {
+  const excludes = options.exclude?.flatMap((glob) => ["--exclude", quoted(glob)]) ?? [];
+  const flags = [options.preserve && "-p", options.delete && "--delete", ...excludes].filter(Boolean);
+  return `Not all of it was copied. Go on with: postern cp ${[...flags, quoted(contents), quoted(target)].join(" ")}`;
+}
+
 /** Copies between two machines, and returns the exit code. `into` demands that the target is a folder. */
 async function copyAll(sources: Place[], target: Place, options: Options, output: Output, into: boolean) {
   const { Copy } = await import("../../client/copy/copy.ts");
@@ -116,6 +123,15 @@ async function copyAll(sources: Place[], target: Place, options: Options, output
 
   for (const source of sources) {
     const copy = new Copy((to ?? from) as CopySession, undefined, undefined, options);
+    const where = (): string => shown({ ...target, path: copy.target ?? target.path });
+    const sayHowToGoOn = (): void =>
+      note(goOnWith(shown({ ...source, path: contentsOf(source.path) }), where(), options));
+    const interrupted = (): void => {
+      if (copy.isFolder && copy.target) sayHowToGoOn();
+      // This listener is gone by now, so the signal ends the process as it would have.
+      process.kill(process.pid, "SIGINT");
+    };
+    if (!output.amongMany) process.once("SIGINT", interrupted);
     let failure: unknown;
     try {
       if (from && to) await copy.across(from, source.path, target.path, into);
@@ -127,8 +143,11 @@ async function copyAll(sources: Place[], target: Place, options: Options, output
       if (output.amongMany && isOffline) throw error;
       failure = error;
       note(`postern: ${messageOf(error)}`);
+      if (from && !copy.target && codeOf(error) === "call_failed" && /[*?]/.test(source.path))
+        note("A peer's path takes no wildcards. Copy the folder, and leave files out with --exclude.");
+    } finally {
+      process.off("SIGINT", interrupted);
     }
-    const where = shown({ ...target, path: copy.target ?? target.path });
     const failed = failure !== undefined || copy.faults > 0;
     const whole = !failed && !copy.withheld;
     if (!options.quiet && (whole || copy.files > 0)) {
@@ -138,21 +157,14 @@ async function copyAll(sources: Place[], target: Place, options: Options, output
         copy.removed > 0 && ` Deleted ${copy.removed}.`,
       ];
       output.done(
-        `Copied ${shown(source)} to ${where} (${files}${amount(copy.bytes)}).${more.filter(Boolean).join("")}`,
+        `Copied ${shown(source)} to ${where()} (${files}${amount(copy.bytes)}).${more.filter(Boolean).join("")}`,
       );
     }
     if (whole) continue;
     exitCode = failure instanceof Failure ? failure.exit : 1;
     if (!failed) note("Everything else was copied.");
-    else if (copy.isFolder && copy.target) {
-      // The same command would now find the folder there, and make a second one inside it.
-      const rest = shown({ ...source, path: contentsOf(source.path) });
-      const excludes = options.exclude?.flatMap((glob) => ["--exclude", quoted(glob)]) ?? [];
-      const flags = [options.preserve && "-p", options.delete && "--delete", ...excludes].flatMap((flag) =>
-        flag ? `${flag} ` : [],
-      );
-      note(`Not all of it was copied. Go on with: postern cp ${flags.join("")}${quoted(rest)} ${quoted(where)}`);
-    } else if (copy.target && codeOf(failure) === "peer_unreachable") {
+    else if (copy.isFolder && copy.target) sayHowToGoOn();
+    else if (copy.target && codeOf(failure) === "peer_unreachable") {
       note("Run the same command again to go on from where it stopped.");
     }
     if (exitCode !== 1) break;

@@ -169,3 +169,7 @@ test("the command that goes on with a folder stays the same when it is run again
   for (const source of ["gateway:again", "gateway:again/", "gateway:again/."])
     expect(await fails(1, source, "again")).toContain(`Go on with: postern cp gateway:again/. ${here}/again\n`);
 });
+
+test("a wildcard in a peer's path is named as the cause", async () => {
+  expect(await fails(1, "gateway:*.log", ".")).toContain("takes no wildcards");
+});

@@ -51,6 +51,24 @@ describe.each(Object.entries(WAYS))("%s", (way, { from, to, argsFor }) => {
     expect(draftsIn(to)).toEqual([]);
   });
 
+  test("Ctrl-C in a folder prints the command that goes on, which makes no second folder inside it", async () => {
+    const [name, bytes] = [`${way}-folder`, noise(8 * MB)];
+    fs.mkdirSync(`${from}/${name}`);
+    fs.writeFileSync(`${from}/${name}/big`, bytes);
+    const held = cable.holdAfter(2 * MB);
+    const args = way === "up" ? [name, "gateway:stopped"] : [`gateway:${name}`, "stopped"];
+    const child = laptop.spawn(["cp", ...args], { cwd: here });
+    await held;
+    child.kill("SIGINT");
+    const [said, [, signal]] = await Promise.all([text(child.stderr), once(child, "close")]);
+    cable.cut();
+    cable.mend();
+    expect(signal).toBe("SIGINT");
+    await copies(.../Go on with: postern cp (.*)/.exec(said)[1].split(" "));
+    expect(fs.readdirSync(`${to}/stopped`)).toEqual(["big"]);
+    expectBytes(`${to}/stopped/big`, bytes);
+  });
+
   test("a link that stays down ends with exit 3, and a newer source clears the leftover", async () => {
     const { source, target, args } = prepare("down");
     const { code, stderr } = await midway(["--wait", "0s", ...args], async (copying) => {
