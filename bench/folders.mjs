@@ -67,19 +67,11 @@ export async function folders({ rounds, scale }) {
 
       const answering = (command) => () =>
         millisecondsOf(async () => assert.match((await run(command)).stdout, /hello/));
-      const call = answering([...laptop(true), "call", "device", "shell_exec", '{"command":"echo hello"}']);
-      const { ours, first, theirs } = await interleaved(rounds, {
-        ours: call,
-        first() {
-          fs.rmSync(`${dir}/other/cache`, { recursive: true });
-          return call();
-        },
+      const { ours, theirs } = await interleaved(rounds, {
+        ours: answering([...laptop(true), "call", "device", "shell_exec", '{"command":"echo hello"}']),
         theirs: answering([...network.laptop, ...ssh(true), DEVICE, "echo hello"]),
       });
-      rows.push(
-        compared("One far command from a shell, beside ssh", "ms", ours, theirs, { atMost: 0.7 }),
-        compared("The same after a pause, when it must ask for the epoch", "ms", first, theirs, {}),
-      );
+      rows.push(compared("One far command from a shell, beside ssh", "ms", ours, theirs, { atMost: 0.7 }));
 
       for (const way of WAYS) {
         let source;

@@ -131,11 +131,6 @@ export async function* scale({ scale, devices: count = 1000 * scale }) {
   yield reported("The memory of one hub", "MiB", hubMiB / hubs.length);
   yield reported("The memory of one NATS server", "MiB", natsMiB / natsProcesses.length);
 
-  /** The laptop keeps each device's epoch for two minutes, which saves a request. Most calls to all come later. */
-  function forgetEpochs() {
-    const cache = `${laptop.home}/cache`;
-    for (const file of fs.readdirSync(cache)) if (file.startsWith("epoch-")) fs.rmSync(`${cache}/${file}`);
-  }
   /** A call that fails anywhere has missed its target, however soon it ended. */
   async function timeCall() {
     progress("Calling all");
@@ -147,7 +142,6 @@ export async function* scale({ scale, devices: count = 1000 * scale }) {
     return failed.length > 0 ? Infinity : (performance.now() - started) / 1000;
   }
   yield reported("The first call to all, which pins them on the laptop", "s", await timeCall());
-  forgetEpochs();
   const cpuNow = () => [cpuMsOf(process.pid, 13), total(hubProcesses, cpuMsOf), total(devices.children, cpuMsOf)];
   const cpuFrom = cpuNow();
   yield bounded(`A call to all of ${count} devices behind three hubs`, "s", await timeCall(), 10);
@@ -155,7 +149,6 @@ export async function* scale({ scale, devices: count = 1000 * scale }) {
   yield reported("CPU for each device called: on the laptop", "ms", laptopMs);
   yield reported("CPU for each device called: on the hubs", "ms", hubMs);
   yield reported("CPU for each device called: on the device", "ms", deviceMs);
-  yield reported("The same call again at once, with their epochs known", "s", await timeCall());
 
   progress("Removing a person");
   let typed;

@@ -17,7 +17,7 @@ import { HOW_TO_GET_IN, type Skill, signedCard } from "./a2a/card.ts";
 import type { A2aDeps } from "./a2a/handler.ts";
 import { Admission, type Door } from "./admit/admit.ts";
 import type { Refusal } from "./admit/authenticator.ts";
-import { Freshness } from "./admit/freshness.ts";
+import type { Freshness } from "./admit/freshness.ts";
 import {
   bearerChallenge,
   METADATA_ROUTE,
@@ -79,10 +79,10 @@ function onFirstUse(open: () => Promise<Door>): Door {
 export function createApp(
   deps: AppDeps,
   connections: Connections,
+  freshness: Freshness,
   openHub: () => Promise<Hub>,
 ): (request: Request, env: HttpBindings) => Promise<Response> {
   const { config, identity } = deps;
-  const freshness = new Freshness();
   // Signatures come first, so that a signed request is judged by its signature alone, whatever else it carries.
   const admission = new Admission(
     [new SignatureAuthenticator(deps, freshness), tokenAuthenticator(deps), oauthAuthenticator(deps)],

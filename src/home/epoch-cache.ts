@@ -1,5 +1,5 @@
-// The epoch that each peer last gave, so that the next command need not ask for one. Any process may write these, and
-// nothing is synced: they are only hints, since a peer refuses a wrong epoch and names the right one.
+// The epoch that a peer last gave, for a connection that gives none itself, as through an ssh tunnel or a proxy. Any
+// process may write these, and nothing is synced: they are hints, since a peer refuses a wrong epoch and names its own.
 import fs from "node:fs";
 import path from "node:path";
 import { attempt } from "../lib/errors.ts";

@@ -1,5 +1,6 @@
 // Ways to a key that were learned after pairing: where mDNS found it, and the other hubs of its cluster.
 // Any process may write these, without the home's lock. They are only hints, since each connection checks the key.
+import fs from "node:fs";
 import path from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import * as z from "zod";
@@ -24,7 +25,9 @@ const parsed = new Map<string, Learned>();
 
 /** `key` is the `x` of a device's or a hub's key. */
 export function learnedOf(home: Home | undefined, key: string): Learned {
-  const text = home && attempt(() => readText(fileOf(home, key)));
+  const file = home && fileOf(home, key);
+  // Most keys have no such file, and a failed read costs ten times as much as this look.
+  const text = file && fs.existsSync(file) && attempt(() => readText(file));
   if (!text) return {};
   if (parsed.size >= MAX_PARSED) parsed.clear();
   const learned = parsed.get(text) ?? attempt(() => learnedSchema.parse(JSON.parse(text))) ?? {};

@@ -51,7 +51,7 @@ export function clientRemote(own: Home, name: string, { only, amongOthers }: Cli
   const remote = remoteNamed(own, name, only);
   // An editor's entry for the machine that it runs on shares its taints with the entries for that machine's peers.
   const home = name === THIS_DEVICE ? machineHome(own) : own;
-  const root = home === own ? rootOf(readPeer(home, name)) : editorRoot(path.basename(own.dir));
+  const root = home === own ? remote.root : editorRoot(path.basename(own.dir));
   /** Two editors on this machine are two callers of one device, which keeps their postures apart. */
   const isElsewhere = (taint: Taint): boolean => (home === own ? taint.root !== root : !editorOf(taint.root));
 

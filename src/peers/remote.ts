@@ -1,7 +1,7 @@
 // A handle for calling a pinned peer, which recovers when either end has rotated its key.
 import { type Home, loadIdentity } from "../home/home.ts";
 import { askService, lockOrConnect } from "../home/lock.ts";
-import { type Peer, Pins, readPeer } from "../home/pins.ts";
+import { type Peer, Pins, readPeer, rootOf } from "../home/pins.ts";
 import { ownSuccessions } from "../home/successions.ts";
 import { Failure, messageOf, usage } from "../lib/errors.ts";
 import { log } from "../lib/log.ts";
@@ -19,6 +19,8 @@ import { type Answer, type Ends, type Recover, type Send, signingSend } from "./
 /** A peer that can be called. */
 export interface Remote {
   name: string;
+  /** The id of its first key, which rotations do not change. */
+  root: string;
   /** The address of a route, such as `/mcp`. */
   url(route: string): URL;
   fetch: typeof fetch;
@@ -39,7 +41,7 @@ function remoteOf(home: Home, self: Identity, peer: Peer, recover: Recover): Rem
     throw usage(`${name} has no address. Give it one with: postern peer add ${name} --key FILE --url URL`);
   const send = carryingHead(home, peer, signingSend(self, peer, remindingOfLog(home, recover), home));
   const calls = { send, responseOf: ({ incoming, body }: Answer) => responseOf(incoming, body) };
-  return { name, url: (route) => new URL(route, originOf(peer)), ...calls, fetch: fetchOf(calls) };
+  return { name, root: rootOf(peer), url: (route) => new URL(route, originOf(peer)), ...calls, fetch: fetchOf(calls) };
 }
 
 /**

@@ -1,11 +1,13 @@
 import { randomUUID } from "node:crypto";
 import type { IncomingMessage } from "node:http";
+import type { Duplex } from "node:stream";
 import { cachedEpoch, cacheEpoch } from "../home/epoch-cache.ts";
 import type { Home } from "../home/home.ts";
 import type { Peer } from "../home/pins.ts";
 import { codeOf, Failure, messageOf } from "../lib/errors.ts";
 import { exchange } from "../lib/http.ts";
 import { OWN_SPEAKS, refuseIncompatible, type Speaks, speaksOf } from "../protocol/compatibility.ts";
+import { connectionEpoch } from "../protocol/connection-epoch.ts";
 import { isBare } from "../protocol/copy.ts";
 import { LIMITS } from "../protocol/limits.ts";
 import { onField } from "../protocol/operator.ts";
@@ -33,16 +35,20 @@ export type Send = (message: Outgoing) => Promise<Answer>;
 export function signingSend(self: Identity, peer: Peer, recover: Recover, home?: Home): Send {
   let [key, agent] = [publicKeyOf(peer.key), agentFor({ ...peer, home })];
   let epoch = (home && cachedEpoch(home, peer.key.kid)) ?? NO_EPOCH;
-  /** Learnt with the first epoch, before which no request can run. */
+  /** Learnt with the first epoch. Until then, a request can run only at a device with this postern's protocol. */
   let speaks: Speaks | undefined = epoch === NO_EPOCH ? undefined : OWN_SPEAKS;
+  /** Where the connection gives an epoch, none is worth saving. */
+  let caches = epoch !== NO_EPOCH;
 
   function learnFrom(headers: Fields, problem: Problem | undefined): void {
     const [before, isStale] = [epoch, problem?.code === "epoch_stale"];
     // Another refusal may come before the epoch is checked, from a version that is not known yet.
     if (problem && !isStale) return;
-    if (isStale) speaks = speaksOf(headers);
+    speaks = isStale ? speaksOf(headers) : (speaks ?? OWN_SPEAKS);
+    caches ||= isStale;
     epoch = headers["postern-epoch"] ?? epoch;
-    if (home && epoch !== before && speaks?.protocol === OWN_SPEAKS.protocol) cacheEpoch(home, peer.key.kid, epoch);
+    if (home && caches && epoch !== before && speaks.protocol === OWN_SPEAKS.protocol)
+      cacheEpoch(home, peer.key.kid, epoch);
   }
 
   function checkVersion({ needs }: Outgoing): void {
@@ -66,14 +72,19 @@ export function signingSend(self: Identity, peer: Peer, recover: Recover, home?:
     };
     const request = { ...message, headers };
     const { url, method, signal } = request;
-    signRequest(self, request, message.bare ? undefined : request.body, nonce);
+    const sign = (socket?: Duplex): Fields => {
+      headers["postern-epoch"] = (socket && connectionEpoch(socket)) ?? headers["postern-epoch"];
+      signRequest(self, request, message.bare ? undefined : request.body, nonce);
+      if (headers["postern-epoch"] !== NO_EPOCH) message.onSend?.();
+      return headers;
+    };
+    const signing = epoch === NO_EPOCH ? { headersFor: sign } : { headers: sign() };
     const unreachable = (error: unknown): never => {
       if (signal?.aborted || error instanceof Failure) throw error;
       const why = `${peer.name} did not answer (${messageOf(error) || codeOf(error)}).`;
       throw new Failure("peer_unreachable", `${why} Check that postern is serving there.`, 3);
     };
-    if (epoch !== NO_EPOCH) message.onSend?.();
-    const incoming = await exchange(url, { method, headers, signal, agent }, request.body).catch(unreachable);
+    const incoming = await exchange(url, { method, signal, agent, ...signing }, request.body).catch(unreachable);
     const head = { status: incoming.statusCode ?? 0, headers: fieldsOf(incoming), request };
     // Content-Type is not signed, so an answer counts as a stream only if it was signed without a digest.
     const streamed = head.headers["content-type"]?.startsWith("text/event-stream") && !head.headers["content-digest"];

@@ -1,5 +1,5 @@
-// The signed `Postern-Version` header. It comes with each `epoch_stale`, which is a device's first answer to any client
-// and its first after a restart. So a client knows what the device speaks before any request of its own can run.
+// The signed `Postern-Version` header. It comes with each `epoch_stale`, which is a device's first answer to a client of
+// another protocol. So such a client knows what the device speaks before any request of its own can run.
 import { parseItem, serializeItem } from "structured-headers";
 import { attempt, Failure } from "../lib/errors.ts";
 import { clip } from "../lib/text.ts";

@@ -95,7 +95,7 @@ export class Admission {
       if (head.headers["transfer-encoding"]) await readBody(req.raw, incoming, undefined);
     };
     const authenticator = this.authenticators.find((one) => one.recognizes(head)) ?? this.authenticators[0];
-    return authenticator.authenticate({ head, takesBare, busy: this.#running > 0, checkSize });
+    return authenticator.authenticate({ head, socket: incoming.socket, takesBare, busy: this.#running > 0, checkSize });
   }
 
   /** Without a reservation the body is only hashed, so that the refusal can still be signed. */

@@ -1,4 +1,5 @@
 // What admission needs from each kind of credential. A new kind is one file, and one entry in the list in app.ts.
+import type { Socket } from "node:net";
 import type { Caller } from "../../trust/scope.ts";
 import type { Fields, RequestHead } from "../../trust/signature.ts";
 
@@ -8,6 +9,7 @@ export type Refusal = [status: number, code: string, detail: string, headers?: F
 /** A request whose body has not been read. */
 export interface Attempt {
   head: RequestHead;
+  socket: Socket;
   /** Whether the route takes the chunks of a copy, which have no digest of their own. */
   takesBare: boolean;
   /** Whether admitted requests are running. */

@@ -1,6 +1,8 @@
 // Replay protection that needs no wall clock. A request names an epoch, a random token that the device replaces each
 // minute, and a nonce. Only recent epochs are accepted, so only their nonces need to be remembered.
 import crypto from "node:crypto";
+import type { Duplex } from "node:stream";
+import { CONNECTION_EPOCH_PREFIX, connectionEpoch } from "../../protocol/connection-epoch.ts";
 import { LIMITS } from "../../protocol/limits.ts";
 import { randomToken } from "../../trust/keys.ts";
 
@@ -43,6 +45,7 @@ export class Freshness {
   /** The current epoch and the one before, which are accepted, and one more whose nonces are still remembered. */
   #epochs: [Epoch, ...Epoch[]] = [newEpoch()];
   #started: number;
+  readonly #connectedAt = new WeakMap<Duplex, number>();
   /** Keeps a sender from choosing nonces that collide. */
   readonly #salt = randomToken();
 
@@ -58,6 +61,18 @@ export class Freshness {
     for (let i = 0; i < Math.min(passed, 3); i++) this.#epochs = [newEpoch(), ...this.#epochs.slice(0, 2)];
     this.#started += passed * LIMITS.epochMs;
     return this.#epochs[0].token;
+  }
+
+  /** Call it when a TLS connection has been made. */
+  connected(socket: Duplex): void {
+    this.#connectedAt.set(socket, this.monotonic());
+  }
+
+  /** A connection's own epoch stands for the current one, but for no longer than a nonce is sure to be remembered. */
+  epochOf(named: string, socket: Duplex): string {
+    if (!named.startsWith(CONNECTION_EPOCH_PREFIX)) return named;
+    const age = this.monotonic() - (this.#connectedAt.get(socket) ?? Number.NEGATIVE_INFINITY);
+    return age < 2 * LIMITS.epochMs && named === connectionEpoch(socket) ? this.epoch : named;
   }
 
   get secondsLeft(): number {

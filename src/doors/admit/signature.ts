@@ -75,7 +75,7 @@ export class SignatureAuthenticator implements Authenticator {
     }
   }
 
-  async #verify({ head, takesBare, busy }: Attempt): Promise<Authenticated> {
+  async #verify({ head, socket, takesBare, busy }: Attempt): Promise<Authenticated> {
     const bare = takesBare && isBare(head.headers);
     const claim = claimOf(head, bare);
     const signer = this.#signers.of(claim.keyid, head.headers["postern-grant"]);
@@ -108,7 +108,7 @@ export class SignatureAuthenticator implements Authenticator {
       accept: ({ dryRun }) =>
         this.#checkAudience(head) ??
         this.#checkFleet(head) ??
-        this.#checkNonce(head, caller, claim, dryRun) ??
+        this.#checkNonce(this.freshness.epochOf(head.headers["postern-epoch"] ?? "", socket), caller, claim, dryRun) ??
         this.#checkGrant(caller),
       sign: (status, headers, body) => {
         const newer = this.deps.fleet.newerThan(head.headers["postern-fleet"]);
@@ -137,8 +137,8 @@ export class SignatureAuthenticator implements Authenticator {
     return [409, "fleet_behind", `${why} To bring both up to date: postern fleet status`];
   }
 
-  #checkNonce({ headers }: RequestHead, { root }: Caller, claim: Claim, dryRun: boolean): Refusal | undefined {
-    switch (this.freshness.spend(root, headers["postern-epoch"] ?? "", `${claim.keyid} ${claim.nonce}`, { dryRun })) {
+  #checkNonce(epoch: string, { root }: Caller, claim: Claim, dryRun: boolean): Refusal | undefined {
+    switch (this.freshness.spend(root, epoch, `${claim.keyid} ${claim.nonce}`, { dryRun })) {
       case "fresh":
         return undefined;
       case "epoch_stale":

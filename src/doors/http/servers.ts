@@ -12,6 +12,7 @@ import { messageOf, usage } from "../../lib/errors.ts";
 import { readText, writeAtomic } from "../../lib/fs/files.ts";
 import { expandTilde } from "../../lib/fs/user-path.ts";
 import type { Identity } from "../../trust/keys.ts";
+import { Freshness } from "../admit/freshness.ts";
 import { type AppDeps, createApp } from "../app.ts";
 import type { Hub, HubDeps } from "../hub/hub.ts";
 import { Connections } from "./connections.ts";
@@ -33,13 +34,14 @@ type Tls = NonNullable<Config["listen"]["tls"]>;
 export class Servers {
   readonly plain: http.Server;
   readonly connections = new Connections();
+  readonly #freshness = new Freshness();
   readonly #answer: http.RequestListener;
   readonly #secure: { pinned?: https.Server; own?: https.Server } = {};
   #hub: Promise<Hub> | undefined;
   #onUpgrade: Hub["upgrade"] | undefined;
 
   constructor(private readonly deps: AppDeps & HubDeps & { forwards: Forwards }) {
-    const app = createApp(deps, this.connections, () => this.openHub());
+    const app = createApp(deps, this.connections, this.#freshness, () => this.openHub());
     const answer = getRequestListener((request, env) => app(request, env as HttpBindings));
     this.#answer = (request, response) => this.connections.serve(request, response, () => answer(request, response));
     this.plain = this.#start(http.createServer(TIMEOUTS, this.#answer));
@@ -78,6 +80,7 @@ export class Servers {
   #start<Server extends http.Server>(server: Server): Server {
     // Node starts to enforce the timeouts at this event.
     server.emit("listening");
+    server.on("secureConnection", (socket) => this.#freshness.connected(socket));
     server.on("connect", ({ headers, socket }, _, head) => {
       socket.on("error", () => {});
       const token = headers.authorization?.replace(/^Bearer /, "") ?? "";
