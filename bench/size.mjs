@@ -7,6 +7,9 @@ import { Load, NEW, smallFile } from "./mcp-load.mjs";
 import { bounded, compared, mebibytesOf } from "./measure.mjs";
 import { BUNDLE, node, Postern } from "./servers.mjs";
 
+/** V8 hands memory back about a minute after the last call. */
+const IDLE_MS = 120_000;
+
 export async function memory({ scale }) {
   const { work, args, expected } = smallFile();
   const bare = node(["-e", "setInterval(() => {}, 1e6)"]);
@@ -16,14 +19,14 @@ export async function memory({ scale }) {
     if (how === "started by hand") Object.assign(postern, { flags: [], variables: {} });
     await new Load(await postern.start(), NEW, "file_read", args, expected).warm(30_000 * scale);
     const { pid } = postern.child;
-    devices.push({ how, postern, peak: mebibytesOf(pid, "VmHWM"), idle: sleep(60_000).then(() => mebibytesOf(pid)) });
+    devices.push({ how, postern, peak: mebibytesOf(pid, "VmHWM"), idle: sleep(IDLE_MS).then(() => mebibytesOf(pid)) });
   }
   const rows = [];
   for (const { how, postern, peak, idle } of devices) {
     const [after, theirs] = [await idle, [mebibytesOf(bare.pid)]];
     rows.push(
       compared(`Peak memory under load, ${how}, beside bare Node`, "MiB", [peak], theirs, {}),
-      compared(`Idle memory 60 s after that, ${how}`, "MiB", [after], theirs, { atMost: 2.2 }),
+      compared(`Idle memory two minutes after that, ${how}`, "MiB", [after], theirs, { atMost: 2.2 }),
     );
     await postern.stop();
   }
