@@ -38,6 +38,10 @@ export class Blobs {
     return path.join(this.folder, hash);
   }
 
+  has(hash: string): boolean {
+    return this.#known.has(hash);
+  }
+
   /** Stores an open file's content. One call at a time. */
   async put(from: number, size: number): Promise<string> {
     if (this.#known.size === 0) makeFolder(this.folder);

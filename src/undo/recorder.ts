@@ -3,6 +3,7 @@ import { Mutex } from "../lib/mutex.ts";
 import { TimeSlice } from "../lib/parallel.ts";
 import { covers, INTERNAL, join, type Label } from "../trust/labels/labels.ts";
 import { ENTRY_BYTES } from "./baseline.ts";
+import { digest } from "./blobs.ts";
 import { type Limits, makeRoom, rebalance } from "./budget.ts";
 import type { Suspect } from "./cover.ts";
 import { LastFolder } from "./disk.ts";
@@ -96,8 +97,14 @@ export class Recorder {
         !isScan || blame({ path: file, before: this.#relabelled(file, before), after: before }) !== undefined;
       if (label && this.deps.isMasked(label) && !isWanted()) return { label, masked: true };
       const growth = blocksOf(size) + ENTRY_BYTES - keptBytes(before);
-      if (size > limits.file || size > limits.free) return undefined;
+      if (size > limits.file) return undefined;
       if (isScan && growth > ENTRY_BYTES && store.baseline.bytes + growth > limits.baseline) return undefined;
+      if (size > limits.free) {
+        // Content that the store already has, as after an undo, needs no room on the disk.
+        read = size;
+        const hash = await digest(fd, size);
+        return store.blobs.has(hash) ? { label, hash } : undefined;
+      }
       const changes = store.changes.size;
       if (!makeRoom(store, limits, size)) return undefined;
       if (store.changes.size < changes) await store.flush();
