@@ -36,8 +36,9 @@ test("random changes are undone to an identical tree, one by one or all at once,
   let undone = 0;
   await fc.assert(
     fc.asyncProperty(fc.array(call, { minLength: 1, maxLength: 4 }), fc.boolean(), async (calls, atOnce) => {
-      await device.clock.advance(10);
-      const since = new Date(device.clock.now()).toISOString();
+      // Device time may differ a little from this clock, so `since` lies well between the last run and this one.
+      await device.clock.advance(2000);
+      const since = new Date(device.clock.now() - 1000).toISOString();
       const done = [];
       for (const [tool, args] of calls)
         done.push({ before: treeOf(coder.work), id: idOf(await coder.call(tool, args)) });
